@@ -1,0 +1,1 @@
+"""Streaming reinforcement-learning metrics that live in the TensorFlow graph."""

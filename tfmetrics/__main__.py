@@ -1,0 +1,7 @@
+"""`python -m tfmetrics`."""
+
+import sys
+
+from tfmetrics.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Step metrics, and the kernel that they share."""

@@ -1,0 +1,1 @@
+"""Stats gathered on the host, and the writers that format them."""

@@ -1,0 +1,94 @@
+import functools
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tfmetrics.report.summary import Aggregation, StatsSummary
+
+seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+
+
+def merged(chunks, aggregation=Aggregation.AVERAGE):
+    summaries = (StatsSummary.of(chunk, aggregation) for chunk in chunks)
+    return functools.reduce(StatsSummary.merge, summaries, StatsSummary())
+
+
+def chunks_of(elements):
+    return st.lists(st.lists(elements, max_size=6), max_size=6).filter(any)
+
+
+def statistics(summary):
+    return [summary.num, summary.sum, summary.mean, summary.std, summary.min, summary.max]
+
+
+@seeded
+@given(chunks_of(st.floats(-1e3, 1e3) | st.sampled_from([math.nan, math.inf, -math.inf])))
+def test_merged_chunks_agree_with_numpy(chunks):
+    values = np.concatenate(chunks)
+    with np.errstate(invalid="ignore"):
+        expected = [f(values) for f in (np.size, np.sum, np.mean, np.std, np.min, np.max)]
+    np.testing.assert_allclose(statistics(merged(chunks)), expected, atol=1e-9)
+
+
+def test_a_large_offset_does_not_swallow_the_spread():
+    values = 1e9 + np.random.default_rng(0).normal(size=2000)
+    assert merged(values.tolist()).std == pytest.approx(values.std(), rel=1e-6)
+
+
+def test_float32_values_are_summed_in_float64():
+    assert StatsSummary.of(np.float32([2**24, 1, 1])).sum == 2**24 + 2
+
+
+def test_an_empty_summary_has_no_statistics():
+    np.testing.assert_equal(statistics(StatsSummary.of([])), [0, 0] + [math.nan] * 4)
+
+
+def test_a_summary_built_from_moments_merges_like_its_values():
+    summary = StatsSummary.from_moments(np.int64(3), np.float64(2), 2.0, 1.0, 3.0)
+    assert statistics(summary.merge(StatsSummary.of(10))) == pytest.approx(
+        [4, 16, 4, np.std([1, 2, 3, 10]), 1, 10]
+    )
+    assert StatsSummary.from_moments(0, 0.0, 0.0, math.inf, -math.inf) == StatsSummary()
+
+
+@pytest.mark.parametrize(("aggregation", "value"), [(0, 3.0), (1, 2.0), (2, 9.0), (3, 3.0)])
+def test_the_value_follows_the_aggregation(aggregation, value):
+    assert merged([1, [6, 2], []], aggregation).value == value
+
+
+@pytest.mark.parametrize("dtype", [tf.bool, tf.int32, tf.uint8, tf.bfloat16, tf.float32])
+def test_every_element_of_a_tensor_counts(dtype):
+    summary = StatsSummary.of(tf.cast([[1, 0], [1, 1]], dtype))
+    assert (summary.num, summary.mean) == (4, 0.75)
+
+
+@pytest.mark.parametrize("values", ["1.5", None, 1j, [1, None], [[1], [1, 2]], {"a": 1}])
+def test_values_that_are_not_real_numbers_are_refused(values):
+    with pytest.raises(ValueError, match="values must hold real numbers"):
+        StatsSummary.of(values)
+
+
+@seeded
+@given(chunks_of(st.floats(-1e300, 1e300) | st.floats(-1, 1) | st.just(math.nan)))
+def test_a_histogram_puts_each_finite_value_in_its_bucket_however_it_was_split(chunks):
+    values = np.concatenate(chunks)
+    finite = values[np.isfinite(values)]
+    buckets = merged(chunks, Aggregation.HISTOGRAM).buckets
+    np.testing.assert_array_equal(buckets, StatsSummary.of(values, Aggregation.HISTOGRAM).buckets)
+    assert len(buckets) <= 65
+    assert buckets[:, 2].sum() == finite.size
+    for left, right, count in buckets:
+        inside = (left <= finite) & (finite < right) if left < right else finite == left
+        assert count == inside.sum()
+
+
+def test_a_histogram_of_many_values_is_small_but_not_coarse():
+    chunks = np.random.default_rng(0).normal(size=(100, 1000)) * np.arange(1, 101)[:, None]
+    buckets = merged(chunks, Aggregation.HISTOGRAM).buckets
+    assert 32 <= len(buckets) <= 65
+    edges = [*buckets[:, 0], buckets[-1, 1]]
+    np.testing.assert_array_equal(buckets[:, 2], np.histogram(chunks, edges)[0])

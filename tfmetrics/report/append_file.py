@@ -1,0 +1,91 @@
+"""A file that one writer appends to, a whole record or nothing at a time."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import filelock
+
+
+def local_path(path: str | os.PathLike[str], argument: str) -> Path:
+    """Returns `path` as an absolute one, which a later change of directory cannot move."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "://" in os.fspath(path):
+        raise ValueError(f"{argument} must be a path on a mounted file system, got {path!r}.")
+    return Path(path).expanduser().resolve()
+
+
+def hidden_beside(path: Path, suffix: str) -> Path:
+    """Returns the name of a helper file for `path`, which readers of logs pass over."""
+    return path.with_name(f".{path.name}.{suffix}")
+
+
+@contextlib.contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """Puts `path` into an OSError, since that of a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot write to {path}: {error.strerror or error}") from error
+
+
+class AppendFile:
+    """Creates the file and its folders, and keeps other writers out until closed or killed.
+
+    Nothing is buffered: what a method has written survives the death of the process.
+    """
+
+    def __init__(self, path: Path, lock_path: Path | None = None) -> None:
+        self.path = path
+        self._lock = filelock.FileLock(
+            lock_path or hidden_beside(path, "lock"), timeout=0, thread_local=False
+        )
+        with naming_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise BlockingIOError(
+                    "another process or writer is using it. Choose another path, or give the "
+                    "same writer object to every reporter of this process."
+                ) from None
+        try:
+            self.append(b"")
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_held(self) -> bool:
+        """False after `close`, and in a forked child, which must open the file for itself."""
+        return self._lock.is_locked
+
+    def append(self, data: bytes) -> None:
+        """Adds all of `data`, or raises and leaves the file as it was."""
+        with naming_errors(self.path), self.path.open("ab", buffering=0) as file:
+            start = file.tell()
+            try:
+                while data:
+                    data = data[file.write(data) :]
+            except BaseException:
+                file.truncate(start)
+                raise
+
+    def replace(self, chunks: Iterable[bytes]) -> None:
+        """Replaces the content in one step, or raises and leaves the file as it was."""
+        temporary = hidden_beside(self.path, "tmp")
+        with naming_errors(self.path):
+            try:
+                with temporary.open("wb") as file:
+                    file.writelines(chunks)
+                    file.flush()
+                    # Or a power cut could leave the new name on content that never got to disk.
+                    os.fsync(file.fileno())
+                shutil.copymode(self.path, temporary)
+                temporary.replace(self.path)
+            finally:
+                temporary.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._lock.release()

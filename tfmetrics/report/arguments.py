@@ -1,0 +1,37 @@
+"""Checks on what callers hand to the reporter and the writers."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+# A log holds one record a line, as UTF-8 text.
+_UNWRITABLE = re.compile("[\0\n\r\ud800-\udfff]")
+
+
+def check_name(name: str, argument: str) -> None:
+    """Raises a ValueError unless `name` can be a key or a category in every log."""
+    if not isinstance(name, str) or not name or _UNWRITABLE.search(name):
+        raise ValueError(f"{argument} must be a non-empty string of one line, got {name!r}.")
+
+
+def as_floats(values: Any, argument: str) -> np.ndarray:
+    """Returns numbers, arrays or eager tensors as a float64 array of the same shape."""
+    return _as_array(values, np.float64, f"{argument} must hold real numbers")
+
+
+def as_integers(values: Any, argument: str) -> np.ndarray:
+    """Returns integers, arrays or eager tensors as an int64 array of the same shape."""
+    return _as_array(values, np.int64, f"{argument} must hold integers")
+
+
+def _as_array(values: Any, dtype: type, requirement: str) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+        # An empty list has no dtype of its own.
+        return array.astype(dtype, casting="same_kind" if array.size else "unsafe", copy=False)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{requirement} (Python, NumPy or eager TensorFlow; not a tensor inside a "
+            f"tf.function), got {values!r}."
+        ) from error

@@ -1,0 +1,139 @@
+"""What is kept of the values recorded under one key."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+from typing import Any
+
+import numpy as np
+
+from tfmetrics.report.arguments import as_floats
+from tfmetrics.report.histogram import Histogram
+
+
+class Aggregation(enum.IntEnum):
+    """How the values of an interval become one. The numbers are those that Unity sends."""
+
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class StatsSummary:
+    """Statistics of any number of values, in constant memory. `StatsSummary()` has no values.
+
+    NaN and infinity show as they would in NumPy. With no values, `num` and `sum` are 0 and the
+    other statistics are NaN. Under MOST_RECENT, only the last value is summarised.
+    """
+
+    aggregation: Aggregation = Aggregation.AVERAGE
+    num: int = 0
+    sum: float = 0.0
+    mean: float = math.nan
+    min: float = math.nan
+    max: float = math.nan
+    _squared_deviations: float = dataclasses.field(default=math.nan, repr=False)
+    _histogram: Histogram | None = dataclasses.field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, values: Any, aggregation: Aggregation = Aggregation.AVERAGE) -> StatsSummary:
+        """Summarises a number, or every element of an array or eager tensor of any shape."""
+        return summarize(values, aggregation, "values")
+
+    @classmethod
+    def from_moments(
+        cls, count: int, mean: float, squared_deviations: float, min: float, max: float
+    ) -> StatsSummary:
+        """Summarises `count` values, given their sum of squared deviations from the mean."""
+        if count < 0:
+            raise ValueError(f"count must not be negative, got {count}.")
+        if count == 0:
+            return cls()
+        statistics = (float(mean) * int(count), mean, min, max, squared_deviations)
+        total, mean, min, max, squared_deviations = map(float, statistics)
+        return cls(Aggregation.AVERAGE, int(count), total, mean, min, max, squared_deviations)
+
+    @property
+    def std(self) -> float:
+        """The standard deviation of the population."""
+        return math.sqrt(self._squared_deviations / self.num) if self.num else math.nan
+
+    @property
+    def value(self) -> float:
+        """The one number that is written: the sum, the last value, or otherwise the mean."""
+        return self.sum if self.aggregation is Aggregation.SUM else self.mean
+
+    @property
+    def buckets(self) -> np.ndarray:
+        """A HISTOGRAM's finite values as float64 `[K, 3]`: left edge, right edge and count."""
+        return self._histogram.buckets() if self._histogram else np.empty((0, 3))
+
+    def merge(self, later: StatsSummary) -> StatsSummary:
+        """Returns the summary of these values followed by those of `later`; changes neither."""
+        if not self.num or not later.num:
+            return later if later.num else self
+        if later.aggregation is not self.aggregation:
+            raise ValueError(
+                f"aggregation is {later.aggregation.name}, but the earlier values have "
+                f"{self.aggregation.name}."
+            )
+        if self.aggregation is Aggregation.MOST_RECENT:
+            return later
+        num, total = self.num + later.num, self.sum + later.sum
+        shift, weight = later.mean - self.mean, later.num / num
+        between_parts = shift * shift * self.num * weight
+        first, second = self._histogram, later._histogram
+        return StatsSummary(
+            self.aggregation,
+            num,
+            total,
+            # A shift from an infinite mean would turn infinity into NaN.
+            self.mean + shift * weight if math.isfinite(shift) else total / num,
+            later.min if math.isnan(later.min) else min(self.min, later.min),
+            later.max if math.isnan(later.max) else max(self.max, later.max),
+            self._squared_deviations + later._squared_deviations + between_parts,
+            first.merge(second) if first and second else first or second,
+        )
+
+
+def summarize(values: Any, aggregation: Aggregation, argument: str) -> StatsSummary:
+    """`StatsSummary.of`, with `argument` as the name of the values in an error."""
+    if not isinstance(aggregation, Aggregation):
+        aggregation = _as_aggregation(aggregation)
+    if isinstance(values, float | int) and aggregation is not Aggregation.HISTOGRAM:
+        return _summarize_number(float(values), aggregation)
+    array = as_floats(values, argument).ravel()
+    if not array.size:
+        return StatsSummary(aggregation)
+    histogram = Histogram.of(array) if aggregation is Aggregation.HISTOGRAM else None
+    if array.size == 1 or aggregation is Aggregation.MOST_RECENT:
+        return _summarize_number(float(array[-1]), aggregation, histogram)
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = float(array.sum())
+        mean = total / array.size
+        squared_deviations = float(np.square(array - mean).sum())
+    low, high = float(array.min()), float(array.max())
+    return StatsSummary(
+        aggregation, array.size, total, mean, low, high, squared_deviations, histogram
+    )
+
+
+def _summarize_number(
+    number: float, aggregation: Aggregation, histogram: Histogram | None = None
+) -> StatsSummary:
+    deviation = 0.0 if math.isfinite(number) else math.nan
+    return StatsSummary(aggregation, 1, number, number, number, number, deviation, histogram)
+
+
+def _as_aggregation(aggregation: Any) -> Aggregation:
+    # ML-Agents' own enum has the same numbers, but its members are not integers.
+    number = aggregation.value if isinstance(aggregation, enum.Enum) else aggregation
+    try:
+        return Aggregation(number)
+    except ValueError:
+        names = ", ".join(f"Aggregation.{member.name}" for member in Aggregation)
+        raise ValueError(f"aggregation must be one of {names}, got {aggregation!r}.") from None

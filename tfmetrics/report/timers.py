@@ -1,0 +1,97 @@
+"""Where the process spends its wall time, and the latest readings of a few quantities."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+from tfmetrics.report.arguments import as_floats, check_name
+from tfmetrics.report.strict_json import to_json_value
+from tfmetrics.report.summary import StatsSummary
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+@dataclasses.dataclass
+class _Timer:
+    total: float = 0.0
+    count: int = 0
+    children: dict[str, _Timer] = dataclasses.field(default_factory=dict)
+
+    def as_tree(self) -> dict[str, Any]:
+        # Children can exceed their parent: it may still be running, or they ran side by side.
+        own_time = max(0.0, self.total - sum(child.total for child in self.children.values()))
+        children = {name: child.as_tree() for name, child in self.children.items()}
+        return {"total": self.total, "count": self.count, "self": own_time, "children": children}
+
+
+_lock = threading.Lock()
+_started = time.perf_counter()
+_root = _Timer(count=1)
+_innermost = contextvars.ContextVar("innermost_timer", default=_root)
+_gauges: dict[str, tuple[float, StatsSummary]] = {}
+
+
+@contextlib.contextmanager
+def hierarchical_timer(name: str) -> Iterator[None]:
+    """Times a block as a child of the timer that this thread is in."""
+    check_name(name, "name")
+    parent = _innermost.get()
+    with _lock:
+        timer = parent.children.get(name) or parent.children.setdefault(name, _Timer())
+    _innermost.set(timer)
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        elapsed = time.perf_counter() - start
+        _innermost.set(parent)
+        with _lock:
+            timer.total += elapsed
+            timer.count += 1
+
+
+def timed(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Decorates a function so that each call is timed under its qualified name."""
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+
+    @functools.wraps(function)
+    def timed_function(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        with hierarchical_timer(name):
+            return function(*args, **kwargs)
+
+    return timed_function
+
+
+def set_gauge(name: str, value: Any) -> None:
+    """Sets a gauge to a scalar: a number, or an array or eager tensor of shape `[]`."""
+    check_name(name, "name")
+    reading = as_floats(value, "value")
+    if reading.ndim:
+        raise ValueError(f"value must be a scalar, got shape {reading.shape}.")
+    with _lock:
+        history = _gauges[name][1] if name in _gauges else StatsSummary()
+        _gauges[name] = float(reading), history.merge(StatsSummary.of(float(reading)))
+
+
+def get_timer_tree() -> dict[str, Any]:
+    """Returns a snapshot of all timers and gauges, ready for `json.dump`.
+
+    Each node has `total` and `self` in seconds, `count`, and `children` by name; a block counts
+    once it has ended. The root covers the time since import, and also has `gauges`, each with
+    `value`, `min`, `max` and `count`.
+    """
+    with _lock:
+        _root.total = time.perf_counter() - _started
+        gauges = {
+            name: {"value": value, "min": history.min, "max": history.max, "count": history.num}
+            for name, (value, history) in _gauges.items()
+        }
+        return {**_root.as_tree(), "gauges": to_json_value(gauges)}

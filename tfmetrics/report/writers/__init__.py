@@ -1,0 +1,1 @@
+"""Writers format reports; each has `write(report)` and `close()`."""

@@ -1,0 +1,57 @@
+"""Reports as log records for a person to read."""
+
+import time
+
+from absl import logging
+
+from tfmetrics.config import configurable
+from tfmetrics.report.record import Report
+from tfmetrics.report.timers import set_gauge
+from tfmetrics.report.writers.gauge_writer import gauge_name
+
+
+@configurable
+class ConsoleWriter:
+    """Logs one absl INFO record per report, and sets the gauge `<category>.mean_return`."""
+
+    def __init__(self) -> None:
+        self._start_time = time.time()
+        self._previous: dict[str, Report] = {}
+
+    def write(self, report: Report) -> None:
+        headline = [
+            f"step {report.step}",
+            f"{report.time - self._start_time:.1f} s elapsed",
+            self._describe_speed(report),
+            _describe_returns(report),
+            "training" if report.is_training else "not training",
+        ]
+        lines = [f"{report.category}: {', '.join(filter(None, headline))}"]
+        lines += [f"  {key} = {summary.value:.10g}" for key, summary in report.stats.items()]
+        logging.info("%s", "\n".join(lines))
+        self._previous[report.category] = report
+        if report.returns and report.returns.num:
+            set_gauge(gauge_name(report.category, "mean_return"), report.returns.mean)
+
+    def write_property(self, category: str, key: str, value: object) -> None:
+        logging.info("%s: %s = %s", category, key, value)
+
+    def close(self) -> None:
+        """The log belongs to absl."""
+
+    def _describe_speed(self, report: Report) -> str | None:
+        # A resumed run does not start at step 0, so its first report has no known speed.
+        previous = self._previous.get(report.category)
+        if previous is None or report.time <= previous.time or report.step < previous.step:
+            return None
+        return f"{(report.step - previous.step) / (report.time - previous.time):.1f} steps/s"
+
+
+def _describe_returns(report: Report) -> str | None:
+    returns = report.returns
+    if returns is None:
+        return None
+    if not returns.num:
+        return "no episode finished since the last report"
+    episodes = "1 episode" if returns.num == 1 else f"{returns.num} episodes"
+    return f"mean return {returns.mean:.6g} (std {returns.std:.6g}) over {episodes}"

@@ -1,0 +1,52 @@
+"""Reports and properties as lines of JSON."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from tfmetrics.config import configurable
+from tfmetrics.log_format import FORMAT_VERSION
+from tfmetrics.report.line_log import LineLog, check_version
+from tfmetrics.report.record import Report
+from tfmetrics.report.strict_json import to_json_value
+
+
+@configurable
+class JsonlWriter(LineLog):
+    """Appends a line of strict JSON to `path` for each report and each property."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path, first_bytes=b'{"format_version": %d,' % FORMAT_VERSION)
+
+    def write(self, report: Report) -> None:
+        stats = {key: summary.value for key, summary in report.stats.items()}
+        self._write_line(category=report.category, step=report.step, time=report.time, stats=stats)
+
+    def write_property(self, category: str, key: str, value: Any) -> None:
+        self._write_line(category=category, time=time.time(), properties={key: value})
+
+    def _write_line(self, **fields: Any) -> None:
+        record = to_json_value({"format_version": FORMAT_VERSION, **fields})
+        with self._writing() as file:
+            file.append(json.dumps(record, allow_nan=False).encode() + b"\n")
+
+    def _check_lines(self, lines: Iterator[str]) -> None:
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                record = _parse_object(line)
+                if record is None or "format_version" not in record:
+                    raise ValueError(f"line {number} is not a JSON object with a format_version")
+                check_version(record["format_version"], number)
+
+    def _is_whole(self, unterminated_line: bytes) -> bool:
+        return _parse_object(unterminated_line) is not None
+
+
+def _parse_object(line: str | bytes) -> dict[str, Any] | None:
+    try:
+        parsed = json.loads(line)
+    except ValueError:
+        return None
+    return parsed if isinstance(parsed, dict) else None

@@ -25,6 +25,14 @@ def as_integers(values: Any, argument: str) -> np.ndarray:
     return _as_array(values, np.int64, f"{argument} must hold integers")
 
 
+def as_index(value: Any, argument: str) -> int:
+    """Returns an integer scalar of any kind, 0 or more, as an int."""
+    index = as_integers(value, argument)
+    if index.ndim or index < 0:
+        raise ValueError(f"{argument} must be one integer, 0 or more, got {value!r}.")
+    return int(index)
+
+
 def _as_array(values: Any, dtype: type, requirement: str) -> np.ndarray:
     try:
         array = np.asarray(values)

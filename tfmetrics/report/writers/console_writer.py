@@ -27,8 +27,8 @@ class ConsoleWriter:
             "training" if report.is_training else "not training",
         ]
         lines = [f"{report.category}: {', '.join(filter(None, headline))}"]
-        lines += [f"  {key} = {summary.value:.10g}" for key, summary in report.stats.items()]
-        logging.info("%s", "\n".join(lines))
+        lines += [f"{key} = {summary.value:.10g}" for key, summary in report.stats.items()]
+        logging.info("%s", "\n\t".join(lines))
         self._previous[report.category] = report
         if report.returns and report.returns.num:
             set_gauge(gauge_name(report.category, "mean_return"), report.returns.mean)

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from tests.report.helpers import read_events, read_jsonl
+from tfmetrics.metrics.actions import ChosenActionHistogram
+from tfmetrics.metrics.counters import EnvironmentSteps
+from tfmetrics.metrics.metric_set import MetricSet
+from tfmetrics.metrics.returns import AverageReturnMetric, MaxReturnMetric
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+from tfmetrics.trajectory import StepType, Trajectory
+
+FIRST, MID, LAST = StepType.FIRST, StepType.MID, StepType.LAST
+
+
+def row(step_type, next_step_type, reward, action=0):
+    return Trajectory(
+        np.int32([step_type]),
+        (),
+        np.int32([action]),
+        (),
+        np.int32([next_step_type]),
+        np.float32([reward]),
+        np.float32([1]),
+    )
+
+
+def test_returns_cover_the_interval_whatever_the_window():
+    metrics = MetricSet([AverageReturnMetric(buffer_size=2)])
+    with StatsReporter("train", [], metrics) as reporter:
+        for reward in (1, 2, 3, 10):
+            metrics(row(FIRST, LAST, reward))
+        metrics(row(FIRST, MID, 4))
+        reports = [reporter.write_stats(5), reporter.write_stats(5)]
+        metrics(row(MID, LAST, 4))
+        assert reporter.latest_value("AverageReturn") == 9
+        reports.append(reporter.write_stats(6))
+    assert [report.stats["AverageReturn"].value for report in reports] == [6.5, 6.5, 9]
+    first, second, third = (report.returns for report in reports)
+    expected = [4, 4, np.std([1, 2, 3, 10]), 1, 10]
+    assert [first.num, first.mean, first.std, first.min, first.max] == pytest.approx(expected)
+    assert (second.num, third.num, third.mean) == (0, 1, 8)
+
+
+def test_metrics_reach_the_files_once_they_have_a_value(tmp_path):
+    metrics = MetricSet([MaxReturnMetric(), ChosenActionHistogram()])
+    writers = [JsonlWriter(tmp_path / "log"), TensorBoardWriter(tmp_path)]
+    with StatsReporter("train", writers, metrics) as reporter:
+        reporter.write_stats(0)
+        assert reporter.latest_value("MaxReturn") is None
+        metrics(row(FIRST, MID, 1, action=1))
+        metrics(row(MID, LAST, 2, action=4))
+        reporter.write_stats(2)
+    stats = [line["stats"] for line in read_jsonl(tmp_path / "log")]
+    assert stats == [{}, {"MaxReturn": 3, "ChosenActionHistogram": 2.5}]
+    events = read_events(tmp_path / "train")
+    assert events.pop("Metrics/MaxReturn") == [(2, 3)]
+    [[(step, buckets)]] = events.values()
+    assert (step, buckets[buckets[:, 2] > 0, 0].tolist()) == (2, [1, 4])
+
+
+def test_a_list_without_a_return_metric_reports_no_returns():
+    steps = EnvironmentSteps()
+    steps(row(FIRST, LAST, 1))
+    report = StatsReporter("train", [], [steps]).write_stats(steps.result())
+    assert (report.step, report.stats["EnvironmentSteps"].value, report.returns) == (1, 1, None)
+
+
+def test_a_stat_named_like_a_metric_is_refused_and_kept():
+    steps = EnvironmentSteps()
+    steps(row(FIRST, LAST, 1))
+    reporter = StatsReporter("train", [], [steps])
+    reporter.add_stat("EnvironmentSteps", 5)
+    with pytest.raises(ValueError, match=r"name of a metric.*EnvironmentSteps"):
+        reporter.write_stats(1)
+    assert reporter.get_stats_summaries("EnvironmentSteps").mean == 5

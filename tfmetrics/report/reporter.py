@@ -1,0 +1,187 @@
+"""Gathers stats over an interval, and closes it into a report for the writers."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from absl import logging
+
+from tfmetrics.config import configurable
+from tfmetrics.metrics.reading import Reading, ReturnInterval, read_metrics
+from tfmetrics.metrics.replicas import is_chief
+from tfmetrics.report.arguments import as_index, check_name
+from tfmetrics.report.record import Report, Writer
+from tfmetrics.report.strict_json import to_json_value
+from tfmetrics.report.summary import Aggregation, StatsSummary, summarize
+from tfmetrics.report.writer_group import WriterGroup
+
+
+@configurable
+class StatsReporter:
+    """Collects values from any thread, and reports them together with the metrics.
+
+    Args:
+        category: The name of this stream of reports, such as "train".
+        writers: Objects with `write(report)` and `close()`. Only the chief uses them.
+        metrics: A `MetricSet` or a list of metrics, read for each report.
+        is_training: Whether the agent is learning; also an attribute that can be changed.
+    """
+
+    def __init__(
+        self,
+        category: str,
+        writers: Iterable[Writer],
+        metrics: Any = None,
+        *,
+        is_training: bool = True,
+    ) -> None:
+        check_name(category, "category")
+        self.is_training = is_training
+        self._category = category
+        self._metrics = [] if metrics is None else metrics
+        self._interval: dict[str, StatsSummary] = {}
+        self._reported: dict[str, float] = {}
+        self._closed = False
+        # Two locks, so that recording a value never waits for a disk.
+        self._stats_lock = threading.Lock()
+        self._write_lock = threading.RLock()
+        with contextlib.ExitStack() as resources:
+            self._returns = ReturnInterval(self._metrics)
+            resources.callback(self._returns.close)
+            self._writers = WriterGroup(writers, active=is_chief())
+            resources.callback(self._writers.call, "close")
+            self._resources = resources.pop_all()
+
+    def add_stat(
+        self, key: str, value: Any, aggregation: Aggregation = Aggregation.AVERAGE
+    ) -> None:
+        """Records a number, or every element of an array or eager tensor of any shape.
+
+        A key keeps one aggregation throughout an interval.
+        """
+        self._record([(key, summarize(value, aggregation, "value"))])
+
+    def set_stat(self, key: str, value: Any) -> None:
+        """Records a value that replaces the key's previous one."""
+        self.add_stat(key, value, Aggregation.MOST_RECENT)
+
+    def record_environment_stats(
+        self, stats: Mapping[str, Iterable[tuple[Any, Aggregation]]], worker_id: int
+    ) -> None:
+        """Records `{key: [(value, aggregation), ...]}`, all of it or none.
+
+        MOST_RECENT values count only from worker 0, since workers have no common order.
+        """
+        is_first_worker = as_index(worker_id, "worker_id") == 0
+        try:
+            entries = [(key, value, how) for key, pairs in stats.items() for value, how in pairs]
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"stats must be {{key: [(value, aggregation), ...]}}, got {stats!r}."
+            ) from error
+        summaries = ((key, summarize(value, how, f"stats[{key!r}]")) for key, value, how in entries)
+        self._record(
+            [
+                (key, summary)
+                for key, summary in summaries
+                if is_first_worker or summary.aggregation is not Aggregation.MOST_RECENT
+            ]
+        )
+
+    def get_stats_summaries(self, key: str) -> StatsSummary:
+        """Returns the summary of the values recorded for `key` since the last report."""
+        with self._stats_lock:
+            return self._interval.get(key, StatsSummary())
+
+    def latest_value(self, key: str) -> float | None:
+        """Returns a stat's value so far, or else as last reported; None if it never had one.
+
+        Any other key is looked up by reading the metrics, which every worker must do together.
+        """
+        with self._stats_lock:
+            if key in self._interval:
+                return self._interval[key].value
+            if key in self._reported:
+                return self._reported[key]
+        readings = read_metrics(self._metrics)
+        return next((_summarize(reading).value for reading in readings if reading.key == key), None)
+
+    def add_property(self, key: str, value: Any) -> None:
+        """Writes a fact about the run at once: text, a number, or a nest of them."""
+        check_name(key, "key")
+        with self._write_lock:
+            self._check_open()
+            self._writers.call("write_property", self._category, key, to_json_value(value))
+
+    def write_stats(self, step: Any) -> Report:
+        """Closes the interval at `step`, an integer scalar, and returns the report it wrote.
+
+        Every worker must call this. If a writer fails, the others still get the report.
+        """
+        step = as_index(step, "step")
+        with self._write_lock:
+            self._check_open()
+            readings = read_metrics(self._metrics)
+            stats = self._take_stats(metric_keys={reading.key for reading in readings})
+            stats.update({reading.key: _summarize(reading) for reading in readings})
+            tags = {reading.key: reading.tag for reading in readings}
+            moments = self._returns.take()
+            returns = None if moments is None else StatsSummary.from_moments(*moments)
+            report = Report(
+                self._category, step, time.time(), stats, self.is_training, returns, tags
+            )
+            self._writers.call("write", report)
+        return report
+
+    def close(self) -> None:
+        """Closes the writers. Stats recorded since the last report are not written."""
+        with self._write_lock:
+            with self._stats_lock:
+                if self._closed:
+                    return
+                self._closed = True
+            if self._interval:
+                unwritten = ", ".join(self._interval)
+                logging.warning("%s was closed before it reported %s.", self._category, unwritten)
+            self._resources.close()
+
+    def __enter__(self) -> StatsReporter:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError(f"The reporter {self._category!r} is closed.")
+
+    def _record(self, summaries: list[tuple[str, StatsSummary]]) -> None:
+        with self._stats_lock:
+            self._check_open()
+            merged: dict[str, StatsSummary] = {}
+            for key, summary in summaries:
+                check_name(key, "key")
+                earlier = merged.get(key) or self._interval.get(key)
+                try:
+                    if summary.num:
+                        merged[key] = earlier.merge(summary) if earlier else summary
+                except ValueError as error:
+                    raise ValueError(f"For key {key!r}, {error}") from None
+            self._interval.update(merged)
+
+    def _take_stats(self, metric_keys: set[str]) -> dict[str, StatsSummary]:
+        with self._stats_lock:
+            if clashes := sorted(metric_keys & self._interval.keys()):
+                raise ValueError(f"key must not be the name of a metric, got {clashes}.")
+            stats, self._interval = self._interval, {}
+            self._reported.update({key: summary.value for key, summary in stats.items()})
+        return stats
+
+
+def _summarize(reading: Reading) -> StatsSummary:
+    aggregation = Aggregation.HISTOGRAM if reading.is_histogram else Aggregation.MOST_RECENT
+    return StatsSummary.of(reading.values, aggregation)

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
+from tfmetrics.cli import compare, plot, summary
+
 # Each has a docstring, `add_arguments(parser)` and `main(args)`.
-_SUBCOMMANDS: dict[str, ModuleType] = {}
+_SUBCOMMANDS: dict[str, ModuleType] = {"summary": summary, "plot": plot, "compare": compare}
 
 
 class _Parser(argparse.ArgumentParser):

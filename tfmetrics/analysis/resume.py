@@ -1,0 +1,53 @@
+"""Which rows stand after a run has gone back to a checkpoint and logged some steps again.
+
+Each rule takes float64 `[N]` columns in the order written, and returns an index into them.
+"""
+
+import numpy as np
+import pandas as pd
+
+Index = np.ndarray | slice
+ALL_ROWS = slice(None)  # Indexing with it copies nothing.
+
+
+def latest_per_step(steps: np.ndarray, attempts: np.ndarray | None = None) -> Index:
+    """Keeps each step's last row, or all rows of its last attempt, in the order of the steps."""
+    if np.all(np.diff(steps) > 0):
+        return ALL_ROWS
+    attempt = pd.Series(np.arange(len(steps)) if attempts is None else attempts)
+    superseded = attempt < attempt.groupby(steps).transform("max")
+    return _in_step_order(steps, ~superseded.to_numpy())
+
+
+def resume_rows(steps: np.ndarray, environments: np.ndarray) -> list[int]:
+    """Returns the rows of an episode log at which a resumed run starts."""
+    change = np.diff(steps, prepend=-np.inf)
+    same_step = np.cumsum(change != 0)
+    rows = pd.Series(np.arange(len(steps)))
+    earlier_twin = rows.groupby([same_step, environments]).shift(fill_value=-1).to_numpy()
+    starts: list[int] = []
+    for row in np.flatnonzero((change < 0) | (earlier_twin >= 0)):
+        # A twin from before the latest resume is only a row that this resume replays.
+        if change[row] < 0 or not starts or earlier_twin[row] >= starts[-1]:
+            starts.append(int(row))
+    return starts
+
+
+def latest_per_range(steps: np.ndarray, starts: list[int]) -> Index:
+    """Drops the rows within the range of steps that a later attempt covers."""
+    if not starts:
+        return ALL_ROWS
+    _, rank = np.unique(steps, return_inverse=True)
+    covered = np.zeros(len(steps), bool)
+    keep = np.empty(len(steps), bool)
+    for start, end in reversed(list(zip([0, *starts], [*starts, len(steps)], strict=True))):
+        keep[start:end] = ~covered[rank[start:end]]
+        covered[rank[start] : rank[end - 1] + 1] = True
+    return _in_step_order(steps, keep)
+
+
+def _in_step_order(steps: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(keep)
+    # A row without a step stays behind the row above it.
+    position = pd.Series(steps).ffill().fillna(-np.inf).to_numpy()
+    return rows[np.argsort(position[rows], kind="stable")]

@@ -1,1 +1,84 @@
 """Streaming reinforcement-learning metrics that live in the TensorFlow graph."""
+
+from tfmetrics import startup as _startup  # noqa: F401  It must come before TensorFlow.
+
+# isort: split
+from tfmetrics.collect.driver import Driver
+from tfmetrics.collect.evaluation import evaluate
+from tfmetrics.collect.record import RecordMetrics
+from tfmetrics.deque import TFDeque
+from tfmetrics.metrics.actions import ActionFrequencyMetric, ChosenActionHistogram
+from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric, TFStepMetric
+from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
+from tfmetrics.metrics.custom import EpisodeSumMetric
+from tfmetrics.metrics.lengths import AverageEpisodeLengthMetric
+from tfmetrics.metrics.merge import merged_results
+from tfmetrics.metrics.metric_set import MetricSet
+from tfmetrics.metrics.multi_return import AverageReturnMultiMetric
+from tfmetrics.metrics.outcomes import SuccessRateMetric, TruncationRateMetric
+from tfmetrics.metrics.reading import log_metrics
+from tfmetrics.metrics.returns import (
+    AverageDiscountedReturnMetric,
+    AverageReturnMetric,
+    MaxReturnMetric,
+    MinReturnMetric,
+    QuantileReturnMetric,
+    StdReturnMetric,
+)
+from tfmetrics.report.record import Report
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.side_channel import StatsSideChannel
+from tfmetrics.report.summary import Aggregation, StatsSummary
+from tfmetrics.report.timers import get_timer_tree, hierarchical_timer, set_gauge, timed
+from tfmetrics.report.writers.console_writer import ConsoleWriter
+from tfmetrics.report.writers.csv_writer import CsvWriter
+from tfmetrics.report.writers.episode_log import EpisodeLog
+from tfmetrics.report.writers.gauge_writer import GaugeWriter
+from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+from tfmetrics.trajectory import StepType, Trajectory
+
+__all__ = [
+    "ActionFrequencyMetric",
+    "Aggregation",
+    "AverageDiscountedReturnMetric",
+    "AverageEpisodeLengthMetric",
+    "AverageReturnMetric",
+    "AverageReturnMultiMetric",
+    "ChosenActionHistogram",
+    "ConsoleWriter",
+    "CsvWriter",
+    "Driver",
+    "EnvironmentSteps",
+    "EpisodeLog",
+    "EpisodeSumMetric",
+    "GaugeWriter",
+    "JsonlWriter",
+    "MaxReturnMetric",
+    "MetricSet",
+    "MinReturnMetric",
+    "NumberOfEpisodes",
+    "QuantileReturnMetric",
+    "RecordMetrics",
+    "Report",
+    "StatsReporter",
+    "StatsSideChannel",
+    "StatsSummary",
+    "StdReturnMetric",
+    "StepType",
+    "SuccessRateMetric",
+    "TFDeque",
+    "TFHistogramStepMetric",
+    "TFMultiMetricStepMetric",
+    "TFStepMetric",
+    "TensorBoardWriter",
+    "Trajectory",
+    "TruncationRateMetric",
+    "evaluate",
+    "get_timer_tree",
+    "hierarchical_timer",
+    "log_metrics",
+    "merged_results",
+    "set_gauge",
+    "timed",
+]

@@ -1,8 +1,11 @@
-"""Registration with gin."""
+"""Registration with gin, and checks on the values that configure things."""
 
-from typing import TypeVar
+import numbers
+import operator
+from typing import Any, TypeVar
 
 import gin
+from absl import logging
 
 _T = TypeVar("_T")
 
@@ -10,3 +13,35 @@ _T = TypeVar("_T")
 def configurable(class_or_function: _T) -> _T:
     """Registers a class or function with gin, as `tfmetrics.<its name>`."""
     return gin.configurable(module="tfmetrics")(class_or_function)
+
+
+def positive_int(argument: str, value: Any) -> int:
+    """`value` as an int of at least 1; the error names `argument`."""
+    try:
+        number = 0 if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = 0
+    if number < 1:
+        raise ValueError(f"{argument} must be an integer of at least 1, but is {value!r}.")
+    return number
+
+
+def fraction(argument: str, value: Any) -> float:
+    """`value` as a float from 0 to 1; the error names `argument`."""
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"{argument} must be a number from 0 to 1, but is {value!r}.")
+    return float(value)
+
+
+def warn_of_leftover_bindings(class_name: str) -> None:
+    """Warns if gin configures TF-Agents' class of this name in ways that it does not ours."""
+    try:
+        theirs = gin.get_bindings(f"tf_agents.{class_name}", resolve_references=False)
+        ours = gin.get_bindings(f"tfmetrics.{class_name}", resolve_references=False)
+    except ValueError:  # One of the two has no such class, or TF-Agents is not imported.
+        return
+    for argument in sorted(theirs.keys() - ours.keys()):
+        logging.warning(
+            "The gin binding tf_agents.%s.%s does not reach tfmetrics; bind tfmetrics.%s.%s.",
+            *(class_name, argument) * 2,
+        )

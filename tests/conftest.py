@@ -1,0 +1,27 @@
+import logging
+
+import gin
+import hypothesis
+import pytest
+import tensorflow as tf
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+# Replicas need devices, which cannot be added once TensorFlow has started.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
+)
+
+
+@pytest.fixture(autouse=True)
+def _no_leftover_bindings():
+    yield
+    gin.clear_config()
+
+
+@pytest.fixture
+def absl_log(caplog):
+    """A function that gives the messages logged through absl so far."""
+    caplog.set_level(logging.INFO, logger="absl")
+    return lambda: [record.getMessage() for record in caplog.records if record.name == "absl"]

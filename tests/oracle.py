@@ -1,0 +1,109 @@
+"""docs/episodes.md in plain Python, and streams to try it on."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+import tfmetrics as tfm
+
+FIRST, MID, LAST = 0, 1, 2
+
+
+@dataclasses.dataclass
+class Row:
+    step_type: int
+    next_step_type: int
+    reward: float
+    discount: float
+    action: int
+    success: bool
+
+
+def rows_of(rollout):
+    """The rows of a [T, B] rollout, as a list of steps."""
+    fields = (
+        rollout.step_type,
+        rollout.next_step_type,
+        rollout.reward,
+        rollout.discount,
+        rollout.action,
+        rollout.policy_info["is_success"],
+    )
+    steps = zip(*(field.tolist() for field in fields), strict=True)
+    return [[Row(*values) for values in zip(*step, strict=True)] for step in steps]
+
+
+@dataclasses.dataclass
+class History:
+    """The rows seen since the last reset, and the episodes that they finished."""
+
+    rows: list = dataclasses.field(default_factory=list)
+    episodes: list = dataclasses.field(default_factory=list)
+    unfinished: dict = dataclasses.field(default_factory=dict)
+
+    def observe(self, rollout):
+        for step in rows_of(rollout):
+            for environment, row in enumerate(step):
+                self.rows.append(row)
+                if row.step_type == LAST:
+                    continue
+                if row.step_type == FIRST:
+                    self.unfinished.pop(environment, None)
+                self.unfinished.setdefault(environment, []).append(row)
+                if row.next_step_type == LAST:
+                    self.episodes.append(self.unfinished.pop(environment))
+        return self
+
+    def reset(self):
+        self.rows, self.episodes = [], []
+
+
+def random_rollout(seed, num_steps, batch_size, end_rate=0.25):
+    """Step types in any order, as resets, padding and done flags produce."""
+    rng = np.random.default_rng(seed)
+    shape = (num_steps, batch_size)
+    return tfm.Trajectory(
+        step_type=rng.choice(3, shape, p=[0.1, 0.8, 0.1]).astype(np.int32),
+        observation=rng.normal(size=(*shape, 2)).astype(np.float32),
+        action=rng.integers(0, 3, shape).astype(np.int32),
+        policy_info={"is_success": rng.random(shape) < 0.5},
+        next_step_type=np.where(rng.random(shape) < end_rate, LAST, MID).astype(np.int32),
+        reward=rng.normal(1, 3, shape).astype(np.float32),
+        discount=rng.integers(0, 2, shape).astype(np.float32),
+    )
+
+
+def cut(rollout, index):
+    """`rollout[index]` for every field."""
+    return tf.nest.map_structure(lambda field: field[index], rollout)
+
+
+def steps_of(rollout):
+    return [cut(rollout, time) for time in range(len(rollout.step_type))]
+
+
+def parse(*streams):
+    """A [T, B] rollout from a text like "FM:1 ML:2" for each environment."""
+    rows = [[row.partition(":") for row in stream.split()] for stream in streams]
+
+    def field(function, dtype):
+        return np.array([[function(*row) for row in stream] for stream in rows], dtype).T
+
+    zeros = field(lambda *_: 0, np.int32)
+    return tfm.Trajectory(
+        step_type=field(lambda types, *_: "FML".index(types[0]), np.int32),
+        observation=(),
+        action=zeros,
+        policy_info={"is_success": zeros > 0},
+        next_step_type=field(lambda types, *_: "FML".index(types[1]), np.int32),
+        reward=field(lambda types, colon, reward: float(reward or 0), np.float32),
+        discount=zeros.astype(np.float32),
+    )
+
+
+def feed(observer, *streams):
+    """Shows `observer` the streams step by step, and returns it."""
+    for step in steps_of(parse(*streams)):
+        observer(step)
+    return observer

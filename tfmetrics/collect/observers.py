@@ -1,0 +1,96 @@
+"""Handing an environment's rows to observers and to an episode log."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+import numpy as np
+from absl import logging
+
+from tfmetrics.collect.adapter import StepInfo
+from tfmetrics.metrics.base import TFStepMetric
+from tfmetrics.metrics.builtin import is_stock
+from tfmetrics.metrics.counters import EnvironmentSteps
+from tfmetrics.metrics.metric_set import MetricSet, members_of
+from tfmetrics.metrics.outcomes import SUCCESS_KEY, SuccessRateMetric
+from tfmetrics.trajectory import Trajectory
+
+
+class EpisodeWriter(Protocol):
+    def write_episodes(
+        self, steps: np.ndarray, environments: np.ndarray, returns: np.ndarray, lengths: np.ndarray
+    ) -> None: ...
+
+
+class Observers:
+    """Calls each observer with every row, as `observe_with_info(row, info)` if it has that.
+
+    Attributes:
+        members: the observers, with each set replaced by its members.
+        reads_observations: whether any of them may.
+        reward_dtype: float64, or float32 for a user's metric, which expects TF-Agents' dtype.
+    """
+
+    def __init__(self, observers: Any, episode_log: EpisodeWriter | None) -> None:
+        is_one = isinstance(observers, MetricSet) or not isinstance(observers, Iterable)
+        given = [observers] if is_one else list(observers)
+        self.members = members_of(given)
+        if len({id(member) for member in self.members}) < len(self.members):
+            raise ValueError("A metric is among the observers twice, and would count twice.")
+        self._calls = [_with_info(observer) for observer in given]
+        if episode_log is not None:
+            self._calls.insert(0, _EpisodeFeed(episode_log, self.members))
+
+        stock = [member for member in self.members if is_stock(member)]
+        others = [member for member in self.members if not is_stock(member)]
+        self.reads_observations = bool(others) or any(member._fields is None for member in stock)
+        has_users_metric = any(isinstance(member, TFStepMetric) for member in others)
+        self.reward_dtype = np.float32 if has_users_metric else np.float64
+        self._expects_success = any(
+            isinstance(member, SuccessRateMetric) and member._fields for member in stock
+        )
+
+    def __call__(self, row: Trajectory, info: StepInfo) -> None:
+        for call in self._calls:
+            call(row, info)
+        if self._expects_success and row.is_last().any():
+            self._expects_success = False
+            if info.get(SUCCESS_KEY) is None:
+                logging.warning(
+                    "An episode ended without %r in its info. SuccessRateMetric counts such "
+                    "episodes as failures; give it a predicate if the environment has no such key.",
+                    SUCCESS_KEY,
+                )
+
+
+def _with_info(observer: Any) -> Callable[[Trajectory, StepInfo], object]:
+    if hasattr(observer, "observe_with_info"):
+        return observer.observe_with_info
+    if not callable(observer):
+        raise ValueError(f"An observer must be a metric or a function, but one is {observer!r}.")
+    return lambda row, info: observer(row)
+
+
+class _EpisodeFeed:
+    """Sums on the host, so that an episode is in the log as soon as it ends."""
+
+    def __init__(self, log: EpisodeWriter, members: list[Any]) -> None:
+        self._log = log
+        self._counter = next((m for m in members if isinstance(m, EnvironmentSteps)), None)
+        self._steps = 0
+        self._totals: np.ndarray | None = None
+
+    def __call__(self, row: Trajectory, info: StepInfo) -> None:
+        if self._totals is None:
+            self._totals = np.zeros((2, len(row.step_type)))
+            if self._counter is not None:  # It may have been restored since this was made.
+                self._steps = int(self._counter.count())
+        returns, lengths = self._totals
+        live = ~row.is_boundary()
+        self._steps += int(live.sum())
+        self._totals[:, row.is_first()] = 0  # The adapter starts every episode with FIRST.
+        returns[live] += row.reward[live].sum(axis=tuple(range(1, row.reward.ndim)))
+        lengths += live
+        ended = np.flatnonzero(row.is_last())
+        if ended.size:
+            steps = np.full(ended.size, self._steps)
+            self._log.write_episodes(steps, ended, returns[ended], lengths[ended].astype(np.int64))

@@ -27,11 +27,11 @@ def draw(result: Mapping[str, Any], out: Path) -> None:
         for task in curves:
             _draw_curves(panels.pop(0), result, task)
         for aggregate, title in TITLES.items():
-            rows = [(name, method[aggregate]) for name, method in methods.items()]
+            rows = [(_tick(name), method[aggregate]) for name, method in methods.items()]
             against = f" to {result['target']:g}" if aggregate == "optimality_gap" else ""
             _draw_intervals(panels.pop(0), rows, colors, f"{title}{against}: {score}")
         if pairs:
-            rows = [(f"{pair['a']} > {pair['b']}", pair) for pair in pairs]
+            rows = [(f"{_tick(pair['a'])}\n> {_tick(pair['b'])}", pair) for pair in pairs]
             _draw_intervals(panels[0], rows, ["0.3"] * len(pairs), "Probability of improvement")
             panels[0].axvline(0.5, color="0.3", linestyle=":")
             panels[0].set_xlim(-0.02, 1.02)
@@ -40,6 +40,10 @@ def draw(result: Mapping[str, Any], out: Path) -> None:
 def level(result: Mapping[str, Any]) -> str:
     """Returns the confidence level as a percentage."""
     return f"{100 * result['confidence']:g}%"
+
+
+def _tick(name: str) -> str:
+    return figure.label(name, width=12)
 
 
 def _draw_curves(panel: Axes, result: Mapping[str, Any], task: str) -> None:
@@ -61,6 +65,6 @@ def _draw_intervals(
         ends = [interval["low"], interval["high"]]
         panel.plot(ends, [y, y], color=color, alpha=0.35, linewidth=12, solid_capstyle="butt")
         panel.plot(interval["estimate"], y, color=color, marker="|", markersize=16, mew=2)
-    panel.set_yticks(range(len(rows)), [figure.label(name, 13) for name, _ in rows])
+    panel.set_yticks(range(len(rows)), [name for name, _ in rows])
     panel.set(xlabel=figure.label(title, 60), ylim=(len(rows) - 0.5, -0.5))
     panel.grid(axis="y", visible=False)

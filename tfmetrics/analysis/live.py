@@ -47,7 +47,7 @@ class LivePlot:
         if log.file.line_count == self._lines_drawn:
             return False
         run = name_series([(self._path.name, formats.table_series(log.table))])
-        keys = self._choose_keys(run, ["", *(f"{name}/" for name in log.table.category_lines)])
+        keys = self._choose_keys(run, list(log.table.category_lines))
         if keys:
             plotter.draw({self._path.name: run}, keys, self._out, self._x, self._group)
         self._lines_drawn = log.file.line_count
@@ -59,12 +59,15 @@ class LivePlot:
         if unmet:
             warnings.warn(str(unmet), stacklevel=2)
 
-    def _choose_keys(self, run: dict[str, Series], prefixes: Sequence[str]) -> list[str]:
+    def _choose_keys(self, run: dict[str, Series], categories: Sequence[str]) -> list[str]:
         """Returns the keys that can be drawn so far. The rest may yet be logged."""
         self._unmet = None
         keys = plotter.default_keys({"": run}) if self._keys is None else []
         for key in self._keys or ():
-            found = [name for prefix in prefixes if (name := find_key(prefix + key, run))]
+            spellings = [key, *(f"{category}/{key}" for category in categories)]
+            if len(categories) == 1:  # Keys have no category until there are two.
+                spellings.append(key.removeprefix(f"{categories[0]}/"))
+            found = [name for spelling in spellings if (name := find_key(spelling, run))]
             if not found:
                 self._unmet = unknown_key(key, run, self._path)
             keys += found

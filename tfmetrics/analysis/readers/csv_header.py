@@ -44,10 +44,11 @@ def _best_row(lines: Sequence[str], delimiter: str) -> tuple[int, Header] | None
     numeric = set().union(*numbers)
     best = None
     for index, row in enumerate(rows):
-        if numeric and numbers[index] == numeric and (best or len(numeric) > 1):
+        filled = {i for i, cell in enumerate(row.cells) if not numerals.is_missing(cell)}
+        texts = filled - numbers[index]
+        if numeric and numbers[index] == numeric and (len(numeric) > 1 or not texts):
             break  # A full row of data: the header is above it, or there is none.
-        texts = {i for i, cell in enumerate(row.cells) if not numerals.is_missing(cell)}
-        named = len((texts - numbers[index]) & set().union(*numbers[index + 1 :]))
+        named = len(texts & set().union(*numbers[index + 1 :]))
         # Of two rows that name as many, the upper is a title, unless the lower only repeats it.
         if named and (not best or (named >= best[0] and row.cells != best[1].cells)):
             best = (named, row)

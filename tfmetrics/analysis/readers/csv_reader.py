@@ -2,8 +2,7 @@
 
 import collections
 import csv
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -31,11 +30,17 @@ class CsvReader:
 
     def read(self, lines: Iterable[str]) -> None:
         """Adds the next whole lines."""
-        rows = self._rows(lines)
-        while batch := list(itertools.islice(rows, _CELLS_PER_BATCH // len(self._names) + 1)):
-            line_numbers, cells = zip(*batch, strict=True)
-            columns = zip(*cells, strict=True)
-            self._add(np.array(line_numbers), dict(zip(self._names, columns, strict=True)))
+        # One flat list of cells, because a list for each row keeps the garbage collector busy.
+        line_numbers: list[int] = []
+        cells: list[str] = []
+        for line, row in self._rows(lines):
+            line_numbers.append(line)
+            cells += row
+            if len(cells) >= _CELLS_PER_BATCH:
+                self._add(np.array(line_numbers), cells)
+                line_numbers, cells = [], []
+        if cells:
+            self._add(np.array(line_numbers), cells)
 
     def read_unfinished(self, text: str) -> None:
         """Adds or skips a last line that has no line end. Its last number may have lost digits."""
@@ -86,7 +91,8 @@ class CsvReader:
             self._table.warn(line, f"{fault}. In such rows the last cells count as empty.")
         return (cells + [""] * width)[:width]
 
-    def _add(self, lines: np.ndarray, columns: dict[str, Sequence[str]]) -> None:
+    def _add(self, lines: np.ndarray, row_by_row: list[str]) -> None:
+        columns = {name: row_by_row[i :: len(self._names)] for i, name in enumerate(self._names)}
         if self._version:
             versions = columns[self._version]
             for cell in filter(str.strip, dict.fromkeys(versions)):
@@ -98,7 +104,7 @@ class CsvReader:
         for name, cells in columns.items():
             self._table.columns[name].add_cells(lines, cells, self._decimals.get(name, "."))
 
-    def _learn_decimal_marks(self, lines: np.ndarray, columns: dict[str, Sequence[str]]) -> None:
+    def _learn_decimal_marks(self, lines: np.ndarray, columns: dict[str, list[str]]) -> None:
         """Settles each column's mark. One whose cells could have either follows the others."""
         unsettled = {}
         for name, cells in columns.items():

@@ -44,8 +44,8 @@ def _read_file(path: Path) -> tuple[float, dict[str, array.array]]:
     other_tags = set()  # Some writers name a tag's plugin on its first value only.
     start = 0.0
     for event in _events(path):
-        start = start or event.wall_time
         for value in event.summary.value:
+            start = start or event.wall_time  # The opening record's time is cut to the second.
             tag, kind = value.tag, value.WhichOneof("value")
             if kind == "simple_value":
                 rows[tag].extend((event.step, event.wall_time, value.simple_value))

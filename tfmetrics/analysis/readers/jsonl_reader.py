@@ -23,18 +23,18 @@ class JsonlReader:
 
     def read(self, lines: Iterable[str]) -> None:
         """Adds the next whole lines."""
-        numbered = enumerate(lines, self._lines_read + 1)
-        while batch := list(itertools.islice(numbered, _LINES_PER_BATCH)):
-            self._lines_read = batch[-1][0]
+        lines = iter(lines)
+        while batch := list(itertools.islice(lines, _LINES_PER_BATCH)):
             fields: dict[str, dict[int, Any]] = collections.defaultdict(dict)
             stats: dict[str, dict[int, Any]] = collections.defaultdict(dict)
-            for line, text in batch:
+            for line, text in enumerate(batch, self._lines_read + 1):
                 if text.strip():
                     record_fields, record_stats = self._split(self._parse(text, line), line)
                     for name, value in record_fields.items():
                         fields[name][line] = value
                     for name, value in record_stats.items():
                         stats[name][line] = value
+            self._lines_read += len(batch)
             for name, values in fields.items():
                 self._add(name, values)
             for name, values in stats.items():

@@ -61,6 +61,9 @@ def decimal_evidence(cells: Sequence[str]) -> tuple[str | None, int | None]:
     Returns the mark of the first cell that is a number under one mark only, such as 0.5 or 0,5,
     and the index of the first cell before it that is a number under both, such as 1,234.
     """
+    text = "".join(cells)
+    if "." not in text and "," not in text:
+        return None, None
     ambiguous = None
     marked = ((row, cell) for row, cell in enumerate(cells) if "." in cell or "," in cell)
     for row, cell in itertools.islice(marked, _CELLS_OF_EVIDENCE):

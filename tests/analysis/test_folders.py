@@ -1,0 +1,133 @@
+"""Event files, Stable-Baselines3's logs, and folders that hold several logs."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import tfmetrics as tfm
+from tests.analysis.logs import EPISODE_HEADER, SB3, report, values, write
+from tfmetrics.analysis import load
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+EVENTS = SB3 / "events.out.tfevents.0"
+
+
+def write_events(folder, rows, suffix=".v2"):
+    writer = tf.summary.create_file_writer(str(folder), filename_suffix=suffix)
+    with writer.as_default():
+        for tag, step, value in rows:
+            tf.summary.scalar(tag, value, step=step)
+        tf.summary.histogram("weights", [1.0, 2.0], step=0)
+        tf.summary.text("config", "text", step=0)
+        tf.summary.write("double", tf.constant(0.1, tf.float64), step=0)
+    writer.close()
+
+
+def test_simple_values_agree_with_tensorboard(tmp_path):
+    accumulator = EventAccumulator(str(EVENTS)).Reload()
+    run = load(shutil.copy(EVENTS, tmp_path / "renamed.csv"))
+    assert set(run) == set(accumulator.Tags()["scalars"])
+    for tag, series in run.items():
+        assert series.values.tolist() == [event.value for event in accumulator.Scalars(tag)]
+        assert series.axes["steps"].tolist() == [event.step for event in accumulator.Scalars(tag)]
+
+
+def test_tensor_scalars_of_a_resumed_run(tmp_path):
+    write_events(tmp_path, [("a", 1, 1), ("a", 2, 2), ("a", 3, 3)])
+    (first,) = tmp_path.iterdir()
+    first.rename(tmp_path / "z.tfevents")  # By name, the older file now comes last.
+    write_events(tmp_path, [("a", 2, 5), ("a", 3, 6)])
+    assert values(tmp_path) == {"a": [1, 5, 6], "double": [0.1]}
+
+
+def test_event_subfolders_are_categories(tmp_path):
+    write_events(tmp_path / "train", [("a", 1, 1)])
+    assert values(tmp_path)["a"] == [1]
+    write_events(tmp_path / "eval", [("a", 1, 2)])
+    assert (values(tmp_path)["train/a"], values(tmp_path)["eval/a"]) == ([1], [2])
+
+
+def test_cut_and_damaged_event_files(tmp_path):
+    data = EVENTS.read_bytes()
+    with pytest.warns(UserWarning, match="cut short"):
+        cut = values(write(tmp_path / "cut", data[:-3]))
+    assert sum(map(len, cut.values())) == sum(map(len, values(EVENTS).values())) - 1
+    with pytest.raises(ValueError, match="damaged"):
+        load(write(tmp_path / "flipped", data[:-6] + bytes([data[-6] ^ 1]) + data[-5:]))
+    with pytest.raises(ValueError, match="past the limit"):
+        load(write(tmp_path / "long", data + b"\xff" * 16))
+
+
+def test_monitor_files_merge_by_time():
+    frames = []
+    for path in SB3.glob("*.monitor.csv"):
+        frame = pd.read_csv(path, skiprows=1)
+        frame["t"] += json.loads(path.read_text().splitlines()[0][1:])["t_start"]
+        frames.append(frame)
+    expected = pd.concat(frames).sort_values("t")
+    returns = load(SB3)["r"]
+    assert returns.values.tolist() == expected["r"].tolist()
+    assert returns.axes["steps"].tolist() == expected["l"].cumsum().tolist()
+    assert np.diff(returns.axes["time"]) == pytest.approx(np.diff(expected["t"]), abs=1e-6)
+
+
+def test_monitors_with_different_starts_and_a_restarted_clock(tmp_path):
+    write(tmp_path / "0.monitor.csv", '#{"t_start": 100.0}\nr,l,t\n1,1,1\n3,1,8\n4,1,2\n')
+    write(tmp_path / "1.monitor.csv", '#{"t_start": 105.0}\nR,L,T,won\n2,1,1,1\n,1,2,\n')
+    write(tmp_path / "2.monitor.csv", '#{"t_start": 105.0}\nr,l,t\n')
+    assert values(tmp_path) == {"r": [1, 2, 3, 4], "l": [1] * 5, "t": [1, 6, 7, 8, 10], "won": [1]}
+
+
+def test_the_three_copies_of_sb3_count_once():
+    expected = pd.read_json(SB3 / "progress.json", lines=True, precise_float=True)
+    folder = values(SB3)
+    assert set(folder) == {*expected, "r", "l", "t"}
+    for key in expected:
+        assert folder[key] == expected[key].dropna().tolist()
+        assert values(SB3 / "progress.csv")[key] == pytest.approx(folder[key], rel=1e-6)
+
+
+def test_a_folder_of_ours(tmp_path):
+    write(tmp_path / "stats.jsonl", report(1, AverageReturn=1))
+    copy = "format_version,category,step,time,AverageReturn\n1,train,1,0,1\n1,train,2,0,2\n"
+    write(tmp_path / "stats.csv", copy)
+    write(tmp_path / "episodes.csv", EPISODE_HEADER + "1,1,0,0,7,3\n")
+    write_events(tmp_path, [("Metrics/AverageReturn", 1, 1)])
+    for other in ("config.gin", ".stats.csv", "checkpoints/a.csv"):
+        write(tmp_path / other, "a,b\n1,2\n")
+    write(tmp_path / "timers.json", '{"total": 3}\n')
+    assert values(tmp_path) == {"AverageReturn": [1, 2], "return": [7], "length": [3]}
+    write(tmp_path / "eval.jsonl", report(1, "eval", AverageReturn=1))
+    assert set(load(tmp_path)) == {"train/AverageReturn", "eval/AverageReturn", "return", "length"}
+
+
+def test_different_series_of_one_name_stay_apart(tmp_path):
+    write(tmp_path / "seed0.jsonl", report(1, a=1))
+    write(tmp_path / "seed1.jsonl", report(1, a=2))
+    write(tmp_path / "notes.csv", "who,what\nme,this\n")
+    with pytest.warns(UserWarning, match=r"Skipped .*notes\.csv"):
+        assert values(tmp_path) == {"seed0.jsonl/a": [1], "seed1.jsonl/a": [2]}
+
+
+def test_what_our_writers_write_reads_back_the_same_from_each(tmp_path):
+    stats = {"step": [1.0, 2.0], '=a,"b"': [0.25, np.inf], " late": [-3.0]}
+    writers = [
+        tfm.JsonlWriter(tmp_path / "stats.jsonl"),
+        tfm.CsvWriter(tmp_path / "stats.csv"),
+        tfm.TensorBoardWriter(tmp_path),
+    ]
+    with tfm.StatsReporter("train", writers) as reporter:
+        reporter.add_property("lr", 0.1)
+        for age in (2, 1):
+            for key, logged in stats.items():
+                if len(logged) >= age:
+                    reporter.add_stat(key, logged[-age])
+            reporter.write_stats(10 - age)
+    for name in ("stats.jsonl", "stats.csv", "train", "."):
+        assert values(tmp_path / name) == stats

@@ -1,0 +1,97 @@
+"""What the figures show, read back from their artists, and where they are written."""
+
+import statistics
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from tests.analysis.logs import SB3, report, write, write_run
+from tfmetrics.analysis import plot
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def test_groups_show_mean_band_and_range_and_a_short_group_counts(tmp_path, figures):
+    groups = [[1, 2, 6], [4, 4, 10], [7, 9]]
+    log = write_run(tmp_path / "a.csv", range(10, 90, 10), [y for group in groups for y in group])
+    assert plot(log, tmp_path / "new" / "a.png", group=3) == [tmp_path / "new" / "a.png"]
+    (panel,) = figures[0].axes
+    low, high, mean = panel.lines
+    assert (panel.get_xlabel(), panel.get_ylabel()) == ("Steps", "return")
+    assert mean.get_xydata().tolist() == [[20, 3], [50, 6], [75, 8]]
+    assert (low.get_ydata().tolist(), high.get_ydata().tolist()) == ([1, 4, 7], [6, 10, 9])
+    band = panel.collections[0].get_paths()[0].vertices
+    for (x, y), group in zip(mean.get_xydata(), groups, strict=True):
+        edge, sigma = band[band[:, 0] == x, 1], statistics.pstdev(group)
+        assert (edge.min(), edge.max()) == pytest.approx((y - sigma, y + sigma))
+
+
+def test_non_finite_values_are_marked_and_spoil_no_group(tmp_path, figures):
+    log = write_run(tmp_path / "a.csv", range(4), [1, 3, "inf", 5])
+    plot(log, tmp_path / "a.png", group=2)
+    *_, mean, marks = figures[0].axes[0].lines
+    assert (mean.get_ydata().tolist(), marks.get_xdata().tolist()) == ([2, 5], [2.5])
+
+
+def test_runs_overlay_in_their_own_colours(tmp_path, figures):
+    logs = [write_run(tmp_path / name / "log.csv", [1, 2], [i, 5]) for i, name in enumerate("ab")]
+    plot(logs, tmp_path / "a.pdf", keys="RETURN")
+    a, b = figures[0].axes[0].lines
+    assert (a.get_ydata()[0], b.get_ydata()[0]) == (0, 1)
+    assert a.get_color() != b.get_color()
+    assert [text.get_text() for text in figures[0].legends[0].texts] == ["a/log.csv", "b/log.csv"]
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_choice_of_x(tmp_path, figures):
+    with pytest.warns(UserWarning, match="no episodes for .*'time/fps'"):
+        plot(SB3, tmp_path / "a.png", x="episodes", group=1)
+    assert [panel.get_ylabel() for panel in figures[0].axes] == ["r", "l"]
+    assert figures[0].axes[0].lines[0].get_xdata()[:3].tolist() == [1, 2, 3]
+    plot(write(tmp_path / "a.csv", "a\n4\n5\n"), tmp_path / "a.png")
+    assert figures[1].axes[0].get_xlabel() == "Row"
+    plot(write(tmp_path / "b", report(5, a=1) + report(8, a=1)), tmp_path / "a.png", x="time")
+    np.testing.assert_equal(figures[2].axes[0].lines[0].get_xdata(), [0, 3])
+
+
+def test_odd_keys_stay_text_and_inside_the_folder(tmp_path):
+    keys = ["$\\bad{$", "../../up", ".././Up", "a\x00<b>"]
+    log = write(tmp_path / "log", report(1, **dict.fromkeys(keys, 1)))
+    files = plot(log, tmp_path / "out" / "run.svg", separate=True)
+    assert set(tmp_path.rglob("*")) == {log, tmp_path / "out", *files}
+    assert {file.parent for file in files} == {tmp_path / "out"}
+    assert len({file.name.lower() for file in files}) == len(keys)
+    for key, file in zip(keys, files, strict=True):
+        assert key.replace("\x00", " ") in ElementTree.parse(file).getroot().itertext()
+
+
+def test_a_failed_save_leaves_the_old_figure_and_no_litter(tmp_path, monkeypatch):
+    def fail(_, path, **__):
+        path.write_bytes(b"half")
+        raise OSError("No space left")
+
+    out = write(tmp_path / "a.png", b"old")
+    monkeypatch.setattr(Figure, "savefig", fail)
+    with pytest.raises(OSError, match="No space left"):
+        plot(SB3, out, keys=["r"])
+    assert (list(tmp_path.iterdir()), out.read_bytes()) == ([out], b"old")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keys": ["reward"]}, "No key 'reward' in sb3. The keys are: .*'time/fps'.*'r', 'l'"),
+        ({"keys": ["time/fps"], "x": "episodes"}, "no episodes for 'time/fps'"),
+        ({"keys": []}, "keys must"),
+        ({"x": "epochs"}, "x must"),
+        ({"group": 0}, "group must"),
+        ({"group": 1.5}, "group must"),
+        ({"out": "a.jpg"}, "out must"),
+        ({"paths": []}, "paths must"),
+    ],
+)
+def test_bad_arguments(tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        plot(**{"paths": SB3, "out": tmp_path / "a.png", **options})

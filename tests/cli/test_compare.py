@@ -1,0 +1,43 @@
+import json
+
+import pytest
+
+from tests.analysis.logs import write_run
+from tfmetrics.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in range(10):
+        for name, offset in {"low": 0, "near": 0.5, "high": 20}.items():
+            write_run(tmp_path / f"{name}{seed}.csv", [50, 100], [0, seed + offset])
+
+
+def test_verdicts(capsys):
+    methods = ["a=low*", "b=near*", "c=high*", "d=high0.csv", "d=high1.csv"]
+    assert main(["compare", *methods, "--resamples", "500"]) == 0
+    out, err = capsys.readouterr()
+    lines = out.splitlines()
+    assert lines[0] == "return at step 100; 95% intervals; gap to 1"
+    assert lines[2].split()[:3] == ["a", "10", "4.5"]
+    assert lines[6].startswith("P(a > b) = 0.45 [")
+    verdicts = [line.split(": ")[1] for line in lines[6:9]]
+    assert verdicts == ["no clear difference", "c is better", "too few seeds to say"]
+    assert err.startswith("warning: d has too few seeds to say (2)")
+
+
+def test_json_and_figure(tmp_path, capsys):
+    flags = "--key return --last 1 --bounds=-5:5 --confidence 0.5 --target 2 --seed 3 --json"
+    assert main(["compare", "a=low*", *flags.split(), "--out", "a.png"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["confidence"] == 0.5
+    assert result["methods"]["a"]["optimality_gap"]["estimate"] == pytest.approx(2 - 0.725)
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("arguments", [["low*"], ["a=low*", "--bounds", "1"]])
+def test_usage_errors(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["compare", *arguments])
+    assert "expected" in capsys.readouterr().err

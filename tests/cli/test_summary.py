@@ -1,0 +1,46 @@
+import json
+import sys
+
+import pandas as pd
+import pytest
+
+from tests.analysis.logs import SB3, report, write
+from tfmetrics.cli.main import main
+
+
+def test_json_agrees_with_pandas(capsys):
+    assert main(["summary", str(SB3 / "progress.csv"), "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    table = pd.read_csv(SB3 / "progress.csv")
+    assert list(summary) == list(table)
+    for key, column in table.items():
+        expected = {name: column.agg(name) for name in ("count", "mean", "min", "max")}
+        expected |= {"std": column.std(ddof=0), "last": column.iloc[-1]}
+        assert summary[key] == pytest.approx(expected)
+
+
+def test_table_strict_json_and_warnings(tmp_path, capsys):
+    log = write(tmp_path / "log", report(1, a=1, **{"\x1b[2J": 2}) + report(2, a="NaN") + '{"fo')
+    assert main(["summary", str(log)]) == 0
+    out, err = capsys.readouterr()
+    assert [line.split() for line in out.splitlines()] == [
+        ["count", "mean", "std", "min", "max", "last"],
+        ["a", "1", "1", "0", "1", "1", "NaN"],
+        ["\\x1b[2J", "1", "2", "0", "2", "2", "2"],
+    ]
+    assert [line.split()[0] for line in err.splitlines()] == ["warning:"] * 2
+    main(["summary", str(log), "--json"])
+    assert json.loads(capsys.readouterr().out)["a"]["last"] == "NaN"
+
+
+def test_a_missing_file(tmp_path, capsys):
+    assert main(["summary", str(tmp_path / "absent.csv")]) == 1
+    assert "absent.csv" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["summary a", "plot a --out a.png", "compare a=b"])
+def test_without_the_extra_it_says_what_to_install(command, monkeypatch, capsys):
+    monkeypatch.delitem(sys.modules, "tfmetrics.analysis")
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    assert main(command.split()) == 1
+    assert 'needs scipy: run `pip install ".[analysis]"`' in capsys.readouterr().err

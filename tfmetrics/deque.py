@@ -88,7 +88,9 @@ class TFDeque(tf.Module):
         arguments = [self._convert(value, shape)]
         specs = [tf.TensorSpec(shape, self._items.dtype)]
         if mask is not None:
-            mask = tf.convert_to_tensor(mask, dtype_hint=tf.bool)
+            mask = tf.convert_to_tensor(
+                mask, dtype_hint=None if hasattr(mask, "dtype") else tf.bool
+            )
             if mask.dtype != tf.bool or not mask.shape.is_compatible_with(arguments[0].shape[:1]):
                 raise ValueError(
                     f"mask must hold one boolean for each of the {arguments[0].shape[0]} items, "

@@ -13,6 +13,11 @@ def in_v1_graph() -> bool:
     return not tf.compat.v1.executing_eagerly_outside_functions()
 
 
+def has_gpu() -> bool:
+    """Whether TensorFlow may place tensors on a GPU."""
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def needs_static_shapes() -> bool:
     """Whether the code being traced must avoid shapes that depend on data.
 
@@ -20,7 +25,7 @@ def needs_static_shapes() -> bool:
     """
     # TensorFlow has no public way to ask whether a caller set `jit_compile=True`.
     in_xla = tf.__internal__.get_enclosing_xla_context() is not None
-    return in_xla or bool(tf.config.get_visible_devices("GPU"))
+    return in_xla or has_gpu()
 
 
 def zero_variable(shape: Sequence[int], dtype: tf.DType, name: str) -> tf.Variable:
@@ -77,6 +82,8 @@ class Functions:
         concrete = self._traced.get(key)
         if concrete is None:
             concrete = tf.function(function, autograph=False).get_concrete_function(*specs())
+            if not (in_v1_graph() or has_gpu()):
+                concrete = _as_one_op(concrete)
             self._traced[key] = concrete
         return concrete
 
@@ -110,3 +117,21 @@ class Functions:
 
         output = self.run(key, write, arguments, specs)
         return output.op if needs_op else None
+
+
+def _as_one_op(concrete: Any) -> Callable[..., Any]:
+    """Calls a concrete function through its op, which takes a fifth of the time on a CPU."""
+    concrete.add_to_graph()
+    captured = concrete.captured_inputs
+    dtypes = [output.dtype for output in concrete.outputs]
+    structure = concrete.structured_outputs
+
+    def call(*arguments: Any) -> Any:
+        outputs = tf.raw_ops.StatefulPartitionedCall(
+            args=[*tf.nest.flatten(arguments, expand_composites=True), *captured],
+            Tout=dtypes,
+            f=concrete,
+        )
+        return None if structure is None else tf.nest.pack_sequence_as(structure, outputs)
+
+    return call

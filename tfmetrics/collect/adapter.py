@@ -1,7 +1,7 @@
 """Gymnasium's steps as trajectory rows. Only this file knows the autoreset modes."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +13,10 @@ from tfmetrics.trajectory import StepType, Trajectory
 AnyEnv = gym.Env | gym.vector.VectorEnv
 
 _NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
+
+# What follows each step type unless the episode ends. A step after the end only resets the
+# environment, so it makes a boundary row.
+_FOLLOWING = np.array([StepType.MID, StepType.MID, StepType.FIRST])
 
 
 def num_envs_of(env: AnyEnv) -> int | None:
@@ -79,16 +83,15 @@ class Adapter:
         is_ready: whether the environment has been reset.
     """
 
-    def __init__(self, env: AnyEnv, keeps_observations: bool, reward_dtype: type) -> None:
+    def __init__(self, env: AnyEnv, fields: Collection[str], reward_dtype: type) -> None:
+        """Of the observation, action, policy info and discount, only `fields` are filled in."""
         self._num_envs = num_envs_of(env)
         self._mode = _autoreset_mode(env)
         # Gymnasium's natively vectorised environments ignore a `reset_mask`, and reset everything.
         self._ignores_masks = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
-        self._keeps_observations = keeps_observations
+        self._fields = fields
         self._reward_dtype = reward_dtype
         self._step_type = np.full(self._num_envs or 1, StepType.FIRST)
-        self._no_success = np.zeros(self._num_envs or 1, bool)
-        self._no_success.flags.writeable = False
         self._observation: Any = ()
         self.is_ready = False
 
@@ -101,36 +104,34 @@ class Adapter:
 
     def reset(self, observation: Any, mask: np.ndarray | None) -> None:
         """Takes note of a reset of the environments in the `[B]` `mask`, or of all."""
-        everything = mask is None or self._num_envs is None or self._ignores_masks
-        self._step_type = np.where(everything or mask, StepType.FIRST, self._step_type)
+        if mask is None or self._num_envs is None or self._ignores_masks:
+            mask = np.ones_like(self._step_type, bool)
+        self._step_type = np.where(mask, StepType.FIRST, self._step_type)
         self._remember(observation)
         self.is_ready = True
 
     def copy_of_action(self, action: Any) -> Any:
         """The action for `step`, taken before the environment can change it."""
-        return self._batched_copy(action)
+        return self._batched_copy(action) if "action" in self._fields else ()
 
     def step(self, action: Any, outputs: tuple[Any, ...]) -> tuple[Trajectory, StepInfo]:
         """The row for what `env.step` returned."""
         observation, reward, terminated, truncated, raw_info = outputs
         if self._num_envs is None:
             reward, terminated, truncated = [reward], [terminated], [truncated]
-        step_type = self._step_type
         done = np.logical_or(terminated, truncated)
-        # A step after the end only resets the environment, so it makes a boundary row.
-        next_step_type = _FOLLOWING[step_type]
+        next_step_type = _FOLLOWING.take(self._step_type)
         next_step_type[done] = StepType.LAST
 
         info = StepInfo(raw_info, self._num_envs)
-        success = info.get(SUCCESS_KEY) if raw_info else None
         row = Trajectory(
-            step_type=step_type,
-            observation=self._observation,
-            action=action,
-            policy_info={SUCCESS_KEY: self._no_success if success is None else _flags(*success)},
-            next_step_type=next_step_type,
-            reward=np.array(reward, self._reward_dtype),
-            discount=np.logical_not(terminated).astype(np.float32),
+            self._step_type,
+            self._observation,
+            action,
+            {SUCCESS_KEY: _successes(info, done)} if "policy_info" in self._fields else (),
+            next_step_type,
+            np.array(reward, self._reward_dtype),
+            np.logical_not(terminated).astype(np.float32) if "discount" in self._fields else (),
         )
         self._step_type = next_step_type.copy()
         if self._mode == _SAME_STEP:
@@ -139,7 +140,7 @@ class Adapter:
         return row, info
 
     def _remember(self, observation: Any) -> None:
-        if self._keeps_observations:
+        if "observation" in self._fields:
             self._observation = self._batched_copy(observation)
 
     def _batched_copy(self, value: Any) -> Any:
@@ -153,8 +154,9 @@ class Adapter:
             return copy.deepcopy(value)
 
 
-_FOLLOWING = np.array([StepType.MID, StepType.MID, StepType.FIRST])
-
-
-def _flags(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+def _successes(info: StepInfo, done: np.ndarray) -> np.ndarray:
+    given = info.get(SUCCESS_KEY)
+    if given is None:
+        return np.zeros_like(done)
+    values, present = given
     return values.astype(bool).reshape(present.shape) & present

@@ -75,9 +75,9 @@ class Driver:
         while steps < step_limit and episodes < episode_limit:
             row = self._step()
             live = row.step_type != StepType.LAST
-            steps += np.count_nonzero(live)
-            episodes += np.count_nonzero(row.next_step_type[live] == StepType.LAST)
-        return Collected(int(steps), int(episodes))
+            steps += int(np.count_nonzero(live))
+            episodes += int(np.count_nonzero(row.next_step_type[live] == StepType.LAST))
+        return Collected(steps, episodes)
 
     def _reset(self) -> None:
         self._observation, _ = self._env.reset(seed=self._seed)

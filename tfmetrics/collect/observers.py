@@ -10,6 +10,7 @@ from tfmetrics.collect.adapter import StepInfo
 from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.builtin import is_stock
 from tfmetrics.metrics.counters import EnvironmentSteps
+from tfmetrics.metrics.fields import ALL_FIELDS
 from tfmetrics.metrics.metric_set import MetricSet, members_of
 from tfmetrics.metrics.outcomes import SUCCESS_KEY, SuccessRateMetric
 from tfmetrics.trajectory import Trajectory
@@ -26,7 +27,7 @@ class Observers:
 
     Attributes:
         members: the observers, with each set replaced by its members.
-        reads_observations: whether any of them may.
+        fields: the fields of a row that any of them may read.
         reward_dtype: float64, or float32 for a user's metric, which expects TF-Agents' dtype.
     """
 
@@ -42,7 +43,9 @@ class Observers:
 
         stock = [member for member in self.members if is_stock(member)]
         others = [member for member in self.members if not is_stock(member)]
-        self.reads_observations = bool(others) or any(member._fields is None for member in stock)
+        self.fields = set(ALL_FIELDS if others else ())
+        for member in stock:
+            self.fields.update(ALL_FIELDS if member._fields is None else member._fields)
         has_users_metric = any(isinstance(member, TFStepMetric) for member in others)
         self.reward_dtype = np.float32 if has_users_metric else np.float64
         self._expects_success = any(

@@ -44,7 +44,7 @@ class RecordMetrics:
                     "env already records these metrics, so each step would count twice; "
                     "give them to RecordMetrics or to Driver, not to both."
                 )
-        self._adapter = Adapter(env, observers.reads_observations, observers.reward_dtype)
+        self._adapter = Adapter(env, observers.fields, observers.reward_dtype)
         self._is_paused = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:

@@ -142,7 +142,7 @@ class BuiltinMetric(TFStepMetric):
         """An unused metric like this one, for any batch size."""
         twin = object.__new__(type(self))
         settings = {k: v for k, v in vars(self).items() if not k.startswith("_self_")}
-        vars(twin).update(settings, _batch_size=None, _buffer_size=buffer_size)
+        twin.__dict__.update(settings, _batch_size=None, _buffer_size=buffer_size)
         twin._usage = type(self._usage)(replicas)
         twin._start()
         return twin

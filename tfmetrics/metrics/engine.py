@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from tfmetrics import graph
+from tfmetrics.metrics.episodes import chunk_length
 from tfmetrics.metrics.fields import ALL_FIELDS, Fields
 from tfmetrics.metrics.replicas import Replicas, replica_context
 from tfmetrics.metrics.rows import Layout
@@ -37,29 +38,11 @@ class Engine:
         self._functions = graph.Functions()
         self._stage: Stage | None = None
 
-    @tf.autograph.experimental.do_not_convert
     def observe(self, trajectory: Any, layout: Layout) -> Any:
         """Updates the members. Returns `trajectory`, in a v1 graph as tensors that run that."""
-        fields = Fields(trajectory, self.update.fields)
-        replica = self.replicas.calling()
-        if not tf.executing_eagerly():
-            self.expose()
-            self.has_traced_update = True
-            operation = self._run_update(fields, fields.leaves, layout, replica or 0)
-            return trajectory if operation is None else _after(operation, trajectory)
-
-        may_stage = layout is Layout.STEP and replica is None and not self.update.runs_user_code
-        with self._functions.lock:
-            if may_stage and self._stage is not None and self._stage.add(fields):
-                if self._stage.is_full:
-                    self._flush()
-                return trajectory
-            self._flush()
-            self._run_update(fields, fields.leaves, layout, replica or 0)
-            if may_stage and not self.is_exposed:
-                # Steps like one that has just run cannot fail later, far from their cause.
-                self._stage = Stage.like(fields)
-        return trajectory
+        if layout is Layout.STEP and tf.executing_eagerly() and self._staged(trajectory):
+            return trajectory
+        return self._observe_now(trajectory, layout)
 
     @tf.autograph.experimental.do_not_convert
     def read(self, key: Hashable, function: Callable[[], Any]) -> Any:
@@ -93,6 +76,8 @@ class Engine:
 
     def expose(self) -> None:
         """Ends staging, because the variables are about to be seen from outside."""
+        if self.is_exposed:
+            return
         with self._functions.lock, tf.init_scope():
             self._flush()
             self._stage = None
@@ -108,6 +93,30 @@ class Engine:
         """Makes the next calls trace again, after a member's variables have changed."""
         self._functions.clear()
 
+    def _staged(self, trajectory: Any) -> bool:
+        with self._functions.lock:
+            stage = self._stage
+            if stage is None or replica_context() is not None or not stage.add(trajectory):
+                return False
+            if stage.is_full:
+                self._flush()
+            return True
+
+    @tf.autograph.experimental.do_not_convert
+    def _observe_now(self, trajectory: Any, layout: Layout) -> Any:
+        fields = Fields(trajectory, self.update.fields)
+        replica = self.replicas.calling()
+        tensors = [leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in fields.leaves]
+        with self.settled():
+            key, function, specs = self._plan(fields, tensors, layout, replica or 0)
+            operation = self._functions.run_for_effect(key, function, tensors, specs)
+            if not tf.executing_eagerly():
+                self.has_traced_update = True
+            elif layout is Layout.STEP and not (self.is_exposed or self.update.runs_user_code):
+                # Steps like one that has just run cannot fail later, far from their cause.
+                self._stage = Stage.like(fields) if replica is None else None
+        return trajectory if operation is None else _after(operation, trajectory)
+
     def _flush(self) -> None:
         stage = self._stage
         if stage is None or not stage.length:
@@ -120,18 +129,12 @@ class Engine:
         stage.length = 0  # Only now, so that Ctrl-C during a trace loses nothing.
         function(*tensors)
 
-    def _run_update(
-        self, fields: Fields, leaves: Sequence[Any], layout: Layout, replica: int
-    ) -> tf.Operation | None:
-        tensors = [leaf if tf.is_tensor(leaf) else tf.convert_to_tensor(leaf) for leaf in leaves]
-        key, function, specs = self._plan(fields, tensors, layout, replica)
-        return self._functions.run_for_effect(key, function, tensors, specs)
-
     def _plan(
         self, fields: Fields, tensors: Sequence[tf.Tensor], layout: Layout, replica: int
     ) -> tuple[Hashable, Callable[..., None], Callable[[], list[tf.TypeSpec]]]:
         """The key, the function and the argument specs of an update."""
         shapes = [None if t.shape.rank is None else tuple(t.shape) for t in tensors]
+        most_steps = None
         if layout is not Layout.STEP and shapes and shapes[0]:
             # One trace serves rollouts of every length, so it cannot compare their lengths.
             batch_shape = shapes[0]
@@ -141,9 +144,12 @@ class Engine:
                     shapes[index] = (*shape[:axis], None, *shape[axis + 1 :])
                 else:
                     self.update.check(fields.rebuild(tensors), layout)
+            if None not in batch_shape:
+                length = chunk_length(batch_shape[1 - axis] if rank == 2 else 1, batch_shape[axis])
+                most_steps = length if length >= batch_shape[axis] else None
 
         def update(*leaves: tf.Tensor) -> None:
-            self.update(fields.rebuild(leaves), layout, replica)
+            self.update(fields.rebuild(leaves), layout, replica, most_steps)
 
         def specs() -> list[tf.TypeSpec]:
             return [
@@ -153,7 +159,7 @@ class Engine:
                 for shape, t in zip(shapes, tensors, strict=True)
             ]
 
-        key = (layout, replica, fields.nesting, *shapes, *(t.dtype for t in tensors))
+        key = (layout, replica, most_steps, fields.nesting, *shapes, *(t.dtype for t in tensors))
         return key, update, specs
 
 

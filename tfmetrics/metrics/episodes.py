@@ -81,56 +81,54 @@ def advance_rollout(
     rows: Trajectory,
     amounts: Mapping[Quantity, tf.Tensor | None],
     batch_size: int,
-    num_steps: int | tf.Tensor,
+    most_steps: int | None,
     record: Callable[[Progress], None],
 ) -> None:
-    """Adds `[T * B]` rows of `amounts` to the totals `carried`, recording chunk after chunk."""
-    length = _chunk_length(batch_size, num_steps)
-    num_chunks = (num_steps + length - 1) // length
-    padding = (num_chunks * length - num_steps) * batch_size
+    """Adds `[T * B]` rows of `amounts` to the totals `carried`, recording chunk after chunk.
+
+    `most_steps` is a bound on T, if one is known while tracing.
+    """
+    length = chunk_length(batch_size, most_steps)
+    size = length * batch_size
+    num_rows = rows.step_type.shape[0] or tf.size(rows.step_type)
+    is_one_chunk = most_steps is not None and most_steps <= length
+    num_chunks = 1 if is_one_chunk else (num_rows + size - 1) // size
 
     def in_chunks(flat: tf.Tensor | None, filler: int = 0) -> tf.Tensor | None:
         if flat is None:
             return None
         components = flat.shape[1:]
-        paddings = [[0, padding]] + [[0, 0]] * components.rank
-        padded = tf.pad(flat, paddings, constant_values=tf.cast(filler, flat.dtype))
-        return tf.reshape(padded, [num_chunks, length, batch_size, *components])
+        paddings = [[0, num_chunks * size - num_rows]] + [[0, 0]] * components.rank
+        padded = tf.pad(flat, paddings, constant_values=tf.constant(filler, flat.dtype))
+        leading = [] if is_one_chunk else [num_chunks]
+        return tf.reshape(padded, [*leading, length, batch_size, *components])
 
     # Boundary rows change nothing, so they make the padding.
     step_types = in_chunks(rows.step_type, int(StepType.LAST))
     next_step_types = in_chunks(rows.next_step_type)
     chunks = {quantity: in_chunks(amount) for quantity, amount in amounts.items()}
 
-    def advance_chunk(index: tf.Tensor) -> list[tf.Tensor]:
+    def advance_chunk(index: Any) -> list[tf.Tensor]:
         def of(chunked: Any) -> Any:
-            return None if chunked is None else chunked[index]
+            return chunked if is_one_chunk or chunked is None else chunked[index]
 
         chunk = {quantity: of(amount) for quantity, amount in chunks.items()}
         record(_advance(_compiled_totals, carried, of(step_types), of(next_step_types), chunk))
         return [index + 1]
 
-    tf.while_loop(lambda index: index < num_chunks, advance_chunk, [0], parallel_iterations=1)
+    if is_one_chunk:
+        advance_chunk(0)
+    else:
+        tf.while_loop(lambda index: index < num_chunks, advance_chunk, [0], parallel_iterations=1)
 
 
-def longest_chunk(batch_size: int) -> int:
-    """The rollout length at which a step costs least."""
-    return _chunk_lengths(batch_size)[-1]
-
-
-def _chunk_lengths(batch_size: int) -> list[int]:
+def chunk_length(batch_size: int, num_steps: int | None = None) -> int:
+    """The shortest chunk that holds `num_steps` and is worth a call, or else the longest."""
     lengths = [n for n in _CHUNK_LENGTHS if n * batch_size <= _LARGE_CHUNK] or [_CHUNK_LENGTHS[0]]
-    return [n for n in lengths if n * batch_size >= _SMALL_CHUNK] or lengths[-1:]
-
-
-def _chunk_length(batch_size: int, num_steps: int | tf.Tensor) -> int | tf.Tensor:
-    """The shortest chunk that holds the rollout, or else the longest."""
-    lengths = _chunk_lengths(batch_size)
-    if isinstance(num_steps, int):
-        return next((length for length in lengths if length >= num_steps), lengths[-1])
-    if len(lengths) == 1 or graph.needs_static_shapes():
+    if num_steps is None:
         return lengths[-1]
-    return tf.reduce_min(tf.where(tf.constant(lengths) >= num_steps, lengths, lengths[-1]))
+    fitting = (n for n in lengths if n >= num_steps and n * batch_size >= _SMALL_CHUNK)
+    return next(fitting, lengths[-1])
 
 
 def _advance(
@@ -165,20 +163,18 @@ def _running_totals(
     if is_rollout:
         fresh |= tf.pad(ended[:-1], [[1, 0], [0, 0]])
 
-    def add_row(total: tf.Tensor, row: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        return graph.where(row[0], 0, total) + row[1]
+    def add_row(total: tf.Tensor, row: Sequence[tf.Tensor]) -> tf.Tensor:
+        # In float32, a million rewards of 0.1 sum to 100958.
+        return graph.where(row[0], 0, total) + tf.cast(row[1], tf.float64)
 
     totals, still_open = [], []
     lengths = None
     for carried, amount, gamma in terms:
-        # In float32, a million rewards of 0.1 sum to 100958.
-        if amount is None:
-            added = tf.cast(live, tf.float64)
-        else:
-            added = tf.cast(graph.where(live, amount, 0), tf.float64)
+        added = live if amount is None else graph.where(live, amount, 0)
         if gamma != 1:
             assert lengths is not None
-            added *= tf.constant(gamma, tf.float64) ** tf.maximum(lengths - 1, 0)
+            weights = tf.constant(gamma, tf.float64) ** tf.maximum(lengths - 1, 0)
+            added = weights * tf.cast(added, tf.float64)
         if is_rollout:
             total = tf.scan(add_row, (fresh, added), carried)
             still_open.append(graph.where(ended[-1], 0, total[-1]))
@@ -189,7 +185,9 @@ def _running_totals(
             totals.append(total)
         if amount is None:
             lengths = total
-    steps = tf.reduce_sum(tf.cast(live, tf.int32))
+    # XLA sums floats faster than integers, and exactly so in a chunk.
+    is_chunk = is_rollout and live.shape.num_elements() <= _LARGE_CHUNK
+    steps = tf.reduce_sum(tf.cast(live, tf.float32 if is_chunk else tf.int64))
     return steps, tf.reshape(ended, [-1]) if is_rollout else ended, totals, still_open
 
 

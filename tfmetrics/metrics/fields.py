@@ -12,13 +12,14 @@ ALL_FIELDS = Trajectory._fields
 STEP_TYPES = ("step_type", "next_step_type")
 
 _EMPTY = Trajectory(*[()] * len(ALL_FIELDS))
-_DENSE = (np.ndarray, tf.Tensor)
+DENSE = (np.ndarray, tf.Tensor)
 
 
 class Fields:
     """Some fields of a trajectory, as a flat list of arrays and tensors.
 
     Attributes:
+        names: those of the fields.
         leaves: the arrays and tensors, `step_type` first.
         nesting: equal for two `Fields` of the same names whose leaves are nested alike.
     """
@@ -30,11 +31,11 @@ class Fields:
             raise ValueError(
                 f"trajectory must have the fields {', '.join(names)}, but {error}."
             ) from None
-        self._names = names
+        self.names = names
         self.nesting: Hashable = None
         self.leaves: list[Any] = values
         self._values = values
-        if not all(isinstance(value, _DENSE) for value in values):
+        if not all(isinstance(value, DENSE) for value in values):
             self._values = [as_arrays(value) for value in values]
             self.leaves = [leaf for leaf in tf.nest.flatten(self._values) if leaf is not None]
             self.nesting = repr(tf.nest.map_structure(lambda leaf: leaf is None, self._values))
@@ -45,7 +46,7 @@ class Fields:
         values = tf.nest.map_structure(
             lambda leaf: None if leaf is None else next(supply), self._values
         )
-        return _EMPTY.replace(**dict(zip(self._names, values, strict=True)))
+        return _EMPTY.replace(**dict(zip(self.names, values, strict=True)))
 
 
 def as_arrays(value: Any) -> Any:

@@ -112,7 +112,7 @@ class MetricSet(tf.Module):
         return super().variables
 
 
-def members_of(metrics: Any) -> list[TFStepMetric]:
+def members_of(metrics: Any) -> list[Any]:
     """The metrics in a set, in a list of metrics and sets, or the one given."""
     if not isinstance(metrics, Iterable) or isinstance(metrics, str):
         return [metrics]

@@ -60,11 +60,14 @@ def log_metrics(metrics: Any, prefix: str = "") -> None:
     """
     if not tf.executing_eagerly():
         raise ValueError("log_metrics must be called eagerly; in a graph use tf_summaries.")
-    lines = [
-        f"{metric.name} = {_as_text(result_or_none(metric))}" for metric in members_of(metrics)
-    ]
+    lines = result_lines(metrics)
     if is_chief():
         logging.info("%s", "\n\t".join([prefix, *lines]))
+
+
+def result_lines(metrics: Any) -> list[str]:
+    """A `name = value` line for each metric."""
+    return [f"{metric.name} = {_as_text(result_or_none(metric))}" for metric in members_of(metrics)]
 
 
 def _as_text(result: Any) -> str:

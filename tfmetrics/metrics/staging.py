@@ -1,11 +1,13 @@
 """Holding eager steps in host memory, so that many of them cost one call into TensorFlow."""
 
-from collections.abc import Hashable
+import operator
+from typing import Any
 
 import numpy as np
 
-from tfmetrics.metrics.episodes import longest_chunk
-from tfmetrics.metrics.fields import Fields
+from tfmetrics import graph
+from tfmetrics.metrics.episodes import chunk_length
+from tfmetrics.metrics.fields import DENSE, Fields
 
 _MOST_BYTES = 2**24
 
@@ -18,50 +20,60 @@ class Stage:
         length: the number of steps held.
     """
 
-    def __init__(self, example: Fields, arrays: list[np.ndarray]) -> None:
+    def __init__(self, example: Fields) -> None:
         self.example = example
         self.length = 0
-        self._signature = _signature(example, arrays)
+        arrays = [np.asarray(leaf) for leaf in example.leaves]
         step_bytes = sum(array.nbytes for array in arrays)
-        self._capacity = min(longest_chunk(arrays[0].size), _MOST_BYTES // max(1, step_bytes))
-        self._buffers = [np.empty((self._capacity, *a.shape), a.dtype) for a in arrays]
+        self._capacity = min(chunk_length(arrays[0].size), _MOST_BYTES // max(1, step_bytes))
+        self._slots = [(np.empty((self._capacity, *a.shape), a.dtype), a.shape) for a in arrays]
+        self._get_fields = operator.attrgetter(*example.names)
+        self._checks_devices = graph.has_gpu()
 
     @classmethod
     def like(cls, step: Fields) -> "Stage | None":
         """A stage for further steps like this one, if they can be staged."""
-        arrays = _on_host(step)
-        return None if arrays is None or arrays[0].ndim > 1 else cls(step, arrays)
+        fits = all(map(_is_on_host, step.leaves)) and len(step.leaves[0].shape) <= 1
+        return cls(step) if fits else None
 
     @property
     def is_full(self) -> bool:
         return self.length == self._capacity
 
-    def add(self, step: Fields) -> bool:
-        """Copies the step in, and says whether it did: it must be like the example, and fit."""
-        arrays = _on_host(step)
-        if arrays is None or self.is_full or _signature(step, arrays) != self._signature:
+    def add(self, trajectory: Any) -> bool:
+        """Copies the step in, and says whether it did: it must be like the example, and fit.
+
+        This is all that most eager steps cost, so it is written for speed.
+        """
+        leaves = self._leaves_of(trajectory)
+        row = self.length
+        if leaves is None or row == self._capacity:
             return False
-        for buffer, array in zip(self._buffers, arrays, strict=True):
-            buffer[self.length] = array
-        self.length += 1
+        for leaf, (buffer, shape) in zip(leaves, self._slots, strict=True):
+            if type(leaf) is not np.ndarray:
+                if not isinstance(leaf, DENSE) or (self._checks_devices and not _is_on_host(leaf)):
+                    return False
+                leaf = np.asarray(leaf)
+            if leaf.shape != shape or leaf.dtype != buffer.dtype:
+                return False
+            buffer[row] = leaf
+        self.length = row + 1
         return True
 
     def rollout(self) -> list[np.ndarray]:
         """The leaves of the steps held, time-major."""
-        return [buffer[: self.length] for buffer in self._buffers]
+        return [buffer[: self.length] for buffer, _ in self._slots]
+
+    def _leaves_of(self, trajectory: Any) -> Any:
+        if self.example.nesting is not None:
+            fields = Fields(trajectory, self.example.names)
+            return fields.leaves if fields.nesting == self.example.nesting else None
+        try:
+            return self._get_fields(trajectory)
+        except AttributeError:
+            return None
 
 
-def _on_host(step: Fields) -> list[np.ndarray] | None:
-    """The leaves as arrays, unless that would mean a copy from an accelerator."""
-    arrays = []
-    for leaf in step.leaves:
-        if not isinstance(leaf, np.ndarray):
-            if ":CPU:" not in getattr(leaf, "device", ""):
-                return None
-            leaf = np.asarray(leaf)
-        arrays.append(leaf)
-    return arrays
-
-
-def _signature(step: Fields, arrays: list[np.ndarray]) -> Hashable:
-    return step.nesting, tuple((array.shape, array.dtype) for array in arrays)
+def _is_on_host(leaf: Any) -> bool:
+    """Staging anything else would mean a copy from an accelerator at every step."""
+    return isinstance(leaf, np.ndarray) or ":CPU:" in getattr(leaf, "device", "")

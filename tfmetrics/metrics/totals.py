@@ -39,8 +39,8 @@ class RunningTotals(tf.Module):
         """Raises unless trajectories of this many environments can be tracked."""
         if batch_size is None:
             raise ValueError(
-                "The batch size is unknown while tracing; pass batch_size to the metric, or give "
-                "step_type a static shape."
+                "The batch size is unknown while tracing; pass batch_size to the metric, or first "
+                "update it with a step_type of static shape."
             )
         if batch_size == 0 or self.batch_size not in (None, batch_size):
             raise ValueError(
@@ -59,6 +59,9 @@ class RunningTotals(tf.Module):
 
     def save(self, quantity: Quantity) -> tuple[tf.Tensor, tf.Tensor]:
         """Every replica's batch size, and a matrix with a row for each of their environments."""
+        if not tf.executing_eagerly():  # The graph could not save variables that come later.
+            self.check_batch_size(self.batch_size or self._allocated_size or None)
+            self.of_replica(0, self.batch_size or self._allocated_size)
         local = []
         for replica in range(len(self._replicas.ids)):
             columns = [

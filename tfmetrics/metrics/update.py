@@ -48,7 +48,10 @@ class Update:
                 "[B] or []. Pass a [T, B] or [B, T] block to update_rollout."
             )
 
-    def __call__(self, trajectory: Trajectory, layout: Layout, replica: int) -> None:
+    def __call__(
+        self, trajectory: Trajectory, layout: Layout, replica: int, most_steps: int | None
+    ) -> None:
+        """`most_steps` is a bound on a rollout's length, for a trace that leaves that open."""
         # All that can fail comes first, so that a refused trajectory fixes no size or dtype.
         self.check(trajectory, layout)
         rows = Rows(trajectory, layout, self.totals.batch_size)
@@ -77,6 +80,5 @@ class Update:
         if rows.num_steps is None:
             record(episodes.advance_step(carried, flat, amounts))
         else:
-            episodes.advance_rollout(
-                carried, flat, amounts, rows.batch_size, rows.num_steps, record
-            )
+            most_steps = rows.num_steps if isinstance(rows.num_steps, int) else most_steps
+            episodes.advance_rollout(carried, flat, amounts, rows.batch_size, most_steps, record)

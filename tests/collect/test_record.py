@@ -1,0 +1,158 @@
+import csv
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.catalogue import RewardSum
+from tests.collect.environments import MODES, Corridor, corridors, vector
+
+
+def everything():
+    kinds = (tfm.AverageReturnMetric, tfm.MaxReturnMetric, tfm.AverageEpisodeLengthMetric)
+    return tfm.MetricSet([tfm.NumberOfEpisodes(), *(kind(buffer_size=None) for kind in kinds)])
+
+
+def watched_cartpole():
+    """With Gymnasium's per-environment statistics, which are right in every mode."""
+    env = gym.make("CartPole-v1", max_episode_steps=25)
+    env = gym.wrappers.TransformReward(env, lambda reward: reward * 0.37)
+    return gym.wrappers.RecordEpisodeStatistics(env, buffer_length=10_000)
+
+
+def assert_agrees(metrics, watched):
+    returns = [value for env in watched for value in env.return_queue]
+    lengths = [value for env in watched for value in env.length_queue]
+    assert len(returns) > 10
+    expected = [len(returns), np.mean(returns), np.max(returns), np.mean(lengths)]
+    np.testing.assert_allclose([r.numpy() for r in metrics.results().values()], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_vector_environment_with_partial_resets(mode, tmp_path):
+    metrics, inner = everything(), vector([watched_cartpole] * 3, mode)
+    rng = np.random.default_rng(0)
+    with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+        env = tfm.RecordMetrics(inner, metrics, episode_log=log)
+        assert isinstance(env, gym.vector.VectorWrapper)
+        env.reset(seed=0)
+        for _ in range(400):
+            _, _, terminated, truncated, _ = env.step(rng.integers(0, 2, 3))
+            mask = rng.random(3) < 0.03
+            if mode == "Disabled":
+                mask |= terminated | truncated
+            if mask.any():
+                env.reset(options={"reset_mask": mask})
+    assert_agrees(metrics, inner.envs)
+    rows = list(csv.DictReader((tmp_path / "episodes.csv").read_text().splitlines()))
+    for index, watched in enumerate(inner.envs):
+        own = [row for row in rows if int(row["environment"]) == index]
+        assert [int(row["length"]) for row in own] == list(watched.length_queue)
+        assert [float(row["return"]) for row in own] == pytest.approx(list(watched.return_queue))
+
+
+@pytest.mark.parametrize("autoreset", [False, True])
+def test_a_single_environment(autoreset):
+    metrics, watched = everything(), watched_cartpole()
+    env = tfm.RecordMetrics(gym.wrappers.Autoreset(watched) if autoreset else watched, metrics)
+    assert isinstance(env, gym.Wrapper)
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    for step in range(500):
+        _, _, terminated, truncated, _ = env.step(env.action_space.sample())
+        if step % 97 == 0 or (not autoreset and (terminated or truncated)):
+            env.reset()
+    assert_agrees(metrics, [watched])
+
+
+def test_an_environment_that_ignores_the_reset_mask():
+    steps = []
+    inner = gym.make_vec("CartPole-v1", 2, vectorization_mode="vector_entry_point")
+    env = tfm.RecordMetrics(inner, steps.append)
+    env.reset(seed=0)
+    env.step(np.zeros(2, int))
+    env.reset(options={"reset_mask": np.array([True, False])})
+    was_reset = inner.unwrapped.steps == 0
+    env.step(np.zeros(2, int))
+    assert steps[-1].is_first().tolist() == was_reset.tolist()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", [gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_outcomes_and_observations(mode, kind):
+    positions = tfm.EpisodeSumMetric(lambda rows: rows.observation, statistic="max")
+    metrics = tfm.MetricSet([tfm.SuccessRateMetric(), tfm.TruncationRateMetric(), positions])
+    env = vector([lambda: Corridor(2), lambda: Corridor(5, truncates=True)], mode, kind)
+    tfm.Driver(env, None, metrics).run(num_episodes=3)
+    env.close()
+    results = [result.numpy() for result in metrics.results().values()]
+    assert results == pytest.approx([2 / 3, 1 / 3, 0 + 1 + 2 + 3 + 4])
+
+
+def test_rows_keep_their_values_when_arrays_are_reused():
+    rows, action = [], np.zeros(1, int)
+    env = tfm.RecordMetrics(corridors(2), rows.append)
+    env.reset()
+    for value in (0, 1, 0, 1):
+        action[0] = value
+        env.step(action)
+    columns = tf.nest.map_structure(lambda *fields: np.ravel(fields).tolist(), *rows)
+    assert columns.observation == [0, 1, 2, 0]
+    assert columns.action == [0, 1, 0, 1]
+    assert columns.reward == [1, 1, 0, 1]
+    assert (columns.step_type, columns.next_step_type) == ([0, 1, 2, 0], [1, 2, 0, 1])
+
+
+def test_a_missing_success_flag_is_pointed_out(absl_log):
+    tfm.Driver(gym.make("CartPole-v1"), None, tfm.SuccessRateMetric(), seed=0).run(num_episodes=2)
+    assert len([line for line in absl_log() if "is_success" in line]) == 1
+
+
+@pytest.mark.parametrize("mode", [*MODES, "single"])
+def test_the_driver_carries_on(mode):
+    env = Corridor(7) if mode == "single" else corridors(7, mode=mode)
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric(), RewardSum()])
+    driver = tfm.Driver(
+        env, lambda observation: tf.zeros(observation.shape[:-1], tf.int32), metrics
+    )
+    assert [driver.run(num_steps=5) for _ in range(3)] == [(5, 0), (5, 1), (5, 1)]
+    assert driver.run(num_episodes=1) == (6, 1)
+    assert metrics.results() == {"AverageReturn": 7, "RewardSum": 21}
+
+
+def test_a_seed_repeats_a_run():
+    def run():
+        metric = tfm.AverageReturnMetric(buffer_size=None)
+        tfm.Driver(gym.make_vec("CartPole-v1", 4), observers=[metric], seed=3).run(num_steps=900)
+        return metric.result()
+
+    assert run() == run() > 0
+
+
+def test_the_episode_log_counts_on_from_a_restored_counter(tmp_path):
+    steps = tfm.EnvironmentSteps()
+    with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+        driver = tfm.Driver(Corridor(3), None, [steps], episode_log=log)
+        steps.environment_steps.assign(100)
+        driver.run(num_episodes=2)
+    rows = csv.DictReader((tmp_path / "episodes.csv").read_text().splitlines())
+    assert [row["step"] for row in rows] == ["103", "106"]
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda m: tfm.RecordMetrics("CartPole-v1", m), "env must be"),
+        (lambda m: tfm.RecordMetrics(Corridor(1), m).step(0), r"reset\(\)"),
+        (lambda m: tfm.RecordMetrics(Corridor(1), [m, m]), "twice"),
+        (lambda m: tfm.Driver(tfm.RecordMetrics(Corridor(1), m), None, m), "twice"),
+        (lambda m: tfm.Driver(Corridor(1), None, ["metric"]), "observer"),
+        (lambda m: tfm.Driver(Corridor(1), None, m).run(), "num_steps"),
+    ],
+)
+def test_misuse(misuse, message):
+    with pytest.raises(ValueError, match=message):
+        misuse(tfm.EnvironmentSteps())

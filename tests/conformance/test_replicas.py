@@ -1,0 +1,130 @@
+"""Every metric under MirroredStrategy."""
+
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.catalogue import BUILT_IN, CATALOGUE, check, make_set
+from tests.oracle import History, cut, feed, parse, random_rollout
+
+ROLLOUTS = [random_rollout(seed, 8, 2) for seed in range(2)]
+
+
+def mirrored(count):
+    return tf.distribute.MirroredStrategy([f"CPU:{index}" for index in range(count)])
+
+
+@pytest.fixture(scope="module")
+def strategy():
+    return mirrored(2)
+
+
+def spread(strategy, rollouts, index=slice(None)):
+    """Each replica's own `rollout[index]`."""
+    return strategy.experimental_distribute_values_from_function(
+        lambda context: tf.nest.map_structure(
+            tf.constant, cut(rollouts[context.replica_id_in_sync_group], index)
+        )
+    )
+
+
+def histories(index=slice(None)):
+    return [History().observe(cut(rollout, index)) for rollout in ROLLOUTS]
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_a_set_merges_its_replicas(strategy, wrap):
+    with strategy.scope():
+        metrics = make_set()
+    update = wrap(lambda step: strategy.run(metrics, [step]))
+    for time in range(4):
+        update(spread(strategy, ROLLOUTS, time))
+    check(metrics.results(), *histories(slice(4)))
+    rest = spread(strategy, ROLLOUTS, slice(4, None))
+    wrap(lambda: strategy.run(metrics.update_rollout, [rest]))()
+    check(wrap(metrics.results)(), *histories())
+    check(metrics.results(), *histories())
+
+
+def test_separate_metrics_merge_their_replicas(strategy):
+    with strategy.scope():
+        metrics = [entry.make() for entry in CATALOGUE]
+    for time in range(8):
+        strategy.run(lambda step: [m(step) for m in metrics], [spread(strategy, ROLLOUTS, time)])
+    check({metric.name: metric.result() for metric in metrics}, *histories())
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_a_function_shared_by_the_replicas(strategy, jit_compile):
+    with strategy.scope():
+        metrics = make_set(BUILT_IN[:4])
+    shared = tf.function(metrics.__call__, jit_compile=jit_compile)
+    for time in range(8):
+        strategy.run(lambda step: shared(step), [spread(strategy, ROLLOUTS, time)])
+    check(metrics.results(), *histories())
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_reads_and_resets_inside_a_replica(strategy, wrap):
+    with strategy.scope():
+        steps = tfm.EnvironmentSteps()
+
+    def restart(step):
+        steps.reset()
+        steps(step)
+        return steps.result()
+
+    run = wrap(lambda: strategy.run(restart, [spread(strategy, [parse("FM")] * 2, 0)]))
+    run()
+    assert run() == 2
+    assert steps.environment_steps.numpy() == 2
+
+
+@pytest.mark.parametrize("entry", [CATALOGUE[0], CATALOGUE[2], CATALOGUE[-1]])
+def test_a_metric_from_outside_the_scope_is_refused(strategy, entry):
+    metric = entry.make()
+    with pytest.raises(ValueError, match=r"strategy\.scope"):
+        strategy.run(metric, [spread(strategy, ROLLOUTS, 0)])
+    assert metric.result() == 0
+
+
+def test_a_checkpoint_restores_every_replica(strategy, tmp_path):
+    with strategy.scope():
+        saved, restored = make_set(), make_set()
+    strategy.run(saved.update_rollout, [spread(strategy, ROLLOUTS, slice(5))])
+    path = tf.train.Checkpoint(metrics=saved).save(tmp_path / "c")
+    tf.train.Checkpoint(metrics=restored).restore(path).assert_consumed()
+    strategy.run(restored.update_rollout, [spread(strategy, ROLLOUTS, slice(5, None))])
+    check(restored.results(), *histories())
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_other_replicas_keep_counters_and_finished_episodes(strategy, count, tmp_path, absl_log):
+    def make(strategy):
+        with strategy.scope():
+            everything = tfm.MaxReturnMetric(buffer_size=None)
+            return tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric(), everything])
+
+    saved, other = make(strategy), mirrored(count)
+    streams = [parse("FL:1 FL:2 FM:100"), parse("FL:6 LF FM:100")]
+    strategy.run(saved.update_rollout, [spread(strategy, streams)])
+    path = tf.train.Checkpoint(metrics=saved).save(tmp_path / "c")
+    restored = make(other)
+    tf.train.Checkpoint(metrics=restored).restore(path).assert_consumed()
+    other.run(restored, [spread(other, [parse("ML:3")] * count, 0)])
+    assert restored.results() == {"EnvironmentSteps": 5 + count, "AverageReturn": 3, "MaxReturn": 6}
+    assert any("saved with 2 replicas" in line for line in absl_log())
+
+
+def test_steps_from_outside_run_go_to_the_first_replica(strategy):
+    with strategy.scope():
+        metric = tfm.AverageReturnMetric()
+    feed(metric, "FM:1 MM:1 MM:1")
+    strategy.run(metric, [spread(strategy, [parse("ML:1")] * 2, 0)])
+    assert metric.result() == (4 + 1) / 2
+
+
+def test_a_bare_deque_refuses_replicas(strategy):
+    deque = tfm.TFDeque(2, tf.int32)
+    with pytest.raises(ValueError, match="shared by replicas"):
+        strategy.run(lambda: deque.add(1))

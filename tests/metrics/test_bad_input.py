@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.catalogue import RewardSum
+from tests.oracle import cut, feed, parse
+
+BLOCK = parse("FM:1 ML:1 LF", "FM:1 ML:1 LF")
+STEP = cut(BLOCK, 0)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda m: m(cut(parse("FL"), 0)), "batch size 1, but the metric's batch_size is 2"),
+        (lambda m: m(BLOCK), "update_rollout"),
+        (lambda m: m.update_rollout(BLOCK, time_major=False), "time_major"),
+        (lambda m: m.update_rollout(cut(STEP, 0)), "call the metric itself"),
+        (lambda m: m.update_rollout(BLOCK.replace(reward=BLOCK.reward[:1])), "trajectory.reward"),
+        (lambda m: m(STEP.replace(reward=np.ones(1))), "trajectory.reward"),
+        (lambda m: m(STEP.replace(reward=None)), "trajectory.reward is empty"),
+        (lambda m: m(STEP.replace(reward=np.ones((2, 3), np.float32))), "reward_spec"),
+        (lambda m: m(STEP.replace(reward={"a": STEP.reward})), "reward_spec"),
+        (lambda m: m(STEP.replace(next_step_type=np.ones((2, 1), np.int32))), "next_step_type"),
+        (lambda m: m(STEP.replace(action=np.ones(2))), "truncate"),
+        (lambda m: m(STEP.replace(action=np.ones((2, 2), np.int32))), "holds actions like"),
+        (lambda m: m(object()), "must have the fields"),
+        (lambda m: m["AverageReturn"](STEP), "update the set"),
+        (lambda m: m["AverageReturn"].call(STEP), "update the set"),
+        (lambda m: m["EnvironmentSteps"].update_rollout(BLOCK), "update the set"),
+        (lambda m: tf.function(m.__call__)(cut(parse("FL"), 0)), "batch_size is 2"),
+    ],
+)
+def test_a_refused_update_changes_nothing(misuse, message, metrics):
+    metrics.reset()
+    feed(metrics, "FM:1 MM:1", "FM:1 MM:1")
+    with pytest.raises(ValueError, match=message):
+        misuse(metrics)
+    feed(metrics, "ML:1", "ML:3")
+    assert (metrics["EnvironmentSteps"].result(), metrics["AverageReturn"].result()) == (6, 4)
+
+
+@pytest.fixture(scope="module")
+def metrics():
+    multi = tfm.AverageReturnMultiMetric(tf.TensorSpec([]))
+    return tfm.MetricSet(
+        [tfm.EnvironmentSteps(), tfm.AverageReturnMetric(), multi, tfm.ChosenActionHistogram()]
+    )
+
+
+def test_a_refused_first_step_fixes_no_size_or_dtype():
+    metrics = tfm.MetricSet([tfm.ChosenActionHistogram(), tfm.SuccessRateMetric()])
+    with pytest.raises(ValueError, match="is_success"):
+        metrics(STEP.replace(policy_info={"other": STEP.reward}))
+    metrics(cut(parse("FL"), 0).replace(action=np.array([0.5])))
+    assert metrics["ChosenActionHistogram"].result() == [0.5]
+
+
+def test_counters_take_a_block_as_one_step():
+    steps = tfm.EnvironmentSteps()
+    steps(BLOCK)
+    steps(cut(parse("FL"), 0))
+    assert steps.result() == 5
+
+
+def test_an_unknown_batch_size_must_be_given_and_is_checked_as_it_runs():
+    spec = tf.nest.map_structure(lambda field: tf.TensorSpec([None], field.dtype), STEP)
+    with pytest.raises(ValueError, match="pass batch_size"):
+        tf.function(tfm.AverageReturnMetric().__call__).get_concrete_function(spec)
+    metric = tfm.AverageReturnMetric(batch_size=2)
+    update = tf.function(metric.__call__, input_signature=[spec])
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        update(cut(parse("FL:9"), 0))
+    update(cut(parse("FL:1", "FL:2"), 0))
+    assert metric.result() == 1.5
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: tfm.AverageReturnMetric(buffer_size=0), "buffer_size"),
+        (lambda: tfm.AverageReturnMetric(buffer_size=2.5), "buffer_size"),
+        (lambda: tfm.AverageReturnMetric(buffer_size=10**9), "buffer_size.*1 GiB"),
+        (lambda: tfm.AverageReturnMetric(batch_size=0), "batch_size"),
+        (lambda: tfm.AverageReturnMetric(dtype=tf.string), "dtype"),
+        (lambda: tfm.AverageReturnMetric(name=""), "name"),
+        (lambda: tfm.ChosenActionHistogram(buffer_size=None), "buffer_size"),
+        (lambda: tfm.QuantileReturnMetric(buffer_size=None), "buffer_size"),
+        (lambda: tfm.QuantileReturnMetric(quantile=50), "quantile"),
+        (lambda: tfm.AverageDiscountedReturnMetric(gamma=float("nan")), "gamma"),
+        (lambda: tfm.AverageReturnMultiMetric(tf.TensorSpec([None])), "reward_spec"),
+        (lambda: tfm.EpisodeSumMetric(len, statistic="median"), "statistic"),
+        (lambda: tfm.EpisodeSumMetric(lambda r: tf.reduce_sum(r.reward))(STEP), "per_step"),
+        (lambda: tfm.SuccessRateMetric(predicate=lambda rows: True)(STEP), "predicate"),
+        (lambda: tfm.ActionFrequencyMetric(2)(STEP.replace(action=STEP.reward)), "integer"),
+        (lambda: tfm.MetricSet([RewardSum("a"), tfm.EnvironmentSteps("a")]), "called 'a'"),
+        (lambda: tfm.MetricSet([tfm.EnvironmentSteps]), "instances"),
+        (lambda: tfm.MetricSet([feed(tfm.EnvironmentSteps(), "FM")]), "has been used"),
+        (lambda: tfm.MetricSet([feed(RewardSum(), "FM")]), "has been used"),
+        (lambda: tfm.MetricSet(tfm.MetricSet([RewardSum()])), "another set"),
+        (lambda: tfm.MetricSet([RewardSum()])["RewardSum"](STEP), "update the set"),
+        (
+            lambda: tfm.MetricSet(
+                [tfm.MinReturnMetric(batch_size=1), tfm.MaxReturnMetric(batch_size=2)]
+            ),
+            "batch_size",
+        ),
+    ],
+)
+def test_bad_arguments_are_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+def test_a_refused_set_leaves_its_metrics_free():
+    steps = tfm.EnvironmentSteps()
+    with pytest.raises(ValueError, match="another name"):
+        tfm.MetricSet([steps, tfm.EnvironmentSteps()])
+    assert feed(steps, "FM").result() == 1
+
+
+def test_a_histogram_read_in_a_graph_too_early_never_truncates():
+    histogram = tfm.ChosenActionHistogram()
+    tf.function(histogram.result)()
+    with pytest.raises(ValueError, match="floating dtype"):
+        histogram(STEP.replace(action=STEP.reward))

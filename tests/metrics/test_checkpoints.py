@@ -1,0 +1,122 @@
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.oracle import cut, feed, parse
+from tfmetrics.metrics import saving
+
+
+@pytest.fixture
+def move(tmp_path):
+    """Saves one object and restores it, completely, into another."""
+
+    def run(source, target):
+        path = tf.train.Checkpoint(metrics=source).save(tmp_path / "c")
+        tf.train.Checkpoint(metrics=target).restore(path).assert_consumed()
+        return target
+
+    return run
+
+
+def test_a_counter_is_one_variable_named_as_in_tf_agents(move):
+    theirs = tf.Module()
+    theirs.environment_steps = tf.Variable(7, dtype=tf.int64)
+    ours = feed(move(theirs, tfm.EnvironmentSteps()), "FM MM MM")
+    assert move(ours, theirs).environment_steps.numpy() == 10
+
+
+def test_a_set_restores_by_name_and_a_member_by_itself(move):
+    saved = feed(tfm.MetricSet([tfm.MinReturnMetric(), tfm.MaxReturnMetric()]), "FL:1 FL:2 FM:7")
+    reordered = move(saved, tfm.MetricSet([tfm.MaxReturnMetric(), tfm.MinReturnMetric()]))
+    assert feed(reordered, "ML:1").results() == {"MaxReturn": 8, "MinReturn": 1}
+    assert feed(move(saved["MaxReturn"], tfm.MaxReturnMetric()), "ML:1").result() == 8
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_another_batch_size_drops_only_episodes_in_progress(move, absl_log, batch_size):
+    def make(batch_size):
+        kinds = (tfm.AverageReturnMetric, tfm.MaxReturnMetric)
+        return tfm.MetricSet([tfm.EnvironmentSteps(), *(k(batch_size=batch_size) for k in kinds)])
+
+    restored = move(feed(make(None), "FL:4 FM:100"), make(batch_size))
+    feed(restored, "ML:1", "ML:1")
+    assert restored.results() == {"EnvironmentSteps": 4, "AverageReturn": 2, "MaxReturn": 4}
+    assert len([line for line in absl_log() if "in progress are dropped" in line]) == 1
+
+
+@pytest.mark.parametrize(("buffer_size", "kept"), [(2, [5, 6]), (9, [3, 4, 5, 6])])
+def test_another_buffer_size_keeps_the_newest(move, buffer_size, kept):
+    saved = feed(tfm.AverageReturnMetric(buffer_size=3), "FL:1 FL:2 FL:3 FL:4 FL:5")
+    restored = feed(move(saved, tfm.AverageReturnMetric(buffer_size=buffer_size)), "FL:6")
+    assert (restored.result(), restored.count()) == (np.mean(kept), len(kept))
+
+
+def test_an_unused_checkpoint_empties_a_used_metric(move):
+    used = move(tfm.AverageReturnMetric(), feed(tfm.AverageReturnMetric(), "FL:9 FM:9"))
+    assert feed(used, "ML:1").result() == 1
+
+
+def test_a_histogram_learns_its_actions_from_the_checkpoint(move):
+    step = cut(parse("FM"), 0).replace(action={"a": np.array([[0.5, 2]]), "b": (np.array([3]),)})
+    saved, restored = tfm.ChosenActionHistogram(), tfm.ChosenActionHistogram()
+    saved(step)
+    assert restored.result().shape == [0]
+    move(saved, restored)(step)
+    assert restored.result()["a"].numpy().tolist() == [[0.5, 2]] * 2
+    assert restored.result()["b"][0].dtype == tf.int64
+
+
+@pytest.mark.parametrize(
+    ("target", "difference"),
+    [
+        (tfm.AverageEpisodeLengthMetric, "quantity"),
+        (tfm.AverageDiscountedReturnMetric, "gamma"),
+        (lambda: tfm.AverageReturnMetric(buffer_size=None), "covers"),
+    ],
+)
+def test_state_that_means_something_else_is_refused(move, target, difference):
+    metric = feed(target(), "FL:1")
+    with pytest.raises(ValueError, match=difference):
+        move(feed(tfm.AverageReturnMetric(), "FL:5"), metric)
+    assert metric.result() == 1
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    checkpoint = tf.train.Checkpoint(metric=tfm.AverageReturnMetric())
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "FORMAT_VERSION", 2)
+        path = checkpoint.save(tmp_path / "c")
+    header = tf.train.load_variable(path, "metric/state/.ATTRIBUTES/header")
+    assert json.loads(header)["format_version"] == 2
+    with pytest.raises(ValueError, match="upgrade tfmetrics"):
+        checkpoint.restore(path)
+
+
+def test_a_checkpoint_written_from_a_function_is_current(tmp_path):
+    metric, restored = tfm.AverageReturnMetric(batch_size=1), tfm.AverageReturnMetric()
+    checkpoint, path = tf.train.Checkpoint(metric=metric), str(tmp_path / "c")
+    write = tf.function(lambda: checkpoint.write(path))
+    write()
+    feed(metric, "FL:1 FL:2 FM:5")
+    write()
+    tf.train.Checkpoint(metric=restored).read(path).assert_consumed()
+    assert feed(restored, "ML:1").result() == 3
+
+
+def test_metrics_can_be_exported_in_a_saved_model(tmp_path):
+    module = tf.Module()
+    module.metrics = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric()])
+    feed(module.metrics, "FM:1 MM:1 MM:1")
+
+    @tf.function(input_signature=[tf.TensorSpec([1])])
+    def finish(reward):
+        module.metrics(cut(parse("ML"), 0).replace(reward=reward))
+        return module.metrics.results()
+
+    module.finish = finish
+    tf.saved_model.save(module, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    assert loaded.finish([2.0]) == {"EnvironmentSteps": 4, "AverageReturn": 5}

@@ -1,0 +1,98 @@
+"""Eager steps wait on the host, and nobody can tell."""
+
+import threading
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.oracle import cut, feed, parse
+
+STEP = cut(parse("ML:1"), 0)
+
+
+def staged_counter():
+    counter = feed(tfm.EnvironmentSteps(), "MM MM MM MM")
+    assert counter._engine._stage.length == 3
+    return counter
+
+
+def test_a_graph_never_lags():
+    counter = staged_counter()
+    read = tf.function(counter.result)
+    assert read() == 4
+    feed(counter, "MM MM MM")
+    assert read() == 7
+
+
+@pytest.mark.parametrize("take", [lambda m: m.environment_steps, lambda m: m.variables[0]])
+def test_a_variable_in_the_callers_hands_never_lags(take):
+    counter = staged_counter()
+    variable = take(counter)
+    assert variable.numpy() == 4
+    feed(counter, "MM MM MM")
+    assert variable.numpy() == 7
+
+
+def test_eager_and_graph_updates_keep_their_order():
+    metric = feed(tfm.AverageReturnMetric(buffer_size=1), "FM:1 MM:1 MM:1")
+    in_graph = tf.function(metric.__call__)
+    in_graph(STEP)
+    assert metric.result() == 4
+    feed(metric, "MM:5 MM:5 MM:5")
+    in_graph(STEP)
+    assert metric.result() == 16
+
+
+def test_a_restore_forgets_staged_steps(tmp_path):
+    counter = staged_counter()
+    checkpoint = tf.train.Checkpoint(counter=counter)
+    path = checkpoint.save(tmp_path / "c")
+    feed(counter, "MM MM MM")
+    checkpoint.restore(path).assert_consumed()
+    assert counter.result() == 4
+
+
+def test_reused_arrays_are_copied():
+    metric, step = tfm.AverageReturnMetric(), STEP.replace(reward=np.zeros(1, np.float32))
+    for reward in range(5):
+        step.reward[0] = reward
+        metric(step)
+    assert metric.result() == 2
+
+
+def test_a_change_of_dtype_is_not_rounded_into_the_stage():
+    metric = tfm.AverageReturnMetric()
+    for reward in (1, 1, 1, 0.5):
+        metric(STEP.replace(reward=np.array([reward])))
+    assert metric.result() == 0.875
+
+
+def test_a_users_function_sees_variables_as_they_were_at_the_step():
+    price = tf.Variable(0.0)
+    metric = tfm.EpisodeSumMetric(lambda rows: price * rows.reward)
+    for value in range(5):
+        price.assign(value)
+        metric(STEP)
+    assert metric.result() == 2
+
+
+@pytest.mark.parametrize("is_staged", [True, False])
+def test_a_reading_thread_sees_only_whole_steps(is_staged):
+    kinds = (tfm.MinReturnMetric, tfm.MaxReturnMetric, tfm.AverageReturnMetric)
+    metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), *(kind(buffer_size=8) for kind in kinds)])
+    if not is_staged:
+        assert metrics.variables
+    step = cut(parse(*["FL"] * 8), 0)
+
+    def update():
+        for reward in range(1, 1501):
+            metrics(step.replace(reward=np.full(8, float(reward))))
+
+    writer = threading.Thread(target=update)
+    writer.start()
+    while writer.is_alive():
+        episodes, *returns = (result.numpy() for result in metrics.results().values())
+        assert not episodes or returns == [episodes / 8] * 3
+    assert metrics["NumberOfEpisodes"].result() == 8 * 1500

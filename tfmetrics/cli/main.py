@@ -6,10 +6,15 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from tfmetrics.cli import compare, plot, summary
+from tfmetrics.cli import compare, plot, run, summary
 
 # Each has a docstring, `add_arguments(parser)` and `main(args)`.
-_SUBCOMMANDS: dict[str, ModuleType] = {"summary": summary, "plot": plot, "compare": compare}
+_SUBCOMMANDS: dict[str, ModuleType] = {
+    "run": run,
+    "summary": summary,
+    "plot": plot,
+    "compare": compare,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,11 +30,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(
             subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
-    args = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or (words[0].startswith("--") and words[0] != "--help"):
+        words.insert(0, "run")
+    args = parser.parse_args(words)
     try:
         _SUBCOMMANDS[args.command].main(args)
     except (ValueError, OSError, ImportError) as error:
-        print(f"tfmetrics {args.command}: error:", *str(error).split(), file=sys.stderr)
+        message = str(error).split("  In call to configurable")[0]  # That is gin's stack trace.
+        print(f"tfmetrics {args.command}: error:", *message.split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

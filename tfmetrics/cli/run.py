@@ -1,0 +1,126 @@
+"""Step a Gymnasium environment and log its metrics."""
+
+import argparse
+import contextlib
+import pathlib
+import time
+import tokenize
+
+import gin
+import gymnasium as gym
+import tqdm
+from absl import flags, logging
+
+from tfmetrics.cli.policy import load_policy
+from tfmetrics.collect.driver import Driver
+from tfmetrics.config import positive_int
+from tfmetrics.metrics.defaults import default_metrics
+from tfmetrics.metrics.metric_set import MetricSet
+from tfmetrics.metrics.reading import log_metrics, result_lines
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.writers.episode_log import EpisodeLog
+from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+
+_NUM_REPORTS = 100
+_REPORTS_PER_LOG = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--env", default="CartPole-v1", help="a Gymnasium id (default: %(default)s)")
+    add("--num_envs", type=int, default=8, help="environments at once (default: %(default)s)")
+    add("--steps", type=int, default=50_000, help="over all environments (default: %(default)s)")
+    add("--seed", type=int, default=0, help="for resets and random actions (default: %(default)s)")
+    add("--logdir", type=pathlib.Path, help="a folder for events, logs and the gin config")
+    add("--gin_file", action="append", default=[], help="a gin file; may be repeated")
+    add("--gin_param", action="append", default=[], help="a gin binding; may be repeated")
+    add("--policy", type=pathlib.Path, help="a Keras file or SavedModel (default: random actions)")
+
+
+def main(args: argparse.Namespace) -> None:
+    positive_int("--num_envs", args.num_envs)
+    positive_int("--steps", args.steps)
+    if args.seed < 0:
+        raise ValueError(f"--seed must not be negative, but is {args.seed}.")
+    _show_absl_info()
+    metrics = _configured_metrics(args.gin_file, args.gin_param)
+    with contextlib.ExitStack() as resources:
+        env = resources.enter_context(contextlib.closing(_make_env(args.env, args.num_envs)))
+        policy = None if args.policy is None else load_policy(args.policy, env)
+        reporter = episode_log = None
+        if args.logdir is not None:
+            reporter = resources.enter_context(_reporter(args.logdir, metrics))
+            episode_log = resources.enter_context(EpisodeLog(args.logdir / "episodes.csv"))
+        driver = Driver(env, policy, [metrics], seed=args.seed, episode_log=episode_log)
+        start = time.perf_counter()
+        steps, episodes = _drive(driver, args.steps, metrics, reporter)
+        seconds = time.perf_counter() - start
+    print(f"{args.env}: {steps:,} steps and {episodes:,} episodes in {seconds:.1f} s")
+    for line in result_lines(metrics):
+        print(f"  {line}")
+
+
+def _drive(
+    driver: Driver, num_steps: int, metrics: MetricSet, reporter: StatsReporter | None
+) -> tuple[int, int]:
+    """Returns the numbers of steps taken and of episodes finished."""
+    steps = episodes = logged_steps = 0
+    with tqdm.tqdm(total=num_steps, unit="step", disable=None, leave=False) as bar:
+        for report in range(1, _NUM_REPORTS + 1):
+            wanted = num_steps * report // _NUM_REPORTS - steps
+            if wanted > 0:
+                collected = driver.run(num_steps=wanted)
+                steps, episodes = steps + collected.steps, episodes + collected.episodes
+                bar.update(min(steps, num_steps) - bar.n)
+                if reporter is not None:
+                    reporter.write_stats(steps)
+            if report % _REPORTS_PER_LOG == 0 and steps > logged_steps:
+                logged_steps = steps
+                with bar.external_write_mode():
+                    log_metrics(metrics, prefix=f"step {steps}")
+    return steps, episodes
+
+
+def _show_absl_info() -> None:
+    flags.FLAGS.mark_as_parsed()  # Or absl warns that it logs before its flags are parsed.
+    logging.use_absl_handler()
+    logging.set_verbosity(logging.INFO)
+
+
+def _configured_metrics(files: list[str], bindings: list[str]) -> MetricSet:
+    try:
+        gin.parse_config_files_and_bindings(files, bindings, finalize_config=False)
+    except (ValueError, SyntaxError, tokenize.TokenError) as error:
+        raise ValueError(
+            f"Bad gin configuration: {error} Bindings look like "
+            "`tfmetrics.AverageReturnMetric.buffer_size = 100`."
+        ) from error
+    try:
+        if "metrics" in gin.get_bindings(MetricSet, resolve_references=False):
+            return MetricSet()  # type: ignore[call-arg]
+        return MetricSet(default_metrics())
+    except TypeError as error:
+        raise ValueError(f"Bad gin configuration: {error}") from error
+
+
+def _make_env(env_id: str, num_envs: int) -> gym.vector.VectorEnv:
+    try:
+        return gym.make_vec(env_id, num_envs)
+    except gym.error.Error as error:
+        raise ValueError(
+            f"Cannot make --env {env_id}: {error} `gymnasium.pprint_registry()` lists the ids."
+        ) from error
+
+
+def _reporter(logdir: pathlib.Path, metrics: MetricSet) -> StatsReporter:
+    log = logdir / "stats.jsonl"
+    if log.exists():
+        logging.warning("%s holds an earlier run. Where steps repeat, readers keep this one.", log)
+    reporter = StatsReporter(
+        "run", [TensorBoardWriter(logdir), JsonlWriter(log)], metrics, is_training=False
+    )
+    config = gin.operative_config_str()
+    (logdir / "config.gin").write_text(config, encoding="utf-8")
+    reporter.add_property("gin", config)
+    return reporter

@@ -1,0 +1,57 @@
+# Each target builds the virtual environment that it needs.
+
+PYTHON ?= python3
+# TF-Agents 0.19 installs on Python 3.10 and 3.11 only.
+PEER_PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) $(PYTHON))
+PYTEST_FLAGS ?= -q -n 2
+
+.PHONY: run test test-slow test-compat test-install lint bench clean
+
+run: .venv/installed
+	rm -rf runs/cartpole
+	.venv/bin/tfmetrics run --gin_file configs/buffer_sizes.gin --logdir runs/cartpole
+	.venv/bin/tfmetrics plot runs/cartpole/episodes.csv --out runs/cartpole/episodes.png
+
+test: .venv/installed
+	.venv/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat
+
+test-slow: .venv/installed
+	.venv/bin/pytest -q -m slow --ignore tests/compat
+
+test-compat: .venv-compat/installed
+	.venv-compat/bin/pytest $(PYTEST_FLAGS) -m "not slow"
+
+test-install:
+	PYTHON=$(PYTHON) bash .ci/install
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: export TF_CPP_MIN_LOG_LEVEL = 3
+bench: .venv-bench/installed .venv/installed
+	TF_USE_LEGACY_KERAS=1 .venv-bench/bin/python -m benchmarks.peers
+	.venv/bin/python -m benchmarks.wrappers
+	.venv/bin/python -m benchmarks.scale
+	.venv/bin/python -m benchmarks.replicas
+	.venv/bin/python -m benchmarks.analysis
+
+clean:
+	rm -rf .venv .venv-compat .venv-bench build dist runs
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -e ".[analysis,test,lint]"
+	touch $@
+
+.venv-compat/installed: pyproject.toml
+	$(PEER_PYTHON) -m venv .venv-compat
+	.venv-compat/bin/pip install -q -e ".[analysis,test]" tensorflow==2.15.1 tf-agents==0.19.0
+	touch $@
+
+.venv-bench/installed: pyproject.toml
+	$(PEER_PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e . tensorflow==2.22.0 tf-agents==0.19.0 tf-keras==2.22.0
+	touch $@

@@ -3,6 +3,17 @@
 from tfmetrics import startup as _startup  # noqa: F401  It must come before TensorFlow.
 
 # isort: split
+from tfmetrics.callbacks.base import Callback
+from tfmetrics.callbacks.best_reward import BestRewardCallback
+from tfmetrics.callbacks.checkpoint import CheckpointCallback
+from tfmetrics.callbacks.evaluation import EvaluationCallback
+from tfmetrics.callbacks.guards import EarlyStoppingCallback, NanCallback
+from tfmetrics.callbacks.loop import CallbackManager
+from tfmetrics.callbacks.progress import ProgressCallback
+from tfmetrics.callbacks.recording import LossCallback, TimeCallback
+from tfmetrics.callbacks.reporting import ReportCallback
+from tfmetrics.callbacks.schedule import Schedule
+from tfmetrics.callbacks.state import RunState
 from tfmetrics.collect.driver import Driver
 from tfmetrics.collect.evaluation import evaluate
 from tfmetrics.collect.record import RecordMetrics
@@ -45,22 +56,34 @@ __all__ = [
     "AverageEpisodeLengthMetric",
     "AverageReturnMetric",
     "AverageReturnMultiMetric",
+    "BestRewardCallback",
+    "Callback",
+    "CallbackManager",
+    "CheckpointCallback",
     "ChosenActionHistogram",
     "ConsoleWriter",
     "CsvWriter",
     "Driver",
+    "EarlyStoppingCallback",
     "EnvironmentSteps",
     "EpisodeLog",
     "EpisodeSumMetric",
+    "EvaluationCallback",
     "GaugeWriter",
     "JsonlWriter",
+    "LossCallback",
     "MaxReturnMetric",
     "MetricSet",
     "MinReturnMetric",
+    "NanCallback",
     "NumberOfEpisodes",
+    "ProgressCallback",
     "QuantileReturnMetric",
     "RecordMetrics",
     "Report",
+    "ReportCallback",
+    "RunState",
+    "Schedule",
     "StatsReporter",
     "StatsSideChannel",
     "StatsSummary",
@@ -72,6 +95,7 @@ __all__ = [
     "TFMultiMetricStepMetric",
     "TFStepMetric",
     "TensorBoardWriter",
+    "TimeCallback",
     "Trajectory",
     "TruncationRateMetric",
     "evaluate",

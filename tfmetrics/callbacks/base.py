@@ -1,0 +1,102 @@
+"""What every callback is."""
+
+import enum
+import json
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from tfmetrics.callbacks.state import RunState
+
+FORMAT_VERSION = 1
+
+_T = TypeVar("_T")
+
+
+class Phase(enum.IntEnum):
+    """The order in which the built-in callbacks must act, since each uses those before it."""
+
+    RECORD = enum.auto()
+    EVALUATE = enum.auto()
+    REPORT = enum.auto()
+    DECIDE = enum.auto()
+    SAVE = enum.auto()
+
+
+class Callback(tf.train.experimental.PythonState):
+    """Hooks that do nothing, to override. Any of them may call `state.request_stop`.
+
+    A callback is a context manager, for what must be released however the run ends, and it can be
+    put into a `tf.train.Checkpoint`.
+    """
+
+    _phase: Phase | None = None
+
+    def on_run_begin(self, state: RunState) -> None:
+        """Called once, after any checkpoint has been restored."""
+
+    def on_iteration_begin(self, state: RunState) -> None:
+        """Called before each iteration."""
+
+    def on_iteration_end(self, state: RunState) -> None:
+        """Called after each iteration, which `state` already counts."""
+
+    def on_run_end(self, state: RunState) -> None:
+        """Called once, unless an error or Ctrl-C ended the run."""
+
+    def __enter__(self: _T) -> _T:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Called however the run ends."""
+
+    def get_state(self) -> dict[str, Any]:
+        """What must survive a restart, in values that `json` can write."""
+        return {}
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        """Takes back what `get_state` gave."""
+
+    def serialize(self) -> str:
+        """For `tf.train.Checkpoint`; override `get_state` instead."""
+        return encode(self.get_state())
+
+    def deserialize(self, string_value: str) -> None:
+        """For `tf.train.Checkpoint`; override `set_state` instead."""
+        self.set_state(decode(string_value))
+
+    def _meet(self, callbacks: Sequence["Callback"]) -> None:
+        """Learns of all the callbacks of its manager, itself among them."""
+
+
+def encode(saved: dict[str, Any]) -> str:
+    """State as the text that goes into a checkpoint."""
+    return json.dumps({"format_version": FORMAT_VERSION, "state": saved})
+
+
+def decode(text: str | bytes) -> dict[str, Any]:
+    """Undoes `encode`."""
+    content = json.loads(text)
+    if content["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"The callbacks' state in this checkpoint has format {content['format_version']}, and "
+            f"this release reads up to {FORMAT_VERSION}; upgrade tfmetrics."
+        )
+    return content["state"]
+
+
+def finite_number(argument: str, value: Any) -> float:
+    """`value` as a float that is neither NaN nor infinite; the error names `argument`."""
+    if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        raise ValueError(f"{argument} must be a finite number, but is {value!r}.")
+    return float(value)
+
+
+def instance_of(kind: type[_T], argument: str, value: Any) -> _T:
+    """`value`, which must be a `kind`; the error names `argument`."""
+    if not isinstance(value, kind):
+        raise ValueError(f"{argument} must be a tfmetrics.{kind.__name__}, but is {value!r}.")
+    return value

@@ -1,0 +1,168 @@
+"""The best single reward and what gave it, for those who use RL as an optimiser."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.callbacks.base import Callback, Phase, instance_of
+from tfmetrics.callbacks.objective import sign_of
+from tfmetrics.callbacks.sample_log import SampleLog
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.collect.adapter import AnyEnv, StepInfo
+from tfmetrics.config import configurable
+from tfmetrics.report.arguments import as_floats, as_integers, check_name
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.trajectory import StepType
+
+
+@configurable
+class BestRewardCallback(Callback):
+    """An observer that keeps the best reward of any step, and a callback that records it.
+
+    Args:
+        reporter: gets the stat `key` after each iteration.
+        inputs: a key of the environment's `info`, or a function of the row that gives a
+            `[B, ...]` array or a nest of them.
+        mode: "max" or "min". By default, the attribute `mode` of `env`, or "max" without `env`.
+        env: the environment to ask for its mode.
+        path: a CSV file that gets every sample. Those it already has count too.
+        input_names: its input columns; x1, x2 and so on by default.
+        key: the name of the stat.
+
+    Attributes:
+        best_reward: the best so far, never NaN; None until there is one.
+        best_input: the input that first gave it, as a flat list of Python values.
+    """
+
+    _phase = Phase.RECORD
+
+    def __init__(
+        self,
+        reporter: StatsReporter | None = None,
+        inputs: str | Callable[[Any], Any] | None = None,
+        *,
+        mode: str | None = None,
+        env: AnyEnv | None = None,
+        path: str | os.PathLike[str] | None = None,
+        input_names: Sequence[str] | None = None,
+        key: str = "best_reward",
+    ) -> None:
+        if not (inputs is None or isinstance(inputs, str) or callable(inputs)):
+            raise ValueError(f"inputs must be a key of info or a function, but is {inputs!r}.")
+        check_name(key, "key")
+        _check_input_names(input_names)
+        self._reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
+        self._inputs, self._key = inputs, key
+        self._mode = mode if mode is not None else "max" if env is None else _mode_of(env)
+        self._sign = sign_of(self._mode)
+        self._log = None if path is None else SampleLog(path, input_names, self._offer)
+        self.best_reward: float | None = None
+        self.best_input: list[Any] | None = None
+
+    def __call__(self, trajectory: Any) -> Any:
+        """Observes an eager step or rollout of any batch shape, and returns it."""
+        self.observe_with_info(trajectory, None)
+        return trajectory
+
+    def observe_with_info(self, row: Any, info: StepInfo | None) -> None:
+        """How `Driver` and `RecordMetrics` call it."""
+        step_type = as_integers(row.step_type, "step_type")
+        live = np.flatnonzero(step_type != StepType.LAST)
+        if not live.size:
+            return
+        parts = _per_row(row.reward, step_type.shape, "reward")
+        rewards = as_floats(np.concatenate(parts, axis=1), "reward")[live].sum(axis=1)
+        columns = _per_row(self._read_inputs(row, info, live), step_type.shape, "inputs")
+        if self._log is not None:
+            self._log.write(rewards.tolist(), [_flat(columns, index) for index in live.tolist()])
+        comparable = np.flatnonzero(~np.isnan(rewards))
+        if comparable.size:
+            winner = comparable[np.argmax(self._sign * rewards[comparable])]
+            self._offer(float(rewards[winner]), _flat(columns, live[winner]))
+
+    def on_iteration_end(self, state: RunState) -> None:
+        if self._reporter is not None and self.best_reward is not None:
+            self._reporter.set_stat(self._key, self.best_reward)
+
+    def __enter__(self) -> "BestRewardCallback":
+        if self._log is not None:
+            self._log.open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._log is not None:
+            self._log.close()
+
+    def get_state(self) -> dict[str, Any]:
+        return {"mode": self._mode, "reward": self.best_reward, "input": self.best_input}
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        if saved["mode"] != self._mode:
+            raise ValueError(f"mode is {self._mode!r}, but the checkpoint's is {saved['mode']!r}.")
+        # The file may know of a better one, sampled between the checkpoint and a kill.
+        known = self.best_reward, self.best_input
+        self.best_reward, self.best_input = saved["reward"], saved["input"]
+        if self._log is not None:
+            self._offer(*known)
+
+    def _offer(self, reward: float | None, values: list[Any] | None) -> None:
+        if reward is None or math.isnan(reward):
+            return
+        if self.best_reward is None or self._sign * reward > self._sign * self.best_reward:
+            self.best_reward, self.best_input = reward, values
+
+    def _read_inputs(self, row: Any, info: StepInfo | None, live: np.ndarray) -> Any:
+        if not isinstance(self._inputs, str):
+            return () if self._inputs is None else self._inputs(row)
+        found = None if info is None else info.get(self._inputs)
+        if found is None or not found[1][live].all():
+            raise ValueError(
+                f"inputs is {self._inputs!r}, but a step came without that key in its info. Only "
+                "Driver and RecordMetrics pass info on; elsewhere, give a function of the row."
+            )
+        return found[0]
+
+
+def _per_row(nest: Any, batch_shape: tuple[int, ...], argument: str) -> list[np.ndarray]:
+    """The leaves, each as `[rows, components]`."""
+    leaves = [np.asarray(leaf) for leaf in tf.nest.flatten(nest)]
+    for leaf in leaves:
+        if leaf.shape[: len(batch_shape)] != batch_shape:
+            raise ValueError(
+                f"{argument} must start with the batch shape {batch_shape}, but has {leaf.shape}."
+            )
+    return [leaf.reshape(math.prod(batch_shape), -1) for leaf in leaves]
+
+
+def _flat(columns: Sequence[np.ndarray], index: int) -> list[Any]:
+    # A vector environment keeps lists and texts of its `info` as objects.
+    cells = tf.nest.flatten([column[index].tolist() for column in columns])
+    values = [value for cell in cells for value in np.ravel(cell).tolist()]
+    return [value if isinstance(value, int | float) else str(value) for value in values]
+
+
+def _check_input_names(names: Sequence[str] | None) -> None:
+    if names is None:
+        return
+    if isinstance(names, str) or len({"caseid", "reward", *names}) != len(names) + 2:
+        raise ValueError(f"input_names must be a list of distinct new names, but is {names!r}.")
+    for name in names:
+        check_name(name, "Each of input_names")
+
+
+def _mode_of(env: Any) -> Any:
+    try:
+        if isinstance(env, gym.Env):
+            return env.get_wrapper_attr("mode")
+        inner = env.unwrapped
+        modes = set(inner.get_attr("mode")) if hasattr(inner, "get_attr") else {inner.mode}
+    except AttributeError:
+        raise ValueError('env has no attribute mode; give mode="max" or "min".') from None
+    if len(modes) > 1:
+        raise ValueError(f"The environments of env differ in mode: {sorted(modes)}.")
+    return modes.pop()

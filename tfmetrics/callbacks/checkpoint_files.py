@@ -1,0 +1,121 @@
+"""The checkpoints in one folder, as files."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+_FILE_NAME = re.compile(r"ckpt-(\d+)(\.index|\.data-.*|_temp.*)")
+_OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+def number_of(prefix: Path) -> int:
+    """The 7 of `ckpt-7`."""
+    return int(prefix.name.removeprefix("ckpt-"))
+
+
+def prefixes_in(folder: Path) -> list[Path]:
+    """Every checkpoint that has left a file, oldest first. The state file may be wrong."""
+    matches = [_FILE_NAME.fullmatch(path.name) for path in folder.glob("ckpt-*")]
+    return sorted({folder / f"ckpt-{match[1]}" for match in matches if match}, key=number_of)
+
+
+def damage_of(prefix: Path) -> str | None:
+    """What is wrong with the checkpoint, or None if every tensor matches its checksum."""
+    try:
+        reader = tf.train.load_checkpoint(str(prefix))
+        dtypes = reader.get_variable_to_dtype_map()
+        # The reader passes over a damaged block of the index, so the graph says what must be there.
+        graph = TrackableObjectGraph.FromString(reader.get_tensor(_OBJECT_GRAPH_KEY))
+        for key in (value.checkpoint_key for node in graph.nodes for value in node.attributes):
+            if key not in dtypes and not any(key in name for name in dtypes):  # Some add a suffix.
+                return f"it lacks {key}"
+        with tf.device("CPU:0"):
+            for name, dtype in dtypes.items():
+                tf.raw_ops.RestoreV2(
+                    prefix=str(prefix), tensor_names=[name], shape_and_slices=[""], dtypes=[dtype]
+                )
+    except (tf.errors.PermissionDeniedError, tf.errors.ResourceExhaustedError):
+        raise  # These say nothing about the files.
+    except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
+        return " ".join(getattr(error, "message", str(error)).split())
+    return None
+
+
+def is_unfinished(prefix: Path) -> bool:
+    """Whether it has a scratch folder, which a save, a copy and a removal delete last of all."""
+    return bool(_scratch_folders(prefix))
+
+
+def has_index(prefix: Path) -> bool:
+    """False once its removal has begun."""
+    return Path(f"{prefix}.index").exists()
+
+
+def copy(prefix: Path, folder: Path) -> Path:
+    """Copies a checkpoint into `folder`, where it counts as unfinished until it is whole."""
+    target = folder / prefix.name
+    _mark_unfinished(target)
+    for path in _files(prefix):
+        shutil.copyfile(path, folder / path.name)
+    remove_scratch(target)
+    return target
+
+
+def remove(prefix: Path) -> None:
+    """Deletes a checkpoint. Whatever a kill leaves of it counts as unfinished."""
+    _mark_unfinished(prefix)
+    for path in _files(prefix):
+        path.unlink()
+    remove_scratch(prefix)
+
+
+def remove_scratch(prefix: Path) -> None:
+    for folder in _scratch_folders(prefix):
+        shutil.rmtree(folder)
+
+
+def set_aside(prefix: Path, folder: Path) -> None:
+    """Moves a checkpoint into a new subfolder of `folder`."""
+    folder.mkdir(exist_ok=True)
+    target = Path(tempfile.mkdtemp(prefix=f"{prefix.name}-", dir=folder))
+    for path in _files(prefix):
+        path.rename(target / path.name)
+
+
+def write_state_file(folder: Path, prefixes: Sequence[Path]) -> None:
+    """Lists `prefixes` for `CheckpointManager`. `tf.train.latest_checkpoint` gives the last."""
+    state_file, temporary = folder / "checkpoint", folder / "checkpoint.tmp"
+    for leftover in folder.glob("checkpoint.tmp*"):
+        leftover.unlink()
+    if not prefixes:
+        state_file.unlink(missing_ok=True)
+        return
+    names = [prefix.name for prefix in prefixes]
+    state = tf.compat.v1.train.generate_checkpoint_state_proto(
+        str(folder),
+        names[-1],
+        names,
+        # The manager deletes only those that are younger than the last one it preserved.
+        all_model_checkpoint_timestamps=[1.0] * len(names),
+        last_preserved_timestamp=0.0,
+    )
+    temporary.write_text(str(state))
+    temporary.replace(state_file)
+
+
+def _mark_unfinished(prefix: Path) -> None:
+    Path(f"{prefix}_temp").mkdir(parents=True, exist_ok=True)
+
+
+def _files(prefix: Path) -> list[Path]:
+    """The index, then the data."""
+    return sorted(prefix.parent.glob(f"{prefix.name}.*"), reverse=True)
+
+
+def _scratch_folders(prefix: Path) -> list[Path]:
+    return list(prefix.parent.glob(f"{prefix.name}_temp*"))

@@ -1,0 +1,152 @@
+"""A run's folder of checkpoints: the last ones, and copies of the best.
+
+Each checkpoint carries its own score, so there is no list of scores that a kill could put out of
+step with the files. A save adds before it removes, and `tidy` finishes one that was cut off.
+"""
+
+import contextlib
+import errno
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+import tensorflow as tf
+from absl import logging
+
+from tfmetrics.callbacks import checkpoint_files as files
+from tfmetrics.report.append_file import naming_errors
+
+
+class CheckpointFolder:
+    """Keeps other processes out of `path` until it is closed. Only the chief has one.
+
+    Args:
+        merit_of: reads from a whole checkpoint how good it is; more is better, NaN is never best.
+
+    Attributes:
+        best: the merit of each copy in `path/best`, best first. Of equals, the older is better.
+    """
+
+    def __init__(
+        self, path: Path, keep_last: int, keep_best: int, merit_of: Callable[[Path], float]
+    ) -> None:
+        self._path, self._best_path = path, path / "best"
+        self._keep_last, self._keep_best, self._merit_of = keep_last, keep_best, merit_of
+        self._damage: dict[Path, str | None] = {}
+        self._last_number = 0
+        self.best: dict[Path, float] = {}
+        self._lock = filelock.FileLock(path / ".lock", timeout=0, thread_local=False)
+        with naming_errors(path):
+            path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise BlockingIOError("another run is using it.") from None
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def newest_whole(self) -> Path | None:
+        """Reads every checkpoint, and changes nothing. None says that none was ever finished."""
+        found = [*files.prefixes_in(self._best_path), *files.prefixes_in(self._path)]
+        self._damage = {p: files.damage_of(p) for p in sorted(found, key=files.number_of)}
+        self._last_number = max(map(files.number_of, found), default=0)
+        if whole := self._whole():
+            return whole[-1]
+        faults = [f"{p}: {self._damage[p]}" for p in found if not files.is_unfinished(p)]
+        if faults or (self._path / "checkpoint").exists():
+            raise ValueError(
+                f"directory {self._path} has had checkpoints, and none is whole "
+                f"({'; '.join(faults) or 'their files are gone'}). Move it away to start afresh."
+            )
+        return None
+
+    def tidy(self) -> None:
+        """After `newest_whole`, finishes any save that was cut off, and moves damage away."""
+        merits = {prefix: self._merit_of(prefix) for prefix in self._whole()}
+        self.best = {p: merit for p, merit in merits.items() if p.parent == self._best_path}
+        last = [prefix for prefix in merits if prefix not in self.best]
+        with self._writing():
+            for prefix in self._damage:
+                self._clear_up(prefix)
+            files.write_state_file(self._path, last)
+            for prefix in last:
+                self._offer(prefix, merits[prefix])
+            self._drop_displaced()
+
+    def would_be_best(self, merit: float) -> bool:
+        """Whether a new checkpoint of this merit would be among the best."""
+        rivals = sum(other >= merit for other in self.best.values())
+        return not math.isnan(merit) and rivals < self._keep_best
+
+    def save(self, checkpoint: tf.train.Checkpoint) -> None:
+        """Adds a checkpoint, or raises and leaves the earlier ones whole."""
+        self._last_number += 1
+        with self._writing():
+            manager = tf.train.CheckpointManager(checkpoint, self._path, self._keep_last)
+            prefix = Path(manager.save(self._last_number))
+            self._offer(prefix, self._merit_of(prefix))
+            self._drop_displaced()
+
+    def _whole(self) -> list[Path]:
+        return [prefix for prefix, damage in self._damage.items() if damage is None]
+
+    def _clear_up(self, prefix: Path) -> None:
+        if self._damage[prefix] is None:
+            files.remove_scratch(prefix)
+        elif files.is_unfinished(prefix) or self._was_being_swept(prefix):
+            files.remove(prefix)
+        else:
+            aside = self._path / "damaged"
+            files.set_aside(prefix, aside)
+            message = "The checkpoint %s is damaged (%s). Moved it into %s; resuming from %s."
+            logging.warning(message, prefix, self._damage[prefix], aside, self._whole()[-1])
+
+    def _was_being_swept(self, prefix: Path) -> bool:
+        """`CheckpointManager` deletes the oldest, index first."""
+        is_old = files.number_of(prefix) < files.number_of(self._whole()[-1])
+        return is_old and prefix.parent == self._path and not files.has_index(prefix)
+
+    def _offer(self, prefix: Path, merit: float) -> None:
+        if self._best_path / prefix.name not in self.best and self.would_be_best(merit):
+            self.best[files.copy(prefix, self._best_path)] = merit
+
+    def _drop_displaced(self) -> None:
+        if not (self._keep_best and self._best_path.exists()):
+            return  # A run that follows no score leaves the best of an earlier run alone.
+        ranked = sorted(self.best, key=lambda p: (-self.best[p], files.number_of(p)))
+        self.best = {prefix: self.best[prefix] for prefix in ranked[: self._keep_best]}
+        files.write_state_file(self._best_path, list(reversed(self.best)))
+        for prefix in ranked[self._keep_best :]:
+            files.remove(prefix)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Turns a failure into an OSError that names the folder, and frees the space it took."""
+        try:
+            with naming_errors(self._path), _as_os_errors():
+                yield
+        except OSError:
+            with contextlib.suppress(OSError):
+                for folder in (self._path, self._best_path):
+                    prefix = folder / f"ckpt-{self._last_number}"
+                    if files.is_unfinished(prefix) and files.damage_of(prefix):
+                        files.remove(prefix)
+            raise
+
+
+_ERROR_NUMBERS = {
+    tf.errors.ResourceExhaustedError: errno.ENOSPC,
+    tf.errors.PermissionDeniedError: errno.EACCES,
+}
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
+        raise  # Another worker has failed, not the disk.
+    except tf.errors.OpError as error:
+        raise OSError(_ERROR_NUMBERS.get(type(error), errno.EIO), error.message) from error

@@ -1,0 +1,111 @@
+"""Callbacks that end a run."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfmetrics.callbacks.base import Callback, Phase, finite_number
+from tfmetrics.callbacks.objective import Objective
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.config import configurable, positive_int
+
+
+@configurable
+class NanCallback(Callback):
+    """Raises `FloatingPointError` at a NaN or infinite loss, reward or score.
+
+    It raises rather than requests a stop, so that the ruined weights are not saved. It sees the
+    scores of the callbacks before it.
+    """
+
+    def on_iteration_end(self, state: RunState) -> None:
+        measured: list[tuple[str, Any]] = [*state.values.items(), *state.scores.items()]
+        for key, values in measured:
+            finite = np.isfinite(values)
+            if not finite.all():
+                culprit = np.asarray(values)[~finite][0]
+                raise FloatingPointError(f"{key} is {culprit} at step {state.step}.")
+
+
+@configurable
+class EarlyStoppingCallback(Callback):
+    """Requests a stop once the score `key` reaches a target or stops improving.
+
+    Args:
+        key: a score, such as "eval/AverageReturn".
+        mode: "max" or "min".
+        target: stop at a score this good or better.
+        patience: stop after this many scores in a row without an improvement. NaN is none.
+        min_delta: an improvement must beat the last improvement by more than this.
+    """
+
+    _phase = Phase.DECIDE
+
+    def __init__(
+        self,
+        key: str,
+        *,
+        mode: str = "max",
+        target: float | None = None,
+        patience: int | None = None,
+        min_delta: float = 0.0,
+    ) -> None:
+        if target is None and patience is None:
+            raise ValueError("Give EarlyStoppingCallback a target, a patience or both.")
+        self._objective = Objective("key", key, mode)
+        self._target = None if target is None else finite_number("target", target)
+        self._min_delta = finite_number("min_delta", min_delta)
+        if self._min_delta < 0:
+            raise ValueError(f"min_delta must be 0 or more, but is {min_delta!r}.")
+        self._patience = math.inf if patience is None else positive_int("patience", patience)
+        self._latest: float | None = None
+        self._to_beat: float | None = None
+        self._misses = 0
+
+    def on_run_begin(self, state: RunState) -> None:
+        self._stop_if_done(state)  # A run that has stopped stays stopped after a restart.
+
+    def on_iteration_end(self, state: RunState) -> None:
+        score = self._objective.fresh_score(state)
+        if score is None:
+            return
+        self._latest = score
+        if self._improves(score):
+            self._to_beat, self._misses = score, 0
+        else:
+            self._misses += 1
+        self._stop_if_done(state)
+
+    def on_run_end(self, state: RunState) -> None:
+        if self._latest is None:
+            self._objective.warn_if_unseen()
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "objective": self._objective.describe(),
+            "latest": self._latest,
+            "to_beat": self._to_beat,
+            "misses": self._misses,
+        }
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        if saved["objective"] != self._objective.describe():
+            raise ValueError(
+                f"The checkpoint's early stopping follows {saved['objective']}, but key and mode "
+                f"say {self._objective.describe()}."
+            )
+        self._latest, self._to_beat = saved["latest"], saved["to_beat"]
+        self._misses = saved["misses"]
+
+    def _improves(self, score: float) -> bool:
+        if self._to_beat is None:
+            return not math.isnan(score)
+        return self._objective.sign * (score - self._to_beat) > self._min_delta
+
+    def _stop_if_done(self, state: RunState) -> None:
+        key, sign, score = self._objective.key, self._objective.sign, self._latest
+        if score is not None and self._target is not None and sign * score >= sign * self._target:
+            state.request_stop(f"{key} is {score:g}, and the target was {self._target:g}")
+        if self._misses >= self._patience:
+            state.request_stop(f"the last {self._misses} scores of {key} were no improvement")

@@ -1,0 +1,54 @@
+"""A figure of the run, redrawn as it goes."""
+
+import os
+from collections.abc import Sequence
+
+from tfmetrics.callbacks.base import Callback, Phase, instance_of
+from tfmetrics.callbacks.schedule import Schedule
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.config import configurable
+from tfmetrics.metrics.replicas import is_chief
+from tfmetrics.report.append_file import local_path
+
+
+@configurable
+class ProgressCallback(Callback):
+    """Redraws the plot of a log on a schedule and at the end of the run. Needs `[analysis]`.
+
+    Args:
+        path: a JSONL or CSV log. Only its new lines are read each time.
+        out: a .png, .svg or .pdf file, which is replaced atomically.
+        every: when to redraw.
+        keys, x, group: as for `tfmetrics.analysis.plot`.
+    """
+
+    _phase = Phase.DECIDE
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        every: Schedule,
+        *,
+        keys: str | Sequence[str] | None = None,
+        x: str | None = None,
+        group: int | None = None,
+    ) -> None:
+        from tfmetrics.analysis.live import LivePlot  # Its libraries are optional.
+
+        self._every = instance_of(Schedule, "every", every)
+        self._plot = LivePlot(
+            local_path(path, "path"), local_path(out, "out"), keys=keys, x=x, group=group
+        )
+        self._is_chief = is_chief()
+
+    def on_iteration_end(self, state: RunState) -> None:
+        if self._is_chief and self._every.is_due(state):
+            self._plot.redraw()
+
+    def on_run_end(self, state: RunState) -> None:
+        if self._is_chief:
+            self._plot.redraw()
+
+    def __exit__(self, *exception: object) -> None:
+        self._plot.close()

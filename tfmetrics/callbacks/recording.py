@@ -1,0 +1,58 @@
+"""Callbacks that put an iteration's numbers into the reporter."""
+
+import time
+
+from tfmetrics.callbacks.base import Callback, Phase, instance_of
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.config import configurable
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.summary import Aggregation
+
+
+@configurable
+class LossCallback(Callback):
+    """Records each iteration's losses and rewards, so that a report has their means."""
+
+    _phase = Phase.RECORD
+
+    def __init__(self, reporter: StatsReporter) -> None:
+        self._reporter = instance_of(StatsReporter, "reporter", reporter)
+
+    def on_iteration_end(self, state: RunState) -> None:
+        for key, values in state.values.items():
+            self._reporter.add_stat(key, values)
+
+
+@configurable
+class TimeCallback(Callback):
+    """Records `time/seconds`, `time/seconds_per_step` and `time/seconds_per_episode`.
+
+    They cover the iterations since the last report, without evaluations, reports and checkpoints.
+    """
+
+    _phase = Phase.RECORD
+    _TOTAL = "time/seconds"
+
+    def __init__(self, reporter: StatsReporter) -> None:
+        self._reporter = instance_of(StatsReporter, "reporter", reporter)
+        self._start_time: float | None = None
+        self._steps = self._episodes = 0
+
+    def on_iteration_begin(self, state: RunState) -> None:
+        self._start_time = time.perf_counter()
+
+    def on_iteration_end(self, state: RunState) -> None:
+        if self._start_time is None:
+            raise ValueError("TimeCallback needs on_iteration_begin before each on_iteration_end.")
+        elapsed, self._start_time = time.perf_counter() - self._start_time, None
+        self._reporter.add_stat(self._TOTAL, elapsed, Aggregation.SUM)
+        total = self._reporter.get_stats_summaries(self._TOTAL)
+        if total.num == 1:  # A report has closed the interval.
+            self._steps = self._episodes = 0
+        # Ratios of totals: a mean of ratios would give short iterations too much weight.
+        self._steps += state.step - state._previous.steps
+        self._episodes += state.episodes - state._previous.episodes
+        if self._steps:
+            self._reporter.set_stat("time/seconds_per_step", total.sum / self._steps)
+        if self._episodes:
+            self._reporter.set_stat("time/seconds_per_episode", total.sum / self._episodes)

@@ -1,0 +1,55 @@
+"""Has the reporter close its intervals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfmetrics.callbacks.base import Callback, Phase, instance_of
+from tfmetrics.callbacks.schedule import Schedule
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.config import configurable
+from tfmetrics.report.reporter import StatsReporter
+
+
+@configurable
+class ReportCallback(Callback):
+    """Calls `reporter.write_stats` on a schedule, after an evaluation, and at the end of the run.
+
+    A report's values become scores; those of metrics only if an episode has finished since the
+    report before. If a manager has several of these callbacks, the keys are `<category>/<key>`.
+    """
+
+    _phase = Phase.REPORT
+
+    def __init__(self, reporter: StatsReporter, every: Schedule) -> None:
+        self._reporter = instance_of(StatsReporter, "reporter", reporter)
+        self._every = instance_of(Schedule, "every", every)
+        self._is_one_of_several = False
+        self._reported = {"iterations": 0, "episodes": 0}
+
+    def on_iteration_end(self, state: RunState) -> None:
+        # Left for a later report, a score would be logged at the wrong step and be offered twice.
+        holds_score = any(self._reporter.get_stats_summaries(key).num for key in state.scores)
+        if holds_score or self._every.is_due(state):
+            self._report(state)
+
+    def on_run_end(self, state: RunState) -> None:
+        if state.iterations != self._reported["iterations"]:
+            self._report(state)
+
+    def get_state(self) -> dict[str, Any]:
+        return dict(self._reported)
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        self._reported = dict(saved)
+
+    def _meet(self, callbacks: Sequence[Callback]) -> None:
+        self._is_one_of_several = sum(isinstance(c, ReportCallback) for c in callbacks) > 1
+
+    def _report(self, state: RunState) -> None:
+        report = self._reporter.write_stats(state.step)
+        stale = report.tags if state.episodes == self._reported["episodes"] else ()
+        prefix = f"{report.category}/" if self._is_one_of_several else ""
+        for key, summary in report.stats.items():
+            if key not in stale:
+                state.scores.setdefault(prefix + key, summary.value)
+        self._reported = {"iterations": state.iterations, "episodes": state.episodes}

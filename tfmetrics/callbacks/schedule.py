@@ -1,0 +1,34 @@
+"""When a periodic callback acts."""
+
+from tfmetrics.callbacks.base import finite_number
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.config import configurable, positive_int
+
+
+@configurable
+class Schedule:
+    """Every so many `steps`, `episodes` or `seconds`; give one of them.
+
+    It holds no state, so callbacks can share it, and a restart cannot put it out of step.
+    """
+
+    def __init__(
+        self, *, steps: int | None = None, episodes: int | None = None, seconds: float | None = None
+    ) -> None:
+        periods = {"steps": steps, "episodes": episodes, "seconds": seconds}
+        given = {unit: period for unit, period in periods.items() if period is not None}
+        if len(given) != 1:
+            raise ValueError(f"Give Schedule one of steps, episodes and seconds, not {given}.")
+        ((self._unit, self._period),) = given.items()
+        if seconds is None:
+            self._period = positive_int(self._unit, self._period)
+        elif finite_number("seconds", seconds) <= 0:
+            raise ValueError(f"seconds must be positive, but is {seconds!r}.")
+
+    def is_due(self, state: RunState) -> bool:
+        """Whether the iteration that ended last reached or jumped over a multiple of the period."""
+        before, now = getattr(state._previous, self._unit), getattr(state._position(), self._unit)
+        return bool(now // self._period > before // self._period)
+
+    def __repr__(self) -> str:
+        return f"Schedule({self._unit}={self._period})"

@@ -1,0 +1,52 @@
+"""Keeps the workers of a `MultiWorkerMirroredStrategy` of one mind."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.metrics.replicas import Replicas, is_chief
+
+
+class Workers:
+    """The processes of the strategy in whose scope this is made, or else this one alone.
+
+    Reports and checkpoints are collectives. A worker that made one by its own clock, counts or
+    scores would wait for the others for ever.
+    """
+
+    def __init__(self, owner: str) -> None:
+        self._replicas = Replicas.of_scope()
+        self._is_alone = len(self._replicas.ids) == self._replicas.count
+        self.is_chief = is_chief()
+        # Called eagerly, a strategy's gather would be traced anew each time.
+        signature = [[tf.TensorSpec([None], tf.int32)] * len(self._replicas.ids)]
+        self._concatenate = tf.function(self._replicas.concatenate, input_signature=signature)
+        if self._replicas.strategy is None and _has_fellow_workers():
+            raise ValueError(
+                f"TF_CONFIG names several workers, which must agree on when to act. Make the "
+                f"{owner} inside `with strategy.scope():`."
+            )
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every worker's JSON `value`, the chief's first. All of them must make this call."""
+        if self._is_alone:
+            return [value]
+        # Every replica must send something, so a worker's further replicas send blank lines.
+        lines = [json.dumps(value), *[""] * (len(self._replicas.ids) - 1)]
+        local = [tf.constant(list(f"{line}\n".encode()), tf.int32) for line in lines]
+        text = self._concatenate(local).numpy().astype(np.uint8).tobytes()
+        return [json.loads(line) for line in text.splitlines() if line]
+
+    def chiefs(self, value: Any) -> Any:
+        """The chief's JSON `value`. All workers must make this call."""
+        return self.gather(value)[0]
+
+
+def _has_fellow_workers() -> bool:
+    config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+    cluster, kinds = config.get("cluster", {}), ("chief", "worker")
+    size = sum(len(cluster.get(kind, ())) for kind in kinds)
+    return size > 1 and config.get("task", {}).get("type") in kinds

@@ -71,8 +71,10 @@ class RunningTotals(tf.Module):
                 for index, width in self._columns(quantity)
             ]
             local.append(tf.concat(columns, axis=1))
-        sizes = [tf.constant(self._allocated_size, tf.int64)] * len(local)
-        return self._replicas.stack(sizes), self._replicas.concatenate(local)
+        sizes = self._replicas.stack([tf.constant(self._allocated_size, tf.int64)] * len(local))
+        if tf.executing_eagerly() and not sizes.numpy().any():
+            return sizes, local[0]  # Gathering nothing but empty tensors crashes the process.
+        return sizes, self._replicas.concatenate(local)
 
     def restore(self, quantity: Quantity, sizes: tf.Tensor, matrix: tf.Tensor) -> list[tf.Tensor]:
         """Loads what `save` gave, if it fits these replicas and environments; returns the ops."""

@@ -17,7 +17,7 @@ def main(folder, num_steps):
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     index = strategy.cluster_resolver.task_id
     with strategy.scope():
-        metrics = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric()])
+        metrics = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric(buffer_size=99)])
         reporter = tfm.StatsReporter("train", [tfm.JsonlWriter(f"{folder}/run.jsonl")], metrics)
         every = tfm.Schedule(seconds=0.05)
         saver = tfm.CheckpointCallback(folder, {"metrics": metrics}, every, best_key="score")

@@ -136,6 +136,12 @@ class CheckpointFolder:
             raise
 
 
+_LOST_WORKER_ERRORS = (
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.UnavailableError,
+)
 _ERROR_NUMBERS = {
     tf.errors.ResourceExhaustedError: errno.ENOSPC,
     tf.errors.PermissionDeniedError: errno.EACCES,
@@ -146,7 +152,7 @@ _ERROR_NUMBERS = {
 def _as_os_errors() -> Iterator[None]:
     try:
         yield
-    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
-        raise  # Another worker has failed, not the disk.
+    except _LOST_WORKER_ERRORS:
+        raise
     except tf.errors.OpError as error:
         raise OSError(_ERROR_NUMBERS.get(type(error), errno.EIO), error.message) from error

@@ -86,7 +86,7 @@ class _EpisodeFeed:
         if self._totals is None:
             self._totals = np.zeros((2, len(row.step_type)))
             if self._counter is not None:  # It may have been restored since this was made.
-                self._steps = int(self._counter.count())
+                self._steps = self._counter._local_count()
         returns, lengths = self._totals
         live = ~row.is_boundary()
         self._steps += int(live.sum())

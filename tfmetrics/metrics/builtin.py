@@ -1,5 +1,6 @@
 """What all built-in metrics share. Each declares a store, what goes in, and what comes out."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeGuard, TypeVar
 
@@ -149,8 +150,7 @@ class BuiltinMetric(TFStepMetric):
 
     def _stacked_state(self) -> list[tf.Tensor]:
         """Each state variable, from every replica along a new first axis."""
-        by_variable = zip(*(store.state for store in self._stores), strict=True)
-        return [self._engine.replicas.stack(variables) for variables in by_variable]
+        return self._engine.replicas.stack([store.state for store in self._stores])
 
     def _merged(self) -> Any:
         return self._stores[0].merge(*self._stacked_state())
@@ -187,6 +187,18 @@ class BuiltinMetric(TFStepMetric):
             del children[self._checkpoint_name]
             children.update({f"variable_{i}": v for i, v in enumerate(self.variables)})
         return children
+
+
+def results_of(metrics: Sequence[BuiltinMetric], replicas: Replicas) -> list[Any]:
+    """The results of metrics on the same replicas, for one exchange between workers."""
+    local = [
+        [variable for metric in metrics for variable in metric._stores[replica].state]
+        for replica in range(len(replicas.ids))
+    ]
+    stacked = iter(replicas.stack(local))
+    stores = [metric._stores[0] for metric in metrics]
+    merged = [store.merge(*itertools.islice(stacked, len(store.state))) for store in stores]
+    return [metric._result_of(view) for metric, view in zip(metrics, merged, strict=True)]
 
 
 def is_stock(metric: object) -> TypeGuard[BuiltinMetric]:

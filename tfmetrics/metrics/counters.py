@@ -45,6 +45,11 @@ class _Counter(BuiltinMetric):
         self._engine.expose()
         return self._variable
 
+    def _local_count(self) -> int:
+        """This worker's share, which it can read without the others."""
+        with self._engine.settled():
+            return sum(int(store.state[0]) for store in self._stores)
+
     def _result_of(self, merged: Sequence[tf.Tensor]) -> tf.Tensor:
         return merged[0]
 

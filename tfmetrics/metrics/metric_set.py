@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfmetrics import graph
 from tfmetrics.config import configurable
 from tfmetrics.metrics.base import TFStepMetric
-from tfmetrics.metrics.builtin import BuiltinMetric, is_stock
+from tfmetrics.metrics.builtin import BuiltinMetric, is_stock, results_of
 from tfmetrics.metrics.engine import Engine
 from tfmetrics.metrics.replicas import Replicas
 from tfmetrics.metrics.rows import Layout
@@ -74,7 +74,7 @@ class MetricSet(tf.Module):
         stock = self._stock
         for member in stock:
             member._read_by_caller()
-        results = self._engine.read("results", lambda: [m._result_of(m._merged()) for m in stock])
+        results = self._engine.read("results", lambda: results_of(stock, self._engine.replicas))
         known = dict(zip(stock, results, strict=True))
         return {m.name: known[m] if m in known else m.result() for m in self}
 

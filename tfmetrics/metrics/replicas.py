@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tfmetrics import graph
+from tfmetrics.metrics.packing import Packing
 
 _T = TypeVar("_T")
 
@@ -106,11 +107,18 @@ class Replicas:
         joined = self.strategy.gather(self._distribute(by_id.__getitem__), axis=0)
         return tf.ensure_shape(joined, [None, *local[0].shape[1:]])
 
-    def stack(self, local: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Like `concatenate`, along a new first axis."""
-        stacked = self.concatenate([tf.expand_dims(tensor, 0) for tensor in local])
-        stacked.set_shape([self.count, *local[0].shape])
-        return stacked
+    def stack(self, local: Sequence[Sequence[tf.Tensor]]) -> list[tf.Tensor]:
+        """Given like tensors from each local replica, stacks each over all the replicas.
+
+        Every worker must make this call. It costs one exchange, however many the tensors are.
+        """
+        if len(self.ids) == self.count:
+            return [tf.stack(tensors) for tensors in zip(*local, strict=True)]
+        if not local[0]:
+            return []
+        packing = Packing(list(local[0]))
+        rows = [packing.pack([tf.expand_dims(t, 0) for t in tensors]) for tensors in local]
+        return packing.unpack(tf.ensure_shape(self.concatenate(rows), [self.count, packing.size]))
 
     def _distribute(self, of_id: Callable[[int], Any]) -> Any:
         assert self.strategy is not None

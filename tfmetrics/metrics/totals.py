@@ -71,7 +71,8 @@ class RunningTotals(tf.Module):
                 for index, width in self._columns(quantity)
             ]
             local.append(tf.concat(columns, axis=1))
-        sizes = self._replicas.stack([tf.constant(self._allocated_size, tf.int64)] * len(local))
+        size = tf.constant(self._allocated_size, tf.int64)
+        (sizes,) = self._replicas.stack([[size]] * len(local))
         if tf.executing_eagerly() and not sizes.numpy().any():
             return sizes, local[0]  # Gathering nothing but empty tensors crashes the process.
         return sizes, self._replicas.concatenate(local)

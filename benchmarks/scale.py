@@ -1,0 +1,88 @@
+"""How the cost of the six metrics grows with the batch, the window and the steps seen."""
+
+import functools
+import pathlib
+import resource
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import tfmetrics as tfm
+from benchmarks.harness import NUM_STEPS, at, in_turns, looped, print_table, six, workload
+
+
+def tensors(batch_size: int, num_steps: int = NUM_STEPS) -> tfm.Trajectory:
+    fields = workload(batch_size, num_steps=num_steps)
+    return tf.nest.map_structure(tf.constant, tfm.Trajectory(**fields))
+
+
+def seconds_of(function: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def first_calls() -> list[list[str]]:
+    """Must run first, before anything is compiled."""
+    rollout = tensors(64, 300)
+    separate, together = six(tfm, 64), tfm.MetricSet(six(tfm, 64))
+    blocks = [at(rollout, slice(length)) for length in range(1, 101)]
+    calls = {
+        "first step and result, six separate metrics": lambda: [
+            (metric(at(rollout, 0)), metric.result()) for metric in separate
+        ],
+        "first step and results, `MetricSet`": lambda: (
+            together(at(rollout, 0)),
+            together.results(),
+        ),
+        "first rollout": lambda: together.update_rollout(at(rollout, slice(NUM_STEPS))),
+        "100 more rollouts, each of another length": lambda: [
+            *map(together.update_rollout, blocks)
+        ],
+    }
+    return [[name, f"{seconds_of(call):.2f} s"] for name, call in calls.items()]
+
+
+def step_costs(batch_size: int) -> list[str]:
+    rollout = tensors(batch_size)
+    arrays = [
+        field.numpy() for field in (rollout.step_type, rollout.next_step_type, rollout.reward)
+    ]
+    runs = []
+    for buffer_size in (100, 100_000):
+        loop = looped([tfm.MetricSet(six(tfm, batch_size, buffer_size))])
+        update_rollout = tfm.MetricSet(six(tfm, batch_size, buffer_size)).update_rollout
+        runs += [functools.partial(loop, rollout), functools.partial(update_rollout, rollout)]
+    *times, copy = in_turns(*runs, lambda: [np.copy(array) for array in arrays])
+    cells = [f"{seconds / NUM_STEPS * 1e6:,.1f} µs" for seconds in times[::2] + times[1::2]]
+    return [f"{batch_size:,}", *cells, f"{times[1] / copy:,.0f}"]
+
+
+def memory() -> list[list[str]]:
+    batch_size = 256
+    rollout = tfm.Trajectory(**workload(batch_size))
+    steps = [at(rollout, step) for step in range(NUM_STEPS)]
+    metrics, seen, rows = tfm.MetricSet(six(tfm, batch_size)), 0, []
+    for goal in (1, 2, 5, 10):
+        while seen < goal * 10**6:
+            for step in steps:
+                metrics(step)
+            metrics.update_rollout(rollout)
+            metrics.results()
+            seen += 2 * NUM_STEPS * batch_size
+        pages = int(pathlib.Path("/proc/self/statm").read_text().split()[1])
+        rows.append([f"{goal} million", f"{pages * resource.getpagesize() / 1e6:.1f} MB"])
+    return rows
+
+
+if __name__ == "__main__":
+    print_table("First calls, at 64 environments", ["Call", "Time"], first_calls())
+    print_table("Resident memory of the process", ["Transitions", "Memory"], memory())
+    print_table(
+        "The time for a step, by buffer_size",
+        ["B", "Loop, 100", "Loop, 100,000", "Rollout, 100", "Rollout, 100,000", "Rollout / copy"],
+        map(step_costs, (64, 1024, 4096, 16_384, 65_536)),
+    )

@@ -61,15 +61,20 @@ def looped(observers: Sequence[Callable[[Any], Any]], jit_compile: bool = False)
     return run
 
 
-def in_turns(*runs: Callable[[], Any], repeats: int = 9) -> list[float]:
-    """The median seconds of each run. They take turns, so that drift hits all alike."""
+def in_turns(*runs: Callable[[], Any], repeats: int = 9, turn_seconds: float = 0.1) -> list[float]:
+    """The median seconds of each run. They take turns, so that drift hits all alike.
+
+    A short run repeats until its turn is over, or it would time the caches that the others emptied.
+    """
     times: list[list[float]] = [[] for _ in runs]
     for repeat in range(-2, repeats):  # The first two warm up.
         for run, record in zip(runs, times, strict=True):
-            start = time.perf_counter()
-            run()
+            start, count = time.perf_counter(), 0
+            while not count or time.perf_counter() - start < turn_seconds:
+                run()
+                count += 1
             if repeat >= 0:
-                record.append(time.perf_counter() - start)
+                record.append((time.perf_counter() - start) / count)
     return [statistics.median(record) for record in times]
 
 

@@ -56,7 +56,8 @@ def step_costs(batch_size: int) -> list[str]:
         loop = looped([tfm.MetricSet(six(tfm, batch_size, buffer_size))])
         update_rollout = tfm.MetricSet(six(tfm, batch_size, buffer_size)).update_rollout
         runs += [functools.partial(loop, rollout), functools.partial(update_rollout, rollout)]
-    *times, copy = in_turns(*runs, lambda: [np.copy(array) for array in arrays])
+    copies = [np.copy(array) for array in arrays]
+    *times, copy = in_turns(*runs, lambda: [*map(np.copyto, copies, arrays)])
     cells = [f"{seconds / NUM_STEPS * 1e6:,.1f} µs" for seconds in times[::2] + times[1::2]]
     return [f"{batch_size:,}", *cells, f"{times[1] / copy:,.0f}"]
 

@@ -9,7 +9,7 @@ import numpy as np
 import tfmetrics as tfm
 from benchmarks.harness import BUFFER_SIZE, in_turns, print_table, six
 
-NUM_STEPS = 512
+NUM_STEPS = 1000
 
 
 def stepping(env: Any, read: Callable[[], Any]) -> Callable[[], Any]:
@@ -32,8 +32,8 @@ def measure(num_envs: int) -> list[str]:
     peer = gym.wrappers.vector.RecordEpisodeStatistics(make(), buffer_length=BUFFER_SIZE)
     ours = stepping(tfm.RecordMetrics(make(), metrics), lambda: metrics.results()["AverageReturn"])
     theirs = stepping(peer, lambda: np.mean(peer.return_queue))
-    times = in_turns(stepping(make(), lambda: None), ours, theirs, repeats=21)
     np.testing.assert_allclose(ours(), theirs(), rtol=1e-6)
+    times = in_turns(stepping(make(), lambda: None), ours, theirs, repeats=61, turn_seconds=0)
     bare, with_ours, with_theirs = (seconds / NUM_STEPS * 1e6 for seconds in times)
     added = with_ours - bare, with_theirs - bare
     cells = [f"{bare:.0f} µs", *(f"{time:.0f} µs" for time in added), f"{added[0] / added[1]:.2f}"]

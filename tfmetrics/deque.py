@@ -128,12 +128,12 @@ class TFDeque(tf.Module):
 
     def _write(self, items: tf.Tensor, selection: Selection) -> None:
         """Stores the selected items. At most `max_len` are, so no slot is written twice."""
-        added = self._added.value()
-        slots = (added + selection.ranks) % self._max_len
+
+        slots = (self._added + selection.ranks) % self._max_len
         if selection.valid is not None:
             items = graph.where(selection.valid, items, tf.gather(self._items, slots))
         self._items.scatter_update(tf.IndexedSlices(items, slots))
-        self._added.assign(added + selection.total, read_value=False)
+        self._added.assign_add(selection.total, read_value=False)
 
     @tf.autograph.experimental.do_not_convert
     def _read(self, key: str, function: Any) -> tf.Tensor:

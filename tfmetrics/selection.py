@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from tfmetrics import graph
 
+_LONG_MASK = 2**16
+
 
 class Selection(NamedTuple):
     """Some rows out of those that a mask chose.
@@ -30,17 +32,29 @@ def select_all(count: int | tf.Tensor, limit: int) -> Selection:
     return Selection(rows, rows, total)
 
 
-def select(mask: tf.Tensor, limit: int | None) -> Selection:
-    """The last `limit` true rows of the `[n]` booleans `mask`; all of them if it is None."""
+def select(mask: tf.Tensor, limit: int | None, total: tf.Tensor | None = None) -> Selection:
+    """The last `limit` true rows of the `[n]` booleans `mask`; all of them if it is None.
+
+    Given `total`, the int64 number of true rows, it need not search all of a long mask.
+    """
     size = mask.shape[0]
     if size and graph.needs_static_shapes():
         return _select_padded(mask, size if limit is None else min(limit, size))
-    rows = tf.reshape(tf.where(mask), [-1])
-    total = tf.size(rows, tf.int64)
-    ranks = tf.range(total)
-    if limit is not None and (size is None or size > limit):
-        rows, ranks = rows[-limit:], ranks[-limit:]
-    return Selection(rows, ranks, total)
+    if total is not None and limit is not None and size > _LONG_MASK:
+        start = size - size // 16
+        in_tail = _true_rows(mask[start:]) + start
+        rows = tf.cond(tf.size(in_tail) >= limit, lambda: in_tail, lambda: _true_rows(mask))
+    else:
+        rows = _true_rows(mask)
+    if total is None:
+        total = tf.size(rows, tf.int64)
+    if limit is None or (size is not None and size <= limit):
+        return Selection(rows, tf.range(total), total)
+    return Selection(rows[-limit:], select_all(total, limit).ranks, total)
+
+
+def _true_rows(mask: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tf.where(mask), [-1])
 
 
 def _select_padded(mask: tf.Tensor, limit: int) -> Selection:

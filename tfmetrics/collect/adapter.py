@@ -14,10 +14,6 @@ AnyEnv = gym.Env | gym.vector.VectorEnv
 
 _NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
 
-# What follows each step type unless the episode ends. A step after the end only resets the
-# environment, so it makes a boundary row.
-_FOLLOWING = np.array([StepType.MID, StepType.MID, StepType.FIRST])
-
 
 def num_envs_of(env: AnyEnv) -> int | None:
     """The number of environments in a vector environment; None for a single one."""
@@ -77,22 +73,26 @@ class StepInfo:
 class Adapter:
     """Follows an environment's resets and steps, and makes a `[B]` row of each step.
 
-    Rows share no memory with the environment, which may reuse its arrays.
-
     Attributes:
         is_ready: whether the environment has been reset.
     """
 
     def __init__(self, env: AnyEnv, fields: Collection[str], reward_dtype: type) -> None:
-        """Of the observation, action, policy info and discount, only `fields` are filled in."""
+        """Unless `fields` are all there are, rows are only good for built-in metrics, at once.
+
+        Those lack the other fields, may share the environment's memory, and mark a FIRST only
+        where it cuts an episode off. Making the full ones would double what a step costs.
+        """
         self._num_envs = num_envs_of(env)
         self._mode = _autoreset_mode(env)
         # Gymnasium's natively vectorised environments ignore a `reset_mask`, and reset everything.
         self._ignores_masks = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
         self._fields = fields
+        self._is_full = "observation" in fields
         self._reward_dtype = reward_dtype
-        self._step_type = np.full(self._num_envs or 1, StepType.FIRST)
+        self._all_mid = np.full(self._num_envs or 1, StepType.MID, np.int8)
         self._observation: Any = ()
+        self._step_type = self._all_mid
         self.is_ready = False
 
     def awaiting_reset(self) -> np.ndarray | None:
@@ -106,42 +106,44 @@ class Adapter:
         """Takes note of a reset of the environments in the `[B]` `mask`, or of all."""
         if mask is None or self._num_envs is None or self._ignores_masks:
             mask = np.ones_like(self._step_type, bool)
-        self._step_type = np.where(mask, StepType.FIRST, self._step_type)
-        self._remember(observation)
+        self._step_type = _first_where(mask, self._step_type)
+        if self._is_full:
+            self._observation = self._batched_copy(observation)
         self.is_ready = True
 
     def copy_of_action(self, action: Any) -> Any:
         """The action for `step`, taken before the environment can change it."""
         return self._batched_copy(action) if "action" in self._fields else ()
 
-    def step(self, action: Any, outputs: tuple[Any, ...]) -> tuple[Trajectory, StepInfo]:
+    def step(self, action: Any, outputs: tuple[Any, ...]) -> Trajectory:
         """The row for what `env.step` returned."""
-        observation, reward, terminated, truncated, raw_info = outputs
+        observation, reward, terminated, truncated, _ = outputs
         if self._num_envs is None:
-            reward, terminated, truncated = [reward], [terminated], [truncated]
+            reward, terminated, truncated = np.array([reward], float), [terminated], [truncated]
         done = np.logical_or(terminated, truncated)
-        next_step_type = _FOLLOWING.take(self._step_type)
-        next_step_type[done] = StepType.LAST
+        step_type = self._step_type
+        next_step_type = self._all_mid + done.view(np.int8)  # LAST is MID + 1.
+        if self._is_full:
+            # A step after the end only resets the environment, so it makes a boundary row.
+            next_step_type = _first_where((step_type == StepType.LAST) & ~done, next_step_type)
+        is_reset = self._mode == _SAME_STEP
+        self._step_type = _first_where(done, next_step_type) if is_reset else next_step_type
 
-        info = StepInfo(raw_info, self._num_envs)
-        row = Trajectory(
-            self._step_type,
-            self._observation,
-            action,
-            {SUCCESS_KEY: _successes(info, done)} if "policy_info" in self._fields else (),
-            next_step_type,
-            np.array(reward, self._reward_dtype),
-            np.logical_not(terminated).astype(np.float32) if "discount" in self._fields else (),
+        fields = self._fields
+        info = (
+            {SUCCESS_KEY: _successes(self.info(outputs), done)} if "policy_info" in fields else ()
         )
-        self._step_type = next_step_type.copy()
-        if self._mode == _SAME_STEP:
-            self._step_type[done] = StepType.FIRST
-        self._remember(observation)
-        return row, info
+        discount = np.logical_not(terminated).astype(np.float32) if "discount" in fields else ()
+        if not self._is_full:
+            return Trajectory(step_type, (), action, info, next_step_type, reward, discount)
+        before, self._observation = self._observation, self._batched_copy(observation)
+        step_type, next_step_type = step_type.astype(np.int32), next_step_type.astype(np.int32)
+        reward = np.array(reward, self._reward_dtype)
+        return Trajectory(step_type, before, action, info, next_step_type, reward, discount)
 
-    def _remember(self, observation: Any) -> None:
-        if "observation" in self._fields:
-            self._observation = self._batched_copy(observation)
+    def info(self, outputs: tuple[Any, ...]) -> StepInfo:
+        """The info of what `env.step` returned."""
+        return StepInfo(outputs[4], self._num_envs)
 
     def _batched_copy(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -152,6 +154,10 @@ class Adapter:
             return np.array(value if self._num_envs is not None else [value])
         except ValueError:  # Ragged, as in a Sequence space.
             return copy.deepcopy(value)
+
+
+def _first_where(mask: np.ndarray, step_type: np.ndarray) -> np.ndarray:
+    return step_type * np.logical_not(mask)  # FIRST is 0.
 
 
 def _successes(info: StepInfo, done: np.ndarray) -> np.ndarray:

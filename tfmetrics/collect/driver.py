@@ -92,6 +92,5 @@ class Driver:
         action = self._policy(self._observation)
         if not isinstance(action, np.ndarray):
             action = tf.nest.map_structure(lambda a: a.numpy() if tf.is_tensor(a) else a, action)
-        outputs, row = self._env._step(action)
-        self._observation = outputs[0]
-        return row
+        self._observation = self._env.step(action)[0]
+        return self._env._last_row

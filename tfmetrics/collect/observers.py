@@ -1,6 +1,6 @@
 """Handing an environment's rows to observers and to an episode log."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,6 +28,7 @@ class Observers:
     Attributes:
         members: the observers, with each set replaced by its members.
         fields: the fields of a row that any of them may read.
+        informed: those that need the info too.
         reward_dtype: float64, or float32 for a user's metric, which expects TF-Agents' dtype.
     """
 
@@ -37,9 +38,16 @@ class Observers:
         self.members = members_of(given)
         if len({id(member) for member in self.members}) < len(self.members):
             raise ValueError("A metric is among the observers twice, and would count twice.")
-        self._calls = [_with_info(observer) for observer in given]
+        for observer in given:
+            if not (callable(observer) or hasattr(observer, "observe_with_info")):
+                raise ValueError(f"An observer must be a metric or a function, not {observer!r}.")
+        self._plain = [each for each in given if not hasattr(each, "observe_with_info")]
+        self.informed = [each.observe_with_info for each in given if each not in self._plain]
+        # Asking TensorFlow whether this is a graph or a replica costs as much as staging a step.
+        self._only_set = given[0] if len(given) == 1 and isinstance(given[0], MetricSet) else None
         if episode_log is not None:
-            self._calls.insert(0, _EpisodeFeed(episode_log, self.members))
+            self._only_set = None
+            self._plain.insert(0, _EpisodeFeed(episode_log, self.members))
 
         stock = [member for member in self.members if is_stock(member)]
         others = [member for member in self.members if not is_stock(member)]
@@ -48,29 +56,34 @@ class Observers:
             self.fields.update(ALL_FIELDS if member._fields is None else member._fields)
         has_users_metric = any(isinstance(member, TFStepMetric) for member in others)
         self.reward_dtype = np.float32 if has_users_metric else np.float64
-        self._expects_success = any(
-            isinstance(member, SuccessRateMetric) and member._fields for member in stock
-        )
+        if any(isinstance(member, SuccessRateMetric) and member._fields for member in stock):
+            self.informed.append(_SuccessCheck())
+
+    def __call__(self, row: Trajectory, info: StepInfo | None) -> None:
+        """`info` may be None unless there are `informed` observers."""
+        if self._only_set is None or not self._only_set._engine.stage(row):
+            for observer in self._plain:
+                observer(row)
+        for observer in self.informed:
+            observer(row, info)
+
+
+class _SuccessCheck:
+    """Warns if the first episode to end does not say whether it succeeded."""
+
+    def __init__(self) -> None:
+        self._is_done = False
 
     def __call__(self, row: Trajectory, info: StepInfo) -> None:
-        for call in self._calls:
-            call(row, info)
-        if self._expects_success and row.is_last().any():
-            self._expects_success = False
-            if info.get(SUCCESS_KEY) is None:
-                logging.warning(
-                    "An episode ended without %r in its info. SuccessRateMetric counts such "
-                    "episodes as failures; give it a predicate if the environment has no such key.",
-                    SUCCESS_KEY,
-                )
-
-
-def _with_info(observer: Any) -> Callable[[Trajectory, StepInfo], object]:
-    if hasattr(observer, "observe_with_info"):
-        return observer.observe_with_info
-    if not callable(observer):
-        raise ValueError(f"An observer must be a metric or a function, but one is {observer!r}.")
-    return lambda row, info: observer(row)
+        if self._is_done or not row.is_last().any():
+            return
+        self._is_done = True
+        if info.get(SUCCESS_KEY) is None:
+            logging.warning(
+                "An episode ended without %r in its info. SuccessRateMetric counts such episodes "
+                "as failures; give it a predicate if the environment has no such key.",
+                SUCCESS_KEY,
+            )
 
 
 class _EpisodeFeed:
@@ -82,7 +95,7 @@ class _EpisodeFeed:
         self._steps = 0
         self._totals: np.ndarray | None = None
 
-    def __call__(self, row: Trajectory, info: StepInfo) -> None:
+    def __call__(self, row: Trajectory) -> None:
         if self._totals is None:
             self._totals = np.zeros((2, len(row.step_type)))
             if self._counter is not None:  # It may have been restored since this was made.
@@ -90,10 +103,12 @@ class _EpisodeFeed:
         returns, lengths = self._totals
         live = ~row.is_boundary()
         self._steps += int(live.sum())
-        self._totals[:, row.is_first()] = 0  # The adapter starts every episode with FIRST.
-        returns[live] += row.reward[live].sum(axis=tuple(range(1, row.reward.ndim)))
+        self._totals[:, row.is_first()] = 0
+        reward = np.asarray(row.reward, np.float64)
+        returns[live] += reward[live].sum(axis=tuple(range(1, reward.ndim)))
         lengths += live
         ended = np.flatnonzero(row.is_last())
         if ended.size:
             steps = np.full(ended.size, self._steps)
             self._log.write_episodes(steps, ended, returns[ended], lengths[ended].astype(np.int64))
+            self._totals[:, ended] = 0

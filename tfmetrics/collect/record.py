@@ -27,6 +27,7 @@ class RecordMetrics:
     """
 
     env: Any
+    _last_row: Trajectory
 
     def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> "RecordMetrics":
         if cls is RecordMetrics:
@@ -57,20 +58,18 @@ class RecordMetrics:
 
     def step(self, action: Any) -> Any:
         """Steps the environment, and shows the step to the metrics."""
-        return self._step(action)[0]
-
-    def _step(self, action: Any) -> tuple[Any, Trajectory]:
-        if not self._adapter.is_ready:
+        adapter, observers = self._adapter, self._observers
+        if not adapter.is_ready:
             raise ValueError(
                 "Call reset() on RecordMetrics before step(): it cannot tell how far along the "
                 "episodes are."
             )
-        kept_action = self._adapter.copy_of_action(action)
+        kept_action = adapter.copy_of_action(action)
         outputs = self.env.step(action)
-        row, info = self._adapter.step(kept_action, outputs)
+        self._last_row = row = adapter.step(kept_action, outputs)
         if not self._is_paused:
-            self._observers(row, info)
-        return outputs, row
+            observers(row, adapter.info(outputs) if observers.informed else None)
+        return outputs
 
 
 class _RecordSingle(RecordMetrics, gym.Wrapper):

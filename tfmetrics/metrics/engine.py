@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from tfmetrics import graph
-from tfmetrics.metrics.episodes import chunk_length
 from tfmetrics.metrics.fields import ALL_FIELDS, Fields
 from tfmetrics.metrics.replicas import Replicas, replica_context
+from tfmetrics.metrics.rollouts import chunk_length
 from tfmetrics.metrics.rows import Layout
 from tfmetrics.metrics.staging import Stage
 from tfmetrics.metrics.update import Update
@@ -40,9 +40,20 @@ class Engine:
 
     def observe(self, trajectory: Any, layout: Layout) -> Any:
         """Updates the members. Returns `trajectory`, in a v1 graph as tensors that run that."""
-        if layout is Layout.STEP and tf.executing_eagerly() and self._staged(trajectory):
+        may_stage = layout is Layout.STEP and tf.executing_eagerly() and replica_context() is None
+        if may_stage and self.stage(trajectory):
             return trajectory
         return self._observe_now(trajectory, layout)
+
+    def stage(self, step: Any) -> bool:
+        """Holds an eager step for later, if it can, and says whether it did."""
+        with self._functions.lock:
+            stage = self._stage
+            if stage is None or not stage.add(step):
+                return False
+            if stage.length == stage.capacity:
+                self._flush()
+            return True
 
     @tf.autograph.experimental.do_not_convert
     def read(self, key: Hashable, function: Callable[[], Any]) -> Any:
@@ -92,15 +103,6 @@ class Engine:
     def forget_traces(self) -> None:
         """Makes the next calls trace again, after a member's variables have changed."""
         self._functions.clear()
-
-    def _staged(self, trajectory: Any) -> bool:
-        with self._functions.lock:
-            stage = self._stage
-            if stage is None or replica_context() is not None or not stage.add(trajectory):
-                return False
-            if stage.is_full:
-                self._flush()
-            return True
 
     @tf.autograph.experimental.do_not_convert
     def _observe_now(self, trajectory: Any, layout: Layout) -> Any:

@@ -1,19 +1,14 @@
-"""The episode kernel: sums per-step quantities over episodes, for a step or a whole rollout."""
+"""The episode kernel: sums per-step quantities over episodes, for a step or a block of steps."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfmetrics import graph
 from tfmetrics.selection import Selection, select
 from tfmetrics.trajectory import StepType, Trajectory
-
-# A rollout is scanned in chunks of a few fixed lengths, since XLA compiles each length anew.
-_CHUNK_LENGTHS = (2, 8, 32, 128)
-_SMALL_CHUNK, _LARGE_CHUNK = 2**13, 2**19  # In rows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,26 +40,141 @@ class Quantity:
 LENGTH = Quantity("length", None, ())
 
 
+class Term(NamedTuple):
+    """One quantity in the kernel: its `[B, ...]` totals so far, and the amounts that rows add."""
+
+    carried: tf.Tensor
+    amounts: tf.Tensor | None
+    gamma: float
+
+
+class Block(NamedTuple):
+    """What the kernel reads of `[B]` or `[T, B]` rows."""
+
+    step_type: tf.Tensor
+    next_step_type: tf.Tensor
+    terms: Sequence[Term]
+
+
+class Sums(NamedTuple):
+    """What the kernel makes of a block, whose rows it flattens to `[n]`.
+
+    Attributes:
+        steps: how many rows are no boundaries.
+        episodes: how many end an episode; None for a step, where `select` finds that for free.
+        ended: `[n]` booleans, whether a row ends an episode.
+        totals: for each term, float64 `[n, ...]`: the totals of each row's episode up to that row.
+        still_open: for each term, the totals to carry on.
+    """
+
+    steps: tf.Tensor
+    episodes: tf.Tensor | None
+    ended: tf.Tensor
+    totals: Sequence[tf.Tensor]
+    still_open: Sequence[tf.Tensor]
+
+
+def running_sums(block: Block, keep_totals: bool = True) -> Sums:
+    """The rules of docs/episodes.md. Without `keep_totals`, a rollout's `totals` are left empty."""
+    live = tf.not_equal(block.step_type, int(StepType.LAST))
+    ended = live & tf.equal(block.next_step_type, int(StepType.LAST))
+    goes_on = tf.not_equal(block.step_type, int(StepType.FIRST))
+    carried = [term.carried for term in block.terms]
+    amounts = [live if term.amounts is None else term.amounts for term in block.terms]
+
+    def add_row(before: Sequence[tf.Tensor], row: Sequence[Any]) -> list[tf.Tensor]:
+        goes_on, live, amounts = row
+        totals = []
+        for term, total, amount in zip(block.terms, before, amounts, strict=True):
+            total = _only(goes_on, total)
+            # In float32, a million rewards of 0.1 sum to 100958.
+            amount = tf.cast(amount, tf.float64)
+            if term.amounts is None:
+                earlier_steps = total
+            else:
+                amount = _only(live, amount)
+            if term.gamma != 1:
+                amount *= tf.constant(term.gamma, tf.float64) ** earlier_steps
+            totals.append(total + amount)
+        return totals
+
+    if block.step_type.shape.rank == 1:
+        totals = add_row(carried, (goes_on, live, amounts))
+        still_open = [_only(~ended, total) for total in totals]
+        return Sums(tf.reduce_sum(tf.cast(live, tf.float64)), None, ended, totals, still_open)
+
+    rows = (goes_on & ~tf.pad(ended[:-1], [[1, 0], [0, 0]]), live, amounts)
+    if keep_totals:
+        by_step = tf.scan(add_row, rows, carried)
+        last = [total[-1] for total in by_step]
+        totals = [tf.reshape(total, [-1, *total.shape[2:]]) for total in by_step]
+    else:
+        last, totals = tf.foldl(add_row, rows, carried), []
+    still_open = [_only(~ended[-1], total) for total in last]
+    return Sums(_count(live), _count(ended), tf.reshape(ended, [-1]), totals, still_open)
+
+
+def _only(mask: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """`values` where `mask`, else 0, even for NaN. It takes a quarter of the time of `tf.where`."""
+    factor = tf.cast(mask, values.dtype)
+    for _ in range(values.shape.rank - 1):
+        factor = factor[..., tf.newaxis]
+    return tf.math.multiply_no_nan(values, factor)
+
+
+def _count(mask: tf.Tensor) -> tf.Tensor:
+    # XLA sums float32 fastest, which counts exactly up to 2**24.
+    dtype = tf.float32 if mask.shape.num_elements() <= 2**24 else tf.int64
+    return tf.cast(tf.reduce_sum(tf.cast(mask, dtype)), tf.int64)
+
+
 class Progress:
-    """What a run of `[n]` rows did: how many steps it took, and which episodes it finished."""
+    """What a block did: how many steps it took, and which episodes it finished."""
 
     def __init__(
-        self, steps: tf.Tensor, ended: tf.Tensor, totals: Mapping[Quantity, tf.Tensor]
+        self,
+        quantities: Sequence[Quantity],
+        sums: Sums,
+        totals_at: Callable[[tf.Tensor, int], Sequence[tf.Tensor]] | None = None,
     ) -> None:
-        self.steps = steps
-        self._ended = ended
-        self._totals = totals
-        self._select = functools.cache(lambda limit: select(ended, limit))
+        """`totals_at(rows, limit)` stands in for `sums.totals`, at up to `limit` rows."""
+        self.steps = sums.steps
+        self._quantities = quantities
+        self._sums = sums
+        self._totals_at = totals_at
+        self._newest = functools.cache(self._find_newest)
 
     def episodes(self) -> tf.Tensor:
         """The number of episodes finished, an int64 scalar."""
         # Windows need the indices anyway, and TensorFlow merges the equal ops.
-        return self._select(1).total
+        return select(self._sums.ended, 1, self._sums.episodes).total
 
     def finished(self, quantity: Quantity, limit: int | None) -> tuple[tf.Tensor, Selection]:
         """The float64 totals of the last `limit` finished episodes, or of all for None."""
-        selection = self._select(limit)
-        return tf.gather(self._totals[quantity], selection.rows), selection
+        totals, selection = self._newest(limit)
+        return totals[self._quantities.index(quantity)], selection
+
+    def _find_newest(self, limit: int | None) -> tuple[Sequence[tf.Tensor], Selection]:
+        selection = select(self._sums.ended, limit, self._sums.episodes)
+        if self._totals_at is None:
+            return [tf.gather(total, selection.rows) for total in self._sums.totals], selection
+        assert limit is not None
+        return self._totals_at(selection.rows, limit), selection
+
+
+def block_of(
+    carried: Mapping[Quantity, tf.Variable],
+    step_type: tf.Tensor,
+    next_step_type: tf.Tensor,
+    amounts: Mapping[Quantity, tf.Tensor | None],
+) -> Block:
+    terms = [Term(variable.value(), amounts[q], q.gamma) for q, variable in carried.items()]
+    return Block(step_type, next_step_type, terms)
+
+
+def carry_on(carried: Mapping[Quantity, tf.Variable], sums: Sums) -> None:
+    for variable, value in zip(carried.values(), sums.still_open, strict=True):
+        variable.assign(value, read_value=False)
 
 
 def advance_step(
@@ -73,127 +183,6 @@ def advance_step(
     amounts: Mapping[Quantity, tf.Tensor | None],
 ) -> Progress:
     """Adds one `[B]` step of `amounts` to the totals `carried`."""
-    return _advance(_running_totals, carried, rows.step_type, rows.next_step_type, amounts)
-
-
-def advance_rollout(
-    carried: Mapping[Quantity, tf.Variable],
-    rows: Trajectory,
-    amounts: Mapping[Quantity, tf.Tensor | None],
-    batch_size: int,
-    most_steps: int | None,
-    record: Callable[[Progress], None],
-) -> None:
-    """Adds `[T * B]` rows of `amounts` to the totals `carried`, recording chunk after chunk.
-
-    `most_steps` is a bound on T, if one is known while tracing.
-    """
-    length = chunk_length(batch_size, most_steps)
-    size = length * batch_size
-    num_rows = rows.step_type.shape[0] or tf.size(rows.step_type)
-    is_one_chunk = most_steps is not None and most_steps <= length
-    num_chunks = 1 if is_one_chunk else (num_rows + size - 1) // size
-
-    def in_chunks(flat: tf.Tensor | None, filler: int = 0) -> tf.Tensor | None:
-        if flat is None:
-            return None
-        components = flat.shape[1:]
-        paddings = [[0, num_chunks * size - num_rows]] + [[0, 0]] * components.rank
-        padded = tf.pad(flat, paddings, constant_values=tf.constant(filler, flat.dtype))
-        leading = [] if is_one_chunk else [num_chunks]
-        return tf.reshape(padded, [*leading, length, batch_size, *components])
-
-    # Boundary rows change nothing, so they make the padding.
-    step_types = in_chunks(rows.step_type, int(StepType.LAST))
-    next_step_types = in_chunks(rows.next_step_type)
-    chunks = {quantity: in_chunks(amount) for quantity, amount in amounts.items()}
-
-    def advance_chunk(index: Any) -> list[tf.Tensor]:
-        def of(chunked: Any) -> Any:
-            return chunked if is_one_chunk or chunked is None else chunked[index]
-
-        chunk = {quantity: of(amount) for quantity, amount in chunks.items()}
-        record(_advance(_compiled_totals, carried, of(step_types), of(next_step_types), chunk))
-        return [index + 1]
-
-    if is_one_chunk:
-        advance_chunk(0)
-    else:
-        tf.while_loop(lambda index: index < num_chunks, advance_chunk, [0], parallel_iterations=1)
-
-
-def chunk_length(batch_size: int, num_steps: int | None = None) -> int:
-    """The shortest chunk that holds `num_steps` and is worth a call, or else the longest."""
-    lengths = [n for n in _CHUNK_LENGTHS if n * batch_size <= _LARGE_CHUNK] or [_CHUNK_LENGTHS[0]]
-    if num_steps is None:
-        return lengths[-1]
-    fitting = (n for n in lengths if n >= num_steps and n * batch_size >= _SMALL_CHUNK)
-    return next(fitting, lengths[-1])
-
-
-def _advance(
-    kernel: Callable[..., Any],
-    carried: Mapping[Quantity, tf.Variable],
-    step_type: tf.Tensor,
-    next_step_type: tf.Tensor,
-    amounts: Mapping[Quantity, tf.Tensor | None],
-) -> Progress:
-    terms = [(variable.value(), amounts[q], q.gamma) for q, variable in carried.items()]
-    steps, ended, totals, still_open = kernel(step_type, next_step_type, terms)
-    for variable, value in zip(carried.values(), still_open, strict=True):
-        variable.assign(value, read_value=False)
-    return Progress(steps, ended, dict(zip(carried, totals, strict=True)))
-
-
-def _running_totals(
-    step_type: tf.Tensor,
-    next_step_type: tf.Tensor,
-    terms: Sequence[tuple[tf.Tensor, tf.Tensor | None, float]],
-) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor], list[tf.Tensor]]:
-    """The rules of docs/episodes.md, for `[B]` or `[T, B]` rows.
-
-    Each term is the totals carried in, the rows' amounts and gamma. Returns the number of steps,
-    and for the flattened rows whether each ends an episode and its totals so far; then the totals
-    to carry on.
-    """
-    is_rollout = step_type.shape.rank == 2
-    live = tf.not_equal(step_type, int(StepType.LAST))
-    ended = live & tf.equal(next_step_type, int(StepType.LAST))
-    fresh = tf.equal(step_type, int(StepType.FIRST))
-    if is_rollout:
-        fresh |= tf.pad(ended[:-1], [[1, 0], [0, 0]])
-
-    def add_row(total: tf.Tensor, row: Sequence[tf.Tensor]) -> tf.Tensor:
-        # In float32, a million rewards of 0.1 sum to 100958.
-        return graph.where(row[0], 0, total) + tf.cast(row[1], tf.float64)
-
-    totals, still_open = [], []
-    lengths = None
-    for carried, amount, gamma in terms:
-        added = live if amount is None else graph.where(live, amount, 0)
-        if gamma != 1:
-            assert lengths is not None
-            weights = tf.constant(gamma, tf.float64) ** tf.maximum(lengths - 1, 0)
-            added = weights * tf.cast(added, tf.float64)
-        if is_rollout:
-            total = tf.scan(add_row, (fresh, added), carried)
-            still_open.append(graph.where(ended[-1], 0, total[-1]))
-            totals.append(tf.reshape(total, [-1, *carried.shape[1:]]))
-        else:
-            total = add_row(carried, (fresh, added))
-            still_open.append(graph.where(ended, 0, total))
-            totals.append(total)
-        if amount is None:
-            lengths = total
-    # XLA sums floats faster than integers, and exactly so in a chunk.
-    is_chunk = is_rollout and live.shape.num_elements() <= _LARGE_CHUNK
-    steps = tf.reduce_sum(tf.cast(live, tf.float32 if is_chunk else tf.int64))
-    return steps, tf.reshape(ended, [-1]) if is_rollout else ended, totals, still_open
-
-
-# It holds no variables, so every metric in the process shares its compilations.
-_XLA_TOTALS = tf.function(_running_totals, jit_compile=True, autograph=False)
-
-
-def _compiled_totals(*arguments: Any) -> Any:
-    return _XLA_TOTALS.get_concrete_function(*arguments)(*arguments)
+    sums = running_sums(block_of(carried, rows.step_type, rows.next_step_type, amounts))
+    carry_on(carried, sums)
+    return Progress(list(carried), sums)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tfmetrics import graph
-from tfmetrics.metrics.episodes import chunk_length
 from tfmetrics.metrics.fields import DENSE, Fields
+from tfmetrics.metrics.rollouts import chunk_length
 
 _MOST_BYTES = 2**24
 
@@ -17,6 +17,7 @@ class Stage:
 
     Attributes:
         example: fields that say how the leaves nest.
+        capacity: the number of steps that fit.
         length: the number of steps held.
     """
 
@@ -25,8 +26,10 @@ class Stage:
         self.length = 0
         arrays = [np.asarray(leaf) for leaf in example.leaves]
         step_bytes = sum(array.nbytes for array in arrays)
-        self._capacity = min(chunk_length(arrays[0].size), _MOST_BYTES // max(1, step_bytes))
-        self._slots = [(np.empty((self._capacity, *a.shape), a.dtype), a.shape) for a in arrays]
+        self.capacity = min(chunk_length(arrays[0].size), _MOST_BYTES // max(1, step_bytes))
+        self._slots = [
+            (np.empty((self.capacity, *a.shape), a.dtype), a.shape, a.dtype) for a in arrays
+        ]
         self._get_fields = operator.attrgetter(*example.names)
         self._checks_devices = graph.has_gpu()
 
@@ -36,10 +39,6 @@ class Stage:
         fits = all(map(_is_on_host, step.leaves)) and len(step.leaves[0].shape) <= 1
         return cls(step) if fits else None
 
-    @property
-    def is_full(self) -> bool:
-        return self.length == self._capacity
-
     def add(self, trajectory: Any) -> bool:
         """Copies the step in, and says whether it did: it must be like the example, and fit.
 
@@ -47,14 +46,14 @@ class Stage:
         """
         leaves = self._leaves_of(trajectory)
         row = self.length
-        if leaves is None or row == self._capacity:
+        if leaves is None or row == self.capacity:
             return False
-        for leaf, (buffer, shape) in zip(leaves, self._slots, strict=True):
+        for leaf, (buffer, shape, dtype) in zip(leaves, self._slots, strict=True):
             if type(leaf) is not np.ndarray:
                 if not isinstance(leaf, DENSE) or (self._checks_devices and not _is_on_host(leaf)):
                     return False
                 leaf = np.asarray(leaf)
-            if leaf.shape != shape or leaf.dtype != buffer.dtype:
+            if leaf.shape != shape or leaf.dtype != dtype:
                 return False
             buffer[row] = leaf
         self.length = row + 1
@@ -62,7 +61,7 @@ class Stage:
 
     def rollout(self) -> list[np.ndarray]:
         """The leaves of the steps held, time-major."""
-        return [buffer[: self.length] for buffer, _ in self._slots]
+        return [buffer[: self.length] for buffer, _, _ in self._slots]
 
     def _leaves_of(self, trajectory: Any) -> Any:
         if self.example.nesting is not None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from tfmetrics.metrics import episodes
+from tfmetrics.metrics import episodes, rollouts
 from tfmetrics.metrics.fields import ALL_FIELDS, STEP_TYPES
 from tfmetrics.metrics.rows import Layout, Rows, check_fields
 from tfmetrics.metrics.totals import RunningTotals
@@ -81,4 +81,7 @@ class Update:
             record(episodes.advance_step(carried, flat, amounts))
         else:
             most_steps = rows.num_steps if isinstance(rows.num_steps, int) else most_steps
-            episodes.advance_rollout(carried, flat, amounts, rows.batch_size, most_steps, record)
+            limits = {m._buffer_size for m in self.members if m._quantity is not None}
+            rollouts.advance_rollout(
+                carried, flat, amounts, rows.batch_size, most_steps, limits, record
+            )

@@ -8,9 +8,9 @@ PYTEST_FLAGS ?= -q -n 2
 .PHONY: run test test-slow test-compat test-install lint bench clean
 
 run: .venv/installed
-	rm -rf runs/cartpole
-	.venv/bin/tfmetrics run --gin_file configs/buffer_sizes.gin --logdir runs/cartpole
-	.venv/bin/tfmetrics plot runs/cartpole/episodes.csv --out runs/cartpole/episodes.png
+	rm -rf runs/make-run
+	.venv/bin/tfmetrics run --gin_file configs/buffer_sizes.gin --logdir runs/make-run
+	.venv/bin/tfmetrics plot runs/make-run/episodes.csv --out runs/make-run/episodes.png
 
 test: .venv/installed
 	.venv/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat

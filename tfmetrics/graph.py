@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 
 def in_v1_graph() -> bool:
@@ -82,8 +83,8 @@ class Functions:
         concrete = self._traced.get(key)
         if concrete is None:
             concrete = tf.function(function, autograph=False).get_concrete_function(*specs())
-            if not (in_v1_graph() or has_gpu()):
-                concrete = _as_one_op(concrete)
+            if not in_v1_graph():
+                concrete = _direct(concrete)
             self._traced[key] = concrete
         return concrete
 
@@ -119,19 +120,18 @@ class Functions:
         return output.op if needs_op else None
 
 
-def _as_one_op(concrete: Any) -> Callable[..., Any]:
-    """Calls a concrete function through its op, which takes a fifth of the time on a CPU."""
+def _direct(concrete: Any) -> Callable[..., Any]:
+    """Calls a concrete function eagerly without its Python, which is four fifths of the cost.
+
+    `tf.raw_ops.StatefulPartitionedCall` is the public way, but it never frees the function.
+    """
     concrete.add_to_graph()
-    captured = concrete.captured_inputs
-    dtypes = [output.dtype for output in concrete.outputs]
+    captured, num_outputs = concrete.captured_inputs, len(concrete.outputs)
     structure = concrete.structured_outputs
 
     def call(*arguments: Any) -> Any:
-        outputs = tf.raw_ops.StatefulPartitionedCall(
-            args=[*tf.nest.flatten(arguments, expand_composites=True), *captured],
-            Tout=dtypes,
-            f=concrete,
-        )
+        inputs = [*tf.nest.flatten(arguments, expand_composites=True), *captured]
+        outputs = context.context().call_function(concrete.name, inputs, num_outputs)
         return None if structure is None else tf.nest.pack_sequence_as(structure, outputs)
 
     return call

@@ -188,7 +188,7 @@ def test_a_run_does_not_start_afresh_when_all_is_damaged(tmp_path):
 def test_a_second_run_in_the_folder_is_refused(tmp_path):
     with (
         tfm.CallbackManager([tfm.CheckpointCallback(tmp_path, {}, NEVER)]),
-        pytest.raises(OSError, match="another run"),
+        pytest.raises(BlockingIOError, match="another run"),
     ):
         train(tmp_path, [1])
     assert train(tmp_path, [1])[0] == [1]

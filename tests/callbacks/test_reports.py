@@ -55,6 +55,14 @@ def test_several_losses_and_rewards_in_a_loop_without_a_manager():
     assert values == {"loss/actor": 1.5, "loss/critics/0": 3, "loss/critics/1": 4, "reward": 7}
 
 
+@pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
+def test_a_loss_in_mixed_precision(dtype):
+    reporter, reports = reporter_and_reports()
+    callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, EVERY_STEP)]
+    run(callbacks, 1, work=lambda _: tf.constant(1.5, dtype))
+    assert series(reports, "loss") == [(10, 1.5)]
+
+
 def test_times_are_ratios_of_each_intervals_totals(monkeypatch):
     now = 0.0
     monkeypatch.setattr(time, "perf_counter", lambda: now)

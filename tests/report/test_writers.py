@@ -108,7 +108,7 @@ def test_tensorboard_gets_scalars_histograms_and_text_before_close(tmp_path):
         "Metrics/Return": [(7, 21.5)],
         "hits": [(7, 9)],
         "actions/non_finite": [(7, 1)],
-        "gin": [(0, b"    # Parameters\n    f.x = 1")],
+        "Properties/gin": [(0, b"    # Parameters\n    f.x = 1")],
     }
     assert read_events(tmp_path / "eval") == {"Return": [(8, 3)]}
     writer.close()

@@ -10,12 +10,11 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import filelock
 import tensorflow as tf
 from absl import logging
 
 from tfmetrics.callbacks import checkpoint_files as files
-from tfmetrics.report.append_file import naming_errors
+from tfmetrics.report.append_file import naming_errors, take_lock
 
 
 class CheckpointFolder:
@@ -36,13 +35,8 @@ class CheckpointFolder:
         self._damage: dict[Path, str | None] = {}
         self._last_number = 0
         self.best: dict[Path, float] = {}
-        self._lock = filelock.FileLock(path / ".lock", timeout=0, thread_local=False)
         with naming_errors(path):
-            path.mkdir(parents=True, exist_ok=True)
-            try:
-                self._lock.acquire()
-            except filelock.Timeout:
-                raise BlockingIOError("another run is using it.") from None
+            self._lock = take_lock(path / ".lock", if_busy="another run is using it.")
 
     def close(self) -> None:
         self._lock.release()

@@ -1,6 +1,7 @@
 """A file that one writer appends to, a whole record or nothing at a time."""
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -30,6 +31,17 @@ def naming_errors(path: Path) -> Iterator[None]:
         raise OSError(error.errno, f"Cannot write to {path}: {error.strerror or error}") from error
 
 
+def take_lock(path: Path, if_busy: str) -> filelock.BaseFileLock:
+    """Creates the lock file and its folders. The lock lasts until released or its process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path, timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise BlockingIOError(errno.EAGAIN, if_busy) from None
+    return lock
+
+
 class AppendFile:
     """Creates the file and its folders, and keeps other writers out until closed or killed.
 
@@ -38,18 +50,12 @@ class AppendFile:
 
     def __init__(self, path: Path, lock_path: Path | None = None) -> None:
         self.path = path
-        self._lock = filelock.FileLock(
-            lock_path or hidden_beside(path, "lock"), timeout=0, thread_local=False
-        )
         with naming_errors(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                self._lock.acquire()
-            except filelock.Timeout:
-                raise BlockingIOError(
-                    "another process or writer is using it. Choose another path, or give the "
-                    "same writer object to every reporter of this process."
-                ) from None
+            self._lock = take_lock(
+                lock_path or hidden_beside(path, "lock"),
+                if_busy="another process or writer is using it. Choose another path, or give the "
+                "same writer object to every reporter of this process.",
+            )
         try:
             self.append(b"")
         except BaseException:

@@ -35,7 +35,8 @@ def as_index(value: Any, argument: str) -> int:
 
 def _as_array(values: Any, dtype: type, requirement: str) -> np.ndarray:
     try:
-        array = np.asarray(values)
+        # NumPy cannot convert a scalar tensor of bfloat16 by itself.
+        array = np.asarray(values.numpy() if hasattr(values, "numpy") else values)
         # An empty list has no dtype of its own.
         return array.astype(dtype, casting="same_kind" if array.size else "unsafe", copy=False)
     except (NotImplementedError, TypeError, ValueError) as error:

@@ -56,7 +56,9 @@ class TensorBoardWriter:
         if not isinstance(value, str):
             value = json.dumps(to_json_value(value), indent=2, ensure_ascii=False)
         # TensorBoard renders text as Markdown, where only an indented block is shown as it is.
-        summary = text_pb(key, textwrap.indent(value, "    "))
+        block = textwrap.indent(value, "    ")
+        # A tag keeps the kind of its first value, so the bare key would hide a stat of that name.
+        summary = text_pb(f"Properties/{key}", block)
         self._append(category, Event(wall_time=time.time(), summary=summary))
 
     def close(self) -> None:

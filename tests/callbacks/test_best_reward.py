@@ -85,6 +85,17 @@ def test_best_checkpoints_follow_it_across_a_restart(tmp_path):
         assert [score for _, score in saver.best] == [7]
 
 
+def test_a_minimum_cannot_be_followed_as_a_maximum(tmp_path):
+    best = tfm.BestRewardCallback(env=Sampler("min", []))
+    for follower in (
+        tfm.CheckpointCallback(tmp_path, {}, NEVER, best_key="best_reward"),
+        tfm.EarlyStoppingCallback("best_reward", target=0),
+    ):
+        with pytest.raises(ValueError, match='Callback mode="min" too'):
+            tfm.CallbackManager([best, follower])
+    tfm.CallbackManager([best, tfm.EarlyStoppingCallback("best_reward", mode="min", target=0)])
+
+
 def test_a_sample_after_the_last_checkpoint_is_recalled_from_the_file(tmp_path):
     path = tmp_path / "samples.csv"
     with tfm.BestRewardCallback(inputs=lambda row: row.reward * 2, path=path) as best:

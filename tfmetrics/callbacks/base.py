@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.state import RunState
 
 FORMAT_VERSION = 1
@@ -34,6 +35,7 @@ class Callback(tf.train.experimental.PythonState):
     """
 
     _phase: Phase | None = None
+    _objective: Objective | None = None  # The score that it follows.
 
     def on_run_begin(self, state: RunState) -> None:
         """Called once, after any checkpoint has been restored."""

@@ -110,6 +110,15 @@ class BestRewardCallback(Callback):
         if self._log is not None:
             self._offer(*known)
 
+    def _meet(self, callbacks: Sequence[Callback]) -> None:
+        for callback in callbacks:
+            objective = callback._objective
+            if objective and objective.key == self._key and objective.mode != self._mode:
+                raise ValueError(
+                    f"{self._key} is a {self._mode}, so give {type(callback).__name__} "
+                    f'mode="{self._mode}" too, or it would take the worst for the best.'
+                )
+
     def _offer(self, reward: float | None, values: list[Any] | None) -> None:
         if reward is None or math.isnan(reward):
             return

@@ -41,6 +41,7 @@ class EarlyStoppingCallback(Callback):
     """
 
     _phase = Phase.DECIDE
+    _objective: Objective
 
     def __init__(
         self,

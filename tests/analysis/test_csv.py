@@ -85,6 +85,7 @@ def test_every_digit_survives_across_blocks_and_batches(tmp_path):
     ("table", "message"),
     [
         ("a\tb\n1\t1,234\n", "line 2: the mark in '1,234' may be for decimals or for thousands"),
+        ("step;a\n1.000;1\n2.000;2\n", "line 2: the mark in '1.000'"),
         ("a;b;c\n0.5;0,5;1.000\n", "line 2: the mark in '1.000'"),
         ("a;b\n1;0,5\n2;0.5\n", "line 3: '0.5' in column 'b' has another decimal mark"),
         ("a,b\n1,2\n\n2,#DIV/0!\n3,4\n", "line 4: '#DIV/0!' in column 'b' is not a number"),
@@ -117,6 +118,17 @@ def test_a_doubtful_reading_is_warned_of(tmp_path, table, message, expected):
     with pytest.warns(UserWarning, match=rf"a\.csv, {message}"):
         found = values(write(tmp_path / "a.csv", table))
     assert {key: found[key] for key in found if key != "step"} == expected
+
+
+def test_the_steps_of_each_episode_are_not_taken_for_a_resume(tmp_path):
+    run = load(write(tmp_path / "a.csv", "episode,steps,a\n1,9,1\n2,20,2\n3,15,3\n4,20,4\n"))
+    assert run["a"].values.tolist() == [1, 2, 3, 4]
+    assert (list(run["a"].axes), run["steps"].is_axis) == (["episodes"], False)
+
+
+def test_a_sampled_input_named_step_is_no_axis(tmp_path):
+    run = load(write(tmp_path / "a.csv", "caseid,reward,step\n1,1,2\n2,2,5\n3,3,3\n4,4,5\n"))
+    assert run["reward"].values.tolist() == run["reward"].axes["steps"].tolist() == [1, 2, 3, 4]
 
 
 def test_rows_that_share_a_step_all_count(tmp_path):

@@ -131,3 +131,13 @@ def test_what_our_writers_write_reads_back_the_same_from_each(tmp_path):
             reporter.write_stats(10 - age)
     for name in ("stats.jsonl", "stats.csv", "train", "."):
         assert values(tmp_path / name) == stats
+
+
+def test_a_property_or_a_histogram_hides_no_scalar_of_its_name(tmp_path):
+    with tfm.StatsReporter("train", [tfm.TensorBoardWriter(tmp_path)]) as reporter:
+        reporter.add_property("lr", 8)
+        for step, aggregation in enumerate([tfm.Aggregation.HISTOGRAM, tfm.Aggregation.SUM] * 2):
+            reporter.add_stat("lr", step)
+            reporter.add_stat("a", step, aggregation)
+            reporter.write_stats(step)
+    assert values(tmp_path) == {"lr": [0, 1, 2, 3], "a": [1, 3]}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tfmetrics as tfm
 from tests.analysis.logs import EPISODE_HEADER, START, report, values, write
 from tfmetrics.analysis import load, summarize
 
@@ -113,3 +114,28 @@ def test_summary_keeps_non_finite_values_out_of_the_statistics_and_says_so(tmp_p
         summary = summarize(write(tmp_path / "log", log))
     a = {"count": 2, "mean": 1e9 + 2, "std": 1, "min": 1e9 + 1, "max": 1e9 + 3, "last": np.inf}
     np.testing.assert_equal(summary, {"a": a, "b": {**dict.fromkeys(a, np.nan), "count": 0}})
+
+
+def test_a_resumed_run_that_reports_at_other_steps_replaces_the_killed_one(tmp_path):
+    for steps, value in [([100, 203, 301, 402, 900], 1), ([201, 304, 304, 405], 2)]:
+        writers = [
+            tfm.JsonlWriter(tmp_path / "a.jsonl"),
+            tfm.CsvWriter(tmp_path / "a.csv"),
+            tfm.TensorBoardWriter(tmp_path),
+        ]
+        with tfm.StatsReporter("train", writers) as reporter:
+            for step in steps:
+                reporter.add_stat("a", value)
+                reporter.write_stats(step)
+    for name in ("a.jsonl", "a.csv", "train", "."):
+        series = load(tmp_path / name)["a"]
+        assert series.axes["steps"].tolist() == [100, 201, 304, 405, 900]
+        assert series.values.tolist() == [1, 2, 2, 2, 1]
+
+
+def test_summary_of_the_largest_numbers(tmp_path):
+    log = "".join(
+        report(step, a=a) for step, a in enumerate([1.5e308, 1.5e308, -1.5e308, -1.5e308])
+    )
+    summary = summarize(write(tmp_path / "log", log))["a"]
+    assert (summary["mean"], summary["std"]) == (0, pytest.approx(1.5e308))

@@ -35,6 +35,15 @@ def test_non_finite_values_are_marked_and_spoil_no_group(tmp_path, figures):
     assert (mean.get_ydata().tolist(), marks.get_xdata().tolist()) == ([2, 5], [2.5])
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_largest_numbers_are_drawn_in_a_unit_of_their_own(tmp_path, figures):
+    log = write_run(tmp_path / "a.csv", range(4), [1.7e308, 1.5e308, -1.7e308, "inf"])
+    plot(log, tmp_path / "a.png", group=2)
+    (panel,) = figures[0].axes
+    assert panel.get_ylabel() == "return\n(in units of 1e+308)"
+    assert panel.lines[2].get_ydata() == pytest.approx([1.6, -1.7])
+
+
 def test_runs_overlay_in_their_own_colours(tmp_path, figures):
     logs = [write_run(tmp_path / name / "log.csv", [1, 2], [i, 5]) for i, name in enumerate("ab")]
     plot(logs, tmp_path / "a.pdf", keys="RETURN")
@@ -74,7 +83,7 @@ def test_a_failed_save_leaves_the_old_figure_and_no_litter(tmp_path, monkeypatch
 
     out = write(tmp_path / "a.png", b"old")
     monkeypatch.setattr(Figure, "savefig", fail)
-    with pytest.raises(OSError, match="No space left"):
+    with pytest.raises(OSError, match=r"a\.png: No space left"):
         plot(SB3, out, keys=["r"])
     assert (list(tmp_path.iterdir()), out.read_bytes()) == ([out], b"old")
 

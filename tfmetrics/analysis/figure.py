@@ -99,5 +99,7 @@ def _save(figure: Figure, out: Path, dpi: float) -> None:
     try:
         figure.savefig(temporary, format=out.suffix[1:].lower(), dpi=dpi)
         temporary.replace(out)
+    except OSError as error:  # It names the temporary file, or on a full disk none.
+        raise OSError(error.errno, f"Cannot write to {out}: {error.strerror or error}") from error
     finally:
         temporary.unlink(missing_ok=True)

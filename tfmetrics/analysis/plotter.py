@@ -1,7 +1,6 @@
 """Draws series as the mean, spread and range of groups of rows."""
 
 import math
-import numbers
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,9 +15,11 @@ from matplotlib.patches import Patch
 
 from tfmetrics.analysis import figure
 from tfmetrics.analysis.series import AXES, Series
+from tfmetrics.config import positive_int
 
 _DEFAULT_GROUPS = 50
 _MAX_DOTS = 60
+_LARGEST_PLAIN_VALUE = 1e100
 _X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: "Row"}
 _BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}
 _RANGE: dict[str, Any] = {"linestyle": ":", "linewidth": 0.9}
@@ -32,12 +33,12 @@ def check_options(out: Path, x: str | None, group: int | None) -> None:
     figure.check_format(out)
     if x is not None and x not in AXES:
         raise ValueError(f"x must be one of {', '.join(AXES)}, got {x!r}.")
-    if group is not None and not (isinstance(group, numbers.Integral) and group >= 1):
-        raise ValueError(f"group must be a whole number of rows, at least 1, got {group!r}.")
+    if group is not None:
+        positive_int("group", group)
 
 
 def default_keys(runs: Runs) -> list[str]:
-    """Returns all keys but the step counters and clocks, unless there are no others."""
+    """Returns all keys but the columns that give an axis, unless there are no others."""
     is_axis = {key: series.is_axis for run in runs.values() for key, series in run.items()}
     return [key for key in is_axis if not is_axis[key]] or list(is_axis)
 
@@ -73,13 +74,21 @@ def draw(runs: Runs, keys: Sequence[str], out: Path, x: str | None, group: int |
     with figure.panels(out, len(keys), legend) as panels:
         for panel, key, overlaid, size in zip(panels, keys, shown, sizes, strict=True):
             axis = x or next((a for a in AXES if all(a in s.axes for s in overlaid)), None)
+            unit = _unit(overlaid)
             for index, (name, run) in enumerate(runs.items()):
                 if key in run:
-                    points = _points(run[key], axis, f"{key!r} in {name}")
-                    _draw_groups(panel, group_rows(*points, size), size, index)
-            panel.set(xlabel=_X_LABELS[axis], ylabel=figure.label(key))
+                    places, values = _points(run[key], axis, f"{key!r} in {name}")
+                    _draw_groups(panel, group_rows(places, values / unit, size), size, index)
+            in_units = "" if unit == 1 else f"\n(in units of {unit:g})"
+            panel.set(xlabel=_X_LABELS[axis], ylabel=figure.label(key) + in_units)
             if size > 1:
                 panel.set_title(f"groups of {size:,} rows", loc="right", size=8, color="0.4")
+
+
+def _unit(overlaid: Sequence[Series]) -> float:
+    """Returns 1, or a power of ten for values whose squares or whose range would overflow."""
+    largest = max(np.abs(s.values).max(initial=0, where=np.isfinite(s.values)) for s in overlaid)
+    return 10.0 ** math.floor(math.log10(largest)) if largest > _LARGEST_PLAIN_VALUE else 1
 
 
 def _points(series: Series, axis: str | None, what: str) -> tuple[np.ndarray, np.ndarray]:

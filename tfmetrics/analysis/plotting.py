@@ -27,7 +27,7 @@ def plot(
     Args:
         paths: a log file or a run's folder, or several, which are overlaid.
         out: a .png, .svg or .pdf file, which is replaced atomically.
-        keys: the series to draw. By default, all but step counters and clocks.
+        keys: the series to draw. By default, all but the columns that give an axis.
         x: "steps", "episodes" or "time". By default, the first that the series has, or the row.
         group: rows in a group; a last, short group counts too. By default, enough for 50 groups.
         separate: writes `<out's stem>-<key>.<out's suffix>` for each key, instead of one grid.

@@ -19,6 +19,19 @@ def latest_per_step(steps: np.ndarray, attempts: np.ndarray | None = None) -> In
     return _in_step_order(steps, ~superseded.to_numpy())
 
 
+def latest_reports(steps: np.ndarray, times: np.ndarray) -> Index:
+    """Keeps each step's last report, unless a later attempt passed that step without one.
+
+    Batches vary in size, so a resumed run seldom reports at the very steps of the killed one.
+    """
+    starts = np.flatnonzero(np.diff(steps) < 0) + 1
+    # Where time goes back as well, the rows have been sorted, and their order tells nothing.
+    if not starts.size or not np.all(times[starts] > times[starts - 1]):
+        return latest_per_step(steps)
+    rows = np.arange(len(steps))[latest_per_range(steps, starts.tolist())]
+    return rows[latest_per_step(steps[rows])]
+
+
 def resume_rows(steps: np.ndarray, environments: np.ndarray) -> list[int]:
     """Returns the rows of an episode log at which a resumed run starts."""
     change = np.diff(steps, prepend=-np.inf)

@@ -1,13 +1,12 @@
 """A few numbers for each series."""
 
+import math
 import warnings
 
 import numpy as np
 
 from tfmetrics.analysis.loading import load
 from tfmetrics.analysis.series import PathLike
-
-_STATISTICS = ("mean", "std", "min", "max")
 
 
 def summarize(path: PathLike) -> dict[str, dict[str, float]]:
@@ -25,8 +24,17 @@ def summarize(path: PathLike) -> dict[str, dict[str, float]]:
                 "infinite, and are left out of all but `last`.",
                 stacklevel=2,
             )
-        statistics = {
-            name: float(getattr(finite, name)()) if len(finite) else np.nan for name in _STATISTICS
-        }
-        summary[key] = {"count": len(finite), **statistics, "last": float(series.values[-1])}
+        last = float(series.values[-1])
+        summary[key] = {"count": len(finite), **_statistics(finite), "last": last}
     return summary
+
+
+def _statistics(finite: np.ndarray) -> dict[str, float]:
+    if not len(finite):
+        return dict.fromkeys(("mean", "std", "min", "max"), np.nan)
+    low, high = float(finite.min()), float(finite.max())
+    # Dividing by a power of two is exact, and keeps sums and squares from overflowing.
+    unit = math.ldexp(0.5, math.frexp(max(-low, high))[1])
+    scaled = finite / unit
+    mean, std = float(scaled.mean()) * unit, float(scaled.std()) * unit
+    return {"mean": mean, "std": std, "min": low, "max": high}

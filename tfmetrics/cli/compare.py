@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=_bounds,
         metavar="[TASK=]LOW:HIGH",
-        help="the scores that become 0 and 1; give it once, or once for each task",
+        help="the scores that become 0 and 1; give it once, or once for each task. "
+        "A negative LOW needs the form --bounds=-200:0",
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
 

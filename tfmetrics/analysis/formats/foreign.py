@@ -11,8 +11,9 @@ from tfmetrics.analysis.series import Categorized, elapsed_seconds
 # The canonical names under which other people's tables give each axis, in order of preference.
 _AXIS_COLUMNS = {
     "steps": (
+        "caseid",  # First, since the inputs beside it may have any name.
         *("time/total_timesteps", "total_timesteps", "global_step", "timesteps", "timestep"),
-        *("step", "steps", "caseid"),
+        *("step", "steps"),
     ),
     "episodes": ("time/episodes", "episode", "episodes"),
     "time": ("time/time_elapsed", "wall_time", "time"),
@@ -28,6 +29,8 @@ def foreign_series(table: Table) -> Categorized:
     axis_keys = {axis: key for axis, key in names.items() if key in columns}
     lines = all_lines(columns)
     axes = {axis: columns[key].at(lines) for axis, key in axis_keys.items() if key}
+    if _steps_are_lengths(axes):
+        del axes["steps"], axis_keys["steps"]
     if "time" in axes:
         axes["time"] = elapsed_seconds(axes["time"], among=axes["time"])
     attempts = _attempts(table, axes["steps"], lines) if "steps" in axes else None
@@ -39,6 +42,13 @@ def foreign_series(table: Table) -> Categorized:
             keep = resume.latest_per_step(series.axes["steps"], own)
         found["", key] = take(series.values, series.axes, keep, key in axis_keys.values())
     return found
+
+
+def _steps_are_lengths(axes: dict[str, np.ndarray]) -> bool:
+    """Whether steps go back while each row is a later episode, which no resume would do."""
+    if "steps" not in axes or "episodes" not in axes:
+        return False
+    return bool(np.any(np.diff(axes["steps"]) < 0) and np.all(np.diff(axes["episodes"]) > 0))
 
 
 def _attempts(table: Table, steps: np.ndarray, lines: np.ndarray) -> np.ndarray | None:

@@ -33,7 +33,7 @@ def report_series(table: Table) -> Categorized:
             # Stats mostly come together, and then share their axes.
             if not np.array_equal(lines, previous_lines):
                 axes = _step_and_time(table, lines)
-                keep = resume.latest_per_step(axes["steps"])
+                keep = resume.latest_reports(axes["steps"], axes["time"])
                 axes, previous_lines = {axis: x[keep] for axis, x in axes.items()}, lines
             in_category[log_format.unescape_cell(key)] = Series(values[keep], axes)
         found |= {(category, key): s for key, s in with_episodes(in_category).items()}

@@ -14,6 +14,6 @@ def event_series(scalars: Mapping[str, np.ndarray], category: str = "") -> Categ
     starts = np.array([rows[:, 1].min() for rows in scalars.values()])
     found = {}
     for tag, rows in scalars.items():
-        steps, times, values = rows[resume.latest_per_step(rows[:, 0])].T
+        steps, times, values = rows[resume.latest_reports(rows[:, 0], rows[:, 1])].T
         found[tag] = Series(values, {"steps": steps, "time": elapsed_seconds(times, among=starts)})
     return {(category, tag): series for tag, series in with_episodes(found).items()}

@@ -120,8 +120,8 @@ class CsvReader:
             self._decimals = dict.fromkeys(self._decimals, ".")
         for name, row in unsettled.items():
             cell = columns[name][row]
-            # Without evidence a point is a decimal point, and semicolons go with decimal commas.
-            usual = {"."} if "." in cell else {","} if self._header.delimiter == ";" else set()
+            # Without evidence, only the mark that goes with the delimiter is taken for decimals.
+            usual = {"," if self._header.delimiter == ";" else "."} & set(cell)
             if len(marks or usual) != 1:
                 raise self._table.error(
                     lines[row],

@@ -41,7 +41,7 @@ def read_scalars(paths: Sequence[Path]) -> dict[str, np.ndarray]:
 
 def _read_file(path: Path) -> tuple[float, dict[str, array.array]]:
     rows: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
-    other_tags = set()  # Some writers name a tag's plugin on its first value only.
+    is_scalar: dict[str, bool] = {}  # Some writers name a tag's plugin on its first value only.
     start = 0.0
     for event in _events(path):
         for value in event.summary.value:
@@ -49,25 +49,19 @@ def _read_file(path: Path) -> tuple[float, dict[str, array.array]]:
             tag, kind = value.tag, value.WhichOneof("value")
             if kind == "simple_value":
                 rows[tag].extend((event.step, event.wall_time, value.simple_value))
-            elif kind == "tensor" and tag not in other_tags:
-                if tag not in rows and not _is_scalar(value):
-                    other_tags.add(tag)
-                else:
-                    rows[tag].extend((event.step, event.wall_time, _number(value.tensor)))
+            elif kind == "tensor":
+                if tag not in rows and (plugin := value.metadata.plugin_data.plugin_name):
+                    is_scalar[tag] = plugin == "scalars"
+                if is_scalar.get(tag, True) and (number := _number(value.tensor)) is not None:
+                    rows[tag].extend((event.step, event.wall_time, number))
     return start, rows
 
 
-def _is_scalar(value: Any) -> bool:
-    return (
-        value.metadata.plugin_data.plugin_name in ("", "scalars")
-        and value.tensor.dtype != _DT_STRING
-        and all(dim.size == 1 for dim in value.tensor.tensor_shape.dim)
-    )
-
-
-def _number(tensor: Any) -> float:
+def _number(tensor: Any) -> float | None:
     if tensor.dtype == _DT_FLOAT and len(content := tensor.tensor_content) == _FLOAT32.size:
         return _FLOAT32.unpack(content)[0]  # The usual case, without the cost of an array.
+    if tensor.dtype == _DT_STRING or any(dim.size != 1 for dim in tensor.tensor_shape.dim):
+        return None
     import tensorflow as tf
 
     return float(tf.make_ndarray(tensor).item())

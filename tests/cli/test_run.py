@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfmetrics import analysis
 from tfmetrics.cli import run as run_command
 from tfmetrics.cli.main import main
 
@@ -57,7 +58,11 @@ def test_the_logdir_agrees_with_the_summary_and_repeats_the_run(run, tmp_path):
     assert list(tmp_path.glob("run/events.out.tfevents.*"))
 
     gin.clear_config()
-    assert run("--gin_file", tmp_path / "config.gin") == summary
+    first_log = (tmp_path / "stats.jsonl").read_text()
+    assert run("--gin_file", tmp_path / "config.gin", "--logdir", tmp_path) == summary
+    assert (tmp_path / "earlier-1/stats.jsonl").read_text() == first_log
+    assert len(analysis.load(tmp_path)["return"].values) == len(returns)
+    assert (tmp_path / "stats.jsonl").read_text().count("\n") == first_log.count("\n")
 
 
 def test_gin_chooses_the_metrics(run):

@@ -2,9 +2,11 @@
 
 import argparse
 import contextlib
+import itertools
 import pathlib
 import time
 import tokenize
+from typing import Any
 
 import gin
 import gymnasium as gym
@@ -24,6 +26,7 @@ from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 
 _NUM_REPORTS = 100
 _REPORTS_PER_LOG = 20
+_CATEGORY, _STATS, _EPISODES, _CONFIG = "run", "stats.jsonl", "episodes.csv", "config.gin"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +54,7 @@ def main(args: argparse.Namespace) -> None:
         reporter = episode_log = None
         if args.logdir is not None:
             reporter = resources.enter_context(_reporter(args.logdir, metrics))
-            episode_log = resources.enter_context(EpisodeLog(args.logdir / "episodes.csv"))
+            episode_log = resources.enter_context(EpisodeLog(args.logdir / _EPISODES))
         driver = Driver(env, policy, [metrics], seed=args.seed, episode_log=episode_log)
         start = time.perf_counter()
         steps, episodes = _drive(driver, args.steps, metrics, reporter)
@@ -114,13 +117,24 @@ def _make_env(env_id: str, num_envs: int) -> gym.vector.VectorEnv:
 
 
 def _reporter(logdir: pathlib.Path, metrics: MetricSet) -> StatsReporter:
-    log = logdir / "stats.jsonl"
-    if log.exists():
-        logging.warning("%s holds an earlier run. Where steps repeat, readers keep this one.", log)
-    reporter = StatsReporter(
-        "run", [TensorBoardWriter(logdir), JsonlWriter(log)], metrics, is_training=False
-    )
+    _move_earlier_run_aside(logdir)
+    writers: list[Any] = [TensorBoardWriter(logdir), JsonlWriter(logdir / _STATS)]
+    reporter = StatsReporter(_CATEGORY, writers, metrics, is_training=False)
     config = gin.operative_config_str()
-    (logdir / "config.gin").write_text(config, encoding="utf-8")
+    (logdir / _CONFIG).write_text(config, encoding="utf-8")
     reporter.add_property("gin", config)
     return reporter
+
+
+def _move_earlier_run_aside(logdir: pathlib.Path) -> None:
+    """Appending to its logs would pass for a resume, and mix the two runs."""
+    if not (logdir / _EPISODES).exists() or not (logdir / _CONFIG).exists():
+        return
+    with EpisodeLog(logdir / _EPISODES) as log:
+        log.open()  # Raises if that run is still going.
+    aside = next(p for n in itertools.count(1) if not (p := logdir / f"earlier-{n}").exists())
+    aside.mkdir()
+    for name in (_CATEGORY, _STATS, _EPISODES, _CONFIG):
+        if (logdir / name).exists():
+            (logdir / name).rename(aside / name)
+    logging.warning("Moved the logs of an earlier run to %s.", aside)

@@ -95,6 +95,7 @@ def test_checkpoint(tmp_path):
     [
         (([1.5],), "truncate"),
         ((np.array([1.5]),), "truncate"),
+        ((np.array([2**32 + 5]),), "does not fit"),
         (([[1, 2]],), "value must have shape"),
         (([1, 2], [True]), "mask"),
         (([1, 2], np.array([1, 0])), "mask"),

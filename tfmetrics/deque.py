@@ -169,4 +169,8 @@ class TFDeque(tf.Module):
             raise ValueError(f"value must have shape {list(shape)}, but has {value.shape}.")
         if not value.shape.is_subtype_of(tf.TensorShape(shape)):
             value = tf.ensure_shape(value, shape)
-        return tf.cast(value, dtype)
+        converted = tf.cast(value, dtype)
+        may_wrap = tf.executing_eagerly() and dtype.is_integer and value.dtype != dtype
+        if may_wrap and not np.array_equal(converted, value):
+            raise ValueError(f"value does not fit in {dtype.name}; give the deque a wider dtype.")
+        return converted

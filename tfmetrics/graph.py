@@ -132,6 +132,6 @@ def _direct(concrete: Any) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         inputs = [*tf.nest.flatten(arguments, expand_composites=True), *captured]
         outputs = context.context().call_function(concrete.name, inputs, num_outputs)
-        return None if structure is None else tf.nest.pack_sequence_as(structure, outputs)
+        return None if structure is None else tf.nest.pack_sequence_as(structure, outputs or [])
 
     return call

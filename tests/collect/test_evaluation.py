@@ -49,3 +49,28 @@ def test_an_endless_episode_is_cut_off(mode, absl_log):
 def test_num_episodes_must_be_positive():
     with pytest.raises(ValueError, match="num_episodes"):
         tfm.evaluate(Corridor(1), None, 0)
+
+
+def test_a_recorder_must_be_reset_after_an_evaluation():
+    metric = tfm.MaxReturnMetric()
+    env = tfm.RecordMetrics(corridors(10), metric)
+    env.reset()
+    env.step([0])
+    tfm.evaluate(env, None, 1)
+    with pytest.raises(ValueError, match="after evaluate"):
+        env.step([0])
+    env.reset()
+    for _ in range(10):
+        env.step([0])
+    assert metric.result() == 10
+
+
+def test_a_used_subclass_covers_every_episode():
+    class Doubled(tfm.AverageReturnMetric):
+        def call(self, trajectory):
+            return super().call(trajectory.replace(reward=2 * trajectory.reward))
+
+    metric = Doubled(buffer_size=2)
+    tfm.Driver(Corridor(3), None, metric).run(num_episodes=1)
+    assert tfm.evaluate(corridors(2, 50), None, 6, metrics=[metric]) == {"AverageReturn": 52}
+    assert metric.result() == 6

@@ -156,3 +156,27 @@ def test_the_episode_log_counts_on_from_a_restored_counter(tmp_path):
 def test_misuse(misuse, message):
     with pytest.raises(ValueError, match=message):
         misuse(tfm.EnvironmentSteps())
+
+
+def test_one_metric_cannot_follow_two_environments():
+    metric = tfm.AverageReturnMetric()
+    env = vector([lambda: tfm.RecordMetrics(Corridor(5), metric)] * 2)
+    with pytest.raises(ValueError, match="would mix"):
+        tfm.Driver(env).run(num_steps=10)
+    tfm.Driver(Corridor(3), None, metric).run(num_episodes=1)  # A fresh start is fine.
+    assert metric.result() == 3
+
+
+def test_an_observer_that_is_iterable_gets_whole_rows():
+    class Replay(list):
+        __call__ = list.append
+
+    replay = Replay()
+    tfm.Driver(Corridor(2), None, [replay]).run(num_steps=2)
+    assert [row.observation.item() for row in replay] == [0, 1]
+
+
+def test_a_list_of_infos_is_refused():
+    env = gym.wrappers.vector.DictInfoToList(corridors(1))
+    with pytest.raises(ValueError, match="DictInfoToList"):
+        tfm.Driver(env, None, tfm.SuccessRateMetric()).run(num_steps=1)

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.catalogue import BUILT_IN, CATALOGUE, check, make_set
+from tests.catalogue import BUILT_IN, CATALOGUE, RewardSum, check, make_set
 from tests.oracle import History, cut, feed, parse, random_rollout
 
 ROLLOUTS = [random_rollout(seed, 8, 2) for seed in range(2)]
@@ -128,3 +128,19 @@ def test_a_bare_deque_refuses_replicas(strategy):
     deque = tfm.TFDeque(2, tf.int32)
     with pytest.raises(ValueError, match="shared by replicas"):
         strategy.run(lambda: deque.add(1))
+
+
+def test_logging_inside_a_replica(strategy, absl_log):
+    with strategy.scope():
+        metric = tfm.AverageReturnMetric()
+    steps = spread(strategy, [parse("FL:1"), parse("FL:5")], 0)
+    strategy.run(lambda step: (metric(step), tfm.log_metrics([metric]))[1], [steps])
+    assert absl_log()[-1].endswith("AverageReturn = 3.0")
+
+
+def test_a_users_metric_that_would_show_one_replica_is_refused(strategy):
+    with strategy.scope():
+        metric = RewardSum()
+        metric.total = tf.Variable(0.0)
+    with pytest.raises(ValueError, match="ON_READ"):
+        strategy.run(metric, [spread(strategy, ROLLOUTS, 0)])

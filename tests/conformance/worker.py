@@ -45,3 +45,11 @@ check(restored.results(), *histories(8))
 
 with tfm.StatsReporter("all", [tfm.JsonlWriter(f"{folder}/{worker}.jsonl")], restored) as reporter:
     reporter.write_stats(8)
+
+# One worker takes its first step, and so traces, later than the other.
+with strategy.scope():
+    histogram = tfm.ChosenActionHistogram()
+for stepping, expected in [(1, [0.75]), (0, [0.75, 0.75])]:
+    if worker == stepping:
+        histogram(cut(rollouts[0], (0, 0)).replace(action=0.75))
+    assert histogram.result().numpy().tolist() == expected

@@ -120,3 +120,19 @@ def test_metrics_can_be_exported_in_a_saved_model(tmp_path):
     tf.saved_model.save(module, str(tmp_path))
     loaded = tf.saved_model.load(str(tmp_path))
     assert loaded.finish([2.0]) == {"EnvironmentSteps": 4, "AverageReturn": 5}
+
+
+def test_an_asynchronous_checkpoint_holds_the_state_at_the_call(tmp_path):
+    metrics, restored = (
+        tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric()]) for _ in range(2)
+    )
+    checkpoint = tf.train.Checkpoint(metrics=metrics)
+    options = tf.train.CheckpointOptions(experimental_enable_async_checkpoint=True)
+    for steps in (1, 102):
+        feed(metrics, "FL:1")
+        path = checkpoint.write(str(tmp_path / "c"), options)
+        feed(metrics, "FL:9 " * 100)
+        checkpoint.sync()
+        tf.train.Checkpoint(metrics=restored).restore(path).assert_consumed()
+        assert restored["EnvironmentSteps"].result() == steps
+        assert restored["AverageReturn"].result() < 9

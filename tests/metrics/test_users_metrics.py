@@ -66,3 +66,15 @@ def test_a_call_may_take_other_arguments():
             return self.total.assign_add(value * weight)
 
     assert WeightedSum()(np.float32(2), weight=3.0) == 6
+
+
+def test_a_call_may_not_read_its_own_set():
+    steps = tfm.EnvironmentSteps()
+
+    class Nosy(GoodEndings):
+        def call(self, trajectory):
+            self.rewards.add(tf.cast(steps.result(), tf.float32))
+
+    with pytest.raises(ValueError, match="member of its own set"):
+        feed(tfm.MetricSet([steps, Nosy()]), "FM")
+    assert steps.result() == 0

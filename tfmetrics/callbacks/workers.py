@@ -19,7 +19,7 @@ class Workers:
 
     def __init__(self, owner: str) -> None:
         self._replicas = Replicas.of_scope()
-        self._is_alone = len(self._replicas.ids) == self._replicas.count
+        self._is_alone = not self._replicas.span_workers
         self.is_chief = is_chief()
         # Called eagerly, a strategy's gather would be traced anew each time.
         signature = [[tf.TensorSpec([None], tf.int32)] * len(self._replicas.ids)]

@@ -40,6 +40,11 @@ class StepInfo:
     """The `info` of one step, the same for single and vector environments in every mode."""
 
     def __init__(self, info: Mapping[str, Any], num_envs: int | None) -> None:
+        if not isinstance(info, Mapping):
+            raise ValueError(
+                f"info must be a dict, but is a {type(info).__name__}; put RecordMetrics inside "
+                "a wrapper such as DictInfoToList."
+            )
         self._info = info
         self._num_envs = num_envs
 

@@ -1,7 +1,6 @@
 """Scoring a policy over a fair sample of episodes."""
 
 import copy
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.record import paused
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.metrics.actions import ChosenActionHistogram
-from tfmetrics.metrics.base import TFStepMetric
-from tfmetrics.metrics.builtin import is_stock
+from tfmetrics.metrics.base import TFStepMetric, Usage
+from tfmetrics.metrics.builtin import BuiltinMetric, is_stock
 from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.episode_metric import EpisodeMetric
 from tfmetrics.metrics.metric_set import MetricSet, members_of
@@ -76,13 +75,15 @@ def evaluate(
 def _unused_copy(metric: Any, num_episodes: int) -> TFStepMetric:
     if not isinstance(metric, TFStepMetric):
         raise ValueError(f"metrics must hold step metrics, but holds {metric!r}.")
+    size = num_episodes if isinstance(metric, EpisodeMetric) else None
+    if isinstance(metric, ChosenActionHistogram):
+        size = metric._buffer_size
     if is_stock(metric):
-        size = num_episodes if isinstance(metric, EpisodeMetric) else None
-        if isinstance(metric, ChosenActionHistogram):
-            size = metric._buffer_size
         return metric._fresh(size, Replicas(None))
     twin = copy.deepcopy(metric)
-    twin._usage = dataclasses.replace(twin._usage, is_used=False, is_owned=False)
+    twin._usage = Usage(Replicas(None))
+    if isinstance(twin, BuiltinMetric):
+        twin._restart(size, Replicas(None))
     twin.reset()
     return twin
 

@@ -8,7 +8,7 @@ from absl import logging
 
 from tfmetrics.collect.adapter import StepInfo
 from tfmetrics.metrics.base import TFStepMetric
-from tfmetrics.metrics.builtin import is_stock
+from tfmetrics.metrics.builtin import BuiltinMetric, is_stock
 from tfmetrics.metrics.counters import EnvironmentSteps
 from tfmetrics.metrics.fields import ALL_FIELDS
 from tfmetrics.metrics.metric_set import MetricSet, members_of
@@ -33,7 +33,7 @@ class Observers:
     """
 
     def __init__(self, observers: Any, episode_log: EpisodeWriter | None) -> None:
-        is_one = isinstance(observers, MetricSet) or not isinstance(observers, Iterable)
+        is_one = callable(observers) or not isinstance(observers, Iterable)
         given = [observers] if is_one else list(observers)
         self.members = members_of(given)
         if len({id(member) for member in self.members}) < len(self.members):
@@ -51,6 +51,10 @@ class Observers:
 
         stock = [member for member in self.members if is_stock(member)]
         others = [member for member in self.members if not is_stock(member)]
+        self._tracking = [member for member in stock if member._quantity is not None]
+        if self._only_set is not None:  # Its members share one engine.
+            del self._tracking[1:]
+        self._token = object()
         self.fields = set(ALL_FIELDS if others else ())
         for member in stock:
             self.fields.update(ALL_FIELDS if member._fields is None else member._fields)
@@ -61,11 +65,23 @@ class Observers:
 
     def __call__(self, row: Trajectory, info: StepInfo | None) -> None:
         """`info` may be None unless there are `informed` observers."""
+        for member in self._tracking:
+            if member._engine.recorder is not self._token:
+                self._take_over(member, row)
         if self._only_set is None or not self._only_set._engine.stage(row):
             for observer in self._plain:
                 observer(row)
         for observer in self.informed:
             observer(row, info)
+
+    def _take_over(self, member: BuiltinMetric, row: Trajectory) -> None:
+        if member._engine.recorder is not None and not row.is_first().all():
+            raise ValueError(
+                f"{member.name} is also fed by another RecordMetrics or Driver, so their episodes "
+                "would mix. Wrap the vector environment as a whole, or give each environment "
+                "metrics of its own and use merged_results."
+            )
+        member._engine.recorder = self._token
 
 
 class _SuccessCheck:

@@ -61,8 +61,8 @@ class RecordMetrics:
         adapter, observers = self._adapter, self._observers
         if not adapter.is_ready:
             raise ValueError(
-                "Call reset() on RecordMetrics before step(): it cannot tell how far along the "
-                "episodes are."
+                "Call reset() on RecordMetrics before step(), and again after evaluate(): it "
+                "cannot tell how far along the episodes are."
             )
         kept_action = adapter.copy_of_action(action)
         outputs = self.env.step(action)
@@ -102,3 +102,4 @@ def paused(env: AnyEnv) -> Iterator[None]:
     finally:
         for recorder in recorders:
             recorder._is_paused = False
+            recorder._adapter.is_ready = False  # Its metrics missed the start of these episodes.

@@ -52,7 +52,9 @@ class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
         self._dtype = None if dtype is None else tf.as_dtype(dtype)
         self._buffer_size = positive_int("buffer_size", buffer_size)
         self._skip_boundaries = skip_boundaries
-        self._packing = Packing(tf.TensorSpec([], self._dtype or tf.int32))
+        # Before its first step, a worker may already read the others' actions.
+        unseen = tf.float64 if self._usage.replicas.span_workers else tf.int32
+        self._packing = Packing(tf.TensorSpec([], self._dtype or unseen))
         self._knows_actions = graph.in_v1_graph()
         self._start()
 
@@ -104,19 +106,23 @@ class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
             )
         kept = self._packing if self._knows_actions else self._in_our_dtype(actions)
         for given, spec in zip(*map(tf.nest.flatten, (actions.specs, kept.specs)), strict=True):
-            if given.dtype.is_floating and not spec.dtype.is_floating:
+            would_wrap = spec.dtype.is_integer and spec.dtype.size < min(4, given.dtype.size)
+            if would_wrap or (given.dtype.is_floating and not spec.dtype.is_floating):
                 raise ValueError(
                     f"{self.name} holds {spec.dtype.name} actions and would truncate "
-                    f"{given.dtype.name} ones; give it a floating dtype."
+                    f"{given.dtype.name} ones; give it a wider or floating dtype."
                 )
 
     def _adopt(self, actions: Packing) -> None:
         """Takes on the structure of these actions, if it has seen none before."""
         if self._knows_actions:
             return
+        old_size = self._packing.size
         self._packing, self._knows_actions = self._in_our_dtype(actions), True
-        for store, sized in zip(self._stores, self._new_stores(self._engine.replicas), strict=True):
-            store.take_items_from(sized)
+        if actions.size != old_size:
+            resized = self._new_stores(self._engine.replicas)
+            for store, other in zip(self._stores, resized, strict=True):
+                store.take_items_from(other)
         self._engine.forget_traces()
 
     def _in_our_dtype(self, actions: Packing) -> Packing:

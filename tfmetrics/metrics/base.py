@@ -16,7 +16,7 @@ from tfmetrics.metrics.update import Update
 
 
 @dataclasses.dataclass
-class _Usage:
+class Usage:
     """Plain attributes, since setting one on a `tf.Module` costs more than a staged step."""
 
     replicas: Replicas
@@ -39,7 +39,7 @@ class TFStepMetric(tf.Module):
         super().__init__(name=graph.module_name(name))
         self._metric_name = name
         self._prefix = prefix
-        self._usage = _Usage(Replicas.of_scope())
+        self._usage = Usage(Replicas.of_scope())
 
     @property
     def name(self) -> str:
@@ -111,6 +111,7 @@ class TFStepMetric(tf.Module):
             ]
 
     _is_histogram: ClassVar[bool] = False
+    _counts_from_zero: ClassVar[bool] = False  # Whether a count of 0 is a true result.
 
     def _series(self, result: Any) -> list[tuple[str, tf.Tensor]]:
         """`result` as named scalars, or as the named samples of histograms."""
@@ -135,12 +136,23 @@ class TFStepMetric(tf.Module):
 
     def _has_result(self) -> tf.Tensor:
         # A subclass written for TF-Agents may well have a variable called `count`.
-        count = self.count() if callable(self.count) else None
+        count = self.count() if callable(self.count) and not self._counts_from_zero else None
         return tf.constant(True) if count is None else tf.convert_to_tensor(count) > 0
 
     @tf.function
     def _traced_call(self, *args: Any, **kwargs: Any) -> Any:
-        return self.call(*args, **kwargs)
+        result = self.call(*args, **kwargs)
+        if self._usage.replicas.count > 1:
+            self._check_variables_merge()
+        return result
+
+    def _check_variables_merge(self) -> None:
+        aggregations = {variable.aggregation for variable in self.variables}
+        if aggregations == {tf.VariableAggregation.NONE}:
+            raise ValueError(
+                f"{self.name} has only variables that read as those of the first replica. Make "
+                "them with synchronization=ON_READ and an aggregation such as SUM."
+            )
 
     def _observe(self, engine: Engine, trajectory: Any, layout: Layout) -> Any:
         self._check_not_owned()

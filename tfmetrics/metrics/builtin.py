@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfmetrics import graph
 from tfmetrics.config import warn_of_leftover_bindings
 from tfmetrics.metrics import saving
-from tfmetrics.metrics.base import TFStepMetric
+from tfmetrics.metrics.base import TFStepMetric, Usage
 from tfmetrics.metrics.engine import Engine
 from tfmetrics.metrics.episodes import Progress, Quantity
 from tfmetrics.metrics.replicas import Replicas
@@ -132,6 +132,9 @@ class BuiltinMetric(TFStepMetric):
         saver = saving.Saver(self._save_settled, self._restore_settled)
         self._track_trackable(saver, self._checkpoint_name, overwrite=True)
 
+    def _check_variables_merge(self) -> None:
+        """The stores see to that."""
+
     def _new_stores(self, replicas: Replicas) -> Sequence[Store]:
         return replicas.create(self._new_store)
 
@@ -143,10 +146,13 @@ class BuiltinMetric(TFStepMetric):
         """An unused metric like this one, for any batch size."""
         twin = object.__new__(type(self))
         settings = {k: v for k, v in vars(self).items() if not k.startswith("_self_")}
-        twin.__dict__.update(settings, _batch_size=None, _buffer_size=buffer_size)
-        twin._usage = type(self._usage)(replicas)
-        twin._start()
+        twin.__dict__.update(settings)
+        twin._restart(buffer_size, replicas)
         return twin
+
+    def _restart(self, buffer_size: int | None, replicas: Replicas) -> None:
+        self._batch_size, self._buffer_size, self._usage = None, buffer_size, Usage(replicas)
+        self._start()
 
     def _stacked_state(self) -> list[tf.Tensor]:
         """Each state variable, from every replica along a new first axis."""

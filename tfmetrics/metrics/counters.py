@@ -19,10 +19,13 @@ _VARIABLE_KEY = "VARIABLE_VALUE"
 
 class _Counter(BuiltinMetric):
     _keeps_order = False
+    _counts_from_zero = True
 
     def __init__(self, name: str, prefix: str, dtype: tf.DType) -> None:
         super().__init__(name, prefix)
         self.dtype = tf.as_dtype(dtype)
+        if self.dtype.size < 4 or not (self.dtype.is_integer or self.dtype.is_floating):
+            raise ValueError(f"dtype must be a number type of 32 or 64 bits, but is {dtype!r}.")
         self._start()
 
     def _new_stores(self, replicas: Replicas) -> Sequence[Tally]:
@@ -55,9 +58,6 @@ class _Counter(BuiltinMetric):
 
     def _count_of(self, merged: Sequence[tf.Tensor]) -> tf.Tensor:
         return tf.cast(merged[0], tf.int64)
-
-    def _has_result(self) -> tf.Tensor:
-        return tf.constant(True)  # Here 0 is a true value.
 
     def _describe(self) -> dict[str, Any]:
         return {**super()._describe(), "dtype": self.dtype.name}

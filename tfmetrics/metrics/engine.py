@@ -27,6 +27,7 @@ class Engine:
 
     Attributes:
         is_exposed: whether staging has ended in that way.
+        recorder: the `RecordMetrics` that fed it last, as a token.
         has_traced_update: whether a caller's graph holds the update as it now is.
     """
 
@@ -35,6 +36,7 @@ class Engine:
         self.replicas = replicas
         self.is_exposed = False
         self.has_traced_update = False
+        self.recorder: object = None
         self._functions = graph.Functions()
         self._stage: Stage | None = None
 
@@ -62,6 +64,13 @@ class Engine:
         if context is not None and context.strategy is self.replicas.strategy:
             return context.merge_call(lambda _: self.read(key, function))
         with self.settled():
+            if self.update.is_calling_users:
+                raise ValueError(
+                    "A metric's call() reads a member of its own set, whose value would depend on "
+                    "how the steps are cut into rollouts. Read the member in result() instead."
+                )
+            if self.replicas.span_workers and tf.executing_eagerly():
+                return function()  # A trace that only this worker repeated would not pair up.
             return self._functions.run(key, function)
 
     @tf.autograph.experimental.do_not_convert

@@ -90,4 +90,4 @@ def _merge_by_rules(metrics: Sequence[TFStepMetric]) -> Any:
     for attribute, rule in rules.items():
         value = _RULES[rule](tf.stack([getattr(metric, attribute) for metric in metrics]), axis=0)
         graph.set_untracked(merged, attribute, tf.Variable(value, trainable=False))
-    return merged.result()
+    return type(first).result(merged)  # The instance's own might be bound to the original.

@@ -114,7 +114,8 @@ class MetricSet(tf.Module):
 
 def members_of(metrics: Any) -> list[Any]:
     """The metrics in a set, in a list of metrics and sets, or the one given."""
-    if not isinstance(metrics, Iterable) or isinstance(metrics, str):
+    is_observer = callable(metrics) and not isinstance(metrics, MetricSet)
+    if is_observer or not isinstance(metrics, Iterable) or isinstance(metrics, str):
         return [metrics]
     return [member for item in metrics for member in members_of(item)]
 

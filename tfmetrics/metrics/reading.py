@@ -8,10 +8,10 @@ from absl import logging
 
 from tfmetrics.config import configurable
 from tfmetrics.metrics.base import TFStepMetric, join_tag
-from tfmetrics.metrics.builtin import BuiltinMetric, is_stock
+from tfmetrics.metrics.builtin import is_stock
 from tfmetrics.metrics.episode_metric import EpisodeMetric
 from tfmetrics.metrics.metric_set import check_names, members_of
-from tfmetrics.metrics.replicas import is_chief
+from tfmetrics.metrics.replicas import is_chief, replica_context
 from tfmetrics.metrics.returns import RETURN
 
 
@@ -43,12 +43,16 @@ def read_metrics(metrics: Any) -> list[Reading]:
 
 def result_or_none(metric: Any) -> Any:
     """The metric's result, or None if nothing stands behind it."""
-    if not isinstance(metric, TFStepMetric):
-        return metric.result()
-    if isinstance(metric, BuiltinMetric):
-        with metric._engine.settled():  # So that no reset comes between the two reads.
-            return metric.result() if metric._has_result() else None
-    return metric.result() if metric._has_result() else None
+    if is_stock(metric):  # In one read, so that no reset comes between the two.
+
+        def both() -> tuple[Any, tf.Tensor]:
+            merged = metric._merged()
+            return metric._result_of(merged), metric._count_of(merged)
+
+        result, count = metric._engine.read(("both", metric), both)
+        return result if count > 0 or metric._counts_from_zero else None
+    is_empty = isinstance(metric, TFStepMetric) and not metric._has_result()
+    return None if is_empty else metric.result()
 
 
 @configurable
@@ -124,6 +128,8 @@ class ReturnInterval:
         """Those since the last call, or None if the metrics do not track returns."""
         if self._returns is None:
             return None
+        if replica_context() is not None:
+            raise ValueError("Write reports outside strategy.run, where all replicas are read.")
         with self._returns._engine.settled():
             moments = Moments(*(tensor.numpy() for tensor in self._returns.result()))
             self._returns.reset()

@@ -42,6 +42,7 @@ class Replicas:
     Attributes:
         count: the number of replicas on all workers.
         ids: the global indices of those on this worker.
+        span_workers: whether some are on other workers.
     """
 
     def __init__(self, strategy: tf.distribute.Strategy | None) -> None:
@@ -53,6 +54,8 @@ class Replicas:
             ids: list[int] = []
             self._distribute(ids.append)
             self.ids = tuple(ids)
+        self.span_workers = len(self.ids) < self.count
+        self._exchanges = graph.Functions()
 
     @classmethod
     def of_scope(cls) -> "Replicas":
@@ -101,7 +104,7 @@ class Replicas:
 
     def concatenate(self, local: Sequence[tf.Tensor]) -> tf.Tensor:
         """Joins a tensor from every replica along axis 0. Every worker must make this call."""
-        if self.strategy is None or len(self.ids) == self.count:
+        if self.strategy is None or not self.span_workers:
             return tf.concat(local, axis=0)
         by_id = dict(zip(self.ids, local, strict=True))
         joined = self.strategy.gather(self._distribute(by_id.__getitem__), axis=0)
@@ -112,13 +115,16 @@ class Replicas:
 
         Every worker must make this call. It costs one exchange, however many the tensors are.
         """
-        if len(self.ids) == self.count:
+        if not self.span_workers:
             return [tf.stack(tensors) for tensors in zip(*local, strict=True)]
         if not local[0]:
             return []
         packing = Packing(list(local[0]))
         rows = [packing.pack([tf.expand_dims(t, 0) for t in tensors]) for tensors in local]
-        return packing.unpack(tf.ensure_shape(self.concatenate(rows), [self.count, packing.size]))
+        specs = [tf.TensorSpec([1, packing.size], tf.float64)] * len(rows)
+        # Exchanges pair up by the order of their traces, so these are never traced again.
+        joined = self._exchanges.run(packing.size, lambda *r: self.concatenate(r), rows, specs.copy)
+        return packing.unpack(tf.ensure_shape(joined, [self.count, packing.size]))
 
     def _distribute(self, of_id: Callable[[int], Any]) -> Any:
         assert self.strategy is not None

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfmetrics.metrics.fields import STEP_TYPES
 from tfmetrics.trajectory import Trajectory
 
 
@@ -28,13 +29,21 @@ def check_fields(trajectory: Trajectory, names: Sequence[str]) -> None:
     """Checks that the named fields hold numbers whose shapes start with that of `step_type`."""
     step_type = trajectory.step_type
     if step_type is None or tf.nest.is_nested(step_type):
-        raise ValueError(f"step_type must be one array of integers, but is {step_type!r}.")
+        raise ValueError(
+            f"step_type must be one array of integers, but is {step_type!r}. "
+            "Under a strategy, update inside strategy.run."
+        )
     batch_shape = tf.TensorShape(step_type.shape)
     for name in names:
         leaves = tf.nest.flatten(getattr(trajectory, name))
         if not leaves or any(leaf is None for leaf in leaves):
             raise ValueError(f"trajectory.{name} is empty, but a metric reads it; fill it in.")
         for leaf in leaves:
+            if name in STEP_TYPES and leaf.dtype == tf.bool:
+                raise ValueError(
+                    f"trajectory.{name} must hold StepType integers, not flags; use "
+                    "tf.where(done, StepType.LAST, StepType.MID)."
+                )
             shape = tf.TensorShape(leaf.shape)
             leading = shape if name == "next_step_type" else shape[: batch_shape.rank]
             if not leading.is_compatible_with(batch_shape):

@@ -29,6 +29,11 @@ class Saver(tf.Module):
     def _serialize_to_tensors(self) -> Tensors:
         return self._save()
 
+    def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
+        """Takes the snapshot that an asynchronous checkpoint writes later."""
+        tensors = self._save()
+        object_map[self] = Saver(lambda: tensors, self._restore)
+
     def _restore_from_tensors(self, restored_tensors: Tensors) -> tf.Operation:
         return tf.group(self._restore(restored_tensors))
 

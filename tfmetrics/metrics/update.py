@@ -20,6 +20,7 @@ class Update:
 
     Attributes:
         runs_user_code: whether it may read any field, or anything outside the trajectory.
+        is_calling_users: whether `calls` are being traced right now.
         fields: the names of the fields to pass in.
     """
 
@@ -32,6 +33,7 @@ class Update:
         self.members = members
         self.calls = calls
         self.totals = totals
+        self.is_calling_users = False
         self.runs_user_code = bool(calls) or any(member._fields is None for member in members)
         declared = (name for member in members for name in member._fields or ())
         self._required = tuple(dict.fromkeys([*STEP_TYPES, *declared]))
@@ -62,7 +64,11 @@ class Update:
         for member in self.members:
             member._check_rows(flat)
         if self.calls:
-            rows.for_each_step(lambda step: [call(step) for call in self.calls])
+            self.is_calling_users = True
+            try:
+                rows.for_each_step(lambda step: [call(step) for call in self.calls])
+            finally:
+                self.is_calling_users = False
         if not self.members:
             return
 

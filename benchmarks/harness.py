@@ -69,12 +69,15 @@ def in_turns(*runs: Callable[[], Any], repeats: int = 9, turn_seconds: float = 0
     times: list[list[float]] = [[] for _ in runs]
     for repeat in range(-2, repeats):  # The first two warm up.
         for run, record in zip(runs, times, strict=True):
-            start, count = time.perf_counter(), 0
-            while not count or time.perf_counter() - start < turn_seconds:
+            end_of_turn = time.perf_counter() + turn_seconds
+            while True:
+                start = time.perf_counter()
                 run()
-                count += 1
-            if repeat >= 0:
-                record.append((time.perf_counter() - start) / count)
+                end = time.perf_counter()
+                if repeat >= 0:
+                    record.append(end - start)
+                if end >= end_of_turn:
+                    break
     return [statistics.median(record) for record in times]
 
 

@@ -147,7 +147,7 @@ def measure(name: str, batch_size: int) -> str:
             np.testing.assert_allclose(our_result, their_result, rtol=1e-5, err_msg=name)
     slow = "histogram" in name or ("eager" in name and batch_size > 64)
     our_time, their_time = in_turns(
-        ours, theirs, repeats=3 if slow else 7 if "eager" in name else 21
+        ours, theirs, repeats=3 if slow else 5 if "eager" in name else 11
     )
     steps = 8 if "8 steps" in name else NUM_STEPS
     return f"**{their_time / our_time:,.1f}** ({our_time / steps * 1e6:,.1f} µs)"

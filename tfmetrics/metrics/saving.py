@@ -32,7 +32,14 @@ class Saver(tf.Module):
     def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
         """Takes the snapshot that an asynchronous checkpoint writes later."""
         tensors = self._save()
-        object_map[self] = Saver(lambda: tensors, self._restore)
+        if self not in object_map:  # TensorFlow asks the copy only once, so it needs variables.
+            with tf.device("CPU:0"):
+                copies = {
+                    k: tf.Variable(t, False, shape=tf.TensorShape(None)) for k, t in tensors.items()
+                }
+            object_map[self] = Saver(lambda: copies, self._restore)
+        for key, variable in object_map[self]._save().items():
+            variable.assign(tensors[key])
 
     def _restore_from_tensors(self, restored_tensors: Tensors) -> tf.Operation:
         return tf.group(self._restore(restored_tensors))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 
 def in_v1_graph() -> bool:
@@ -66,6 +65,7 @@ class Functions:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        self.is_short_lived = False  # Then it trades speed for leaving nothing behind.
         self._traced: dict[Hashable, Callable[..., Any]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -83,8 +83,8 @@ class Functions:
         concrete = self._traced.get(key)
         if concrete is None:
             concrete = tf.function(function, autograph=False).get_concrete_function(*specs())
-            if not in_v1_graph():
-                concrete = _direct(concrete)
+            if not (self.is_short_lived or in_v1_graph() or has_gpu()):
+                concrete = _Call(concrete)
             self._traced[key] = concrete
         return concrete
 
@@ -120,18 +120,27 @@ class Functions:
         return output.op if needs_op else None
 
 
-def _direct(concrete: Any) -> Callable[..., Any]:
-    """Calls a concrete function eagerly without its Python, which is four fifths of the cost.
+class _Call:
+    """Calls a concrete function eagerly: at first as it is, and through its op once it is hot.
 
-    `tf.raw_ops.StatefulPartitionedCall` is the public way, but it never frees the function.
+    The op skips Python that is four fifths of the cost, but TensorFlow never frees its kernel.
     """
-    concrete.add_to_graph()
-    captured, num_outputs = concrete.captured_inputs, len(concrete.outputs)
-    structure = concrete.structured_outputs
 
-    def call(*arguments: Any) -> Any:
-        inputs = [*tf.nest.flatten(arguments, expand_composites=True), *captured]
-        outputs = context.context().call_function(concrete.name, inputs, num_outputs)
-        return None if structure is None else tf.nest.pack_sequence_as(structure, outputs or [])
+    def __init__(self, concrete: Any) -> None:
+        self._concrete = concrete
+        self._captured = concrete.captured_inputs
+        self._dtypes = [output.dtype for output in concrete.outputs]
+        self._structure = concrete.structured_outputs
+        self._cold_calls_left = 2
 
-    return call
+    def __call__(self, *arguments: Any) -> Any:
+        if self._cold_calls_left:
+            self._cold_calls_left -= 1
+            return self._concrete(*arguments)
+        inputs = [*tf.nest.flatten(arguments, expand_composites=True), *self._captured]
+        outputs = tf.raw_ops.StatefulPartitionedCall(
+            args=inputs, Tout=self._dtypes, f=self._concrete
+        )
+        if self._structure is None:
+            return None
+        return tf.nest.pack_sequence_as(self._structure, outputs or [])

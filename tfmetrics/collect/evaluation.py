@@ -54,6 +54,7 @@ def evaluate(
     step_limit = positive_int("max_episode_steps", max_episode_steps)
     originals = members_of(default_metrics() if metrics is None else metrics)
     copies = MetricSet([_unused_copy(metric, quota * batch_size) for metric in originals])
+    copies._engine._functions.is_short_lived = True
     sample = _FairSample(copies, batch_size, quota, step_limit)
     driver = Driver(env, policy, [sample], seed=seed)
     with paused(env):

@@ -41,3 +41,5 @@ if _is_our_command() and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         import tensorflow as tf
 
         tf.config.list_logical_devices()
+        # The first XLA compilation announces itself too.
+        tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.constant(0.0))

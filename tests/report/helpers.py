@@ -6,8 +6,7 @@ import json
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from tfmetrics.report.record import Report
-from tfmetrics.report.summary import StatsSummary
+from tfmetrics import Report, StatsSummary
 
 
 def report_of(step, stats, category="train", time=1000.5, **fields):

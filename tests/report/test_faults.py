@@ -14,9 +14,7 @@ import numpy as np
 import pytest
 
 from tests.report.helpers import read_csv, read_events, read_jsonl, report_of
-from tfmetrics.report.writers.csv_writer import CsvWriter
-from tfmetrics.report.writers.jsonl_writer import JsonlWriter
-from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+from tfmetrics import CsvWriter, JsonlWriter, TensorBoardWriter
 
 READ_STEPS = {
     CsvWriter: lambda path: [int(row[2]) for row in read_csv(path)[1:]],

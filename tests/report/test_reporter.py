@@ -8,12 +8,8 @@ import pytest
 import tensorflow as tf
 
 from tests.report.helpers import ListWriter, read_csv, read_jsonl
+from tfmetrics import Aggregation, CsvWriter, JsonlWriter, StatsReporter, TensorBoardWriter
 from tfmetrics.report import reporter as reporter_module
-from tfmetrics.report.reporter import StatsReporter
-from tfmetrics.report.summary import Aggregation
-from tfmetrics.report.writers.csv_writer import CsvWriter
-from tfmetrics.report.writers.jsonl_writer import JsonlWriter
-from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 
 
 @pytest.fixture

@@ -2,14 +2,18 @@ import numpy as np
 import pytest
 
 from tests.report.helpers import read_events, read_jsonl
-from tfmetrics.metrics.actions import ChosenActionHistogram
-from tfmetrics.metrics.counters import EnvironmentSteps
-from tfmetrics.metrics.metric_set import MetricSet
-from tfmetrics.metrics.returns import AverageReturnMetric, MaxReturnMetric
-from tfmetrics.report.reporter import StatsReporter
-from tfmetrics.report.writers.jsonl_writer import JsonlWriter
-from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
-from tfmetrics.trajectory import StepType, Trajectory
+from tfmetrics import (
+    AverageReturnMetric,
+    ChosenActionHistogram,
+    EnvironmentSteps,
+    JsonlWriter,
+    MaxReturnMetric,
+    MetricSet,
+    StatsReporter,
+    StepType,
+    TensorBoardWriter,
+    Trajectory,
+)
 
 FIRST, MID, LAST = StepType.FIRST, StepType.MID, StepType.LAST
 

@@ -5,9 +5,7 @@ import re
 import pytest
 
 from tests.report.helpers import read_csv, read_jsonl, report_of
-from tfmetrics.report.writers.csv_writer import CsvWriter
-from tfmetrics.report.writers.episode_log import EpisodeLog
-from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics import CsvWriter, EpisodeLog, JsonlWriter
 
 CSV = b"format_version,category,step,time,loss\n1,train,1,1000.5,0.125\n"
 JSONL = b'{"format_version": 1, "category": "train", "step": 1, "time": 1.5, "stats": {}}\n'

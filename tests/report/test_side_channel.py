@@ -4,8 +4,7 @@ import types
 import numpy as np
 import pytest
 
-from tfmetrics.report.side_channel import StatsSideChannel
-from tfmetrics.report.summary import Aggregation
+from tfmetrics import Aggregation, StatsSideChannel
 
 PAYLOAD = bytes.fromhex("03000000 612f62 0000c03f 02000000")
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfmetrics.report.summary import Aggregation, StatsSummary
+from tfmetrics import Aggregation, StatsSummary
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 

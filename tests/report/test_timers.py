@@ -6,8 +6,8 @@ import types
 import pytest
 import tensorflow as tf
 
+from tfmetrics import get_timer_tree, hierarchical_timer, set_gauge, timed
 from tfmetrics.report import timers
-from tfmetrics.report.timers import get_timer_tree, hierarchical_timer, set_gauge, timed
 
 
 def test_nested_timers_split_their_time(monkeypatch):

@@ -7,14 +7,17 @@ import pytest
 import tensorflow as tf
 
 from tests.report.helpers import read_csv, read_events, read_jsonl, report_of
-from tfmetrics.report.summary import Aggregation, StatsSummary
-from tfmetrics.report.timers import get_timer_tree
-from tfmetrics.report.writers.console_writer import ConsoleWriter
-from tfmetrics.report.writers.csv_writer import CsvWriter
-from tfmetrics.report.writers.episode_log import EpisodeLog
-from tfmetrics.report.writers.gauge_writer import GaugeWriter
-from tfmetrics.report.writers.jsonl_writer import JsonlWriter
-from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+from tfmetrics import (
+    Aggregation,
+    ConsoleWriter,
+    CsvWriter,
+    EpisodeLog,
+    GaugeWriter,
+    JsonlWriter,
+    StatsSummary,
+    TensorBoardWriter,
+    get_timer_tree,
+)
 
 EACH_AGGREGATION = {how.name: StatsSummary.of([1, 6, 2], how) for how in Aggregation}
 NON_FINITE = {"a": math.nan, "b": math.inf, "c": -math.inf}

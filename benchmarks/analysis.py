@@ -18,8 +18,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics import analysis
-from tfmetrics.analysis.live import LivePlot
-from tfmetrics.analysis.readers.text import MAX_FILE_BYTES
+from tfmetrics_logs.live import LivePlot
+from tfmetrics_logs.readers.text import MAX_FILE_BYTES
 
 KEYS = ("AverageReturn", "AverageEpisodeLength", "loss", "entropy")
 START = 1.8e9

@@ -1,8 +1,5 @@
 """Streaming reinforcement-learning metrics that live in the TensorFlow graph."""
 
-from tfmetrics import startup as _startup  # noqa: F401  It must come before TensorFlow.
-
-# isort: split
 from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.best_reward import BestRewardCallback
 from tfmetrics.callbacks.checkpoint import CheckpointCallback

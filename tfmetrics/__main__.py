@@ -2,6 +2,6 @@
 
 import sys
 
-from tfmetrics.cli.main import main
+from tfmetrics_logs.cli.main import main
 
 sys.exit(main())

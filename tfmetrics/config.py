@@ -1,11 +1,12 @@
 """Registration with gin, and checks on the values that configure things."""
 
 import numbers
-import operator
 from typing import Any, TypeVar
 
 import gin
 from absl import logging
+
+from tfmetrics_logs.arguments import positive_int as positive_int
 
 _T = TypeVar("_T")
 
@@ -13,17 +14,6 @@ _T = TypeVar("_T")
 def configurable(class_or_function: _T) -> _T:
     """Registers a class or function with gin, as `tfmetrics.<its name>`."""
     return gin.configurable(module="tfmetrics")(class_or_function)
-
-
-def positive_int(argument: str, value: Any) -> int:
-    """`value` as an int of at least 1; the error names `argument`."""
-    try:
-        number = 0 if isinstance(value, bool) else operator.index(value)
-    except TypeError:
-        number = 0
-    if number < 1:
-        raise ValueError(f"{argument} must be an integer of at least 1, but is {value!r}.")
-    return number
 
 
 def fraction(argument: str, value: Any) -> float:

@@ -1,3 +1,5 @@
+"""`pytest --confcutdir tests/analysis tests/analysis/<file>` loads no TensorFlow of its own."""
+
 import pytest
 from matplotlib.figure import Figure
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tfmetrics.analysis import load
+from tfmetrics_logs.analysis import load
 
 # A real run of Stable-Baselines3 2.9.2: A2C on two CartPole-v1 environments.
 SB3 = Path(__file__).parent / "sb3"

@@ -8,7 +8,7 @@ import pytest
 import scipy.stats
 
 from tests.analysis.logs import SB3, write, write_run
-from tfmetrics.analysis import compare
+from tfmetrics_logs.analysis import compare
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tests.analysis.logs import SB3, values, write
-from tfmetrics.analysis import load
-from tfmetrics.analysis.readers import text
+from tfmetrics_logs.analysis import load
+from tfmetrics_logs.readers import text
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

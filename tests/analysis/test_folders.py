@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfmetrics as tfm
 from tests.analysis.logs import EPISODE_HEADER, SB3, report, values, write
-from tfmetrics.analysis import load
+from tfmetrics_logs.analysis import load
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

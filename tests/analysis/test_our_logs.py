@@ -5,7 +5,7 @@ import pytest
 
 import tfmetrics as tfm
 from tests.analysis.logs import EPISODE_HEADER, START, report, values, write
-from tfmetrics.analysis import load, summarize
+from tfmetrics_logs.analysis import load, summarize
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -8,7 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from tests.analysis.logs import SB3, report, write, write_run
-from tfmetrics.analysis import plot
+from tfmetrics_logs.analysis import plot
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -77,8 +77,8 @@ def test_odd_keys_stay_text_and_inside_the_folder(tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_figure_and_no_litter(tmp_path, monkeypatch):
-    def fail(_, path, **__):
-        path.write_bytes(b"half")
+    def fail(_, file, **__):
+        file.write(b"half")
         raise OSError("No space left")
 
     out = write(tmp_path / "a.png", b"old")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.analysis.logs import write_run
-from tfmetrics.cli.main import main
+from tfmetrics_logs.cli.main import main
 
 
 @pytest.fixture(autouse=True)

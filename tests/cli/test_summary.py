@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.analysis.logs import SB3, report, write
-from tfmetrics.cli.main import main
+from tfmetrics_logs.cli.main import main
 
 
 def test_json_agrees_with_pandas(capsys):
@@ -40,7 +40,8 @@ def test_a_missing_file(tmp_path, capsys):
 
 @pytest.mark.parametrize("command", ["summary a", "plot a --out a.png", "compare a=b"])
 def test_without_the_extra_it_says_what_to_install(command, monkeypatch, capsys):
-    monkeypatch.delitem(sys.modules, "tfmetrics.analysis")
+    monkeypatch.delitem(sys.modules, "tfmetrics_logs.analysis")
+    monkeypatch.delattr("tfmetrics_logs.analysis")
     monkeypatch.setitem(sys.modules, "scipy", None)
     assert main(command.split()) == 1
     assert 'needs scipy: run `pip install ".[analysis]"`' in capsys.readouterr().err

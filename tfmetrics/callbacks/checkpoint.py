@@ -18,7 +18,7 @@ from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.callbacks.workers import Workers
 from tfmetrics.config import configurable, positive_int
-from tfmetrics.report.append_file import local_path
+from tfmetrics_logs.append_file import local_path
 
 
 @configurable

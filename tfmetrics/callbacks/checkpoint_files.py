@@ -9,6 +9,8 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from tfmetrics_logs.replace import replacing
+
 _FILE_NAME = re.compile(r"ckpt-(\d+)(\.index|\.data-.*|_temp.*)")
 _OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -89,8 +91,8 @@ def set_aside(prefix: Path, folder: Path) -> None:
 
 def write_state_file(folder: Path, prefixes: Sequence[Path]) -> None:
     """Lists `prefixes` for `CheckpointManager`. `tf.train.latest_checkpoint` gives the last."""
-    state_file, temporary = folder / "checkpoint", folder / "checkpoint.tmp"
-    for leftover in folder.glob("checkpoint.tmp*"):
+    state_file = folder / "checkpoint"
+    for leftover in folder.glob("checkpoint.tmp*"):  # TensorFlow's own.
         leftover.unlink()
     if not prefixes:
         state_file.unlink(missing_ok=True)
@@ -104,8 +106,8 @@ def write_state_file(folder: Path, prefixes: Sequence[Path]) -> None:
         all_model_checkpoint_timestamps=[1.0] * len(names),
         last_preserved_timestamp=0.0,
     )
-    temporary.write_text(str(state))
-    temporary.replace(state_file)
+    with replacing(state_file, locked=True) as file:
+        file.write(str(state).encode())
 
 
 def _mark_unfinished(prefix: Path) -> None:

@@ -14,7 +14,8 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.callbacks import checkpoint_files as files
-from tfmetrics.report.append_file import naming_errors, take_lock
+from tfmetrics_logs.append_file import take_lock
+from tfmetrics_logs.replace import naming_errors
 
 
 class CheckpointFolder:

@@ -8,7 +8,7 @@ from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
 from tfmetrics.metrics.replicas import is_chief
-from tfmetrics.report.append_file import local_path
+from tfmetrics_logs.append_file import local_path
 
 
 @configurable
@@ -34,7 +34,7 @@ class ProgressCallback(Callback):
         x: str | None = None,
         group: int | None = None,
     ) -> None:
-        from tfmetrics.analysis.live import LivePlot  # Its libraries are optional.
+        from tfmetrics_logs.live import LivePlot  # Its libraries are optional.
 
         self._every = instance_of(Schedule, "every", every)
         self._plot = LivePlot(

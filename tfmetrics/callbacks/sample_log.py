@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfmetrics.log_format import escape_cell, unescape_cell
 from tfmetrics.report.csv_log import CsvLog
+from tfmetrics_logs.log_format import escape_cell, unescape_cell
 
 _COLUMNS = ("caseid", "reward")
 

@@ -1,1 +1,1 @@
-"""The command line: a file for each subcommand."""
+"""The work of `tfmetrics run`, the one subcommand that needs TensorFlow."""

@@ -1,4 +1,4 @@
-"""Step a Gymnasium environment and log its metrics."""
+"""Steps a Gymnasium environment and logs its metrics. tfmetrics_logs/cli/run.py has the flags."""
 
 import argparse
 import contextlib
@@ -27,18 +27,6 @@ from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 _NUM_REPORTS = 100
 _REPORTS_PER_LOG = 20
 _CATEGORY, _STATS, _EPISODES, _CONFIG = "run", "stats.jsonl", "episodes.csv", "config.gin"
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--env", default="CartPole-v1", help="a Gymnasium id (default: %(default)s)")
-    add("--num_envs", type=int, default=8, help="environments at once (default: %(default)s)")
-    add("--steps", type=int, default=50_000, help="over all environments (default: %(default)s)")
-    add("--seed", type=int, default=0, help="for resets and random actions (default: %(default)s)")
-    add("--logdir", type=pathlib.Path, help="a folder for events, logs and the gin config")
-    add("--gin_file", action="append", default=[], help="a gin file; may be repeated")
-    add("--gin_param", action="append", default=[], help="a gin binding; may be repeated")
-    add("--policy", type=pathlib.Path, help="a Keras file or SavedModel (default: random actions)")
 
 
 def main(args: argparse.Namespace) -> None:

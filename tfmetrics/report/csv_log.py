@@ -6,8 +6,8 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from tfmetrics.report.append_file import AppendFile
 from tfmetrics.report.line_log import LineLog, check_version
+from tfmetrics_logs.append_file import AppendFile
 
 
 class CsvLog(LineLog):

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from absl import logging
 
-from tfmetrics.log_format import FORMAT_VERSION
-from tfmetrics.report.append_file import AppendFile, hidden_beside, local_path, naming_errors
+from tfmetrics_logs.append_file import AppendFile, hidden_beside, local_path
+from tfmetrics_logs.log_format import FORMAT_VERSION
+from tfmetrics_logs.replace import naming_errors
 
 _Log = TypeVar("_Log", bound="LineLog")
 

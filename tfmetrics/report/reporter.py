@@ -15,9 +15,9 @@ from tfmetrics.metrics.reading import Reading, ReturnInterval, read_metrics
 from tfmetrics.metrics.replicas import is_chief
 from tfmetrics.report.arguments import as_index, check_name
 from tfmetrics.report.record import Report, Writer
-from tfmetrics.report.strict_json import to_json_value
 from tfmetrics.report.summary import Aggregation, StatsSummary, summarize
 from tfmetrics.report.writer_group import WriterGroup
+from tfmetrics_logs.strict_json import to_json_value
 
 
 @configurable

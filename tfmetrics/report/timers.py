@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 from tfmetrics.report.arguments import as_floats, check_name
-from tfmetrics.report.strict_json import to_json_value
 from tfmetrics.report.summary import StatsSummary
+from tfmetrics_logs.strict_json import to_json_value
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -3,10 +3,10 @@
 import os
 
 from tfmetrics.config import configurable
-from tfmetrics.log_format import FORMAT_VERSION, REPORT_COLUMNS, escape_cell, unescape_cell
 from tfmetrics.report.arguments import check_name
 from tfmetrics.report.csv_log import CsvLog
 from tfmetrics.report.record import Report
+from tfmetrics_logs.log_format import FORMAT_VERSION, REPORT_COLUMNS, escape_cell, unescape_cell
 
 
 @configurable

@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from tfmetrics.config import configurable
-from tfmetrics.log_format import EPISODE_COLUMNS, FORMAT_VERSION
 from tfmetrics.report.arguments import as_floats, as_integers
 from tfmetrics.report.csv_log import CsvLog
+from tfmetrics_logs.log_format import EPISODE_COLUMNS, FORMAT_VERSION
 
 
 @configurable

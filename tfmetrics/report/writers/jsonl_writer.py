@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfmetrics.config import configurable
-from tfmetrics.log_format import FORMAT_VERSION
 from tfmetrics.report.line_log import LineLog, check_version
 from tfmetrics.report.record import Report
-from tfmetrics.report.strict_json import to_json_value
+from tfmetrics_logs.log_format import FORMAT_VERSION
+from tfmetrics_logs.strict_json import to_json_value
 
 
 @configurable

@@ -20,10 +20,11 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from tfmetrics.config import configurable
-from tfmetrics.report.append_file import AppendFile, local_path, naming_errors
 from tfmetrics.report.record import Report
-from tfmetrics.report.strict_json import to_json_value
 from tfmetrics.report.summary import Aggregation, StatsSummary
+from tfmetrics_logs.append_file import AppendFile, local_path
+from tfmetrics_logs.replace import naming_errors
+from tfmetrics_logs.strict_json import to_json_value
 
 
 @configurable

@@ -1,0 +1,17 @@
+"""`tfmetrics.analysis`, for programs that would rather not load TensorFlow."""
+
+try:
+    import matplotlib  # noqa: F401
+    import pandas  # noqa: F401
+    import scipy  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f'Analysis needs {error.name}: run `pip install ".[analysis]"` in a clone of tfmetrics.'
+    ) from error
+
+from tfmetrics_logs.comparison import compare
+from tfmetrics_logs.loading import load
+from tfmetrics_logs.plotting import plot
+from tfmetrics_logs.summary import summarize
+
+__all__ = ["compare", "load", "plot", "summarize"]

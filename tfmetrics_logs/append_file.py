@@ -1,0 +1,78 @@
+"""A file that one writer appends to, a whole record or nothing at a time."""
+
+import errno
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import filelock
+
+from tfmetrics_logs.replace import naming_errors, replacing
+
+
+def local_path(path: str | os.PathLike[str], argument: str) -> Path:
+    """Returns `path` as an absolute one, which a later change of directory cannot move."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "://" in os.fspath(path):
+        raise ValueError(f"{argument} must be a path on a mounted file system, got {path!r}.")
+    return Path(path).expanduser().resolve()
+
+
+def hidden_beside(path: Path, suffix: str) -> Path:
+    """Returns the name of a helper file for `path`, which readers of logs pass over."""
+    return path.with_name(f".{path.name}.{suffix}")
+
+
+def take_lock(path: Path, if_busy: str) -> filelock.BaseFileLock:
+    """Creates the lock file and its folders. The lock lasts until released or its process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path, timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise BlockingIOError(errno.EAGAIN, if_busy) from None
+    return lock
+
+
+class AppendFile:
+    """Creates the file and its folders, and keeps other writers out until closed or killed.
+
+    Nothing is buffered: what a method has written survives the death of the process.
+    """
+
+    def __init__(self, path: Path, lock_path: Path | None = None) -> None:
+        self.path = path
+        with naming_errors(path):
+            self._lock = take_lock(
+                lock_path or hidden_beside(path, "lock"),
+                if_busy="another process or writer is using it. Choose another path, or give the "
+                "same writer object to every reporter of this process.",
+            )
+        try:
+            self.append(b"")
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_held(self) -> bool:
+        """False after `close`, and in a forked child, which must open the file for itself."""
+        return self._lock.is_locked
+
+    def append(self, data: bytes) -> None:
+        """Adds all of `data`, or raises and leaves the file as it was."""
+        with naming_errors(self.path), self.path.open("ab", buffering=0) as file:
+            start = file.tell()
+            try:
+                while data:
+                    data = data[file.write(data) :]
+            except BaseException:
+                file.truncate(start)
+                raise
+
+    def replace(self, chunks: Iterable[bytes]) -> None:
+        """Replaces the content in one step, or raises and leaves the file as it was."""
+        with replacing(self.path, locked=True) as file:
+            file.writelines(chunks)
+
+    def close(self) -> None:
+        self._lock.release()

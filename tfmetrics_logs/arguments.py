@@ -1,0 +1,15 @@
+"""Checks on arguments that both packages take."""
+
+import operator
+from typing import Any
+
+
+def positive_int(argument: str, value: Any) -> int:
+    """`value` as an int of at least 1; the error names `argument`."""
+    try:
+        number = 0 if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = 0
+    if number < 1:
+        raise ValueError(f"{argument} must be an integer of at least 1, but is {value!r}.")
+    return number

@@ -1,0 +1,25 @@
+"""Step a Gymnasium environment and log its metrics."""
+
+import argparse
+import importlib
+import os
+import pathlib
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--env", default="CartPole-v1", help="a Gymnasium id (default: %(default)s)")
+    add("--num_envs", type=int, default=8, help="environments at once (default: %(default)s)")
+    add("--steps", type=int, default=50_000, help="over all environments (default: %(default)s)")
+    add("--seed", type=int, default=0, help="for resets and random actions (default: %(default)s)")
+    add("--logdir", type=pathlib.Path, help="a folder for events, logs and the gin config")
+    add("--gin_file", action="append", default=[], help="a gin file; may be repeated")
+    add("--gin_param", action="append", default=[], help="a gin binding; may be repeated")
+    add("--policy", type=pathlib.Path, help="a Keras file or SavedModel (default: random actions)")
+
+
+def main(args: argparse.Namespace) -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Its notice ignores the log level.
+    # By name, and only now: this is the command's one way into TensorFlow.
+    importlib.import_module("tfmetrics.cli.run").main(args)

@@ -1,0 +1,77 @@
+"""Redraws the plot of a log while it grows."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfmetrics_logs import formats, plotter
+from tfmetrics_logs.loading import name_series
+from tfmetrics_logs.readers.text_log import TextLog
+from tfmetrics_logs.series import PathLike, Series, find_key, unknown_key
+
+
+class LivePlot:
+    """Follows a CSV or JSONL log, reading each byte once, and draws it as `plot` would.
+
+    The arguments are those of `plot`. A key without its category stands for that key in every
+    category, so that "loss" is still drawn once an evaluation has made it "train/loss".
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        out: PathLike,
+        *,
+        keys: str | Sequence[str] | None = None,
+        x: str | None = None,
+        group: int | None = None,
+    ) -> None:
+        self._path, self._out = Path(path), Path(out)
+        plotter.check_options(self._out, x, group)
+        self._keys = [keys] if isinstance(keys, str) else keys
+        self._x, self._group = x, group
+        self._log: TextLog | None = None
+        self._lines_drawn = 0
+        self._unmet: Exception | None = None
+
+    def redraw(self) -> bool:
+        """Reads the new lines and replaces the figure. Returns False if nothing new is to draw."""
+        if not self._path.exists():
+            return False
+        # If reading fails half way, the next call starts afresh instead of missing rows.
+        log, self._log = self._log, None
+        if log is None or log.file.was_replaced():
+            log, self._lines_drawn = TextLog(self._path), 0
+        log.update(final=False)
+        self._log = log
+        if log.file.line_count == self._lines_drawn:
+            return False
+        run = name_series([(self._path.name, formats.table_series(log.table))])
+        keys = self._choose_keys(run, list(log.table.category_lines))
+        if keys:
+            plotter.draw({self._path.name: run}, keys, self._out, self._x, self._group)
+        self._lines_drawn = log.file.line_count
+        return bool(keys)
+
+    def close(self) -> None:
+        """Frees the history, and warns of a key or an axis that never came. It does not redraw."""
+        unmet, self._unmet, self._log = self._unmet, None, None
+        if unmet:
+            warnings.warn(str(unmet), stacklevel=2)
+
+    def _choose_keys(self, run: dict[str, Series], categories: Sequence[str]) -> list[str]:
+        """Returns the keys that can be drawn so far. The rest may yet be logged."""
+        self._unmet = None
+        keys = plotter.default_keys({"": run}) if self._keys is None else []
+        for key in self._keys or ():
+            spellings = [key, *(f"{category}/{key}" for category in categories)]
+            if len(categories) == 1:  # Keys have no category until there are two.
+                spellings.append(key.removeprefix(f"{categories[0]}/"))
+            found = [name for spelling in spellings if (name := find_key(spelling, run))]
+            if not found:
+                self._unmet = unknown_key(key, run, self._path)
+            keys += found
+        drawable = [key for key in dict.fromkeys(keys) if not self._x or self._x in run[key].axes]
+        if keys and not drawable:
+            self._unmet = ValueError(f"{self._path} gives no {self._x}, so nothing was drawn.")
+        return drawable

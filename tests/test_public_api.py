@@ -1,51 +1,96 @@
-"""Public names and signatures are promises. Lines may be added to public_api.txt, never changed."""
+"""Each line of public_api.txt is a promise. Lines may be added, and released ones never changed."""
 
-import enum
-import inspect
+import ast
 import pathlib
 
-import tfmetrics
-import tfmetrics.analysis
+import gymnasium as gym
+import pytest
 
-PINNED = pathlib.Path(__file__).with_name("public_api.txt")
+import tfmetrics as tfm
+from tests.public_api import PINNED, offered, split_call
+from tfmetrics import analysis
 
-
-def signature(function):
-    def plain(parameter):
-        default = parameter.default
-        if isinstance(default, enum.Enum):
-            default = default.name
-        return parameter.replace(annotation=parameter.empty, default=default)
-
-    parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([plain(p) for p in parameters if p.name not in ("self", "cls")]))
+LINES = PINNED.read_text().splitlines()
 
 
-def describe(name, value):
-    if not inspect.isclass(value):
-        yield f"{name}{signature(value)}"
-        return
-    ours = [kind for kind in value.__mro__ if kind.__module__.startswith("tfmetrics")]
-    if issubclass(value, tuple):
-        yield f"{name}{signature(value)}"
-    elif issubclass(value, enum.Enum):
-        yield f"{name} {[(member.name, member.value) for member in value]}"
-    else:
-        yield f"{name}{signature(value.__init__)}"
-    for member in sorted({m for kind in ours for m in vars(kind) if not m.startswith("_")}):
-        attribute = getattr(value, member)
-        is_method = inspect.isroutine(attribute) and hasattr(attribute, "__name__")
-        yield f"{name}.{member}{signature(attribute) if is_method else ''}"
+def instances(folder):
+    """Objects for the lines that name an attribute of an instance, which no class shows."""
+    every = tfm.Schedule(steps=1)
+    log = pathlib.Path(__file__).parent / "formats" / "1" / "stats.jsonl"
+    return {
+        "tfmetrics.BestRewardCallback()": tfm.BestRewardCallback(),
+        "tfmetrics.CallbackManager()": tfm.CallbackManager([]),
+        "tfmetrics.CheckpointCallback()": tfm.CheckpointCallback(folder, {}, every),
+        "tfmetrics.Driver.run()": tfm.Driver(gym.make("CartPole-v1")).run(num_steps=1),
+        "tfmetrics.EnvironmentSteps()": tfm.EnvironmentSteps(),
+        "tfmetrics.NumberOfEpisodes()": tfm.NumberOfEpisodes(),
+        "tfmetrics.RecordMetrics()": tfm.RecordMetrics(gym.make("CartPole-v1")),
+        "tfmetrics.Report()": tfm.Report("train", 0, 0.0, {}),
+        "tfmetrics.RunState()": tfm.RunState(),
+        "tfmetrics.StatsReporter()": tfm.StatsReporter("train", []),
+        "tfmetrics.StatsSideChannel()": tfm.StatsSideChannel(),
+        "tfmetrics.analysis.load()[key]": analysis.load(log)["loss"],
+    }
 
 
-def public_api():
-    return [
-        line
-        for module in (tfmetrics, tfmetrics.analysis)
-        for name in sorted(module.__all__)
-        for line in describe(f"{module.__name__}.{name}", getattr(module, name))
-    ]
+def parse(arguments):
+    """The names of those taken by position, the default of each by name, and the starred ones."""
+    parsed = ast.parse(f"def f({arguments.replace('<factory>', '...')}): pass").body[0].args
+    positional = [argument.arg for argument in parsed.posonlyargs + parsed.args]
+    defaults = [None] * (len(positional) - len(parsed.defaults)) + parsed.defaults
+    names = positional + [argument.arg for argument in parsed.kwonlyargs]
+    texts = [default and ast.unparse(default) for default in defaults + parsed.kw_defaults]
+    stars = {star for star, has in [("*", parsed.vararg), ("**", parsed.kwarg)] if has}
+    return positional, dict(zip(names, texts, strict=True)), stars
 
 
-def test_names_and_signatures_are_as_pinned():
-    assert public_api() == PINNED.read_text().splitlines()
+def takes_every_call_of(new, old):
+    new_positional, new_defaults, new_stars = parse(new)
+    old_positional, old_defaults, old_stars = parse(old)
+    return (
+        new_positional[: len(old_positional)] == old_positional
+        and old_defaults.keys() <= new_defaults.keys()
+        and all(new_defaults[name] == text for name, text in old_defaults.items() if text)
+        and all(text for name, text in new_defaults.items() if name not in old_defaults)
+        and old_stars <= new_stars
+    )
+
+
+def test_every_pinned_line_still_holds(tmp_path):
+    present = dict(map(split_call, offered(only_ours=False)))
+    objects = instances(tmp_path)
+
+    def holds(line):
+        owner, _, attribute = line.rpartition(".")
+        if owner in objects:
+            return hasattr(objects[owner], attribute)
+        name, arguments = split_call(line)
+        if arguments is None:
+            return name in present
+        return present.get(name) is not None and takes_every_call_of(present[name], arguments)
+
+    assert [line for line in LINES if not holds(line)] == []
+
+
+def test_everything_offered_is_pinned():
+    unpinned = sorted(offered(only_ours=True) - set(LINES))
+    assert unpinned == [], "To promise these for good, run `python -m tests.public_api`."
+
+
+@pytest.mark.parametrize(
+    ("new", "is_allowed"),
+    [
+        ("a, b=1, *, c=2", True),
+        ("a, b=1, d=None, *, c=2, e=3", True),
+        ("a=None, b=1, c=2", True),
+        ("a, d=None, b=1, *, c=2", False),
+        ("a, b=1, *, c=2, d", False),
+        ("a, b=2, *, c=2", False),
+        ("a, b, *, c=2", False),
+        ("a, *, b=1, c=2", False),
+        ("z, b=1, *, c=2", False),
+        ("a, b=1", False),
+    ],
+)
+def test_a_signature_may_only_gain_trailing_arguments_with_defaults(new, is_allowed):
+    assert takes_every_call_of(new, "a, b=1, *, c=2") == is_allowed

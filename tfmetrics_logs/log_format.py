@@ -5,6 +5,8 @@ FORMAT_VERSION = 1
 # The leading columns of a CSV log, and the leading fields of a line of a JSONL log.
 REPORT_COLUMNS = ("format_version", "category", "step", "time")
 EPISODE_COLUMNS = ("format_version", "step", "time", "environment", "return", "length")
+# The field or column of a marker that abandons the earlier rows after that step.
+RESUME_COLUMN = "resumed_from"
 
 _QUOTE = "'"
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -13,7 +15,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def escape_cell(text: str) -> str:
     """Quotes text that a spreadsheet would evaluate, or a reader take for a leading column."""
     ambiguous = text.startswith((*_FORMULA_STARTS, _QUOTE)) or text[:1].isspace()
-    return _QUOTE + text if ambiguous or text in REPORT_COLUMNS else text
+    return _QUOTE + text if ambiguous or text in (*REPORT_COLUMNS, RESUME_COLUMN) else text
 
 
 def unescape_cell(cell: str) -> str:

@@ -96,6 +96,33 @@ def test_the_episode_log_refuses_columns_that_do_not_fit(tmp_path, columns, mess
     assert not list(tmp_path.iterdir())
 
 
+def test_the_episode_log_takes_further_columns(tmp_path):
+    with EpisodeLog(tmp_path / "episodes.csv", info=["cost", "time"]) as log:
+        assert log.info == ("cost", "time")
+        log.write_episodes([1], [0], [1], [1])
+        columns = {
+            "group": np.array(["=reach", "a,b"]),
+            "cost": np.ma.array([0.1, 2], mask=[False, True]),
+            "time": [None, np.True_],
+            "lives": tf.constant([3, 0]),
+        }
+        log.write_episodes([2, 2], [0, 1], [1, 1], [1, 1], columns=columns)
+        with pytest.raises(ValueError, match="equal length"):
+            log.write_episodes([3], [0], [1], [1], columns={"cost": [[1, 2]]})
+    assert [row[6:] for row in read_csv(tmp_path / "episodes.csv")] == [
+        ["group", "cost", "'time", "lives"],
+        ["", "", "", ""],
+        ["'=reach", "0.1", "", "3"],
+        ["a,b", "", "1", "0"],
+    ]
+
+
+@pytest.mark.parametrize("info", [["length"], ["group"], [3], 3])
+def test_the_episode_log_refuses_info_that_can_have_no_column(tmp_path, info):
+    with pytest.raises(ValueError, match="info"):
+        EpisodeLog(tmp_path / "episodes.csv", info=info)
+
+
 def test_tensorboard_gets_scalars_histograms_and_text_before_close(tmp_path):
     writer = TensorBoardWriter(tmp_path)
     actions = StatsSummary.of([0, 0, 1, math.nan], Aggregation.HISTOGRAM)

@@ -2,17 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tfmetrics.report.csv_log import CsvLog
-from tfmetrics_logs.log_format import escape_cell, unescape_cell
+from tfmetrics.report import lineage
+from tfmetrics.report.lineage import Position
+from tfmetrics.report.rewindable_log import RewindableLog
+from tfmetrics_logs.log_format import RESUME_COLUMN, escape_cell, unescape_cell
 
 _COLUMNS = ("caseid", "reward")
 
 
-class SampleLog(CsvLog):
-    """Appends rows of `caseid,reward,<inputs>`, numbered on from those already there.
+class SampleLog(RewindableLog):
+    """Appends rows of `caseid,reward,<inputs>`, numbered on from the last that stands.
 
     Args:
         names: the input columns. By default, those of the file, or else x1, x2 and so on.
@@ -26,38 +28,58 @@ class SampleLog(CsvLog):
         recall: Callable[[float, list[Any]], None],
     ) -> None:
         columns = [*_COLUMNS, *map(escape_cell, names or ())]
-        super().__init__(path, columns, can_widen=names is None)
+        super().__init__(path, columns, "caseid", can_widen=names is None)
         self._recall = recall
-        self._last_case = 0
+        self._resumed_from = 0
 
     def write(self, rewards: Sequence[float], inputs: Sequence[list[Any]]) -> None:
         """Writes one or more samples, all of them or none."""
+        lineage.note_feeding(self)
         with self._writing() as file:
-            header = self._header or self._leading_columns
+            columns = [c for c in self._header or self._leading_columns if c != RESUME_COLUMN]
             if not self._header and self._can_widen:
-                header = [*header, *(f"x{i + 1}" for i in range(len(inputs[0])))]
+                columns += [f"x{i + 1}" for i in range(len(inputs[0]))]
             rows = [
                 [case, reward, *(escape_cell(x) if isinstance(x, str) else x for x in values)]
                 for case, (reward, values) in enumerate(
-                    zip(rewards, inputs, strict=True), self._last_case + 1
+                    zip(rewards, inputs, strict=True), self._step + 1
                 )
             ]
-            if misfit := next((row for row in rows if len(row) != len(header)), None):
+            if misfit := next((row for row in rows if len(row) != len(columns)), None):
                 raise ValueError(
-                    f"inputs gave {misfit[2:]}, but {self._path} has the input columns "
-                    f"{header[2:]}."
+                    f"inputs gave {misfit[2:]}, but {self.path} has the input columns "
+                    f"{columns[2:]}."
                 )
-            self._extend(file, header, rows)
-            self._last_case += len(rows)
+            self._extend(file, [dict(zip(columns, row, strict=True)) for row in rows])
+            self._step += len(rows)
+
+    def go_on_from(self, step: int) -> None:
+        self._step = self._resumed_from = step
+
+    def start_afresh(self, start: Position, is_retry: bool) -> None:
+        if not is_retry:  # The samples of another run are there to be continued.
+            return
+        if self.position() == start:
+            self.go_on_from(self._resumed_from)
+        super().start_afresh(Position(self._resumed_from, start.rows), is_retry)
+
+    def _check_lines(self, lines: Iterator[str]) -> None:
+        self._step = 0
+        super()._check_lines(lines)
 
     def _check_row(self, row: list[str], header: list[str], line_number: int) -> None:
         super()._check_row(row, header, line_number)
+        cells = dict(zip(header, row, strict=False))
+        resumed_from = cells.pop(RESUME_COLUMN, "")
+        case, reward, *inputs = cells.values()
         try:
-            case, reward = int(row[0]), float(row[1])
+            if resumed_from and not case:
+                self._step = int(resumed_from)
+                return
+            self._step, value = max(self._step, int(case)), float(reward)
         except ValueError:
             raise ValueError(f"line {line_number} does not start with two numbers") from None
-        self._last_case = max(self._last_case, case)
-        self._recall(reward, [_parse(cell) for cell in row[2:]])
+        self._recall(value, [_parse(cell) for cell in inputs])
 
 
 def _parse(cell: str) -> Any:

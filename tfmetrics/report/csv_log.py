@@ -1,65 +1,73 @@
-"""A CSV file that is only ever added to, in rows or in columns."""
+"""A CSV file that is added to, in rows or in columns."""
 
 import csv
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tfmetrics.report.line_log import LineLog, check_version
 from tfmetrics_logs.append_file import AppendFile
+from tfmetrics_logs.log_format import RESUME_COLUMN
+
+Row = Mapping[str, object]  # Cells by their columns, as the header spells them.
 
 
 class CsvLog(LineLog):
-    """Resumes a file whose header is `columns`, or starts with them if `can_widen`."""
+    """Continues a file whose header is `columns`, or starts with them if `can_widen`."""
 
     def __init__(
-        self, path: str | os.PathLike[str], columns: Sequence[str], can_widen: bool = False
+        self, path: str | os.PathLike[str], columns: Sequence[str], can_widen: bool
     ) -> None:
         super().__init__(path, first_bytes=_encode([columns]).rstrip(b"\n"))
         self._leading_columns = list(columns)
         self._can_widen = can_widen
         self._header: list[str] = []
+        self._num_rows = 0
 
-    def _append_rows(self, rows: Iterable[Sequence[object]]) -> None:
-        """Adds rows that have a cell for each of the leading columns; all of them or none."""
+    def _append_rows(self, rows: Sequence[Row]) -> None:
         with self._writing() as file:
-            self._extend(file, self._header or self._leading_columns, rows)
+            self._extend(file, rows)
 
-    def _extend(
-        self, file: AppendFile, header: list[str], rows: Iterable[Sequence[object]]
-    ) -> None:
-        """Adds rows under `header`, which is the present one plus any new columns."""
-        if not self._header:
-            file.append(_encode([header, *rows]))
-        elif len(header) == len(self._header):
-            file.append(_encode(rows))
-        else:
-            new_rows = itertools.chain([header], self._padded_rows(len(header)), rows)
-            file.replace(_encode([row]) for row in new_rows)
+    def _extend(self, file: AppendFile, rows: Sequence[Row]) -> None:
+        """Adds rows that have the same keys, all of them or none. A new key gets a column."""
+        keys = rows[0] if rows else ()
+        header = list(dict.fromkeys([*(self._header or self._leading_columns), *keys]))
+        if self._header and header != self._header:
+            self._rewrite(file, header, itertools.chain(self._read_rows(), rows))
+            return
+        file.append((b"" if self._header else _encode([header])) + encode_rows(header, rows))
         self._header = header
+        self._num_rows += len(rows)
 
-    def _padded_rows(self, width: int) -> Iterator[list[str]]:
-        with self._path.open(encoding="utf-8-sig", newline="") as content:
-            for row in itertools.islice(csv.reader(content), 1, None):
-                if any(row):
-                    yield row + [""] * (width - len(row))
+    def _rewrite(self, file: AppendFile, header: list[str], rows: Iterable[Row]) -> None:
+        numbers = itertools.count()
+        lines = (encode_rows(header, [row]) for row, _ in zip(rows, numbers, strict=False))
+        file.replace(itertools.chain([_encode([header])], lines))
+        self._header, self._num_rows = header, next(numbers)
+
+    def _read_rows(self) -> Iterator[dict[str, str]]:
+        with self.path.open(encoding="utf-8-sig", newline="") as content:
+            yield from (row for row in csv.DictReader(content, restval="") if any(row.values()))
 
     def _check_lines(self, lines: Iterator[str]) -> None:
         reader = csv.reader(lines, strict=True)
+        num_rows = 0
         try:
             header = next(reader, None)
             if header is not None:
                 self._check_header(header)
                 for row in filter(any, reader):
                     self._check_row(row, header, reader.line_num)
+                    num_rows += 1
         except csv.Error as error:
             raise ValueError(f"line {reader.line_num} is not valid CSV ({error})") from error
-        self._header = header or []
+        self._header, self._num_rows = header or [], num_rows
 
     def _check_header(self, header: list[str]) -> None:
         expected = self._leading_columns
-        if (header[: len(expected)] if self._can_widen else header) != expected:
+        found = [column for column in header if column != RESUME_COLUMN]
+        if (found[: len(expected)] if self._can_widen else found) != expected:
             raise ValueError(
                 f"expected the comma-separated columns {','.join(expected)!r} on line 1, "
                 f"got {','.join(header)[:100]!r}"
@@ -75,7 +83,12 @@ class CsvLog(LineLog):
             raise ValueError(f"line {line_number} has {len(row)} cells for {len(header)} columns")
 
 
-def _encode(rows: Iterable[Sequence[object]]) -> bytes:
+def encode_rows(header: Sequence[str], rows: Iterable[Row]) -> bytes:
+    """The lines of `rows`. A cell that is missing or None is empty."""
+    return _encode(map(row.get, header) for row in rows)
+
+
+def _encode(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()

@@ -1,10 +1,11 @@
-"""What the logs with one record a line share: opening, resuming and closing."""
+"""What the logs with one record a line share: opening, continuing and closing."""
 
 import abc
 import contextlib
 import os
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TypeVar
 
 from absl import logging
@@ -18,7 +19,7 @@ _Log = TypeVar("_Log", bound="LineLog")
 
 def check_version(version: object, line_number: int) -> None:
     """Raises a ValueError unless a line with this format version can be followed by ours."""
-    if str(version) != str(FORMAT_VERSION):
+    if str(version) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ValueError(
             f"line {line_number} has format version {version!r}, and this release writes "
             f"version {FORMAT_VERSION}"
@@ -29,7 +30,7 @@ class LineLog(abc.ABC):
     """A UTF-8 log that opens at its first write, and again at a write after `close`."""
 
     def __init__(self, path: str | os.PathLike[str], first_bytes: bytes) -> None:
-        self._path = local_path(path, "path")
+        self.path = local_path(path, "path")
         self._first_bytes = first_bytes
         self._mutex = threading.RLock()
         self._file: AppendFile | None = None
@@ -66,11 +67,11 @@ class LineLog(abc.ABC):
         """Yields the file, checked and ending in a line break, to one thread at a time."""
         with self._mutex:
             if not (self._file and self._file.is_held):
-                self._file = AppendFile(self._path)
+                self._file = AppendFile(self.path)
             # Besides at the start, this differs if the user has deleted or re-saved the file.
             if self._state() != self._state_after_write:
                 try:
-                    self._resume(self._file)
+                    self._continue(self._file)
                 except BaseException:
                     self.close()
                     raise
@@ -79,32 +80,44 @@ class LineLog(abc.ABC):
             self._state_after_write = self._state()
 
     def _state(self) -> tuple[int, int, int]:
-        with naming_errors(self._path):
+        with naming_errors(self.path):
             try:
-                status = self._path.stat()
+                status = self.path.stat()
             except FileNotFoundError:
                 return 0, 0, 0
         return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def _resume(self, file: AppendFile) -> None:
+    def _continue(self, file: AppendFile) -> None:
         file.append(b"")  # Creates it again if it was deleted.
         try:
             whole_size, tail = self._check_content()
         except ValueError as error:
             raise ValueError(
-                f"path {self._path} cannot be continued: {error}. It is unchanged: repair it, "
+                f"path {self.path} cannot be continued: {error}. It is unchanged: repair it, "
                 "move it away or choose another path."
             ) from error
         if tail and self._is_whole(tail):
             file.append(b"\n")
         elif tail:
             # A number cut short still parses, so the line must not stay in the log.
-            kept_in = hidden_beside(self._path, "cut")
-            with naming_errors(self._path):
-                with kept_in.open("ab") as cut_lines:
-                    cut_lines.write(tail + b"\n")
-                os.truncate(self._path, whole_size)
-            logging.warning("Moved the unfinished last line of %s to %s.", self._path, kept_in)
+            kept_in = self._set_aside(tail + b"\n")
+            with naming_errors(self.path):
+                os.truncate(self.path, whole_size)
+            logging.warning("Moved the unfinished last line of %s to %s.", self.path, kept_in)
+
+    def _set_aside(self, lines: bytes) -> Path:
+        """Keeps lines that are about to leave the log, and returns where."""
+        kept_in = hidden_beside(self.path, "cut")
+        with naming_errors(self.path), kept_in.open("ab") as cut_lines:
+            cut_lines.write(lines)
+        return kept_in
+
+    def _warn_of_fresh_start(self) -> None:
+        logging.warning(
+            "The run starts afresh, so readers will leave out the rows that %s has of an earlier "
+            "one. To keep both, give each run its own path.",
+            self.path,
+        )
 
     def _check_content(self) -> tuple[int, bytes]:
         """Returns the size of the lines to keep as they are, and the bytes that follow them."""
@@ -113,7 +126,7 @@ class LineLog(abc.ABC):
         def whole_lines() -> Iterator[str]:
             nonlocal whole_size, tail
             previous = b""
-            with naming_errors(self._path), self._path.open("rb") as content:
+            with naming_errors(self.path), self.path.open("rb") as content:
                 for number, line in enumerate(content, 1):
                     if line.endswith(b"\n"):
                         whole_size += len(line)

@@ -34,7 +34,8 @@ class Report:
 class Writer(Protocol):
     """Formats reports.
 
-    A writer may also have `open()`, to fail early, and `write_property(category, key, value)`.
+    A writer may also have `open()`, to fail early, `write_property(category, key, value)`, and
+    `resume(category, step)`, which voids the category's reports after `step`; 0 is a fresh start.
     """
 
     def write(self, report: Report) -> None: ...

@@ -13,6 +13,7 @@ from absl import logging
 from tfmetrics.config import configurable
 from tfmetrics.metrics.reading import Reading, ReturnInterval, read_metrics
 from tfmetrics.metrics.replicas import is_chief
+from tfmetrics.report import lineage
 from tfmetrics.report.arguments import as_index, check_name
 from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.summary import Aggregation, StatsSummary, summarize
@@ -45,7 +46,8 @@ class StatsReporter:
         self._metrics = [] if metrics is None else metrics
         self._interval: dict[str, StatsSummary] = {}
         self._reported: dict[str, float] = {}
-        self._closed = False
+        self._closed = self._has_resumed = False
+        self._step_before_resume = 0
         # Two locks, so that recording a value never waits for a disk.
         self._stats_lock = threading.Lock()
         self._write_lock = threading.RLock()
@@ -125,6 +127,7 @@ class StatsReporter:
         step = as_index(step, "step")
         with self._write_lock:
             self._check_open()
+            self._join_run(step)
             readings = read_metrics(self._metrics)
             stats = self._take_stats(metric_keys={reading.key for reading in readings})
             stats.update({reading.key: _summarize(reading) for reading in readings})
@@ -136,6 +139,17 @@ class StatsReporter:
             )
             self._writers.call("write", report)
         return report
+
+    def resume(self, step: Any) -> None:
+        """Tells the writers that the run has gone back to `step`, so that later reports are void.
+
+        The callbacks call this. A start at 0 keeps what this reporter has itself reported before.
+        """
+        step = as_index(step, "step") or self._step_before_resume
+        with self._write_lock:
+            self._check_open()
+            self._has_resumed = True
+            self._writers.call("resume", self._category, step)
 
     def close(self) -> None:
         """Closes the writers. Stats recorded since the last report are not written."""
@@ -158,6 +172,14 @@ class StatsReporter:
     def _check_open(self) -> None:
         if self._closed:
             raise ValueError(f"The reporter {self._category!r} is closed.")
+
+    def _join_run(self, step: int) -> None:
+        """A reporter that no `ReportCallback` drives learns of a restore at its first report."""
+        standing = lineage.note_report(self._category, step)
+        if standing is not None and not self._has_resumed:
+            self.resume(standing)
+        if not self._has_resumed:
+            self._step_before_resume = step
 
     def _record(self, summaries: list[tuple[str, StatsSummary]]) -> None:
         with self._stats_lock:

@@ -1,12 +1,19 @@
 """Reports as rows of a CSV file."""
 
 import os
+import time
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import check_name
 from tfmetrics.report.csv_log import CsvLog
 from tfmetrics.report.record import Report
-from tfmetrics_logs.log_format import FORMAT_VERSION, REPORT_COLUMNS, escape_cell, unescape_cell
+from tfmetrics_logs.log_format import (
+    FORMAT_VERSION,
+    REPORT_COLUMNS,
+    RESUME_COLUMN,
+    escape_cell,
+    unescape_cell,
+)
 
 
 @configurable
@@ -19,10 +26,26 @@ class CsvWriter(CsvLog):
     def write(self, report: Report) -> None:
         for name in (report.category, *report.stats):
             check_name(name, "report's category or key")
-        values = {key: summary.value for key, summary in report.stats.items()}
-        row = [FORMAT_VERSION, escape_cell(report.category), report.step, report.time]
+        row = _leading_cells(report.category, report.step, report.time)
         with self._writing() as file:
-            header = self._header or self._leading_columns
-            row += [values.pop(unescape_cell(cell), "") for cell in header[len(REPORT_COLUMNS) :]]
-            # What is left in `values` has no column yet.
-            self._extend(file, [*header, *map(escape_cell, values)], [[*row, *values.values()]])
+            # A spreadsheet may have taken the quote off a column's name.
+            columns = {unescape_cell(c): c for c in self._header if c not in (*row, RESUME_COLUMN)}
+            for key, summary in report.stats.items():
+                row[columns.get(key) or escape_cell(key)] = summary.value
+            self._extend(file, [row])
+
+    def resume(self, category: str, step: int) -> None:
+        """Writes the marker that abandons the category's reports after `step`."""
+        marker = {**_leading_cells(category, None, time.time()), RESUME_COLUMN: step}
+        with self._writing() as file:
+            reports = (row for row in self._read_rows() if row["step"])
+            if not step:
+                if not any(unescape_cell(row["category"]) == category for row in reports):
+                    return
+                self._warn_of_fresh_start()
+            self._extend(file, [marker])
+
+
+def _leading_cells(category: str, step: int | None, when: float) -> dict[str, object]:
+    cells = (FORMAT_VERSION, escape_cell(category), step, when)
+    return dict(zip(REPORT_COLUMNS, cells, strict=True))

@@ -2,22 +2,44 @@
 
 import os
 import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+from absl import logging
+
 from tfmetrics.config import configurable
-from tfmetrics.report.arguments import as_floats, as_integers
-from tfmetrics.report.csv_log import CsvLog
-from tfmetrics_logs.log_format import EPISODE_COLUMNS, FORMAT_VERSION
+from tfmetrics.report import lineage
+from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_name
+from tfmetrics.report.csv_log import Row
+from tfmetrics.report.rewindable_log import RewindableLog
+from tfmetrics_logs.log_format import EPISODE_COLUMNS, FORMAT_VERSION, RESUME_COLUMN, escape_cell
 
 
 @configurable
-class EpisodeLog(CsvLog):
-    """Appends a row per episode to `path`."""
+class EpisodeLog:
+    """Appends a row per episode to `path`.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, EPISODE_COLUMNS)
+    Attributes:
+        info: the keys of the environment's info whose last value in each episode is logged too.
+    """
 
-    def write_episodes(self, steps: Any, environments: Any, returns: Any, lengths: Any) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, info: Iterable[str] = ()) -> None:
+        is_one = isinstance(info, str) or not isinstance(info, Iterable)
+        self.info: tuple[Any, ...] = tuple(dict.fromkeys([info] if is_one else info))
+        for key in self.info:
+            _column_of(key, "info", taken=(*EPISODE_COLUMNS, "group"))
+        self._file = _EpisodeFile(path)
+
+    def write_episodes(
+        self,
+        steps: Any,
+        environments: Any,
+        returns: Any,
+        lengths: Any,
+        *,
+        columns: Mapping[str, Any] | None = None,
+    ) -> None:
         """Writes `N` episodes, all of them or none.
 
         Args:
@@ -25,16 +47,111 @@ class EpisodeLog(CsvLog):
             environments: Integer `[N]`, the index of each episode's environment.
             returns: Real `[N]`.
             lengths: Integer `[N]`.
+            columns: Further columns by name, each `[N]` texts or numbers. A value that is None
+                or masked leaves its cell empty.
         """
-        columns = {
-            "steps": as_integers(steps, "steps"),
-            "environments": as_integers(environments, "environments"),
-            "returns": as_floats(returns, "returns"),
-            "lengths": as_integers(lengths, "lengths"),
+        arrays = {
+            "step": as_integers(steps, "steps"),
+            "environment": as_integers(environments, "environments"),
+            "return": as_floats(returns, "returns"),
+            "length": as_integers(lengths, "lengths"),
         }
-        shapes = {name: column.shape for name, column in columns.items()}
-        if len(set(shapes.values())) > 1 or columns["steps"].ndim != 1:
+        for name, values in (columns or {}).items():
+            arrays[_column_of(name, "columns", taken=EPISODE_COLUMNS)] = _cells_of(values)
+        shapes = {name: array.shape for name, array in arrays.items()}
+        if len(set(shapes.values())) > 1 or arrays["step"].ndim != 1:
             raise ValueError(f"Expected 1-D arrays of equal length, got the shapes {shapes}.")
-        now = time.time()
+        self._file.write(arrays)
+
+    def follow(self, get_step: Callable[[], int], set_step: Callable[[int], None]) -> None:
+        """How `Driver`, `RecordMetrics` and `Recorder` tie the log to their count of steps."""
+        self._file.follow(get_step, set_step)
+
+    def resume(self, step: Any) -> None:
+        """Says that the run has gone back to `step`. A `CheckpointCallback` makes this needless."""
+        step = as_index(step, "step")
+        self._file.mark(step)
+        self._file.go_on_from(step)
+
+    def open(self) -> None:
+        """Locks the file and checks that it can be continued, ahead of the first write."""
+        self._file.open()
+
+    def close(self) -> None:
+        """Releases the file."""
+        self._file.close()
+
+    def __enter__(self) -> "EpisodeLog":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class _EpisodeFile(RewindableLog):
+    """Stands at the step of its feed, which goes on between episodes."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path, EPISODE_COLUMNS, "step", can_widen=True)
+        self._get_step: Callable[[], int] | None = None
+        self._set_step: Callable[[int], None] | None = None
+        self._has_resumed = False
+
+    def write(self, columns: Mapping[str, np.ndarray]) -> None:
+        lineage.note_feeding(self)
+        shared = {"format_version": FORMAT_VERSION, "time": time.time()}
         episodes = zip(*(column.tolist() for column in columns.values()), strict=True)
-        self._append_rows([(FORMAT_VERSION, step, now, *rest) for step, *rest in episodes])
+        self._append_rows([dict(zip(columns, row, strict=True), **shared) for row in episodes])
+        self._step = int(columns["step"].max(initial=self._step))
+
+    def follow(self, get_step: Callable[[], int], set_step: Callable[[int], None]) -> None:
+        reached = self.position().step
+        self._get_step, self._set_step = get_step, set_step
+        if self._has_resumed:
+            set_step(reached)
+        self._step = start = get_step()
+        # With no run to say so, a counter that is not at 0 has been restored by hand.
+        if not lineage.note_feeding(self) and start not in (0, reached):
+            self.mark(start)
+
+    def position(self) -> lineage.Position:
+        step, rows = super().position()
+        return lineage.Position(max(step, self._get_step()) if self._get_step else step, rows)
+
+    def go_on_from(self, step: int) -> None:
+        self._step, self._has_resumed = step, True
+        if self._set_step:
+            self._set_step(step)
+
+    def join_late(self, run_step: int) -> None:
+        step, rows = self.position()
+        if not (rows and self._get_step):
+            return
+        if step < run_step:
+            message = "The checkpoint does not say where %s stood. It goes on from step %d."
+            logging.warning(message, self.path, run_step)
+        self.mark(max(step, run_step))
+        self.go_on_from(max(step, run_step))
+
+    def _marker(self, step: int) -> Row:
+        return {"format_version": FORMAT_VERSION, "time": time.time(), RESUME_COLUMN: step}
+
+
+def _column_of(name: str, argument: str, taken: Iterable[str]) -> str:
+    check_name(name, f"Each of {argument}")
+    if escape_cell(name) in taken:
+        raise ValueError(f"{argument} has {name!r}, which is a column of every episode log.")
+    return escape_cell(name)
+
+
+def _cells_of(values: Any) -> np.ndarray:
+    """Texts, numbers and None, in an array of objects."""
+    array = np.ma.array(values if np.ma.isMA(values) else np.asarray(values, object), dtype=object)
+    return np.frompyfunc(_cell_of, 1, 1)(np.where(np.ma.getmaskarray(array), None, array.data))
+
+
+def _cell_of(value: Any) -> float | str | None:
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or isinstance(value, int | float):
+        return int(value) if isinstance(value, bool) else value
+    return escape_cell(value.decode(errors="replace") if isinstance(value, bytes) else str(value))

@@ -10,7 +10,7 @@ from tfmetrics.config import configurable
 from tfmetrics.report.line_log import LineLog, check_version
 from tfmetrics.report.record import Report
 from tfmetrics_logs.log_format import FORMAT_VERSION
-from tfmetrics_logs.strict_json import to_json_value
+from tfmetrics_logs.strict_json import strict_json
 
 
 @configurable
@@ -18,27 +18,41 @@ class JsonlWriter(LineLog):
     """Appends a line of strict JSON to `path` for each report and each property."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, first_bytes=b'{"format_version": %d,' % FORMAT_VERSION)
+        super().__init__(path, first_bytes=b'{"format_version": ')
+        self._reported: set[str] = set()
 
     def write(self, report: Report) -> None:
         stats = {key: summary.value for key, summary in report.stats.items()}
         self._write_line(category=report.category, step=report.step, time=report.time, stats=stats)
+        self._reported.add(report.category)
 
     def write_property(self, category: str, key: str, value: Any) -> None:
         self._write_line(category=category, time=time.time(), properties={key: value})
 
+    def resume(self, category: str, step: int) -> None:
+        """Writes the marker that abandons the category's reports after `step`."""
+        self.open()
+        if not step:
+            if category not in self._reported:
+                return
+            self._warn_of_fresh_start()
+        self._write_line(category=category, time=time.time(), resumed_from=step)
+
     def _write_line(self, **fields: Any) -> None:
-        record = to_json_value({"format_version": FORMAT_VERSION, **fields})
+        line = strict_json({"format_version": FORMAT_VERSION, **fields})
         with self._writing() as file:
-            file.append(json.dumps(record, allow_nan=False).encode() + b"\n")
+            file.append(line.encode() + b"\n")
 
     def _check_lines(self, lines: Iterator[str]) -> None:
+        self._reported = set()
         for number, line in enumerate(lines, 1):
             if line.strip():
                 record = _parse_object(line)
                 if record is None or "format_version" not in record:
                     raise ValueError(f"line {number} is not a JSON object with a format_version")
                 check_version(record["format_version"], number)
+                if "stats" in record:
+                    self._reported.add(str(record.get("category")))
 
     def _is_whole(self, unterminated_line: bytes) -> bool:
         return _parse_object(unterminated_line) is not None

@@ -1,0 +1,119 @@
+"""Takes a run's logs back to where they stood at its checkpoint.
+
+Nobody hands the logs to the `CheckpointCallback`, so they are found here: a log is a run's if the
+checkpoint names it, or if it is fed during the run or as a warm-up before it.
+"""
+
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+
+class Position(NamedTuple):
+    """Where a log stands: the step that it has reached, and the number of rows in its file."""
+
+    step: int
+    rows: int
+
+
+class Log(Protocol):
+    """What a run needs of a log. `RewindableLog` has the meanings."""
+
+    path: Path
+
+    def position(self) -> Position: ...
+    def go_on_from(self, step: int) -> None: ...
+    def rewind(self, saved: Position) -> None: ...
+    def start_afresh(self, start: Position, is_retry: bool) -> None: ...
+    def join_late(self, run_step: int) -> None: ...
+    def close(self) -> None: ...
+
+
+_LOGS: weakref.WeakValueDictionary[Path, Log] = weakref.WeakValueDictionary()
+_WARMED_UP: weakref.WeakKeyDictionary[Log, Position] = weakref.WeakKeyDictionary()
+_RUNS: list["Lineage"] = []
+
+
+def register(log: Log) -> None:
+    """Lets a checkpoint find `log` by its path."""
+    _LOGS[log.path] = log
+
+
+def note_feeding(log: Log) -> bool:
+    """To be called before `log` is fed. Returns whether a run has taken charge of it."""
+    if len(_RUNS) == 1:  # Of several at once, nothing tells which it is.
+        _RUNS[0].adopt(log)
+    elif not _RUNS and log not in _WARMED_UP:
+        _WARMED_UP[log] = log.position()
+    return len(_RUNS) == 1
+
+
+def note_report(category: str, step: int) -> int | None:
+    """To be called before a report. Returns the step to which the category's history stands."""
+    return _RUNS[0].note_report(category, step) if len(_RUNS) == 1 else None
+
+
+class Lineage:
+    """The logs of one run, from its restore until `close`.
+
+    Args:
+        folder: that of the checkpoints. Logs are named relative to it, so that a run can be moved.
+        get_step: gives the run's step.
+        saved: what `save` gave for the restored checkpoint, empty if that has none, or None if
+            nothing was restored.
+        is_retry: whether an earlier attempt began in `folder`.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        get_step: Callable[[], int],
+        saved: Mapping[str, Any] | None,
+        is_retry: bool,
+    ) -> None:
+        self._folder, self._get_step, self._is_retry = folder, get_step, is_retry
+        self._first_step, self._is_fresh = get_step(), saved is None
+        self._files = {k: Position(*v) for k, v in (saved or {}).get("files", {}).items()}
+        self._reports: dict[str, int] = dict((saved or {}).get("reports", {}))
+        self._logs: dict[Path, Log] = {}
+        for log in list(_LOGS.values()):
+            if log in _WARMED_UP or self._name(log) in self._files:
+                self.adopt(log)
+        _RUNS.append(self)
+
+    def adopt(self, log: Log) -> None:
+        """Brings a log into line with the run, unless it is already."""
+        earlier = self._logs.get(log.path)
+        if earlier is log:
+            return
+        start = _WARMED_UP.pop(log, None)
+        if earlier is not None:  # The program has made a new object for the same file.
+            log.go_on_from(earlier.position().step)
+            earlier.close()
+        elif self._name(log) in self._files:
+            log.rewind(self._files[self._name(log)])
+        elif self._is_fresh:
+            log.start_afresh(start or log.position(), self._is_retry)
+        else:
+            log.join_late(self._first_step)
+        self._logs[log.path] = log
+
+    def note_report(self, category: str, step: int) -> int | None:
+        """The category's last step in this lineage, or None if its steps tell nothing."""
+        follows_the_loop = step == self._get_step()
+        last = self._reports.get(category, self._first_step if follows_the_loop else None)
+        self._reports[category] = max(step, self._reports.get(category, 0))
+        return last
+
+    def save(self) -> dict[str, Any]:
+        """Where each log stands, as JSON values."""
+        files = {self._name(log): log.position() for log in list(self._logs.values())}
+        return {"files": self._files | files, "reports": dict(self._reports)}
+
+    def close(self) -> None:
+        _RUNS.remove(self)
+
+    def _name(self, log: Log) -> str:
+        return os.path.relpath(log.path, self._folder)

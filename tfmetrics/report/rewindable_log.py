@@ -1,0 +1,96 @@
+"""A CSV log of single events, which goes back with a checkpoint."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from absl import logging
+
+from tfmetrics.report import lineage
+from tfmetrics.report.csv_log import CsvLog, Row, encode_rows
+from tfmetrics.report.lineage import Position
+from tfmetrics_logs.log_format import RESUME_COLUMN
+
+
+class RewindableLog(CsvLog):
+    """A subclass calls `lineage.note_feeding` before it writes, and keeps `_step` up to date."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        columns: Sequence[str],
+        step_column: str,
+        can_widen: bool,
+    ) -> None:
+        super().__init__(path, columns, can_widen)
+        self._step_column = step_column
+        self._step = 0
+        lineage.register(self)
+
+    def position(self) -> Position:
+        """Where the log stands. Reads the file if that has not been done."""
+        if not self._header and self.path.exists():
+            self.open()
+        return Position(self._step, self._num_rows)
+
+    def go_on_from(self, step: int) -> None:
+        """Makes the coming rows follow `step`."""
+        self._step = step
+
+    def mark(self, step: int) -> None:
+        """Abandons the rows after `step`."""
+        if self.position().rows:
+            self._append_rows([self._marker(step)])
+
+    def rewind(self, saved: Position) -> None:
+        """Makes the history what it was at `saved`."""
+        if self.position().rows > saved.rows:
+            self._remove_strays(saved)
+        self.mark(saved.step)
+        self.go_on_from(saved.step)
+
+    def start_afresh(self, start: Position, is_retry: bool) -> None:
+        """Abandons what an earlier run logged after `start`, and keeps this run's warm-up."""
+        if not start.rows:
+            return
+        with self._writing() as file:
+            if self._last_step_of(itertools.islice(self._read_rows(), start.rows)) <= start.step:
+                return
+            rows = self._read_rows()
+            earlier = itertools.islice(rows, start.rows)
+            header = list(dict.fromkeys([*self._header, RESUME_COLUMN]))
+            self._rewrite(file, header, itertools.chain(earlier, [self._marker(start.step)], rows))
+        self._warn_of_fresh_start()
+
+    def join_late(self, run_step: int) -> None:
+        """Goes on in a run that has resumed at `run_step`, from a checkpoint without this log."""
+
+    def _marker(self, step: int) -> Row:
+        return {RESUME_COLUMN: step}
+
+    def _last_step_of(self, rows: Iterable[Mapping[str, str]]) -> float:
+        last = -math.inf
+        for row in rows:
+            choose = max if row[self._step_column] else min
+            last = choose(last, self._step_of(row))
+        return last
+
+    def _step_of(self, row: Mapping[str, str]) -> float:
+        return float(row[self._step_column] or row[RESUME_COLUMN])
+
+    def _remove_strays(self, saved: Position) -> None:
+        """A warm-up before the restore logs steps so low that no marker could abandon them."""
+
+        def rows_where(is_wanted_stray: bool) -> Iterator[Mapping[str, str]]:
+            for index, row in enumerate(self._read_rows()):
+                first_allowed = saved.step + 1 if row[self._step_column] else saved.step
+                if (index >= saved.rows and self._step_of(row) < first_allowed) == is_wanted_stray:
+                    yield row
+
+        with self._writing() as file:
+            if strays := list(rows_where(True)):
+                kept_in = self._set_aside(encode_rows(self._header, strays))
+                self._rewrite(file, self._header, rows_where(False))
+                message = "Moved %d rows of a warm-up, which the restore has undone, to %s."
+                logging.info(message, len(strays), kept_in)

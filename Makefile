@@ -30,13 +30,14 @@ lint: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# ROWS="eager DQN" picks the rows whose names hold those words; TREE=path measures another checkout.
 bench: export TF_CPP_MIN_LOG_LEVEL = 3
 bench: .venv-bench/installed .venv/installed
-	TF_USE_LEGACY_KERAS=1 .venv-bench/bin/python -m benchmarks.peers
-	.venv/bin/python -m benchmarks.wrappers
-	.venv/bin/python -m benchmarks.scale
-	.venv/bin/python -m benchmarks.replicas
-	.venv/bin/python -m benchmarks.analysis
+	for name in by_hand cliffs wrappers scale replicas; do \
+		.venv/bin/python -m benchmarks.$$name $(ROWS) || exit; done
+	for name in peers summaries dqn; do \
+		TF_USE_LEGACY_KERAS=1 .venv-bench/bin/python -m benchmarks.$$name $(ROWS) || exit; done
+	$(if $(ROWS)$(TREE),,.venv/bin/python -m benchmarks.analysis)
 
 clean:
 	rm -rf .venv .venv-compat .venv-bench build dist runs

@@ -1,6 +1,9 @@
 """What the benchmarks share: the workload, timing in turns, and tables."""
 
+import pathlib
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,6 +13,8 @@ import tensorflow as tf
 
 NUM_STEPS = 128
 BUFFER_SIZE = 100
+BATCH_SIZES = (1, 64, 4096)
+BATCH_HEADERS = [f"B = {size:,}" for size in BATCH_SIZES]
 
 
 def workload(batch_size: int, end_rate: float = 0.02, num_steps: int = NUM_STEPS) -> dict[str, Any]:
@@ -48,6 +53,10 @@ def at(rollout: Any, step: Any) -> Any:
     return tf.nest.map_structure(lambda field: field[step], rollout)
 
 
+def as_tensors(rollout: Any) -> Any:
+    return tf.nest.map_structure(tf.constant, rollout)
+
+
 def looped(observers: Sequence[Callable[[Any], Any]], jit_compile: bool = False) -> Any:
     """A `tf.function` that shows the observers each step of a rollout."""
 
@@ -61,30 +70,46 @@ def looped(observers: Sequence[Callable[[Any], Any]], jit_compile: bool = False)
     return run
 
 
-def in_turns(*runs: Callable[[], Any], repeats: int = 9, turn_seconds: float = 0.1) -> list[float]:
-    """The median seconds of each run. They take turns, so that drift hits all alike.
+def seconds_of(run: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
 
-    A short run repeats until its turn is over, or it would time the caches that the others emptied.
+
+def in_turns(*runs: Callable[[], Any], seconds: float = 1.5) -> list[float]:
+    """The median seconds of each run, over `seconds` and at least three turns after a warm-up.
+
+    Each runs once in its turn, as between other work, and so drift hits all alike.
     """
-    times: list[list[float]] = [[] for _ in runs]
-    for repeat in range(-2, repeats):  # The first two warm up.
-        for run, record in zip(runs, times, strict=True):
-            end_of_turn = time.perf_counter() + turn_seconds
-            while True:
-                start = time.perf_counter()
-                run()
-                end = time.perf_counter()
-                if repeat >= 0:
-                    record.append(end - start)
-                if end >= end_of_turn:
-                    break
-    return [statistics.median(record) for record in times]
+    for run in runs:
+        run()
+    turns, end = [], time.perf_counter() + seconds
+    while len(turns) < 3 or time.perf_counter() < end:
+        turns.append([seconds_of(run) for run in runs])
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
+
+
+def cost_cell(ours: float, reference: float, steps: int = NUM_STEPS) -> str:
+    """Our time over the reference's, and both for one step."""
+    both = " / ".join(f"{seconds / steps * 1e6:,.1f}" for seconds in (ours, reference))
+    return f"**{ours / reference:.2f}** ({both} µs)"
+
+
+def resident_megabytes() -> float:
+    pages = int(pathlib.Path("/proc/self/statm").read_text().split()[1])
+    return pages * resource.getpagesize() / 1e6
+
+
+def is_wanted(name: str) -> bool:
+    """Whether the command line picks this row or table."""
+    return any(part in name for part in sys.argv[1:] or [""])
 
 
 def print_table(title: str, header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
-    """Prints Markdown, each row as soon as it is measured."""
-    print(f"\n{title}\n")
-    print("|", " | ".join(map(str, header)), "|")
-    print("|" + "---|" * len(header))
-    for row in rows:
+    """Prints Markdown, each row as soon as it is measured, and nothing if there are none."""
+    for index, row in enumerate(rows):
+        if index == 0:
+            print(f"\n{title}\n")
+            print("|", " | ".join(map(str, header)), "|")
+            print("|" + "---|" * len(header))
         print("|", " | ".join(map(str, row)), "|", flush=True)

@@ -1,64 +1,28 @@
-"""tfmetrics beside TF-Agents, in one process. Arguments pick the rows whose names hold them."""
+"""tfmetrics beside TF-Agents, in one process."""
 
 import functools
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.trajectories import Trajectory
 
 import tfmetrics as tfm
 from benchmarks.harness import (
+    BATCH_HEADERS,
+    BATCH_SIZES,
     BUFFER_SIZE,
     NUM_STEPS,
-    at,
+    as_tensors,
+    cost_cell,
     in_turns,
-    looped,
+    is_wanted,
     print_table,
     six,
     workload,
 )
-
-BATCH_SIZES = (1, 64, 4096)
-
-# A run shows the whole workload to some metrics, then reads all their results.
-Run = Callable[[], list[np.ndarray]]
-
-
-def read(metrics: Any) -> list[np.ndarray]:
-    if isinstance(metrics, tfm.MetricSet):
-        return [result.numpy() for result in metrics.results().values()]
-    return [np.asarray(metric.result()) for metric in metrics]
-
-
-def observers_of(metrics: Any) -> Sequence[Any]:
-    return [metrics] if isinstance(metrics, tfm.MetricSet) else metrics
-
-
-def eager(metrics: Any, rollout: Any, read_every_step: bool = False) -> Run:
-    steps = [at(rollout, step) for step in range(len(rollout.step_type))]
-
-    def run() -> list[np.ndarray]:
-        for step in steps:
-            for observer in observers_of(metrics):
-                observer(step)
-            if read_every_step:
-                read(metrics)
-        return read(metrics)
-
-    return run
-
-
-def in_loop(metrics: Any, rollout: Any, jit_compile: bool = False) -> Run:
-    loop = looped(observers_of(metrics), jit_compile)
-    return lambda: (loop(rollout), read(metrics))[1]
-
-
-def as_rollout(metrics: tfm.MetricSet, rollout: Any) -> Run:
-    return lambda: (metrics.update_rollout(rollout), read(metrics))[1]
+from benchmarks.runs import Run, agreeing, as_rollout, eager, in_loop
 
 
 def seen_by_a_graph(metrics: Any) -> Any:
@@ -85,8 +49,8 @@ def four(library: Any, batch_size: int) -> list[Any]:
 def comparisons(batch_size: int) -> dict[str, Callable[[], tuple[Run, Run]]]:
     """How to make our run and theirs, by the row's name."""
     arrays = Trajectory(**workload(batch_size))
-    rollout = tf.nest.map_structure(tf.constant, arrays)
-    all_ending = tf.nest.map_structure(tf.constant, Trajectory(**workload(batch_size, 1, 8)))
+    rollout = as_tensors(arrays)
+    all_ending = as_tensors(Trajectory(**workload(batch_size, 1, 8)))
     ours, theirs = functools.partial(our_set, batch_size), lambda: six(tf_metrics, batch_size)
     return {
         "six separate metrics, eager | the same": lambda: (
@@ -140,26 +104,37 @@ def comparisons(batch_size: int) -> dict[str, Callable[[], tuple[Run, Run]]]:
     }
 
 
-def measure(name: str, batch_size: int) -> str:
-    ours, theirs = comparisons(batch_size)[name]()
-    for _ in range(2):  # The second time, episodes go on from the first.
-        for our_result, their_result in zip(ours(), theirs(), strict=True):
-            np.testing.assert_allclose(our_result, their_result, rtol=1e-5, err_msg=name)
-    slow = "histogram" in name or ("eager" in name and batch_size > 64)
-    our_time, their_time = in_turns(
-        ours, theirs, repeats=3 if slow else 5 if "eager" in name else 11
-    )
+def speed_up(name: str, batch_size: int) -> str:
+    ours, theirs = in_turns(*agreeing(*comparisons(batch_size)[name]()))
     steps = 8 if "8 steps" in name else NUM_STEPS
-    return f"**{their_time / our_time:,.1f}** ({our_time / steps * 1e6:,.1f} µs)"
+    return f"**{theirs / ours:,.1f}** ({ours / steps * 1e6:,.1f} µs)"
+
+
+def read_at_every_step(hold: Callable[[list[Any]], Any]) -> str:
+    """As TF-Agents' `Actor` uses its metrics."""
+    rows = Trajectory(**workload(1))
+    ours = eager(hold(four(tfm, 1)), rows, read_every_step=True)
+    theirs = eager(four(py_metrics, 1), rows, read_every_step=True)
+    return cost_cell(*in_turns(*agreeing(ours, theirs)))
 
 
 def main() -> None:
-    wanted = sys.argv[1:] or [""]
-    names = [name for name in comparisons(1) if any(part in name for part in wanted)]
     print_table(
         f"Speed-up over TF-Agents, and our time for a step, on TensorFlow {tf.__version__}",
-        ["Use", "Against", *(f"B = {size:,}" for size in BATCH_SIZES)],
-        ([name, *(measure(name, size) for size in BATCH_SIZES)] for name in names),
+        ["Use", "Against", *BATCH_HEADERS],
+        (
+            [name, *(speed_up(name, size) for size in BATCH_SIZES)]
+            for name in filter(is_wanted, comparisons(1))
+        ),
+    )
+    holders = {
+        "four metrics, updated and read at every step": list,
+        "four in a `MetricSet`, updated and read at every step": tfm.MetricSet,
+    }
+    print_table(
+        "Our time over that of TF-Agents' NumPy metrics, and both for a step",
+        ["Use", "B = 1"],
+        ([name, read_at_every_step(holders[name])] for name in filter(is_wanted, holders)),
     )
 
 

@@ -3,7 +3,16 @@
 import tensorflow as tf
 
 import tfmetrics as tfm
-from benchmarks.harness import NUM_STEPS, at, in_turns, print_table, six, workload
+from benchmarks.harness import (
+    NUM_STEPS,
+    as_tensors,
+    at,
+    in_turns,
+    is_wanted,
+    print_table,
+    six,
+    workload,
+)
 
 COUNTS = (1, 2, 4)
 BATCH_SIZE = 64
@@ -14,7 +23,7 @@ def runs_for(count: int) -> list:
     strategy = tf.distribute.MirroredStrategy([f"CPU:{index}" for index in range(count)])
     with strategy.scope():
         metrics = tfm.MetricSet(six(tfm, BATCH_SIZE))
-    rollout = tf.nest.map_structure(tf.constant, tfm.Trajectory(**workload(BATCH_SIZE)))
+    rollout = as_tensors(tfm.Trajectory(**workload(BATCH_SIZE)))
 
     @tf.function
     def update() -> None:
@@ -30,7 +39,7 @@ def runs_for(count: int) -> list:
 def main() -> None:
     devices = [tf.config.LogicalDeviceConfiguration()] * max(COUNTS)
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)
-    times = in_turns(*(run for count in COUNTS for run in runs_for(count)), repeats=21)
+    times = in_turns(*(run for count in COUNTS for run in runs_for(count)), seconds=3)
     print_table(
         f"Six metrics with {BATCH_SIZE} environments on each replica",
         ["Replicas", "A step of all of them", "A read"],
@@ -41,5 +50,5 @@ def main() -> None:
     )
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and is_wanted("replicas"):
     main()

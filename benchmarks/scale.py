@@ -1,28 +1,29 @@
 """How the cost of the six metrics grows with the batch, the window and the steps seen."""
 
 import functools
-import pathlib
-import resource
-import time
-from collections.abc import Callable
-from typing import Any
 
+import gymnasium as gym
 import numpy as np
-import tensorflow as tf
 
 import tfmetrics as tfm
-from benchmarks.harness import NUM_STEPS, at, in_turns, looped, print_table, six, workload
+from benchmarks.harness import (
+    NUM_STEPS,
+    as_tensors,
+    at,
+    in_turns,
+    is_wanted,
+    looped,
+    print_table,
+    resident_megabytes,
+    seconds_of,
+    six,
+    workload,
+)
 
 
 def tensors(batch_size: int, num_steps: int = NUM_STEPS) -> tfm.Trajectory:
     fields = workload(batch_size, num_steps=num_steps)
-    return tf.nest.map_structure(tf.constant, tfm.Trajectory(**fields))
-
-
-def seconds_of(function: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
+    return as_tensors(tfm.Trajectory(**fields))
 
 
 def first_calls() -> list[list[str]]:
@@ -74,16 +75,50 @@ def memory() -> list[list[str]]:
             metrics.update_rollout(rollout)
             metrics.results()
             seen += 2 * NUM_STEPS * batch_size
-        pages = int(pathlib.Path("/proc/self/statm").read_text().split()[1])
-        rows.append([f"{goal} million", f"{pages * resource.getpagesize() / 1e6:.1f} MB"])
+        rows.append([f"{goal} million", f"{resident_megabytes():.1f} MB"])
     return rows
 
 
+def repeated_evaluation() -> list[str]:
+    env, repeats = gym.make_vec("CartPole-v1", 4), 30
+    scores = []
+
+    def evaluate() -> None:
+        scores.append(float(tfm.evaluate(env, None, 20, seed=0)["AverageReturn"]))
+
+    first, _ = seconds_of(evaluate), evaluate()
+    before = resident_megabytes()
+    later = np.median([seconds_of(evaluate) for _ in range(repeats)])
+    growth = (resident_megabytes() - before) / repeats
+    assert len(set(scores)) == 1, scores
+    return [f"{first * 1e3:,.0f} ms", f"{later * 1e3:,.1f} ms", f"{growth:.3f} MB"]
+
+
+def main() -> None:
+    if is_wanted("first calls"):
+        print_table("First calls, at 64 environments", ["Call", "Time"], first_calls())
+    if is_wanted("memory"):
+        print_table("Resident memory of the process", ["Transitions", "Memory"], memory())
+    if is_wanted("`evaluate`"):
+        print_table(
+            "`evaluate` again and again, for 20 episodes of 4 CartPoles",
+            ["First call", "Later calls", "Growth with each"],
+            [repeated_evaluation()],
+        )
+    if is_wanted("buffer_size"):
+        print_table(
+            "The time for a step, by buffer_size",
+            [
+                "B",
+                "Loop, 100",
+                "Loop, 100,000",
+                "Rollout, 100",
+                "Rollout, 100,000",
+                "Rollout / copy",
+            ],
+            map(step_costs, (64, 1024, 4096, 16_384, 65_536)),
+        )
+
+
 if __name__ == "__main__":
-    print_table("First calls, at 64 environments", ["Call", "Time"], first_calls())
-    print_table("Resident memory of the process", ["Transitions", "Memory"], memory())
-    print_table(
-        "The time for a step, by buffer_size",
-        ["B", "Loop, 100", "Loop, 100,000", "Rollout, 100", "Rollout, 100,000", "Rollout / copy"],
-        map(step_costs, (64, 1024, 4096, 16_384, 65_536)),
-    )
+    main()

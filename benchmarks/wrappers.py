@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 import tfmetrics as tfm
-from benchmarks.harness import BUFFER_SIZE, in_turns, print_table, six
+from benchmarks.harness import BUFFER_SIZE, in_turns, is_wanted, print_table, six
 
 NUM_STEPS = 1000
 
@@ -33,14 +33,14 @@ def measure(num_envs: int) -> list[str]:
     ours = stepping(tfm.RecordMetrics(make(), metrics), lambda: metrics.results()["AverageReturn"])
     theirs = stepping(peer, lambda: np.mean(peer.return_queue))
     np.testing.assert_allclose(ours(), theirs(), rtol=1e-6)
-    times = in_turns(stepping(make(), lambda: None), ours, theirs, repeats=61, turn_seconds=0)
+    times = in_turns(stepping(make(), lambda: None), ours, theirs, seconds=15)
     bare, with_ours, with_theirs = (seconds / NUM_STEPS * 1e6 for seconds in times)
     added = with_ours - bare, with_theirs - bare
     cells = [f"{bare:.0f} µs", *(f"{time:.0f} µs" for time in added), f"{added[0] / added[1]:.2f}"]
     return [f"{num_envs:,}", *cells]
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and is_wanted("`RecordMetrics`"):
     print_table(
         f"A step of vector CartPole, on Gymnasium {gym.__version__}",
         ["Environments", "Bare", "`RecordMetrics` adds", "`RecordEpisodeStatistics` adds", "Ratio"],

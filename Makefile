@@ -49,7 +49,8 @@ clean:
 
 .venv-compat/installed: pyproject.toml
 	$(PEER_PYTHON) -m venv .venv-compat
-	.venv-compat/bin/pip install -q -e ".[analysis,test]" tensorflow==2.15.1 tf-agents==0.19.0
+	.venv-compat/bin/pip install -q -e ".[analysis,test]" tensorflow==2.15.1 tf-agents==0.19.0 \
+		rliable==1.2.0 "pandas<3"
 	touch $@
 
 .venv-bench/installed: pyproject.toml

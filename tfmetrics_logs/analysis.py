@@ -3,6 +3,8 @@
 try:
     import matplotlib  # noqa: F401
     import pandas  # noqa: F401
+    import pylatexenc  # noqa: F401
+    import rich  # noqa: F401
     import scipy  # noqa: F401
 except ModuleNotFoundError as error:
     raise ImportError(

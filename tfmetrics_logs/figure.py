@@ -15,6 +15,10 @@ from matplotlib.lines import Line2D
 
 from tfmetrics_logs.replace import replacing
 
+X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: "Row"}
+# In inches: the width of a column, and of the text, on a page of two columns.
+COLUMN, PAGE = 3.25, 6.75
+
 _FORMATS = ("png", "svg", "pdf")
 # Okabe and Ito's palette for colour-blind readers, without its yellow, which fades on white.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -32,11 +36,28 @@ _SETTINGS: dict[Any, Any] = {
     "axes.spines.top": False,
     "grid.alpha": 0.25,
 }
+_PAPER_TICKS = {"size": 2, "width": 0.5, "pad": 1.5}
+_PAPER_SETTINGS: dict[Any, Any] = {
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "figure.labelsize": 7,
+    "axes.linewidth": 0.5,
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1,
+    **{f"{axis}tick.major.{k}": v for axis in "xy" for k, v in _PAPER_TICKS.items()},
+    "figure.constrained_layout.w_pad": 0.02,
+    "figure.constrained_layout.h_pad": 0.02,
+    "legend.borderaxespad": 0.1,
+    "legend.columnspacing": 1,
+    "legend.handlelength": 1.5,
+    "legend.handletextpad": 0.5,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+}
 # In inches. Fixed margins draw a large grid in half the time that a layout engine takes.
 _PANEL_WIDTH, _PANEL_HEIGHT = 3.9, 2.5
 _LEFT, _RIGHT, _TOP, _BOTTOM = 1.1, 0.25, 0.35, 0.55
 _LEGEND_ROW, _LEGEND_HANDLE, _CHARACTER = 0.22, 0.65, 0.07
-_DPI, _MAX_PIXELS = 130, 50e6
+_DPI, _PAPER_DPI, _MAX_PIXELS = 130, 300, 50e6
 
 
 def check_format(out: Path) -> None:
@@ -68,11 +89,7 @@ def panels(out: Path, count: int, legend: Sequence[Artist]) -> Iterator[list[Axe
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     width = columns * (_LEFT + _PANEL_WIDTH + _RIGHT)
-    labels = [label(str(handle.get_label()), 60) for handle in legend]
-    entry_width = _LEGEND_HANDLE + _CHARACTER * min(60, max(map(len, labels), default=0))
-    legend_columns = max(1, int(width // entry_width))
-    legend_lines = max((text.count("\n") + 1 for text in labels), default=0)
-    legend_height = _LEGEND_ROW * legend_lines * math.ceil(len(legend) / legend_columns)
+    labels, legend_columns, legend_height = _fit_legend(legend, width, scale=1)
     height = rows * (_TOP + _PANEL_HEIGHT + _BOTTOM) + legend_height
 
     # A figure made without pyplot needs no display, and is in no registry that could leak it.
@@ -91,6 +108,37 @@ def panels(out: Path, count: int, legend: Sequence[Artist]) -> Iterator[list[Axe
         yield [figure.add_subplot(grid[index]) for index in range(count)]
         if legend:
             figure.legend(legend, labels, loc="upper center", ncols=legend_columns, frameon=False)
-        dpi = min(_DPI, math.sqrt(_MAX_PIXELS / (width * height)))
-        with replacing(out) as file:
-            figure.savefig(file, format=out.suffix[1:].lower(), dpi=dpi)
+        _save(figure, out, _DPI)
+
+
+@contextlib.contextmanager
+def for_paper(
+    out: Path, size: tuple[float, float], legend: Sequence[Artist] = ()
+) -> Iterator[Figure]:
+    """Yields a figure to be printed unscaled, of `size` inches below its legend, then saves it."""
+    width, height = size
+    labels, columns, legend_height = _fit_legend(legend, width, scale=0.7)
+    with matplotlib.rc_context(_SETTINGS | _PAPER_SETTINGS):
+        figure = Figure(figsize=(width, height + legend_height), layout="constrained")
+        yield figure
+        if legend:
+            figure.legend(legend, labels, loc="outside upper center", ncols=columns, frameon=False)
+        _save(figure, out, _PAPER_DPI)
+
+
+def _fit_legend(
+    legend: Sequence[Artist], width: float, scale: float
+) -> tuple[list[str], int, float]:
+    """Returns the labels, how many fit side by side, and their height in inches."""
+    characters = min(60, int((width / scale - _LEGEND_HANDLE) / _CHARACTER))
+    labels = [label(str(handle.get_label()), characters) for handle in legend]
+    entry = _LEGEND_HANDLE + _CHARACTER * min(characters, max(map(len, labels), default=0))
+    columns = max(1, int(width / scale // entry))
+    lines = max((text.count("\n") + 1 for text in labels), default=0)
+    return labels, columns, scale * _LEGEND_ROW * lines * math.ceil(len(legend) / columns)
+
+
+def _save(figure: Figure, out: Path, dpi: float) -> None:
+    dpi = min(dpi, math.sqrt(_MAX_PIXELS / figure.get_size_inches().prod()))
+    with replacing(out) as file:
+        figure.savefig(file, format=out.suffix[1:].lower(), dpi=dpi)

@@ -20,7 +20,6 @@ from tfmetrics_logs.series import AXES, Series
 _DEFAULT_GROUPS = 50
 _MAX_DOTS = 60
 _LARGEST_PLAIN_VALUE = 1e100
-_X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: "Row"}
 _BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}
 _RANGE: dict[str, Any] = {"linestyle": ":", "linewidth": 0.9}
 _NOT_FINITE: dict[str, Any] = {"linestyle": "none", "marker": "x"}
@@ -80,7 +79,7 @@ def draw(runs: Runs, keys: Sequence[str], out: Path, x: str | None, group: int |
                     places, values = _points(run[key], axis, f"{key!r} in {name}")
                     _draw_groups(panel, group_rows(places, values / unit, size), size, index)
             in_units = "" if unit == 1 else f"\n(in units of {unit:g})"
-            panel.set(xlabel=_X_LABELS[axis], ylabel=figure.label(key) + in_units)
+            panel.set(xlabel=figure.X_LABELS[axis], ylabel=figure.label(key) + in_units)
             if size > 1:
                 panel.set_title(f"groups of {size:,} rows", loc="right", size=8, color="0.4")
 

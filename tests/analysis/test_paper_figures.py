@@ -1,0 +1,88 @@
+"""The figures for a paper: what they draw, and that their text fits."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.analysis.logs import write_run
+from tfmetrics_logs.analysis import compare
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
+
+GAMES = ["MontezumaRevenge", "ChopperCommand", *(f"Game{index}" for index in range(24))]
+
+
+def write_methods(folder, tasks):
+    rng = np.random.default_rng(0)
+    for name, task, seed in itertools.product("ab", tasks, range(2)):
+        path = folder / name / f"{task}NoFrameskip-v4" / f"{seed}.csv"
+        write_run(path, [0, 50_000, 100_000], rng.normal(2e4, 3e3, 3))
+    return {f"method {name}": folder / name / "{task}/*" for name in "ab"}
+
+
+@pytest.fixture
+def draw(tmp_path, figures):
+    def draw(name, tasks=("Pong", "Hero"), **options):
+        out = tmp_path / "a.pdf"
+        methods = write_methods(tmp_path, tasks)
+        result = compare(methods, bounds=(0, 3e4), resamples=100, out=out, figure=name, **options)
+        assert figures[0].get_figwidth() == 3.25
+        assert b"/Type3" not in out.read_bytes()
+        return result, figures[0].axes
+
+    return draw
+
+
+def test_26_tasks_fit_a_column_with_no_text_cut_or_covered(draw, figures):
+    result, panels = draw("curves", GAMES)
+    titles = [panel.get_title().replace("\n", "") for panel in panels]
+    assert titles == [task.removesuffix("NoFrameskip-v4") for task in result["tasks"]]
+    for panel, curves in zip(panels, result["curves"].values(), strict=True):
+        assert panel.lines[1].get_ydata().tolist() == curves["method b"]["estimate"]
+    page = figures[0]
+    page.draw_without_rendering()
+    boxes = [panel.get_tightbbox() for panel in panels] + [page.legends[0].get_window_extent()]
+    assert page.get_figheight() < 7
+    assert [box for box in boxes if not all(page.bbox.contains(*c) for c in box.corners())] == []
+    titles = [panel.title.get_window_extent() for panel in panels]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(titles, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "x", "mode", "style"),
+    [
+        ("efficiency", "efficiency", "steps", "max", "default"),
+        ("profile", "profiles", "thresholds", "max", "steps-post"),
+        ("profile", "profiles", "thresholds", "min", "steps-pre"),
+    ],
+)
+def test_a_line_and_a_band_for_each_method(draw, name, part, x, mode, style):
+    result, (panel,) = draw(name, mode=mode, target=0.5)
+    for curve, line, band in zip(
+        result[part].values(), panel.lines, panel.collections, strict=True
+    ):
+        assert line.get_xydata().T.tolist() == [curve[x], curve["estimate"]]
+        assert line.get_drawstyle() == style
+        assert set(band.get_paths()[0].vertices[:, 1]) == {*curve["low"], *curve["high"]}
+
+
+def test_aggregates(draw):
+    result, panels = draw("aggregates")
+    for name, panel in zip(["iqm", "mean", "median", "optimality_gap"], panels, strict=True):
+        low, estimate, high = map(
+            result["methods"]["method b"][name].get, ["low", "estimate", "high"]
+        )
+        assert [line.get_xdata().tolist() for line in panel.lines[2:]] == [[low, high], [estimate]]
+
+
+def test_improvement(draw):
+    result, (panel,) = draw("improvement", mode="min", target=0)
+    assert panel.get_yticklabels()[0].get_text() == "method a < method b"
+    assert panel.lines[1].get_xdata() == result["improvement"][0]["estimate"]
+
+
+def test_a_few_huge_scores_do_not_squeeze_a_profile(tmp_path, figures):
+    scores = np.append(np.linspace(0, 1, 49), 500)
+    compare({"a": scores}, resamples=100, figure="profile", out=tmp_path / "a.png")
+    assert figures[0].axes[0].get_xlim() == pytest.approx((0, 1), abs=0.05)

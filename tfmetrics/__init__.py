@@ -2,7 +2,7 @@
 
 from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.best_reward import BestRewardCallback
-from tfmetrics.callbacks.checkpoint import CheckpointCallback
+from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
 from tfmetrics.callbacks.evaluation import EvaluationCallback
 from tfmetrics.callbacks.guards import EarlyStoppingCallback, NanCallback
 from tfmetrics.callbacks.loop import CallbackManager

@@ -1,13 +1,18 @@
 """A file that one writer appends to, a whole record or nothing at a time."""
 
 import errno
+import functools
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
+from absl import logging
 
 from tfmetrics_logs.replace import naming_errors, replacing
+
+# What Lustre, NFS and FUSE mounts answer when they have no locks. 524 is Linux's ENOTSUPP.
+_NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, 524}
 
 
 def local_path(path: str | os.PathLike[str], argument: str) -> Path:
@@ -22,15 +27,41 @@ def hidden_beside(path: Path, suffix: str) -> Path:
     return path.with_name(f".{path.name}.{suffix}")
 
 
-def take_lock(path: Path, if_busy: str) -> filelock.BaseFileLock:
+class Lock:
     """Creates the lock file and its folders. The lock lasts until released or its process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path, timeout=0, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise BlockingIOError(errno.EAGAIN, if_busy) from None
-    return lock
+
+    def __init__(self, path: Path, if_busy: str) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._holder: int | None = os.getpid()
+        # The fallback is a marker file, which would outlast a killed run and block its resume.
+        self._lock = filelock.FileLock(path, timeout=0, thread_local=False, fallback_to_soft=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise BlockingIOError(errno.EAGAIN, if_busy) from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            path.touch()
+            _warn_of_no_locks(path.parent)
+
+    @property
+    def is_held(self) -> bool:
+        """False after `release`, and in a forked child, which must take the lock for itself."""
+        return self._holder == os.getpid()
+
+    def release(self) -> None:
+        self._holder = None
+        self._lock.release()
+
+
+@functools.cache
+def _warn_of_no_locks(folder: Path) -> None:
+    logging.warning(
+        "The file system of %s has no locks, so nothing keeps a second run from writing there. "
+        "Make sure that none does.",
+        folder,
+    )
 
 
 class AppendFile:
@@ -42,7 +73,7 @@ class AppendFile:
     def __init__(self, path: Path, lock_path: Path | None = None) -> None:
         self.path = path
         with naming_errors(path):
-            self._lock = take_lock(
+            self._lock = Lock(
                 lock_path or hidden_beside(path, "lock"),
                 if_busy="another process or writer is using it. Choose another path, or give the "
                 "same writer object to every reporter of this process.",
@@ -56,7 +87,7 @@ class AppendFile:
     @property
     def is_held(self) -> bool:
         """False after `close`, and in a forked child, which must open the file for itself."""
-        return self._lock.is_locked
+        return self._lock.is_held
 
     def append(self, data: bytes) -> None:
         """Adds all of `data`, or raises and leaves the file as it was."""

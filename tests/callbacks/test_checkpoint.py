@@ -1,4 +1,7 @@
+import errno
+import fcntl
 import itertools
+import os
 import pathlib
 import shutil
 from math import nan
@@ -10,6 +13,7 @@ import tensorflow as tf
 import tfmetrics as tfm
 from tests.callbacks.helpers import EVERY_STEP, NEVER, Crash, Scores, reporter_and_reports, run
 from tests.oracle import feed
+from tests.report.helpers import read_csv
 
 
 def train(folder, scores, every=EVERY_STEP, **options):
@@ -192,3 +196,51 @@ def test_a_second_run_in_the_folder_is_refused(tmp_path):
     ):
         train(tmp_path, [1])
     assert train(tmp_path, [1])[0] == [1]
+
+
+@pytest.mark.parametrize("name", ["hidden=[64,64]", "a*", "a?", "[", "a\\b"])
+def test_wildcards_in_the_folder_are_plain_text(name, tmp_path):
+    train(tmp_path / "ab", [1, 2, 3])
+    neighbours = sorted((tmp_path / "ab").rglob("*"))
+    assert train(tmp_path / name, [1, 5, 2], keep_last=1) == ([1, 2, 3], [(2, 5)])
+    assert train(tmp_path / name, [1, 5, 2, 3], keep_last=1) == ([4], [(2, 5)])
+    assert [path.name for path in (tmp_path / name).glob("*.index")] == ["ckpt-4.index"]
+    assert sorted((tmp_path / "ab").rglob("*")) == neighbours
+
+
+def test_a_checkpoint_is_synced_before_an_older_one_is_deleted(tmp_path, monkeypatch):
+    synced, deleted, fsync, unlink = set(), [], os.fsync, pathlib.Path.unlink
+
+    def note_sync(descriptor):
+        fsync(descriptor)
+        synced.add(os.fstat(descriptor).st_ino)
+
+    def check_unlink(path, **options):
+        if path.name.startswith("ckpt-1."):
+            successors = list(path.parent.glob("ckpt-2.*"))
+            assert len(successors) == 2
+            assert {each.stat().st_ino for each in [*successors, path.parent]} <= synced
+            deleted.append(path)
+        unlink(path, **options)
+
+    train(tmp_path, [1], keep_last=1)
+    monkeypatch.setattr(os, "fsync", note_sync)
+    monkeypatch.setattr(pathlib.Path, "unlink", check_unlink)
+    train(tmp_path, [1, 2], keep_last=1)
+    assert len(deleted) == 4
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_run_goes_on_where_files_cannot_be_locked(number, tmp_path, monkeypatch, absl_log):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with tfm.CallbackManager([tfm.CheckpointCallback(tmp_path / "live", {}, NEVER)]):
+        shutil.copytree(tmp_path / "live", tmp_path / "killed")
+    for step in (1, 2):
+        with tfm.StatsReporter("train", [tfm.CsvWriter(tmp_path / "killed" / "a.csv")]) as reporter:
+            reporter.write_stats(step)
+        assert train(tmp_path / "killed", [None] * step)[0] == [step]
+    assert [row[2] for row in read_csv(tmp_path / "killed" / "a.csv")] == ["step", "1", "2"]
+    assert sum("killed has no locks" in message for message in absl_log()) == 1

@@ -166,3 +166,14 @@ def test_the_progress_plot_is_redrawn_and_ends_as_a_plot_of_the_whole_log(tmp_pa
     assert [picture is not None for picture in pictures] == [False, False, True]
     (whole,) = plot(log, tmp_path / "whole.png")
     assert pictures[-1] != out.read_bytes() == whole.read_bytes()
+
+
+def test_a_picture_that_cannot_be_replaced_is_a_warning(tmp_path, absl_log):
+    log, out = tmp_path / "run.jsonl", tmp_path / "progress.png"
+    with tfm.StatsReporter("train", [tfm.JsonlWriter(log)]) as reporter:
+        callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, EVERY_STEP)]
+        callbacks.append(tfm.ProgressCallback(log, out, EVERY_STEP))
+        out.mkdir()
+        assert run(callbacks, 3, lambda i: (i == 2 and out.rmdir()) or 0.5).iterations == 3
+    assert sum("cannot redraw" in line and str(out) in line for line in absl_log()) == 1
+    assert out.read_bytes().startswith(b"\x89PNG")

@@ -1,5 +1,8 @@
 """Checkpoints that meet other objects than those that were saved."""
 
+import threading
+import time
+
 import keras
 import numpy as np
 import pytest
@@ -112,3 +115,28 @@ def test_damage_in_the_middle_of_a_long_index_is_found(tmp_path):
     content[len(content) // 2] ^= 0xFF
     index.write_bytes(content)
     assert resume(tmp_path, variables).iterations == 1
+
+
+class Counter(tfm.Callback):
+    count = 0
+
+    def get_state(self):
+        if threading.current_thread() is not threading.main_thread():
+            time.sleep(0.1)  # Lets the loop get ahead of a checkpoint that asks too late.
+        return {"count": self.count}
+
+    def set_state(self, saved):
+        self.count = saved["count"]
+
+
+def test_an_asynchronous_checkpoint_holds_the_state_at_the_call(tmp_path):
+    counter, prefixes = Counter(), []
+    checkpoint = tf.train.Checkpoint(counter=counter, weight=tf.Variable(0))
+    options = tf.train.CheckpointOptions(experimental_enable_async_checkpoint=True)
+    for _ in range(3):
+        prefixes.append(checkpoint.save(str(tmp_path / "ckpt"), options))
+        counter.count += 1
+    checkpoint.sync()
+    for count, prefix in enumerate(prefixes):
+        tf.train.Checkpoint(counter=counter).restore(prefix).expect_partial()
+        assert counter.count == count

@@ -1,15 +1,12 @@
 """What every callback is."""
 
-import enum
 import json
 import math
 import numbers
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.state import RunState
 
 FORMAT_VERSION = 1
@@ -17,14 +14,16 @@ FORMAT_VERSION = 1
 _T = TypeVar("_T")
 
 
-class Phase(enum.IntEnum):
-    """The order in which the built-in callbacks must act, since each uses those before it."""
+class Text(tf.train.experimental.PythonState):
+    """A string in a checkpoint."""
 
-    RECORD = enum.auto()
-    EVALUATE = enum.auto()
-    REPORT = enum.auto()
-    DECIDE = enum.auto()
-    SAVE = enum.auto()
+    text = ""
+
+    def serialize(self) -> str:
+        return self.text
+
+    def deserialize(self, string_value: str) -> None:
+        self.text = string_value
 
 
 class Callback(tf.train.experimental.PythonState):
@@ -33,9 +32,6 @@ class Callback(tf.train.experimental.PythonState):
     A callback is a context manager, for what must be released however the run ends, and it can be
     put into a `tf.train.Checkpoint`.
     """
-
-    _phase: Phase | None = None
-    _objective: Objective | None = None  # The score that it follows.
 
     def on_run_begin(self, state: RunState) -> None:
         """Called once, after any checkpoint has been restored."""
@@ -70,8 +66,11 @@ class Callback(tf.train.experimental.PythonState):
         """For `tf.train.Checkpoint`; override `set_state` instead."""
         self.set_state(decode(string_value))
 
-    def _meet(self, callbacks: Sequence["Callback"]) -> None:
-        """Learns of all the callbacks of its manager, itself among them."""
+    def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
+        """Takes the snapshot that an asynchronous checkpoint writes later."""
+        copy = object_map.setdefault(self, Text())
+        # TensorFlow traces this method, and runs the trace at each save.
+        tf.numpy_function(lambda: copy.deserialize(self.serialize()) or (), [], [])
 
 
 def encode(saved: dict[str, Any]) -> str:

@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.callbacks.base import Callback, Phase, instance_of
-from tfmetrics.callbacks.objective import sign_of
+from tfmetrics.callbacks.base import Callback, instance_of
+from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.sample_log import SampleLog
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.collect.adapter import AnyEnv, StepInfo
@@ -39,8 +39,6 @@ class BestRewardCallback(Callback):
         best_input: the input that first gave it, as a flat list of Python values.
     """
 
-    _phase = Phase.RECORD
-
     def __init__(
         self,
         reporter: StatsReporter | None = None,
@@ -54,12 +52,11 @@ class BestRewardCallback(Callback):
     ) -> None:
         if not (inputs is None or isinstance(inputs, str) or callable(inputs)):
             raise ValueError(f"inputs must be a key of info or a function, but is {inputs!r}.")
-        check_name(key, "key")
         _check_input_names(input_names)
         self._reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
-        self._inputs, self._key = inputs, key
-        self._mode = mode if mode is not None else "max" if env is None else _mode_of(env)
-        self._sign = sign_of(self._mode)
+        self._inputs = inputs
+        mode = mode if mode is not None else "max" if env is None else _mode_of(env)
+        self.objective = Objective("key", key, mode)
         self._log = None if path is None else SampleLog(path, input_names, self._offer)
         self.best_reward: float | None = None
         self.best_input: list[Any] | None = None
@@ -82,12 +79,12 @@ class BestRewardCallback(Callback):
             self._log.write(rewards.tolist(), [_flat(columns, index) for index in live.tolist()])
         comparable = np.flatnonzero(~np.isnan(rewards))
         if comparable.size:
-            winner = comparable[np.argmax(self._sign * rewards[comparable])]
+            winner = comparable[np.argmax(self.objective.sign * rewards[comparable])]
             self._offer(float(rewards[winner]), _flat(columns, live[winner]))
 
     def on_iteration_end(self, state: RunState) -> None:
         if self._reporter is not None and self.best_reward is not None:
-            self._reporter.set_stat(self._key, self.best_reward)
+            self._reporter.set_stat(self.objective.key, self.best_reward)
 
     def __enter__(self) -> "BestRewardCallback":
         if self._log is not None:
@@ -99,30 +96,22 @@ class BestRewardCallback(Callback):
             self._log.close()
 
     def get_state(self) -> dict[str, Any]:
-        return {"mode": self._mode, "reward": self.best_reward, "input": self.best_input}
+        return {"mode": self.objective.mode, "reward": self.best_reward, "input": self.best_input}
 
     def set_state(self, saved: dict[str, Any]) -> None:
-        if saved["mode"] != self._mode:
-            raise ValueError(f"mode is {self._mode!r}, but the checkpoint's is {saved['mode']!r}.")
+        if saved["mode"] != (mode := self.objective.mode):
+            raise ValueError(f"mode is {mode!r}, but the checkpoint's is {saved['mode']!r}.")
         # The file may know of a better one, sampled between the checkpoint and a kill.
         known = self.best_reward, self.best_input
         self.best_reward, self.best_input = saved["reward"], saved["input"]
         if self._log is not None:
             self._offer(*known)
 
-    def _meet(self, callbacks: Sequence[Callback]) -> None:
-        for callback in callbacks:
-            objective = callback._objective
-            if objective and objective.key == self._key and objective.mode != self._mode:
-                raise ValueError(
-                    f"{self._key} is a {self._mode}, so give {type(callback).__name__} "
-                    f'mode="{self._mode}" too, or it would take the worst for the best.'
-                )
-
     def _offer(self, reward: float | None, values: list[Any] | None) -> None:
         if reward is None or math.isnan(reward):
             return
-        if self.best_reward is None or self._sign * reward > self._sign * self.best_reward:
+        sign = self.objective.sign
+        if self.best_reward is None or sign * reward > sign * self.best_reward:
             self.best_reward, self.best_input = reward, values
 
     def _read_inputs(self, row: Any, info: StepInfo | None, live: np.ndarray) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.callbacks.base import Callback, Phase, instance_of
+from tfmetrics.callbacks.base import Callback, instance_of
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.collect.adapter import AnyEnv, num_envs_of
@@ -26,8 +26,6 @@ class EvaluationCallback(Callback):
     `env`, `policy`, `num_episodes`, `metrics` and `seed` are as for `evaluate`. With a seed, every
     evaluation starts from the same states.
     """
-
-    _phase = Phase.EVALUATE
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.callbacks.base import Callback, Phase, finite_number
+from tfmetrics.callbacks.base import Callback, finite_number
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable, positive_int
@@ -40,9 +40,6 @@ class EarlyStoppingCallback(Callback):
         min_delta: an improvement must beat the last improvement by more than this.
     """
 
-    _phase = Phase.DECIDE
-    _objective: Objective
-
     def __init__(
         self,
         key: str,
@@ -54,7 +51,7 @@ class EarlyStoppingCallback(Callback):
     ) -> None:
         if target is None and patience is None:
             raise ValueError("Give EarlyStoppingCallback a target, a patience or both.")
-        self._objective = Objective("key", key, mode)
+        self.objective = Objective("key", key, mode)
         self._target = None if target is None else finite_number("target", target)
         self._min_delta = finite_number("min_delta", min_delta)
         if self._min_delta < 0:
@@ -68,7 +65,7 @@ class EarlyStoppingCallback(Callback):
         self._stop_if_done(state)  # A run that has stopped stays stopped after a restart.
 
     def on_iteration_end(self, state: RunState) -> None:
-        score = self._objective.fresh_score(state)
+        score = self.objective.fresh_score(state)
         if score is None:
             return
         self._latest = score
@@ -80,21 +77,21 @@ class EarlyStoppingCallback(Callback):
 
     def on_run_end(self, state: RunState) -> None:
         if self._latest is None:
-            self._objective.warn_if_unseen()
+            self.objective.warn_if_unseen()
 
     def get_state(self) -> dict[str, Any]:
         return {
-            "objective": self._objective.describe(),
+            "objective": self.objective.describe(),
             "latest": self._latest,
             "to_beat": self._to_beat,
             "misses": self._misses,
         }
 
     def set_state(self, saved: dict[str, Any]) -> None:
-        if saved["objective"] != self._objective.describe():
+        if saved["objective"] != self.objective.describe():
             raise ValueError(
                 f"The checkpoint's early stopping follows {saved['objective']}, but key and mode "
-                f"say {self._objective.describe()}."
+                f"say {self.objective.describe()}."
             )
         self._latest, self._to_beat = saved["latest"], saved["to_beat"]
         self._misses = saved["misses"]
@@ -102,10 +99,10 @@ class EarlyStoppingCallback(Callback):
     def _improves(self, score: float) -> bool:
         if self._to_beat is None:
             return not math.isnan(score)
-        return self._objective.sign * (score - self._to_beat) > self._min_delta
+        return self.objective.sign * (score - self._to_beat) > self._min_delta
 
     def _stop_if_done(self, state: RunState) -> None:
-        key, sign, score = self._objective.key, self._objective.sign, self._latest
+        key, sign, score = self.objective.key, self.objective.sign, self._latest
         if score is not None and self._target is not None and sign * score >= sign * self._target:
             state.request_stop(f"{key} is {score:g}, and the target was {self._target:g}")
         if self._misses >= self._patience:

@@ -1,15 +1,19 @@
 """Calls the callbacks of a training loop."""
 
 import contextlib
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable
 from typing import Any
 
 from absl import logging
 
-from tfmetrics.callbacks.base import Callback, Phase
-from tfmetrics.callbacks.state import RunState
+from tfmetrics.callbacks import order
+from tfmetrics.callbacks.base import Callback
+from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
+from tfmetrics.callbacks.guards import EarlyStoppingCallback
+from tfmetrics.callbacks.state import RunState, counts_of
+from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.callbacks.workers import Workers
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
@@ -24,6 +28,7 @@ class CallbackManager:
                 steps, episodes = driver.run(num_steps=1000)
                 loop.end_iteration(steps, episodes, loss=learn())
 
+    SIGTERM stops the run after its iteration, and takes effect when the `with` block has ended.
     With several workers, make it in the strategy's scope, with the same callbacks on each.
 
     Args:
@@ -42,27 +47,30 @@ class CallbackManager:
         num_steps: int | None = None,
         num_episodes: int | None = None,
     ) -> None:
-        self._callbacks = _checked(callbacks)
+        self._callbacks = order.checked(callbacks)
         self._step_limit = _limit("num_steps", num_steps)
         self._episode_limit = _limit("num_episodes", num_episodes)
         self._workers = Workers("CallbackManager")
         self._entered: contextlib.ExitStack | None = None
         self._has_begun = self._in_iteration = False
         self.state = RunState()
-        for callback in self._callbacks:
-            callback._meet(self._callbacks)
+        self.state.callbacks = self._callbacks
 
     def __enter__(self) -> "CallbackManager":
         if self._has_begun:
             raise ValueError("This CallbackManager has had its run; make another for the next.")
         self._has_begun = True
-        self.state._move_to(**self.state._counts())  # The clock starts here.
         with contextlib.ExitStack() as entered:
+            entered.enter_context(SIGTERM.held_back())
             for callback in self._callbacks:
                 entered.enter_context(callback)
             # The callback that saves last restores first, so that the others begin from there.
-            for callback in sorted(self._callbacks, key=lambda c: c._phase is not Phase.SAVE):
+            for callback in sorted(
+                self._callbacks, key=lambda c: not isinstance(c, CheckpointCallback)
+            ):
                 callback.on_run_begin(self.state)
+            self.state.previous = counts_of(self.state)
+            self._start_time = time.monotonic() - self.state.seconds
             self._entered = entered.pop_all()
         return self
 
@@ -85,7 +93,8 @@ class CallbackManager:
     ) -> None:
         """Ends it, with the arguments of `RunState.advance`. Each worker gives its own counts."""
         self._check_turn("end_iteration", in_iteration=True)
-        own = [as_index(steps, "steps"), as_index(episodes, "episodes"), self.state._clock()]
+        seconds = time.monotonic() - self._start_time
+        own = [as_index(steps, "steps"), as_index(episodes, "episodes"), seconds]
         all_steps, all_episodes, clocks = zip(*self._workers.gather(own), strict=True)
         self.state.advance(sum(all_steps), sum(all_episodes), loss=loss, reward=reward)
         self.state.seconds = clocks[0]
@@ -100,20 +109,26 @@ class CallbackManager:
         with entered:
             self.state.scores = {}  # They have been acted on.
             self._call_after_work("on_run_end")
-        if self.state.stop_reason and self._workers.is_chief:
-            logging.info("Stopped at step %d: %s.", self.state.step, self.state.stop_reason)
+            if (
+                self._must_stop() and self._workers.is_chief
+            ):  # No worker ends before all have saved.
+                logging.info("Stopped at step %d: %s.", self.state.step, self.state.stop_reason)
         return None
 
     def _call_after_work(self, hook: str) -> None:
         for callback in self._callbacks:
-            if callback._phase is Phase.DECIDE:
+            if isinstance(callback, EarlyStoppingCallback):
                 scores = {key: float(score) for key, score in self.state.scores.items()}
                 self.state.scores = self._workers.chiefs(scores)
             getattr(callback, hook)(self.state)
 
     def _must_stop(self) -> bool:
-        reasons = self._workers.gather(self.state.stop_reason)
+        own = [self.state.stop_reason, SIGTERM.has_come]
+        reasons, signals = zip(*self._workers.gather(own), strict=True)
         self.state.stop_reason = next(filter(None, reasons), None)
+        if any(signals):
+            SIGTERM.has_come = True
+            self.state.request_stop("SIGTERM has come")
         return self.state.stop_reason is not None
 
     def _check_turn(self, method: str, in_iteration: bool) -> None:
@@ -128,18 +143,3 @@ class CallbackManager:
 
 def _limit(argument: str, value: int | None) -> float:
     return math.inf if value is None else positive_int(argument, value)
-
-
-def _checked(callbacks: Any) -> Sequence[Callback]:
-    listed = list(callbacks) if isinstance(callbacks, Iterable) else None
-    if listed is None or not all(isinstance(callback, Callback) for callback in listed):
-        raise ValueError(f"callbacks must be a list of tfmetrics.Callback, but is {callbacks!r}.")
-    if len(set(map(id, listed))) < len(listed):
-        raise ValueError("callbacks holds the same callback twice.")
-    for earlier, later in itertools.combinations(listed, 2):
-        first, second = type(earlier).__name__, type(later).__name__
-        if earlier._phase is Phase.SAVE:
-            raise ValueError(f"callbacks must end with {first}, or it would not save {second}.")
-        if earlier._phase and later._phase and earlier._phase > later._phase:
-            raise ValueError(f"In callbacks, {second} must come before {first}.")
-    return listed

@@ -1,18 +1,9 @@
 """Which score to follow, and which way is up."""
 
-from typing import Any
-
 from absl import logging
 
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.arguments import check_name
-
-
-def sign_of(mode: Any, argument: str = "mode") -> int:
-    """1 for "max" and -1 for "min", so that more of `sign * value` is always better."""
-    if not isinstance(mode, str) or mode not in ("max", "min"):
-        raise ValueError(f'{argument} must be "max" or "min", but is {mode!r}.')
-    return 1 if mode == "max" else -1
 
 
 class Objective:
@@ -20,7 +11,10 @@ class Objective:
 
     def __init__(self, argument: str, key: str, mode: str) -> None:
         check_name(key, argument)
-        self.key, self.mode, self.sign = key, mode, sign_of(mode)
+        if not isinstance(mode, str) or mode not in ("max", "min"):
+            raise ValueError(f'mode must be "max" or "min", but is {mode!r}.')
+        self.key, self.mode = key, mode
+        self.sign = 1 if mode == "max" else -1  # More of `sign * score` is always better.
         self._seen: set[str] = set()
         self._has_warned = False
 

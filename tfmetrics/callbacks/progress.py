@@ -3,7 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from tfmetrics.callbacks.base import Callback, Phase, instance_of
+from absl import logging
+
+from tfmetrics.callbacks.base import Callback, instance_of
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
@@ -22,8 +24,6 @@ class ProgressCallback(Callback):
         keys, x, group: as for `tfmetrics.analysis.plot`.
     """
 
-    _phase = Phase.DECIDE
-
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -41,14 +41,23 @@ class ProgressCallback(Callback):
             local_path(path, "path"), local_path(out, "out"), keys=keys, x=x, group=group
         )
         self._is_chief = is_chief()
+        self._has_warned = False
 
     def on_iteration_end(self, state: RunState) -> None:
         if self._is_chief and self._every.is_due(state):
-            self._plot.redraw()
+            self._redraw()
 
     def on_run_end(self, state: RunState) -> None:
         if self._is_chief:
-            self._plot.redraw()
+            self._redraw()
 
     def __exit__(self, *exception: object) -> None:
         self._plot.close()
+
+    def _redraw(self) -> None:
+        try:
+            self._plot.redraw()
+        except (OSError, ValueError) as error:  # A picture is not worth the run.
+            if not self._has_warned:
+                logging.warning("ProgressCallback cannot redraw, and will keep trying. %s", error)
+            self._has_warned = True

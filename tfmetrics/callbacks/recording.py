@@ -2,7 +2,7 @@
 
 import time
 
-from tfmetrics.callbacks.base import Callback, Phase, instance_of
+from tfmetrics.callbacks.base import Callback, instance_of
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
 from tfmetrics.report.reporter import StatsReporter
@@ -12,8 +12,6 @@ from tfmetrics.report.summary import Aggregation
 @configurable
 class LossCallback(Callback):
     """Records each iteration's losses and rewards, so that a report has their means."""
-
-    _phase = Phase.RECORD
 
     def __init__(self, reporter: StatsReporter) -> None:
         self._reporter = instance_of(StatsReporter, "reporter", reporter)
@@ -30,7 +28,6 @@ class TimeCallback(Callback):
     They cover the iterations since the last report, without evaluations, reports and checkpoints.
     """
 
-    _phase = Phase.RECORD
     _TOTAL = "time/seconds"
 
     def __init__(self, reporter: StatsReporter) -> None:
@@ -50,8 +47,8 @@ class TimeCallback(Callback):
         if total.num == 1:  # A report has closed the interval.
             self._steps = self._episodes = 0
         # Ratios of totals: a mean of ratios would give short iterations too much weight.
-        self._steps += state.step - state._previous.steps
-        self._episodes += state.episodes - state._previous.episodes
+        self._steps += state.step - state.previous.step
+        self._episodes += state.episodes - state.previous.episodes
         if self._steps:
             self._reporter.set_stat("time/seconds_per_step", total.sum / self._steps)
         if self._episodes:

@@ -1,9 +1,8 @@
 """Has the reporter close its intervals."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from tfmetrics.callbacks.base import Callback, Phase, instance_of
+from tfmetrics.callbacks.base import Callback, instance_of
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
@@ -18,12 +17,10 @@ class ReportCallback(Callback):
     report before. If a manager has several of these callbacks, the keys are `<category>/<key>`.
     """
 
-    _phase = Phase.REPORT
-
     def __init__(self, reporter: StatsReporter, every: Schedule) -> None:
         self._reporter = instance_of(StatsReporter, "reporter", reporter)
         self._every = instance_of(Schedule, "every", every)
-        self._is_one_of_several = False
+        self._has_resumed = False
         self._reported = {"iterations": 0, "episodes": 0}
 
     def on_iteration_end(self, state: RunState) -> None:
@@ -42,13 +39,11 @@ class ReportCallback(Callback):
     def set_state(self, saved: dict[str, Any]) -> None:
         self._reported = dict(saved)
 
-    def _meet(self, callbacks: Sequence[Callback]) -> None:
-        self._is_one_of_several = sum(isinstance(c, ReportCallback) for c in callbacks) > 1
-
     def _report(self, state: RunState) -> None:
         report = self._reporter.write_stats(state.step)
         stale = report.tags if state.episodes == self._reported["episodes"] else ()
-        prefix = f"{report.category}/" if self._is_one_of_several else ""
+        is_one_of_several = sum(isinstance(c, ReportCallback) for c in state.callbacks) > 1
+        prefix = f"{report.category}/" if is_one_of_several else ""
         for key, summary in report.stats.items():
             if key not in stale:
                 state.scores.setdefault(prefix + key, summary.value)

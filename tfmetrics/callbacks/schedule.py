@@ -27,7 +27,8 @@ class Schedule:
 
     def is_due(self, state: RunState) -> bool:
         """Whether the iteration that ended last reached or jumped over a multiple of the period."""
-        before, now = getattr(state._previous, self._unit), getattr(state._position(), self._unit)
+        count = "step" if self._unit == "steps" else self._unit
+        before, now = getattr(state.previous, count), getattr(state, count)
         return bool(now // self._period > before // self._period)
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """The record that every hook gets."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from tfmetrics.report.arguments import as_floats, as_index
 
 
-class Position(NamedTuple):
-    """How far a run has come, in each unit of a schedule."""
+class Counts(NamedTuple):
+    """How far a run has come. `RunState` has the meanings."""
 
-    steps: int
-    episodes: int
-    seconds: float
+    step: int = 0
+    episodes: int = 0
+    iterations: int = 0
+    seconds: float = 0.0
 
 
 class RunState:
@@ -25,16 +26,20 @@ class RunState:
         episodes: the episodes finished so far.
         iterations: the iterations ended so far.
         seconds: how long the run had been going when the last of them ended.
+        previous: those four counts, as they were before that iteration.
         values: that iteration's losses and rewards by key, as float64 arrays of any shape.
         scores: the numbers measured since it ended, by key. A callback may add its own.
         stop_reason: why the run is to stop, or None.
+        callbacks: those of the manager, in order.
     """
 
     def __init__(self) -> None:
         self.values: dict[str, np.ndarray] = {}
         self.scores: dict[str, float] = {}
         self.stop_reason: str | None = None
-        self._move_to(step=0, episodes=0, iterations=0, seconds=0.0)
+        self.callbacks: Sequence[Any] = ()
+        self.step, self.episodes, self.iterations, self.seconds = self.previous = Counts()
+        self._last_tick = time.monotonic()
 
     def advance(self, steps: Any, episodes: Any, *, loss: Any = None, reward: Any = None) -> None:
         """Ends an iteration that took `steps` steps and finished `episodes` episodes.
@@ -45,11 +50,13 @@ class RunState:
         steps, episodes = as_index(steps, "steps"), as_index(episodes, "episodes")
         self.values = dict([*_flatten("loss", loss), *_flatten("reward", reward)])
         self.scores = {}
-        self._previous = self._position()
+        self.previous = counts_of(self)
         self.step += steps
         self.episodes += episodes
         self.iterations += 1
-        self.seconds = self._clock()
+        now = time.monotonic()
+        self.seconds += now - self._last_tick
+        self._last_tick = now
 
     def request_stop(self, reason: str) -> None:
         """Asks that no further iteration begin. The first reason stands."""
@@ -57,23 +64,14 @@ class RunState:
             raise ValueError(f"reason must be a text that says why, but is {reason!r}.")
         self.stop_reason = self.stop_reason or reason
 
-    def _clock(self) -> float:
-        return time.monotonic() - self._start_time
 
-    def _position(self) -> Position:
-        return Position(self.step, self.episodes, self.seconds)
+def counts_of(state: RunState) -> Counts:
+    return Counts(state.step, state.episodes, state.iterations, state.seconds)
 
-    def _counts(self) -> dict[str, Any]:
-        """The arguments with which `_move_to` comes back here."""
-        return {name: getattr(self, name) for name in ("step", "episodes", "iterations", "seconds")}
 
-    def _move_to(self, step: int, episodes: int, iterations: int, seconds: float) -> None:
-        self.step = step
-        self.episodes = episodes
-        self.iterations = iterations
-        self.seconds = seconds
-        self._previous = self._position()
-        self._start_time = time.monotonic() - seconds
+def move_to(state: RunState, counts: Counts) -> None:
+    """Sets the counts, so that no schedule is due."""
+    state.step, state.episodes, state.iterations, state.seconds = state.previous = counts
 
 
 def _flatten(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:

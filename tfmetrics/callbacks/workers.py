@@ -21,6 +21,7 @@ class Workers:
         self._replicas = Replicas.of_scope()
         self._is_alone = not self._replicas.span_workers
         self.is_chief = is_chief()
+        self.index = self._replicas.ids[0] // len(self._replicas.ids)
         # Called eagerly, a strategy's gather would be traced anew each time.
         signature = [[tf.TensorSpec([None], tf.int32)] * len(self._replicas.ids)]
         self._concatenate = tf.function(self._replicas.concatenate, input_signature=signature)

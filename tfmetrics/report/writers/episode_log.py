@@ -146,8 +146,9 @@ def _column_of(name: str, argument: str, taken: Iterable[str]) -> str:
 
 def _cells_of(values: Any) -> np.ndarray:
     """Texts, numbers and None, in an array of objects."""
-    array = np.ma.array(values if np.ma.isMA(values) else np.asarray(values, object), dtype=object)
-    return np.frompyfunc(_cell_of, 1, 1)(np.where(np.ma.getmaskarray(array), None, array.data))
+    cells = np.array(values, object)
+    cells[np.ma.getmask(values)] = None
+    return np.vectorize(_cell_of, [object])(cells)
 
 
 def _cell_of(value: Any) -> float | str | None:

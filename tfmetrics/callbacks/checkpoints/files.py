@@ -1,14 +1,17 @@
 """The checkpoints in one folder, as files."""
 
+import contextlib
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics_logs.replace import replacing
 
 _FILE_NAME = re.compile(r"ckpt-(\d+)(\.index|\.data-.*|_temp.*)")
@@ -29,7 +32,7 @@ def prefixes_in(folder: Path) -> list[Path]:
 def damage_of(prefix: Path) -> str | None:
     """What is wrong with the checkpoint, or None if every tensor matches its checksum."""
     try:
-        reader = tf.train.load_checkpoint(str(prefix))
+        reader = tf.train.load_checkpoint(for_tensorflow(prefix))
         dtypes = reader.get_variable_to_dtype_map()
         # The reader passes over a damaged block of the index, so the graph says what must be there.
         graph = TrackableObjectGraph.FromString(reader.get_tensor(_OBJECT_GRAPH_KEY))
@@ -39,7 +42,10 @@ def damage_of(prefix: Path) -> str | None:
         with tf.device("CPU:0"):
             for name, dtype in dtypes.items():
                 tf.raw_ops.RestoreV2(
-                    prefix=str(prefix), tensor_names=[name], shape_and_slices=[""], dtypes=[dtype]
+                    prefix=for_tensorflow(prefix),
+                    tensor_names=[name],
+                    shape_and_slices=[""],
+                    dtypes=[dtype],
                 )
     except (tf.errors.PermissionDeniedError, tf.errors.ResourceExhaustedError):
         raise  # These say nothing about the files.
@@ -53,18 +59,26 @@ def is_unfinished(prefix: Path) -> bool:
     return bool(_scratch_folders(prefix))
 
 
-def has_index(prefix: Path) -> bool:
-    """False once its removal has begun."""
-    return Path(f"{prefix}.index").exists()
+def create(prefix: Path, write: Callable[[Path], object]) -> None:
+    """Has `write` make a checkpoint, which counts as unfinished until it is on the disk."""
+    _mark_unfinished(prefix)
+    write(prefix)
+    finish(prefix)
+
+
+def finish(prefix: Path) -> None:
+    """Syncs a whole checkpoint, so that an older one may be deleted."""
+    for path in _files(prefix):
+        _sync(path)
+    with contextlib.suppress(OSError):  # Not every file system can sync a folder.
+        _sync(prefix.parent)
+    _remove_scratch(prefix)
 
 
 def copy(prefix: Path, folder: Path) -> Path:
-    """Copies a checkpoint into `folder`, where it counts as unfinished until it is whole."""
+    """Copies a checkpoint into `folder`."""
     target = folder / prefix.name
-    _mark_unfinished(target)
-    for path in _files(prefix):
-        shutil.copyfile(path, folder / path.name)
-    remove_scratch(target)
+    create(target, lambda _: [shutil.copyfile(path, folder / path.name) for path in _files(prefix)])
     return target
 
 
@@ -73,12 +87,7 @@ def remove(prefix: Path) -> None:
     _mark_unfinished(prefix)
     for path in _files(prefix):
         path.unlink()
-    remove_scratch(prefix)
-
-
-def remove_scratch(prefix: Path) -> None:
-    for folder in _scratch_folders(prefix):
-        shutil.rmtree(folder)
+    _remove_scratch(prefix)
 
 
 def set_aside(prefix: Path, folder: Path) -> None:
@@ -111,7 +120,21 @@ def write_state_file(folder: Path, prefixes: Sequence[Path]) -> None:
 
 
 def _mark_unfinished(prefix: Path) -> None:
-    Path(f"{prefix}_temp").mkdir(parents=True, exist_ok=True)
+    # Not TensorFlow's own `_temp`, which it deletes before the files are synced.
+    Path(f"{prefix}_temp_unfinished").mkdir(parents=True, exist_ok=True)
+
+
+def _remove_scratch(prefix: Path) -> None:
+    for folder in _scratch_folders(prefix):
+        shutil.rmtree(folder)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _files(prefix: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """A run's folder of checkpoints: the last ones, and copies of the best.
 
 Each checkpoint carries its own score, so there is no list of scores that a kill could put out of
-step with the files. A save adds before it removes, and `tidy` finishes one that was cut off.
+step with the files. A save syncs before it removes, and `tidy` finishes one that was cut off.
 """
 
 import contextlib
@@ -13,8 +13,8 @@ from pathlib import Path
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.callbacks import checkpoint_files as files
-from tfmetrics_logs.append_file import take_lock
+from tfmetrics.callbacks.checkpoints import files
+from tfmetrics_logs.append_file import Lock
 from tfmetrics_logs.replace import naming_errors
 
 
@@ -26,6 +26,7 @@ class CheckpointFolder:
 
     Attributes:
         best: the merit of each copy in `path/best`, best first. Of equals, the older is better.
+        was_used: whether a run had begun here before, even one that saved nothing.
     """
 
     def __init__(
@@ -34,10 +35,12 @@ class CheckpointFolder:
         self._path, self._best_path = path, path / "best"
         self._keep_last, self._keep_best, self._merit_of = keep_last, keep_best, merit_of
         self._damage: dict[Path, str | None] = {}
+        self._last: list[Path] = []
         self._last_number = 0
         self.best: dict[Path, float] = {}
         with naming_errors(path):
-            self._lock = take_lock(path / ".lock", if_busy="another run is using it.")
+            self.was_used = (path / ".lock").exists()
+            self._lock = Lock(path / ".lock", if_busy="another run is using it.")
 
     def close(self) -> None:
         self._lock.release()
@@ -61,12 +64,12 @@ class CheckpointFolder:
         """After `newest_whole`, finishes any save that was cut off, and moves damage away."""
         merits = {prefix: self._merit_of(prefix) for prefix in self._whole()}
         self.best = {p: merit for p, merit in merits.items() if p.parent == self._best_path}
-        last = [prefix for prefix in merits if prefix not in self.best]
+        self._last = [prefix for prefix in merits if prefix not in self.best]
         with self._writing():
             for prefix in self._damage:
                 self._clear_up(prefix)
-            files.write_state_file(self._path, last)
-            for prefix in last:
+            files.write_state_file(self._path, self._last)
+            for prefix in self._last:
                 self._offer(prefix, merits[prefix])
             self._drop_displaced()
 
@@ -75,12 +78,16 @@ class CheckpointFolder:
         rivals = sum(other >= merit for other in self.best.values())
         return not math.isnan(merit) and rivals < self._keep_best
 
-    def save(self, checkpoint: tf.train.Checkpoint) -> None:
-        """Adds a checkpoint, or raises and leaves the earlier ones whole."""
+    def save(self, write: Callable[[Path], None]) -> None:
+        """Has `write` add a checkpoint, or raises and leaves the earlier ones whole."""
         self._last_number += 1
+        prefix = self._path / f"ckpt-{self._last_number}"
         with self._writing():
-            manager = tf.train.CheckpointManager(checkpoint, self._path, self._keep_last)
-            prefix = Path(manager.save(self._last_number))
+            files.create(prefix, write)
+            self._last.append(prefix)
+            files.write_state_file(self._path, self._last[-self._keep_last :])
+            while len(self._last) > self._keep_last:
+                files.remove(self._last.pop(0))
             self._offer(prefix, self._merit_of(prefix))
             self._drop_displaced()
 
@@ -89,19 +96,15 @@ class CheckpointFolder:
 
     def _clear_up(self, prefix: Path) -> None:
         if self._damage[prefix] is None:
-            files.remove_scratch(prefix)
-        elif files.is_unfinished(prefix) or self._was_being_swept(prefix):
+            if files.is_unfinished(prefix):
+                files.finish(prefix)
+        elif files.is_unfinished(prefix):
             files.remove(prefix)
         else:
             aside = self._path / "damaged"
             files.set_aside(prefix, aside)
             message = "The checkpoint %s is damaged (%s). Moved it into %s; resuming from %s."
             logging.warning(message, prefix, self._damage[prefix], aside, self._whole()[-1])
-
-    def _was_being_swept(self, prefix: Path) -> bool:
-        """`CheckpointManager` deletes the oldest, index first."""
-        is_old = files.number_of(prefix) < files.number_of(self._whole()[-1])
-        return is_old and prefix.parent == self._path and not files.has_index(prefix)
 
     def _offer(self, prefix: Path, merit: float) -> None:
         if self._best_path / prefix.name not in self.best and self.would_be_best(merit):

@@ -1,18 +1,19 @@
-"""Saving a run, and resuming it."""
+"""When a run is saved, and which of its checkpoints are the best."""
 
+import functools
 import math
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
 from absl import logging
 
-from tfmetrics.callbacks import snapshot
-from tfmetrics.callbacks.base import Callback, Phase, instance_of
-from tfmetrics.callbacks.checkpoint_folder import CheckpointFolder
+from tfmetrics.callbacks.base import Callback, instance_of
+from tfmetrics.callbacks.checkpoints import snapshot
+from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder
+from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
@@ -42,8 +43,6 @@ class CheckpointCallback(Callback):
         best: `(path, score)` of the best checkpoints, best first, once the run has begun.
     """
 
-    _phase = Phase.SAVE
-
     def __init__(
         self,
         directory: str | os.PathLike[str],
@@ -59,7 +58,7 @@ class CheckpointCallback(Callback):
         self._snapshot = snapshot.Snapshot(trackables)
         self._every = instance_of(Schedule, "every", every)
         self._keep_last = positive_int("keep_last", keep_last)
-        self._objective = None if best_key is None else Objective("best_key", best_key, mode)
+        self.objective = None if best_key is None else Objective("best_key", best_key, mode)
         self._keep_best = 0 if best_key is None else positive_int("keep_best", keep_best)
         self._workers = Workers("CheckpointCallback")
         self._folder: CheckpointFolder | None = None
@@ -85,51 +84,48 @@ class CheckpointCallback(Callback):
         self._save_if(self._every.is_due(state), state)
 
     def on_run_end(self, state: RunState) -> None:
-        self._save_if(self._snapshot.of_loop(state) != self._saved, state)
-        if self._objective is not None and self._workers.is_chief and not self.best:
-            self._objective.warn_if_unseen()
+        self._save_if(snapshot.of_loop(state) != self._saved, state)
+        if self.objective is not None and self._workers.is_chief and not self.best:
+            self.objective.warn_if_unseen()
 
     def __exit__(self, *exception: object) -> None:
         if self._folder is not None:
             self._folder.close()
         self._folder = self._saved = None
 
-    def _meet(self, callbacks: Sequence[Callback]) -> None:
-        self._snapshot.include(callbacks)
-
     def _save_if(self, is_due: bool, state: RunState) -> None:
         if self._saved is None:
             raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
         scores = {}
-        if self._objective and (score := self._objective.fresh_score(state)) is not None:
-            scores = {self._objective.describe(): score}
+        if self.objective and (score := self.objective.fresh_score(state)) is not None:
+            scores = {self.objective.describe(): score}
         is_best = self._folder is not None and self._folder.would_be_best(self._merit(scores))
         if not self._workers.chiefs(is_due or is_best):
             return
-        checkpoint = self._snapshot.take(state, scores)
+        run = {**snapshot.of_loop(state), "scores": scores}
         if self._folder is not None:
-            self._folder.save(checkpoint)
+            self._folder.save(functools.partial(self._snapshot.write, run))
         else:  # The chief's save gathers from this worker's, which nobody needs afterwards.
             with tempfile.TemporaryDirectory() as scratch:
-                tf.train.CheckpointManager(checkpoint, scratch, 1).save()
+                self._snapshot.write(run, Path(scratch, "ckpt"))
         self._note_saved(state)
 
     def _note_saved(self, state: RunState) -> None:
-        self._saved = self._snapshot.of_loop(state)
+        self._saved = snapshot.of_loop(state)
         best = []
-        if self._folder is not None and self._objective is not None:
-            best = [(str(p), self._objective.sign * m) for p, m in self._folder.best.items()]
-        self.best = [(path, score) for path, score in self._workers.chiefs(best)]
+        if self._folder is not None and self.objective is not None:
+            best = [(str(p), self.objective.sign * m) for p, m in self._folder.best.items()]
+        self.best = [(for_tensorflow(Path(p)), score) for p, score in self._workers.chiefs(best)]
 
     def _merit(self, scores: Mapping[str, float]) -> float:
-        if self._objective is None or not scores:
+        if self.objective is None or not scores:
             return math.nan
-        if self._objective.describe() not in scores:
+        if self.objective.describe() not in scores:
             raise ValueError(
                 f"The checkpoints in {self._directory} are ranked by {', '.join(scores)}, but "
-                f"best_key and mode say {self._objective.describe()}. Choose another directory."
+                f"best_key and mode say {self.objective.describe()}. Choose another directory."
             )
-        return self._objective.sign * scores[self._objective.describe()]
+        return self.objective.sign * scores[self.objective.describe()]
 
     def _merit_of(self, prefix: Path) -> float:
         return self._merit(snapshot.read(prefix)["scores"])

@@ -1,0 +1,125 @@
+"""A run is told to end, as a scheduler tells it before it takes the machine away."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.callbacks.helpers import NEVER, reporter_and_reports, run
+from tests.report.helpers import read_jsonl
+from tfmetrics.analysis import load
+
+
+def train(folder, work):
+    weight = tf.Variable(0)
+    with tfm.StatsReporter("train", [tfm.JsonlWriter(folder / "run.jsonl")]) as reporter:
+        saver = tfm.CheckpointCallback(folder, {"weight": weight}, NEVER)
+        callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, NEVER), saver]
+        run(callbacks, 5, lambda iteration: work(iteration) or weight.assign_add(1))
+    (folder / "finished").touch()
+
+
+def terminate():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def signal_once(iteration):
+    if iteration == 2:
+        terminate()
+
+
+def signal_with_an_echo(iteration):
+    signal_once(iteration)
+    signal_once(iteration)
+
+
+def signal_twice_inside_tensorflow(iteration):
+    for delay in (1, 2):
+        threading.Timer(delay, terminate).start()
+    tf.queue.FIFOQueue(1, tf.int32).dequeue()
+
+
+def signal_and_fail(iteration):
+    terminate()
+    raise EOFError("The signal has ended an environment's process too.")
+
+
+def status_of(*arguments):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tfmetrics"])
+    process = context.Process(target=train, args=arguments)
+    process.start()
+    try:
+        process.join(60)
+        return process.exitcode
+    finally:
+        process.kill()
+
+
+@pytest.mark.parametrize("work", [signal_once, signal_with_an_echo])
+def test_the_run_reports_saves_ends_and_goes_on_from_there(work, tmp_path):
+    assert status_of(tmp_path, work) == -signal.SIGTERM
+    assert not (tmp_path / "finished").exists()
+    train(tmp_path, lambda iteration: None)
+    loss = load(tmp_path / "run.jsonl")["loss"]
+    assert (loss.axes["steps"].tolist(), loss.values.tolist()) == ([30, 50], [2, 4.5])
+
+
+@pytest.mark.parametrize("work", [signal_twice_inside_tensorflow, signal_and_fail])
+def test_a_second_signal_or_an_error_ends_it_without_a_save(work, tmp_path):
+    assert status_of(tmp_path, work) == -signal.SIGTERM
+    assert read_jsonl(tmp_path / "run.jsonl") == []
+    assert not list(tmp_path.glob("ckpt*"))
+
+
+@pytest.fixture
+def _keep_the_handler():
+    previous = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGTERM, previous)
+
+
+@pytest.mark.usefixtures("_keep_the_handler")
+def test_a_handler_of_the_program_is_called_after_the_last_report():
+    reporter, reports = reporter_and_reports()
+    seen = []
+    signal.signal(signal.SIGTERM, lambda *_: seen.append([report.step for report in reports]))
+    assert "SIGTERM" in run([tfm.ReportCallback(reporter, NEVER)], 5, signal_once).stop_reason
+    assert seen == [[30]]
+    assert run([], 5).iterations == 5
+    terminate()
+    assert len(seen) == 2
+
+
+@pytest.mark.usefixtures("_keep_the_handler")
+def test_an_ignored_signal_stays_ignored():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    assert run([], 5, signal_once).iterations == 5
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_forked_child_can_be_terminated_without_stopping_the_run():
+    def fork_and_terminate(iteration):
+        context = multiprocessing.get_context("fork")
+        started = context.Event()
+        child = context.Process(target=lambda: started.set() or time.sleep(20))
+        child.start()
+        started.wait()
+        child.terminate()
+        child.join()
+        assert child.exitcode == -signal.SIGTERM
+
+    assert run([], 2, fork_and_terminate).iterations == 2
+
+
+def test_a_run_in_another_thread_leaves_signals_alone():
+    states = []
+    thread = threading.Thread(target=lambda: states.append(run([], 2)))
+    thread.start()
+    thread.join()
+    assert states[0].iterations == 2

@@ -14,6 +14,7 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.histogram.metadata import create_summary_metadata
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -23,8 +24,13 @@ from tfmetrics.config import configurable
 from tfmetrics.report.record import Report
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics_logs.append_file import AppendFile, local_path
-from tfmetrics_logs.replace import naming_errors
-from tfmetrics_logs.strict_json import strict_json
+from tfmetrics_logs.replace import naming_errors, replacing
+from tfmetrics_logs.strict_json import strict_json, to_json_value
+
+# TensorBoard keeps the first hyperparameters that it meets, so they have a file of their own that
+# is read first and is replaced as they grow.
+_HPARAMS_FILE = "events.out.tfevents.0.hparams"
+_LONGEST_HPARAM = 200
 
 
 @configurable
@@ -39,6 +45,7 @@ class TensorBoardWriter:
         self._dir = local_path(dir, "dir")
         self._mutex = threading.Lock()
         self._files: dict[str, AppendFile] = {}
+        self._hparams: dict[str, dict[str, dict[str, Any]]] = {}  # By category and property.
 
     def open(self) -> None:
         """Creates the folder and checks that it takes files, ahead of the first write."""
@@ -54,6 +61,7 @@ class TensorBoardWriter:
         self._append(report.category, event)
 
     def write_property(self, category: str, key: str, value: Any) -> None:
+        self._write_hparams(category, key, value)
         if not isinstance(value, str):
             value = strict_json(value, indent=2, ensure_ascii=False)
         # TensorBoard renders text as Markdown, where only an indented block is shown as it is.
@@ -76,11 +84,19 @@ class TensorBoardWriter:
             while self._files:
                 self._files.popitem()[1].close()
 
+    def _write_hparams(self, category: str, key: str, value: Any) -> None:
+        with self._mutex:
+            properties = self._hparams.setdefault(category, {})
+            properties[key] = dict(_hparams(key, to_json_value(value)))
+            if hparams := {name: v for each in properties.values() for name, v in each.items()}:
+                event = Event(wall_time=time.time(), summary=hparams_pb(hparams))
+                path = self._held_file(category).path.with_name(_HPARAMS_FILE)
+                with replacing(path, locked=True) as file:
+                    file.write(_records([event], starts_file=True))
+
     def _append(self, category: str, *events: Event) -> None:
         with self._mutex:
-            if category not in self._files or not self._files[category].is_held:
-                self._files[category] = self._new_file(category)
-            file = self._files[category]
+            file = self._held_file(category)
             is_empty = not file.path.exists() or not file.path.stat().st_size
             file.append(_records(events, starts_file=is_empty))
 
@@ -90,12 +106,27 @@ class TensorBoardWriter:
             raise ValueError(f"category must name a folder inside {self._dir}, got {category!r}.")
         return run
 
-    def _new_file(self, category: str) -> AppendFile:
-        run = self._run(category)
-        # TensorBoard reads a run's files in order of name, and any file with "tfevents" in it.
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        name = f"events.out.tfevents.{seconds}.{nanoseconds:09}"
-        return AppendFile(run / name, lock_path=run / ".events.lock")
+    def _held_file(self, category: str) -> AppendFile:
+        if category not in self._files or not self._files[category].is_held:
+            run = self._run(category)
+            # TensorBoard reads a run's files in order of name, and any file with "tfevents" in it.
+            seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+            name = f"events.out.tfevents.{seconds}.{nanoseconds:09}"
+            self._files[category] = AppendFile(run / name, lock_path=run / ".events.lock")
+        return self._files[category]
+
+
+def _hparams(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The leaves of a JSON value that fit into a cell of the HParams table."""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _hparams(f"{name}/{key}", part)
+    elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
+        yield name, value
+    else:
+        text = value if isinstance(value, str) else strict_json(value, ensure_ascii=False)
+        if len(text) <= _LONGEST_HPARAM and "\n" not in text:
+            yield name, text
 
 
 def _records(events: Sequence[Event], starts_file: bool) -> bytes:

@@ -19,7 +19,7 @@ import tensorflow as tf
 
 from tfmetrics import analysis
 from tfmetrics_logs.live import LivePlot
-from tfmetrics_logs.readers.text import MAX_FILE_BYTES
+from tfmetrics_logs.readers.files import MAX_FILE_BYTES
 
 KEYS = ("AverageReturn", "AverageEpisodeLength", "loss", "entropy")
 START = 1.8e9

@@ -1,8 +1,10 @@
 """`tfmetrics.analysis`, for programs that would rather not load TensorFlow."""
 
 try:
+    import google_crc32c  # noqa: F401
     import matplotlib  # noqa: F401
     import pandas  # noqa: F401
+    import pyarrow  # noqa: F401
     import pylatexenc  # noqa: F401
     import rich  # noqa: F401
     import scipy  # noqa: F401

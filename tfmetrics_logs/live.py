@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfmetrics_logs import formats, plotter
-from tfmetrics_logs.loading import name_series
-from tfmetrics_logs.readers.text_log import TextLog
+from tfmetrics_logs import plotter
+from tfmetrics_logs.loading import Follower
+from tfmetrics_logs.run import Run
 from tfmetrics_logs.series import PathLike, Series, find_key, unknown_key
 
 
 class LivePlot:
-    """Follows a CSV or JSONL log, reading each byte once, and draws it as `plot` would.
+    """Follows a log, reading each byte once, and draws it as `plot` would.
 
     The arguments are those of `plot`. A key without its category stands for that key in every
     category, so that "loss" is still drawn once an evaluation has made it "train/loss".
@@ -30,32 +30,25 @@ class LivePlot:
         plotter.check_options(self._out, x, group)
         self._keys = [keys] if isinstance(keys, str) else keys
         self._x, self._group = x, group
-        self._log: TextLog | None = None
-        self._lines_drawn = 0
+        self._follower = Follower(path)
+        self._undrawn: Run | None = None
         self._unmet: Exception | None = None
 
     def redraw(self) -> bool:
         """Reads the new lines and replaces the figure. Returns False if nothing new is to draw."""
-        if not self._path.exists():
+        # A run that could not be drawn is tried again.
+        if (run := self._follower.read()) is None and (run := self._undrawn) is None:
             return False
-        # If reading fails half way, the next call starts afresh instead of missing rows.
-        log, self._log = self._log, None
-        if log is None or log.file.was_replaced():
-            log, self._lines_drawn = TextLog(self._path), 0
-        log.update(final=False)
-        self._log = log
-        if log.file.line_count == self._lines_drawn:
-            return False
-        run = name_series([(self._path.name, formats.table_series(log.table))])
-        keys = self._choose_keys(run, list(log.table.category_lines))
+        self._undrawn, keys = run, self._choose_keys(run, run.categories)
         if keys:
             plotter.draw({self._path.name: run}, keys, self._out, self._x, self._group)
-        self._lines_drawn = log.file.line_count
+        self._undrawn = None
         return bool(keys)
 
     def close(self) -> None:
         """Frees the history, and warns of a key or an axis that never came. It does not redraw."""
-        unmet, self._unmet, self._log = self._unmet, None, None
+        unmet, self._unmet = self._unmet, None
+        self._follower, self._undrawn = Follower(self._path), None
         if unmet:
             warnings.warn(str(unmet), stacklevel=2)
 

@@ -1,120 +1,120 @@
-"""Loads a file, or the logs in a run's folder, as named series."""
+"""Loads a file, or the logs in a run's folder: at once, split into runs, or as it grows."""
 
-import collections
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from tfmetrics_logs import formats
-from tfmetrics_logs.readers import events
+from tfmetrics_logs import folder
+from tfmetrics_logs.readers.documents import Document
+from tfmetrics_logs.readers.events import EventLog
+from tfmetrics_logs.readers.files import NotALogError
 from tfmetrics_logs.readers.table import Table
-from tfmetrics_logs.readers.text import NotALogError
-from tfmetrics_logs.readers.text_log import read_table
-from tfmetrics_logs.series import Categorized, PathLike, Series
+from tfmetrics_logs.readers.text_log import TextLog
+from tfmetrics_logs.run import Run, assemble, has_step_key
+from tfmetrics_logs.series import PathLike, unknown_key
+from tfmetrics_logs.splitting import split_table
 
-_TEXT_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
-_FLOAT32_ROUNDING = 1e-6
-
-# Series, and the name of the file they come from.
-Source = tuple[str, Categorized]
+_Log = TextLog | Document | EventLog
 
 
-def load(path: PathLike) -> dict[str, Series]:
+def load(path: PathLike, step_key: str | None = None) -> Run:
     """Reads every numeric series of a log file, or of the logs in a run's folder.
 
+    Args:
+        step_key: the column or key that gives the steps. By default, one with a well-known name.
+
     Returns:
-        For each key, a series with `values`, float64 `[N]`, and `axes`, a dict that holds a float64
-        `[N]` for those of "steps", "episodes" and "time" that the log gives. If there are several
-        categories, a key is `<category>/<key>`.
+        A dict, which also has the run's `properties`. For each key it holds a series with `values`,
+        float64 `[N]`, and `axes`, a dict of a float64 `[N]` for those of "steps", "episodes" and
+        "time" that the log gives. If there are several categories, a key is `<category>/<key>`.
 
     Raises:
         ValueError: the log is faulty, ambiguous, past a limit or without numbers.
     """
-    path = Path(path)
-    if path.is_dir():
-        sources = list(_folder_sources(path))
-    elif events.is_event_file(path):
-        sources = [(path.name, formats.event_series(events.read_scalars([path])))]
-    else:
-        sources = [(path.name, formats.table_series(read_table(path)))]
-    if run := name_series(sources):
+    if run := Follower(path, step_key).read(final=True):
         return run
     raise ValueError(f"Found no numeric series in {path}.")
 
 
-def name_series(sources: Sequence[Source]) -> dict[str, Series]:
-    """Gives each series the shortest name that keeps it apart, and counts copies once."""
-    categories = {category for _, found in sources for category, _ in found if category}
-    versions: dict[str, list[tuple[str, Series]]] = collections.defaultdict(list)
-    for file_name, found in sources:
-        for (category, key), series in found.items():
-            known = versions[f"{category}/{key}" if category and len(categories) > 1 else key]
-            copy = next((i for i, (_, other) in enumerate(known) if _agree(series, other)), None)
-            if copy is None:
-                known.append((file_name, series))
-            elif len(series.values) > len(known[copy][1].values):
-                known[copy] = (file_name, series)
-    run: dict[str, Series] = {}
-    for key, known in versions.items():
-        for file_name, series in known:
-            name = key if len(known) == 1 else f"{file_name}/{key}"
-            if run.setdefault(name, series) is not series:
-                raise ValueError(f"{file_name}: two different series are both named {name!r}.")
-    return run
+def load_split(
+    path: PathLike, split_by: Sequence[str], step_key: str | None = None
+) -> dict[str, Run]:
+    """Reads a table that holds several runs, told apart by those columns of `split_by` that it has.
+
+    Returns:
+        Each run under a name like "runs.csv[seed=1]". Every column that has one value within it is
+        among its properties. A folder, or a log without any of the columns, is one run, which is
+        named `str(path)`.
+    """
+    file, runs = Path(path), {}
+    if (
+        split_by
+        and not file.is_dir()
+        and not issubclass(reader := folder.reader_of(file), EventLog)
+    ):
+        log = reader(file, keeps_text=True)
+        log.update(final=True)
+        for name, part in split_table(log.table, split_by):
+            if run := assemble(file, [part], step_key=step_key):
+                runs[f"{path}[{name}]"] = _checked(run, [part], step_key, file)
+    return runs or {str(path): load(path, step_key)}
 
 
-def _agree(a: Series, b: Series) -> bool:
-    """Whether both are one series, written twice. A killed run may leave one copy shorter."""
-    count = min(len(a.values), len(b.values))
-    if "steps" not in a.axes or "steps" not in b.axes:
-        return False
-    return np.array_equal(a.axes["steps"][:count], b.axes["steps"][:count], True) and np.allclose(
-        a.values[:count], b.values[:count], rtol=_FLOAT32_ROUNDING, atol=0, equal_nan=True
+class Follower:
+    """Reads a log file or a run's folder again and again, taking in only the new bytes.
+
+    It follows resumes, new files, and files that are replaced. The arguments are those of `load`.
+    """
+
+    def __init__(self, path: PathLike, step_key: str | None = None) -> None:
+        self._path, self._step_key = Path(path), step_key
+        self._logs: dict[Path, _Log] = {}
+
+    def read(self, final: bool = False) -> Run | None:
+        """Returns the whole run so far, which may be empty, or None if nothing is new.
+
+        Unless `final`, it waits for a path that does not exist, and for an unfinished last line.
+        """
+        if not final and not self._path.exists():
+            return None
+        # If reading fails half way, the next call starts afresh instead of missing rows.
+        known, self._logs = self._logs, {}
+        logs: dict[Path, _Log] = {}
+
+        def update(path: Path) -> bool:
+            reader, log = folder.reader_of(path), known.get(path)
+            if not isinstance(log, reader) or log.file.was_replaced():
+                log = reader(path)
+            is_new, logs[path] = log.update(final), log
+            return is_new
+
+        is_folder = self._path.is_dir()
+        is_extra = dict(folder.table_files(self._path)) if is_folder else {}
+        news = [] if is_folder else [update(self._path)]
+        for path in is_extra:
+            try:
+                news.append(update(path))
+            except NotALogError as error:
+                warnings.warn(f"Skipped {error}", stacklevel=2)
+        tables = [log.table for log in logs.values() if not isinstance(log, EventLog)]
+        if is_folder and not any(map(_has_reports, tables)):  # Events would only repeat them.
+            news += map(update, folder.event_files(self._path))
+        self._logs = logs
+        if not (final or any(news) or known.keys() - logs):
+            return None
+        events = [log for log in logs.values() if isinstance(log, EventLog)]
+        extras = {path for path in is_extra if is_extra[path]}
+        run = assemble(self._path, tables, events, self._step_key, extras)
+        return _checked(run, tables, self._step_key, self._path) if final else run
+
+
+def _has_reports(table: Table) -> bool:
+    return table.kind in ("reports", "progress") and any(
+        len(column.values) for column in table.columns.values()
     )
 
 
-def _folder_sources(folder: Path) -> Iterator[Source]:
-    monitors, has_reports = [], False
-    for table in _tables(folder):
-        if table.kind == "monitor":
-            monitors.append(table)
-        elif found := formats.table_series(table):
-            has_reports |= table.kind in ("reports", "progress")
-            yield table.path.name, found
-    if monitors:
-        yield "monitor", formats.monitor_series(monitors)
-    if has_reports:  # The event files would only repeat them, in float32.
-        return
-    for place in [folder, *filter(Path.is_dir, _visible(folder))]:
-        if paths := [p for p in _visible(place) if "tfevents" in p.name and p.is_file()]:
-            category = "" if place == folder else place.name
-            scalars = events.read_scalars(list(filter(events.is_event_file, paths)))
-            yield "events", formats.event_series(scalars, category)
-
-
-def _tables(folder: Path) -> Iterator[Table]:
-    # Of two copies the first is kept, and JSON has more digits than SB3's CSV.
-    for suffix in _TEXT_SUFFIXES:
-        for path in _visible(folder):
-            if path.suffix.lower() != suffix or not path.is_file():
-                continue
-            if suffix == ".json" and not _holds_reports(path):
-                continue
-            try:
-                yield read_table(path)
-            except NotALogError as error:
-                warnings.warn(f"Skipped {error}", stacklevel=2)
-
-
-def _holds_reports(path: Path) -> bool:
-    """Tells a log from the settings and timings that a run also saves as .json."""
-    with path.open("rb") as file:
-        head = file.read(1 << 16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \r\n")
-    first_line = head.partition(b"\n")[0]
-    return b'"format_version"' in first_line or b'"time/total_timesteps"' in first_line
-
-
-def _visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+def _checked(run: Run, tables: Sequence[Table], step_key: str | None, path: Path) -> Run:
+    if run and step_key is not None and not has_step_key(run, tables, step_key):
+        raise unknown_key(step_key, run, f"{path} to give the steps")
+    return run

@@ -3,18 +3,50 @@
 Each rule takes float64 `[N]` columns in the order written, and returns an index into them.
 """
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 
 Index = np.ndarray | slice
 ALL_ROWS = slice(None)  # Indexing with it copies nothing.
+_NEAR_THE_START = 0.05
 
 
-def latest_per_step(steps: np.ndarray, attempts: np.ndarray | None = None) -> Index:
+class Marker(NamedTuple):
+    """A resume that a log records: it abandons the rows above `position` that are past `step`."""
+
+    position: int
+    step: float
+
+
+def attempts(positions: Any, markers: Sequence[Marker]) -> np.ndarray:
+    """Returns, for each row, how many of the markers, which are in order, stand above it."""
+    return np.searchsorted([marker.position for marker in markers], positions, side="right")
+
+
+def not_abandoned(positions: Any, steps: np.ndarray, markers: Sequence[Marker]) -> np.ndarray:
+    """Keeps the rows that are not past the step of any marker below them."""
+    limits = np.minimum.accumulate([np.inf, *(marker.step for marker in reversed(markers))])[::-1]
+    return ~(steps > limits[attempts(positions, markers)])
+
+
+def falls(steps: np.ndarray) -> np.ndarray:
+    """Returns the rows whose step is below that of the row above."""
+    return np.flatnonzero(steps[1:] < steps[:-1]) + 1
+
+
+def starts_over(first: Any, reached: Any, again: Any) -> Any:
+    """Whether going back from `reached` to `again` looks more like a second run than a resume."""
+    return again <= first + _NEAR_THE_START * (reached - first)
+
+
+def latest_per_step(steps: np.ndarray, attempt_of: np.ndarray | None = None) -> Index:
     """Keeps each step's last row, or all rows of its last attempt, in the order of the steps."""
     if np.all(np.diff(steps) > 0):
         return ALL_ROWS
-    attempt = pd.Series(np.arange(len(steps)) if attempts is None else attempts)
+    attempt = pd.Series(np.arange(len(steps)) if attempt_of is None else attempt_of)
     superseded = attempt < attempt.groupby(steps).transform("max")
     return _in_step_order(steps, ~superseded.to_numpy())
 
@@ -24,7 +56,7 @@ def latest_reports(steps: np.ndarray, times: np.ndarray) -> Index:
 
     Batches vary in size, so a resumed run seldom reports at the very steps of the killed one.
     """
-    starts = np.flatnonzero(np.diff(steps) < 0) + 1
+    starts = falls(steps)
     # Where time goes back as well, the rows have been sorted, and their order tells nothing.
     if not starts.size or not np.all(times[starts] > times[starts - 1]):
         return latest_per_step(steps)
@@ -35,6 +67,8 @@ def latest_reports(steps: np.ndarray, times: np.ndarray) -> Index:
 def resume_rows(steps: np.ndarray, environments: np.ndarray) -> list[int]:
     """Returns the rows of an episode log at which a resumed run starts."""
     change = np.diff(steps, prepend=-np.inf)
+    if np.all((change[1:] > 0) | ((change[1:] == 0) & (np.diff(environments) > 0))):
+        return []
     same_step = np.cumsum(change != 0)
     rows = pd.Series(np.arange(len(steps)))
     earlier_twin = rows.groupby([same_step, environments]).shift(fill_value=-1).to_numpy()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.analysis.logs import SB3, values, write
 from tfmetrics_logs.analysis import load
-from tfmetrics_logs.readers import text
+from tfmetrics_logs.readers import files
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -148,9 +148,9 @@ def test_a_file_without_numbers_is_refused(tmp_path, content):
 
 
 def test_limits(tmp_path, monkeypatch):
-    path = write(tmp_path / "a.csv", "a,b\n1,2\n" + "1" * (text.MAX_LINE_CHARACTERS + 1) + "\n")
+    path = write(tmp_path / "a.csv", "a,b\n1,2\n" + "1" * (files.MAX_LINE_CHARACTERS + 1) + "\n")
     with pytest.raises(ValueError, match="line 3: longer than the limit of 1,048,576"):
         load(path)
-    monkeypatch.setattr(text, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
     with pytest.raises(ValueError, match="past the limit of 1,000"):
         load(path)

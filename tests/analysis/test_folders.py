@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import struct
 
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.summary.writer.record_writer import masked_crc32c
 
 import tfmetrics as tfm
 from tests.analysis.logs import EPISODE_HEADER, SB3, report, values, write
@@ -58,10 +60,17 @@ def test_cut_and_damaged_event_files(tmp_path):
     with pytest.warns(UserWarning, match="cut short"):
         cut = values(write(tmp_path / "cut", data[:-3]))
     assert sum(map(len, cut.values())) == sum(map(len, values(EVENTS).values())) - 1
+    flipped = data[:-6] + bytes([data[-6] ^ 1]) + data[-5:]
+    for tail_damaged in (flipped, data[:-9] + bytes(5000)):
+        with pytest.warns(UserWarning, match="damaged; skipped the last"):
+            assert values(write(tmp_path / "tail", tail_damaged)) == cut
+    with pytest.warns(UserWarning, match="damaged; skipped the last 16 bytes"):
+        assert values(write(tmp_path / "litter", data + b"\xff" * 16)) == values(EVENTS)
     with pytest.raises(ValueError, match="damaged"):
-        load(write(tmp_path / "flipped", data[:-6] + bytes([data[-6] ^ 1]) + data[-5:]))
+        load(write(tmp_path / "flipped", flipped + data))
+    length = struct.pack("<Q", 1 << 40)
     with pytest.raises(ValueError, match="past the limit"):
-        load(write(tmp_path / "long", data + b"\xff" * 16))
+        load(write(tmp_path / "long", data + length + struct.pack("<I", masked_crc32c(length))))
 
 
 def test_monitor_files_merge_by_time():

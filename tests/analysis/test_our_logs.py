@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import tfmetrics as tfm
 from tests.analysis.logs import EPISODE_HEADER, START, report, values, write
 from tfmetrics_logs.analysis import load, summarize
 
@@ -61,8 +60,8 @@ def test_whole_json_needs_no_line_end(tmp_path):
 @pytest.mark.parametrize(
     ("log", "message"),
     [
-        (report(1, a=1) + '{"format_version": 2, "v": []}\n', "line 2: .* is 2.* newer tfmetrics"),
-        (CSV.replace("1,eval", "2,eval"), "line 3: .* is 2.* newer tfmetrics"),
+        (report(1, a=1) + '{"format_version": 3, "v": []}\n', "line 2: .* is 3.* newer tfmetrics"),
+        (CSV.replace("1,eval", "3,eval"), "line 3: .* is 3.* newer tfmetrics"),
         (EPISODE_HEADER + "3,1,1,0,1,1\n", "line 2: .* is 3.* newer tfmetrics"),
         (report(1, a=1)[:30] + "\n" + report(2, a=1), "line 1: expected a JSON object"),
         (report(1, a=1) + "[" * 100_000 + "\n", "line 2: expected a JSON object"),
@@ -116,21 +115,17 @@ def test_summary_keeps_non_finite_values_out_of_the_statistics_and_says_so(tmp_p
     np.testing.assert_equal(summary, {"a": a, "b": {**dict.fromkeys(a, np.nan), "count": 0}})
 
 
-def test_a_resumed_run_that_reports_at_other_steps_replaces_the_killed_one(tmp_path):
-    for steps, value in [([100, 203, 301, 402, 900], 1), ([201, 304, 304, 405], 2)]:
-        writers = [
-            tfm.JsonlWriter(tmp_path / "a.jsonl"),
-            tfm.CsvWriter(tmp_path / "a.csv"),
-            tfm.TensorBoardWriter(tmp_path),
-        ]
-        with tfm.StatsReporter("train", writers) as reporter:
-            for step in steps:
-                reporter.add_stat("a", value)
-                reporter.write_stats(step)
-    for name in ("a.jsonl", "a.csv", "train", "."):
-        series = load(tmp_path / name)["a"]
-        assert series.axes["steps"].tolist() == [100, 201, 304, 405, 900]
-        assert series.values.tolist() == [1, 2, 2, 2, 1]
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "."])
+def test_a_resumed_run_that_reports_at_other_steps_replaces_the_killed_one(tmp_path, name):
+    steps = [100, 203, 301, 402, 900, 201, 304, 304, 405]
+    rows = [(step, START + i, 1 if i < 5 else 2) for i, step in enumerate(steps)]
+    line = '{"format_version": 1, "category": "t", "step": %d, "time": %d, "stats": {"a": %d}}\n'
+    write(tmp_path / "a.jsonl", "".join(line % row for row in rows))
+    table = "".join("1,t,{},{},{}\n".format(*row) for row in rows)
+    write(tmp_path / "a.csv", "format_version,category,step,time,a\n" + table)
+    series = load(tmp_path / name)["a"]
+    assert series.axes["steps"].tolist() == [100, 201, 304, 405, 900]
+    assert series.values.tolist() == [1, 2, 2, 2, 1]
 
 
 def test_summary_of_the_largest_numbers(tmp_path):

@@ -1,69 +1,59 @@
-"""Stable-Baselines3's progress files, and any other table."""
+"""Other tools' tables, and our sample log."""
 
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs import resume
-from tfmetrics_logs.formats.rows import all_lines, on_lines, take
+from tfmetrics_logs import log_format, resume
+from tfmetrics_logs.formats.axes import axis_keys
+from tfmetrics_logs.formats.rows import all_lines, on_lines, take_markers
 from tfmetrics_logs.readers.table import Table
-from tfmetrics_logs.series import Categorized, elapsed_seconds
-
-# The canonical names under which other people's tables give each axis, in order of preference.
-_AXIS_COLUMNS = {
-    "steps": (
-        "caseid",  # First, since the inputs beside it may have any name.
-        *("time/total_timesteps", "total_timesteps", "global_step", "timesteps", "timestep"),
-        *("step", "steps"),
-    ),
-    "episodes": ("time/episodes", "episode", "episodes"),
-    "time": ("time/time_elapsed", "wall_time", "time"),
-}
+from tfmetrics_logs.series import Categorized, Series, elapsed_seconds
 
 
-def foreign_series(table: Table) -> Categorized:
-    """Returns every numeric column. Those with a well-known name also give an axis."""
+def foreign_series(table: Table, step_key: str | None) -> Categorized:
+    """Returns every numeric column. Some also give an axis."""
     columns = table.numeric_columns()
+    markers = take_markers(table, columns, "caseid") if table.kind == "samples" else []
     if not columns:
         return {}
-    names = {axis: table.find(*choices) for axis, choices in _AXIS_COLUMNS.items()}
-    axis_keys = {axis: key for axis, key in names.items() if key in columns}
-    lines = all_lines(columns)
-    axes = {axis: columns[key].at(lines) for axis, key in axis_keys.items() if key}
-    if _steps_are_lengths(axes):
-        del axes["steps"], axis_keys["steps"]
+    lines, keys = all_lines(columns), axis_keys(table, columns, step_key)
+    if markers:
+        lines = lines[resume.not_abandoned(lines, table.column("caseid").at(lines), markers)]
+    attempts = None
+    if "steps" in keys:
+        lines, attempts = _attempts(table, lines, columns[keys["steps"]].at(lines))
+    axes = {axis: columns[key].at(lines) for axis, key in keys.items()}
     if "time" in axes:
         axes["time"] = elapsed_seconds(axes["time"], among=axes["time"])
-    attempts = _attempts(table, axes["steps"], lines) if "steps" in axes else None
     found = {}
-    for key, series in on_lines(columns, lines, axes):
+    for key, series in on_lines(columns, lines, axes).items():
         keep: resume.Index = resume.ALL_ROWS
         if attempts is not None:
-            own = attempts[np.searchsorted(lines, columns[key].arrays()[0])]
+            own = attempts[lines.get_indexer(columns[key].lines)]
             keep = resume.latest_per_step(series.axes["steps"], own)
-        found["", key] = take(series.values, series.axes, keep, key in axis_keys.values())
+        name = log_format.unescape_cell(key) if table.is_verbatim else key
+        own_axes = {axis: x[keep] for axis, x in series.axes.items()}
+        found["", name] = Series(series.values[keep], own_axes, is_axis=key in keys.values())
     return found
 
 
-def _steps_are_lengths(axes: dict[str, np.ndarray]) -> bool:
-    """Whether steps go back while each row is a later episode, which no resume would do."""
-    if "steps" not in axes or "episodes" not in axes:
-        return False
-    return bool(np.any(np.diff(axes["steps"]) < 0) and np.all(np.diff(axes["episodes"]) > 0))
-
-
-def _attempts(table: Table, steps: np.ndarray, lines: np.ndarray) -> np.ndarray | None:
-    """Numbers the rows by the attempt that wrote them. None says that no row replays another."""
-    if table.kind == "progress":
-        return lines
-    steps = pd.Series(steps).ffill().bfill().to_numpy()
-    goes_back = np.diff(steps, prepend=-np.inf) < 0
-    if not goes_back.any():
-        return None
-    # A table of several seeds or episodes starts over; a run resumes from further on.
-    if (starts_over := goes_back & (steps <= steps[0])).any():
-        table.warn(lines[starts_over][0], "the steps start over. Every row counts.")
-        return None
-    table.warn(
-        lines[goes_back][0], "the steps go back. Of a replayed step, the later value counts."
-    )
-    return np.cumsum(goes_back)
+def _attempts(
+    table: Table, lines: pd.Index, steps: np.ndarray
+) -> tuple[pd.Index, np.ndarray | None]:
+    """Returns the lines that count and, if some replay others, the attempt that wrote each."""
+    if np.isnan(steps).any():
+        steps = pd.Series(steps).ffill().bfill().to_numpy()
+    if not len(falls := resume.falls(steps)):
+        return lines, None
+    fresh = falls[resume.starts_over(steps[0], steps[falls - 1], steps[falls])]
+    if len(fresh) and table.kind == "progress":  # Such a file is of one run at a time.
+        message = "the steps start over. Only this last run is kept; cut the file for the others."
+        table.warn(lines[fresh[-1]], message)
+        return lines[fresh[-1] :], None
+    if len(fresh):
+        message = "the steps start over. Every row counts; split_by can tell several runs apart."
+        table.warn(lines[fresh[0]], message)
+        return lines, None
+    message = "the steps go back. Of a replayed step, the later value counts."
+    table.warn(lines[falls[0]], f"{message} If this is no resume, see step_key and split_by.")
+    return lines, np.searchsorted(falls, np.arange(len(lines)), side="right")

@@ -1,43 +1,61 @@
 """Stable-Baselines3's monitor files: a file for each environment, a row for each episode."""
 
+import collections
+import dataclasses
 import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.formats.rows import all_lines, required, take
-from tfmetrics_logs.readers.table import Table
-from tfmetrics_logs.series import Categorized
+from tfmetrics_logs.formats.rows import all_lines, on_lines, required
+from tfmetrics_logs.readers.table import Column, Table
+from tfmetrics_logs.series import Categorized, Series
 
 
 def monitor_series(tables: Sequence[Table]) -> Categorized:
-    """Merges the episodes of SB3's monitor files by time. Steps are the running sum of lengths."""
+    """Merges the monitor files of each `env_id`, which is the category if there are several."""
+    games = collections.defaultdict(list)
+    for table in tables:
+        games[env_id(table)].append(table)
+    if len(games.keys() - {""}) < 2:
+        games = collections.defaultdict(list, {"": list(tables)})
+    return {(game, key): s for game, own in games.items() for key, s in _merged(own).items()}
+
+
+def env_id(table: Table) -> str:
+    """Returns the environment that a monitor file names, or ""."""
+    match = re.search(r'env_id\W*:\s*"+([^"]+)', table.title)
+    return match[1] if match and match[1] != "None" else ""
+
+
+def _merged(tables: Sequence[Table]) -> dict[str, Series]:
+    """Orders the episodes by time. Steps are the running sum of their lengths."""
     starts = np.array([_start_time(table) for table in tables] if len(tables) > 1 else [0.0])
-    frames, masks = [], []
+    merged: dict[str, Column] = collections.defaultdict(Column)
+    offset = 0  # The files' lines are numbered on from one another.
     for table, start in zip(tables, starts - starts.min(), strict=True):
         fixed_names = {table.find(name): name for name in "rlt"}
         columns = {fixed_names.get(key, key): c for key, c in table.numeric_columns().items()}
         if not columns:
             continue
         lines = all_lines(columns)
-        frame = pd.DataFrame({key: column.at(lines) for key, column in columns.items()})
         elapsed = required(table, "t", lines)
         # A monitor that appends to its file restarts its clock.
         restarts = np.where(np.diff(elapsed) < 0, elapsed[:-1], 0)
-        frames.append(frame.assign(t=start + elapsed + np.cumsum([0, *restarts])))
-        masks.append(pd.DataFrame({k: np.isin(lines, c.arrays()[0]) for k, c in columns.items()}))
-    if not frames:
+        times = start + elapsed + np.cumsum(np.append(0, restarts))
+        for key, column in columns.items():
+            merged[key].extend(column.lines + offset, times if key == "t" else column.values)
+        offset += lines[-1]
+    if not merged:
         return {}
-    merged = pd.concat(frames, ignore_index=True).sort_values("t", kind="stable")
-    present = pd.concat(masks, ignore_index=True).iloc[merged.index].eq(True)
-    axes = {"episodes": np.arange(1.0, len(merged) + 1), "time": merged["t"].to_numpy()}
+    order = np.argsort(merged["t"].values, kind="stable")
+    episodes: pd.Index = merged["t"].lines[order]
+    axes = {"episodes": np.arange(1.0, len(order) + 1), "time": merged["t"].values[order]}
     if "l" in merged:
-        axes = {"steps": np.cumsum(merged["l"].to_numpy()), **axes}
-    return {
-        ("", key): take(merged[key].to_numpy(), axes, present[key].to_numpy(), is_axis=key == "t")
-        for key in merged
-    }
+        axes = {"steps": np.cumsum(merged["l"].at(episodes)), **axes}
+    found = on_lines(merged, episodes, axes)
+    return found | {"t": dataclasses.replace(found["t"], is_axis=True)}
 
 
 def _start_time(table: Table) -> float:

@@ -2,59 +2,70 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
-from tfmetrics_logs import resume
+from tfmetrics_logs import log_format
 from tfmetrics_logs.readers.table import Column, Table
+from tfmetrics_logs.resume import Marker
 from tfmetrics_logs.series import Series
 
 _EPISODE_COUNTERS = ("NumberOfEpisodes", "Metrics/NumberOfEpisodes")
 
 
-def required(table: Table, name: str, lines: np.ndarray) -> np.ndarray:
+def required(table: Table, name: str, lines: pd.Index) -> np.ndarray:
     """Returns float64 `[N]`: a column that must have a number on each of the lines."""
-    values = table.columns.get(table.find(name) or "", Column()).at(lines)
+    values = table.column(name).at(lines)
     if not (valid := np.isfinite(values)).all():
         raise table.error(lines[~valid][0], f"the row needs a number for {name!r}.")
     return values
 
 
-def all_lines(columns: Mapping[str, Column]) -> np.ndarray:
+def all_lines(columns: Mapping[str, Column]) -> pd.Index:
     """Returns the lines on which any of the columns has a number."""
-    every = [column.arrays()[0] for column in columns.values()]
-    return functools.reduce(lambda a, b: a if np.array_equal(a, b) else np.union1d(a, b), every)
+    return functools.reduce(pd.Index.union, (column.lines for column in columns.values()))
+
+
+def take_markers(table: Table, columns: dict[str, Column], step: str) -> list[Marker]:
+    """Returns the resumes that one of our logs records, and takes them out of its `columns`."""
+    if (name := table.find(log_format.RESUME_COLUMN)) not in columns:
+        return []
+    column = columns.pop(name)
+    is_marker = np.isnan(table.column(step).at(column.lines))
+    if not is_marker.all():  # Format 1 let a key have this name.
+        columns[name] = column.only(column.lines[~is_marker])
+    return list(map(Marker, column.lines[is_marker], column.values[is_marker]))
 
 
 def on_lines(
-    columns: Mapping[str, Column], lines: np.ndarray, axes: dict[str, np.ndarray]
-) -> Iterator[tuple[str, Series]]:
-    """Yields each column as a series over those of the lines on which it has a number."""
+    columns: Mapping[str, Column], lines: pd.Index, axes: dict[str, np.ndarray]
+) -> dict[str, Series]:
+    """Returns each column as a series over those of the lines on which it has a number."""
+    found = {}
     for key, column in columns.items():
-        if (present := np.isin(lines, column.arrays()[0])).any():
-            yield key, take(column.at(lines), axes, present)
-
-
-def take(
-    values: np.ndarray, axes: dict[str, np.ndarray], index: resume.Index, is_axis: bool = False
-) -> Series:
-    """Returns the series of some rows. One of all rows shares its arrays."""
-    if isinstance(index, np.ndarray) and index.dtype == bool and index.all():
-        index = resume.ALL_ROWS
-    return Series(values[index], {axis: x[index] for axis, x in axes.items()}, is_axis)
+        if column.lines.equals(lines):
+            found[key] = Series(column.values, axes)
+        elif len(own := np.flatnonzero((rows := lines.get_indexer(column.lines)) >= 0)):
+            own = own[np.argsort(rows[own], kind="stable")]
+            found[key] = Series(column.values[own], {a: x[rows[own]] for a, x in axes.items()})
+    return found
 
 
 def with_episodes(run: dict[str, Series]) -> dict[str, Series]:
-    """Gives every series the episode count last logged at or before each of its steps."""
+    """Gives every series an episode axis, if the run has logged its count of episodes."""
     counter = next((run[key] for key in _EPISODE_COUNTERS if key in run), None)
-    if counter is None:
-        return run
-    counts, counted_at = np.append(np.nan, counter.values), counter.axes["steps"]
-    found = {}
+    return run if counter is None else with_axis(run, "episodes", counter)
+
+
+def with_axis(run: dict[str, Series], axis: str, counter: Series) -> dict[str, Series]:
+    """Places every value at the count that was last logged at or before its step."""
+    found, counted_at = {}, counter.axes["steps"]
     for key, series in run.items():
-        episodes = counter.values
-        if series.axes["steps"] is not counted_at:
-            episodes = counts[np.searchsorted(counted_at, series.axes["steps"], side="right")]
-        found[key] = dataclasses.replace(series, axes={**series.axes, "episodes": episodes})
+        counts = counter.values
+        if not np.array_equal(series.axes["steps"], counted_at):
+            latest = np.searchsorted(counted_at, series.axes["steps"], side="right")
+            counts = np.append(np.nan, counts)[latest]
+        found[key] = dataclasses.replace(series, axes={**series.axes, axis: counts})
     return found

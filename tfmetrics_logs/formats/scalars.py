@@ -1,19 +1,66 @@
-"""TensorBoard's scalars."""
+"""TensorBoard's scalars. Within a file every value counts; a START or a later file is a resume."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
 from tfmetrics_logs import resume
 from tfmetrics_logs.formats.rows import with_episodes
+from tfmetrics_logs.readers.events import EventLog
 from tfmetrics_logs.series import Categorized, Series, elapsed_seconds
 
+_STEP, _TIME, _VALUE, _RECORD = range(4)
+_Rows = dict[str, np.ndarray]  # For each tag, float64 [N, 4].
 
-def event_series(scalars: Mapping[str, np.ndarray], category: str = "") -> Categorized:
-    """Returns the series of what `events.read_scalars` gave."""
-    starts = np.array([rows[:, 1].min() for rows in scalars.values()])
+
+def event_series(logs: Sequence[EventLog], category: str) -> Categorized:
+    """Returns the series of one folder's event files, in order of step."""
+    history: _Rows = {}
+    markers: list[resume.Marker] = []
+    offset = 0  # The files' records are numbered on from one another.
+    # Files are named by the second and by a process id, so their names may not sort by age.
+    for log in sorted(logs, key=lambda log: log.began):
+        shift = np.array([0, 0, 0, offset])
+        later = {t: np.reshape(r, (-1, 4)) + shift for t, r in log.scalars.items()}
+        markers += [resume.Marker(offset + record, step - 1) for record, step in log.starts]
+        if not log.starts:
+            history |= _not_replayed(history, later, log)
+        for tag, rows in later.items():
+            history[tag] = np.concatenate([history.get(tag, rows[:0]), rows])
+        if log.starts:
+            history = {t: kept for t, rows in history.items() if len(kept := _kept(rows, markers))}
+        offset += log.record_count
+    starts = np.array([rows[:, _TIME].min() for rows in history.values()])
     found = {}
-    for tag, rows in scalars.items():
-        steps, times, values = rows[resume.latest_reports(rows[:, 0], rows[:, 1])].T
-        found[tag] = Series(values, {"steps": steps, "time": elapsed_seconds(times, among=starts)})
+    for tag, rows in history.items():
+        order = np.argsort(rows[:, _STEP], kind="stable")
+        times = elapsed_seconds(rows[order, _TIME], among=starts)
+        found[tag] = Series(rows[order, _VALUE], {"steps": rows[order, _STEP], "time": times})
     return {(category, tag): series for tag, series in with_episodes(found).items()}
+
+
+def _kept(rows: np.ndarray, markers: list[resume.Marker]) -> np.ndarray:
+    rows = rows[resume.not_abandoned(rows[:, _RECORD], rows[:, _STEP], markers)]
+    return rows[resume.latest_per_step(rows[:, _STEP], resume.attempts(rows[:, _RECORD], markers))]
+
+
+def _not_replayed(history: _Rows, later: _Rows, log: EventLog) -> _Rows:
+    """Returns what stays of the tags whose steps a later file without a START goes back over."""
+    shared = [(t, history[t][:, _STEP], later[t][:, _STEP]) for t in later if t in history]
+    if not (replayed := [(tag, old, new) for tag, old, new in shared if new.min() <= old.max()]):
+        return {}
+    curves = [(old, new) for _, old, new in shared if old.min() < old.max()]
+    kept, doubt = {}, ""
+    if any(history[tag][:, _TIME].max() > log.began for tag, _, _ in replayed):
+        doubt = "was written beside another file with the same keys. The values of both count"
+    elif all(resume.starts_over(old.min(), old.max(), new.min()) for old, new in curves):
+        kept = {tag: history[tag][old < new.min()] for tag, old, new in replayed}
+        doubt = "starts over. Its values are kept, and earlier ones from its first step on dropped"
+    else:
+        kept = {t: history[t][(old < new.min()) | (old > new.max())] for t, old, new in replayed}
+        if any(old.max() > new.max() for old, new in curves):
+            doubt = "goes back and stops early. Earlier values are kept before and after its steps"
+    if doubt:
+        warnings.warn(f"{log.file.path} {doubt}. To see one file alone, load it.", stacklevel=2)
+    return kept

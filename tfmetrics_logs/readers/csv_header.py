@@ -1,17 +1,21 @@
 """Finds a CSV's delimiter and header in its first lines."""
 
+import contextlib
 import csv
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from tfmetrics_logs import log_format
 from tfmetrics_logs.readers import numerals
 
 _DELIMITERS = "\t;|,"
+_OUR_HEADERS = (log_format.REPORT_COLUMNS, log_format.EPISODE_COLUMNS, ("caseid", "reward"))
 
 
 class Header(NamedTuple):
     delimiter: str
     cells: list[str]
+    text: str
     first_line: int
     last_line: int  # A quoted name may hold line ends.
 
@@ -21,8 +25,16 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Any:
     return csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
 
 
+def is_as_we_write(header: str) -> bool:
+    """Whether a line starts as our writers do, whose keys may be any text, even a number."""
+    return any(f"{header},".startswith(",".join(names) + ",") for names in _OUR_HEADERS)
+
+
 def find_header(lines: Sequence[str]) -> Header | None:
     """Returns the row, under any delimiter, that puts a name over the most columns of numbers."""
+    if lines and is_as_we_write(lines[0]):
+        with contextlib.suppress(csv.Error):
+            return Header(",", next(reader := split_rows(lines, ",")), lines[0], 1, reader.line_num)
     found = [result for delimiter in _DELIMITERS if (result := _best_row(lines, delimiter))]
     if not found:
         return None
@@ -35,12 +47,15 @@ def _best_row(lines: Sequence[str], delimiter: str) -> tuple[int, Header] | None
     try:
         for cells in reader:
             if "".join(cells).strip():
-                rows.append(Header(delimiter, cells, previous_line + 1, reader.line_num))
+                text = lines[previous_line]
+                rows.append(Header(delimiter, cells, text, previous_line + 1, reader.line_num))
             previous_line = reader.line_num
     except csv.Error:
         pass  # The rows so far still tell. If this delimiter wins, reading reports the line.
 
-    numbers = [{i for i, cell in enumerate(row.cells) if numerals.is_number(cell)} for row in rows]
+    numbers = [
+        {i for i, cell in enumerate(row.cells) if numerals.decimal_marks(cell)} for row in rows
+    ]
     numeric = set().union(*numbers)
     best = None
     for index, row in enumerate(rows):

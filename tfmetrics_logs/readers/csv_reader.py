@@ -1,17 +1,18 @@
 """Reads delimited text into a table."""
 
 import collections
+import contextlib
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
-from tfmetrics_logs import log_format
 from tfmetrics_logs.readers import numerals
 from tfmetrics_logs.readers.csv_header import Header, split_rows
-from tfmetrics_logs.readers.table import CUT_SHORT, Column, Table
-
-_CELLS_PER_BATCH = 100_000
+from tfmetrics_logs.readers.files import Lines
+from tfmetrics_logs.readers.table import CUT_SHORT, Table
 
 
 class CsvReader:
@@ -21,63 +22,93 @@ class CsvReader:
         self._table = table
         self._header = header
         self._names = _column_names(header, table)
-        self._lines_read = header.last_line
         self._decimals: dict[str, str] = {}
+        self._open_row: list[str] = []  # The lines of a row whose quote has yet to be closed.
         self._warned_of_short_row = False
-        table.columns.update({name: Column() for name in self._names})
-        self._version = table.find("format_version")
-        self._category = table.find("category") if self._version else None
+        table.declare(self._names)
 
-    def read(self, lines: Iterable[str]) -> None:
-        """Adds the next whole lines."""
-        # One flat list of cells, because a list for each row keeps the garbage collector busy.
-        line_numbers: list[int] = []
-        cells: list[str] = []
-        for line, row in self._rows(lines):
-            line_numbers.append(line)
-            cells += row
-            if len(cells) >= _CELLS_PER_BATCH:
-                self._add(np.array(line_numbers), cells)
-                line_numbers, cells = [], []
-        if cells:
-            self._add(np.array(line_numbers), cells)
+    def read(self, lines: Lines) -> None:
+        numbers, columns = pd.RangeIndex(lines.numbers), self._regular_columns(lines)
+        if columns is None:
+            if not (rows := dict(self._rows(lines))):
+                return
+            numbers = pd.Index(list(rows))
+            columns = [pa.array(cells, pa.string()) for cells in zip(*rows.values(), strict=True)]
+        named = dict(zip(self._names, columns, strict=True))
+        self._learn_decimal_marks(numbers, named)
+        for name, cells in named.items():
+            self._table.add(name, numbers, cells, self._decimals.get(name, "."))
 
-    def read_unfinished(self, text: str) -> None:
+    def finish(self, text: str, line: int) -> None:
         """Adds or skips a last line that has no line end. Its last number may have lost digits."""
-        line = self._lines_read + 1
-        cells = next(split_rows([text[: csv.field_size_limit() - 1]], self._header.delimiter))
-        # The programs whose formats we know end every line, and write commas.
-        from_program = self._table.kind != "plain" and self._header.delimiter == ","
-        ends_in_number = numerals.is_number(cells[-1])
-        expects_number = self._table.columns[self._names[-1]].number_count > 0
-        broken_number = expects_number and not (ends_in_number or numerals.is_missing(cells[-1]))
-        if from_program or broken_number or len(cells) < len(self._names):
-            return self._table.warn(line, CUT_SHORT)
-        self.read([text])
-        if ends_in_number:
-            self._table.warn(
-                line, "the last line has no line end. It counts, but may be cut short."
-            )
+        last = Lines(text + "\n", range(line, line + 1))
+        if self._open_row:
+            self.read(last)
+        elif text.strip():
+            self._read_unless_cut(last)
+        if self._open_row:
+            raise self._table.error(line + 1 - len(self._open_row), "a quote is never closed.")
 
-    def _rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-        start, width, header = self._lines_read, len(self._names), self._header.cells
-        reader = split_rows(lines, self._header.delimiter)
+    def _read_unless_cut(self, last: Lines) -> None:
+        (line,), delimiter = last.numbers, self._header.delimiter
+        # The programs whose formats we know end every line, and write commas.
+        if "\0" in last.text or (self._table.kind not in ("plain", "samples") and delimiter == ","):
+            return self._table.warn(line, CUT_SHORT)
+        cells = next(split_rows([last.text[:-1][: csv.field_size_limit() - 1]], delimiter))
+        ends_in_number = numerals.decimal_marks(cells[-1])
+        column = self._table.columns[self._names[-1]]
+        expects_number = len(column.values) > column.flag_count
+        broken_number = expects_number and not (ends_in_number or numerals.is_missing(cells[-1]))
+        if broken_number or len(cells) < len(self._names) or "\n" in cells[-1]:
+            return self._table.warn(line, CUT_SHORT)
+        self.read(last)
+        if ends_in_number:
+            message = "the last line has no line end. It counts, but may be cut short."
+            self._table.warn(line, message)
+
+    def _regular_columns(self, lines: Lines) -> list[pa.Array] | None:
+        """Returns the cells, by Arrow, if every line is one full row."""
+        text = lines.text
+        doubtful_quotes = '"' in text and (text.count('"') % 2 or ' "' in text)
+        if self._open_row or doubtful_quotes or f"\n{self._header.text}\n" in "\n" + text:
+            return None
+        data, names = text.encode(), list(map(str, range(len(self._names))))
+        with contextlib.suppress(pa.ArrowInvalid):
+            cells = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._header.delimiter, ignore_empty_lines=False
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+            if cells.num_rows == len(lines.numbers):
+                return [column.combine_chunks() for column in cells.columns]
+        return None
+
+    def _rows(self, lines: Lines) -> Iterator[tuple[int, list[str | None]]]:
+        """Yields rows and their lines, past what Arrow would refuse or misnumber."""
+        first = line = lines.numbers.start - len(self._open_row)
+        # Only a quote that is still open swallows the blank line at the end.
+        texts, self._open_row = [*self._open_row, *lines.text.split("\n")], []
+        reader = split_rows(texts, self._header.delimiter)
         try:
             for cells in reader:
-                line, self._lines_read = self._lines_read + 1, start + reader.line_num
-                # An open quote swallows the lines below it, and the file's last line end.
-                if cells and cells[-1].endswith("\n") and self._lines_read > line:
-                    raise self._table.error(line, "a quote is never closed.")
-                if cells == header or not "".join(cells).strip():
-                    continue
-                if len(cells) == width:
-                    yield line, cells
-                elif not cells[0].startswith("#"):
-                    yield line, self._fit(cells, line)
+                if reader.line_num == len(texts):
+                    self._open_row = texts[line - first : -1]
+                elif cells != self._header.cells and "".join(cells).strip():
+                    is_comment = len(cells) != len(self._names) and cells[0].startswith("#")
+                    if not is_comment:
+                        yield line, [cell or None for cell in self._fit(cells, line)]
+                line = first + reader.line_num
         except csv.Error as error:
-            raise self._table.error(
-                self._lines_read + 1, f"{error}. Is a quote left open?"
-            ) from None
+            raise self._table.error(line, f"{error}. Is a quote left open?") from None
 
     def _fit(self, cells: list[str], line: int) -> list[str]:
         width = len(self._names)
@@ -91,20 +122,7 @@ class CsvReader:
             self._table.warn(line, f"{fault}. In such rows the last cells count as empty.")
         return (cells + [""] * width)[:width]
 
-    def _add(self, lines: np.ndarray, row_by_row: list[str]) -> None:
-        columns = {name: row_by_row[i :: len(self._names)] for i, name in enumerate(self._names)}
-        if self._version:
-            versions = columns[self._version]
-            for cell in filter(str.strip, dict.fromkeys(versions)):
-                self._table.check_version(cell, lines[versions.index(cell)])
-        if self._category:
-            for line, cell in zip(lines.tolist(), columns.pop(self._category), strict=True):
-                self._table.category_lines[log_format.unescape_cell(cell.strip())].append(line)
-        self._learn_decimal_marks(lines, columns)
-        for name, cells in columns.items():
-            self._table.columns[name].add_cells(lines, cells, self._decimals.get(name, "."))
-
-    def _learn_decimal_marks(self, lines: np.ndarray, columns: dict[str, list[str]]) -> None:
+    def _learn_decimal_marks(self, lines: pd.Index, columns: dict[str, pa.Array]) -> None:
         """Settles each column's mark. One whose cells could have either follows the others."""
         unsettled = {}
         for name, cells in columns.items():
@@ -119,7 +137,7 @@ class CsvReader:
             marks = {"."}  # Here a quoted "64,64" is a list, not a number.
             self._decimals = dict.fromkeys(self._decimals, ".")
         for name, row in unsettled.items():
-            cell = columns[name][row]
+            cell = columns[name][row].as_py()
             # Without evidence, only the mark that goes with the delimiter is taken for decimals.
             usual = {"," if self._header.delimiter == ";" else "."} & set(cell)
             if len(marks or usual) != 1:
@@ -132,7 +150,8 @@ class CsvReader:
 
 
 def _column_names(header: Header, table: Table) -> list[str]:
-    names = [cell.strip() or f"column {i + 1}" for i, cell in enumerate(header.cells)]
+    cells = [cell if table.is_verbatim else cell.strip() for cell in header.cells]
+    names = [cell or f"column {i + 1}" for i, cell in enumerate(cells)]
     repeated = [name for name, count in collections.Counter(names).items() if count > 1]
     if repeated:
         raise table.error(header.first_line, f"two columns are named {repeated[0]!r}.")

@@ -1,109 +1,132 @@
-"""Reads the scalars of TensorBoard event files."""
+"""Reads the scalars of TensorBoard event files.
+
+TensorBoard decodes the events. Its record reader is not used: without TensorFlow it computes
+checksums in Python, ten times slower, and it cannot tell a damaged tail from a damaged middle.
+"""
 
 import array
 import collections
+import contextlib
+import json
+import re
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import google_crc32c
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto import types_pb2
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.util.tensor_util import make_ndarray
 
-from tfmetrics_logs.readers.text import check_file
+from tfmetrics_logs.readers.files import MAX_RECORD_BYTES, GrowingFile
 
-MAX_RECORD_BYTES = 1 << 28
-_LENGTH = struct.Struct("<Q")
-_FRAME_BYTES = 16  # Around each record: its length and two checksums.
-_FLOAT32 = struct.Struct("<f")
-_DT_FLOAT, _DT_STRING = 1, 7
-
-
-def is_event_file(path: Path) -> bool:
-    """Whether the file opens with the record in which every event writer names its format."""
-    check_file(path)
-    with path.open("rb") as file:
-        head = file.read(64)
-    return head[4:8] == bytes(4) and (b"brain.Event:" in head or "tfevents" in path.name)
+# A record is a length and its checksum, then the event and its checksum.
+_HEADER, _CHECKSUM, _FLOAT32 = struct.Struct("<QI"), struct.Struct("<I"), struct.Struct("<f")
+_PROPERTY = "Properties/"
 
 
-def read_scalars(paths: Sequence[Path]) -> dict[str, np.ndarray]:
-    """Returns, for each tag, float64 `[N, 3]` rows of step, Unix time and value, as written."""
-    # Files are named by the second and by a process id, so their names may not sort by age.
-    files = sorted(map(_read_file, paths), key=lambda file: file[0])
-    chunks = collections.defaultdict(list)
-    for _, rows_by_tag in files:
-        for tag, rows in rows_by_tag.items():
-            chunks[tag].append(np.frombuffer(rows).reshape(-1, 3))
-    return {tag: np.concatenate(rows) for tag, rows in chunks.items()}
+class EventLog:
+    """An event file, and what has been read from it.
 
-
-def _read_file(path: Path) -> tuple[float, dict[str, array.array]]:
-    rows: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
-    is_scalar: dict[str, bool] = {}  # Some writers name a tag's plugin on its first value only.
-    start = 0.0
-    for event in _events(path):
-        for value in event.summary.value:
-            start = start or event.wall_time  # The opening record's time is cut to the second.
-            tag, kind = value.tag, value.WhichOneof("value")
-            if kind == "simple_value":
-                rows[tag].extend((event.step, event.wall_time, value.simple_value))
-            elif kind == "tensor":
-                if tag not in rows and (plugin := value.metadata.plugin_data.plugin_name):
-                    is_scalar[tag] = plugin == "scalars"
-                if is_scalar.get(tag, True) and (number := _number(value.tensor)) is not None:
-                    rows[tag].extend((event.step, event.wall_time, number))
-    return start, rows
-
-
-def _number(tensor: Any) -> float | None:
-    if tensor.dtype == _DT_FLOAT and len(content := tensor.tensor_content) == _FLOAT32.size:
-        return _FLOAT32.unpack(content)[0]  # The usual case, without the cost of an array.
-    if tensor.dtype == _DT_STRING or any(dim.size != 1 for dim in tensor.tensor_shape.dim):
-        return None
-    from tensorboard.util import tensor_util
-
-    return float(tensor_util.make_ndarray(tensor).item())
-
-
-def _events(path: Path) -> Iterator[Any]:
-    from google.protobuf.message import DecodeError
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
-
-    count, _ = _measure_records(path)
-    records = pywrap_tensorflow.PyRecordReader_New(str(path))
-    try:
-        for _ in range(count):
-            records.GetNext()
-            yield Event.FromString(records.record())
-    except (errors.DataLossError, DecodeError) as error:
-        raise ValueError(f"{path} is damaged: {getattr(error, 'message', error)}") from None
-
-
-def _measure_records(path: Path) -> tuple[int, int]:
-    """Returns the number of whole records and the length of the longest.
-
-    TensorFlow verifies checksums, but raises the same error for a cut record as for a damaged one.
+    Attributes:
+        scalars: for each tag, rows of step, Unix time, value and record number, as written.
+        starts: the record number and the step of each `SessionLog.START`.
+        began: the Unix time of the first event.
     """
-    check_file(path)
-    count = longest = offset = 0
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        while offset + _FRAME_BYTES <= size:
-            file.seek(offset)
-            (length,) = _LENGTH.unpack(file.read(_LENGTH.size))
-            if length > MAX_RECORD_BYTES:
-                raise ValueError(
-                    f"{path}, record {count + 1}: damaged, or past the limit of "
-                    f"{MAX_RECORD_BYTES:,} bytes."
-                )
-            if offset + _FRAME_BYTES + length > size:
-                break
-            offset += _FRAME_BYTES + length
-            count += 1
-            longest = max(longest, length)
-    if offset < size:
-        message = f"{path}, record {count + 1}: cut short; skipped the last {size - offset} bytes."
-        warnings.warn(message, stacklevel=2)
-    return count, longest
+
+    def __init__(self, path: Path) -> None:
+        self.file = GrowingFile(path)
+        self.scalars: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
+        self.starts: list[tuple[int, int]] = []
+        self.properties: dict[str, Any] = {}
+        self.began = 0.0
+        self.record_count = 0
+        self._rest = bytearray()
+        self._plugins: dict[str, str] = {}  # Some writers name it on a tag's first value only.
+
+    def update(self, final: bool) -> bool:
+        """Reads what is new, and says if there was any. `final` warns of a damaged tail."""
+        count_before = self.record_count
+        for block in self.file.new_bytes():
+            self._rest += block
+            for record in self._records():
+                try:
+                    self._add(Event.FromString(record))
+                except DecodeError as error:
+                    raise ValueError(f"{self._place()}: damaged ({error}).") from None
+                self.record_count += 1
+        if final and self._rest:
+            message = f"cut short or damaged; skipped the last {len(self._rest):,} bytes."
+            warnings.warn(f"{self._place()}: {message}", stacklevel=2)
+        return self.record_count > count_before
+
+    def _records(self) -> Iterator[bytes]:
+        while (length := self._length_at(0)) is not None:
+            end = _HEADER.size + length
+            if len(self._rest) < end + _CHECKSUM.size:
+                return
+            record = bytes(self._rest[_HEADER.size : end])
+            if _CHECKSUM.unpack_from(self._rest, end)[0] != _checksum(record):
+                if self._length_at(end + _CHECKSUM.size) is None:
+                    return
+                raise ValueError(f"{self._place()}: damaged, though whole records follow.")
+            del self._rest[: end + _CHECKSUM.size]
+            yield record
+
+    def _length_at(self, offset: int) -> int | None:
+        """Returns the length of the record that starts there, if one does."""
+        if len(self._rest) < offset + _HEADER.size:
+            return None
+        length, checksum = _HEADER.unpack_from(self._rest, offset)
+        if checksum != _checksum(length.to_bytes(8, "little")):
+            return None
+        if length > MAX_RECORD_BYTES:
+            raise ValueError(f"{self._place()}: past the limit of {MAX_RECORD_BYTES:,} bytes.")
+        return length
+
+    def _add(self, event: Any) -> None:
+        if not self.began and not event.file_version:  # That record's time is cut to the second.
+            self.began = event.wall_time
+        if event.HasField("session_log") and event.session_log.status == SessionLog.START:
+            self.starts.append((self.record_count, event.step))
+        for value in event.summary.value:
+            if (number := self._number(value)) is not None:
+                row = (event.step, event.wall_time, number, self.record_count)
+                self.scalars[value.tag].extend(row)
+
+    def _number(self, value: Any) -> float | None:
+        tag, kind = value.tag, value.WhichOneof("value")
+        if kind != "tensor":
+            return value.simple_value if kind == "simple_value" else None
+        tensor = value.tensor
+        if tag not in self.scalars and (plugin := value.metadata.plugin_data.plugin_name):
+            self._plugins[tag] = plugin
+        if tensor.dtype == types_pb2.DT_STRING:
+            if tag.startswith(_PROPERTY) and tensor.string_val:
+                self.properties[tag.removeprefix(_PROPERTY)] = _property(tensor.string_val[0])
+            return None
+        if self._plugins.get(tag, "scalars") != "scalars":
+            return None
+        if tensor.dtype == types_pb2.DT_FLOAT and len(tensor.tensor_content) == _FLOAT32.size:
+            return _FLOAT32.unpack(tensor.tensor_content)[0]  # The usual case, without an array.
+        is_scalar = all(dimension.size == 1 for dimension in tensor.tensor_shape.dim)
+        return float(make_ndarray(tensor).item()) if is_scalar else None
+
+    def _place(self) -> str:
+        return f"{self.file.path}, record {self.record_count + 1}"
+
+
+def _checksum(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _property(block: bytes) -> Any:
+    """Undoes our writer, which shows text as it is and the rest as JSON, in an indented block."""
+    text = re.sub(r"(?m)^    ", "", block.decode(errors="replace"))
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text

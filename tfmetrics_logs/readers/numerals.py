@@ -1,73 +1,72 @@
 """Numbers as programs and spreadsheets spell them."""
 
-import itertools
+import contextlib
 import re
-from collections.abc import Sequence
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "none", "null"})
-_GROUP_MARKS = " '\u2019\u00a0\u202f"
+_MISSING = ["", "-", "na", "n/a", "#n/a", "none", "null"]
+_FLAGS = ["false", "true"]
+_GROUP_MARKS = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}  # By decimal mark.
 _CELLS_OF_EVIDENCE = 1_000
+_DRESSED = re.compile(r"[-+]?(\w*\(|[$€£] ?)-?[\d.,]+(e[-+]?\d+)?\)?|-?[\d.,]+ ?([-%$€£kMs]|ms)")
 
 
-def _grammar(decimal: str, group: str) -> re.Pattern[str]:
-    whole = rf"[1-9]\d{{0,2}}(?:[{group}{_GROUP_MARKS}]\d{{3}})+|\d+"
-    finite = rf"(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[+-]?\d+)?"
-    return re.compile(rf"[+-]?(?:{finite}|nan|inf|infinity)", re.IGNORECASE)
+def _grammar(decimal: str) -> re.Pattern[str]:
+    whole = f"[1-9][0-9]{{0,2}}(?:[{_GROUP_MARKS[decimal]}][0-9]{{3}})+|[0-9]+"
+    finite = f"(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:e[+\u2212-]?[0-9]+)?"
+    return re.compile(f"^[+\u2212-]?(?:{finite}|nan|inf|infinity)$")
 
 
-_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
-_TO_PYTHON = {
-    ".": str.maketrans("", "", "," + _GROUP_MARKS),
-    ",": str.maketrans(",", ".", "." + _GROUP_MARKS),
-}
+_GRAMMARS = {decimal: _grammar(decimal) for decimal in _GROUP_MARKS}
 
 
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty, or holds one of the usual words for that."""
-    return cell.strip().casefold() in _MISSING
+    return cell.strip().lower() in _MISSING
 
 
-def is_number(cell: str) -> bool:
-    """Whether a cell is a number under either decimal mark."""
-    return any(parse_number(cell, decimal) is not None for decimal in _GRAMMARS)
+def decimal_marks(cell: str) -> list[str]:
+    """Returns the decimal marks under which a cell is a number: none for text."""
+    return [mark for mark, grammar in _GRAMMARS.items() if grammar.match(cell.strip().lower())]
 
 
-def parse_number(cell: str, decimal: str) -> float | None:
-    """Returns the number in a cell whose decimal mark is `decimal`, or None if there is none."""
-    cell = cell.strip().replace("\u2212", "-")
-    if not _GRAMMARS[decimal].fullmatch(cell):
-        return None
-    return float(cell.translate(_TO_PYTHON[decimal]))
+def is_dressed_number(cell: str) -> bool:
+    """Whether text is a number with something around it, like (0.5), 12% or tensor(3.)."""
+    return bool(_DRESSED.fullmatch(cell.strip()))
 
 
-def parse_plain_numbers(cells: Sequence[str], decimal: str) -> np.ndarray | None:
-    """The fast path of `parse_number`: float64 `[N]`, or None if any cell needs more care."""
-    text = "".join(cells)
-    if "_" in text or (decimal == "," and "." in text):  # `float` would accept these.
-        return None
-    if decimal == ",":
-        cells = [cell.replace(",", ".") for cell in cells]
-    try:
-        return np.fromiter(map(float, cells), np.float64, len(cells))
-    except ValueError:
-        return None
+def parse(cells: pa.Array, decimal: str) -> tuple[pa.Array, pa.Array, int]:
+    """Reads `[N]` cells, of which True and False are 1 and 0.
+
+    Returns:
+        Their float64 `[N]` numbers, null where there is none; the indices of those that hold text;
+        and how many are True or False.
+    """
+    if decimal == ".":
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64()), pa.array([], pa.uint64()), 0
+    cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    plain = pc.if_else(pc.match_substring_regex(cells, _GRAMMARS[decimal].pattern), cells, None)
+    plain = pc.replace_substring_regex(plain, f"[{_GROUP_MARKS[decimal]}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
+    flags = pc.index_in(cells, pa.array(_FLAGS)).cast(pa.float64())
+    numbers = pc.coalesce(plain.cast(pa.float64()), flags)
+    is_text = pc.and_not(numbers.is_null(), pc.is_in(cells, pa.array([*_MISSING, None])))
+    return numbers, pc.indices_nonzero(is_text), len(flags) - flags.null_count
 
 
-def decimal_evidence(cells: Sequence[str]) -> tuple[str | None, int | None]:
+def decimal_evidence(cells: pa.Array) -> tuple[str | None, int | None]:
     """Looks at the start of a column for its decimal mark.
 
     Returns the mark of the first cell that is a number under one mark only, such as 0.5 or 0,5,
     and the index of the first cell before it that is a number under both, such as 1,234.
     """
-    text = "".join(cells)
-    if "." not in text and "," not in text:
-        return None, None
     ambiguous = None
-    marked = ((row, cell) for row, cell in enumerate(cells) if "." in cell or "," in cell)
-    for row, cell in itertools.islice(marked, _CELLS_OF_EVIDENCE):
-        marks = [mark for mark in _GRAMMARS if parse_number(cell, mark) is not None]
+    marked = pc.indices_nonzero(pc.match_substring_regex(cells, "[.,]"))
+    for row in marked[:_CELLS_OF_EVIDENCE].to_numpy().tolist():
+        marks = decimal_marks(cells[row].as_py())
         if len(marks) == 1:
             return marks[0], ambiguous
         if marks and ambiguous is None:

@@ -1,14 +1,12 @@
 """Tells CSV from JSONL, and keeps a file's table up to date."""
 
-import itertools
-from collections.abc import Iterator
 from pathlib import Path
 
-from tfmetrics_logs.readers.csv_header import find_header
+from tfmetrics_logs.readers.csv_header import find_header, is_as_we_write
 from tfmetrics_logs.readers.csv_reader import CsvReader
-from tfmetrics_logs.readers.jsonl_reader import JsonlReader
+from tfmetrics_logs.readers.files import Lines, NotALogError, TextFile
+from tfmetrics_logs.readers.json_reader import JsonReader
 from tfmetrics_logs.readers.table import Table
-from tfmetrics_logs.readers.text import NotALogError, TextFile
 
 _HEAD_LINES = 100
 
@@ -16,43 +14,43 @@ _HEAD_LINES = 100
 class TextLog:
     """A CSV or JSONL file, and the table of what has been read from it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, keeps_text: bool = False) -> None:
         self.file = TextFile(path)
-        self.table = Table(path)
-        self._head: list[str] = []  # Lines kept until they show the format.
-        self._reader: CsvReader | JsonlReader | None = None
+        self.table = Table(path, keeps_text)
+        self._head = ""  # Lines kept until they show the format.
+        self._reader: CsvReader | JsonReader | None = None
 
-    def update(self, final: bool) -> None:
-        """Reads what is new. Only a `final` update looks at a last line that has no line end."""
-        lines = self.file.new_lines(final)
-        if self._reader is None:
-            self._choose_reader(lines, final)
-        if self._reader is not None:
-            self._reader.read(itertools.chain(self._head, lines))
-            self._head = []
-            if final and self.file.unfinished.strip():
-                self._reader.read_unfinished(self.file.unfinished)
+    def update(self, final: bool) -> bool:
+        """Reads what is new, and says if there was any. `final` takes in an unfinished line."""
+        lines_before = self.file.line_count
+        for lines in self.file.new_lines(final):
+            if self._reader:
+                self._reader.read(lines)
+            else:
+                self._head += lines.text
+                self._choose_reader(final=False)
+        if final and not self._reader:
+            self._choose_reader(final=True)
+        if final and self._reader:
+            self._reader.finish(self.file.unfinished, self.file.line_count + 1)
+        return self.file.line_count > lines_before
 
-    def _choose_reader(self, lines: Iterator[str], final: bool) -> None:
-        self._head += itertools.islice(lines, _HEAD_LINES)
-        is_whole_file = len(self._head) < _HEAD_LINES
-        head = [*self._head, self.file.unfinished] if final and is_whole_file else self._head
+    def _choose_reader(self, final: bool) -> None:
+        head = self._head.split("\n", _HEAD_LINES)[:-1]
+        is_whole_file, first_row = len(head) < _HEAD_LINES, 1
+        if final:
+            head.append(self.file.unfinished)
         filled = [line.lstrip() for line in head if line.strip()]
         if filled and filled[0].startswith("{"):
-            self._reader = JsonlReader(self.table)
-        elif header := find_header(head):
+            self._reader = JsonReader(self.table)
+        elif (header := find_header(head)) and header.last_line <= self.file.line_count:
             self.table.title = "\n".join(head[: header.first_line - 1])
-            self._reader = CsvReader(self.table, header)
-            del self._head[: header.last_line]
+            self.table.is_verbatim = is_as_we_write(header.text)
+            self._reader, first_row = CsvReader(self.table, header), header.last_line + 1
         elif not is_whole_file or (final and sum(line[0] != "#" for line in filled) > 1):
             raise NotALogError(
-                f"{self.table.path}, lines 1 to {len(self._head)}: found neither a JSON object "
-                "a line nor a header of names above columns of numbers."
+                f"{self.table.path}, lines 1 to {min(self.file.line_count, _HEAD_LINES)}: found "
+                "neither a JSON object a line nor a header of names above columns of numbers."
             )
-
-
-def read_table(path: Path) -> Table:
-    """Reads a whole file. One that has no rows yet gives a table without numbers."""
-    log = TextLog(path)
-    log.update(final=True)
-    return log.table
+        if self._reader and (body := self._head.split("\n", first_row - 1)[-1]):
+            self._reader.read(Lines(body, range(first_row, self.file.line_count + 1)))

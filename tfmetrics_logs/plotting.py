@@ -21,6 +21,7 @@ def plot(
     x: str | None = None,
     group: int | None = None,
     separate: bool = False,
+    step_key: str | None = None,
 ) -> list[Path]:
     """Draws the mean, a band of one standard deviation, and the min and max of groups of rows.
 
@@ -31,6 +32,7 @@ def plot(
         x: "steps", "episodes" or "time". By default, the first that the series has, or the row.
         group: rows in a group; a last, short group counts too. By default, enough for 50 groups.
         separate: writes `<out's stem>-<key>.<out's suffix>` for each key, instead of one grid.
+        step_key: as for `load`.
 
     Returns:
         The files written.
@@ -40,7 +42,7 @@ def plot(
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not paths:
         raise ValueError("paths must name at least one log.")
-    runs = {name: load(path) for name, path in _name_runs(paths).items()}
+    runs: plotter.Runs = {name: load(path, step_key) for name, path in _name_runs(paths).items()}
     if keys is None:
         keys = _keys_with_axis(runs, plotter.default_keys(runs), x, required=False)
     else:

@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--x", choices=("steps", "episodes", "time"), help="default: the first that the log has")
     add("--group", type=int, metavar="N", help="rows in a group (default: enough for 50 groups)")
     add("--separate", action="store_true", help="write a file for each key, beside FILE")
+    add("--step_key", metavar="KEY", help="the column that gives the steps (default: by its name)")
 
 
 def main(args: argparse.Namespace) -> None:
@@ -18,6 +19,12 @@ def main(args: argparse.Namespace) -> None:
 
     with terminal.one_line_warnings():
         files = analysis.plot(
-            args.paths, args.out, keys=args.keys, x=args.x, group=args.group, separate=args.separate
+            args.paths,
+            args.out,
+            keys=args.keys,
+            x=args.x,
+            group=args.group,
+            separate=args.separate,
+            step_key=args.step_key,
         )
     print(*files, sep="\n")

@@ -46,8 +46,8 @@ def axis_keys(table: Table, columns: Mapping[str, Column], step_key: str | None)
         for axis, names in AXIS_COLUMNS.items()
     }
     rising = {axis: [k for k in keys if _counts(columns[k].values)] for axis, keys in named.items()}
-    if step_key and (key := table.find(step_key)) in columns:
-        rising["steps"] = [key]
+    if chosen := [key for key in table.find_all([step_key or ""]) if key in columns]:
+        rising["steps"] = chosen
     elif table.kind == "samples":
         rising["steps"] = named["steps"]
     elif rising["episodes"]:
@@ -87,4 +87,4 @@ def _keeps_up(episodes: Column, steps: Column) -> bool:
     moves, onward = np.diff(episodes.values), np.diff(steps.at(episodes.lines)) > 0
     # A resumed run may count its episodes from 0 again.
     is_restart = episodes.values[1:] < episodes.values[:-1] * _MOST_FALLS
-    return not onward.any() or (moves.any() and not np.any((moves < 0) & onward & ~is_restart))
+    return not onward.any() or bool(moves.any() and not np.any((moves < 0) & onward & ~is_restart))

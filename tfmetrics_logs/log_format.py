@@ -1,6 +1,6 @@
 """What the writers and the readers of log files agree on. docs/reporting.md has examples."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # The leading columns of a CSV log, and the leading fields of a line of a JSONL log.
 REPORT_COLUMNS = ("format_version", "category", "step", "time")

@@ -1,9 +1,16 @@
 """Short scripted runs."""
 
+import contextlib
+
+import gymnasium as gym
+import pytest
+
 import tfmetrics as tfm
 from tests.report.helpers import ListWriter
+from tfmetrics.analysis import load
 
 EVERY_STEP = tfm.Schedule(steps=1)
+EVERY_30 = tfm.Schedule(steps=30)
 NEVER = tfm.Schedule(steps=10**9)
 
 
@@ -38,3 +45,38 @@ def reporter_and_reports(metrics=None, category="train"):
 
 def series(reports, key):
     return [(report.step, report.stats[key].value) for report in reports if key in report.stats]
+
+
+class Paying(gym.Env):
+    """Each episode has `length` steps, and returns `attempt`."""
+
+    observation_space = action_space = gym.spaces.Discrete(1)
+
+    def __init__(self, attempt, length):
+        self.attempt, self.length = attempt, length
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        is_over = self.time == self.length
+        return 0, float(self.attempt * is_over), is_over, False, {}
+
+
+def history(path, key):
+    series = load(path)[key]
+    return list(zip(series.axes["steps"].tolist(), series.values.tolist(), strict=True))
+
+
+def attempt(callbacks, iterations, work, crashes):
+    """Runs up to `iterations` of ten steps, and then either ends or crashes."""
+
+    def work_or_crash(iteration):
+        if iteration == iterations:
+            raise Crash
+        work(iteration)
+
+    with pytest.raises(Crash) if crashes else contextlib.nullcontext():
+        run(callbacks, iterations + crashes, work_or_crash)

@@ -40,7 +40,7 @@ def test_two_workers_act_together_and_resume(tmp_path):
     assert run_two_workers(tmp_path, 9) == [[0, 9, [9, mean_return], [5]]] * 2
     # Only the chief's scores count, and they run out of patience in the seventh iteration.
     assert run_two_workers(tmp_path, 99) == [[9, 21, [21, mean_return], [7]]] * 2
-    reports = read_jsonl(tmp_path / "run.jsonl")
+    reports = [line for line in read_jsonl(tmp_path / "run.jsonl") if "resumed_from" not in line]
     assert all(report["step"] == report["stats"]["EnvironmentSteps"] for report in reports)
     assert reports[-1]["step"] == 21
 

@@ -34,7 +34,8 @@ def start_workers(tmp_path):
 
 
 def reports(path):
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [line for line in map(json.loads, lines) if "resumed_from" not in line]
 
 
 def test_every_metric_merges_and_restores_and_only_the_chief_writes(start_workers, tmp_path):

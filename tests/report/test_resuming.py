@@ -18,7 +18,7 @@ def test_a_csv_cut_anywhere_keeps_only_whole_rows(tmp_path, size):
     with CsvWriter(path) as writer:
         writer.write(report_of(2, {"loss": 4}))
     header, row = CSV.splitlines(keepends=True)
-    assert path.read_bytes() == header + row * (size == len(CSV)) + b"1,train,2,1000.5,4.0\n"
+    assert path.read_bytes() == header + row * (size == len(CSV)) + b"2,train,2,1000.5,4.0\n"
 
 
 @pytest.mark.parametrize("whole_lines", [0, 1])
@@ -52,11 +52,11 @@ def test_a_cut_line_is_set_aside_with_a_warning(tmp_path, caplog):
         (CsvWriter, CSV.replace(b"loss", b"loss,loss"), "same name"),
         (CsvWriter, CSV.replace(b"0.125", b"0,125"), "line 2 has 6 cells"),
         (CsvWriter, CSV + b'1,"train\n', "not valid CSV"),
-        (CsvWriter, CSV + b"2,train,2,1,1\n2,tr", "line 3 has format version '2'"),
+        (CsvWriter, CSV + b"3,train,2,1,1\n3,tr", "line 3 has format version '3'"),
         (EpisodeLog, CSV, "columns"),
         (JsonlWriter, CSV, "line 1 is not a JSON object"),
         (JsonlWriter, b'{"loss": 1}', "line 1 is not a JSON object"),
-        (JsonlWriter, JSONL + b'{"format_version": 2}', "line 2 has format version 2"),
+        (JsonlWriter, JSONL + b'{"format_version": 3}', "line 2 has format version 3"),
     ],
 )
 def test_a_foreign_or_newer_file_is_refused_untouched(tmp_path, writer_class, content, reason):

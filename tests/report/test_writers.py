@@ -31,7 +31,7 @@ def test_jsonl_is_strict_and_readable_before_close(tmp_path):
         writer.write_property("train", "agent", {"sizes": np.array([2, 3]), "clip": math.inf})
         first, second, third = read_jsonl(path)
     stats = {"AVERAGE": 3, "MOST_RECENT": 2, "SUM": 9, "HISTOGRAM": 3}
-    head = {"format_version": 1, "category": "train"}
+    head = {"format_version": 2, "category": "train"}
     assert first == {**head, "step": 1, "time": 1000.5, "stats": stats}
     assert second["stats"] == {"a": "NaN", "b": "Infinity", "c": "-Infinity"}
     properties = {"agent": {"sizes": [2, 3], "clip": "Infinity"}}
@@ -48,10 +48,10 @@ def test_csv_takes_late_keys_also_after_resuming(tmp_path):
         writer.write(report_of(4, {}))
     assert path.read_bytes() == (
         b"format_version,category,step,time,loss,b,a,c\n"
-        b"1,train,1,1000.5,0.30000000000000004,,,\n"
-        b"1,eval,2,1000.5,,2.0,,\n"
-        b"1,train,3,1000.5,,inf,nan,-inf\n"
-        b"1,train,4,1000.5,,,,\n"
+        b"2,train,1,1000.5,0.30000000000000004,,,\n"
+        b"2,eval,2,1000.5,,2.0,,\n"
+        b"2,train,3,1000.5,,inf,nan,-inf\n"
+        b"2,train,4,1000.5,,,,\n"
     )
     assert [file.name for file in tmp_path.iterdir() if file.name[0] != "."] == ["log.csv"]
 
@@ -76,9 +76,9 @@ def test_the_episode_log_has_a_row_per_episode(tmp_path):
     header, *rows = read_csv(path)
     assert header == ["format_version", "step", "time", "environment", "return", "length"]
     assert [row[:2] + row[3:] for row in rows] == [
-        ["1", "4", "0", "1.5", "2"],
-        ["1", str(2**40), "1", "nan", "3"],
-        ["1", "9", "0", "-2.0", "5"],
+        ["2", "4", "0", "1.5", "2"],
+        ["2", str(2**40), "1", "nan", "3"],
+        ["2", "9", "0", "-2.0", "5"],
     ]
 
 

@@ -15,6 +15,7 @@ class ReportCallback(Callback):
 
     A report's values become scores; those of metrics only if an episode has finished since the
     report before. If a manager has several of these callbacks, the keys are `<category>/<key>`.
+    When the run begins, the reporter's logs go back to the run's step.
     """
 
     def __init__(self, reporter: StatsReporter, every: Schedule) -> None:
@@ -22,6 +23,16 @@ class ReportCallback(Callback):
         self._every = instance_of(Schedule, "every", every)
         self._has_resumed = False
         self._reported = {"iterations": 0, "episodes": 0}
+
+    def on_run_begin(self, state: RunState) -> None:
+        self._has_resumed = False
+        if state.step:  # At 0, the program may yet set the step from a checkpoint of its own.
+            self.on_iteration_begin(state)
+
+    def on_iteration_begin(self, state: RunState) -> None:
+        if not self._has_resumed:
+            self._has_resumed = True
+            self._reporter.resume(state.step)
 
     def on_iteration_end(self, state: RunState) -> None:
         # Left for a later report, a score would be logged at the wrong step and be offered twice.

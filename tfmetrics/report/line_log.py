@@ -43,10 +43,7 @@ class LineLog(abc.ABC):
 
     def close(self) -> None:
         """Releases the file."""
-        with self._mutex:
-            if self._file:
-                self._file.close()
-            self._file = self._state_after_write = None
+        self._release()
 
     def __enter__(self: _Log) -> _Log:
         return self
@@ -73,11 +70,17 @@ class LineLog(abc.ABC):
                 try:
                     self._continue(self._file)
                 except BaseException:
-                    self.close()
+                    self._release()
                     raise
             self._state_after_write = None
             yield self._file
             self._state_after_write = self._state()
+
+    def _release(self) -> None:
+        with self._mutex:
+            if self._file:
+                self._file.close()
+            self._file = self._state_after_write = None
 
     def _state(self) -> tuple[int, int, int]:
         with naming_errors(self.path):

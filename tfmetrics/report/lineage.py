@@ -23,17 +23,17 @@ class Log(Protocol):
 
     path: Path
 
+    def flush(self) -> None: ...
     def position(self) -> Position: ...
     def go_on_from(self, step: int) -> None: ...
     def rewind(self, saved: Position) -> None: ...
     def start_afresh(self, start: Position, is_retry: bool) -> None: ...
     def join_late(self, run_step: int) -> None: ...
-    def close(self) -> None: ...
 
 
 _LOGS: weakref.WeakValueDictionary[Path, Log] = weakref.WeakValueDictionary()
 _WARMED_UP: weakref.WeakKeyDictionary[Log, Position] = weakref.WeakKeyDictionary()
-_RUNS: list["Lineage"] = []
+_RUNS: weakref.WeakSet["Lineage"] = weakref.WeakSet()
 
 
 def register(log: Log) -> None:
@@ -43,16 +43,23 @@ def register(log: Log) -> None:
 
 def note_feeding(log: Log) -> bool:
     """To be called before `log` is fed. Returns whether a run has taken charge of it."""
-    if len(_RUNS) == 1:  # Of several at once, nothing tells which it is.
-        _RUNS[0].adopt(log)
+    if run := _only_run():
+        run.adopt(log)
     elif not _RUNS and log not in _WARMED_UP:
         _WARMED_UP[log] = log.position()
-    return len(_RUNS) == 1
+    return run is not None
 
 
 def note_report(category: str, step: int) -> int | None:
     """To be called before a report. Returns the step to which the category's history stands."""
-    return _RUNS[0].note_report(category, step) if len(_RUNS) == 1 else None
+    run = _only_run()
+    return run.note_report(category, step) if run else None
+
+
+def _only_run() -> "Lineage | None":
+    """Of several runs at once, nothing tells whose a log is."""
+    runs = list(_RUNS)
+    return runs[0] if len(runs) == 1 else None
 
 
 class Lineage:
@@ -80,8 +87,9 @@ class Lineage:
         self._logs: dict[Path, Log] = {}
         for log in list(_LOGS.values()):
             if log in _WARMED_UP or self._name(log) in self._files:
+                log.flush()
                 self.adopt(log)
-        _RUNS.append(self)
+        _RUNS.add(self)
 
     def adopt(self, log: Log) -> None:
         """Brings a log into line with the run, unless it is already."""
@@ -91,7 +99,6 @@ class Lineage:
         start = _WARMED_UP.pop(log, None)
         if earlier is not None:  # The program has made a new object for the same file.
             log.go_on_from(earlier.position().step)
-            earlier.close()
         elif self._name(log) in self._files:
             log.rewind(self._files[self._name(log)])
         elif self._is_fresh:
@@ -109,11 +116,13 @@ class Lineage:
 
     def save(self) -> dict[str, Any]:
         """Where each log stands, as JSON values."""
-        files = {self._name(log): log.position() for log in list(self._logs.values())}
-        return {"files": self._files | files, "reports": dict(self._reports)}
+        for log in list(self._logs.values()):
+            log.flush()
+            self._files[self._name(log)] = log.position()
+        return {"files": dict(self._files), "reports": dict(self._reports)}
 
     def close(self) -> None:
-        _RUNS.remove(self)
+        _RUNS.discard(self)
 
     def _name(self, log: Log) -> str:
         return os.path.relpath(log.path, self._folder)

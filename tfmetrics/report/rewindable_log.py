@@ -28,6 +28,9 @@ class RewindableLog(CsvLog):
         self._step = 0
         lineage.register(self)
 
+    def flush(self) -> None:
+        """Writes the rows that wait elsewhere."""
+
     def position(self) -> Position:
         """Where the log stands. Reads the file if that has not been done."""
         if not self._header and self.path.exists():

@@ -19,6 +19,7 @@ from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.callbacks.workers import Workers
 from tfmetrics.config import configurable, positive_int
+from tfmetrics.report.lineage import Lineage
 from tfmetrics_logs.append_file import local_path
 
 
@@ -26,7 +27,8 @@ from tfmetrics_logs.append_file import local_path
 class CheckpointCallback(Callback):
     """Resumes from `directory`, and saves on a schedule, at a best score and at the end.
 
-    A checkpoint holds `trackables`, the loop's counts and the state of the manager's callbacks.
+    A checkpoint holds `trackables`, the loop's counts and the state of the manager's callbacks,
+    and where the run's logs stood, so that they go back with it.
     With several workers, make this in the strategy's scope, with a `directory` that all can read.
 
     Args:
@@ -62,6 +64,7 @@ class CheckpointCallback(Callback):
         self._keep_best = 0 if best_key is None else positive_int("keep_best", keep_best)
         self._workers = Workers("CheckpointCallback")
         self._folder: CheckpointFolder | None = None
+        self._lineage: Lineage | None = None
         self._saved: dict[str, Any] | None = None
         self.best: list[tuple[str, float]] = []
 
@@ -73,11 +76,15 @@ class CheckpointCallback(Callback):
             )
             newest = self._folder.newest_whole()
         relative = self._workers.chiefs(newest and str(newest.relative_to(self._directory)))
+        logs = None
         if relative is not None:
-            self._snapshot.restore(self._directory / relative, state)
+            by_worker = self._snapshot.restore(self._directory / relative, state).get("logs", {})
+            logs = by_worker.get(str(self._workers.index), {})
             logging.info("Resumed from %s at step %d.", self._directory / relative, state.step)
         if self._folder is not None:
             self._folder.tidy()
+        is_retry = self._workers.chiefs(self._folder is not None and self._folder.was_used)
+        self._lineage = Lineage(self._directory, lambda: state.step, logs, is_retry)
         self._note_saved(state)
 
     def on_iteration_end(self, state: RunState) -> None:
@@ -91,10 +98,12 @@ class CheckpointCallback(Callback):
     def __exit__(self, *exception: object) -> None:
         if self._folder is not None:
             self._folder.close()
-        self._folder = self._saved = None
+        if self._lineage is not None:
+            self._lineage.close()
+        self._folder = self._lineage = self._saved = None
 
     def _save_if(self, is_due: bool, state: RunState) -> None:
-        if self._saved is None:
+        if self._lineage is None:
             raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
         scores = {}
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
@@ -102,7 +111,8 @@ class CheckpointCallback(Callback):
         is_best = self._folder is not None and self._folder.would_be_best(self._merit(scores))
         if not self._workers.chiefs(is_due or is_best):
             return
-        run = {**snapshot.of_loop(state), "scores": scores}
+        logs = dict(enumerate(self._workers.gather(self._lineage.save())))
+        run = {**snapshot.of_loop(state), "scores": scores, "logs": logs}
         if self._folder is not None:
             self._folder.save(functools.partial(self._snapshot.write, run))
         else:  # The chief's save gathers from this worker's, which nobody needs afterwards.

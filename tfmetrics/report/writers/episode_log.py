@@ -2,8 +2,9 @@
 
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from absl import logging
@@ -30,6 +31,7 @@ class EpisodeLog:
         for key in self.info:
             _column_of(key, "info", taken=(*EPISODE_COLUMNS, "group"))
         self._file = _EpisodeFile(path)
+        weakref.finalize(self, self._file.close)  # A run may hold on to the file for longer.
 
     def write_episodes(
         self,
@@ -63,13 +65,22 @@ class EpisodeLog:
             raise ValueError(f"Expected 1-D arrays of equal length, got the shapes {shapes}.")
         self._file.write(arrays)
 
-    def follow(self, get_step: Callable[[], int], set_step: Callable[[int], None]) -> None:
-        """How `Driver`, `RecordMetrics` and `Recorder` tie the log to their count of steps."""
-        self._file.follow(get_step, set_step)
+    def follow(
+        self,
+        get_step: Callable[[], int],
+        set_step: Callable[[int], None],
+        flush: Callable[[], None],
+    ) -> None:
+        """How a `Driver`, `RecordMetrics` or `Recorder` announces that it is about to feed the log.
+
+        The functions read and move its count of steps, and write the episodes that it holds back.
+        """
+        self._file.follow(_Feed(get_step, set_step, flush))
 
     def resume(self, step: Any) -> None:
         """Says that the run has gone back to `step`. A `CheckpointCallback` makes this needless."""
         step = as_index(step, "step")
+        self._file.flush()
         self._file.mark(step)
         self._file.go_on_from(step)
 
@@ -88,13 +99,18 @@ class EpisodeLog:
         self.close()
 
 
+class _Feed(NamedTuple):
+    get_step: Callable[[], int]
+    set_step: Callable[[int], None]
+    flush: Callable[[], None]
+
+
 class _EpisodeFile(RewindableLog):
     """Stands at the step of its feed, which goes on between episodes."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path, EPISODE_COLUMNS, "step", can_widen=True)
-        self._get_step: Callable[[], int] | None = None
-        self._set_step: Callable[[int], None] | None = None
+        self._feed: _Feed | None = None
         self._has_resumed = False
 
     def write(self, columns: Mapping[str, np.ndarray]) -> None:
@@ -104,28 +120,38 @@ class _EpisodeFile(RewindableLog):
         self._append_rows([dict(zip(columns, row, strict=True), **shared) for row in episodes])
         self._step = int(columns["step"].max(initial=self._step))
 
-    def follow(self, get_step: Callable[[], int], set_step: Callable[[int], None]) -> None:
-        reached = self.position().step
-        self._get_step, self._set_step = get_step, set_step
+    def follow(self, feed: _Feed) -> None:
+        self.flush()
+        reached, self._feed = self.position().step, feed
         if self._has_resumed:
-            set_step(reached)
-        self._step = start = get_step()
+            feed.set_step(reached)
+        self._step = start = feed.get_step()
         # With no run to say so, a counter that is not at 0 has been restored by hand.
         if not lineage.note_feeding(self) and start not in (0, reached):
             self.mark(start)
 
+    def flush(self) -> None:
+        if self._feed:
+            self._feed.flush()
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            super().close()
+
     def position(self) -> lineage.Position:
         step, rows = super().position()
-        return lineage.Position(max(step, self._get_step()) if self._get_step else step, rows)
+        return lineage.Position(max(step, self._feed.get_step()) if self._feed else step, rows)
 
     def go_on_from(self, step: int) -> None:
         self._step, self._has_resumed = step, True
-        if self._set_step:
-            self._set_step(step)
+        if self._feed:
+            self._feed.set_step(step)
 
     def join_late(self, run_step: int) -> None:
         step, rows = self.position()
-        if not (rows and self._get_step):
+        if not (rows and self._feed):
             return
         if step < run_step:
             message = "The checkpoint does not say where %s stood. It goes on from step %d."

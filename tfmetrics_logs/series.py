@@ -38,7 +38,7 @@ def elapsed_seconds(times: np.ndarray, among: np.ndarray) -> np.ndarray:
     if not _EARLIEST_UNIX_TIME < earliest < np.inf:
         return times
     in_milliseconds = earliest > 1000 * _EARLIEST_UNIX_TIME
-    return (times - earliest) / (1000 if in_milliseconds else 1)
+    return (times - earliest) / 1000 if in_milliseconds else times - earliest
 
 
 def canonical(name: str) -> str:

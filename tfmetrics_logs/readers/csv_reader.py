@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from tfmetrics_logs.readers import numerals
 from tfmetrics_logs.readers.csv_header import Header, split_rows
-from tfmetrics_logs.readers.files import Lines
+from tfmetrics_logs.readers.files import ARROW_BLOCK_BYTES, Lines
 from tfmetrics_logs.readers.table import CUT_SHORT, Table
 
 
@@ -70,27 +70,35 @@ class CsvReader:
         """Returns the cells, by Arrow, if every line is one full row."""
         text = lines.text
         doubtful_quotes = '"' in text and (text.count('"') % 2 or ' "' in text)
-        if self._open_row or doubtful_quotes or f"\n{self._header.text}\n" in "\n" + text:
+        if self._open_row or doubtful_quotes or self._header.text + "\n" in text:
             return None
-        data, names = text.encode(), list(map(str, range(len(self._names))))
-        with contextlib.suppress(pa.ArrowInvalid):
-            cells = pyarrow.csv.read_csv(
-                pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(data) + 1, column_names=names
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._header.delimiter, ignore_empty_lines=False
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-            if cells.num_rows == len(lines.numbers):
-                return [column.combine_chunks() for column in cells.columns]
+        expected = {name: self._expected_type(name) for name in self._names}
+        for types in (expected, dict.fromkeys(self._names, pa.string())):
+            # Arrow is cancelled by a signal, whose handler may let the program go on.
+            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowCancelled):
+                cells = pyarrow.csv.read_csv(
+                    pa.BufferReader(text.encode()),
+                    pyarrow.csv.ReadOptions(block_size=ARROW_BLOCK_BYTES, column_names=self._names),
+                    pyarrow.csv.ParseOptions(
+                        delimiter=self._header.delimiter,
+                        newlines_in_values='"' in text,
+                        ignore_empty_lines=False,
+                    ),
+                    pyarrow.csv.ConvertOptions(
+                        column_types=types, null_values=[""], strings_can_be_null=True
+                    ),
+                )
+                if cells.num_rows == len(lines.numbers):
+                    return [column.combine_chunks() for column in cells.columns]
         return None
+
+    def _expected_type(self, name: str) -> pa.DataType:
+        """A column that has held plain numbers so far is parsed at once, which is faster."""
+        column, decimal = self._table.columns[name], self._decimals.get(name)
+        is_plain = len(column.values) and not (column.text_count or column.flag_count)
+        if not is_plain or decimal == "," or self._table.keeps_text(name):
+            return pa.string()
+        return pa.float64() if decimal else pa.int64()
 
     def _rows(self, lines: Lines) -> Iterator[tuple[int, list[str | None]]]:
         """Yields rows and their lines, past what Arrow would refuse or misnumber."""
@@ -126,7 +134,7 @@ class CsvReader:
         """Settles each column's mark. One whose cells could have either follows the others."""
         unsettled = {}
         for name, cells in columns.items():
-            if name not in self._decimals:
+            if name not in self._decimals and cells.type == pa.string():
                 mark, ambiguous_row = numerals.decimal_evidence(cells)
                 if mark:
                     self._decimals[name] = mark

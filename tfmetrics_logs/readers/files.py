@@ -11,6 +11,7 @@ MAX_FILE_BYTES = 4 << 30
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_RECORD_BYTES = 1 << 28  # An event, or a line of JSON or of our CSV: properties can be large.
 _BLOCK_BYTES = MAX_LINE_CHARACTERS  # So only a line that is carried into a block can be too long.
+ARROW_BLOCK_BYTES = _BLOCK_BYTES // 4  # What each of its threads takes.
 _FINGERPRINT_BYTES = 256
 
 

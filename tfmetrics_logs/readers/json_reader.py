@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.json
 
 from tfmetrics_logs import log_format
-from tfmetrics_logs.readers.files import Lines
+from tfmetrics_logs.readers.files import ARROW_BLOCK_BYTES, Lines
 from tfmetrics_logs.readers.table import CUT_SHORT, Table
 
 _ARROW_TYPES = {int: pa.float64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
-_ARROW_BLOCK_BYTES = 1 << 18
 _KeyPath = tuple[str, ...]
 
 
@@ -109,7 +108,7 @@ class JsonReader:
             fields = _struct({path: kind for path, (_, kind) in self._seen.items()})
             rows = pyarrow.json.read_json(
                 pa.BufferReader(text.encode()),
-                pyarrow.json.ReadOptions(block_size=_ARROW_BLOCK_BYTES),
+                pyarrow.json.ReadOptions(block_size=ARROW_BLOCK_BYTES),
                 pyarrow.json.ParseOptions(pa.schema(fields), unexpected_field_behavior="error"),
             )
             lacks_fields = self._table.kind == "reports" and any(c.null_count for c in rows.columns)

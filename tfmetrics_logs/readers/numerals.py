@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 _MISSING = ["", "-", "na", "n/a", "#n/a", "none", "null"]
 _FLAGS = ["false", "true"]
 _GROUP_MARKS = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}  # By decimal mark.
+_NO_ROWS = pa.array([], pa.uint64())
 _CELLS_OF_EVIDENCE = 1_000
 _DRESSED = re.compile(r"[-+]?(\w*\(|[$€£] ?)-?[\d.,]+(e[-+]?\d+)?\)?|-?[\d.,]+ ?([-%$€£kMs]|ms)")
 
@@ -44,9 +45,9 @@ def parse(cells: pa.Array, decimal: str) -> tuple[pa.Array, pa.Array, int]:
         Their float64 `[N]` numbers, null where there is none; the indices of those that hold text;
         and how many are True or False.
     """
-    if decimal == ".":
+    if decimal == "." or cells.type != pa.string():
         with contextlib.suppress(pa.ArrowInvalid):
-            return cells.cast(pa.float64()), pa.array([], pa.uint64()), 0
+            return cells.cast(pa.float64(), safe=False), _NO_ROWS, 0
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     plain = pc.if_else(pc.match_substring_regex(cells, _GRAMMARS[decimal].pattern), cells, None)
     plain = pc.replace_substring_regex(plain, f"[{_GROUP_MARKS[decimal]}]", "")
@@ -63,12 +64,12 @@ def decimal_evidence(cells: pa.Array) -> tuple[str | None, int | None]:
     Returns the mark of the first cell that is a number under one mark only, such as 0.5 or 0,5,
     and the index of the first cell before it that is a number under both, such as 1,234.
     """
-    ambiguous = None
-    marked = pc.indices_nonzero(pc.match_substring_regex(cells, "[.,]"))
-    for row in marked[:_CELLS_OF_EVIDENCE].to_numpy().tolist():
-        marks = decimal_marks(cells[row].as_py())
+    ambiguous, distinct = None, cells.unique()
+    marked = pc.match_substring_regex(distinct, "[.,]")
+    for cell in distinct.filter(marked)[:_CELLS_OF_EVIDENCE].to_pylist():
+        marks = decimal_marks(cell)
         if len(marks) == 1:
             return marks[0], ambiguous
         if marks and ambiguous is None:
-            ambiguous = row
+            ambiguous = pc.index(cells, cell).as_py()
     return None, ambiguous

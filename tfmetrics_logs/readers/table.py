@@ -34,7 +34,7 @@ class Column:
         # Joining a list of blocks at the end would need twice the memory.
         start, end = len(self.values), len(self.values) + len(values)
         if end > len(self._buffer):
-            self._buffer = np.empty(start + end)
+            self._buffer = np.empty(3 * start + end)  # Pages cost nothing until they are used.
             self._buffer[:start] = self.values
         self._buffer[start:end] = values
         self.values = self._buffer[:end]
@@ -110,7 +110,7 @@ class Table:
         if role == "format_version":
             for version in cells.unique():
                 self.check_version(version.as_py(), lines[pc.index(cells, version).as_py()])
-        elif role or self._keeps_text:
+        elif self.keeps_text(name):
             self._texts[name].append((lines, cells.cast(pa.string()).dictionary_encode()))
         if role or not len(cells):
             return
@@ -122,6 +122,10 @@ class Table:
         if numbers.null_count:
             lines = lines[numbers.is_valid().to_numpy(zero_copy_only=False)]
         column.extend(lines, numbers.drop_null().to_numpy())
+
+    def keeps_text(self, name: str) -> bool:
+        """Whether `labels` can give this column."""
+        return self._keeps_text or self._roles.get(name) in ("category", "group")
 
     def find_all(self, names: Iterable[str]) -> list[str]:
         """Returns those of the names that columns have, as the file spells them."""

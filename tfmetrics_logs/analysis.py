@@ -14,8 +14,9 @@ except ModuleNotFoundError as error:
     ) from error
 
 from tfmetrics_logs.comparison import compare
+from tfmetrics_logs.frame import to_frame
 from tfmetrics_logs.loading import load
 from tfmetrics_logs.plotting import plot
 from tfmetrics_logs.summary import summarize
 
-__all__ = ["compare", "load", "plot", "summarize"]
+__all__ = ["compare", "load", "plot", "summarize", "to_frame"]

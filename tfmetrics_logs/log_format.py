@@ -5,6 +5,11 @@ FORMAT_VERSION = 2
 # The leading columns of a CSV log, and the leading fields of a line of a JSONL log.
 REPORT_COLUMNS = ("format_version", "category", "step", "time")
 EPISODE_COLUMNS = ("format_version", "step", "time", "environment", "return", "length")
+LEADING_COLUMNS = {
+    "reports": REPORT_COLUMNS,
+    "episodes": EPISODE_COLUMNS,
+    "samples": ("caseid", "reward"),
+}
 # The field or column of a marker that abandons the earlier rows after that step.
 RESUME_COLUMN = "resumed_from"
 

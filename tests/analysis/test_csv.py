@@ -154,3 +154,20 @@ def test_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
     with pytest.raises(ValueError, match="past the limit of 1,000"):
         load(path)
+
+
+def test_what_first_comes_after_the_first_megabyte(tmp_path):
+    start = "step,a,note\n" + "".join(f"{i},{i % 7},{'x' * 90}\n" for i in range(10_400))
+    long_note = '"' + "line\n" * 10_000 + '"'  # It spans the end of the first block.
+    start += f"10400,1,{long_note}\n" + "".join(
+        f"{i},1,{'x' * 90}\n" for i in range(10_401, 22_000)
+    )
+    run = values(write(tmp_path / "a.csv", start + "22000,0.25,\n22001,,\n22002,nan,\n"))
+    np.testing.assert_equal((len(run["a"]), run["a"][-3:]), (22_002, [1, 0.25, np.nan]))
+    with pytest.raises(ValueError, match="line 32002: 'oops' in column 'a'"):
+        load(write(tmp_path / "a.csv", start + "22000,oops,\n"))
+
+
+def test_zeros_from_a_power_cut_cost_only_the_last_line(tmp_path):
+    with pytest.warns(UserWarning, match="line 3: skipped the last line"):
+        assert values(write(tmp_path / "a.csv", "a\n1\n2" + "\0" * 3_000_000)) == {"a": [1]}

@@ -1,5 +1,7 @@
 """Our JSONL log, CSV log and episode log."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -134,3 +136,25 @@ def test_summary_of_the_largest_numbers(tmp_path):
     )
     summary = summarize(write(tmp_path / "log", log))["a"]
     assert (summary["mean"], summary["std"]) == (0, pytest.approx(1.5e308))
+
+
+def test_a_long_log_is_read_alike_throughout(tmp_path):
+    rows = [{"a": i / 3, "b": i} if i % 5 else {"a": i / 3} for i in range(40_000)]
+    rows[25_000] |= {"a": "NaN"}
+    rows[39_000] |= {"late": 1}
+    log = "".join(report(step, **stats) for step, stats in enumerate(rows))
+    expected = {k: [float(row[k]) for row in rows if k in row] for k in ("a", "b", "late")}
+    found = values(write(tmp_path / "log", log))
+    assert repr(found) == repr(expected)
+    for fault in ("null", '{"stats": {"a": 1}}', report(1, a=1).strip() * 2):
+        with pytest.raises(ValueError, match="line 15001"):
+            load(write(tmp_path / "log", log.replace(report(15_000, a=5000.0), fault + "\n")))
+
+
+def test_a_long_nested_log_of_another_tool(tmp_path):
+    rows = [
+        {"step": i, "env": {"won": i % 2 == 0, "r": i or None}, "id": "x"} for i in range(50_000)
+    ]
+    found = values(write(tmp_path / "log", "".join(json.dumps(row) + "\n" for row in rows)))
+    steps = list(range(50_000))
+    assert found == {"step": steps, "env/won": [1, 0] * 25_000, "env/r": steps[1:]}

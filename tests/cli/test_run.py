@@ -114,6 +114,9 @@ def test_a_continuous_policy_is_clipped(run, tmp_path):
         (["--policy", "missing.keras"], "missing.keras"),
         (["--policy", __file__], "not a Keras file"),
         (["--logdir", __file__], "test_run.py"),
+        (["--logdir", f"{__file__}/below"], "test_run.py"),
+        (["--gin_file", str(CONFIGS)], "configs"),
+        (["--gin_param", "a = %a", "--gin_param", "MaxReturnMetric.buffer_size = %a"], "itself"),
     ],
 )
 @pytest.mark.usefixtures("run")
@@ -128,3 +131,13 @@ def test_a_policy_for_another_environment_is_refused(tmp_path, capsys):
     balancing_model().save(tmp_path / "policy.keras")
     assert main(["run", "--env", "Acrobot-v1", "--policy", str(tmp_path / "policy.keras")]) == 1
     assert "trained on this --env" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("included", ["a.gin", "b.gin"])
+@pytest.mark.usefixtures("run")
+def test_a_gin_file_that_includes_itself_is_one_short_line(tmp_path, capsys, included):
+    (tmp_path / "a.gin").write_text(f"include '{tmp_path / included}'\n")
+    (tmp_path / "b.gin").write_text(f"include '{tmp_path / 'a.gin'}'\n")
+    assert main(["run", "--gin_file", str(tmp_path / "a.gin")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.fullmatch(r".{0,300}a\.gin.* in a circle\.", line)

@@ -34,6 +34,8 @@ def main(args: argparse.Namespace) -> None:
     positive_int("--steps", args.steps)
     if args.seed < 0:
         raise ValueError(f"--seed must not be negative, but is {args.seed}.")
+    if args.logdir is not None and args.logdir.exists() and not args.logdir.is_dir():
+        raise ValueError(f"--logdir must be a folder, but {args.logdir} is a file.")
     _show_absl_info()
     metrics = _configured_metrics(args.gin_file, args.gin_param)
     with contextlib.ExitStack() as resources:
@@ -82,6 +84,10 @@ def _show_absl_info() -> None:
 def _configured_metrics(files: list[str], bindings: list[str]) -> MetricSet:
     try:
         gin.parse_config_files_and_bindings(files, bindings, finalize_config=False)
+    except RecursionError:
+        raise ValueError(
+            f"Bad gin configuration: the includes of {files} run in a circle."
+        ) from None
     except (ValueError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(
             f"Bad gin configuration: {error} Bindings look like "
@@ -91,6 +97,8 @@ def _configured_metrics(files: list[str], bindings: list[str]) -> MetricSet:
         if "metrics" in gin.get_bindings(MetricSet, resolve_references=False):
             return MetricSet()  # type: ignore[call-arg]
         return MetricSet(default_metrics())
+    except RecursionError:
+        raise ValueError("Bad gin configuration: a macro or a reference leads to itself.") from None
     except TypeError as error:
         raise ValueError(f"Bad gin configuration: {error}") from error
 

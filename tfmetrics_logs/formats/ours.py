@@ -26,11 +26,10 @@ def report_series(table: Table) -> Categorized:
     if len(uncategorized := all_lines(columns).difference(labels.index)):
         raise table.error(uncategorized[0], "a report needs a category.")
     found: Categorized = {}
-    for label in (categories := labels.unique()):
-        lines = labels.index[labels == label] if len(categories) > 1 else None
+    for category in (categories := labels.unique()):
+        lines = labels.index[labels == category] if len(categories) > 1 else None
         own_columns = columns if lines is None else {k: c.only(lines) for k, c in columns.items()}
-        own_markers = [m for m in markers if labels.get(m.position, label) == label]
-        category = log_format.unescape_cell(label) if table.quotes_labels else label
+        own_markers = [m for m in markers if labels.get(m.position, category) == category]
         stats = with_episodes(dict(_stats(table, own_columns, own_markers)))
         found |= {(category, key): series for key, series in stats.items()}
     return found

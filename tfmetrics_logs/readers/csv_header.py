@@ -9,7 +9,6 @@ from tfmetrics_logs import log_format
 from tfmetrics_logs.readers import numerals
 
 _DELIMITERS = "\t;|,"
-_OUR_HEADERS = (log_format.REPORT_COLUMNS, log_format.EPISODE_COLUMNS, ("caseid", "reward"))
 
 
 class Header(NamedTuple):
@@ -27,7 +26,10 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Any:
 
 def is_as_we_write(header: str) -> bool:
     """Whether a line starts as our writers do, whose keys may be any text, even a number."""
-    return any(f"{header},".startswith(",".join(names) + ",") for names in _OUR_HEADERS)
+    return any(
+        f"{header},".startswith(",".join(names) + ",")
+        for names in log_format.LEADING_COLUMNS.values()
+    )
 
 
 def find_header(lines: Sequence[str]) -> Header | None:

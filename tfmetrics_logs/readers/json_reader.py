@@ -26,7 +26,7 @@ class JsonReader:
     """
 
     def __init__(self, table: Table) -> None:
-        self._table = table
+        self._table, table.is_json = table, True
         self._seen: dict[_KeyPath, tuple[str, pa.DataType]] = {}  # Each field's column and type.
 
     def read(self, lines: Lines) -> None:
@@ -81,7 +81,7 @@ class JsonReader:
         self._table.check_version(record["format_version"], line)
         category, stats = record.get("category"), record.get("stats", {})
         if self._table.kind != "reports":
-            self._table.is_verbatim, self._table.quotes_labels = True, False
+            self._table.is_verbatim = True
             self._table.declare([*log_format.REPORT_COLUMNS, log_format.RESUME_COLUMN])
             self._seen = {(name,): (name, pa.float64()) for name in log_format.REPORT_COLUMNS}
             self._seen["category",] = "category", pa.string()

@@ -72,8 +72,8 @@ class Table:
         self.columns: dict[str, Column] = collections.defaultdict(Column)
         self.properties: dict[tuple[str, str], Any] = {}  # By category and key.
         self.format_2_from = sys.maxsize  # The first line of that format.
-        self.is_verbatim = False  # Whether the spaces around names belong to them.
-        self.quotes_labels = True  # As `log_format.escape_cell` does, in our CSV only.
+        self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
+        self.is_json = False
         self.kind = "plain"
         self._keeps_text = keeps_text
         self._texts: dict[str, list[tuple[pd.Index, pa.Array]]] = collections.defaultdict(list)
@@ -87,7 +87,8 @@ class Table:
         (Stable-Baselines3's), or else "plain".
         """
         self.columns.update({name: Column() for name in names if name not in self.columns})
-        self._spellings = {canonical(name): name for name in reversed(self.columns)}
+        if not self.is_verbatim:
+            self._spellings = {canonical(name): name for name in reversed(self.columns)}
         if self.find("format_version"):
             is_episode_log = self.find("environment") and not self.find("category")
             is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
@@ -145,7 +146,9 @@ class Table:
             return pd.Series([], pd.RangeIndex(0), "category")
         lines, cells = zip(*blocks, strict=True)
         labels = pa.chunked_array(cells).to_pandas().set_axis(lines[0].append(list(lines[1:])))
-        return labels if self.is_verbatim else labels.map(str.strip)
+        labels = labels if self.is_verbatim else labels.map(str.strip)
+        is_quoted = self.kind in log_format.LEADING_COLUMNS and not self.is_json
+        return labels.map(log_format.unescape_cell) if is_quoted else labels
 
     def numeric_columns(self) -> dict[str, Column]:
         """Returns the columns that hold numbers. Stray text among numbers is an error."""
@@ -158,8 +161,7 @@ class Table:
             number_count = len(column.values) - column.flag_count
             if len(column.values) and not column.text_count:
                 numeric[name] = column
-            # A sampled input may well be "auto" in one row and 3 in the next.
-            elif number_count >= column.text_count > 0 and not self._is_input(name):
+            elif number_count >= column.text_count > 0 and not self._takes_any_value(name):
                 raise self.error(line, f"{fault}. Correct the cell, or empty it.")
             elif number_count or has_other_mark or numerals.is_dressed_number(cell):
                 self.warn(
@@ -199,5 +201,7 @@ class Table:
         """Warns, naming the file and the line."""
         warnings.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
 
-    def _is_input(self, name: str) -> bool:
-        return self.kind == "samples" and canonical(name) not in ("caseid", "reward")
+    def _takes_any_value(self, name: str) -> bool:
+        """A sampled input, or an episode's info, may be "auto" in one row and 3 in the next."""
+        is_free = self.kind in ("episodes", "samples")
+        return is_free and name not in self.find_all(log_format.LEADING_COLUMNS[self.kind])

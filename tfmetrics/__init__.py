@@ -33,7 +33,7 @@ from tfmetrics.metrics.returns import (
     QuantileReturnMetric,
     StdReturnMetric,
 )
-from tfmetrics.report.record import Report
+from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.side_channel import StatsSideChannel
 from tfmetrics.report.summary import Aggregation, StatsSummary
@@ -43,7 +43,9 @@ from tfmetrics.report.writers.csv_writer import CsvWriter
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.gauge_writer import GaugeWriter
 from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics.report.writers.mlflow_writer import MlflowWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+from tfmetrics.report.writers.wandb_writer import WandbWriter
 from tfmetrics.trajectory import StepType, Trajectory
 
 __all__ = [
@@ -72,6 +74,7 @@ __all__ = [
     "MaxReturnMetric",
     "MetricSet",
     "MinReturnMetric",
+    "MlflowWriter",
     "NanCallback",
     "NumberOfEpisodes",
     "ProgressCallback",
@@ -95,6 +98,8 @@ __all__ = [
     "TimeCallback",
     "Trajectory",
     "TruncationRateMetric",
+    "WandbWriter",
+    "Writer",
     "evaluate",
     "get_timer_tree",
     "hierarchical_timer",

@@ -1,8 +1,10 @@
 """Values as JSON that any parser accepts."""
 
+import argparse
 import dataclasses
 import json
 import math
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,7 +32,10 @@ def to_json_value(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields = dataclasses.fields(value)
         return {field.name: to_json_value(getattr(value, field.name)) for field in fields}
+    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
+        return to_json_value(vars(value))
     if hasattr(value, "__array__"):
-        plain = np.asarray(value).tolist()
+        # PyTorch gives NumPy no tensor that has a gradient or is on a GPU.
+        plain = (value if hasattr(value, "tolist") else np.asarray(value)).tolist()
         return str(plain) if isinstance(plain, np.generic) else to_json_value(plain)
     return str(value)

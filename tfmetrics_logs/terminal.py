@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from tfmetrics_logs.printable import printable
+
 
 @contextlib.contextmanager
 def one_line_warnings() -> Iterator[None]:
@@ -32,8 +34,3 @@ def frame_text(table: pd.DataFrame) -> str:
     """Lays out a table in full, however wide."""
     with pd.option_context("display.max_colwidth", None):
         return table.to_string(float_format="{:.6g}".format)
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a key cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,6 +1,9 @@
+import argparse
 import concurrent.futures
+import dataclasses
 import enum
 import pickle
+import types
 
 import gin
 import numpy as np
@@ -8,7 +11,14 @@ import pytest
 import tensorflow as tf
 
 from tests.report.helpers import ListWriter, read_csv, read_jsonl
-from tfmetrics import Aggregation, CsvWriter, JsonlWriter, StatsReporter, TensorBoardWriter
+from tfmetrics import (
+    Aggregation,
+    CsvWriter,
+    JsonlWriter,
+    StatsReporter,
+    StatsSummary,
+    TensorBoardWriter,
+)
 from tfmetrics.report import reporter as reporter_module
 
 
@@ -71,6 +81,7 @@ def test_most_recent_environment_stats_come_from_worker_zero(reporter):
         ("add_stat", ("", 1), "key must"),
         ("add_stat", ("two\nlines", 1), "key must"),
         ("add_stat", ("loss", "1"), "value must"),
+        ("add_stat", ("more", {"a": 1, "b": None}), "'more/b', value must"),
         ("add_stat", ("loss", 1, "sum"), "aggregation must"),
         ("set_stat", ("loss", 1), "'loss', aggregation is MOST_RECENT"),
         ("record_environment_stats", ({"a": [(1, 0)], "loss": [(1, 2)]}, 0), "aggregation is SUM"),
@@ -94,10 +105,27 @@ def test_bad_writers_are_refused(writers):
         StatsReporter("train", writers)
 
 
-def test_a_symbolic_tensor_is_refused(reporter):
-    record = tf.function(lambda loss: reporter.add_stat("loss", loss), autograph=False)
+def test_a_symbolic_tensor_is_refused_where_only_the_host_counts():
+    record = tf.function(lambda loss: StatsSummary.of(loss), autograph=False)
     with pytest.raises(ValueError, match=r"not a tensor inside a tf\.function"):
         record(tf.constant(1.0))
+
+
+def test_a_dict_gives_a_key_for_each_leaf(reporter):
+    reporter.add_stat("loss", {"actor": 1, "critic": {0: [2, 4], "q": tf.constant(5.0)}})
+    reporter.set_stat("rate", {"actor": [1, 2]})
+    expected = {"loss/actor": 1, "loss/critic/0": 3, "loss/critic/q": 5, "rate/actor": 2}
+    assert values_of(reporter.write_stats(1)) == expected
+
+
+def test_a_namespace_or_a_dataclass_gives_its_fields(tmp_path):
+    network = dataclasses.make_dataclass("Network", ["sizes", "rest"], slots=True)
+    value = argparse.Namespace(rate=0.5, net=network((64, 64), types.SimpleNamespace(bias=True)))
+    with StatsReporter("train", [JsonlWriter(tmp_path / "log")]) as reporter:
+        reporter.add_property("args", value)
+    [line] = read_jsonl(tmp_path / "log")
+    fields = {"rate": 0.5, "net": {"sizes": [64, 64], "rest": {"bias": True}}}
+    assert line["properties"] == {"args": fields}
 
 
 def test_a_closed_reporter_names_what_it_dropped_and_takes_no_more(reporter, caplog):

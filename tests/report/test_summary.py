@@ -1,5 +1,6 @@
 import functools
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -53,6 +54,22 @@ def test_a_summary_built_from_moments_merges_like_its_values():
         [4, 16, 4, np.std([1, 2, 3, 10]), 1, 10]
     )
     assert StatsSummary.from_moments(0, 0.0, 0.0, math.inf, -math.inf) == StatsSummary()
+
+
+@pytest.mark.parametrize("aggregation", Aggregation)
+@pytest.mark.parametrize("values", [[], [1, 2], [1, math.nan], [math.inf], [math.inf, -math.inf]])
+def test_like_summaries_are_equal_and_hash_alike(values, aggregation):
+    summary = StatsSummary.of(values, aggregation)
+    twins = [StatsSummary.of(values, aggregation), pickle.loads(pickle.dumps(summary))]
+    assert twins == [summary, summary]
+    assert len({summary, *twins}) == 1
+    assert summary not in (StatsSummary.of([*values, 7], aggregation), None)
+
+
+def test_summaries_that_differ_only_in_spread_or_buckets_are_unequal():
+    assert StatsSummary.of([0, 2, 2, 4]) != StatsSummary.of([0, 0, 4, 4])
+    first, second = ([0, 1, 5, 6, 9], [0, 2, 3, 7, 9])  # The same sum and sum of squares.
+    assert StatsSummary.of(first, 3) != StatsSummary.of(second, 3)
 
 
 @pytest.mark.parametrize(("aggregation", "value"), [(0, 3.0), (1, 2.0), (2, 9.0), (3, 3.0)])

@@ -62,3 +62,18 @@ def test_a_gauge_takes_one_number(value):
     with pytest.raises(ValueError, match="value must"):
         set_gauge("refused", value)
     assert "refused" not in get_timer_tree()["gauges"]
+
+
+def test_timers_and_gauges_in_a_function_warn_once_and_record_nothing(absl_log):
+    @tf.function
+    @timed
+    def double(x):
+        with hierarchical_timer("traced"):
+            set_gauge("traced", 1)
+            return 2 * x
+
+    with hierarchical_timer("around"):
+        assert [double(1), double(2), double(2)] == [2, 4, 4]
+    tree = get_timer_tree()
+    assert (tree["children"]["around"]["children"], "traced" in tree["gauges"]) == ({}, False)
+    assert ["inside a tf.function" in line for line in absl_log()] == [True] * 3

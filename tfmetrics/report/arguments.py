@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 # A log holds one record a line, as UTF-8 text.
 _UNWRITABLE = re.compile("[\0\n\r\ud800-\udfff]")
@@ -16,12 +17,12 @@ def check_name(name: str, argument: str) -> None:
 
 
 def as_floats(values: Any, argument: str) -> np.ndarray:
-    """Returns numbers, arrays or eager tensors as a float64 array of the same shape."""
+    """Returns numbers, or arrays of any library, as a float64 array of the same shape."""
     return _as_array(values, np.float64, f"{argument} must hold real numbers")
 
 
 def as_integers(values: Any, argument: str) -> np.ndarray:
-    """Returns integers, arrays or eager tensors as an int64 array of the same shape."""
+    """Returns integers, or arrays of any library, as an int64 array of the same shape."""
     return _as_array(values, np.int64, f"{argument} must hold integers")
 
 
@@ -35,12 +36,19 @@ def as_index(value: Any, argument: str) -> int:
 
 def _as_array(values: Any, dtype: type, requirement: str) -> np.ndarray:
     try:
-        # NumPy cannot convert a scalar tensor of bfloat16 by itself.
-        array = np.asarray(values.numpy() if hasattr(values, "numpy") else values)
+        array = np.asarray(_on_host(values))
         # An empty list has no dtype of its own.
         return array.astype(dtype, casting="same_kind" if array.size else "unsafe", copy=False)
     except (NotImplementedError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{requirement} (Python, NumPy or eager TensorFlow; not a tensor inside a "
-            f"tf.function), got {values!r}."
-        ) from error
+        hint = ", not a tensor inside a tf.function" if tf.is_symbolic_tensor(values) else ""
+        raise ValueError(f"{requirement}{hint}, got {values!r}.") from error
+
+
+def _on_host(values: Any) -> Any:
+    if isinstance(values, list | tuple):
+        return [_on_host(value) for value in values]
+    if hasattr(values, "detach"):  # PyTorch. NumPy has no type for its narrowest floats.
+        values = values.detach().cpu()
+        return values.double().numpy() if values.is_floating_point() else values.numpy()
+    # NumPy cannot convert a scalar tensor of bfloat16 by itself.
+    return values.numpy() if hasattr(values, "numpy") else values

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tfmetrics.report.summary import StatsSummary
 
@@ -31,6 +31,7 @@ class Report:
     tags: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
+@runtime_checkable
 class Writer(Protocol):
     """Formats reports.
 

@@ -15,8 +15,10 @@ from tfmetrics.metrics.reading import Reading, ReturnInterval, read_metrics
 from tfmetrics.metrics.replicas import is_chief
 from tfmetrics.report import lineage
 from tfmetrics.report.arguments import as_index, check_name
+from tfmetrics.report.graph_stats import is_tracing
+from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.record import Report, Writer
-from tfmetrics.report.summary import Aggregation, StatsSummary, summarize
+from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation
 from tfmetrics.report.writer_group import WriterGroup
 from tfmetrics_logs.strict_json import to_json_value
 
@@ -44,7 +46,7 @@ class StatsReporter:
         self.is_training = is_training
         self._category = category
         self._metrics = [] if metrics is None else metrics
-        self._interval: dict[str, StatsSummary] = {}
+        self._interval = Interval()
         self._reported: dict[str, float] = {}
         self._closed = self._has_resumed = False
         self._step_before_resume = 0
@@ -61,11 +63,13 @@ class StatsReporter:
     def add_stat(
         self, key: str, value: Any, aggregation: Aggregation = Aggregation.AVERAGE
     ) -> None:
-        """Records a number, or every element of an array or eager tensor of any shape.
+        """Records a number, or every element of an array or tensor of any shape and library.
 
-        A key keeps one aggregation throughout an interval.
+        A dict gives the keys `<key>/<its key>`. Inside a `tf.function`, each call of that function
+        records, except that a HISTOGRAM is refused. A key keeps one aggregation throughout an
+        interval, and for good once a function records it.
         """
-        self._record([(key, summarize(value, aggregation, "value"))])
+        self._record(list(entries_of(key, value, as_aggregation(aggregation))))
 
     def set_stat(self, key: str, value: Any) -> None:
         """Records a value that replaces the key's previous one."""
@@ -80,24 +84,22 @@ class StatsReporter:
         """
         is_first_worker = as_index(worker_id, "worker_id") == 0
         try:
-            entries = [(key, value, how) for key, pairs in stats.items() for value, how in pairs]
+            triples = [(key, value, how) for key, pairs in stats.items() for value, how in pairs]
         except (AttributeError, TypeError, ValueError) as error:
             raise ValueError(
                 f"stats must be {{key: [(value, aggregation), ...]}}, got {stats!r}."
             ) from error
-        summaries = ((key, summarize(value, how, f"stats[{key!r}]")) for key, value, how in entries)
-        self._record(
-            [
-                (key, summary)
-                for key, summary in summaries
-                if is_first_worker or summary.aggregation is not Aggregation.MOST_RECENT
-            ]
-        )
+        entries = [
+            entry for k, v, how in triples for entry in entries_of(k, v, as_aggregation(how))
+        ]
+        if not is_first_worker:
+            entries = [e for e in entries if e.aggregation is not Aggregation.MOST_RECENT]
+        self._record(entries)
 
     def get_stats_summaries(self, key: str) -> StatsSummary:
         """Returns the summary of the values recorded for `key` since the last report."""
         with self._stats_lock:
-            return self._interval.get(key, StatsSummary())
+            return self._interval.get(key) or StatsSummary()
 
     def latest_value(self, key: str) -> float | None:
         """Returns a stat's value so far, or else as last reported; None if it never had one.
@@ -105,15 +107,18 @@ class StatsReporter:
         Any other key is looked up by reading the metrics, which every worker must do together.
         """
         with self._stats_lock:
-            if key in self._interval:
-                return self._interval[key].value
+            if summary := self._interval.get(key):
+                return summary.value
             if key in self._reported:
                 return self._reported[key]
         readings = read_metrics(self._metrics)
         return next((_summarize(reading).value for reading in readings if reading.key == key), None)
 
     def add_property(self, key: str, value: Any) -> None:
-        """Writes a fact about the run at once: text, a number, or a nest of them."""
+        """Writes a fact about the run at once: text, a number, or a nest of them.
+
+        A dataclass or an `argparse.Namespace` gives its fields.
+        """
         check_name(key, "key")
         with self._write_lock:
             self._check_open()
@@ -124,6 +129,8 @@ class StatsReporter:
 
         Every worker must call this. If a writer fails, the others still get the report.
         """
+        if is_tracing():
+            raise ValueError("write_stats must be called outside any tf.function.")
         step = as_index(step, "step")
         with self._write_lock:
             self._check_open()
@@ -158,8 +165,9 @@ class StatsReporter:
                 if self._closed:
                     return
                 self._closed = True
-            if self._interval:
-                unwritten = ", ".join(self._interval)
+                unwritten = ", ".join(self._interval.take())
+                self._interval.close()
+            if unwritten:
                 logging.warning("%s was closed before it reported %s.", self._category, unwritten)
             self._resources.close()
 
@@ -181,25 +189,14 @@ class StatsReporter:
         if not self._has_resumed:
             self._step_before_resume = step
 
-    def _record(self, summaries: list[tuple[str, StatsSummary]]) -> None:
+    def _record(self, entries: list[Entry]) -> None:
         with self._stats_lock:
             self._check_open()
-            merged: dict[str, StatsSummary] = {}
-            for key, summary in summaries:
-                check_name(key, "key")
-                earlier = merged.get(key) or self._interval.get(key)
-                try:
-                    if summary.num:
-                        merged[key] = earlier.merge(summary) if earlier else summary
-                except ValueError as error:
-                    raise ValueError(f"For key {key!r}, {error}") from None
-            self._interval.update(merged)
+            self._interval.record(entries)
 
     def _take_stats(self, metric_keys: set[str]) -> dict[str, StatsSummary]:
         with self._stats_lock:
-            if clashes := sorted(metric_keys & self._interval.keys()):
-                raise ValueError(f"key must not be the name of a metric, got {clashes}.")
-            stats, self._interval = self._interval, {}
+            stats = self._interval.take(metric_keys)
             self._reported.update({key: summary.value for key, summary in stats.items()})
         return stats
 

@@ -22,12 +22,13 @@ class Aggregation(enum.IntEnum):
     HISTOGRAM = 3
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
 class StatsSummary:
     """Statistics of any number of values, in constant memory. `StatsSummary()` has no values.
 
     NaN and infinity show as they would in NumPy. With no values, `num` and `sum` are 0 and the
-    other statistics are NaN. Under MOST_RECENT, only the last value is summarised.
+    other statistics are NaN. Under MOST_RECENT, only the last value is summarised. Summaries with
+    the same statistics are equal, NaN or not.
     """
 
     aggregation: Aggregation = Aggregation.AVERAGE
@@ -42,7 +43,7 @@ class StatsSummary:
     @classmethod
     def of(cls, values: Any, aggregation: Aggregation = Aggregation.AVERAGE) -> StatsSummary:
         """Summarises a number, or every element of an array or eager tensor of any shape."""
-        return summarize(values, aggregation, "values")
+        return summarize(values, as_aggregation(aggregation), "values")
 
     @classmethod
     def from_moments(
@@ -99,11 +100,21 @@ class StatsSummary:
             first.merge(second) if first and second else first or second,
         )
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            self._facts() == other._facts() if isinstance(other, StatsSummary) else NotImplemented
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._facts())
+
+    def _facts(self) -> tuple[float | None, ...]:
+        numbers = self.sum, self.mean, self.min, self.max, self.std, *self.buckets.ravel().tolist()
+        return self.aggregation, self.num, *(None if math.isnan(x) else x for x in numbers)
+
 
 def summarize(values: Any, aggregation: Aggregation, argument: str) -> StatsSummary:
     """`StatsSummary.of`, with `argument` as the name of the values in an error."""
-    if not isinstance(aggregation, Aggregation):
-        aggregation = _as_aggregation(aggregation)
     if isinstance(values, float | int) and aggregation is not Aggregation.HISTOGRAM:
         return _summarize_number(float(values), aggregation)
     array = as_floats(values, argument).ravel()
@@ -129,7 +140,10 @@ def _summarize_number(
     return StatsSummary(aggregation, 1, number, number, number, number, deviation, histogram)
 
 
-def _as_aggregation(aggregation: Any) -> Aggregation:
+def as_aggregation(aggregation: Any) -> Aggregation:
+    """Returns the member with that number; a ValueError if there is none."""
+    if isinstance(aggregation, Aggregation):
+        return aggregation
     # ML-Agents' own enum has the same numbers, but its members are not integers.
     number = aggregation.value if isinstance(aggregation, enum.Enum) else aggregation
     try:

@@ -11,7 +11,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
+import tensorflow as tf
+from absl import logging
+
 from tfmetrics.report.arguments import as_floats, check_name
+from tfmetrics.report.graph_stats import is_tracing
 from tfmetrics.report.summary import StatsSummary
 from tfmetrics_logs.strict_json import to_json_value
 
@@ -41,8 +45,12 @@ _gauges: dict[str, tuple[float, StatsSummary]] = {}
 
 @contextlib.contextmanager
 def hierarchical_timer(name: str) -> Iterator[None]:
-    """Times a block as a child of the timer that this thread is in."""
+    """Times a block as a child of the timer that this thread is in. Not inside a `tf.function`."""
     check_name(name, "name")
+    if is_tracing():
+        _warn_once(f"The timer {name!r}", "Put it around the call of that function.")
+        yield
+        return
     parent = _innermost.get()
     with _lock:
         timer = parent.children.get(name) or parent.children.setdefault(name, _Timer())
@@ -74,6 +82,9 @@ def set_gauge(name: str, value: Any) -> None:
     """Sets a gauge to a scalar: a number, or an array or eager tensor of shape `[]`."""
     check_name(name, "name")
     reading = as_floats(value, "value")
+    if is_tracing():
+        _warn_once(f"The gauge {name!r}", "Use StatsReporter.set_stat, which works there.")
+        return
     if reading.ndim:
         raise ValueError(f"value must be a scalar, got shape {reading.shape}.")
     with _lock:
@@ -95,3 +106,11 @@ def get_timer_tree() -> dict[str, Any]:
             for name, (value, history) in _gauges.items()
         }
         return {**_root.as_tree(), "gauges": to_json_value(gauges)}
+
+
+@tf.autograph.experimental.do_not_convert
+@functools.cache
+def _warn_once(subject: str, remedy: str) -> None:
+    logging.warning(
+        "%s is ignored: inside a tf.function it would run only while tracing. %s", subject, remedy
+    )

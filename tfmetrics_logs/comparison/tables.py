@@ -9,7 +9,7 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from tfmetrics_logs.comparison.estimates import AGGREGATES, SIGNS
 from tfmetrics_logs.comparison.verdicts import Result, level, scope, scored_at
-from tfmetrics_logs.terminal import printable
+from tfmetrics_logs.printable import printable
 
 
 class _Cell(NamedTuple):

@@ -7,7 +7,8 @@ import pandas as pd
 
 from tfmetrics_logs.comparison.estimates import AGGREGATES
 from tfmetrics_logs.comparison.seeds import place
-from tfmetrics_logs.terminal import frame_text, printable
+from tfmetrics_logs.printable import printable
+from tfmetrics_logs.terminal import frame_text
 
 Result = Mapping[str, Any]
 

@@ -1,18 +1,25 @@
 """Reports as log records for a person to read."""
 
+import sys
 import time
+from collections.abc import Iterable
+from logging import INFO
 
-from absl import logging
+from absl import flags, logging
 
 from tfmetrics.config import configurable
 from tfmetrics.report.record import Report
 from tfmetrics.report.timers import set_gauge
 from tfmetrics.report.writers.gauge_writer import gauge_name
+from tfmetrics_logs.printable import printable
 
 
 @configurable
 class ConsoleWriter:
-    """Logs one absl INFO record per report, and sets the gauge `<category>.mean_return`."""
+    """Logs one absl INFO record per report, and sets the gauge `<category>.mean_return`.
+
+    In a script that has not set absl's verbosity, which would hide them, it prints the same lines.
+    """
 
     def __init__(self) -> None:
         self._start_time = time.time()
@@ -28,13 +35,13 @@ class ConsoleWriter:
         ]
         lines = [f"{report.category}: {', '.join(filter(None, headline))}"]
         lines += [f"{key} = {summary.value:.10g}" for key, summary in report.stats.items()]
-        logging.info("%s", "\n\t".join(lines))
+        _show(lines)
         self._previous[report.category] = report
         if report.returns and report.returns.num:
             set_gauge(gauge_name(report.category, "mean_return"), report.returns.mean)
 
     def write_property(self, category: str, key: str, value: object) -> None:
-        logging.info("%s: %s = %s", category, key, value)
+        _show(f"{category}: {key} = {value}".splitlines())
 
     def close(self) -> None:
         """The log belongs to absl."""
@@ -45,6 +52,15 @@ class ConsoleWriter:
         if previous is None or report.time <= previous.time or report.step < previous.step:
             return None
         return f"{(report.step - previous.step) / (report.time - previous.time):.1f} steps/s"
+
+
+def _show(lines: Iterable[str]) -> None:
+    text = "\n\t".join(map(printable, lines))
+    is_enabled = logging.get_absl_logger().isEnabledFor(INFO)
+    if is_enabled or not flags.FLAGS["verbosity"].using_default_value:
+        logging.info("%s", text)
+    else:
+        print(text, file=sys.stderr)
 
 
 def _describe_returns(report: Report) -> str | None:

@@ -1,0 +1,130 @@
+"""`MlflowWriter` on a sqlite store, which is read back."""
+
+import concurrent.futures
+import math
+import threading
+
+import pytest
+
+import tfmetrics as tfm
+from tests.report.helpers import ListWriter, report_of
+from tests.trackers.awkward import KEYS
+from tfmetrics.report.writers import background
+
+mlflow = pytest.importorskip("mlflow")
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mlflow")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(background, "PATIENCE_SECONDS", 60)  # However busy the machine is.
+        mlflow.set_tracking_uri(f"sqlite:///{folder}/store.db")
+        yield mlflow.MlflowClient()
+    mlflow.set_tracking_uri(None)
+
+
+@pytest.fixture
+def run_id(client):
+    return client.create_run("0").info.run_id
+
+
+def history(client, run_id, name):
+    metrics = sorted(client.get_metric_history(run_id, name), key=lambda metric: metric.timestamp)
+    return [(metric.step, metric.value) for metric in metrics]
+
+
+def test_the_active_run_gets_reports_from_any_thread(client):
+    with mlflow.start_run() as run, tfm.StatsReporter("train", [tfm.MlflowWriter()]) as reporter:
+        reporter.add_stat("loss", [1, 2])
+        reporter.add_stat("spread", [1, 5], tfm.Aggregation.HISTOGRAM)
+        reporter.add_stat("broken", math.nan)
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            report = pool.submit(reporter.write_stats, 2**40).result()
+        [loss] = client.get_metric_history(run.info.run_id, "train/loss")
+    assert (loss.step, loss.value, loss.timestamp) == (2**40, 1.5, int(report.time * 1000))
+    latest = client.get_run(run.info.run_id).data.metrics
+    assert latest["train/spread"] == 3
+    assert math.isnan(latest["train/broken"])
+
+
+def test_awkward_keys_stay_apart_and_keep_their_names_in_a_later_process(client, run_id, absl_log):
+    stats = {key: index for index, key in enumerate(KEYS)}
+    tfm.MlflowWriter(run_id).write(report_of(1, stats))
+    names = {value: name for name, value in client.get_run(run_id).data.metrics.items()}
+    assert sorted(names) == list(range(len(KEYS)))
+    assert names[KEYS.index("a b")] == "train/a b"
+
+    lookalike = names[0].removeprefix("train/")
+    tfm.MlflowWriter(run_id).write(report_of(2, {lookalike: -1, **dict(reversed(stats.items()))}))
+    assert sorted(client.get_run(run_id).data.metrics.values()) == list(range(-1, len(KEYS)))
+    assert sorted(history(client, run_id, names[0])) == [(1, 0), (2, 0)]
+    assert absl_log() == []
+
+
+def test_properties_become_parameters(client, run_id):
+    writer, long = tfm.MlflowWriter(run_id), "binding\n" * 1000
+    writer.write_property("train", "args", {"rate": 0.1, "net": {"sizes": (2, 3), "act": "relu"}})
+    writer.write_property("train", "many", dict.fromkeys(range(150)))
+    writer.write_property("train", "gin", long)
+    assert client.get_run(run_id).data.params == {
+        "train/args/rate": "0.1",
+        "train/args/net/sizes": "[2, 3]",
+        "train/args/net/act": "relu",
+        **{f"train/many/{index}": "null" for index in range(150)},
+    }
+    assert mlflow.artifacts.load_text(f"runs:/{run_id}/properties/train/gin.txt") == long
+
+
+def test_a_resumed_run_repeats_steps_and_may_change_a_property(client, run_id, absl_log):
+    for resumed_from, step, rate in [(0, 20, 0.1), (10, 20, 0.2), (20, 30, 0.3)]:
+        writer = tfm.MlflowWriter(run_id)
+        writer.resume("train", resumed_from)
+        writer.write_property("train", "args", {"rate": rate, "seed": 1})
+        writer.write(report_of(step, {"loss": rate}, time=1000 + resumed_from))
+        writer.close()
+    assert history(client, run_id, "train/loss") == [(20, 0.1), (20, 0.2), (30, 0.3)]
+    assert history(client, run_id, "train_resumed_from") == [(10, 10), (20, 20)]
+    data = client.get_run(run_id).data
+    assert data.params == {"train/args/rate": "0.1", "train/args/seed": "1"}
+    assert (data.tags["train/args/rate"], "train/args/seed" in data.tags) == ("0.3", False)
+    assert absl_log() == ["MLflow cannot change train/args/rate, so a tag has its new value."]
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_missing_or_deleted_run_is_one_warning(client, run_id, absl_log, is_given):
+    client.delete_run(run_id)
+    writers = [tfm.MlflowWriter(run_id if is_given else None), ListWriter()]
+    with tfm.StatsReporter("train", writers) as reporter:
+        for step in range(3):
+            reporter.add_stat("loss", 1)
+            reporter.write_stats(step)
+    assert len(writers[1].reports) == 3
+    [warning] = absl_log()
+    assert ("deleted" if is_given else "Call mlflow.start_run") in warning
+
+
+def test_a_server_that_hangs_holds_nothing_up_and_catches_up(client, run_id, absl_log, monkeypatch):
+    answers, log_batch = threading.Event(), mlflow.MlflowClient.log_batch
+    monkeypatch.setattr(
+        mlflow.MlflowClient, "log_batch", lambda *a, **k: answers.wait() and log_batch(*a, **k)
+    )
+    writer = tfm.MlflowWriter(run_id)
+    with monkeypatch.context() as patch:
+        for name, limit in [("PATIENCE_SECONDS", 0), ("CLOSING_SECONDS", 0), ("MOST_WAITING", 3)]:
+            patch.setattr(background, name, limit)
+        for step in range(5):
+            writer.write(report_of(step, {"loss": step}, time=step))
+        writer.close()
+    full, unsent = absl_log()
+    assert "more are dropped" in full
+    assert "3 were still waiting" in unsent
+    answers.set()
+    writer.close()
+    assert history(client, run_id, "train/loss") == [(0, 0), (1, 1), (2, 2)]
+
+
+def test_a_run_id_must_be_text(client, run_id):
+    with pytest.raises(ValueError, match=r"run\.info\.run_id"):
+        tfm.MlflowWriter(client.get_run(run_id))

@@ -1,0 +1,147 @@
+"""`WandbWriter` on offline runs, whose files are read back."""
+
+import argparse
+import json
+import math
+import pathlib
+import struct
+
+import numpy as np
+import pytest
+
+import tfmetrics as tfm
+from tests.report.helpers import ListWriter, report_of
+from tests.trackers.awkward import KEYS
+
+wandb = pytest.importorskip("wandb")
+
+BLOCK, HEADER = 32768, struct.Struct("<IHB")
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    # Machine statistics and metadata would ask cloud providers' addresses.
+    quiet = wandb.Settings(x_disable_stats=True, x_disable_meta=True, x_disable_machine_info=True)
+    yield lambda **options: wandb.init(dir=tmp_path, mode="offline", settings=quiet, **options)
+    wandb.teardown()
+
+
+def records_of(run, kind):
+    """Finishes the run, and reads its file, which is a LevelDB log of protocol buffers."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    folder = pathlib.Path(run.dir).parent
+    run.finish()
+    data, position, pending, records = next(folder.glob("*.wandb")).read_bytes(), 7, b"", []
+    while position < len(data):
+        _, length, part = HEADER.unpack_from(data, position)
+        position += HEADER.size + length
+        pending += data[position - length : position]
+        if part in (1, 4):  # A whole record, or the last part of one.
+            records.append(Record.FromString(pending))
+            pending = b""
+        if -position % BLOCK < HEADER.size:
+            position += -position % BLOCK
+    return [getattr(record, kind) for record in records if record.HasField(kind)]
+
+
+def as_dict(items):
+    return {item.key or "|".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def rows_of(run):
+    rows = (as_dict(history.item) for history in records_of(run, "history"))
+    return [{key: value for key, value in row.items() if key[0] != "_"} for row in rows]
+
+
+def test_two_reporters_and_the_users_own_rows_keep_their_steps(start):
+    writer, run = tfm.WandbWriter(), start()
+    with tfm.StatsReporter("train", [writer]) as train, tfm.StatsReporter("eval", [writer]) as test:
+        train.add_stat("loss", [1, 2])
+        train.write_stats(2**40)
+        test.add_stat("loss", math.inf)
+        test.write_stats(5)
+    run.log({"mine": 1}, step=10)
+    assert rows_of(run) == [
+        {"train_step": 2**40, "train/loss": 1.5},
+        {"eval_step": 5, "eval/loss": math.inf},
+        {"mine": 1},
+    ]
+
+
+def test_each_key_is_plotted_against_its_step_in_every_run(start):
+    writer = tfm.WandbWriter()
+    for _ in range(2):
+        run = start()
+        for step in (1, 2):
+            writer.write(report_of(step, {"loss": 1}))
+        defined = [(metric.name, metric.step_metric) for metric in records_of(run, "metric")]
+        assert [pair for pair in defined if pair[1]] == [("train/loss", "train_step")]
+
+
+def test_a_histogram(start):
+    run, values = start(), np.random.default_rng(0).normal(size=1000)
+    stats = {"x": [*values, math.nan], "same": [3, 3]}
+    summaries = {k: tfm.StatsSummary.of(v, tfm.Aggregation.HISTOGRAM) for k, v in stats.items()}
+    tfm.WandbWriter(run).write(report_of(1, summaries))
+    [row] = rows_of(run)
+    assert (row["train/x|_type"], row["train/x/non_finite"]) == ("histogram", 1)
+    assert row["train/x|values"] == np.histogram(values, row["train/x|bins"])[0].tolist()
+    assert (row["train/same|values"], row["train/same|bins"]) == ([2], [3, 3])
+
+
+def test_awkward_keys_stay_apart(start, absl_log):
+    run = start()
+    writer = tfm.WandbWriter(run)
+    writer.write(report_of(1, {key: index for index, key in enumerate(KEYS)}))
+    writer.write(report_of(2, {"b": -1}, category="train/a"))
+    first, second = rows_of(run)
+    del first["train_step"], second["train/a_step"]
+    assert sorted((first | second).values()) == list(range(-1, len(KEYS)))
+    assert first["train/a[0]"] == 0
+    assert absl_log() == []
+
+
+def test_properties_become_config_and_may_change(start):
+    run = start()
+    with tfm.StatsReporter("train", [tfm.WandbWriter(run)]) as reporter:
+        for rate in (0.1, 0.2):
+            reporter.add_property("args", argparse.Namespace(rate=rate, sizes=np.array([2, 3])))
+    last = as_dict(item for config in records_of(run, "config") for item in config.update)
+    assert last["train/args"] == {"rate": 0.2, "sizes": [2, 3]}
+
+
+def test_a_resumed_run_repeats_steps_after_a_marker(start):
+    run = start()
+    writer = tfm.WandbWriter(run)
+    writer.resume("train", 0)
+    writer.write(report_of(20, {"loss": 1}))
+    writer.resume("train", 10)
+    writer.write(report_of(15, {"loss": 2}))
+    assert rows_of(run) == [
+        {"train_step": 20, "train/loss": 1},
+        {"train_step": 10, "train_resumed_from": 10},
+        {"train_step": 15, "train/loss": 2},
+    ]
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_missing_or_finished_run_is_one_warning(start, absl_log, is_given):
+    run, other = start(), ListWriter()
+    run.finish()
+    with tfm.StatsReporter(
+        "train", [tfm.WandbWriter(run if is_given else None), other]
+    ) as reporter:
+        for step in range(3):
+            reporter.add_stat("loss", 1)
+            reporter.write_stats(step)
+    assert len(other.reports) == 3
+    [warning] = absl_log()
+    assert ("finished" if is_given else "Call wandb.init") in warning
+
+
+def test_a_run_must_be_a_run():
+    with pytest.raises(ValueError, match=r"what wandb\.init returned"):
+        tfm.WandbWriter("my-project")

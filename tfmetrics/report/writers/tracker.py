@@ -1,0 +1,63 @@
+"""What the writers for experiment trackers share: names, and failures that stay warnings."""
+
+import contextlib
+import hashlib
+import importlib
+import re
+from collections.abc import Callable, Iterator
+from types import ModuleType
+
+from absl import logging
+
+_DIGEST = re.compile(r"-[0-9a-f]{12}$")
+_LONGEST_STEM = 200
+
+
+def import_client(name: str) -> ModuleType:
+    """Imports a tracker's package, which has an extra of the same name."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f'{error.name} is missing: run `pip install ".[{name}]"` in a clone of tfmetrics.'
+        ) from error
+
+
+class Names:
+    """Joins parts with slashes into names that a tracker takes, a different one for each.
+
+    A name that it would refuse, or that other parts have taken, becomes a plain stem and a digest
+    of its parts. So it is the same after a resume.
+    """
+
+    def __init__(self, is_accepted: Callable[[str], bool]) -> None:
+        self._is_accepted = is_accepted
+        self._owners: dict[str, tuple[str, ...]] = {}
+
+    def of(self, *parts: str) -> str:
+        name = "/".join(parts)
+        is_usable = self._is_accepted(name) and not _DIGEST.search(name)
+        if is_usable and self._owners.setdefault(name, parts) == parts:
+            return name
+        words = filter(None, re.sub(r"[^\w/]", "_", name).split("/"))
+        digest = hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
+        return f"{'/'.join(words)[:_LONGEST_STEM]}-{digest}"
+
+
+class Failures:
+    """Turns a tracker's errors into warnings, one for each kind, so that training goes on."""
+
+    def __init__(self, tracker: str) -> None:
+        self._tracker = tracker
+        self._kinds: set[type] = set()
+
+    @contextlib.contextmanager
+    def as_warnings(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if type(error) not in self._kinds:
+                self._kinds.add(type(error))
+                logging.warning(
+                    "%s is missing reports, and training goes on: %s", self._tracker, error
+                )

@@ -1,4 +1,5 @@
 import logging
+import os
 
 import gin
 import hypothesis
@@ -7,6 +8,19 @@ import tensorflow as tf
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# No tracker may reach for a network, in a test or in a script that it starts.
+os.environ.update(
+    DO_NOT_TRACK="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_MODE="offline",
+    WANDB_X_DISABLE_MACHINE_INFO="true",
+    WANDB_X_DISABLE_META="true",
+    WANDB_X_DISABLE_STATS="true",
+)
+for variable in ("MLFLOW_RUN_ID", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(variable, None)
 
 # Replicas need devices, which cannot be added once TensorFlow has started.
 tf.config.set_logical_device_configuration(

@@ -22,9 +22,7 @@ BLOCK, HEADER = 32768, struct.Struct("<IHB")
 def start(tmp_path, monkeypatch):
     for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path))
-    # Machine statistics and metadata would ask cloud providers' addresses.
-    quiet = wandb.Settings(x_disable_stats=True, x_disable_meta=True, x_disable_machine_info=True)
-    yield lambda **options: wandb.init(dir=tmp_path, mode="offline", settings=quiet, **options)
+    yield lambda: wandb.init(dir=tmp_path, mode="offline")
     wandb.teardown()
 
 

@@ -63,7 +63,7 @@ class MlflowWriter:
         with self._failures.as_warnings():
             self._background.finish()
 
-    def _log(self, values: Mapping[tuple[str, ...], float], step: int, seconds: float) -> None:
+    def _log(self, values: Mapping[Any, float], step: int, seconds: float) -> None:
         metrics = [
             self._mlflow.entities.Metric(self._metric_names.of(*k), v, int(seconds * 1000), step)
             for k, v in values.items()

@@ -1,6 +1,5 @@
 """After a resume, the logs give the history of the checkpoint and nothing else."""
 
-
 import pytest
 
 import tfmetrics as tfm

@@ -50,7 +50,7 @@ class SampleLog(RewindableLog):
                     f"inputs gave {misfit[2:]}, but {self.path} has the input columns "
                     f"{columns[2:]}."
                 )
-            self._extend(file, [dict(zip(columns, row, strict=True)) for row in rows])
+            self._add_rows(file, dict(zip(columns, zip(*rows, strict=True), strict=True)))
             self._step += len(rows)
 
     def go_on_from(self, step: int) -> None:

@@ -25,20 +25,19 @@ class CsvLog(LineLog):
         self._header: list[str] = []
         self._num_rows = 0
 
-    def _append_rows(self, rows: Sequence[Row]) -> None:
-        with self._writing() as file:
-            self._extend(file, rows)
+    def _add_row(self, file: AppendFile, row: Row) -> None:
+        self._add_rows(file, {column: [cell] for column, cell in row.items()})
 
-    def _extend(self, file: AppendFile, rows: Sequence[Row]) -> None:
-        """Adds rows that have the same keys, all of them or none. A new key gets a column."""
-        keys = rows[0] if rows else ()
-        header = list(dict.fromkeys([*(self._header or self._leading_columns), *keys]))
+    def _add_rows(self, file: AppendFile, columns: Mapping[str, Sequence[object]]) -> None:
+        """Adds rows, given by column, all of them or none. The header gains what it lacks."""
+        header = list(dict.fromkeys([*(self._header or self._leading_columns), *columns]))
         if self._header and header != self._header:
-            self._rewrite(file, header, itertools.chain(self._read_rows(), rows))
-            return
-        file.append((b"" if self._header else _encode([header])) + encode_rows(header, rows))
+            self._rewrite(file, header, self._read_rows())
+        empty = [None] * max(map(len, columns.values()))
+        rows = zip(*(columns.get(name, empty) for name in header), strict=True)
+        file.append(_encode(rows if self._header else [header, *rows]))
         self._header = header
-        self._num_rows += len(rows)
+        self._num_rows += len(empty)
 
     def _rewrite(self, file: AppendFile, header: list[str], rows: Iterable[Row]) -> None:
         numbers = itertools.count()

@@ -44,7 +44,8 @@ class RewindableLog(CsvLog):
     def mark(self, step: int) -> None:
         """Abandons the rows after `step`."""
         if self.position().rows:
-            self._append_rows([self._marker(step)])
+            with self._writing() as file:
+                self._add_row(file, self._marker(step))
 
     def rewind(self, saved: Position) -> None:
         """Makes the history what it was at `saved`."""

@@ -32,7 +32,7 @@ class CsvWriter(CsvLog):
             columns = {unescape_cell(c): c for c in self._header if c not in (*row, RESUME_COLUMN)}
             for key, summary in report.stats.items():
                 row[columns.get(key) or escape_cell(key)] = summary.value
-            self._extend(file, [row])
+            self._add_row(file, row)
 
     def resume(self, category: str, step: int) -> None:
         """Writes the marker that abandons the category's reports after `step`."""
@@ -43,7 +43,7 @@ class CsvWriter(CsvLog):
                 if not any(unescape_cell(row["category"]) == category for row in reports):
                     return
                 self._warn_of_fresh_start()
-            self._extend(file, [marker])
+            self._add_row(file, marker)
 
 
 def _leading_cells(category: str, step: int | None, when: float) -> dict[str, object]:

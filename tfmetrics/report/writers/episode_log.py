@@ -115,9 +115,11 @@ class _EpisodeFile(RewindableLog):
 
     def write(self, columns: Mapping[str, np.ndarray]) -> None:
         lineage.note_feeding(self)
-        shared = {"format_version": FORMAT_VERSION, "time": time.time()}
-        episodes = zip(*(column.tolist() for column in columns.values()), strict=True)
-        self._append_rows([dict(zip(columns, row, strict=True), **shared) for row in episodes])
+        cells = {name: column.tolist() for name, column in columns.items()}
+        for name, shared in [("format_version", FORMAT_VERSION), ("time", time.time())]:
+            cells[name] = [str(shared)] * len(cells["step"])
+        with self._writing() as file:
+            self._add_rows(file, cells)
         self._step = int(columns["step"].max(initial=self._step))
 
     def follow(self, feed: _Feed) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tfmetrics_logs import plotter
 from tfmetrics_logs.loading import Follower
 from tfmetrics_logs.run import Run
-from tfmetrics_logs.series import PathLike, Series, find_key, unknown_key
+from tfmetrics_logs.series import PathLike, unknown_key
 
 
 class LivePlot:
@@ -39,7 +39,7 @@ class LivePlot:
         # A run that could not be drawn is tried again.
         if (run := self._follower.read()) is None and (run := self._undrawn) is None:
             return False
-        self._undrawn, keys = run, self._choose_keys(run, run.categories)
+        self._undrawn, keys = run, self._choose_keys(run)
         if keys:
             plotter.draw({self._path.name: run}, keys, self._out, self._x, self._group)
         self._undrawn = None
@@ -52,16 +52,12 @@ class LivePlot:
         if unmet:
             warnings.warn(str(unmet), stacklevel=2)
 
-    def _choose_keys(self, run: dict[str, Series], categories: Sequence[str]) -> list[str]:
+    def _choose_keys(self, run: Run) -> list[str]:
         """Returns the keys that can be drawn so far. The rest may yet be logged."""
         self._unmet = None
         keys = plotter.default_keys({"": run}) if self._keys is None else []
         for key in self._keys or ():
-            spellings = [key, *(f"{category}/{key}" for category in categories)]
-            if len(categories) == 1:  # Keys have no category until there are two.
-                spellings.append(key.removeprefix(f"{categories[0]}/"))
-            found = [name for spelling in spellings if (name := find_key(spelling, run))]
-            if not found:
+            if not (found := run.keys_meant(key)):
                 self._unmet = unknown_key(key, run, self._path)
             keys += found
         drawable = [key for key in dict.fromkeys(keys) if not self._x or self._x in run[key].axes]

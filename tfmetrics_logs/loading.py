@@ -17,6 +17,10 @@ from tfmetrics_logs.splitting import split_table
 _Log = TextLog | Document | EventLog
 
 
+class NoStepKeyError(ValueError):
+    """The log lacks the column that was to give its steps."""
+
+
 def load(path: PathLike, step_key: str | None = None) -> Run:
     """Reads every numeric series of a log file, or of the logs in a run's folder.
 
@@ -37,9 +41,14 @@ def load(path: PathLike, step_key: str | None = None) -> Run:
 
 
 def load_split(
-    path: PathLike, split_by: Sequence[str], step_key: str | None = None
+    path: PathLike,
+    split_by: Sequence[str],
+    step_key: str | None = None,
+    also_by: Sequence[str] = (),
 ) -> dict[str, Run]:
     """Reads a table that holds several runs, told apart by those columns of `split_by` that it has.
+
+    If it has any, those of `also_by` tell its runs apart too.
 
     Returns:
         Each run under a name like "runs.csv[seed=1]". Every column that has one value within it is
@@ -54,7 +63,8 @@ def load_split(
     ):
         log = reader(file, keeps_text=True)
         log.update(final=True)
-        for name, part in split_table(log.table, split_by):
+        columns = [*also_by, *split_by] if log.table.find_all(split_by) else []
+        for name, part in split_table(log.table, list(dict.fromkeys(columns))):
             if run := assemble(file, [part], step_key=step_key):
                 runs[f"{path}[{name}]"] = _checked(run, [part], step_key, file)
     return runs or {str(path): load(path, step_key)}
@@ -69,6 +79,10 @@ class Follower:
     def __init__(self, path: PathLike, step_key: str | None = None) -> None:
         self._path, self._step_key = Path(path), step_key
         self._logs: dict[Path, _Log] = {}
+
+    def last_written(self) -> float | None:
+        """Returns the Unix time at which any of the logs read so far was last written to."""
+        return max((path.stat().st_mtime for path in self._logs), default=None)
 
     def read(self, final: bool = False) -> Run | None:
         """Returns the whole run so far, which may be empty, or None if nothing is new.
@@ -116,5 +130,5 @@ def _has_reports(table: Table) -> bool:
 
 def _checked(run: Run, tables: Sequence[Table], step_key: str | None, path: Path) -> Run:
     if run and step_key is not None and not has_step_key(run, tables, step_key):
-        raise unknown_key(step_key, run, f"{path} to give the steps")
+        raise NoStepKeyError(*unknown_key(step_key, run, f"{path} to give the steps").args)
     return run

@@ -42,7 +42,7 @@ def plot(
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not paths:
         raise ValueError("paths must name at least one log.")
-    runs: plotter.Runs = {name: load(path, step_key) for name, path in _name_runs(paths).items()}
+    runs: plotter.Runs = {name: load(path, step_key) for name, path in name_runs(paths).items()}
     if keys is None:
         keys = _keys_with_axis(runs, plotter.default_keys(runs), x, required=False)
     else:
@@ -57,7 +57,7 @@ def plot(
     return list(files)
 
 
-def _name_runs(paths: Sequence[PathLike]) -> dict[str, PathLike]:
+def name_runs(paths: Sequence[PathLike]) -> dict[str, PathLike]:
     """Names each run by its path, without the leading folders that all have in common."""
     absolute = [Path(os.path.abspath(path)) for path in paths]
     shared = os.path.commonpath([path.parent for path in absolute])

@@ -28,6 +28,13 @@ class Run(dict[str, Series]):
         """Its settings, flat: `{"lr": 0.001, "model/layers": [64, 64]}`. Read on first use."""
         return self._read_properties()
 
+    def keys_meant(self, key: str) -> list[str]:
+        """Returns the keys that `key` stands for in a live run, which may yet gain categories."""
+        spellings = [key, *(f"{category}/{key}" for category in self.categories)]
+        if len(self.categories) == 1:  # Keys have no category until there are two.
+            spellings.append(key.removeprefix(f"{self.categories[0]}/"))
+        return [name for spelling in spellings if (name := find_key(spelling, self))]
+
 
 def assemble(
     path: Path,

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.analysis.logs import write_run
+from tests.analysis.logs import write, write_run
 from tfmetrics_logs.cli.main import main
 
 
@@ -41,3 +41,25 @@ def test_usage_errors(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["compare", *arguments])
     assert "expected" in capsys.readouterr().err
+
+
+def test_a_sweep_whose_folders_hold_equals_signs(tmp_path, capsys):
+    for lr in (1, 2):
+        write(tmp_path / f"lr={lr}" / "log.csv", f"tick,loss\n5,{lr}\n")
+        write(tmp_path / f"lr={lr}" / "params.json", json.dumps({"lr": lr}))
+    flags = "--group_by lr --step_key tick --key loss --mode min --target 0 --table markdown"
+    assert main(["compare", "lr=*", *flags.split(), "--figure", "profile", "--out", "a.svg"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert (lines[0], lines[2]) == ("| Task | lr=1 | lr=2 |", "| loss | **1.000** | 2.000 |")
+    assert "Share of runs with a score &lt; " in (tmp_path / "a.svg").read_text()
+
+
+def test_the_step_of_a_task_cut_short_is_shown(tmp_path, capsys):
+    for task, end in {"pong": 82, "hero": 100}.items():
+        write_run(tmp_path / task / "0.csv", [0, 100], [0, 0])
+        write_run(tmp_path / task / "1.csv", [0, end], [0, 0])
+    assert main(["compare", "a\x1b={task}/*", "--bounds", "atari", "--resamples", "100"]) == 0
+    heading, _, row, cut = capsys.readouterr().out.splitlines()
+    assert heading.startswith("return, normalised, over 2 tasks at step 82 to step 100;")
+    assert row.startswith(r"a\x1b ")
+    assert cut == "pong is scored at step 82, where pong/1.csv ends"

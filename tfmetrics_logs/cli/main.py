@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from tfmetrics_logs.cli import compare, plot, run, summary
+from tfmetrics_logs.cli import compare, plot, run, summary, watch
 
 # Each has a docstring, `add_arguments(parser)` and `main(args)`.
 _SUBCOMMANDS: dict[str, ModuleType] = {
@@ -14,6 +14,7 @@ _SUBCOMMANDS: dict[str, ModuleType] = {
     "summary": summary,
     "plot": plot,
     "compare": compare,
+    "watch": watch,
 }
 
 

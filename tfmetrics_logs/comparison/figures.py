@@ -56,7 +56,7 @@ def _overview(result: Result, out: Path) -> None:
             _draw_aggregate(panel, result, name, thickness=12)
             panel.set_xlabel(figure.label(f"{_title(result, name)}: {_score(result)}", 60))
         if has_pairs:
-            _draw_improvement(panels[-1], result, thickness=12, width=18)
+            _draw_improvement(panels[-1], result, thickness=12, width=14)
 
 
 def _curves(result: Result, out: Path) -> None:
@@ -79,7 +79,8 @@ def _curves(result: Result, out: Path) -> None:
                 title = re.sub("(?<=[a-z])(?=[A-Z])", " ", title)
             panel.set_title(figure.label(title, characters), size=title_size, pad=2)
             panel.tick_params(labelsize=title_size - 0.5)
-            for axis, bins in [(panel.xaxis, max(2, 6 // columns)), (panel.yaxis, 4)]:
+            bins_of = {panel.xaxis: max(2, 6 // columns), panel.yaxis: 4 if is_small else 6}
+            for axis, bins in bins_of.items():
                 axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
                 _shorten_numbers(axis)
         page.supxlabel(figure.X_LABELS[result["x"]])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfmetrics_logs.comparison import globs, properties, seeds, tasks
-from tfmetrics_logs.loading import load
+from tfmetrics_logs.loading import NoStepKeyError, load_split
 from tfmetrics_logs.series import PathLike, Series, find_key, unknown_key
 
 Paths = PathLike | Sequence[PathLike]
@@ -52,7 +52,7 @@ class Selection:
         self, patterns: Mapping[str, Sequence[PathLike]], are_games: bool
     ) -> tuple[str, list[str], tasks.Runs]:
         """Returns the key that is compared, the tasks, and each method's runs by task."""
-        logs = {name: list(self._logs(given)) for name, given in patterns.items()}
+        logs = self._read(patterns)
         keys = self._choose_keys(logs)
         runs: dict[str, dict[str, list[seeds.Run]]] = {}
         published = set()
@@ -67,24 +67,47 @@ class Selection:
                 published.add(method)
         return ", ".join(dict.fromkeys(keys.values())), *tasks.align(runs, published, are_games)
 
-    def _logs(self, patterns: Sequence[PathLike]) -> Iterator[_Log]:
-        for task, paths in globs.find_runs(patterns).items():
-            for path in paths:
-                yield self._keep(path, task, load(path), {}, False)
+    def _read(self, patterns: Mapping[str, Sequence[PathLike]]) -> dict[str, list[_Log]]:
+        """Returns each name's logs. Of a name's runs, all have `step_key` or none uses it."""
+        logs, lacking = {}, {}
+        for name, given in patterns.items():
+            first, *others = (
+                (task, path) for task, paths in globs.find_runs(given).items() for path in paths
+            )
+            step_key = self.step_key
+            try:
+                logs[name] = [*self._logs(*first, step_key)]
+            except NoStepKeyError as error:
+                lacking[first[1]], step_key = error, None
+                logs[name] = [*self._logs(*first, step_key)]
+            logs[name] += (log for task, path in others for log in self._logs(task, path, step_key))
+        if len(lacking) == len(logs):
+            raise next(iter(lacking.values()))
+        if lacking:
+            warnings.warn(
+                f"No {self.step_key!r} in {', '.join(lacking)}. Such methods keep their own steps: "
+                "check that both count the same thing.",
+                stacklevel=4,
+            )
+        split = [log.properties for of_name in logs.values() for log in of_name if log.is_split]
+        if unused := [c for c in self.split_by if not any(find_key(c, known) for known in split)]:
+            raise ValueError(f"split_by names {unused[0]!r}, but no file given has that column.")
+        return logs
 
-    def _keep(
-        self, name: str, task: str, log: Mapping[str, Series], found: Mapping[str, Any], split: bool
-    ) -> _Log:
-        choices = self.keys or _RETURN_KEYS
-        series = {key: log[spelt] for key in choices if (spelt := find_key(key, log)) is not None}
-        if not series and self.keys:
-            raise unknown_key(self.keys[0], log, name)
-        if not series:
-            keys = ", ".join(map(repr, log))
-            raise ValueError(f"Name the key to compare. Those of {name} are: {keys}.")
-        if self.task_by and task == globs.ONLY_TASK:
-            task = properties.text(properties.required(self.task_by, found, name))
-        return _Log(name, task, found, series, split)
+    def _logs(self, task: str, path: str, step_key: str | None) -> Iterator[_Log]:
+        labels = [*self.group_by, *filter(None, [self.task_by])]
+        for name, run in load_split(path, self.split_by, step_key, also_by=labels).items():
+            choices = self.keys or _RETURN_KEYS
+            series = {key: run[spelt] for key in choices if (spelt := find_key(key, run))}
+            if not series and self.keys:
+                raise unknown_key(self.keys[0], run, name)
+            if not series:
+                keys = ", ".join(map(repr, run))
+                raise ValueError(f"Name the key to compare. Those of {name} are: {keys}.")
+            known, own_task = run.properties if labels or self.split_by else {}, task
+            if self.task_by and task == globs.ONLY_TASK:
+                own_task = properties.text(properties.required(self.task_by, known, name))
+            yield _Log(name, own_task, known, series, is_split=name != path)
 
     def _choose_keys(self, logs: Mapping[str, Sequence[_Log]]) -> dict[str, str]:
         """Returns each name's key: the first that all runs have, or else that all its own have."""
@@ -101,12 +124,8 @@ class Selection:
                 raise ValueError(f"Name a key that all runs of a method have: {having}.")
             keys[name] = choices[0]
         if not everywhere and not self.keys:
-            chosen = " with ".join(
-                f"{key!r} of {name or 'the others'}" for name, key in keys.items()
-            )
-            warnings.warn(
-                f"Comparing {chosen}. Confirm that by giving each as a key.", stacklevel=4
-            )
+            chosen = " with ".join(map(repr, dict.fromkeys(keys.values())))
+            warnings.warn(f"Comparing {chosen}. To confirm, give each as a key.", stacklevel=4)
         return keys
 
     def _group(self, logs: Mapping[str, Sequence[_Log]]) -> dict[tuple[str, str], Sequence[_Log]]:

@@ -1,0 +1,117 @@
+"""Methods and tasks that come from properties, and from the columns of a published table."""
+
+import itertools
+import json
+
+import pytest
+
+from tests.analysis.logs import write, write_run
+from tfmetrics_logs.analysis import compare
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "ignore:.*too few seeds", "ignore:The optimality gap"
+)
+
+
+def scores(methods, **options):
+    result = compare(methods, resamples=100, **options)
+    return {name: method["scores"] for name, method in result["methods"].items()}
+
+
+def configured(folder, score, **config):
+    write_run(folder / "log.csv", [10], [score])
+    write(folder / "config.json", json.dumps(config))
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    for index, (lr, env, seed) in enumerate(itertools.product([10, 2], ["x", "y"], [0, 1])):
+        config = {
+            "optimizer": {"lr": lr if seed else float(lr), "name": "adam"},
+            "model": {"name": "mlp"},
+        }
+        configured(tmp_path / f"run{index}", index, env=env, seed=seed, id=index, **config)
+    return tmp_path / "run*"
+
+
+def test_a_sweep_becomes_methods_in_the_order_of_its_values(sweep):
+    found = scores(sweep, group_by="lr", task_by="env", bounds=(0, 1))
+    assert list(found.items()) == [("lr=2", [[4, 6], [5, 7]]), ("lr=10", [[0, 2], [1, 3]])]
+    found = scores([sweep], group_by=["env", "optimizer/lr"])
+    assert found["y optimizer/lr=10"] == [[2], [3]]
+
+
+def test_a_setting_that_is_not_grouped_by_is_warned_of(sweep):
+    with pytest.warns(UserWarning, match=r"lr=(2|10) count as seeds, but differ in 'env'\. "):
+        scores(sweep, group_by="lr")
+
+
+def test_a_baseline_without_the_property_stays_whole(sweep, tmp_path):
+    methods = {"ppo": tmp_path / "run[0145]", "random": write_run(tmp_path / "a.csv", [10], [0])}
+    assert list(scores(methods, group_by="lr")) == ["ppo lr=2", "ppo lr=10", "random"]
+
+
+def test_unclear_or_missing_properties(sweep, tmp_path):
+    with pytest.raises(ValueError, match="'name' could be 'optimizer/name' or 'model/name'"):
+        scores(sweep, group_by="name")
+    with pytest.raises(ValueError, match=r"No property 'gamma' in .*run0. .* 'optimizer/lr'"):
+        scores({"a": sweep}, group_by="gamma")
+    configured(tmp_path / "run9", 0, seed=9)
+    with pytest.raises(ValueError, match=r"No property 'lr' in .*run9"):
+        scores({"a": sweep}, group_by="lr")
+
+
+@pytest.fixture
+def published(tmp_path):
+    rows = [
+        f"{agent},{game},{seed},{frame},{frame * (base + seed) / 10}\n"
+        for agent, base in {"drq": 1, "sac": 3}.items()
+        for game in ("boxing", "ms_pacman")
+        for seed in (0, 1)
+        for frame in (0, 5, 10)
+    ]
+    return write(tmp_path / "paper.csv", "agent,game,seed,frame,episode_reward\n" + "".join(rows))
+
+
+def test_a_published_table_is_split_into_methods_tasks_and_seeds(published):
+    found = scores(published, split_by="seed", group_by="agent", task_by="game", bounds=(0, 1))
+    assert found == {"drq": [[1, 1], [2, 2]], "sac": [[3, 3], [4, 4]]}
+
+
+def test_a_published_table_stands_beside_runs_with_other_names_and_fewer_tasks(published, tmp_path):
+    for seed in range(2):
+        write_run(tmp_path / "MsPacman-v5" / f"{seed}.csv", [10], [7 + seed])
+    methods = {"ours": tmp_path / "{task}-v5/*", "paper": published}
+    options = {"split_by": "seed", "group_by": "agent", "task_by": "game", "bounds": "atari"}
+    with pytest.warns(UserWarning, match=r"Left out tasks of paper .*\['boxing'\]"):
+        result = compare(methods, key=["return", "episode_reward"], resamples=100, **options)
+    means = {name: m["by_task"]["MsPacman"]["mean"] for name, m in result["methods"].items()}
+    assert means == {"ours": 7.5, "paper drq": 1.5, "paper sac": 3.5}
+    with pytest.warns(
+        UserWarning, match="Left out|Comparing 'return' with 'episode_reward'"
+    ) as caught:
+        compare(methods, resamples=100, **options)
+    assert sum("Comparing" in str(warning.message) for warning in caught) == 1
+
+
+def test_a_schedule_in_a_log_does_not_split_it(published, tmp_path):
+    ours = write(tmp_path / "log.csv", "step,agent,episode_reward\n5,1,0\n10,2,9\n")
+    methods = {"ours": ours, "paper": published}
+    with pytest.warns(UserWarning, match="differ in 'game'"):
+        assert scores(methods, split_by=["game", "seed"], group_by="agent")["ours"] == [[9]]
+
+
+def test_a_column_that_no_table_has(published):
+    with pytest.raises(ValueError, match="split_by names 'trial'"):
+        scores({"a": published}, split_by=["agent", "game", "seed", "trial"])
+
+
+def test_step_key_holds_for_the_methods_that_have_it(tmp_path):
+    odd = write(tmp_path / "odd.csv", "step,ticks,return\n1,50,1\n2,100,2\n")
+    plain = write_run(tmp_path / "plain.csv", [50, 100], [3, 4])
+    assert compare({"a": odd}, step_key="ticks")["scored_at"] == {"": 100}
+    with pytest.warns(UserWarning, match=r"No 'ticks' in .*plain\.csv. Such methods keep"):
+        assert scores({"a": odd, "b": plain}, step_key="ticks") == {"a": [[2]], "b": [[4]]}
+    for paths in ([plain], [odd, plain], [plain, odd]):
+        with pytest.raises(ValueError, match=r"No key 'ticks' in .*plain"):
+            compare({"a": paths}, step_key="ticks")

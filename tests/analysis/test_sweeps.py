@@ -115,3 +115,8 @@ def test_step_key_holds_for_the_methods_that_have_it(tmp_path):
     for paths in ([plain], [odd, plain], [plain, odd]):
         with pytest.raises(ValueError, match=r"No key 'ticks' in .*plain"):
             compare({"a": paths}, step_key="ticks")
+
+
+def test_a_name_need_not_be_text(tmp_path):
+    log = write_run(tmp_path / "a.csv", [1], [2])
+    assert scores({0: log, 0.5: log}) == {0: [[2]], 0.5: [[2]]}

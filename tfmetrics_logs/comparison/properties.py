@@ -57,7 +57,7 @@ def group(
         groups[name] = collections.defaultdict(list)
         for index in sorted(range(len(settings)), key=lambda i: [*map(_order, settings[i])]):
             words = map(_word, keys, settings[index])
-            groups[name][" ".join(filter(None, [name, *words]))].append(index)
+            groups[name][f"{name} {' '.join(words)}".strip() if keys else name].append(index)
     return groups
 
 

@@ -92,6 +92,7 @@ def test_flags_are_numbers_unless_among_text(tmp_path):
         ("frame", "step"),
         ("training_iteration", "timesteps_total"),
         ("loss", "epoch"),
+        ("Epoch", "Total Env Interacts"),
     ],
 )
 def test_the_names_of_steps(tmp_path, others, steps):

@@ -25,7 +25,9 @@ CSV = f"""format_version,category,step,time,loss,'step,NumberOfEpisodes,'=cmd()
 """
 
 
-@pytest.mark.parametrize("log", [JSONL, CSV], ids=["jsonl", "csv"])
+@pytest.mark.parametrize(
+    "log", [JSONL, CSV, CSV.replace(",train,20", ", train ,20")], ids=["jsonl", "csv", "padded"]
+)
 def test_reports(tmp_path, log):
     path = write(tmp_path / "log", log)
     expected = {

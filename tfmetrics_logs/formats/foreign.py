@@ -41,8 +41,8 @@ def _attempts(
     table: Table, lines: pd.Index, steps: np.ndarray
 ) -> tuple[pd.Index, np.ndarray | None]:
     """Returns the lines that count and, if some replay others, the attempt that wrote each."""
-    if np.isnan(steps).any():
-        steps = pd.Series(steps).ffill().bfill().to_numpy()
+    if not (known := np.isfinite(steps)).all():
+        steps = pd.Series(steps).where(known).ffill().bfill().to_numpy()
     if not len(falls := resume.falls(steps)):
         return lines, None
     fresh = falls[resume.starts_over(steps[0], steps[falls - 1], steps[falls])]

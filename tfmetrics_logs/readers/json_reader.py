@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from tfmetrics_logs.readers.files import ARROW_BLOCK_BYTES, Lines
 from tfmetrics_logs.readers.table import CUT_SHORT, Table
 
 _ARROW_TYPES = {int: pa.float64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
+_QUOTED_NUMBER = re.compile(r': "(NaN|-?Infinity)"')  # Arrow takes these only without quotes.
 _KeyPath = tuple[str, ...]
 
 
@@ -101,10 +103,15 @@ class JsonReader:
         """Returns the cells, by Arrow, if every line is an object of fields that have been seen."""
         text, count = lines.text, len(lines.numbers)
         names = {name for name, _ in self._seen.values()}
-        # Arrow crashes on a bare null.
-        if len(names) < len(self._seen) or text.count("\n{") + text.startswith("{") < count:
+        is_sparse = count * len(names) > len(text)  # Arrow would make room for every cell.
+        all_objects = (
+            text.count("\n{") + text.startswith("{") == count
+        )  # It crashes on a bare null.
+        if is_sparse or not all_objects or len(names) < len(self._seen):
             return {}
-        with contextlib.suppress(ValueError, RecursionError):
+        if self._table.kind == "reports":
+            text = _QUOTED_NUMBER.sub(r": \1", text)
+        with contextlib.suppress(ValueError, RecursionError, pa.ArrowCancelled):
             fields = _struct({path: kind for path, (_, kind) in self._seen.items()})
             rows = pyarrow.json.read_json(
                 pa.BufferReader(text.encode()),
@@ -130,7 +137,10 @@ def leaves(tree: dict[str, Any]) -> Iterator[tuple[_KeyPath, Any]]:
 
 
 def _cells(values: list[Any]) -> pa.Array:
-    if set(map(type, values)) <= {int, float, type(None)}:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {bool}:
+        return pa.array(values)
+    if kinds <= {int, float}:
         with contextlib.suppress(pa.ArrowInvalid):  # An integer that a float would round.
             return pa.array(values, pa.float64())
     texts = (v if v is None else str(v).encode(errors="backslashreplace") for v in values)

@@ -88,7 +88,7 @@ class Table:
         """
         self.columns.update({name: Column() for name in names if name not in self.columns})
         if not self.is_verbatim:
-            self._spellings = {canonical(name): name for name in reversed(self.columns)}
+            self._spellings = {_letters(name): name for name in reversed(self.columns)}
         if self.find("format_version"):
             is_episode_log = self.find("environment") and not self.find("category")
             is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
@@ -130,7 +130,7 @@ class Table:
 
     def find_all(self, names: Iterable[str]) -> list[str]:
         """Returns those of the names that columns have, as the file spells them."""
-        found = (n if n in self.columns else self._spellings.get(canonical(n)) for n in names)
+        found = (n if n in self.columns else self._spellings.get(_letters(n)) for n in names)
         return list(filter(None, found))
 
     def find(self, name: str) -> str | None:
@@ -146,9 +146,7 @@ class Table:
             return pd.Series([], pd.RangeIndex(0), "category")
         lines, cells = zip(*blocks, strict=True)
         labels = pa.chunked_array(cells).to_pandas().set_axis(lines[0].append(list(lines[1:])))
-        labels = labels if self.is_verbatim else labels.map(str.strip)
-        is_quoted = self.kind in log_format.LEADING_COLUMNS and not self.is_json
-        return labels.map(log_format.unescape_cell) if is_quoted else labels
+        return labels if self.is_json else labels.map(self._label)
 
     def numeric_columns(self) -> dict[str, Column]:
         """Returns the columns that hold numbers. Stray text among numbers is an error."""
@@ -201,7 +199,16 @@ class Table:
         """Warns, naming the file and the line."""
         warnings.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
 
+    def _label(self, cell: str) -> str:
+        # Our writers quote text that starts with a space, so such a cell has been padded.
+        cell = cell if self.is_verbatim and cell == cell.lstrip() else cell.strip()
+        return log_format.unescape_cell(cell) if self.kind in log_format.LEADING_COLUMNS else cell
+
     def _takes_any_value(self, name: str) -> bool:
         """A sampled input, or an episode's info, may be "auto" in one row and 3 in the next."""
         is_free = self.kind in ("episodes", "samples")
         return is_free and name not in self.find_all(log_format.LEADING_COLUMNS[self.kind])
+
+
+def _letters(name: str) -> str:
+    return canonical(name).replace("_", "")

@@ -8,7 +8,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tests.analysis.logs import START, report, values, write
+from tests.analysis.logs import EPISODE_HEADER, START, report, values, write
 from tfmetrics_logs.analysis import load
 from tfmetrics_logs.loading import Follower, load_split
 
@@ -29,7 +29,10 @@ def as_jsonl(path, rows):
 
 def as_table(header, row, marker):
     def write_table(path, rows):
-        lines = ((marker if v is RESUME else row).format(step=s, value=v) for s, v in rows)
+        lines = (
+            (marker if value is RESUME else row).format(step=step, time=time, value=value)
+            for time, (step, value) in enumerate(rows)
+        )
         write(path, "\n".join([header, *lines, ""]))
 
     return write_table
@@ -53,12 +56,12 @@ WRITERS = {
     "events": as_events,
     "csv": as_table(
         "format_version,category,step,time,resumed_from,return",
-        "2,t,{step},0,,{value}",
+        "2,t,{step},{time},,{value}",
         "2,,,0,{step},",
     ),
     "episodes": as_table(
         "format_version,step,time,environment,return,length,group,resumed_from",
-        "2,{step},0,0,{value},1,7,",
+        "2,{step},{time},0,{value},1,7,",
         "2,,0,,,,,{step}",
     ),
     "samples": as_table("caseid,reward,return,resumed_from", "{step},0,{value},", ",,,{step}"),
@@ -92,10 +95,16 @@ def test_rows_at_one_step_all_count_but_a_report_that_is_repeated_after_a_marker
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "episodes"])
-def test_without_a_marker_nothing_is_dropped(tmp_path, kind):
+def test_a_resume_without_a_marker_is_guessed_with_a_warning(tmp_path, kind):
     WRITERS[kind](tmp_path / "log", [(1, 1), (3, 2), (2, 3), (3, 4)])
-    with pytest.warns(UserWarning, match="no resume is marked"):
-        assert values(tmp_path / "log")["return"] == [1, 3, 2, 4]
+    with pytest.warns(UserWarning, match="no resume is marked. The later rows replace"):
+        assert values(tmp_path / "log")["return"] == [1, 3, 4]
+
+
+def test_episodes_that_were_written_at_once_in_any_order_all_count(tmp_path):
+    log = EPISODE_HEADER + "2,3,0,0,1,1\n2,2,0,1,2,1\n2,3,0,0,3,1\n"
+    with pytest.warns(UserWarning, match="line 3: .* every row counts"):
+        assert values(write(tmp_path / "log", log))["return"] == [2, 1, 3]
 
 
 def test_a_marker_may_be_of_one_category_and_follow_format_1(tmp_path):

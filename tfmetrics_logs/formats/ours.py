@@ -1,6 +1,6 @@
 """Our report logs and our episode log."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from tfmetrics_logs.readers.table import Column, Table
 from tfmetrics_logs.series import Categorized, Series, elapsed_seconds
 
 MAX_RESUMES = 10_000
+_GUESSED = "The later rows replace the earlier ones in their range of steps."
 _Axes = dict[str, np.ndarray]
 
 
@@ -57,9 +58,9 @@ def _standing_reports(
     steps, times = axes["steps"], axes["time"]
     if not markers and np.all(steps[1:] > steps[:-1]):
         return resume.ALL_ROWS
-    old = lines.searchsorted(table.format_2_from)
-    guessed = resume.latest_reports(steps[:old], times[:old])
-    rows = _standing(table, lines, axes, markers, guessed)
+    rows = _standing(
+        table, lines, axes, markers, lambda r: resume.latest_reports(steps[r], times[r])
+    )
     return rows[resume.latest_per_step(steps[rows], resume.attempts(lines[rows], markers))]
 
 
@@ -74,15 +75,22 @@ def episode_series(table: Table) -> Categorized:
         return {}
     lines = all_lines(columns)
     axes = _step_and_time(table, lines)
-    old, steps = lines.searchsorted(table.format_2_from), axes["steps"]
-    starts = resume.resume_rows(steps[:old], required(table, "environment", lines[:old]))
-    if len(starts) > MAX_RESUMES:
-        raise table.error(lines[starts[0]], f"steps repeat or go back over {MAX_RESUMES:,} times.")
-    if disordered := [row for row in starts if axes["time"][row] < axes["time"][row - 1]]:
-        message = "step and time both go back. This counts as a resume, so do not sort the rows."
-        table.warn(lines[disordered[0]], message)
-    if markers or starts or len(resume.falls(steps)):
-        rows = _standing(table, lines, axes, markers, resume.latest_per_range(steps[:old], starts))
+    steps, times = axes["steps"], axes["time"]
+
+    def guess(rows: np.ndarray) -> resume.Index:
+        starts = resume.resume_rows(steps[rows], required(table, "environment", lines[rows]))
+        if len(starts) > MAX_RESUMES:
+            message = f"steps repeat or go back over {MAX_RESUMES:,} times."
+            raise table.error(lines[rows[starts[0]]], message)
+        if disordered := [row for row in rows[starts] if times[row] < times[row - 1]]:
+            message = (
+                "step and time both go back. This counts as a resume, so do not sort the rows."
+            )
+            table.warn(lines[disordered[0]], message)
+        return resume.latest_per_range(steps[rows], starts)
+
+    if markers or lines[0] < table.format_2_from or len(resume.falls(steps)):
+        rows = _standing(table, lines, axes, markers, guess)
         rows = rows[np.argsort(steps[rows], kind="stable")]
         lines, axes = lines[rows], {axis: x[rows] for axis, x in axes.items()}
     axes["episodes"] = np.arange(1.0, len(lines) + 1)
@@ -91,26 +99,28 @@ def episode_series(table: Table) -> Categorized:
 
 
 def _standing(
-    table: Table, lines: pd.Index, axes: _Axes, markers: list[resume.Marker], guessed: resume.Index
+    table: Table,
+    lines: pd.Index,
+    axes: _Axes,
+    markers: list[resume.Marker],
+    guess: Callable[[np.ndarray], resume.Index],
 ) -> np.ndarray:
-    """Returns the rows that no marker abandons: of format 1 those `guessed`, then all others."""
-    steps, times, old = axes["steps"], axes["time"], lines.searchsorted(table.format_2_from)
-    falls = resume.falls(steps[:old])
+    """Returns the rows that stand. `guess` picks among rows that no marker accounts for."""
+    steps, times = axes["steps"], axes["time"]
+    old, new = np.split(np.arange(len(lines)), [lines.searchsorted(table.format_2_from)])
+    falls = resume.falls(steps[old])
     is_fresh = resume.starts_over(steps[0], steps[falls - 1], steps[falls])
     if len(fresh := falls[is_fresh & (times[falls] > times[falls - 1])]):
-        table.warn(
-            lines[fresh[0]],
-            "the steps start over. Of the earlier rows, only those at steps that the later do not "
-            "cover are kept. Give each run a log of its own.",
-        )
-    rows = np.concatenate([np.arange(old)[guessed], np.arange(old, len(lines))])
+        table.warn(lines[fresh[0]], f"the steps start over. {_GUESSED} Give each run its own log.")
+    rows = np.concatenate([old[guess(old)], new])
     rows = rows[resume.not_abandoned(lines[rows], steps[rows], markers)]
-    if len(falls := resume.falls(steps[rows])):
-        table.warn(
-            lines[rows[falls[0]]],
-            "the steps go back, and no resume is marked. Every row counts, in order of step. "
-            "Give each run a log of its own.",
-        )
+    if not len(falls := resume.falls(steps[rows])):
+        return rows
+    line, fault = lines[rows[falls[0]]], "the steps go back, and no resume is marked."
+    if np.all(times[rows[falls]] > times[rows[falls - 1]]):
+        table.warn(line, f"{fault} {_GUESSED} Call `resume(step)` after a restore of your own.")
+        return rows[guess(rows)]
+    table.warn(line, f"{fault} Time does not go on, so every row counts. Do not sort the rows.")
     return rows
 
 

@@ -1,7 +1,7 @@
 """Reads the scalars of TensorBoard event files.
 
 TensorBoard decodes the events. Its record reader is not used: without TensorFlow it computes
-checksums in Python, ten times slower, and it cannot tell a damaged tail from a damaged middle.
+checksums in Python, which triples the time, and it cannot tell a damaged tail from the middle.
 """
 
 import array

@@ -91,9 +91,10 @@ class TextFile(GrowingFile):
         text = self.unfinished + new_text
         if text.endswith("\0"):  # A power cut leaves any number of zeros.
             text = text.rstrip("\0") + "\0"
-        first_line, line_end, _ = text.partition("\n")
+        end, first = text.rfind("\n") + 1, self.line_count + 1
+        first_line = text[: text.index("\n")] if end else text
         if self.line_count == 0:
-            if line_end and "\0" in first_line:
+            if end and "\0" in first_line:
                 raise NotALogError(f"{self.path} is neither text nor a TensorBoard event file.")
             if first_line.startswith(("{", "format_version,")):
                 self._longest_line = MAX_RECORD_BYTES
@@ -102,7 +103,6 @@ class TextFile(GrowingFile):
                 f"{self.path}, line {self.line_count + 1}: longer than the limit of "
                 f"{self._longest_line:,} characters."
             )
-        end, first = text.rfind("\n") + 1, self.line_count + 1
         self.unfinished = text[end:]
         self.line_count += text.count("\n")
         if end:

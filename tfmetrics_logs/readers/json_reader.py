@@ -109,7 +109,7 @@ class JsonReader:
         )  # It crashes on a bare null.
         if is_sparse or not all_objects or len(names) < len(self._seen):
             return {}
-        if self._table.kind == "reports":
+        if self._table.kind == "reports" and ('"NaN"' in text or 'Infinity"' in text):
             text = _QUOTED_NUMBER.sub(r": \1", text)
         with contextlib.suppress(ValueError, RecursionError, pa.ArrowCancelled):
             fields = _struct({path: kind for path, (_, kind) in self._seen.items()})

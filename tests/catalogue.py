@@ -1,6 +1,7 @@
 """Every metric, with its value worked out in plain Python from the actors' histories."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -8,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.oracle import LAST
+from tests.oracle import FIRST, LAST, History
 
 SIZE = 5
+TASKS = ["often", "seldom", "never"]  # The streams also have a task that is none of these.
 LIMITS = np.finfo(np.float32)
 
 
@@ -48,8 +50,10 @@ class Entry:
     expected: Callable
 
     def make(self, batch_size=None):
-        is_windowed = self.kind.__name__.endswith("Metric") and "num_actions" not in self.arguments
-        sizes = {"batch_size": batch_size} if is_windowed else {}
+        if self.kind is tfm.GroupedMetric:
+            return self.kind(self.arguments["entry"].make(batch_size), TASKS, "task", self.name)
+        takes_size = "batch_size" in inspect.signature(self.kind.__init__).parameters
+        sizes = {"batch_size": batch_size} if takes_size else {}
         return self.kind(name=self.name, **self.arguments, **sizes)
 
 
@@ -64,10 +68,11 @@ def total(episode):
 def over_episodes(name, kind, of_episode, reduce, empty=0.0, sizes=(SIZE, None), **arguments):
     def entry(size):
         def expected(histories):
-            kept = [e for h in histories for e in (h.episodes[-size:] if size else h.episodes)]
-            return reduce([of_episode(episode) for episode in kept]) if kept else empty
+            each = [[v for v in map(of_episode, h.episodes) if v is not None] for h in histories]
+            kept = [v for values in each for v in values[-size if isinstance(size, int) else 0 :]]
+            return reduce(kept) if kept else empty
 
-        label = name if size else f"{name}/all"
+        label = name if isinstance(size, int) else f"{name}/{size or 'all'}"
         return Entry(label, kind, {"buffer_size": size, **arguments}, expected)
 
     return [entry(size) for size in sizes]
@@ -91,6 +96,60 @@ def frequencies(name, size):
         return [actions.count(action) / max(1, len(actions)) for action in range(3)]
 
     return Entry(name, tfm.ActionFrequencyMetric, {"num_actions": 3, "buffer_size": size}, expected)
+
+
+def costs(over, fold, statistic="mean", sizes=(SIZE,)):
+    def of_episode(episode):
+        given = [row.cost for row in episode if row.has_cost]
+        return fold(given) if given else None
+
+    arguments = {"key": "safety/cost", "over": over, "statistic": statistic}
+    reduce = getattr(np, statistic)
+    return over_episodes(f"{over} cost", tfm.InfoMetric, of_episode, reduce, 0, sizes, **arguments)
+
+
+def by_task(entry, counts=lambda episode: True):
+    def expected(histories):
+        results, used = {}, []
+        for index, task in enumerate(TASKS):
+            own = [History([], [e for e in h.episodes if e[-1].task == index]) for h in histories]
+            results[task] = entry.expected(own)
+            used += [results[task]] * any(counts(e) for h in own for e in h.episodes)
+        return {**results, "macro": np.mean(used) if used else results["never"]}
+
+    return Entry(f"{entry.name} by task", tfm.GroupedMetric, {"entry": entry}, expected)
+
+
+def against_baseline(name, kind, of_row, **arguments):
+    def values(rows):
+        return [of_row(r) for r in rows if (r.step_type, r.next_step_type) != (LAST, FIRST)]
+
+    def newest(histories):
+        return np.mean(values(row for h in histories for row in h.last_step) or 0)
+
+    def cumulative(histories):
+        return sum(values(row for h in histories for row in h.rows))
+
+    return [
+        Entry(name, kind, arguments, newest),
+        Entry(f"{name}/all", kind, {**arguments, "cumulative": True}, cumulative),
+    ]
+
+
+def position(observation):
+    return observation[:, 0]
+
+
+def side(observation):
+    return tf.cast(observation[:, 0] > 0, tf.int32)
+
+
+def squared_action(rows):
+    return rows.action**2
+
+
+def is_paid(rows):
+    return rows.reward > 0
 
 
 BUILT_IN = [
@@ -130,6 +189,24 @@ BUILT_IN = [
     histogram("real actions", steps, skip_boundaries=True),
     frequencies("frequencies", SIZE),
     frequencies("frequencies/all", None),
+    *over_episodes("mean", tfm.AverageReturnMetric, total, np.mean, sizes=["report"]),
+    *over_episodes(
+        "ever succeeds",
+        tfm.SuccessRateMetric,
+        lambda episode: any(row.has_cost for row in episode),
+        np.mean,
+        sizes=[SIZE],
+        key="safety/cost",
+        when="any",
+    ),
+    *costs("sum", sum, "std", sizes=[None]),
+    *costs("mean", np.mean),
+    *costs("max", max),
+    *costs("min", min),
+    *costs("last", lambda given: given[-1]),
+    by_task(*over_episodes("max", tfm.MaxReturnMetric, total, np.max, LIMITS.min, sizes=[2])),
+    by_task(*over_episodes("std", tfm.StdReturnMetric, total, np.std, sizes=[None])),
+    by_task(*costs("sum", sum), counts=lambda episode: any(row.has_cost for row in episode)),
 ]
 
 WITH_USER_CODE = [
@@ -140,7 +217,7 @@ WITH_USER_CODE = [
         np.max,
         LIMITS.min,
         sizes=[SIZE],
-        per_step=lambda rows: rows.action**2,
+        per_step=squared_action,
         statistic="max",
     ),
     *over_episodes(
@@ -149,7 +226,16 @@ WITH_USER_CODE = [
         lambda episode: episode[-1].reward > 0,
         np.mean,
         sizes=[SIZE],
-        predicate=lambda rows: rows.reward > 0,
+        predicate=is_paid,
+    ),
+    *against_baseline(
+        "regret", tfm.RegretMetric, lambda r: r.position - r.reward, baseline_reward_fn=position
+    ),
+    *against_baseline(
+        "misses",
+        tfm.SuboptimalArmsMetric,
+        lambda row: row.action != (row.position > 0),
+        baseline_action_fn=side,
     ),
     Entry("own", RewardSum, {}, lambda hs: sum(row.reward for h in hs for row in steps(h))),
 ]
@@ -167,5 +253,8 @@ def check(results, *histories):
     assert results
     for name, result in results.items():
         expected = entries[name].expected(histories)
+        if isinstance(expected, dict):
+            assert result.keys() == expected.keys(), name
+            result, expected = tf.nest.flatten(result), tf.nest.flatten(expected)
         assert np.shape(result) == np.shape(expected), name
         np.testing.assert_allclose(result, expected, rtol=2e-5, atol=2e-5, err_msg=name)

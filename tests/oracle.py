@@ -18,17 +18,26 @@ class Row:
     discount: float
     action: int
     success: bool
+    position: float
+    cost: float
+    has_cost: bool
+    task: int
 
 
 def rows_of(rollout):
     """The rows of a [T, B] rollout, as a list of steps."""
+    info, zeros = rollout.policy_info, np.zeros_like(rollout.action)
     fields = (
         rollout.step_type,
         rollout.next_step_type,
         rollout.reward,
         rollout.discount,
         rollout.action,
-        rollout.policy_info["is_success"],
+        info["is_success"],
+        rollout.observation[..., 0] if len(rollout.observation) else zeros,
+        info.get("safety", {}).get("cost", zeros),
+        info.get("safety", {}).get("_cost", zeros),
+        info.get("task", zeros),
     )
     steps = zip(*(field.tolist() for field in fields), strict=True)
     return [[Row(*values) for values in zip(*step, strict=True)] for step in steps]
@@ -41,9 +50,11 @@ class History:
     rows: list = dataclasses.field(default_factory=list)
     episodes: list = dataclasses.field(default_factory=list)
     unfinished: dict = dataclasses.field(default_factory=dict)
+    last_step: list = dataclasses.field(default_factory=list)
 
     def observe(self, rollout):
         for step in rows_of(rollout):
+            self.last_step = step
             for environment, row in enumerate(step):
                 self.rows.append(row)
                 if row.step_type == LAST:
@@ -56,14 +67,14 @@ class History:
         return self
 
     def reset(self):
-        self.rows, self.episodes = [], []
+        self.rows, self.episodes, self.last_step = [], [], []
 
 
 def random_rollout(seed, num_steps, batch_size, end_rate=0.25):
     """Step types in any order, as resets, padding and done flags produce."""
     rng = np.random.default_rng(seed)
     shape = (num_steps, batch_size)
-    return tfm.Trajectory(
+    rollout = tfm.Trajectory(
         step_type=rng.choice(3, shape, p=[0.1, 0.8, 0.1]).astype(np.int32),
         observation=rng.normal(size=(*shape, 2)).astype(np.float32),
         action=rng.integers(0, 3, shape).astype(np.int32),
@@ -72,6 +83,12 @@ def random_rollout(seed, num_steps, batch_size, end_rate=0.25):
         reward=rng.normal(1, 3, shape).astype(np.float32),
         discount=rng.integers(0, 2, shape).astype(np.float32),
     )
+    rollout.policy_info["safety"] = {
+        "cost": rng.normal(size=shape),
+        "_cost": rng.random(shape) < 0.4,
+    }
+    rollout.policy_info["task"] = rng.choice(4, shape, p=[0.6, 0.3, 0, 0.1])
+    return rollout
 
 
 def cut(rollout, index):
@@ -95,7 +112,7 @@ def parse(*streams):
         step_type=field(lambda types, *_: "FML".index(types[0]), np.int32),
         observation=(),
         action=zeros,
-        policy_info={"is_success": zeros > 0},
+        policy_info={"is_success": zeros > 0, "safety": {"cost": zeros, "_cost": zeros > 0}},
         next_step_type=field(lambda types, *_: "FML".index(types[1]), np.int32),
         reward=field(lambda types, colon, reward: float(reward or 0), np.float32),
         discount=zeros.astype(np.float32),

@@ -14,16 +14,22 @@ from tfmetrics.callbacks.state import RunState
 from tfmetrics.collect.driver import Driver
 from tfmetrics.collect.evaluation import evaluate
 from tfmetrics.collect.record import RecordMetrics
-from tfmetrics.deque import TFDeque
-from tfmetrics.metrics.actions import ActionFrequencyMetric, ChosenActionHistogram
+from tfmetrics.metrics.bandits import RegretMetric, SuboptimalArmsMetric
 from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric, TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
-from tfmetrics.metrics.custom import EpisodeSumMetric
-from tfmetrics.metrics.lengths import AverageEpisodeLengthMetric
+from tfmetrics.metrics.deque import TFDeque
+from tfmetrics.metrics.frequencies import ActionFrequencyMetric
+from tfmetrics.metrics.grouped import GroupedMetric
+from tfmetrics.metrics.histogram import ChosenActionHistogram
 from tfmetrics.metrics.merge import merged_results
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.metrics.multi_return import AverageReturnMultiMetric
-from tfmetrics.metrics.outcomes import SuccessRateMetric, TruncationRateMetric
+from tfmetrics.metrics.outcomes import (
+    AverageEpisodeLengthMetric,
+    SuccessRateMetric,
+    TruncationRateMetric,
+)
+from tfmetrics.metrics.quantities import EpisodeSumMetric, InfoMetric
 from tfmetrics.metrics.reading import log_metrics
 from tfmetrics.metrics.returns import (
     AverageDiscountedReturnMetric,
@@ -69,6 +75,8 @@ __all__ = [
     "EpisodeSumMetric",
     "EvaluationCallback",
     "GaugeWriter",
+    "GroupedMetric",
+    "InfoMetric",
     "JsonlWriter",
     "LossCallback",
     "MaxReturnMetric",
@@ -80,6 +88,7 @@ __all__ = [
     "ProgressCallback",
     "QuantileReturnMetric",
     "RecordMetrics",
+    "RegretMetric",
     "Report",
     "ReportCallback",
     "RunState",
@@ -89,6 +98,7 @@ __all__ = [
     "StatsSummary",
     "StdReturnMetric",
     "StepType",
+    "SuboptimalArmsMetric",
     "SuccessRateMetric",
     "TFDeque",
     "TFHistogramStepMetric",

@@ -1,6 +1,7 @@
 """Registration with gin, and checks on the values that configure things."""
 
 import numbers
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 import gin
@@ -14,6 +15,24 @@ _T = TypeVar("_T")
 def configurable(class_or_function: _T) -> _T:
     """Registers a class or function with gin, as `tfmetrics.<its name>`."""
     return gin.configurable(module="tfmetrics")(class_or_function)
+
+
+def within_memory_limit(argument: str, value: Any, item_bytes: int) -> int:
+    """`value` as a positive int, if that many items take at most 1 GiB."""
+    count, most = positive_int(argument, value), 2**30 // max(1, item_bytes)
+    if count > most:
+        raise ValueError(
+            f"{argument}={count} is past the memory limit of 1 GiB for one buffer; "
+            f"use at most {most}."
+        )
+    return count
+
+
+def one_of(argument: str, value: Any, choices: Collection[str]) -> str:
+    """`value`, which must be among the choices; the error names `argument`."""
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{argument} must be one of {tuple(choices)}, but is {value!r}.")
+    return value
 
 
 def fraction(argument: str, value: Any) -> float:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import tensorflow as tf
 import tfmetrics as tfm
 from tests.catalogue import BUILT_IN, CATALOGUE, check, make_set
 from tests.oracle import History, cut, random_rollout, steps_of
-from tfmetrics import graph
+from tfmetrics.runtime import tracing
 
 BATCH = 3
 ROLLOUT = random_rollout(0, 14, BATCH)
@@ -171,10 +172,13 @@ def test_a_checkpoint_resumes_mid_episode_even_if_saved_again_unused(make, tmp_p
     check(third.results(), History().observe(ROLLOUT))
 
 
-def test_a_deep_copy_is_independent():
-    original = make_set(BUILT_IN)
-    eager(original, HEAD)
-    twin = copy.deepcopy(original)
+@groupings
+@pytest.mark.parametrize("run", [eager, in_function])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_copy_is_independent(make, run, duplicate):
+    original = make(CATALOGUE[:-1])
+    run(original, HEAD)
+    twin = duplicate(original)
     eager(twin, TAIL)
     check(twin.results(), History().observe(ROLLOUT))
     check(original.results(), History().observe(HEAD))
@@ -194,7 +198,7 @@ def test_a_step_has_no_python_and_no_loop():
 
 
 def test_the_update_for_a_gpu_has_no_shape_or_branch_that_depends_on_data(monkeypatch):
-    monkeypatch.setattr(graph, "needs_static_shapes", lambda: True)
+    monkeypatch.setattr(tracing, "needs_static_shapes", lambda: True)
     metrics = make_set(BUILT_IN)
     ops = op_types(metrics.__call__, tensors(cut(ROLLOUT, 0)))
     ops |= op_types(metrics.update_rollout, tensors(ROLLOUT))

@@ -14,7 +14,7 @@ STEP = cut(parse("ML:1"), 0)
 
 def staged_counter():
     counter = feed(tfm.EnvironmentSteps(), "MM MM MM MM")
-    assert counter._engine._stage.length == 3
+    assert counter.__member__.engine._stage.length == 3
     return counter
 
 

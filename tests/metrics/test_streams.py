@@ -7,7 +7,6 @@ import hypothesis.strategies as st
 import pytest
 import tensorflow as tf
 
-import tfmetrics as tfm
 from tests.catalogue import BUILT_IN, check, make_set
 from tests.oracle import History, cut, parse, random_rollout, steps_of
 
@@ -58,9 +57,10 @@ def test_a_wide_batch_in_chunks_of_every_length():
 
 
 @pytest.mark.parametrize("batch_size", [2, 4096])
-def test_rollouts_of_varying_length_share_a_few_traces(batch_size):
-    metric = tfm.AverageReturnMetric()
-    rollout = random_rollout(0, 30, batch_size)
+def test_eager_steps_rollouts_and_reads_trace_nothing(batch_size, monkeypatch):
+    metrics, rollout = make_set(BUILT_IN), random_rollout(0, 30, batch_size)
+    monkeypatch.setattr(tf.Graph, "__init__", lambda *_: pytest.fail("Something was traced."))
     for length in range(9, 30):
-        metric.update_rollout(cut(rollout, slice(length)))
-    assert len(metric._engine._functions._traced) == 1
+        metrics.update_rollout(cut(rollout, slice(length)))
+        metrics(cut(rollout, length))
+    assert metrics.results()["steps"] > 0

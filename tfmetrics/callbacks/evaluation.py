@@ -12,8 +12,10 @@ from tfmetrics.collect.adapter import AnyEnv, num_envs_of
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.evaluation import evaluate
 from tfmetrics.config import configurable, positive_int
+from tfmetrics.core.arrays import HOST
+from tfmetrics.core.spec import Value
 from tfmetrics.metrics.defaults import default_metrics
-from tfmetrics.metrics.metric_set import members_of
+from tfmetrics.metrics.members import member_of, metrics_in
 from tfmetrics.report.arguments import check_name
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation
@@ -48,7 +50,7 @@ class EvaluationCallback(Callback):
         self._env, self._policy, self._seed, self._prefix = env, policy, seed, prefix
         self._num_episodes = positive_int("num_episodes", num_episodes)
         self._every = instance_of(Schedule, "every", every)
-        self._metrics = members_of(default_metrics() if metrics is None else metrics)
+        self._metrics = metrics_in(default_metrics() if metrics is None else metrics)
 
     def on_iteration_end(self, state: RunState) -> None:
         if not self._every.is_due(state):
@@ -58,9 +60,11 @@ class EvaluationCallback(Callback):
         )
         for metric in self._metrics:
             result = tf.nest.map_structure(_as_tensor, results[metric.name])
-            for name, values in metric._series(result):
+            for name, values, _, is_histogram in member_of(metric).series(
+                HOST, Value(result, None)
+            ):
                 key = f"{self._prefix}/{name}"
-                if metric._is_histogram:
+                if is_histogram:
                     self._reporter.add_stat(key, values, Aggregation.HISTOGRAM)
                     continue
                 if key in state.scores:

@@ -9,7 +9,7 @@ from tfmetrics.callbacks.base import Callback, instance_of
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
-from tfmetrics.metrics.replicas import is_chief
+from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.append_file import local_path
 
 

@@ -1,13 +1,12 @@
 """Keeps the workers of a `MultiWorkerMirroredStrategy` of one mind."""
 
 import json
-import os
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.metrics.replicas import Replicas, is_chief
+from tfmetrics.runtime.distribute import Replicas, has_fellow_workers, is_chief
 
 
 class Workers:
@@ -25,7 +24,7 @@ class Workers:
         # Called eagerly, a strategy's gather would be traced anew each time.
         signature = [[tf.TensorSpec([None], tf.int32)] * len(self._replicas.ids)]
         self._concatenate = tf.function(self._replicas.concatenate, input_signature=signature)
-        if self._replicas.strategy is None and _has_fellow_workers():
+        if self._replicas.strategy is None and has_fellow_workers():
             raise ValueError(
                 f"TF_CONFIG names several workers, which must agree on when to act. Make the "
                 f"{owner} inside `with strategy.scope():`."
@@ -44,10 +43,3 @@ class Workers:
     def chiefs(self, value: Any) -> Any:
         """The chief's JSON `value`. All workers must make this call."""
         return self.gather(value)[0]
-
-
-def _has_fellow_workers() -> bool:
-    config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-    cluster, kinds = config.get("cluster", {}), ("chief", "worker")
-    size = sum(len(cluster.get(kind, ())) for kind in kinds)
-    return size > 1 and config.get("task", {}).get("type") in kinds

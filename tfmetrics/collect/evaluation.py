@@ -1,6 +1,5 @@
 """Scoring a policy over a fair sample of episodes."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,9 @@ from tfmetrics.collect.driver import Driver, Policy
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.record import paused
 from tfmetrics.config import configurable, positive_int
-from tfmetrics.metrics.actions import ChosenActionHistogram
-from tfmetrics.metrics.base import TFStepMetric, Usage
-from tfmetrics.metrics.builtin import BuiltinMetric, is_stock
+from tfmetrics.metrics.copies import unused_copies
 from tfmetrics.metrics.defaults import default_metrics
-from tfmetrics.metrics.episode_metric import EpisodeMetric
-from tfmetrics.metrics.metric_set import MetricSet, members_of
-from tfmetrics.metrics.replicas import Replicas
+from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.trajectory import StepType, Trajectory
 
 
@@ -52,9 +47,7 @@ def evaluate(
     batch_size = num_envs_of(env) or 1
     quota = -(-positive_int("num_episodes", num_episodes) // batch_size)
     step_limit = positive_int("max_episode_steps", max_episode_steps)
-    originals = members_of(default_metrics() if metrics is None else metrics)
-    copies = MetricSet([_unused_copy(metric, quota * batch_size) for metric in originals])
-    copies._engine._functions.is_short_lived = True
+    copies = unused_copies(default_metrics() if metrics is None else metrics, quota * batch_size)
     sample = _FairSample(copies, batch_size, quota, step_limit)
     driver = Driver(env, policy, [sample], seed=seed)
     with paused(env):
@@ -71,22 +64,6 @@ def evaluate(
             step_limit,
         )
     return {name: tf.nest.map_structure(_on_host, r) for name, r in copies.results().items()}
-
-
-def _unused_copy(metric: Any, num_episodes: int) -> TFStepMetric:
-    if not isinstance(metric, TFStepMetric):
-        raise ValueError(f"metrics must hold step metrics, but holds {metric!r}.")
-    size = num_episodes if isinstance(metric, EpisodeMetric) else None
-    if isinstance(metric, ChosenActionHistogram):
-        size = metric._buffer_size
-    if is_stock(metric):
-        return metric._fresh(size, Replicas(None))
-    twin = copy.deepcopy(metric)
-    twin._usage = Usage(Replicas(None))
-    if isinstance(twin, BuiltinMetric):
-        twin._restart(size, Replicas(None))
-    twin.reset()
-    return twin
 
 
 def _on_host(value: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Step metrics, and the kernel that they share."""
+"""What users construct: the base classes, the set, the deque and the catalogue."""

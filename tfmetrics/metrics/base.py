@@ -1,28 +1,21 @@
 """Base classes for step metrics, a user's own included."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from tfmetrics import graph
-from tfmetrics.metrics.engine import Engine
-from tfmetrics.metrics.fields import ALL_FIELDS, Fields
-from tfmetrics.metrics.replicas import Replicas
-from tfmetrics.metrics.rows import Layout
-from tfmetrics.metrics.totals import RunningTotals
-from tfmetrics.metrics.update import Update
-
-
-@dataclasses.dataclass
-class Usage:
-    """Plain attributes, since setting one on a `tf.Module` costs more than a staged step."""
-
-    replicas: Replicas
-    is_used: bool = False
-    is_owned: bool = False
-    looping_engine: Engine | None = None
+from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.rows import Layout
+from tfmetrics.core.spec import Value
+from tfmetrics.metrics.members import Member
+from tfmetrics.metrics.series import Series, scalars
+from tfmetrics.metrics.summaries import write_summaries
+from tfmetrics.runtime import tracing
+from tfmetrics.runtime.distribute import Replicas
+from tfmetrics.runtime.fields import after, standardised
+from tfmetrics.runtime.fork import check_tensorflow_runs
+from tfmetrics.runtime.loops import for_each_step
 
 
 class TFStepMetric(tf.Module):
@@ -36,10 +29,15 @@ class TFStepMetric(tf.Module):
     merge_rules: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, name: str, prefix: str = "Metrics") -> None:
-        super().__init__(name=graph.module_name(name))
+        super().__init__(name=tracing.module_name(name))
+        if not (prefix is None or isinstance(prefix, str)):
+            raise ValueError(
+                f"prefix must be a string, but is {prefix!r}. Unlike in TF-Agents' NumPy metrics, "
+                "it comes after the name: give buffer_size and batch_size by keyword."
+            )
         self._metric_name = name
         self._prefix = prefix
-        self._usage = Usage(Replicas.of_scope())
+        self.__member__ = Member(self, prefix, Replicas.of_scope(), self._feed, self._series)
 
     @property
     def name(self) -> str:
@@ -67,26 +65,20 @@ class TFStepMetric(tf.Module):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
-        self._check_not_owned()
-        self._usage.replicas.calling()
-        result = self._traced_call(*map(_as_tensors, args), **kwargs)
-        self._usage.is_used = True
-        return args[0] if result is None and args else result
+        self.__member__.check_not_owned()
+        result = self._step(*args, **kwargs)
+        self.__member__.is_used = True
+        return result
 
     def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
         """Observes a `[T, B]` block of steps, or `[B, T]` if not `time_major`, and returns it."""
-        usage = self._usage
-        if usage.looping_engine is None:
-            update = Update((), [self._traced_call], RunningTotals((), None, usage.replicas))
-            usage.looping_engine = Engine(update, usage.replicas)
-        return self._observe(usage.looping_engine, rollout, Layout.of_rollout(time_major))
+        return self.__member__.observe(rollout, Layout.of_rollout(time_major))
 
     def init_variables(self) -> tf.Operation | None:
         """In a v1 graph, the op that initialises the variables. Otherwise there is no need."""
-        if not graph.in_v1_graph():
-            return None
-        return tf.compat.v1.variables_initializer(self.variables)
+        return tf.compat.v1.variables_initializer(self.variables) if tracing.in_v1_graph() else None
 
+    @tf.autograph.experimental.do_not_convert
     def tf_summaries(
         self, train_step: Any = None, step_metrics: Iterable["TFStepMetric"] = ()
     ) -> list[tf.Tensor]:
@@ -96,85 +88,56 @@ class TFStepMetric(tf.Module):
             train_step: the step for the tag `<prefix>/<name>`, which is left out if it is None.
             step_metrics: each gives the step for a tag `<prefix>_vs_<its name>/<name>`.
         """
-        steps = {} if train_step is None else {self._prefix: train_step}
-        for other in step_metrics:
-            if other.name != self.name:
-                scope = "_".join(filter(None, [self._prefix, "vs", other.name]))
-                steps[scope] = tf.cast(other.result(), tf.int64)
-        write = tf.summary.histogram if self._is_histogram else tf.summary.scalar
-        series = self._series(self.result())
-        with tf.summary.record_if(tf.summary.should_record_summaries() & self._has_result()):
-            return [
-                write(join_tag(scope, key), values, step=step)
-                for scope, step in steps.items()
-                for key, values in series
-            ]
+        return write_summaries(self.__member__, train_step, step_metrics)
 
-    _is_histogram: ClassVar[bool] = False
-    _counts_from_zero: ClassVar[bool] = False  # Whether a count of 0 is a true result.
+    def _series(self, xp: Arrays, value: Value) -> list[Series]:
+        return scalars(xp, self.name, *value)
 
-    def _series(self, result: Any) -> list[tuple[str, tf.Tensor]]:
-        """`result` as named scalars, or as the named samples of histograms."""
-        return self._named_scalars(result, ())
+    @tf.autograph.experimental.do_not_convert
+    def _feed(self, trajectory: Any, layout: Layout) -> Any:
+        if layout is Layout.STEP:
+            return self._step(trajectory)
+        self._check_caller()
+        rollout, time_major = standardised(trajectory), layout is Layout.TIME_MAJOR
+        operation = tracing.in_order(lambda: self._traced_rollout(rollout, time_major))
+        return trajectory if operation is None else after(operation, trajectory)
 
-    def _named_scalars(self, result: Any, names: Sequence[str]) -> list[tuple[str, tf.Tensor]]:
-        leaves = [tf.convert_to_tensor(leaf) for leaf in tf.nest.flatten(result)]
-        scalars = [tf.unstack(tf.reshape(leaf, [-1])) for leaf in leaves]
-        flat = [scalar for of_leaf in scalars for scalar in of_leaf]
-        if len(flat) == 1 and not names:
-            return [(self.name, flat[0])]
-        if len(names) == len(leaves):
-            names = [
-                f"{name}{index}" if leaf.shape.rank else name
-                for name, leaf, of_leaf in zip(names, leaves, scalars, strict=True)
-                for index in range(len(of_leaf))
-            ]
-        elif len(names) != len(flat):
-            stem = names[0] if len(names) == 1 else "Metric"
-            names = [f"{stem}{index}" for index in range(len(flat))]
-        return [(f"{self.name}/{name}", scalar) for name, scalar in zip(names, flat, strict=True)]
+    def _step(self, *args: Any, **kwargs: Any) -> Any:
+        self._check_caller()
+        result = self._traced_call(*map(standardised, args), **kwargs)
+        return args[0] if result is None and args else result
 
-    def _has_result(self) -> tf.Tensor:
-        # A subclass written for TF-Agents may well have a variable called `count`.
-        count = self.count() if callable(self.count) and not self._counts_from_zero else None
-        return tf.constant(True) if count is None else tf.convert_to_tensor(count) > 0
+    def _check_caller(self) -> None:
+        check_tensorflow_runs()
+        assert self.__member__.replicas is not None
+        self.__member__.replicas.calling()
 
     @tf.function
     def _traced_call(self, *args: Any, **kwargs: Any) -> Any:
         result = self.call(*args, **kwargs)
-        if self._usage.replicas.count > 1:
-            self._check_variables_merge()
+        self._check_variables_merge()
         return result
 
+    @tf.function(autograph=False, reduce_retracing=True)
+    def _traced_rollout(self, rollout: Any, time_major: bool) -> None:
+        for_each_step(self._traced_call, rollout, Layout.of_rollout(time_major))
+
     def _check_variables_merge(self) -> None:
-        aggregations = {variable.aggregation for variable in self.variables}
-        if aggregations == {tf.VariableAggregation.NONE}:
+        member = self.__member__
+        if member.inner or member.replicas is None or member.replicas.count == 1:
+            return
+        if {variable.aggregation for variable in self.variables} == {tf.VariableAggregation.NONE}:
             raise ValueError(
                 f"{self.name} has only variables that read as those of the first replica. Make "
                 "them with synchronization=ON_READ and an aggregation such as SUM."
-            )
-
-    def _observe(self, engine: Engine, trajectory: Any, layout: Layout) -> Any:
-        self._check_not_owned()
-        result = engine.observe(trajectory, layout)
-        self._usage.is_used = True
-        return result
-
-    def _check_not_owned(self) -> None:
-        if self._usage.is_owned:
-            raise ValueError(
-                f"{self.name} belongs to a MetricSet, so this step would count twice; "
-                "update the set instead."
             )
 
 
 class TFHistogramStepMetric(TFStepMetric):
     """A step metric whose `result()` is samples, summarised as a histogram."""
 
-    _is_histogram = True
-
-    def _series(self, result: Any) -> list[tuple[str, tf.Tensor]]:
-        return [(self.name, result)]
+    def _series(self, xp: Arrays, value: Value) -> list[Series]:
+        return [Series(self.name, *value, is_histogram=True)]
 
 
 class TFMultiMetricStepMetric(TFStepMetric):
@@ -188,28 +151,13 @@ class TFMultiMetricStepMetric(TFStepMetric):
     ) -> None:
         super().__init__(name, prefix)
         self._metric_names: Sequence[str]
-        graph.set_untracked(self, "_metric_names", metric_names)
+        tracing.set_untracked(self, "_metric_names", metric_names)
 
     @property
     def metric_names(self) -> Sequence[str]:
         """The names of the parts of the result."""
         return self._metric_names
 
-    def _series(self, result: Any) -> list[tuple[str, tf.Tensor]]:
+    def _series(self, xp: Arrays, value: Value) -> list[Series]:
         names = [name or f"Metric{index}" for index, name in enumerate(self.metric_names)]
-        return self._named_scalars(result, names)
-
-
-def join_tag(scope: str | None, name: str) -> str:
-    """`scope/name`, or just the name without a scope."""
-    return f"{scope}/{name}" if scope else name
-
-
-def _as_tensors(argument: Any) -> Any:
-    """Makes anything with a trajectory's fields a trajectory that causes no retracing."""
-    if not all(hasattr(argument, name) for name in ALL_FIELDS):
-        return argument
-    fields = Fields(argument, ALL_FIELDS)
-    trajectory = fields.rebuild(fields.leaves)
-    is_trajectory = isinstance(argument, tuple) and hasattr(argument, "is_boundary")
-    return argument._replace(**trajectory._asdict()) if is_trajectory else trajectory
+        return scalars(xp, self.name, *value, names)

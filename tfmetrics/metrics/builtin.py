@@ -1,218 +1,166 @@
-"""What all built-in metrics share. Each declares a store, what goes in, and what comes out."""
+"""What all built-in metrics share: each makes a spec, and this forwards to the engine."""
 
-import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, TypeGuard, TypeVar
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import tensorflow as tf
+from absl import logging
 
-from tfmetrics import graph
-from tfmetrics.config import warn_of_leftover_bindings
-from tfmetrics.metrics import saving
-from tfmetrics.metrics.base import TFStepMetric, Usage
-from tfmetrics.metrics.engine import Engine
-from tfmetrics.metrics.episodes import Progress, Quantity
-from tfmetrics.metrics.replicas import Replicas
-from tfmetrics.metrics.rows import Layout
-from tfmetrics.metrics.stores import Store
-from tfmetrics.metrics.totals import RunningTotals
-from tfmetrics.metrics.update import Update
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.config import positive_int, warn_of_leftover_bindings, within_memory_limit
+from tfmetrics.core.accumulators import Moments, Window
+from tfmetrics.core.rows import Layout
+from tfmetrics.core.signals import PerEpisode
+from tfmetrics.core.spec import Spec
+from tfmetrics.core.statistics import MEAN, Statistic
+from tfmetrics.metrics.base import TFStepMetric
+from tfmetrics.metrics.members import Declared
+from tfmetrics.runtime import checkpoint, tracing
+from tfmetrics.runtime.tf_private import Checkpointed, Saver, Tensors
 
-_Metric = TypeVar("_Metric", bound="BuiltinMetric")
+STATISTICS = ("mean", "std", "max", "min")
+
+BufferSize = int | str | None
 
 
-class BuiltinMetric(TFStepMetric):
-    """Gets rollouts, XLA, staging, checkpoints, replicas and merging for a subclass.
+class BuiltinMetric(TFStepMetric, Checkpointed):
+    """Gets rollouts, graphs, staging, checkpoints, replicas and merging for a spec."""
 
-    A subclass sets its attributes and then calls `_start`.
-    """
-
-    _checkpoint_name: ClassVar[str] = "state"
-    _keeps_order: ClassVar[bool] = True  # Whether it must tell time from environments.
-    _quantity: Quantity | None = None  # What it needs summed over episodes.
-    _batch_size: int | None = None
-    _buffer_size: int | None = None
-    _stores: Sequence[Any]  # One for each local replica.
-    _engine: Engine
-
-    # What a subclass declares.
-
-    @property
-    def _fields(self) -> tuple[str, ...] | None:
-        """The fields read besides the step types; None if a user's function may read any."""
-        return () if self._quantity is None else self._quantity.fields
-
-    def _new_store(self) -> Store:
-        raise NotImplementedError
-
-    def _check_rows(self, rows: Trajectory) -> None:
-        """Raises if these `[n]` rows cannot be recorded."""
-
-    def _record_rows(self, store: Any, rows: Trajectory) -> None:
-        """Adds what it keeps of `[n]` rows themselves."""
-
-    def _record_progress(self, store: Any, progress: Progress) -> None:
-        """Adds what it keeps of steps and finished episodes."""
-
-    def _read_by_caller(self) -> None:
-        """Told before the result is read, eagerly or in the caller's graph."""
-
-    def _result_of(self, merged: Any) -> Any:
-        """The result, from what the store's `merge` gave."""
-        raise NotImplementedError
-
-    def _count_of(self, merged: Any) -> tf.Tensor:
-        return merged.count()
-
-    def _describe_state(self) -> dict[str, Any]:
-        """What the stored numbers mean, as JSON. A checkpoint must agree with it."""
-        return {"covers": "everything" if self._buffer_size is None else "a window"}
-
-    def _describe(self) -> dict[str, Any]:
-        """All that must agree for two metrics to merge."""
-        kind = {"class": type(self).__name__, "buffer_size": self._buffer_size}
-        return {**kind, **self._describe_state()}
-
-    # The public interface.
+    def __init__(self, name: str, prefix: str, spec: Spec, batch_size: int | None = None) -> None:
+        super().__init__(name, prefix)
+        kind = type(self)
+        for ancestor in kind.__mro__[: kind.__mro__.index(BuiltinMetric)]:
+            warn_of_leftover_bindings(ancestor.__name__)
+        if batch_size is not None:
+            batch_size = within_memory_limit("batch_size", batch_size, 8)
+        self._declared = Declared(self.__member__, spec, batch_size)
+        if all(getattr(kind, m) is getattr(BuiltinMetric, m) for m in ("call", "result", "reset")):
+            self.__member__ = self._declared
+        else:  # A user's subclass has its own code around the spec.
+            self.__member__.inner = self._declared
+        tracing.set_untracked(self, "_variables", _Variables(self._declared))
+        tracing.set_untracked(self, "_savers", self._make_savers())
 
     def __call__(self, trajectory: Any) -> Any:
         """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
-        if not is_stock(self):
-            return super().__call__(trajectory)
-        return self._observe(self._engine, trajectory, Layout.STEP)
+        return self.__member__.observe(trajectory, Layout.STEP)
 
     def call(self, trajectory: Any) -> Any:
         """The update itself, for a subclass that overrides it to call."""
-        if is_stock(self):
-            self._check_not_owned()
-        return self._engine.observe(trajectory, Layout.STEP)
-
-    def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
-        """Observes a `[T, B]` block of steps, or `[B, T]` if not `time_major`, and returns it."""
-        if not is_stock(self):
-            return super().update_rollout(rollout, time_major)
-        return self._observe(self._engine, rollout, Layout.of_rollout(time_major))
+        return self._declared.observe(trajectory, Layout.STEP)
 
     def result(self) -> Any:
         """The value of the metric, over all replicas."""
-        self._read_by_caller()
-        return self._engine.read(("result", self), lambda: self._result_of(self._merged()))
+        return self._declared.engine.results([self._declared.slot])[0]
 
     def count(self) -> tf.Tensor:
         """The number of episodes behind `result()`, an int64 scalar.
 
         For a metric of actions or steps, it is the number of those.
         """
-        return self._engine.read(("count", self), lambda: self._count_of(self._merged()))
+        return tracing.as_tensors(self._declared.value().count)
 
     def reset(self) -> tf.Operation | None:
         """Forgets counts and finished episodes; episodes in progress keep their totals.
 
         In a v1 graph, returns the op to run.
         """
-        return self._engine.reset([self])
+        return self._declared.engine.reset([self._declared.slot])
 
-    @property
-    def variables(self) -> Sequence[tf.Variable]:
-        """The variables. Asking for them ends the staging of eager steps."""
-        self._engine.expose()
-        return super().variables
+    def _make_savers(self) -> dict[str, Saver]:
+        return {"state": self._saver(checkpoint.save, checkpoint.restore)}
 
-    # The mechanism.
+    def _saver(self, save: Any, restore: Any, *arguments: Any) -> Saver:
+        return Saver(*(functools.partial(self._run, f, *arguments) for f in (save, restore)))
 
-    def _start(self) -> None:
-        for ancestor in type(self).__mro__:
-            warn_of_leftover_bindings(ancestor.__name__)
-        replicas = self._usage.replicas
-        graph.set_untracked(self, "_stores", self._new_stores(replicas))
-        quantities = [] if self._quantity is None else [self._quantity]
-        totals = RunningTotals(quantities, self._batch_size, replicas)
-        self._join(Engine(Update([self], (), totals), replicas))
-        saver = saving.Saver(self._save_settled, self._restore_settled)
-        self._track_trackable(saver, self._checkpoint_name, overwrite=True)
+    def _run(self, function: Any, *arguments: Any) -> Tensors:
+        return function(self._declared.engine, self._declared.slot, *arguments)
 
-    def _check_variables_merge(self) -> None:
-        """The stores see to that."""
+    def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
+        if is_export:  # Exported functions need the variables that they capture.
+            return {f"variable_{index}": variable for index, variable in enumerate(self._variables)}
+        return self._savers
 
-    def _new_stores(self, replicas: Replicas) -> Sequence[Store]:
-        return replicas.create(self._new_store)
-
-    def _join(self, engine: Engine) -> None:
-        self._engine = engine
-        graph.set_untracked(self, "_totals", engine.update.totals)  # For `variables` to find.
-
-    def _fresh(self: _Metric, buffer_size: int | None, replicas: Replicas) -> _Metric:
-        """An unused metric like this one, for any batch size."""
-        twin = object.__new__(type(self))
-        settings = {k: v for k, v in vars(self).items() if not k.startswith("_self_")}
-        twin.__dict__.update(settings)
-        twin._restart(buffer_size, replicas)
-        return twin
-
-    def _restart(self, buffer_size: int | None, replicas: Replicas) -> None:
-        self._batch_size, self._buffer_size, self._usage = None, buffer_size, Usage(replicas)
-        self._start()
-
-    def _stacked_state(self) -> list[tf.Tensor]:
-        """Each state variable, from every replica along a new first axis."""
-        return self._engine.replicas.stack([store.state for store in self._stores])
-
-    def _merged(self) -> Any:
-        return self._stores[0].merge(*self._stacked_state())
-
-    def _accept_state(self, description: Mapping[str, Any]) -> None:
-        """Gets ready to load state that is described so, or raises."""
-        for key, ours in self._describe_state().items():
-            if description.get(key) != ours:
-                raise ValueError(
-                    f"The checkpoint does not fit {self.name}: its `{key}` is "
-                    f"{description.get(key)!r} and the metric's is {ours!r}. Make the metric as it "
-                    "was when saved, or leave it out of the restore."
-                )
-
-    def _save(self) -> saving.Tensors:
-        return saving.save(self)
-
-    def _restore(self, tensors: saving.Tensors) -> list[Any]:
-        return saving.restore(self, tensors)
-
-    def _save_settled(self) -> saving.Tensors:
-        with self._engine.settled():
-            return self._save()
-
-    def _restore_settled(self, tensors: saving.Tensors) -> list[Any]:
-        with self._engine.settled():
-            assignments = self._restore(tensors)
-        self._usage.is_used = True
-        return assignments
-
-    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        children = super()._trackable_children(save_type, **kwargs)
-        if save_type == "savedmodel":  # Exported functions need the variables that they capture.
-            del children[self._checkpoint_name]
-            children.update({f"variable_{i}": v for i, v in enumerate(self.variables)})
-        return children
+    def _child_to_restore(self, name: str) -> Any:
+        if name == "_np_state":
+            logging.warning(
+                "%s starts empty: its checkpoint is of one of TF-Agents' NumPy metrics. To carry a "
+                "count over, restore that metric and assign its result to our counter's variable.",
+                self.name,
+            )
+        self.__member__.is_used |= name in self._savers
+        return self._savers.get(name)
 
 
-def results_of(metrics: Sequence[BuiltinMetric], replicas: Replicas) -> list[Any]:
-    """The results of metrics on the same replicas, for one exchange between workers."""
-    local = [
-        [variable for metric in metrics for variable in metric._stores[replica].state]
-        for replica in range(len(replicas.ids))
-    ]
-    stacked = iter(replicas.stack(local))
-    stores = [metric._stores[0] for metric in metrics]
-    merged = [store.merge(*itertools.islice(stacked, len(store.state))) for store in stores]
-    return [metric._result_of(view) for metric, view in zip(metrics, merged, strict=True)]
+class _Variables(Sequence[tf.Variable]):
+    """Where a module's `variables` finds a metric's. They are made only if it looks."""
+
+    def __init__(self, declared: Declared) -> None:
+        self._declared = declared
+
+    def __iter__(self) -> Iterator[tf.Variable]:
+        return iter(self._declared.engine.variables(self._declared.slot))
+
+    def __getitem__(self, index: Any) -> Any:
+        return [*iter(self)][index]
+
+    def __len__(self) -> int:
+        return len([*iter(self)])
 
 
-def is_stock(metric: object) -> TypeGuard[BuiltinMetric]:
-    """Whether this is a built-in metric, and no subclass has changed what it does."""
-    kind = type(metric)
-    return (
-        issubclass(kind, BuiltinMetric)
-        and kind.call is BuiltinMetric.call
-        and kind.result is BuiltinMetric.result
-        and kind.reset is BuiltinMetric.reset
-    )
+class EpisodeMetric(BuiltinMetric):
+    """A metric of episodes that has no settings of its own."""
+
+    _default_name: ClassVar[str]
+    _signal: ClassVar[PerEpisode]
+    _report: ClassVar[Statistic] = MEAN
+
+    def __init__(
+        self,
+        name: str | None = None,
+        prefix: str = "Metrics",
+        dtype: tf.DType = tf.float32,
+        batch_size: int | None = None,
+        buffer_size: BufferSize = 10,
+    ) -> None:
+        """Makes the metric.
+
+        Args:
+            name: the name in logs; by default the class's, without the word Metric.
+            prefix: the scope of its summaries.
+            dtype: of the result. Sums are always kept in float64.
+            batch_size: the number of environments; None takes it from the first trajectory.
+            buffer_size: how many of the newest episodes to cover. None covers all since `reset()`,
+                and "report" all since the last report.
+        """
+        spec = Spec(self._signal, buffer(buffer_size), self._report, number_type(dtype))
+        super().__init__(self._default_name if name is None else name, prefix, spec, batch_size)
+
+
+def buffer(buffer_size: BufferSize, shape: tuple[int, ...] = ()) -> Moments | Window:
+    """What keeps values of this shape as `buffer_size` says."""
+    if buffer_size is None or (isinstance(buffer_size, str) and buffer_size == "report"):
+        return Moments(shape, until_report=buffer_size is not None)
+    if isinstance(buffer_size, str):
+        raise ValueError(f'buffer_size must be a number, None or "report", but is {buffer_size!r}.')
+    return window(buffer_size, shape)
+
+
+def window(buffer_size: Any, shape: tuple[int, ...] = ()) -> Window:
+    size = positive_int("buffer_size", buffer_size)
+    return Window(within_memory_limit("buffer_size", size, 8 * math.prod(shape)), shape)
+
+
+def number_type(dtype: Any) -> tf.DType:
+    """`dtype` as a floating or integer type. TensorFlow would take a stray size for one."""
+    known = None if isinstance(dtype, int) else tf.as_dtype(dtype)
+    if known is None or not (known.is_floating or known.is_integer):
+        raise ValueError(f"dtype must be a floating or integer type, but is {dtype!r}.")
+    return known
+
+
+def function_of(argument: str, function: Any, of: str = "a trajectory") -> Any:
+    if not callable(function):
+        raise ValueError(f"{argument} must be a function of {of}, not {function!r}.")
+    return function

@@ -1,109 +1,99 @@
 """Counts of steps and of episodes."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from tfmetrics import graph
 from tfmetrics.config import configurable
-from tfmetrics.metrics import saving
-from tfmetrics.metrics.builtin import BuiltinMetric
-from tfmetrics.metrics.episodes import Progress
-from tfmetrics.metrics.replicas import Replicas
-from tfmetrics.metrics.stores import Tally
+from tfmetrics.core.accumulators import Count, Counts
+from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.signals import Counted
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.metrics.builtin import BuiltinMetric, number_type
+from tfmetrics.metrics.series import Series, scalars
+from tfmetrics.runtime import checkpoint
+from tfmetrics.runtime.tf_private import Saver
 
-# A counter poses in checkpoints as one plain variable, which is how TF-Agents saves it.
-_VARIABLE_KEY = "VARIABLE_VALUE"
+_REMAINDER = "remainder"
+
+
+class _CountSpec(Spec):
+    keep: Count
+
+    def value(self, xp: Arrays, view: Counts) -> Value:
+        shown = view.count if self.dtype == tf.int64 else self.keep.split(xp, view.count)[0]
+        return Value(shown, view.count)
+
+    def doubt(self, view: Counts) -> str | None:
+        if self.dtype == tf.int64 or not self.keep.split(HOST, view.count)[1]:
+            return None
+        return (
+            f"is {view.count}, which a result in {self.dtype.name} cannot hold. count() and "
+            "reports are exact; give it dtype=tf.int64."
+        )
 
 
 class _Counter(BuiltinMetric):
-    _keeps_order = False
-    _counts_from_zero = True
+    _variable_name: ClassVar[str]
 
-    def __init__(self, name: str, prefix: str, dtype: tf.DType) -> None:
-        super().__init__(name, prefix)
-        self.dtype = tf.as_dtype(dtype)
-        if self.dtype.size < 4 or not (self.dtype.is_integer or self.dtype.is_floating):
+    def __init__(self, name: str, prefix: str, dtype: tf.DType, of_episodes: bool) -> None:
+        self.dtype = dtype = number_type(dtype)
+        if dtype.size < 4:
             raise ValueError(f"dtype must be a number type of 32 or 64 bits, but is {dtype!r}.")
-        self._start()
+        super().__init__(name, prefix, _CountSpec(Counted(of_episodes), Count(dtype), dtype=dtype))
 
-    def _new_stores(self, replicas: Replicas) -> Sequence[Tally]:
-        name = self._checkpoint_name
-        if replicas.strategy is None:
-            (variable,) = local = replicas.create(lambda: graph.zero_variable([], self.dtype, name))
-        else:  # A variable that reads as the sum over replicas, for users who take hold of it.
-            variable = tf.Variable(
-                tf.zeros([], self.dtype),
-                trainable=False,
-                name=name,
-                synchronization=tf.VariableSynchronization.ON_READ,
-                aggregation=tf.VariableAggregation.SUM,
-            )
-            local = replicas.strategy.experimental_local_results(variable)
-        graph.set_untracked(self, "_variable", variable)
-        return [Tally(part) for part in local]
+    def _variable(self) -> tf.Variable:
+        self._declared.engine.expose()
+        return self._declared.slot.first_variable
 
-    def _exposed_variable(self) -> tf.Variable:
-        self._engine.expose()
-        return self._variable
+    def _series(self, xp: Arrays, value: Value) -> list[Series]:
+        # A count of 0 is a true result. A subclass may have made the result another number.
+        return scalars(xp, self.name, value.result if self.__member__.inner else value.count, None)
 
-    def _local_count(self) -> int:
-        """This worker's share, which it can read without the others."""
-        with self._engine.settled():
-            return sum(int(store.state[0]) for store in self._stores)
+    def _make_savers(self) -> dict[str, Saver]:
+        names = [self._variable_name, _REMAINDER][: 1 + (self.dtype != tf.int64)]
+        functions = checkpoint.save_count, checkpoint.restore_count
+        return {name: self._saver(*functions, part) for part, name in enumerate(names)}
 
-    def _result_of(self, merged: Sequence[tf.Tensor]) -> tf.Tensor:
-        return merged[0]
-
-    def _count_of(self, merged: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.cast(merged[0], tf.int64)
-
-    def _describe(self) -> dict[str, Any]:
-        return {**super()._describe(), "dtype": self.dtype.name}
-
-    def _save(self) -> saving.Tensors:
-        return {_VARIABLE_KEY: self._result_of(self._merged())}
-
-    def _restore(self, tensors: saving.Tensors) -> list[Any]:
-        return saving.load_stores(self, [tf.reshape(tensors[_VARIABLE_KEY], [1])])
+    def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
+        """Without a remainder, a counter's checkpoint is just like TF-Agents'."""
+        children = dict(super()._children_to_save(is_export))
+        can_look = tf.executing_eagerly() and not self._declared.replicas.span_workers
+        if _REMAINDER in children and not (can_look and any(children[_REMAINDER].save().values())):
+            del children[_REMAINDER]
+        return children
 
 
 @configurable
 class EnvironmentSteps(_Counter):
     """The number of steps taken, a scalar of `dtype`. Boundary rows are not steps."""
 
-    _checkpoint_name = "environment_steps"
+    _variable_name = "environment_steps"
 
     def __init__(
         self, name: str = "EnvironmentSteps", prefix: str = "Metrics", dtype: tf.DType = tf.int64
     ) -> None:
-        super().__init__(name, prefix, dtype)
+        super().__init__(name, prefix, dtype, of_episodes=False)
 
     @property
     def environment_steps(self) -> tf.Variable:
         """The variable that holds the count."""
-        return self._exposed_variable()
-
-    def _record_progress(self, store: Tally, progress: Progress) -> None:
-        store.add(progress.steps)
+        return self._variable()
 
 
 @configurable
 class NumberOfEpisodes(_Counter):
     """The number of episodes finished, a scalar of `dtype`."""
 
-    _checkpoint_name = "number_episodes"
+    _variable_name = "number_episodes"
 
     def __init__(
         self, name: str = "NumberOfEpisodes", prefix: str = "Metrics", dtype: tf.DType = tf.int64
     ) -> None:
-        super().__init__(name, prefix, dtype)
+        super().__init__(name, prefix, dtype, of_episodes=True)
 
     @property
     def number_episodes(self) -> tf.Variable:
         """The variable that holds the count."""
-        return self._exposed_variable()
-
-    def _record_progress(self, store: Tally, progress: Progress) -> None:
-        store.add(progress.episodes())
+        return self._variable()

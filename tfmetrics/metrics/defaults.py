@@ -1,6 +1,6 @@
 """The metrics to use when the caller names none."""
 
-from tfmetrics.metrics import counters, lengths, returns
+from tfmetrics.metrics import counters, outcomes, returns
 from tfmetrics.metrics.base import TFStepMetric
 
 
@@ -13,5 +13,5 @@ def default_metrics() -> list[TFStepMetric]:
         returns.StdReturnMetric(),
         returns.MaxReturnMetric(),
         returns.MinReturnMetric(),
-        lengths.AverageEpisodeLengthMetric(),
+        outcomes.AverageEpisodeLengthMetric(),
     ]

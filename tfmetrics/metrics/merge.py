@@ -4,12 +4,12 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfmetrics import graph
-from tfmetrics.metrics.base import TFStepMetric
-from tfmetrics.metrics.builtin import BuiltinMetric, is_stock
-from tfmetrics.metrics.metric_set import check_names, members_of
+from tfmetrics.core.statistics import Statistic
+from tfmetrics.metrics.members import Declared, members_in
+from tfmetrics.runtime import tracing
 
 _RULES = {"sum": tf.reduce_sum, "max": tf.reduce_max, "min": tf.reduce_min}
 
@@ -24,13 +24,7 @@ def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
         metric_sets: a `MetricSet` or a list of metrics for each actor. They must match in all but
             batch size, and a user's own metric must have `merge_rules`.
     """
-    actors = []
-    for metric_set in metric_sets:
-        members = members_of(metric_set)
-        if not all(isinstance(member, TFStepMetric) for member in members):
-            raise ValueError(f"metric_sets must hold sets of metrics, but holds {metric_set!r}.")
-        check_names(members)
-        actors.append({member.name: member for member in members})
+    actors = [{member.name: member for member in members_in(metrics)} for metrics in metric_sets]
     if not actors:
         raise ValueError("metric_sets is empty; pass at least one set.")
     for index, actor in enumerate(actors):
@@ -42,30 +36,45 @@ def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
     return {name: _merge([actor[name] for actor in actors]) for name in actors[0]}
 
 
-def _merge(metrics: Sequence[Any]) -> Any:
-    first = metrics[0]
-    if len(set(metrics)) < len(metrics):
+def _merge(members: Sequence[Any]) -> Any:
+    first, metrics = members[0], [member.metric for member in members]
+    if len(set(map(id, metrics))) < len(metrics):
         raise ValueError(f"The same {first.name} is given twice, and would count twice.")
     _check_match(first.name, [{"class": type(metric).__name__} for metric in metrics])
-    return _merge_builtin(metrics) if is_stock(first) else _merge_by_rules(metrics)
+    return _merge_by_rules(metrics) if first.is_custom else _merge_states(members)
 
 
-def _merge_builtin(metrics: Sequence[BuiltinMetric]) -> Any:
-    descriptions = [metric._describe() for metric in metrics]
-    _check_match(metrics[0].name, descriptions)
-    # A histogram that has seen no action has no shape yet, and nothing to add.
-    shaped = [m for m, d in zip(metrics, descriptions, strict=True) if d.get("actions", True)]
-    metrics = shaped or metrics
-    states = [metric._engine.read(("state", metric), metric._stacked_state) for metric in metrics]
-    stacked = [tf.concat(parts, axis=0) for parts in zip(*states, strict=True)]
-    return metrics[0]._result_of(metrics[0]._stores[0].merge(*stacked))
+def _merge_states(members: Sequence[Declared]) -> Any:
+    settings = [_settings(member) for member in members]
+    _check_match(members[0].name, settings)
+    # One that has left a setting open has seen no step, and has nothing to add.
+    members = [
+        m for m, s in zip(members, settings, strict=True) if None not in s.values()
+    ] or members
+    xp, spec, states = tracing.arrays(), members[0].slot.spec, []
+    for member in members:
+        with member.engine.settled():
+            member.value()  # For what it has to say of the steps so far.
+            states += [[xp.concat([p]) for p in member.engine.stacked(xp, [member.slot])[0]]]
+    with np.errstate(all="ignore"):
+        view = spec.keep.merge(xp, *map(xp.concat, zip(*states, strict=True)))
+        return tracing.as_tensors(spec.value(xp, view).result)
 
 
-def _check_match(name: str, descriptions: Sequence[dict[str, Any]]) -> None:
-    for key in descriptions[0]:
-        values = [(index, d[key]) for index, d in enumerate(descriptions)]
-        if key == "actions":
-            values = [(index, value) for index, value in values if value is not None]
+def _settings(member: Declared) -> dict[str, Any]:
+    spec = member.slot.spec
+    return {
+        "buffer_size": getattr(spec.keep, "size", spec.keep.covers),
+        **spec.describe(),
+        "statistic": str(spec.report) if isinstance(spec.report, Statistic) else "",
+        "dtype": getattr(spec.dtype, "name", ""),
+        "whole_games": member.engine.whole_games,
+    }
+
+
+def _check_match(name: str, settings: Sequence[dict[str, Any]]) -> None:
+    for key in settings[0]:
+        values = [(index, s[key]) for index, s in enumerate(settings) if s.get(key) is not None]
         for index, value in values:
             if value != values[0][1]:
                 raise ValueError(
@@ -74,12 +83,12 @@ def _check_match(name: str, descriptions: Sequence[dict[str, Any]]) -> None:
                 )
 
 
-def _merge_by_rules(metrics: Sequence[TFStepMetric]) -> Any:
+def _merge_by_rules(metrics: Sequence[Any]) -> Any:
     """`result()` of a shallow copy of the first metric, whose variables are the merged ones."""
     first = metrics[0]
-    rules = first.merge_rules
+    rules = getattr(first, "merge_rules", {})
     ruled = {id(getattr(first, attribute, None)) for attribute in rules}
-    unruled = [variable.name for variable in first.variables if id(variable) not in ruled]
+    unruled = [v.name for v in getattr(first, "variables", ()) if id(v) not in ruled]
     if not rules or unruled or not set(rules.values()) <= _RULES.keys():
         raise ValueError(
             f"{first.name} declares no merge rule for {', '.join(unruled) or 'its state'}. Give "
@@ -89,5 +98,5 @@ def _merge_by_rules(metrics: Sequence[TFStepMetric]) -> Any:
     merged = copy.copy(first)
     for attribute, rule in rules.items():
         value = _RULES[rule](tf.stack([getattr(metric, attribute) for metric in metrics]), axis=0)
-        graph.set_untracked(merged, attribute, tf.Variable(value, trainable=False))
+        tracing.set_untracked(merged, attribute, tf.Variable(value, trainable=False))
     return type(first).result(merged)  # The instance's own might be bound to the original.

@@ -4,61 +4,63 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
+from absl import logging
 
-from tfmetrics import graph
 from tfmetrics.config import configurable
-from tfmetrics.metrics.base import TFStepMetric
-from tfmetrics.metrics.builtin import BuiltinMetric, is_stock, results_of
-from tfmetrics.metrics.engine import Engine
-from tfmetrics.metrics.replicas import Replicas
-from tfmetrics.metrics.rows import Layout
-from tfmetrics.metrics.totals import RunningTotals
-from tfmetrics.metrics.update import Update
+from tfmetrics.core.rows import Layout
+from tfmetrics.metrics.members import Declared, Member, members_in
+from tfmetrics.metrics.summaries import can_skip, write_summaries
+from tfmetrics.runtime import tracing
+from tfmetrics.runtime.distribute import Replicas
+from tfmetrics.runtime.engine import Engine
+from tfmetrics.runtime.tf_private import Checkpointed, is_trackable
 
 
 @configurable
-class MetricSet(tf.Module):
-    """Updates `metrics` in one compiled call that computes their running totals once.
+class MetricSet(Checkpointed):
+    """Updates `metrics` together, and computes their running totals once.
 
     The set owns its members: each can be read and reset, but only the set can be updated.
     Iterating gives the members, and `metrics[name]` one of them.
+
+    Args:
+        metrics: ours, or anything with a `name`, `result()` and `reset()` or `reset_state()`.
+        whole_games: for TF-Agents' rows with life loss. Every row counts but one from LAST to
+            FIRST, and that row ends the episode.
     """
 
-    def __init__(self, metrics: Iterable[TFStepMetric], name: str = "MetricSet") -> None:
-        super().__init__(name=graph.module_name(name))
+    def __init__(
+        self, metrics: Iterable[Any], name: str = "MetricSet", *, whole_games: bool = False
+    ) -> None:
+        super().__init__(name=tracing.module_name(name))
         if not isinstance(metrics, Iterable):
             raise ValueError(f"metrics must be a list of metrics, but is {metrics!r}.")
-        members = list(metrics)
-        _check_members(members)
-        replicas = members[0]._usage.replicas if members else Replicas.of_scope()
-        stock = [m for m in members if is_stock(m)]
-        # A reporter may already have given a member's engine a companion.
-        sharing = [shared for member in stock for shared in member._engine.update.members]
-        quantities = [member._quantity for member in sharing if member._quantity is not None]
-        totals = RunningTotals(quantities, _batch_size(stock), replicas)
-        calls = [member._traced_call for member in members if member not in stock]
-        self._engine = Engine(Update(sharing, calls, totals), replicas)
-        if any(member._engine.is_exposed for member in stock):
-            self._engine.expose()
-        for shared in sharing:
-            shared._join(self._engine)
+        members = members_in(metrics)
+        replicas = _replicas_of(members)
+        declared = [member for member in members if isinstance(member, Declared)]
+        others = [member for member in members if not isinstance(member, Declared)]
+        # A reporter may already have given a member's engine a further slot.
+        slots = [slot for member in declared for slot in member.engine.slots]
+        followers = [member.feed for member in others if member.is_fed]
+        self._engine = Engine(slots, replicas, _batch_size(declared), followers, bool(whole_games))
+        for own in declared:
+            own.engine = self._engine
         for member in members:
-            member._usage.is_owned = True
-            self._track_trackable(member, member.name)  # So that their order does not matter.
+            member.is_owned = True
 
-        self._members: Mapping[str, TFStepMetric]
-        self._stock: Sequence[BuiltinMetric]
-        graph.set_untracked(self, "_members", {member.name: member for member in members})
-        graph.set_untracked(self, "_stock", stock)
+        self._metrics: Mapping[str, Any]
+        self._members: Sequence[Member]
+        tracing.set_untracked(self, "_metrics", {member.name: member.metric for member in members})
+        tracing.set_untracked(self, "_members", members)
 
-    def __iter__(self) -> Iterator[TFStepMetric]:
-        return iter(self._members.values())
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._metrics.values())
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(self._metrics)
 
-    def __getitem__(self, name: str) -> TFStepMetric:
-        return self._members[name]
+    def __getitem__(self, name: str) -> Any:
+        return self._metrics[name]
 
     def __call__(self, trajectory: Any) -> Any:
         """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
@@ -68,88 +70,85 @@ class MetricSet(tf.Module):
         """Observes a `[T, B]` block of steps, or `[B, T]` if not `time_major`, and returns it."""
         return self._engine.observe(rollout, Layout.of_rollout(time_major))
 
-    @tf.autograph.experimental.do_not_convert
     def results(self) -> dict[str, Any]:
         """Each member's `result()` by its name, in the members' order."""
-        stock = self._stock
-        for member in stock:
-            member._read_by_caller()
-        results = self._engine.read("results", lambda: results_of(stock, self._engine.replicas))
-        known = dict(zip(stock, results, strict=True))
-        return {m.name: known[m] if m in known else m.result() for m in self}
+        slots = self._slots()
+        known = dict(zip((slot.name for slot in slots), self._engine.results(slots), strict=True))
+        return {n: known[n] if n in known else m.result() for n, m in self._metrics.items()}
 
     @tf.autograph.experimental.do_not_convert
     def reset(self) -> tf.Operation | None:
         """Resets every member. In a v1 graph, returns the op to run."""
 
-        def reset_others() -> None:
-            for member in self:
-                if member not in self._stock:
+        def reset_all() -> None:
+            for member in self._members:
+                if member.is_custom:
                     member.reset()
+            self._engine.reset(self._slots())
 
-        if not graph.in_v1_graph():
-            reset_others()
-            return self._engine.reset(self._stock)
-        # A function's call runs every op in it, whatever a user's `reset` returns.
-        others = graph.Functions().run_for_effect("reset", reset_others)
-        return tf.group(others, self._engine.reset(self._stock))
+        return tracing.in_order(reset_all)
 
     def init_variables(self) -> tf.Operation | None:
         """In a v1 graph, the op that initialises the variables. Otherwise there is no need."""
-        return tf.group([m.init_variables() for m in self]) if graph.in_v1_graph() else None
+        if not tracing.in_v1_graph():
+            return None
+        own = [metric.init_variables() for metric in self if hasattr(metric, "init_variables")]
+        return tf.group(own, tf.compat.v1.variables_initializer(self.variables))
 
+    @tf.autograph.experimental.do_not_convert
     def tf_summaries(
-        self, train_step: Any = None, step_metrics: Iterable[TFStepMetric] = ()
+        self, train_step: Any = None, step_metrics: Iterable[Any] = ()
     ) -> list[tf.Tensor]:
         """Calls `tf_summaries` on every member, and returns all their writes."""
-        step_metrics = list(step_metrics)
-        return [write for member in self for write in member.tf_summaries(train_step, step_metrics)]
+        is_recording = tf.summary.should_record_summaries()
+        if can_skip(is_recording, self._engine.replicas):
+            return []
+        arguments = train_step, list(step_metrics)
+        writes: list[tf.Tensor] = []
+        with tf.summary.record_if(is_recording):
+            for member in self._members:
+                own = getattr(member.metric, "tf_summaries", None)
+                writes += (own(*arguments) if own else write_summaries(member, *arguments)) or []
+        return writes
 
-    @property
-    def variables(self) -> Sequence[tf.Variable]:
-        """The variables. Asking for them ends the staging of eager steps."""
-        self._engine.expose()
-        return super().variables
+    def _slots(self) -> list[Any]:
+        return [member.slot for member in self._members if isinstance(member, Declared)]
 
+    def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
+        """By name, so that their order does not matter."""
+        return {name: metric for name, metric in self._metrics.items() if is_trackable(metric)}
 
-def members_of(metrics: Any) -> list[Any]:
-    """The metrics in a set, in a list of metrics and sets, or the one given."""
-    is_observer = callable(metrics) and not isinstance(metrics, MetricSet)
-    if is_observer or not isinstance(metrics, Iterable) or isinstance(metrics, str):
-        return [metrics]
-    return [member for item in metrics for member in members_of(item)]
-
-
-def check_names(metrics: Sequence[TFStepMetric]) -> None:
-    """Raises if two of the metrics have one name."""
-    names = [metric.name for metric in metrics]
-    for name in names:
-        if names.count(name) > 1:
-            raise ValueError(f"Two of the metrics are called {name!r}; give one another name.")
-
-
-def _check_members(members: Sequence[TFStepMetric]) -> None:
-    for member in members:
-        if not isinstance(member, TFStepMetric):
-            raise ValueError(
-                f"metrics must all be instances of tfmetrics.TFStepMetric, but one is {member!r}."
+    def _child_to_restore(self, name: str) -> Any:
+        child = self._children_to_save(is_export=False).get(name)
+        if child is None and name == "0":
+            logging.warning(
+                "The members of %s start empty: the checkpoint is of a list of metrics, and a set "
+                "goes by names. Restore it into list(the set), in the order that was saved.",
+                self.name,
             )
-        if member._usage.is_owned or member._usage.is_used:
-            cause = "belongs to another set" if member._usage.is_owned else "has been used"
+        return child
+
+
+def _replicas_of(members: Sequence[Member]) -> Replicas:
+    """Those that the members share. Raises unless all are free to join."""
+    scoped = [(member, member.replicas) for member in members if member.replicas is not None]
+    for member, replicas in scoped:
+        if member.is_owned or member.is_used:
+            cause = "belongs to another set" if member.is_owned else "has been used"
             raise ValueError(
                 f"{member.name} already {cause}; give the set a new metric, and update or restore "
                 "the set rather than its members."
             )
-        if member._usage.replicas.strategy is not members[0]._usage.replicas.strategy:
+        if replicas.strategy is not scoped[0][1].strategy:
             raise ValueError(
-                f"{member.name} and {members[0].name} were made in different strategy scopes; "
+                f"{member.name} and {scoped[0][0].name} were made in different strategy scopes; "
                 "make all of a set's metrics in one."
             )
-    check_names(members)
+    return scoped[0][1] if scoped else Replicas.of_scope()
 
 
-def _batch_size(members: Sequence[BuiltinMetric]) -> int | None:
-    sizes = {m.name: m._batch_size for m in members if m._batch_size is not None}
+def _batch_size(members: Sequence[Declared]) -> int | None:
+    sizes = {m.name: m.batch_size for m in members if m.batch_size is not None}
     if len(set(sizes.values())) > 1:
         raise ValueError(f"The metrics differ in batch_size, {sizes}; give them the same or None.")
     return next(iter(sizes.values()), None)

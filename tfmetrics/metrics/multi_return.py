@@ -5,17 +5,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetrics import graph
-from tfmetrics.config import configurable
+from tfmetrics.config import configurable, within_memory_limit
+from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.packing import Packing, pack, with_paths
+from tfmetrics.core.signals import PerEpisode
+from tfmetrics.core.sources import Source
+from tfmetrics.core.spec import Spec
 from tfmetrics.metrics.base import TFMultiMetricStepMetric
-from tfmetrics.metrics.episode_metric import EpisodeMetric
-from tfmetrics.metrics.episodes import Quantity
-from tfmetrics.metrics.packing import Packing, with_paths
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, buffer, number_type
+from tfmetrics.runtime import tracing
 
 
 @configurable
-class AverageReturnMultiMetric(EpisodeMetric, TFMultiMetricStepMetric):
+class AverageReturnMultiMetric(BuiltinMetric, TFMultiMetricStepMetric):
     """The mean return of the newest episodes for each element of a reward like `reward_spec`.
 
     `reward_spec` is any nest of specs with static shapes. The result has its structure and shapes,
@@ -29,44 +31,45 @@ class AverageReturnMultiMetric(EpisodeMetric, TFMultiMetricStepMetric):
         prefix: str = "Metrics",
         dtype: tf.DType = tf.float32,
         batch_size: int | None = None,
-        buffer_size: int | None = 10,
+        buffer_size: BufferSize = 10,
     ) -> None:
-        specs = tf.nest.flatten(reward_spec)
-        if not specs or not all(_is_static_spec(spec) for spec in specs):
+        dtype = number_type(dtype)
+        packing = _packing_of(reward_spec, dtype)
+        shape = (within_memory_limit("The size of reward_spec", packing.size, 32),)
+        source = Source("returns", "reward", functools.partial(_packed, packing), shape)
+        report, details = functools.partial(_means, packing), {"reward_spec": packing.shapes()}
+        spec = Spec(PerEpisode(source), buffer(buffer_size, shape), report, dtype, details)
+        super().__init__(name, prefix, spec, batch_size)
+        tracing.set_untracked(self, "_metric_names", _names(reward_spec))
+
+
+def _packing_of(reward_spec: Any, dtype: tf.DType) -> Packing:
+    def of_result(spec: Any) -> tf.TensorSpec:
+        is_spec = hasattr(spec, "shape") and hasattr(spec, "dtype")
+        if not (is_spec and tf.TensorShape(spec.shape).is_fully_defined()):
             raise ValueError(
                 f"reward_spec must be a nest of specs with static shapes, but is {reward_spec!r}."
             )
+        is_double = tf.as_dtype(spec.dtype) == tf.float64
+        return tf.TensorSpec(spec.shape, tf.float64 if is_double else dtype)
 
-        def of_result(spec: Any) -> tf.TensorSpec:
-            is_double = tf.as_dtype(spec.dtype) == tf.float64
-            return tf.TensorSpec(spec.shape, tf.float64 if is_double else dtype)
-
-        self._packing = Packing(tf.nest.map_structure(of_result, reward_spec))
-        per_step = functools.partial(_packed_reward, self._packing)
-        self._quantity = Quantity("returns", per_step, ("reward",), (self._packing.size,))
-        super().__init__(name, prefix, dtype, batch_size, buffer_size)
-        graph.set_untracked(self, "_metric_names", _names(reward_spec))
-
-    def _result_of(self, merged: Any) -> Any:
-        return self._packing.unpack(merged.mean())
-
-    def _describe_state(self) -> dict[str, Any]:
-        return {**super()._describe_state(), "reward_spec": self._packing.shapes()}
+    return Packing(
+        tf.nest.map_structure(of_result, reward_spec if tf.nest.flatten(reward_spec) else None)
+    )
 
 
-def _is_static_spec(spec: Any) -> bool:
-    is_spec = hasattr(spec, "shape") and hasattr(spec, "dtype")
-    return is_spec and tf.TensorShape(spec.shape).is_fully_defined()
-
-
-def _packed_reward(packing: Packing, rows: Trajectory) -> tf.Tensor:
-    shapes = Packing.of_rows(rows.reward).shapes()
+def _packed(packing: Packing, xp: Arrays, reward: Any) -> Array:
+    shapes = {path: list(leaf.shape[1:]) for path, leaf in with_paths(reward)}
     if shapes != packing.shapes():
         raise ValueError(
             f"The reward does not fit reward_spec: after the batch axes its parts have the shapes "
             f"{shapes}, and the spec's {packing.shapes()}. Make the two agree."
         )
-    return packing.pack(rows.reward)
+    return pack(xp, reward)
+
+
+def _means(packing: Packing, xp: Arrays, view: Any, dtype: tf.DType) -> Any:
+    return packing.unpack(xp, view.mean())
 
 
 def _names(reward_spec: Any) -> list[str]:

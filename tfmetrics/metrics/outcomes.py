@@ -1,42 +1,37 @@
-"""How episodes ended."""
+"""How episodes went: how long they took, and how they ended."""
 
-import functools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfmetrics.config import configurable
-from tfmetrics.metrics.custom import per_row
-from tfmetrics.metrics.episode_metric import EpisodeMetric
-from tfmetrics.metrics.episodes import Quantity
+from tfmetrics.config import configurable, one_of
+from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.episodes import Fold
+from tfmetrics.core.signals import PerEpisode
+from tfmetrics.core.sources import Info, Source, UserFunction, any_nonzero
+from tfmetrics.core.spec import Spec
+from tfmetrics.core.statistics import MEAN
+from tfmetrics.metrics.builtin import (
+    BufferSize,
+    BuiltinMetric,
+    EpisodeMetric,
+    buffer,
+    function_of,
+    number_type,
+)
+from tfmetrics.metrics.quantities import info_key
 from tfmetrics.trajectory import Trajectory
 
 SUCCESS_KEY = "is_success"
 
 
-def _at_the_end(predicate: Callable[[Trajectory], Any], rows: Trajectory) -> tf.Tensor:
-    """1 on a row that ends its episode and meets `predicate`, so 0 or 1 for an episode."""
-    holds = per_row("predicate", predicate, rows)
-    if tf.nest.is_nested(holds) or holds.shape[1:].num_elements() != 1:
-        raise ValueError(f"predicate must give one value for each row, but gave {holds}.")
-    return tf.cast(rows.is_last() & tf.cast(tf.reshape(holds, [-1]), tf.bool), tf.float32)
+@configurable
+class AverageEpisodeLengthMetric(EpisodeMetric):
+    """The mean number of steps in the newest episodes, a scalar; 0 without any."""
 
-
-def _is_truncated(rows: Trajectory) -> tf.Tensor:
-    not_zero = tf.cast(rows.discount, tf.bool)
-    return tf.reduce_any(not_zero, axis=[*range(1, not_zero.shape.rank)])
-
-
-def _is_success(rows: Trajectory) -> tf.Tensor:
-    info = rows.policy_info
-    flag = info.get(SUCCESS_KEY) if isinstance(info, Mapping) else getattr(info, SUCCESS_KEY, None)
-    if flag is None:
-        raise ValueError(
-            f"trajectory.policy_info has no {SUCCESS_KEY!r}; supply it, as RecordMetrics and "
-            "Driver do, or give SuccessRateMetric a predicate."
-        )
-    return flag
+    _default_name, _signal = "AverageEpisodeLength", PerEpisode(None, Fold.COUNT)
 
 
 @configurable
@@ -44,15 +39,15 @@ class TruncationRateMetric(EpisodeMetric):
     """The share of the newest episodes whose last row has a discount other than 0."""
 
     _default_name = "TruncationRate"
-    _quantity = Quantity("truncated", functools.partial(_at_the_end, _is_truncated), ("discount",))
+    _signal = PerEpisode(Source("truncated", "discount", any_nonzero), Fold.LAST)
 
 
 @configurable
-class SuccessRateMetric(EpisodeMetric):
-    """The share of the newest episodes whose last row meets `predicate`.
+class SuccessRateMetric(BuiltinMetric):
+    """The share of the newest episodes that succeeded: at their last step, or `when="any"` at any.
 
-    `predicate` maps a trajectory of `[n]` rows to `[n]` booleans, with TensorFlow ops. By default
-    it reads `policy_info["is_success"]`, which `RecordMetrics` and `Driver` fill in.
+    A step succeeds if it gives the info `key`, and not as 0. A `predicate` takes the key's place:
+    it maps a trajectory of `[n]` rows to `[n]` booleans, with TensorFlow ops.
     """
 
     def __init__(
@@ -61,12 +56,31 @@ class SuccessRateMetric(EpisodeMetric):
         prefix: str = "Metrics",
         dtype: tf.DType = tf.float32,
         batch_size: int | None = None,
-        buffer_size: int | None = 10,
+        buffer_size: BufferSize = 10,
         *,
         predicate: Callable[[Trajectory], Any] | None = None,
+        key: str = SUCCESS_KEY,
+        when: str = "last",
     ) -> None:
-        if not (predicate is None or callable(predicate)):
-            raise ValueError(f"predicate must be a function of a trajectory, not {predicate!r}.")
-        per_step = functools.partial(_at_the_end, predicate or _is_success)
-        self._quantity = Quantity("success", per_step, None if predicate else ("policy_info",))
-        super().__init__(name, prefix, dtype, batch_size, buffer_size)
+        fold = Fold.LAST if one_of("when", when, ("last", "any")) == "last" else Fold.MAX
+        label = "success" if (key, when) == (SUCCESS_KEY, "last") else f"{when} {key}"
+        if predicate is None:
+            source = Source(label, Info(info_key("key", key), is_required=True), _given_flags)
+        elif key == SUCCESS_KEY:
+            function = UserFunction("predicate", function_of("predicate", predicate))
+            source = Source(label, function, _single_flags)
+        else:
+            raise ValueError("Give SuccessRateMetric a key or a predicate, not both.")
+        spec = Spec(PerEpisode(source, fold), buffer(buffer_size), MEAN, number_type(dtype))
+        super().__init__(name, prefix, spec, batch_size)
+
+
+def _given_flags(xp: Arrays, info: tuple[Array, Array]) -> Array:
+    values, given = info
+    return xp.where(given, any_nonzero(xp, values), 0)
+
+
+def _single_flags(xp: Arrays, holds: Any) -> Array:
+    if tf.nest.is_nested(holds) or math.prod(size or 2 for size in holds.shape[1:]) != 1:
+        raise ValueError(f"predicate must give one value for each row, but gave {holds}.")
+    return any_nonzero(xp, holds)

@@ -1,64 +1,49 @@
 """Statistics of the return: an episode's rewards, summed over steps and components."""
 
-import dataclasses
-from typing import Any
-
 import tensorflow as tf
 
 from tfmetrics.config import configurable, fraction
-from tfmetrics.metrics.episode_metric import EpisodeMetric, sum_components
-from tfmetrics.metrics.episodes import Quantity
-from tfmetrics.samples import Samples
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.core.accumulators import Window
+from tfmetrics.core.signals import PerEpisode
+from tfmetrics.core.sources import REWARD
+from tfmetrics.core.spec import Spec
+from tfmetrics.core.statistics import MEAN, Statistic
+from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, EpisodeMetric, buffer, number_type
 
-
-def _reward(rows: Trajectory) -> tf.Tensor:
-    return sum_components(rows.reward)
-
-
-RETURN = Quantity("return", _reward, ("reward",))
+RETURN = PerEpisode(REWARD)
 
 
 @configurable
 class AverageReturnMetric(EpisodeMetric):
     """The mean return of the newest episodes, a scalar; 0 without any."""
 
-    _default_name = "AverageReturn"
-    _quantity = RETURN
+    _default_name, _signal = "AverageReturn", RETURN
 
 
 @configurable
 class MaxReturnMetric(EpisodeMetric):
     """The highest return of the newest episodes, a scalar; the dtype's lowest without any."""
 
-    _default_name = "MaxReturn"
-    _quantity = RETURN
-    _statistic = "max"
+    _default_name, _signal, _report = "MaxReturn", RETURN, Statistic("max")
 
 
 @configurable
 class MinReturnMetric(EpisodeMetric):
     """The lowest return of the newest episodes, a scalar; the dtype's highest without any."""
 
-    _default_name = "MinReturn"
-    _quantity = RETURN
-    _statistic = "min"
+    _default_name, _signal, _report = "MinReturn", RETURN, Statistic("min")
 
 
 @configurable
 class StdReturnMetric(EpisodeMetric):
     """The population standard deviation of the newest episodes' returns; 0 without any."""
 
-    _default_name = "StdReturn"
-    _quantity = RETURN
-    _statistic = "std"
+    _default_name, _signal, _report = "StdReturn", RETURN, Statistic("std")
 
 
 @configurable
-class QuantileReturnMetric(EpisodeMetric):
+class QuantileReturnMetric(BuiltinMetric):
     """A quantile of the newest episodes' returns, interpolated like NumPy's; 0 without any."""
-
-    _quantity = RETURN
 
     def __init__(
         self,
@@ -70,20 +55,17 @@ class QuantileReturnMetric(EpisodeMetric):
         *,
         quantile: float = 0.5,
     ) -> None:
-        if buffer_size is None:
+        report = Statistic("quantile", (fraction("quantile", quantile),))
+        spec = Spec(RETURN, buffer(buffer_size), report, number_type(dtype))
+        if not isinstance(spec.keep, Window):
             raise ValueError(
                 "buffer_size must be a number, since a quantile needs the returns themselves."
             )
-        self._quantile = fraction("quantile", quantile)
-        self._statistic = f"quantile {self._quantile}"
-        super().__init__(name, prefix, dtype, batch_size, buffer_size)
-
-    def _result_of(self, merged: Samples) -> Any:
-        return tf.cast(merged.quantile(self._quantile), self._dtype)
+        super().__init__(name, prefix, spec, batch_size)
 
 
 @configurable
-class AverageDiscountedReturnMetric(EpisodeMetric):
+class AverageDiscountedReturnMetric(BuiltinMetric):
     """The mean of `r0 + gamma * r1 + gamma**2 * r2 + ...` over the newest episodes."""
 
     def __init__(
@@ -92,9 +74,10 @@ class AverageDiscountedReturnMetric(EpisodeMetric):
         prefix: str = "Metrics",
         dtype: tf.DType = tf.float32,
         batch_size: int | None = None,
-        buffer_size: int | None = 10,
+        buffer_size: BufferSize = 10,
         *,
         gamma: float = 0.99,
     ) -> None:
-        self._quantity = dataclasses.replace(RETURN, gamma=fraction("gamma", gamma))
-        super().__init__(name, prefix, dtype, batch_size, buffer_size)
+        signal = PerEpisode(REWARD, gamma=fraction("gamma", gamma))
+        spec = Spec(signal, buffer(buffer_size), MEAN, number_type(dtype))
+        super().__init__(name, prefix, spec, batch_size)

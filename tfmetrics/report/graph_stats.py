@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.graph import needs_static_shapes
-from tfmetrics.metrics.replicas import replica_context
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.summary import Aggregation, StatsSummary
+from tfmetrics.runtime.distribute import replica_context
+from tfmetrics.runtime.tracing import needs_static_shapes
 
 
 def is_tracing() -> bool:

@@ -11,8 +11,8 @@ from typing import Any
 from absl import logging
 
 from tfmetrics.config import configurable
-from tfmetrics.metrics.reading import Reading, ReturnInterval, read_metrics
-from tfmetrics.metrics.replicas import is_chief
+from tfmetrics.metrics.interval import MetricsInterval
+from tfmetrics.metrics.reading import Reading, read_metrics
 from tfmetrics.report import lineage
 from tfmetrics.report.arguments import as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing
@@ -20,6 +20,7 @@ from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation
 from tfmetrics.report.writer_group import WriterGroup
+from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.strict_json import to_json_value
 
 
@@ -54,8 +55,8 @@ class StatsReporter:
         self._stats_lock = threading.Lock()
         self._write_lock = threading.RLock()
         with contextlib.ExitStack() as resources:
-            self._returns = ReturnInterval(self._metrics)
-            resources.callback(self._returns.close)
+            self._metrics_interval = MetricsInterval(self._metrics)
+            resources.callback(self._metrics_interval.close)
             self._writers = WriterGroup(writers, active=is_chief())
             resources.callback(self._writers.call, "close")
             self._resources = resources.pop_all()
@@ -135,11 +136,10 @@ class StatsReporter:
         with self._write_lock:
             self._check_open()
             self._join_run(step)
-            readings = read_metrics(self._metrics)
-            stats = self._take_stats(metric_keys={reading.key for reading in readings})
+            with self._metrics_interval.closing() as (readings, moments):
+                stats = self._take_stats(metric_keys={reading.key for reading in readings})
             stats.update({reading.key: _summarize(reading) for reading in readings})
             tags = {reading.key: reading.tag for reading in readings}
-            moments = self._returns.take()
             returns = None if moments is None else StatsSummary.from_moments(*moments)
             report = Report(
                 self._category, step, time.time(), stats, self.is_training, returns, tags

@@ -6,6 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.sources import as_matrix
+
 
 class Packing:
     """Packs nests like `specs`, a nest of anything with a `shape` and a `dtype`.
@@ -22,8 +25,8 @@ class Packing:
 
     @classmethod
     def of_rows(cls, rows: Any) -> "Packing":
-        """For one row of a nest of `[n, ...]` tensors."""
-        if not all(leaf.shape[1:].is_fully_defined() for leaf in tf.nest.flatten(rows)):
+        """For one row of a nest of `[n, ...]` arrays."""
+        if any(None in tuple(leaf.shape[1:]) for leaf in tf.nest.flatten(rows)):
             raise ValueError(f"Components must have a static shape, but the rows are {rows}.")
         return cls(tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape[1:], t.dtype), rows))
 
@@ -39,29 +42,35 @@ class Packing:
         """The shape of each leaf by its path, such as "arm/0"; "" if there is no nest."""
         return {path: spec.shape.as_list() for path, spec in with_paths(self.specs)}
 
-    def pack(self, rows: Any) -> tf.Tensor:
-        """A nest of `[n, ...]` tensors as `[n, size]`."""
-        leaves = zip(tf.nest.flatten(rows), self._sizes, strict=True)
-        return tf.concat([tf.reshape(tf.cast(t, tf.float64), [-1, n]) for t, n in leaves], axis=1)
-
-    def unpack(self, packed: tf.Tensor) -> Any:
+    def unpack(self, xp: Arrays, packed: Array) -> Any:
         """`[size]` or `[n, size]` as a nest in the specs' dtypes, with `n` leading."""
-        leading = [-1] * (packed.shape.rank - 1)
-        parts = zip(tf.split(packed, self._sizes, -1), tf.nest.flatten(self.specs), strict=True)
-        leaves = [tf.cast(tf.reshape(t, [*leading, *spec.shape]), spec.dtype) for t, spec in parts]
+        leading, start, leaves = [-1] * (len(packed.shape) - 1), 0, []
+        for spec, size in zip(tf.nest.flatten(self.specs), self._sizes, strict=True):
+            part = xp.reshape(packed[..., start : start + size], [*leading, *spec.shape])
+            leaves.append(xp.cast(part, spec.dtype))
+            start += size
         return tf.nest.pack_sequence_as(self.specs, leaves)
 
 
-def with_paths(nest: Any, path: str = "") -> list[tuple[str, Any]]:
+def pack(xp: Arrays, rows: Any) -> Array:
+    """A nest of `[n, ...]` arrays as float64 `[n, size]`."""
+    return xp.concat([as_matrix(xp, leaf) for leaf in tf.nest.flatten(rows)], 1)
+
+
+def with_paths(nest: Any) -> list[tuple[str, Any]]:
+    """The leaves in `tf.nest` order, each with a path such as "arm/0"."""
+    return [("/".join(map(str, keys)), leaf) for keys, leaf in with_keys(nest)]
+
+
+def with_keys(nest: Any, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
     """The leaves in `tf.nest` order, each with the keys and positions that lead to it."""
     if isinstance(nest, Mapping):
         children = [(key, nest[key]) for key in sorted(nest)]
     elif isinstance(nest, list | tuple):
         children = list(enumerate(nest))
     else:
-        return [(path, nest)]
-    scope = f"{path}/" if path else ""
-    return [leaf for key, child in children for leaf in with_paths(child, f"{scope}{key}")]
+        return [(keys, nest)]
+    return [leaf for key, child in children for leaf in with_keys(child, (*keys, key))]
 
 
 def _encode(nest: Any) -> Any:

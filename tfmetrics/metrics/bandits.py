@@ -1,0 +1,104 @@
+"""How far a bandit's choices are from a baseline's."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetrics.config import configurable
+from tfmetrics.core.accumulators import Latest, Moments
+from tfmetrics.core.signals import PerStep
+from tfmetrics.core.sources import Source, UserFunction, summed
+from tfmetrics.core.spec import Spec
+from tfmetrics.core.statistics import MEAN, Statistic
+from tfmetrics.metrics.builtin import BuiltinMetric, function_of, number_type
+from tfmetrics.trajectory import Trajectory
+
+
+@configurable
+class RegretMetric(BuiltinMetric):
+    """The baseline's reward less the reward, a scalar: the mean over the newest step's batch.
+
+    `baseline_reward_fn` maps `[n, ...]` observations to `[n]` rewards, with TensorFlow ops. With
+    `cumulative`, the result is the sum over all steps since `reset()`. Every row counts but one
+    from LAST to FIRST. Of a dict of rewards, it takes "reward".
+    """
+
+    def __init__(
+        self,
+        baseline_reward_fn: Callable[[Any], Any],
+        name: str = "RegretMetric",
+        dtype: tf.DType = tf.float32,
+        *,
+        cumulative: bool = False,
+    ) -> None:
+        source = _source("regret", _regret, "baseline_reward_fn", baseline_reward_fn)
+        super().__init__(name, "Metrics", _spec(source, cumulative, dtype))
+
+
+@configurable
+class SuboptimalArmsMetric(BuiltinMetric):
+    """The share of the newest step's batch whose action is not the baseline's, a scalar.
+
+    `baseline_action_fn` maps `[n, ...]` observations to `[n]` actions, with TensorFlow ops. With
+    `cumulative`, the result is the number of such actions since `reset()`.
+    """
+
+    def __init__(
+        self,
+        baseline_action_fn: Callable[[Any], Any],
+        name: str = "SuboptimalArmsMetric",
+        dtype: tf.DType = tf.float32,
+        *,
+        cumulative: bool = False,
+    ) -> None:
+        source = _source("suboptimal arms", _misses, "baseline_action_fn", baseline_action_fn)
+        super().__init__(name, "Metrics", _spec(source, cumulative, dtype))
+
+
+class _NewestStepSpec(Spec):
+    signal: PerStep
+
+    def covering(self, num_episodes: int) -> Spec:
+        return Spec(dataclasses.replace(self.signal, last_only=False), Moments(), MEAN, self.dtype)
+
+
+def _spec(source: Source, cumulative: bool, dtype: tf.DType) -> Spec:
+    if cumulative:
+        return Spec(PerStep(source, "resets"), Moments(), Statistic("sum"), number_type(dtype))
+    return _NewestStepSpec(
+        PerStep(source, "resets", last_only=True), Latest(), MEAN, number_type(dtype)
+    )
+
+
+def _source(label: str, compare: Any, argument: str, baseline: Any) -> Source:
+    function = functools.partial(compare, function_of(argument, baseline, "observations"))
+    return Source(label, UserFunction(argument, function), summed)
+
+
+def _regret(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
+    reward = rows.reward["reward"] if isinstance(rows.reward, Mapping) else rows.reward
+    return _row_means(_like(reward, baseline(rows.observation)) - tf.cast(reward, tf.float64))
+
+
+def _misses(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
+    differs = tf.not_equal(
+        _like(rows.action, baseline(rows.observation)), tf.cast(rows.action, tf.float64)
+    )
+    return _row_means(tf.cast(differs, tf.float64))
+
+
+def _like(actual: tf.Tensor, baseline: Any) -> tf.Tensor:
+    """Broadcasting one way only, so that `[n, 1]` against `[n]` is an error and not `[n, n]`."""
+    baseline = tf.cast(tf.convert_to_tensor(baseline, dtype_hint=tf.float64), tf.float64)
+    if (baseline.shape.rank or 0) > actual.shape.rank:
+        raise ValueError(f"The baseline must have the shape {actual.shape}, not {baseline.shape}.")
+    if baseline.shape.rank == actual.shape.rank:
+        return baseline
+    return tf.ensure_shape(tf.broadcast_to(baseline, tf.shape(actual)), actual.shape)
+
+
+def _row_means(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(values, [*range(1, values.shape.rank)])

@@ -1,0 +1,76 @@
+"""How often each discrete action is taken."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.config import configurable, within_memory_limit
+from tfmetrics.core.accumulators import Tally
+from tfmetrics.core.arrays import Array, Arrays, Operation
+from tfmetrics.core.signals import PerStep
+from tfmetrics.core.sources import Source
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.core.statistics import Samples
+from tfmetrics.metrics.base import TFMultiMetricStepMetric
+from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, number_type, window
+
+
+@configurable
+class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
+    """The share of the newest steps that took each of the actions 0 to `num_actions - 1`.
+
+    The result is `[num_actions]` of `dtype`: zeros without any steps, and NaN while it covers an
+    action outside that range. Boundary rows are left out. `buffer_size=None` covers every step
+    since `reset()`, and "report" every step since the last report.
+    """
+
+    def __init__(
+        self,
+        num_actions: int,
+        name: str = "ActionFrequency",
+        prefix: str = "Metrics",
+        dtype: tf.DType = tf.float32,
+        buffer_size: BufferSize = 100,
+    ) -> None:
+        self._num_actions = size = within_memory_limit("num_actions", num_actions, 8)
+        if not number_type(dtype).is_floating:
+            raise ValueError(f"dtype must be a floating type, but is {dtype!r}.")
+        is_window = buffer_size not in (None, "report")
+        keep = window(buffer_size) if is_window else Tally(size, buffer_size == "report")
+        signal = PerStep(Source("action counts", "action", _indices))
+        spec = _SharesSpec(signal, keep, dtype=number_type(dtype), details={"num_actions": size})
+        super().__init__(name, prefix, spec)
+
+    @property
+    def metric_names(self) -> Sequence[str]:
+        """The actions, as text."""
+        return [str(action) for action in range(self._num_actions)]
+
+
+class _SharesSpec(Spec):
+    def value(self, xp: Arrays, view: Any) -> Value:
+        count, by_action = self._tally().of(view) if isinstance(view, Samples) else view
+        steps = xp.cast(count, tf.float64)
+        is_whole = xp.equal(xp.reduce(Operation.SUM, by_action), steps)
+        shares = xp.where(is_whole, by_action / xp.maximum(steps, 1), np.nan)
+        return Value(xp.cast(shares, self.dtype), count)
+
+    def covering(self, num_episodes: int) -> Spec:
+        return dataclasses.replace(self, keep=self._tally())
+
+    def _tally(self) -> Tally:
+        return Tally(self.details["num_actions"])
+
+
+def _indices(xp: Arrays, action: Any) -> Array:
+    is_scalar = not tf.nest.is_nested(action) and math.prod(n or 2 for n in action.shape[1:]) == 1
+    if not is_scalar or tf.as_dtype(action.dtype).is_floating:
+        raise ValueError(
+            f"ActionFrequencyMetric needs one integer action for each row, but got {action}; "
+            "use ChosenActionHistogram for other actions."
+        )
+    return xp.reshape(action, [-1])

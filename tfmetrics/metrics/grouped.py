@@ -1,0 +1,150 @@
+"""A metric of episodes for each task, level or agent."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.config import configurable, within_memory_limit
+from tfmetrics.core.accumulators import Moments, Window
+from tfmetrics.core.arrays import Array, Arrays, Operation
+from tfmetrics.core.rows import Rows
+from tfmetrics.core.signals import InGroups, PerEpisode
+from tfmetrics.core.sources import Info, Source
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.core.statistics import Samples
+from tfmetrics.metrics.builtin import BuiltinMetric
+from tfmetrics.metrics.members import Declared, member_of
+from tfmetrics.metrics.quantities import info_key
+from tfmetrics.metrics.series import Series, scalars
+from tfmetrics.runtime import tracing
+
+MACRO = "macro"
+
+
+@configurable
+class GroupedMetric(BuiltinMetric):
+    """`metric` for each group of episodes, each with a buffer of its own.
+
+    The result maps each group's name to its result, and "macro" to the unweighted mean of the
+    groups that have an episode. Summaries and reports leave out those that have none.
+
+    Args:
+        metric: a built-in metric of episodes. It only lends its settings.
+        groups: the names of the groups.
+        by: an info key whose last value in an episode is an index into `groups`, or in eager code
+            a name; or `[B]` indices, one for each environment.
+        name: by default the metric's, followed by "ByGroup".
+    """
+
+    def __init__(
+        self,
+        metric: Any,
+        groups: Iterable[Any],
+        by: str | Sequence[int] = "task",
+        name: str | None = None,
+    ) -> None:
+        member = member_of(metric)
+        if not (isinstance(member, Declared) and isinstance(member.slot.spec.signal, PerEpisode)):
+            raise ValueError(
+                "metric must be a built-in metric of episodes, such as AverageReturnMetric(), but "
+                f"is {metric!r}."
+            )
+        inner, keep = member.slot.spec, member.slot.spec.keep
+        assert isinstance(keep, Moments | Window)
+        names = _names(groups, 8 * getattr(keep, "size", 4) * math.prod(keep.shape))
+        signal = InGroups(member.slot.spec.signal, _group_source(by, names), len(names))
+        keep = dataclasses.replace(keep, groups=len(names) + 1)  # The last is for strays.
+        details = {**inner.details, "groups": list(names)}
+        spec = _GroupedSpec(signal, keep, inner.report, inner.dtype, details)
+        name = f"{member.name}ByGroup" if name is None else name
+        super().__init__(name, member.prefix or "", spec, member.batch_size)
+        self._parts: Sequence[str]
+        tracing.set_untracked(self, "_parts", getattr(metric, "metric_names", ()))
+
+    def count(self) -> tf.Tensor:
+        """The number of episodes behind all the groups, an int64 scalar."""
+        return tracing.as_tensors(self._declared.value().count[MACRO])
+
+    def _series(self, xp: Arrays, value: Value) -> list[Series]:
+        counts = self._declared.value().count if self.__member__.inner else value.count
+        return [
+            series
+            for group, result in value.result.items()
+            for series in scalars(xp, f"{self.name}/{group}", result, counts[group], self._parts)
+        ]
+
+
+class _GroupedSpec(Spec):
+    signal: InGroups
+
+    def value(self, xp: Arrays, view: Any) -> Value:
+        counts, names = view.count[:-1], [*self.details["groups"], MACRO]
+        total = xp.reduce(Operation.SUM, counts)
+
+        def by_name(leaf: Array) -> list[Array]:
+            mean = Samples(xp, xp.cast(leaf[:-1], tf.float64), counts > 0).mean()
+            macro = xp.where(total > 0, xp.cast(mean, tf.as_dtype(leaf.dtype)), leaf[0])
+            return [*xp.unstack(leaf[:-1]), macro[()]]
+
+        nest = self.report(xp, view, self.dtype)
+        if tf.nest.is_nested(nest):
+            leaves = zip(*map(by_name, tf.nest.flatten(nest)), strict=True)
+            results = [tf.nest.pack_sequence_as(nest, list(of_group)) for of_group in leaves]
+        else:
+            results = by_name(nest)
+        return Value(
+            *(
+                dict(zip(names, each, strict=True))
+                for each in (results, [*xp.unstack(counts), total])
+            )
+        )
+
+    def doubt(self, view: Any) -> str | None:
+        if not (isinstance(self.signal.by, Source) and view.count[-1]):
+            return None
+        return (
+            f"leaves out episodes whose {self.signal.by.label} is missing, or is none of the "
+            f"indices 0 to {self.signal.size - 1} of groups. Add their groups, or correct `by`."
+        )
+
+    def fitted(self, rows: Rows | None) -> Spec:
+        by = self.signal.by
+        if rows is not None and isinstance(by, tuple) and len(by) != rows.width:
+            raise ValueError(
+                f"by gives the groups of {len(by)} environments, but there are {rows.width}."
+            )
+        return self
+
+
+def _names(groups: Any, bytes_each: int) -> tuple[str, ...]:
+    if isinstance(groups, str) or not isinstance(groups, Iterable):
+        raise ValueError(f"groups must be a list of names, but is {groups!r}.")
+    groups = groups if hasattr(groups, "__len__") else list(groups)
+    within_memory_limit("The number of groups", len(groups), bytes_each)
+    names = tuple(map(str, groups))
+    if len({*names, MACRO, ""}) != len(names) + 2:
+        raise ValueError(f"groups must be distinct names other than {MACRO!r}, but is {groups!r}.")
+    return names
+
+
+def _group_source(by: Any, names: tuple[str, ...]) -> tuple[int, ...] | Source:
+    if isinstance(by, str):
+        return Source(
+            f"info {by!r}", Info(info_key("by", by), names=names), _from_one, is_optional=True
+        )
+    indices = np.asarray(by)
+    is_index = indices.dtype.kind in "iu" and indices.ndim == 1
+    if not (is_index and ((indices >= 0) & (indices < len(names))).all()):
+        raise ValueError(
+            f"by must be an info key, or an index from 0 to {len(names) - 1} for each environment, "
+            f"but is {by!r}."
+        )
+    return tuple(indices.tolist())
+
+
+def _from_one(xp: Arrays, info: tuple[Array, Array]) -> Array:
+    return info[0] + 1  # So that 0 is left for an episode that named no group.

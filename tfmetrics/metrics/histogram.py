@@ -1,0 +1,120 @@
+"""The newest actions themselves."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetrics.config import configurable
+from tfmetrics.core.accumulators import Window
+from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.packing import Packing, pack, with_paths
+from tfmetrics.core.rows import Rows
+from tfmetrics.core.signals import PerStep
+from tfmetrics.core.sources import Source, as_matrix
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.core.statistics import Samples
+from tfmetrics.metrics.base import TFHistogramStepMetric
+from tfmetrics.metrics.builtin import BuiltinMetric, window
+from tfmetrics.metrics.series import Series
+from tfmetrics.runtime import tracing
+from tfmetrics.runtime.distribute import Replicas
+
+
+@configurable
+class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
+    """The newest `buffer_size` actions, in storage order: a nest of `[count, ...]` tensors.
+
+    Summaries have a histogram for each component. Without a `dtype` it keeps the actions' own. Like
+    TF-Agents it includes the actions of boundary rows, unless `skip_boundaries`.
+    """
+
+    def __init__(
+        self,
+        name: str = "ChosenActionHistogram",
+        dtype: tf.DType | None = None,
+        buffer_size: int = 100,
+        *,
+        skip_boundaries: bool = False,
+    ) -> None:
+        if buffer_size is None or isinstance(buffer_size, str):
+            raise ValueError("buffer_size must be a number, since the result is the actions.")
+        if isinstance(dtype, int):
+            raise ValueError(f"dtype must be a type, but is {dtype}; give buffer_size by keyword.")
+        signal = PerStep(
+            Source("actions", "action", pack), "boundaries" if skip_boundaries else "nothing"
+        )
+        # Before its first step, a worker may already read the others' actions.
+        unseen = tf.float64 if Replicas.of_scope().span_workers else tf.int32
+        spec = _ActionsSpec(
+            signal,
+            window(buffer_size, (1,)),
+            dtype=None if dtype is None else tf.as_dtype(dtype),
+            details={"skip_boundaries": skip_boundaries},
+            name=name,
+            packing=Packing(tf.TensorSpec([], dtype or unseen)),
+            is_known=tracing.in_v1_graph(),
+        )
+        super().__init__(name, "Metrics", spec)
+
+    def _series(self, xp: Arrays, value: Value) -> list[Series]:
+        series = []
+        for path, leaf in with_paths(value.result):
+            key = f"{self.name}/{path}" if path else self.name
+            matrix = as_matrix(xp, xp.asarray(leaf))
+            for index in range(size := math.prod(leaf.shape[1:])):
+                own_key = f"{key}/{index}" if size > 1 else key
+                series.append(Series(own_key, matrix[:, index], value.count, is_histogram=True))
+        return series
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _ActionsSpec(Spec):
+    """Learns the structure of the actions from the first step or checkpoint, unless `is_known`."""
+
+    name: str
+    packing: Packing
+    is_known: bool
+
+    def value(self, xp: Arrays, view: Samples) -> Value:
+        return Value(self.packing.unpack(xp, view.data()), view.count)
+
+    def describe(self) -> dict[str, Any]:
+        actions = self.packing.to_json() if self.is_known else None
+        return {**self.signal.describe(), **self.details, "actions": actions}
+
+    def fitted(self, rows: Rows | None) -> Spec:
+        return self._holding(
+            self.packing if rows is None else Packing.of_rows(rows.fields["action"])
+        )
+
+    def restored(self, description: Mapping[str, Any]) -> Spec:
+        super().restored({**description, "actions": self.describe()["actions"]})
+        actions = description["actions"]
+        return self if actions is None else self._holding(Packing.from_json(actions))
+
+    def _holding(self, actions: Packing) -> Spec:
+        spec = self
+        if not self.is_known:
+            assert isinstance(self.keep, Window)
+            ours = tf.nest.map_structure(
+                lambda given: tf.TensorSpec(given.shape, self.dtype or given.dtype), actions.specs
+            )
+            keep = window(self.keep.size, (actions.size,))
+            spec = dataclasses.replace(self, keep=keep, packing=Packing(ours), is_known=True)
+        if actions.shapes() != spec.packing.shapes():
+            raise ValueError(
+                f"{self.name} holds actions like {self.packing.specs}, but got {actions.specs}. "
+                "Use one histogram for each kind of action, and update it before a graph reads it."
+            )
+        pairs = zip(*map(tf.nest.flatten, (actions.specs, spec.packing.specs)), strict=True)
+        for given, kept in ((given.dtype, kept.dtype) for given, kept in pairs):
+            would_wrap = kept.is_integer and kept.size < min(4, given.size)
+            if would_wrap or (given.is_floating and not kept.is_floating):
+                raise ValueError(
+                    f"{self.name} holds {kept.name} actions and would truncate {given.name} ones; "
+                    "give it a wider or floating dtype."
+                )
+        return spec

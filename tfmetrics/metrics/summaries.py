@@ -1,0 +1,50 @@
+"""Writing a metric with `tf.summary`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+from tensorboard.plugins.scalar.metadata import create_summary_metadata
+
+from tfmetrics.core.arrays import HOST
+from tfmetrics.metrics.members import Member
+from tfmetrics.metrics.series import Series, join_tag
+from tfmetrics.runtime import tracing
+from tfmetrics.runtime.distribute import Replicas
+
+_SCALAR = create_summary_metadata(display_name=None, description=None).SerializeToString()
+
+
+def can_skip(is_recording: tf.Tensor, replicas: Replicas | None) -> bool:
+    """Whether nothing will be written, and nobody waits for this call to read the metrics."""
+    is_alone = replicas is None or replicas.strategy is None
+    return is_alone and tf.executing_eagerly() and not is_recording
+
+
+def write_summaries(
+    member: Member, train_step: Any, step_metrics: Iterable[Any]
+) -> list[tf.Tensor]:
+    is_recording = tf.summary.should_record_summaries()
+    if can_skip(is_recording, member.replicas):
+        return []
+    steps = {} if train_step is None else {member.prefix: train_step}
+    for other in step_metrics:
+        if other.name != member.name:
+            steps["_".join(filter(None, [member.prefix, "vs", other.name]))] = other.result()
+    xp, writes = tracing.arrays(), []
+    for series in member.series(xp, member.value()):
+        has_value = True if series.count is None else series.count > 0
+        if xp is HOST and not (has_value and is_recording):
+            continue
+        with tf.summary.record_if(xp is HOST or is_recording & has_value):
+            writes += [_write(xp, scope, series, step) for scope, step in steps.items()]
+    return writes
+
+
+def _write(xp: Any, scope: str | None, series: Series, step: Any) -> tf.Tensor:
+    tag, step = join_tag(scope, series.key), tf.cast(step, tf.int64)
+    if series.is_histogram:
+        return tf.summary.histogram(tag, series.values, step=step)
+    # `tf.summary.scalar` builds this metadata anew each time, which doubles the cost.
+    tag = join_tag(tf.get_current_name_scope(), tag)
+    return tf.summary.write(tag, xp.cast(series.values, tf.float32), step, _SCALAR)

@@ -1,0 +1,75 @@
+"""Every private TensorFlow name in the package. They are why its version has an upper bound."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+Tensors = Mapping[str, tf.Tensor]
+
+
+def in_xla() -> bool:
+    """Whether a caller set `jit_compile=True` on the function being traced."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def has_started() -> bool:
+    """Whether TensorFlow has started its threads."""
+    current = context.context_safe()
+    return current is not None and current._initialized
+
+
+def is_trackable(value: object) -> bool:
+    return isinstance(value, tf.__internal__.tracking.Trackable)
+
+
+class Checkpointed(tf.Module):
+    """A module that names some of its children when they are asked for."""
+
+    def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
+        """`is_export` says that they are for a SavedModel rather than a checkpoint."""
+        return {}
+
+    def _child_to_restore(self, name: str) -> Any:
+        """The object for a checkpoint's child `name`, or None."""
+        return None
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        children = super()._trackable_children(save_type, **kwargs)
+        return {**children, **self._children_to_save(save_type == "savedmodel")}
+
+    def _lookup_dependency(self, name: str, *args: Any) -> Any:
+        child = super()._lookup_dependency(name, *args)
+        return self._child_to_restore(name) if child is None else child
+
+
+class Saver(tf.Module):
+    """Stands in a checkpoint for state that must be gathered first and may be reshaped after.
+
+    `PythonState` is the public way to do this, but it fails in a v1 graph, saves stale values
+    from a `tf.function`, and cannot pose as a variable of TF-Agents.
+    """
+
+    def __init__(self, save: Callable[[], Tensors], restore: Callable[[Tensors], Any]) -> None:
+        super().__init__()
+        self.save = save
+        self._restore = restore
+
+    def _serialize_to_tensors(self) -> Tensors:
+        return self.save()
+
+    def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
+        """Takes the snapshot that an asynchronous checkpoint writes later."""
+        tensors = self.save()
+        if self not in object_map:  # TensorFlow asks the copy only once, so it needs variables.
+            with tf.device("CPU:0"):
+                copies = {
+                    k: tf.Variable(t, False, shape=tf.TensorShape(None)) for k, t in tensors.items()
+                }
+            object_map[self] = Saver(lambda: copies, self._restore)
+        for key, variable in object_map[self].save().items():
+            variable.assign(tensors[key])
+
+    def _restore_from_tensors(self, restored_tensors: Tensors) -> tf.Operation:
+        return tf.group(self._restore(restored_tensors))

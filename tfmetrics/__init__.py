@@ -14,6 +14,7 @@ from tfmetrics.callbacks.state import RunState
 from tfmetrics.collect.driver import Driver
 from tfmetrics.collect.evaluation import evaluate
 from tfmetrics.collect.record import RecordMetrics
+from tfmetrics.collect.recorder import Recorder
 from tfmetrics.metrics.bandits import RegretMetric, SuboptimalArmsMetric
 from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric, TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
@@ -88,6 +89,7 @@ __all__ = [
     "ProgressCallback",
     "QuantileReturnMetric",
     "RecordMetrics",
+    "Recorder",
     "RegretMetric",
     "Report",
     "ReportCallback",

@@ -28,6 +28,39 @@ class Corridor(gym.Env):
         return self.position, 1.0, done and not self.truncates, done and self.truncates, info
 
 
+class Game(Corridor):
+    """Pays 10 a step for 6 steps, and loses a life in every second one."""
+
+    def __init__(self):
+        super().__init__(6)
+
+    def step(self, action):
+        observation, _, is_over, _, _ = super().step(action)
+        lives = 3 - int(observation[0]) // 2
+        return observation, 10.0, is_over, False, {"lives": lives, "score": 10, "over": is_over}
+
+
+class EpisodicLife(gym.Wrapper):
+    """Ends an episode at every lost life, and resets the game only once it is over."""
+
+    is_over, lives = True, 3
+
+    def step(self, action):
+        self.last, reward, self.is_over, truncated, info = self.env.step(action)
+        has_lost, self.lives = info["lives"] < self.lives, info["lives"]
+        return self.last, reward, has_lost, truncated, info
+
+    def reset(self, **arguments):
+        if not self.is_over:
+            return self.last, {}
+        self.lives = 3
+        return self.env.reset(**arguments)
+
+
+def for_training(game):
+    return gym.wrappers.ClipReward(EpisodicLife(game), -1, 1)
+
+
 def vector(makers, mode="NextStep", kind=gym.vector.SyncVectorEnv):
     return kind(makers, autoreset_mode=mode, copy=False)
 

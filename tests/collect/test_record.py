@@ -1,13 +1,16 @@
 import csv
+import types
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils.env_checker import check_env
 
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
-from tests.collect.environments import MODES, Corridor, corridors, vector
+from tests.collect.environments import MODES, Corridor, Game, corridors, for_training, vector
 
 
 def everything():
@@ -151,6 +154,11 @@ def test_the_episode_log_counts_on_from_a_restored_counter(tmp_path):
         (lambda m: tfm.Driver(tfm.RecordMetrics(Corridor(1), m), None, m), "twice"),
         (lambda m: tfm.Driver(Corridor(1), None, ["metric"]), "observer"),
         (lambda m: tfm.Driver(Corridor(1), None, m).run(), "num_steps"),
+        (lambda m: tfm.Driver("CartPole-v1", None, m), "env must be"),
+        (lambda m: tfm.Driver(Corridor(1), None, m, autoreset="later"), "autoreset must be"),
+        (lambda m: tfm.Driver(Corridor(1), None, m, agents="all"), "agents must be"),
+        (lambda m: tfm.Driver(Corridor(1), None, m, agents="team"), "PettingZoo"),
+        (lambda m: tfm.Driver(Corridor(1), None, m, reward_key=0), "reward_key must be"),
     ],
 )
 def test_misuse(misuse, message):
@@ -176,7 +184,66 @@ def test_an_observer_that_is_iterable_gets_whole_rows():
     assert [row.observation.item() for row in replay] == [0, 1]
 
 
-def test_a_list_of_infos_is_refused():
-    env = gym.wrappers.vector.DictInfoToList(corridors(1))
-    with pytest.raises(ValueError, match="DictInfoToList"):
-        tfm.Driver(env, None, tfm.SuccessRateMetric()).run(num_steps=1)
+def test_the_spec_makes_the_wrapper_again_without_its_metrics():
+    steps = tfm.EnvironmentSteps()
+    env = tfm.RecordMetrics(gym.make("CartPole-v1"), steps, autoreset="disabled")
+    again = gym.make(EnvSpec.from_json(env.spec.to_json()))
+    assert isinstance(again, tfm.RecordMetrics)
+    assert again.spec == env.spec
+    again.reset()
+    again.step(0)
+    assert steps.result() == 0
+    with pytest.warns(UserWarning, match="WARN"):
+        check_env(env, skip_render_check=True)
+
+
+@pytest.mark.parametrize("mode", [*MODES, "single"])
+def test_two_keys_give_the_games_score(mode):
+    env = for_training(Game()) if mode == "single" else vector([lambda: for_training(Game())], mode)
+    metrics = everything()
+    driver = tfm.Driver(env, None, metrics, reward_key="score", terminated_key="over")
+    assert driver.run(num_episodes=2) == (12, 2)
+    assert list(metrics.results().values()) == [2, 60, 60, 6]
+
+
+def test_a_key_that_never_comes_is_pointed_out(absl_log):
+    tfm.Driver(Game(), None, everything(), reward_key="scroe").run(num_episodes=2)
+    (warning,) = absl_log()
+    assert "reward_key='scroe'" in warning
+    assert "'score'" in warning
+
+
+class Undeclared(gym.vector.VectorEnv):
+    """Pays 1 a step for three steps, resets in the same step, and does not say so."""
+
+    num_envs, action_space, time = 2, gym.spaces.MultiDiscrete([2, 2]), 0
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(2), [{}, {}]
+
+    def step(self, action):
+        self.time += 1
+        done = np.full(2, self.time % 3 == 0, np.uint8)
+        return np.zeros(2), np.ones(2), done, np.zeros(2, np.uint8), [{}, {}]
+
+
+def test_an_undeclared_mode_is_pointed_out_once(absl_log):
+    env, metrics = Undeclared(), everything()
+    recorded = tfm.RecordMetrics(env, metrics, autoreset="same_step")
+    assert tfm.Driver(recorded).run(num_steps=12) == (12, 4)
+    assert (
+        metrics["AverageReturn"].result() == tfm.evaluate(recorded, None, 4)["AverageReturn"] == 3
+    )
+    assert absl_log() == []
+    for _ in range(2):
+        tfm.RecordMetrics(env, everything())
+    (warning,) = absl_log()
+    assert 'autoreset="same_step"' in warning
+
+
+def test_a_writer_of_ones_own_gets_every_episode_by_the_end_of_a_run():
+    lengths = []
+    writer = types.SimpleNamespace(write_episodes=lambda *columns: lengths.extend(columns[3]))
+    tfm.Driver(Corridor(2), episode_log=writer).run(num_episodes=5)
+    assert lengths == [2] * 5

@@ -13,7 +13,7 @@ from tfmetrics.callbacks.base import Callback, instance_of
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.sample_log import SampleLog
 from tfmetrics.callbacks.state import RunState
-from tfmetrics.collect.adapter import AnyEnv, StepInfo
+from tfmetrics.collect.info import StepInfo
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import as_floats, as_integers, check_name
 from tfmetrics.report.reporter import StatsReporter
@@ -45,7 +45,7 @@ class BestRewardCallback(Callback):
         inputs: str | Callable[[Any], Any] | None = None,
         *,
         mode: str | None = None,
-        env: AnyEnv | None = None,
+        env: Any = None,
         path: str | os.PathLike[str] | None = None,
         input_names: Sequence[str] | None = None,
         key: str = "best_reward",

@@ -14,6 +14,7 @@ import tqdm
 from absl import flags, logging
 
 from tfmetrics.cli.policy import load_policy
+from tfmetrics.collect.adapters.base import is_from
 from tfmetrics.collect.driver import Driver
 from tfmetrics.config import positive_int
 from tfmetrics.metrics.defaults import default_metrics
@@ -105,11 +106,15 @@ def _configured_metrics(files: list[str], bindings: list[str]) -> MetricSet:
 
 def _make_env(env_id: str, num_envs: int) -> gym.vector.VectorEnv:
     try:
-        return gym.make_vec(env_id, num_envs)
+        env = gym.make_vec(env_id, num_envs)
     except gym.error.Error as error:
         raise ValueError(
             f"Cannot make --env {env_id}: {error} `gymnasium.pprint_registry()` lists the ids."
         ) from error
+    if is_from(env, "ale_py"):  # It clips rewards by default, and keeps no trace of the score.
+        env.close()
+        return gym.make_vec(env_id, num_envs, reward_clipping=False)
+    return env
 
 
 def _reporter(logdir: pathlib.Path, metrics: MetricSet) -> StatsReporter:

@@ -1,1 +1,1 @@
-"""Gymnasium environments as a source of trajectories."""
+"""Where rows come from: a recorder of plain arrays, and adapters that feed it from environments."""

@@ -1,22 +1,18 @@
-"""Stepping a Gymnasium environment with a policy."""
+"""Stepping an environment with a policy."""
 
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from tfmetrics.collect.adapter import AnyEnv, num_envs_of
-from tfmetrics.collect.observers import EpisodeWriter
-from tfmetrics.collect.record import RecordMetrics
+from tfmetrics.collect.adapters.base import Options
+from tfmetrics.collect.episode_feed import EpisodeWriter
+from tfmetrics.collect.observers import Observers
+from tfmetrics.collect.record import connected_adapter
 from tfmetrics.config import configurable, positive_int
-from tfmetrics.trajectory import StepType, Trajectory
+from tfmetrics.trajectory import StepType
 
 Policy = Callable[[Any], Any]
-
-# Who stepped each environment last. Anyone else's observation of it is out of date.
-_LAST_DRIVER: "weakref.WeakValueDictionary[int, Driver]" = weakref.WeakValueDictionary()
 
 
 class Collected(NamedTuple):
@@ -31,31 +27,35 @@ class Driver:
     """Steps `env` with `policy`, and shows every step to `observers`.
 
     Args:
-        env: a Gymnasium `Env` or `VectorEnv`, in any autoreset mode. The driver resets it.
-        policy: maps the environment's observations to its actions; None acts at random.
+        env: any that `RecordMetrics` takes, or one of dm_env or TF-Agents. The driver resets it.
+        policy: maps the environment's observations to its actions, in arrays of NumPy,
+            TensorFlow, JAX or PyTorch; None acts at random. TF-Agents' environments also take
+            its policies.
         observers: metrics, sets and functions of a `Trajectory`, as for `RecordMetrics`.
         seed: for the first reset, and for random actions.
         episode_log: an `EpisodeLog`, which gets a row for every finished episode.
+        reward_key, terminated_key, autoreset, agents: as for `RecordMetrics`.
     """
 
     def __init__(
         self,
-        env: AnyEnv,
+        env: Any,
         policy: Policy | None = None,
         observers: Any = (),
         *,
         seed: int | None = None,
         episode_log: EpisodeWriter | None = None,
+        reward_key: str | None = None,
+        terminated_key: str | None = None,
+        autoreset: str | None = None,
+        agents: str = "each",
     ) -> None:
-        if not (policy is None or callable(policy)):
-            raise ValueError(f"policy must map observations to actions, but is {policy!r}.")
-        self._env = RecordMetrics(env, observers, episode_log=episode_log)
-        self._is_vector = num_envs_of(env) is not None
-        self._policy = policy or (lambda observation: env.action_space.sample())
+        options = Options(reward_key, terminated_key, autoreset, agents)
+        self._adapter = connected_adapter(env, options, Observers(observers, episode_log))
+        self._policy = self._adapter.as_policy(policy, seed)
         self._seed = seed
-        if policy is None and seed is not None:
-            env.action_space.seed(seed)
-        self._observation: Any = None
+        self._token = object()
+        self._is_audited = False
 
     def run(self, num_steps: int | None = None, num_episodes: int | None = None) -> Collected:
         """Goes on from the last call until it has taken `num_steps` or finished `num_episodes`.
@@ -69,28 +69,20 @@ class Driver:
         episode_limit = (
             np.inf if num_episodes is None else positive_int("num_episodes", num_episodes)
         )
-        if _LAST_DRIVER.get(id(self._env.env.unwrapped)) is not self:
-            self._reset()
+        adapter = self._adapter
+        if adapter.notes.driver is not self._token:
+            adapter.start(self._seed)
+            adapter.notes.driver, self._seed = self._token, None
         steps = episodes = 0
-        while steps < step_limit and episodes < episode_limit:
-            row = self._step()
-            live = row.step_type != StepType.LAST
-            steps += int(np.count_nonzero(live))
-            episodes += int(np.count_nonzero(row.next_step_type[live] == StepType.LAST))
+        try:
+            while steps < step_limit and episodes < episode_limit:
+                adapter.advance(self._policy)
+                live = adapter.row.step_type != StepType.LAST
+                steps += int(np.count_nonzero(live))
+                episodes += int(np.count_nonzero(adapter.row.next_step_type[live] == StepType.LAST))
+        finally:
+            adapter.sink.observers.flush()
+        if episodes and not self._is_audited:
+            self._is_audited = True
+            adapter.sink.observers.audit()
         return Collected(steps, episodes)
-
-    def _reset(self) -> None:
-        self._observation, _ = self._env.reset(seed=self._seed)
-        self._seed = None
-        _LAST_DRIVER[id(self._env.env.unwrapped)] = self
-
-    def _step(self) -> Trajectory:
-        ended = self._env._adapter.awaiting_reset()
-        if ended is not None:
-            options = {"reset_mask": ended} if self._is_vector else None
-            self._observation, _ = self._env.reset(options=options)
-        action = self._policy(self._observation)
-        if not isinstance(action, np.ndarray):
-            action = tf.nest.map_structure(lambda a: a.numpy() if tf.is_tensor(a) else a, action)
-        self._observation = self._env.step(action)[0]
-        return self._env._last_row

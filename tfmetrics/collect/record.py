@@ -1,105 +1,153 @@
-"""A Gymnasium wrapper that feeds metrics."""
+"""A wrapper that feeds metrics."""
 
-import contextlib
+import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from tfmetrics.collect.adapter import Adapter, AnyEnv, num_envs_of
-from tfmetrics.collect.observers import EpisodeWriter, Observers
+from tfmetrics.collect.adapters.base import Adapter, Options, is_from
+from tfmetrics.collect.adapters.choice import adapter_for
+from tfmetrics.collect.adapters.gymnasium import WrappableAdapter
+from tfmetrics.collect.episode_feed import EpisodeWriter
+from tfmetrics.collect.observers import Observers
 from tfmetrics.config import configurable
-from tfmetrics.trajectory import Trajectory
 
 
 @configurable
 class RecordMetrics:
-    """Wraps a Gymnasium `Env` or `VectorEnv`, and shows every step to `metrics`.
+    """Wraps an environment, and shows every step to `metrics`.
 
     The result is a wrapper of the same kind, whose outputs are the environment's own.
 
     Args:
-        env: in any autoreset mode. Reset it through this wrapper before the first step.
+        env: a Gymnasium `Env` or `VectorEnv`, an EnvPool pool or a PettingZoo `ParallelEnv`.
+            Reset it through this wrapper before the first step.
         metrics: a `MetricSet`, a metric, any function of a `Trajectory`, or a list of those.
             Rows are NumPy arrays of batch shape `[B]`, which is `[1]` for a single environment.
         episode_log: an `EpisodeLog`, which gets a row for every finished episode.
+        reward_key: a key of `info` to take the reward from.
+        terminated_key: a key of `info` to take `terminated` from. The environment's own ends
+            are then only lost lives.
+        autoreset: "next_step", "same_step" or "disabled"; by default, what `env` declares.
+        agents: for PettingZoo, "each" makes a row of each agent, and "team" one of their sum.
     """
 
     env: Any
-    _last_row: Trajectory
 
     def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> "RecordMetrics":
-        if cls is RecordMetrics:
-            return object.__new__(_RecordSingle if num_envs_of(env) is None else _RecordVector)
-        return object.__new__(cls)
+        return object.__new__(_wrapper_for(env) if cls is RecordMetrics else cls)
 
     def __init__(
-        self, env: AnyEnv, metrics: Any = (), *, episode_log: EpisodeWriter | None = None
+        self,
+        env: Any,
+        metrics: Any = (),
+        *,
+        episode_log: EpisodeWriter | None = None,
+        reward_key: str | None = None,
+        terminated_key: str | None = None,
+        autoreset: str | None = None,
+        agents: str = "each",
     ) -> None:
+        options = Options(reward_key, terminated_key, autoreset, agents)
+        adapter = connected_adapter(env, options, Observers(metrics, episode_log))
+        assert isinstance(adapter, WrappableAdapter)
+        self.adapter = adapter
+        if isinstance(self, gym.utils.RecordConstructorArgs):
+            # An environment made from the spec measures at the same place, for no metric.
+            gym.utils.RecordConstructorArgs.__init__(self, **dataclasses.asdict(options))
         super().__init__(env)  # type: ignore[call-arg]
-        self._observers = observers = Observers(metrics, episode_log)
-        for inner in recorders_of(env):
-            if {id(m) for m in inner._observers.members} & {id(m) for m in observers.members}:
-                raise ValueError(
-                    "env already records these metrics, so each step would count twice; "
-                    "give them to RecordMetrics or to Driver, not to both."
-                )
-        self._adapter = Adapter(env, observers.fields, observers.reward_dtype)
-        self._is_paused = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Resets the environment. Episodes that this cuts off are dropped."""
-        mask = options.get("reset_mask") if options else None  # The environment pops it.
-        mask = None if mask is None else np.array(mask)
-        outputs = self.env.reset(seed=seed, options=options)
-        self._adapter.reset(outputs[0], mask)
-        return outputs
+        return self.adapter.reset(seed, options)
 
     def step(self, action: Any) -> Any:
         """Steps the environment, and shows the step to the metrics."""
-        adapter, observers = self._adapter, self._observers
-        if not adapter.is_ready:
+        if not self.adapter.is_ready:
             raise ValueError(
                 "Call reset() on RecordMetrics before step(), and again after evaluate(): it "
                 "cannot tell how far along the episodes are."
             )
-        kept_action = adapter.copy_of_action(action)
-        outputs = self.env.step(action)
-        self._last_row = row = adapter.step(kept_action, outputs)
-        if not self._is_paused:
-            observers(row, adapter.info(outputs) if observers.informed else None)
-        return outputs
+        return self.adapter.step(action)
+
+    def close(self, **kwargs: Any) -> None:
+        """Closes the environment, once every finished episode is in the episode log."""
+        self.adapter.sink.observers.flush()
+        self.env.close(**kwargs)
 
 
-class _RecordSingle(RecordMetrics, gym.Wrapper):
+class _RecordSingle(RecordMetrics, gym.Wrapper, gym.utils.RecordConstructorArgs):
     pass
+
+
+_RecordSingle.__name__ = RecordMetrics.__name__  # A spec's entry point is made of it.
 
 
 class _RecordVector(RecordMetrics, gym.vector.VectorWrapper):
-    pass
+    def __del__(self) -> None:
+        """Before Gymnasium 1.3, this would close an environment that others may still use."""
 
 
-def recorders_of(env: Any) -> Iterator[RecordMetrics]:
-    """Every `RecordMetrics` among the wrappers of `env`, and of its in-process environments."""
+@functools.cache
+def _record_parallel() -> type[RecordMetrics]:
+    from pettingzoo.utils import BaseParallelWrapper
+
+    class RecordParallel(RecordMetrics, BaseParallelWrapper):
+        def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+            return super().reset(seed=seed, options=options)
+
+    return RecordParallel
+
+
+def _wrapper_for(env: Any) -> type[RecordMetrics]:
+    if isinstance(env, gym.vector.VectorEnv):
+        return _RecordVector
+    if isinstance(env, gym.Env):
+        return _RecordSingle
+    if is_from(env, "pettingzoo"):
+        return _record_parallel()
+    raise ValueError(
+        f"env must be an environment of Gymnasium, EnvPool or PettingZoo, but is {env!r}. Driver "
+        "also takes those of dm_env and TF-Agents, and a Recorder the rewards and flags of any."
+    )
+
+
+def inside(env: Any) -> list[Any]:
+    """The environments that `env` directly wraps, within this process."""
+    if isinstance(env, gym.vector.SyncVectorEnv):
+        return list(env.envs)
+    is_wrapper = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper)
+    if is_wrapper or is_from(env, "pettingzoo") or is_from(env, "supersuit"):
+        return [vars(env)[name] for name in ("env", "aec_env", "par_env") if name in vars(env)][:1]
+    return []
+
+
+def adapters_within(env: Any) -> Iterator[Adapter]:
+    """The adapter of every `RecordMetrics` in `env`, from the outside in."""
     if isinstance(env, RecordMetrics):
-        yield env
-    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        yield from recorders_of(env.env)
-    elif isinstance(env, gym.vector.SyncVectorEnv):
-        for single in env.envs:
-            yield from recorders_of(single)
+        yield env.adapter
+    for inner in inside(env):
+        yield from adapters_within(inner)
 
 
-@contextlib.contextmanager
-def paused(env: AnyEnv) -> Iterator[None]:
-    """Inside, no `RecordMetrics` within `env` shows anything to its metrics."""
-    recorders = list(recorders_of(env))
-    for recorder in recorders:
-        recorder._is_paused = True
-    try:
-        yield
-    finally:
-        for recorder in recorders:
-            recorder._is_paused = False
-            recorder._adapter.is_ready = False  # Its metrics missed the start of these episodes.
+def adapter_around(env: Any, options: Options) -> Adapter:
+    """An adapter of `env`, in the autoreset mode that a `RecordMetrics` of it was told."""
+    unwrapped = getattr(env, "unwrapped", None)
+    told = [each.autoreset for each in adapters_within(env) if each.env.unwrapped is unwrapped]
+    if options.autoreset is None and told and isinstance(env, gym.Env | gym.vector.VectorEnv):
+        options = dataclasses.replace(options, autoreset=told[0])
+    return adapter_for(env, options)
+
+
+def connected_adapter(env: Any, options: Options, observers: Observers) -> Adapter:
+    """An adapter that shows the steps of `env` to `observers`."""
+    if any(inner.sink.observers.has_any_of(observers.members) for inner in adapters_within(env)):
+        raise ValueError(
+            "env already records these metrics, so each step would count twice; "
+            "give them to RecordMetrics or to Driver, not to both."
+        )
+    adapter = adapter_around(env, options)
+    adapter.connect(adapter.sink_for(observers))
+    return adapter

@@ -19,7 +19,7 @@ _MOST_DROPPED = 3
 _PAID = (
     "%s: boundary rows, whose step_type is LAST, have rewards, which count for nothing. For "
     "TF-Agents' rows with life loss, use MetricSet(metrics, whole_games=True). For a bandit, give "
-    "every row the step_type FIRST."
+    'every row the step_type FIRST. Where the ending step also resets, give autoreset="same_step".'
 )
 _DROPPED = (
     "%s: resets have dropped %d episodes, and only %d have finished. End each with a row to LAST "

@@ -1,0 +1,95 @@
+"""Info reaches metrics the same from every kind of Gymnasium environment."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.collect.environments import MODES, Corridor, vector
+
+FORMS = ["single", *MODES, "list", "list with final_info"]
+
+
+class Tasks(Corridor):
+    """Takes turns at two tasks, of 2 and 3 steps, and names them only at its resets."""
+
+    def __init__(self):
+        super().__init__(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.length = 5 - self.length
+        info = {"task": "ab"[self.length - 2], "level": self.length - 2, "cost": 100.0}
+        return super().reset(seed=seed)[0], info
+
+    def step(self, action):
+        observation, reward, done, truncated, _ = super().step(action)
+        time = int(observation[0])
+        info = {"cost": 0.5, "note": object(), "ragged": np.zeros(time), "maybe": None}
+        if done:
+            info |= {"won": np.bool_(time == 3), "end": {"time": time}}
+        return observation.copy(), reward, done, truncated, info
+
+
+def make(form):
+    if form == "single":
+        return Tasks()
+    if form in MODES:
+        return vector([Tasks] * 2, form)
+    mode = "NextStep" if form == "list" else "SameStep"
+    return gym.wrappers.vector.DictInfoToList(vector([Tasks] * 2, mode))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_keys_and_groups(form, absl_log):
+    metrics = tfm.MetricSet(
+        [
+            tfm.InfoMetric("cost"),
+            tfm.InfoMetric("end/time", over="mean"),
+            tfm.SuccessRateMetric(key="won"),
+            tfm.GroupedMetric(tfm.AverageReturnMetric(), ["a", "b"], by="task", name="task"),
+            tfm.GroupedMetric(tfm.AverageReturnMetric(), ["a", "b"], by="level", name="level"),
+        ]
+    )
+    tfm.Driver(make(form), None, metrics).run(num_episodes=8)
+    groups = {"a": 2, "b": 3, "macro": 2.5}
+    assert list(metrics.results().values()) == [1.25, 2.5, 0.5, groups, groups]
+    assert absl_log() == []
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_function_reads_info_and_the_final_observation(form):
+    def at_the_end(rows):
+        return rows.policy_info["next_observation"][:, 0] * tf.cast(rows.is_last(), tf.float32)
+
+    metrics = [
+        tfm.EpisodeSumMetric(at_the_end, "final"),
+        tfm.EpisodeSumMetric(lambda rows: rows.policy_info["cost"], "cost"),
+    ]
+    assert tfm.evaluate(make(form), None, 4, metrics=metrics) == {"final": 2.5, "cost": 1.25}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_key_that_never_comes_is_set_beside_those_that_did(form, absl_log):
+    tfm.evaluate(make(form), None, 2, metrics=[tfm.InfoMetric("costs")])
+    (warning,) = absl_log()
+    assert all(key in warning for key in ("'costs'", "cost,", "end/time"))
+    assert "final_" not in warning
+
+
+def test_a_plain_function_gets_rows_of_one_structure_and_any_key_that_it_asks_for():
+    rows = []
+    tfm.Driver(Tasks(), None, rows.append).run(num_steps=3)
+    stacked = tf.nest.map_structure(lambda *fields: np.concatenate(fields), *rows)
+    assert list(stacked.policy_info) == ["is_success"]
+    assert [row.policy_info["next_observation"].item() for row in rows] == [1, 2, 1]
+    assert ["end/time" in row.policy_info for row in rows] == [False, True, True]
+    assert [row.policy_info.get("end/time").item() for row in rows[1:]] == [2, 0]
+
+
+def test_gymnasiums_episode_statistics_are_marked_by_the_outer_key():
+    env = gym.wrappers.vector.RecordEpisodeStatistics(
+        vector([lambda: Corridor(2), lambda: Corridor(4)])
+    )
+    metrics = [tfm.InfoMetric("episode/r", over="min")]
+    assert list(tfm.evaluate(env, None, 2, metrics=metrics).values()) == [3]

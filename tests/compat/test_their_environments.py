@@ -1,0 +1,101 @@
+"""`Driver` and `evaluate` on TF-Agents' environments, with its policies."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.environments import batched_py_environment, py_environment, tf_py_environment
+from tf_agents.eval import metric_utils
+from tf_agents.metrics import tf_metrics
+from tf_agents.policies import random_py_policy, random_tf_policy, scripted_py_policy
+from tf_agents.specs import ArraySpec, BoundedArraySpec
+from tf_agents.train import actor
+from tf_agents.trajectories import time_step
+
+import tfmetrics as tfm
+
+
+class Scripted(py_environment.PyEnvironment):
+    """Goes round `types`, such as "FML", and pays 1 for every step that does not lead to FIRST."""
+
+    def __init__(self, types):
+        super().__init__()
+        self.types, self.time = types, 0
+
+    def observation_spec(self):
+        return ArraySpec((), np.int32)
+
+    def action_spec(self):
+        return BoundedArraySpec((), np.int32, 0, 3)
+
+    def get_info(self):
+        return {"cost": 2}
+
+    def _reset(self):
+        self.time = -1
+        return self._step(np.int32(0))
+
+    def _step(self, action):
+        assert self.action_spec().check_array(np.asarray(action))
+        self.time += 1
+        kind = "FML".index(self.types[self.time % len(self.types)])
+        fields = np.int32(kind), np.float32(kind > 0), np.float32(kind < 2), np.int32(self.time)
+        return time_step.TimeStep(*map(np.asarray, fields))
+
+
+def make(kind, types):
+    env = Scripted(types)
+    if kind == "batched":
+        env = batched_py_environment.BatchedPyEnvironment([env, Scripted(types)])
+    if kind == "tf":
+        env = tf_py_environment.TFPyEnvironment(env)
+        return env, random_tf_policy.RandomTFPolicy(env.time_step_spec(), env.action_spec())
+    return env, random_py_policy.RandomPyPolicy(env.time_step_spec(), env.action_spec())
+
+
+@pytest.mark.parametrize("kind", ["single", "batched", "tf"])
+@pytest.mark.parametrize(
+    ("types", "length"), [("FMML", 3), ("FMLML", 4), ("F" + "L" * 9, 1)], ids=str
+)
+def test_whole_games_and_bandits(kind, types, length, absl_log):
+    env, policy = make(kind, types)
+    kinds = tfm.MinReturnMetric, tfm.AverageEpisodeLengthMetric, tfm.TruncationRateMetric
+    metrics = [*(kind() for kind in kinds), tfm.InfoMetric("cost")]
+    for acting in (policy, None):
+        scores = tfm.evaluate(env, acting, 4, metrics=metrics)
+        assert list(scores.values()) == [length, length, 0, 2 * length]
+    theirs = tf_metrics.AverageReturnMetric(batch_size=env.batch_size or 1)
+    driver = tfm.Driver(env, policy, [metrics[0], theirs])
+    assert [driver.run(num_episodes=2) for _ in range(2)] == [(2 * length, 2)] * 2
+    assert metrics[0].result() == theirs.result() == length
+    assert absl_log() == []
+
+
+def test_a_set_made_for_their_drivers_is_evaluated_as_it_is():
+    metrics = tfm.MetricSet([tfm.MaxReturnMetric()], whole_games=True)
+    assert tfm.evaluate(Scripted("FMLML"), None, 2, metrics=metrics) == {"MaxReturn": 4}
+
+
+def test_a_policys_state_is_carried_and_restarted():
+    env, rows = Scripted("FMML"), []
+    script = [(1, np.int32(action)) for action in (1, 2, 3, 0)]
+    policy = scripted_py_policy.ScriptedPyPolicy(env.time_step_spec(), env.action_spec(), script)
+    tfm.Driver(env, policy, rows.append).run(num_episodes=2)
+    assert [row.action.item() for row in rows if not row.is_boundary()] == [1, 2, 3] * 2
+
+
+def test_their_actor_needs_a_plain_list():
+    env, policy = make("single", "FML")
+    metrics, step = tfm.MetricSet([tfm.NumberOfEpisodes()]), tf.Variable(0)
+    with pytest.raises(ValueError, match="plain list"):
+        actor.Actor(env, policy, step, steps_per_run=1, metrics=metrics)
+    actor.Actor(env, policy, step, episodes_per_run=2, observers=[metrics]).run()
+    assert metrics["NumberOfEpisodes"].result() == 2
+
+
+def test_only_our_evaluation_is_fair_to_long_episodes():
+    singles = [Scripted("FML"), Scripted("F" + "M" * 49 + "L")]
+    env = tf_py_environment.TFPyEnvironment(batched_py_environment.BatchedPyEnvironment(singles))
+    policy = random_tf_policy.RandomTFPolicy(env.time_step_spec(), env.action_spec())
+    metrics = [tfm.AverageReturnMetric("ours"), tf_metrics.AverageReturnMetric(batch_size=2)]
+    assert list(metric_utils.eager_compute(metrics, env, policy, 4).values()) == [2, 2]
+    assert tfm.evaluate(env, policy, 4, metrics=metrics[:1]) == {"ours": 26}

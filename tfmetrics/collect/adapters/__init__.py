@@ -1,0 +1,1 @@
+"""A file for each kind of environment. None imports the package that it adapts."""

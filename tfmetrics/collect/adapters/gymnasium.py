@@ -1,0 +1,99 @@
+"""Gymnasium's `Env`, and what is common to everything with its `reset` and `step`."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
+from tfmetrics.collect.adapters.scoring import Outcome
+from tfmetrics.collect.arrays import is_foreign_array, map_arrays, without_foreign_arrays
+from tfmetrics.collect.info import StepInfo
+from tfmetrics.collect.step_types import DISABLED, SAME_STEP, autoreset_mode
+
+
+class WrappableAdapter(Adapter):
+    """Its `reset` and `step` stand in for the environment's, so that a wrapper can call them."""
+
+    def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        """Resets the environment, and returns what that gives."""
+        outputs = self.env.reset(seed=seed, options=options)
+        self._note_reset(outputs[0], self._batch_info(outputs[1]))
+        return outputs
+
+    def step(self, action: Any) -> Any:
+        """Steps the environment, and returns what that gives."""
+        kept = self._keep_action(action)
+        outputs = self.env.step(action)
+        self._record_step(kept, outputs[0], self._outcome(*outputs[1:]))
+        return outputs
+
+    def start(self, seed: int | None) -> None:
+        self._latest = self.reset(seed)[0]
+        self._takes_numpy = not any(map(is_foreign_array, tf.nest.flatten(self._latest)))
+
+    def advance(self, policy: Callable[[Any], Any]) -> None:
+        if self.autoreset == DISABLED and self._ended.any():
+            self._latest = self._reset_ended()
+        action = policy(self._for_the_policy(self._latest))
+        if self._takes_numpy:
+            action = without_foreign_arrays(action)
+        else:  # It works in JAX or PyTorch itself.
+            action = map_arrays(lambda leaf: leaf.numpy() if tf.is_tensor(leaf) else leaf, action)
+        self._latest = self.step(action)[0]
+
+    @abc.abstractmethod
+    def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
+        """What `env.step` gave, as a batch."""
+
+    def _batch_info(self, info: Any) -> Any:
+        return info
+
+    def _for_the_policy(self, observation: Any) -> Any:
+        return observation
+
+    def _reset_ended(self) -> Any:
+        return self.reset()[0]
+
+    def _final_observation(self, observation: Any, outcome: Outcome) -> Any:
+        ended = np.flatnonzero(outcome.done()).tolist() if self.autoreset == SAME_STEP else []
+        if not ended:
+            return observation
+        info = StepInfo(outcome.info, (self.num_envs,))
+        observation = batched_copy(observation, adds_axis=False)
+        for index in ended:
+            final = info.final_observation(index)
+            if final is not None:
+                parts = tf.nest.flatten(batched_copy(final, adds_axis=False))
+                for rows, part in zip(tf.nest.flatten(observation), parts, strict=True):
+                    rows[index] = part
+        return observation
+
+
+class SingleAdapter(WrappableAdapter):
+    """Undeclared, it also follows the `Autoreset` wrapper, whose step after an end only resets."""
+
+    def __init__(self, env: Any, options: Options) -> None:
+        super().__init__(env, options, 1, autoreset_mode(options.autoreset or DISABLED))
+
+    def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
+        return sampler(self.env.action_space, seed)
+
+    def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
+        reward = self._batch(reward).astype(float, copy=False)
+        return Outcome(reward, np.array([bool(terminated)]), np.array([bool(truncated)]), [info])
+
+    def _batch_info(self, info: Any) -> Any:
+        return [info]
+
+    def _batch(self, value: Any) -> Any:
+        return batched_copy(value, adds_axis=True)
+
+
+def sampler(space: Any, seed: int | None) -> Callable[[Any], Any]:
+    """A policy that samples a Gymnasium space."""
+    if seed is not None:
+        space.seed(seed)
+    return lambda observation: space.sample()

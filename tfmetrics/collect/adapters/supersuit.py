@@ -1,0 +1,8 @@
+"""SuperSuit's vector environments, whose rows are the agents of PettingZoo's."""
+
+from tfmetrics.collect.adapters.vector import UnbatchedSpaceAdapter
+from tfmetrics.collect.step_types import SAME_STEP
+
+
+class SuperSuitAdapter(UnbatchedSpaceAdapter):
+    _usual_autoreset = SAME_STEP

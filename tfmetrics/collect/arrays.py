@@ -1,0 +1,116 @@
+"""What a recorder needs of arrays beyond the core's operations, on the host and in a graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.core.arrays import Array, Arrays, HostArrays
+from tfmetrics.core.graph_arrays import GraphArrays
+from tfmetrics.trajectory import StepType
+
+
+def on_host(value: Any) -> np.ndarray:
+    """An array of NumPy, TensorFlow, JAX or PyTorch, or Python numbers, as a NumPy array."""
+    if hasattr(value, "detach"):  # PyTorch converts only CPU tensors that need no gradient.
+        value = value.detach().cpu()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+        return value.numpy()
+    return np.asarray(value)
+
+
+def is_foreign_array(value: Any) -> bool:
+    """Whether `value` is an array of a library other than NumPy."""
+    return not isinstance(value, np.ndarray) and (
+        hasattr(value, "__dlpack__") or tf.is_tensor(value)
+    )
+
+
+def without_foreign_arrays(nest: Any) -> Any:
+    """`nest` with NumPy's arrays and scalars in place of other libraries'."""
+    return map_arrays(lambda leaf: on_host(leaf)[()] if is_foreign_array(leaf) else leaf, nest)
+
+
+def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
+    """Maps over dicts and tuples. A list is an array here, and no nest."""
+    if isinstance(nest, dict):
+        return {key: map_arrays(function, item) for key, item in nest.items()}
+    if isinstance(nest, tuple):
+        items = [map_arrays(function, item) for item in nest]
+        return type(nest)(*items) if hasattr(nest, "_fields") else tuple(items)
+    return function(nest)
+
+
+class _Host(HostArrays):
+    """Step types are int8, which a view makes of booleans for nothing."""
+
+    FIRST, MID, LAST = (np.array(step_type, np.int8) for step_type in range(3))
+    asarray: Any = staticmethod(on_host)
+
+    def flags(self, value: Any, argument: str) -> Array:
+        array = value if type(value) is np.ndarray else on_host(value)
+        if array.dtype.kind == "b":
+            return array
+        flags = np.asarray(array == 1)
+        if not np.all(flags | (array == 0)):
+            raise ValueError(f"{argument} must hold booleans, or 0 and 1, but is {value!r}.")
+        return flags
+
+    def as_integers(self, flags: Array) -> Array:
+        return flags.view(np.int8)
+
+    def copy(self, values: Array, dtype: type) -> Array:
+        return np.array(values, dtype)
+
+    def scan(
+        self, function: Callable[..., Array], initial: Array, blocks: Sequence[Array]
+    ) -> Array:
+        results = [initial]
+        for rows in zip(*blocks, strict=True):
+            results.append(function(results[-1], *rows))
+        return np.array(results[1:])
+
+    def places(self, env_ids: Array, num_envs: int) -> Array:
+        """`[num_envs]`: the place of each environment in `env_ids`, from 1, or else 0."""
+        places = np.zeros(num_envs, np.intp)
+        if env_ids.dtype.kind in "iu" and env_ids.min() >= 0 and env_ids.max() < num_envs:
+            places[env_ids] = np.arange(1, env_ids.size + 1)
+        if np.count_nonzero(places) != env_ids.size:
+            raise ValueError(
+                f"env_ids must be distinct integers from 0 to {num_envs - 1}, but is {env_ids}."
+            )
+        return places
+
+
+class _Graph(GraphArrays):
+    """No value is checked: any flag other than 0 is true."""
+
+    FIRST, MID, LAST = StepType.FIRST, StepType.MID, StepType.LAST
+    copy = staticmethod(tf.cast)
+
+    def flags(self, value: Any, argument: str) -> Array:
+        return tf.cast(value, tf.bool)
+
+    def as_integers(self, flags: Array) -> Array:
+        return tf.cast(flags, tf.int32)
+
+    def scan(
+        self, function: Callable[..., Array], initial: Array, blocks: Sequence[Array]
+    ) -> Array:
+        return tf.scan(lambda state, rows: function(state, *rows), tuple(blocks), initial)
+
+    def places(self, env_ids: Array, num_envs: int) -> Array:
+        places = tf.range(1, tf.size(env_ids) + 1)
+        return tf.tensor_scatter_nd_max(tf.zeros(num_envs, tf.int32), env_ids[:, None], places)
+
+
+HOST, GRAPH = _Host(), _Graph(static_shapes=True)
+
+
+def arrays_for(value: Any) -> Arrays:
+    """`GRAPH` where state has to live in variables: while tracing, and in one of many replicas."""
+    if not tf.executing_eagerly():
+        return GRAPH
+    replica = None if type(value) is np.ndarray else tf.distribute.get_replica_context()
+    return GRAPH if replica and replica.num_replicas_in_sync > 1 else HOST

@@ -1,0 +1,62 @@
+"""Whether the arrays given to a recorder fit each other."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.collect.arrays import HOST, map_arrays
+from tfmetrics.core.arrays import Arrays
+
+_BOOL = np.dtype(bool)
+
+
+def are_plain(reward: Any, terminated: Any, truncated: Any, shape: Any) -> bool:
+    """Whether these are NumPy numbers and booleans of `shape`, in eager code, as most steps are."""
+    truncated = terminated if truncated is None else truncated
+    return (
+        type(reward) is type(terminated) is type(truncated) is np.ndarray
+        and terminated.dtype is truncated.dtype is _BOOL
+        and reward.dtype.kind in "fi"
+        and reward.shape == terminated.shape == truncated.shape == shape
+        and tf.executing_eagerly()
+    )
+
+
+def checked(
+    xp: Arrays, reward: Any, terminated: Any, truncated: Any, alive: Any
+) -> tuple[Any, Any, Any, Any]:
+    """`reward`, `terminated`, where episodes end, and `alive`, as arrays of `xp`."""
+    done = terminated = xp.flags(terminated, "terminated")
+    shape = terminated.shape
+    if truncated is not None:
+        truncated = xp.flags(truncated, "truncated")
+        if truncated.shape != shape:
+            _check_shape("truncated", truncated.shape, shape)
+        done = terminated | truncated
+    if alive is not None:
+        alive = xp.flags(alive, "alive")
+        if alive.shape != shape:
+            _check_shape("alive", alive.shape, shape)
+    return map_arrays(lambda part: _reward(xp, part, shape), reward), terminated, done, alive
+
+
+def check_env_ids(env_ids: Any, shape: Any) -> None:
+    """Raises unless there is an id for each of one or more rows."""
+    if len(shape) != 1 or shape[0] == 0:
+        raise ValueError(f"With env_ids, terminated must be [n] for n > 0, but has {shape}.")
+    _check_shape("env_ids", env_ids.shape, shape)
+
+
+def _reward(xp: Arrays, value: Any, shape: Any) -> Any:
+    reward = xp.asarray(value)
+    if xp is HOST and reward.dtype.kind in "OSUc":
+        raise ValueError(f"reward must hold real numbers, but is {value!r}.")
+    if reward.shape[: len(shape)] != shape:
+        _check_shape("reward", reward.shape[: len(shape)], shape)
+    return reward
+
+
+def _check_shape(argument: str, shape: Any, wanted: Any) -> None:
+    if not tf.TensorShape(shape).is_compatible_with(wanted):
+        raise ValueError(f"{argument} has the shape {shape} where terminated has {wanted}.")

@@ -1,0 +1,54 @@
+"""The same number of episodes from every environment."""
+
+import numpy as np
+
+from tfmetrics.collect.arrays import HOST, map_arrays
+from tfmetrics.collect.info import StepInfo
+from tfmetrics.collect.observers import Observers
+from tfmetrics.metrics.metric_set import MetricSet
+from tfmetrics.trajectory import StepType, Trajectory
+
+
+class FairSample(Observers):
+    """Shows the metrics each environment's first `quota` episodes, and boundaries for the rest.
+
+    Attributes:
+        wanted: `[B]` integers, the episodes still to come.
+        num_cut_off: how many were truncated at `step_limit`.
+        has_lost_one: whether a reset has cut off an episode that counted.
+    """
+
+    def __init__(self, metrics: MetricSet, batch_size: int, quota: int, step_limit: int) -> None:
+        super().__init__(metrics)
+        self.metrics, self.quota = metrics, quota
+        self.wanted = np.full(batch_size, quota)
+        self.num_cut_off = 0
+        self.has_lost_one = False
+        self._step_limit = step_limit
+        self._lengths = np.zeros(batch_size, np.int64)
+        self._is_cut_off = np.zeros(batch_size, bool)  # Still inside an episode that we ended.
+
+    def is_stuck(self) -> bool:
+        """Whether episodes are wanted only from environments that need a reset to give any."""
+        return bool(self._is_cut_off[self.wanted > 0].all())
+
+    def step(self, row: Trajectory, info: StepInfo | None) -> None:
+        is_first = row.is_first()
+        self.has_lost_one |= bool(self._lengths[is_first].any())
+        self._is_cut_off &= ~is_first
+        is_wanted = (self.wanted > 0) & ~self._is_cut_off
+        counted = is_wanted & ~row.is_boundary()
+        self._lengths = np.where(is_first, 0, self._lengths) + counted
+        too_long = counted & ~row.is_last() & (self._lengths >= self._step_limit)
+        next_step_type = HOST.where(~too_long, row.next_step_type, StepType.LAST)
+        row = row.replace(
+            step_type=HOST.where(is_wanted, row.step_type, StepType.LAST),
+            next_step_type=HOST.where(is_wanted, next_step_type, StepType.FIRST),
+            reward=map_arrays(lambda part: HOST.where(is_wanted, part, 0), row.reward),
+        )
+        super().step(row, info)
+        ended = row.is_last()
+        self.wanted -= ended
+        self._lengths[ended] = 0
+        self._is_cut_off |= too_long
+        self.num_cut_off += int(too_long.sum())

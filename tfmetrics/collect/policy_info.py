@@ -1,0 +1,118 @@
+"""An environment's `info` as the `policy_info` of rows, with the same keys at every step."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfmetrics.collect.info import Column, ShapeError, StepInfo, overlay
+
+SUCCESS_KEY, NEXT_OBSERVATION = "is_success", "next_observation"
+
+
+class InfoColumns:
+    """Gives `{key: values, "_" + key: who gave it}`, with zeros for a key that a step lacks.
+
+    Args:
+        keys: those that metrics are known to read.
+        group_keys: those of them that hold for a whole episode once given, even by its reset.
+        takes_all: whether to give every numeric key too, for a user's code to choose from.
+    """
+
+    def __init__(self, keys: Collection[str], group_keys: Collection[str], takes_all: bool) -> None:
+        self._keys = sorted({*keys, SUCCESS_KEY} if takes_all else keys)
+        self._takes_all = takes_all
+        self._groups: dict[str, Column | None] = dict.fromkeys(group_keys)
+        self._examples: dict[str, np.ndarray] = {}  # No rows, but the dtype and shape of a key.
+        self._others: dict[str, None] = {}
+
+    def restart(self, mask: np.ndarray, info: StepInfo) -> None:
+        """Takes the groups of the `[B]` environments in `mask` from the info of their reset."""
+        for key, old in self._groups.items():
+            self._groups[key] = overlay(_only(old, ~mask), _only(info.get_current(key), mask))
+
+    def read(self, info: StepInfo, ends: np.ndarray) -> dict[str, Any]:
+        """The columns of rows whose `[B]` or `[T, B]` booleans `ends` say where episodes end."""
+        # A metric's warning about a key that never comes lists those that did.
+        if self._takes_all or len(self._examples) < len(self._keys):
+            self._others.update(dict.fromkeys(info.names()))
+            columns: dict[str, Any] = {} if self._takes_all else dict(self._others)
+        else:
+            columns = {}
+        for key in self._keys:
+            column = self._group(key, info, ends) if key in self._groups else info.get(key)
+            columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
+        if self._takes_all:
+            columns[SUCCESS_KEY] = _successes(columns[SUCCESS_KEY], columns[f"_{SUCCESS_KEY}"])
+            for key in [key for key in self._others if key not in columns]:
+                column = self._if_usable(key, info, ends.ndim)
+                if column is not None or key in self._examples:
+                    columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
+        return columns
+
+    def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> Column | None:
+        column, carried = info.get(key), self._groups[key]
+        if ends.ndim == 1:
+            column = overlay(carried, column)
+            self._groups[key] = overlay(_only(column, ~ends), info.get_next_episode(key))
+        else:
+            self._groups[key] = None
+        return column
+
+    def _if_usable(self, key: str, info: StepInfo, rank: int) -> Column | None:
+        """The key's column if it holds numbers, in the shape that it has always had."""
+        try:
+            column = info.get(key)
+        except ShapeError:
+            return None
+        if column is None or column.values.dtype.kind not in "biuf":
+            return None
+        example = self._examples.get(key)
+        fits = example is None or example.shape[1:] == column.values.shape[rank:]
+        return column if fits else None
+
+    def _steady(self, key: str, column: Column | None, shape: tuple[int, ...]) -> Column:
+        """A copy of `column`, in a dtype that only ever widens: each new one costs a trace."""
+        example = self._examples.get(key)
+        if column is None:
+            example = np.zeros(0, np.float32) if example is None else example
+            return Column(np.zeros(shape + example.shape[1:], example.dtype), np.zeros(shape, bool))
+        values, present = column
+        if example is None or example.dtype != values.dtype:
+            dtype = values.dtype if example is None else np.result_type(example, values)
+            example = self._examples[key] = np.zeros((0, *values.shape[len(shape) :]), dtype)
+        values = values.astype(example.dtype)
+        values[~present] = 0
+        return Column(values, present)
+
+
+class InfoOnRequest(dict[str, Any]):
+    """The `policy_info` for a plain function. It gives any key when asked, but lists only one.
+
+    So rows keep one structure whatever the environment gives, and fit a replay buffer's spec.
+    """
+
+    everything: Mapping[str, Any] = {}
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Any]) -> "InfoOnRequest":
+        info = cls({SUCCESS_KEY: columns[SUCCESS_KEY]})
+        info.everything = columns
+        return info
+
+    def __missing__(self, key: str) -> Any:
+        return self.everything[key]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or key in self.everything
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(key, self.everything.get(key, default))
+
+
+def _only(column: Column | None, mask: np.ndarray) -> Column | None:
+    return column and Column(column.values.copy(), column.present & mask)
+
+
+def _successes(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    return values.astype(bool).reshape(*present.shape, -1).all(axis=-1) & present

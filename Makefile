@@ -5,7 +5,7 @@ PYTHON ?= python3
 PEER_PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) $(PYTHON))
 PYTEST_FLAGS ?= -q -n 2
 
-.PHONY: run test test-slow test-compat test-install lint bench clean
+.PHONY: run test test-slow test-compat test-environments test-install lint bench clean
 
 run: .venv/installed
 	rm -rf runs/make-run
@@ -13,13 +13,16 @@ run: .venv/installed
 	.venv/bin/tfmetrics plot runs/make-run/episodes.csv --out runs/make-run/episodes.png
 
 test: .venv/installed
-	.venv/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat
+	.venv/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat --ignore tests/environments
 
 test-slow: .venv/installed
-	.venv/bin/pytest -q -m slow --ignore tests/compat
+	.venv/bin/pytest -q -m slow --ignore tests/compat --ignore tests/environments
 
 test-compat: .venv-compat/installed
-	.venv-compat/bin/pytest $(PYTEST_FLAGS) -m "not slow"
+	.venv-compat/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/environments
+
+test-environments: .venv-envs/installed
+	.venv-envs/bin/pytest $(PYTEST_FLAGS) tests/environments
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/install
@@ -40,7 +43,7 @@ bench: .venv-bench/installed .venv/installed
 	$(if $(ROWS)$(TREE),,.venv/bin/python -m benchmarks.analysis)
 
 clean:
-	rm -rf .venv .venv-compat .venv-bench build dist runs
+	rm -rf .venv .venv-compat .venv-envs .venv-bench build dist runs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -51,6 +54,12 @@ clean:
 	$(PEER_PYTHON) -m venv .venv-compat
 	.venv-compat/bin/pip install -q -e ".[analysis,test]" tensorflow==2.15.1 tf-agents==0.19.0 \
 		rliable==1.2.0 "pandas<3"
+	touch $@
+
+.venv-envs/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-envs
+	.venv-envs/bin/pip install -q -e ".[test]" ale-py dm-env envpool jax metaworld mpe2 \
+		opencv-python-headless pettingzoo stable-baselines3 supersuit torch==2.13.0
 	touch $@
 
 .venv-bench/installed: pyproject.toml

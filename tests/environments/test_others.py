@@ -1,0 +1,112 @@
+"""Meta-World, dm_env, and the arrays of JAX and PyTorch."""
+
+import dm_env
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from metaworld.policies import ENV_POLICY_MAP
+
+import tfmetrics as tfm
+from tests.collect.environments import Corridor
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_meta_worlds_expert_succeeds(absl_log):
+    tasks = ["reach-v3", "drawer-close-v3"]
+    env = gym.make_vec(
+        "Meta-World/custom-mt-envs",
+        vector_strategy="sync",
+        envs_list=tasks,
+        seed=0,
+        max_episode_steps=120,
+    )
+    experts = [ENV_POLICY_MAP[task]() for task in tasks]
+
+    def policy(observations):
+        return np.stack([e.get_action(o) for e, o in zip(experts, observations, strict=True)])
+
+    rate = tfm.SuccessRateMetric(key="success", when="any")
+    metrics = [tfm.GroupedMetric(rate, tasks, by=[0, 1], name="rate")]
+    scores = tfm.evaluate(env, policy, 4, metrics=metrics)
+    assert scores == {"rate": {"reach-v3": 1, "drawer-close-v3": 1, "macro": 1}}
+    assert absl_log() == []
+
+    tfm.evaluate(env, policy, 2, metrics=[tfm.SuccessRateMetric()])
+    (warning,) = absl_log()
+    assert " success" in warning
+
+
+class Steps(dm_env.Environment):
+    """Pays 2 a step for three steps. Every other episode is truncated."""
+
+    episodes = 0
+
+    def reset(self):
+        self.time, self.episodes = 0, self.episodes + 1
+        return dm_env.restart({"time": np.float32(0)})
+
+    def step(self, action):
+        tf.nest.map_structure(lambda spec, part: spec.validate(part), self.action_spec(), action)
+        self.time += 1
+        observation = {"time": np.float32(self.time)}
+        if self.time < 3:
+            return dm_env.transition(2.0, observation)
+        return (dm_env.termination if self.episodes % 2 else dm_env.truncation)(2.0, observation)
+
+    def observation_spec(self):
+        return {"time": dm_env.specs.Array((), np.float32)}
+
+    def action_spec(self):
+        specs = dm_env.specs
+        bounded = specs.BoundedArray((2,), np.float32, [-1, 3], [0, 4])
+        return specs.DiscreteArray(3), bounded, specs.Array((), np.float64)
+
+
+def test_dm_env():
+    times = tfm.EpisodeSumMetric(lambda rows: rows.observation["time"], "times")
+    metrics = [tfm.AverageReturnMetric(), tfm.TruncationRateMetric(), times]
+    assert list(tfm.evaluate(Steps(), None, 4, metrics=metrics).values()) == [6, 0.5, 0 + 1 + 2]
+    assert tfm.Driver(Steps(), None, metrics).run(num_episodes=2) == (6, 2)
+    with pytest.raises(ValueError, match="Driver also takes"):
+        tfm.RecordMetrics(Steps())
+
+
+def with_gradient(values):
+    return torch.tensor(values, dtype=torch.bfloat16, requires_grad=True)
+
+
+@pytest.mark.parametrize("convert", [jnp.array, torch.tensor, with_gradient])
+def test_a_recorder_takes_their_arrays(convert):
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric(), tfm.InfoMetric("cost")])
+    recorder = tfm.Recorder(metrics, "same_step")
+    recorder.step(convert([1, 2]), convert([0, 0]), info={"cost": convert([1, 1])})
+    recorder.rollout(convert([[1, 2]]), convert([[1, 1]]), info={"cost": convert([[1, 1]])})
+    assert list(metrics.results().values()) == [3, 2]
+
+
+@pytest.mark.parametrize("convert", [jnp.array, torch.tensor, tf.constant])
+@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1"])
+def test_a_policy_may_return_their_arrays(convert, name):
+    for env, action in [(gym.make(name), 1), (gym.make_vec(name, 2), [1, 1])]:
+        ours, plain = (
+            tfm.evaluate(env, lambda _, given=given: given, 2, seed=0)
+            for given in (convert(action), np.array(action)[()])
+        )
+        assert ours == plain
+
+
+def test_an_environment_in_pytorch_gets_its_own_tensors():
+    class InTorch(gym.Wrapper):
+        def reset(self, **arguments):
+            return torch.tensor(self.env.reset(**arguments)[0]), {}
+
+        def step(self, action):
+            assert torch.is_tensor(action)
+            observation, reward, *rest = self.env.step(action)
+            return torch.tensor(observation), torch.tensor(reward), *rest
+
+    scores = tfm.evaluate(InTorch(Corridor(3)), lambda observation: observation[0], 1)
+    assert scores["AverageReturn"] == 3

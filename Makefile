@@ -4,8 +4,12 @@ PYTHON ?= python3
 # TF-Agents 0.19 installs on Python 3.10 and 3.11 only.
 PEER_PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) $(PYTHON))
 PYTEST_FLAGS ?= -q -n 2
+# uv takes a Python from the PATH, to which this adds pyenv's, or else downloads it.
+PYENV_PATH = $(subst $() ,:,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/*/bin))
+UV = PATH="$$PATH$(PYENV_PATH:%=:%)" .venv-uv/bin/uv
 
-.PHONY: run test test-slow test-compat test-environments test-install lint bench clean
+.PHONY: run test test-slow test-compat test-environments test-oldest test-newest test-install
+.PHONY: lint bench clean
 
 run: .venv/installed
 	rm -rf runs/make-run
@@ -23,6 +27,9 @@ test-compat: .venv-compat/installed
 
 test-environments: .venv-envs/installed
 	.venv-envs/bin/pytest $(PYTEST_FLAGS) tests/environments
+
+test-oldest test-newest: test-%: .venv-%/installed
+	.venv-$*/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/install
@@ -43,7 +50,7 @@ bench: .venv-bench/installed .venv/installed
 	$(if $(ROWS)$(TREE),,.venv/bin/python -m benchmarks.analysis)
 
 clean:
-	rm -rf .venv .venv-compat .venv-envs .venv-bench build dist runs
+	rm -rf .venv .venv-* build dist runs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -60,6 +67,21 @@ clean:
 	$(PYTHON) -m venv .venv-envs
 	.venv-envs/bin/pip install -q -e ".[test]" ale-py dm-env envpool jax metaworld mpe2 \
 		opencv-python-headless pettingzoo stable-baselines3 supersuit torch==2.13.0
+	touch $@
+
+# The oldest Python with the lowest bounds, and the newest with the latest releases.
+.venv-oldest/installed: PYTHON_VERSION = 3.10
+.venv-oldest/installed: RESOLUTION = lowest-direct
+.venv-newest/installed: PYTHON_VERSION = 3.13
+.venv-newest/installed: RESOLUTION = highest
+.venv-oldest/installed .venv-newest/installed: pyproject.toml .venv-uv/installed
+	$(UV) venv -q --clear --python $(PYTHON_VERSION) $(@D)
+	$(UV) pip install -q --python $(@D) --resolution $(RESOLUTION) -e ".[analysis,mlflow,wandb,test]"
+	touch $@
+
+.venv-uv/installed:
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install -q "uv>=0.8"
 	touch $@
 
 .venv-bench/installed: pyproject.toml

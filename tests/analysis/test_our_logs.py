@@ -160,3 +160,10 @@ def test_a_long_nested_log_of_another_tool(tmp_path):
     found = values(write(tmp_path / "log", "".join(json.dumps(row) + "\n" for row in rows)))
     steps = list(range(50_000))
     assert found == {"step": steps, "env/won": [1, 0] * 25_000, "env/r": steps[1:]}
+
+
+def test_a_group_that_is_named_like_a_number_says_nothing_of_decimal_marks(tmp_path):
+    text = EPISODE_HEADER.replace("\n", ",group\n") + '2,1,9,0,5,1,"1,234"\n2,2,9,0,7,1,"64,64"\n'
+    assert values(write(tmp_path / "a.csv", text)) == {"return": [5, 7], "length": [1, 1]}
+    text = 'format_version,category,step,time,a\n2,"1,234",1,9,5\n'
+    assert values(write(tmp_path / "b.csv", text)) == {"a": [5]}

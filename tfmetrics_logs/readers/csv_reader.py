@@ -35,7 +35,8 @@ class CsvReader:
             numbers = pd.Index(list(rows))
             columns = [pa.array(cells, pa.string()) for cells in zip(*rows.values(), strict=True)]
         named = dict(zip(self._names, columns, strict=True))
-        self._learn_decimal_marks(numbers, named)
+        data = {name: cells for name, cells in named.items() if name not in self._table.roles}
+        self._learn_decimal_marks(numbers, data)
         for name, cells in named.items():
             self._table.add(name, numbers, cells, self._decimals.get(name, "."))
 
@@ -95,8 +96,10 @@ class CsvReader:
     def _expected_type(self, name: str) -> pa.DataType:
         """A column that has held plain numbers so far is parsed at once, which is faster."""
         column, decimal = self._table.columns[name], self._decimals.get(name)
+        if name in self._table.roles:
+            return pa.int64() if self._table.roles[name] == "format_version" else pa.string()
         is_plain = len(column.values) and not (column.text_count or column.flag_count)
-        if not is_plain or decimal == "," or self._table.keeps_text(name):
+        if not is_plain or decimal == "," or self._table.keeps_text:
             return pa.string()
         return pa.float64() if decimal else pa.int64()
 

@@ -75,10 +75,10 @@ class Table:
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False
         self.kind = "plain"
-        self._keeps_text = keeps_text
+        self.keeps_text = keeps_text
         self._texts: dict[str, list[tuple[pd.Index, pa.Array]]] = collections.defaultdict(list)
         self._spellings: dict[str, str] = {}
-        self._roles: dict[str | None, str] = {}
+        self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
 
     def declare(self, names: list[str]) -> None:
         """Adds columns, and tells `kind` from them.
@@ -94,7 +94,7 @@ class Table:
             is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
             self.kind = "episodes" if is_episode_log else "reports"
             texts = ["category", "group"] if is_episode_log else ["category"]
-            self._roles = {self.find(name): name for name in ["format_version", *texts]}
+            self.roles = {self.find(name): name for name in ["format_version", *texts]}
         elif self.find("caseid") and self.find("reward"):
             self.kind = "samples"
         elif all(map(self.find, "rlt")) and ("t_start" in self.title or len(self.columns) == 3):
@@ -107,11 +107,11 @@ class Table:
         if cells.null_count:
             lines = lines[cells.is_valid().to_numpy(zero_copy_only=False)]
             cells = cells.drop_null()
-        role, column = self._roles.get(name), self.columns[name]
+        role, column = self.roles.get(name), self.columns[name]
         if role == "format_version":
             for version in cells.unique():
                 self.check_version(version.as_py(), lines[pc.index(cells, version).as_py()])
-        elif self.keeps_text(name):
+        elif role or self.keeps_text:
             self._texts[name].append((lines, cells.cast(pa.string()).dictionary_encode()))
         if role or not len(cells):
             return
@@ -123,10 +123,6 @@ class Table:
         if numbers.null_count:
             lines = lines[numbers.is_valid().to_numpy(zero_copy_only=False)]
         column.extend(lines, numbers.drop_null().to_numpy())
-
-    def keeps_text(self, name: str) -> bool:
-        """Whether `labels` can give this column."""
-        return self._keeps_text or self._roles.get(name) in ("category", "group")
 
     def find_all(self, names: Iterable[str]) -> list[str]:
         """Returns those of the names that columns have, as the file spells them."""

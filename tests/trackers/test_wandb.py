@@ -32,6 +32,7 @@ def records_of(run, kind):
 
     folder = pathlib.Path(run.dir).parent
     run.finish()
+    wandb.teardown()  # Older clients flush the file only when their service ends.
     data, position, pending, records = next(folder.glob("*.wandb")).read_bytes(), 7, b"", []
     while position < len(data):
         _, length, part = HEADER.unpack_from(data, position)

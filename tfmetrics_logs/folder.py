@@ -10,7 +10,7 @@ from tfmetrics_logs.readers.events import EventLog
 from tfmetrics_logs.readers.files import first_bytes, text_decoder
 from tfmetrics_logs.readers.text_log import TextLog
 
-SETTINGS_FILES = ("config.json", "params.json")
+SETTINGS_FILES = ("config.json", "params.json", "variant.json")
 # Of two copies the first is kept, and JSON has more digits than Stable-Baselines3's CSV.
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _OTHER_NAMES = ("progress.txt", "evaluations.npz")

@@ -40,7 +40,8 @@ def to_frame(
         raise ValueError("runs must name at least one log.")
     if taken := fields.keys() & set(_COLUMNS):
         raise ValueError(f"{{{taken.pop()}}} is the name of a column of every frame. Use another.")
-    curves, settings = [], {}
+    curves: list[pd.DataFrame] = []
+    settings = {}
     known: dict[str, None] = {}
     for path, texts in paths.items():
         for name, run in load_split(path, _listed(split_by), step_key).items():

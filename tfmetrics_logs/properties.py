@@ -1,4 +1,4 @@
-"""A run's settings: what was logged as properties, and its config.json and params.json."""
+"""A run's settings: what was logged as properties, and its config.json or the like."""
 
 import collections
 import json

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.logs import report, values, write
-from tfmetrics_logs.analysis import load, summarize
+from tfmetrics_logs.analysis import compare, load, summarize
 from tfmetrics_logs.loading import load_split
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -111,6 +111,11 @@ def test_a_column_is_an_axis_only_if_it_behaves_like_one(tmp_path):
     assert (run["a"].axes, len(run["a"].values)) == ({}, 50)
 
 
+def test_a_counter_that_stands_still_gives_way_to_one_that_moves(tmp_path):
+    run = load(write(tmp_path / "a.csv", "timesteps_total,training_iteration,a\n0,1,5\n0,2,6\n"))
+    assert curve(run["a"]) == ([1, 2], [5, 6])
+
+
 def test_step_key_names_any_other_column_or_key(tmp_path):
     run = load(LAYOUTS / "rlkit", step_key="evaluation/num steps total")
     assert curve(run["evaluation/Average Returns"]) == ([500, 1000], [2.5, 9])
@@ -119,6 +124,15 @@ def test_step_key_names_any_other_column_or_key(tmp_path):
     assert curve(load(ours, step_key="step")["a"]) == ([1, 2], [1, 2])
     with pytest.raises(ValueError, match=r"No key 'tick' .* 'frames'"):
         load(ours, step_key="tick")
+
+
+@pytest.mark.parametrize(
+    ("run", "score"), [("baselines", 0.4), ("rlkit", 9), ("rllib", 80), ("sb3_eval", 15)]
+)
+def test_compare_finds_the_return_unasked(run, score):
+    with pytest.warns(UserWarning, match="too few seeds"):
+        result = compare({"a": LAYOUTS / run}, resamples=100, target=100)
+    assert result["methods"]["a"]["scores"] == [[score]]
 
 
 def test_properties(tmp_path):
@@ -133,6 +147,8 @@ def test_properties(tmp_path):
     write(tmp_path / "stats.jsonl", "\n".join(lines) + "\n" + report(1, a=1))
     write(tmp_path / "config.json", '{"lr": 0, "net": {"depth": 2}}')
     assert load(tmp_path).properties == {"lr": 2, "net/depth": 2, "train/n": 3, "eval/n": 4}
+    write(tmp_path / "variant.json", '{"algorithm": "SAC"}')
+    assert load(tmp_path).properties["algorithm"] == "SAC"
     write(tmp_path / "params.json", "{")
     with pytest.warns(UserWarning, match=r"params\.json gives no properties"):
         assert load(tmp_path).properties["lr"] == 2

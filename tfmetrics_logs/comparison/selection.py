@@ -26,6 +26,10 @@ _RETURN_KEYS = (
     "episode_reward",
     "AverageEpRet",
     "eprewmean",
+    "evaluation/Average Returns",
+    "Evaluation/AverageReturn",
+    "episode/score",
+    "eval/mean_reward",
 )
 
 

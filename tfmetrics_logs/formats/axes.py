@@ -46,6 +46,8 @@ def axis_keys(table: Table, columns: Mapping[str, Column], step_key: str | None)
         for axis, names in AXIS_COLUMNS.items()
     }
     rising = {axis: [k for k in keys if _counts(columns[k].values)] for axis, keys in named.items()}
+    # A tool may log a counter that it never advances.
+    rising["steps"].sort(key=lambda key: columns[key].values.min() == columns[key].values.max())
     if chosen := [key for key in table.find_all([step_key or ""]) if key in columns]:
         rising["steps"] = chosen
     elif table.kind == "samples":

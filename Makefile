@@ -17,13 +17,13 @@ run: .venv/installed
 	.venv/bin/tfmetrics plot runs/make-run/episodes.csv --out runs/make-run/episodes.png
 
 test: .venv/installed
-	.venv/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat --ignore tests/environments
+	.venv/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat
 
 test-slow: .venv/installed
-	.venv/bin/pytest -q -m slow --ignore tests/compat --ignore tests/environments
+	.venv/bin/pytest -q -m slow --ignore tests/compat
 
 test-compat: .venv-compat/installed
-	.venv-compat/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/environments
+	.venv-compat/bin/pytest $(PYTEST_FLAGS) -m "not slow"
 
 test-environments: .venv-envs/installed
 	.venv-envs/bin/pytest $(PYTEST_FLAGS) tests/environments

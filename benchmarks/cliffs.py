@@ -106,6 +106,7 @@ def recorded(batch_size: int, episode_log: Any) -> Run:
     def run() -> dict[str, Any]:
         for _ in range(NUM_STEPS):
             env.step(tape.zeros)
+        env.close()  # The log gets the episodes that it has yet to get; a tape plays on.
         return read(metrics)
 
     return run

@@ -86,8 +86,10 @@ def test_a_policys_state_is_carried_and_restarted():
 def test_their_actor_needs_a_plain_list():
     env, policy = make("single", "FML")
     metrics, step = tfm.MetricSet([tfm.NumberOfEpisodes()]), tf.Variable(0)
-    with pytest.raises(ValueError, match="plain list"):
+    with pytest.raises(TypeError, match="plain list"):
         actor.Actor(env, policy, step, steps_per_run=1, metrics=metrics)
+    with pytest.raises(ValueError, match="plain list"):
+        actor.Actor(env, policy, step, steps_per_run=1, metrics=list(metrics)).run()
     actor.Actor(env, policy, step, episodes_per_run=2, observers=[metrics]).run()
     assert metrics["NumberOfEpisodes"].result() == 2
 

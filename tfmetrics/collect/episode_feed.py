@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfmetrics.metrics.tap import EpisodeTap
 from tfmetrics.trajectory import StepType, Trajectory
 
-_SECONDS_BETWEEN_WRITES = 0.2
+_WRITES_A_SECOND = 20
 _LAST = int(StepType.LAST)
 
 
@@ -43,7 +43,7 @@ class EpisodeFeed:
             self._tap = EpisodeTap(metrics, (), lambda *parts: log.write_episodes(*parts[:4]))
         self.info_keys, self.flush = self._tap.info_keys, self._tap.flush
         self._has_episodes = False
-        self._next_write = 0.0
+        self._next_write = -np.inf
         weakref.finalize(self, _flush_into, self._tap, log)  # It also runs at exit.
 
     def before_rows(self, rows: Trajectory) -> None:
@@ -64,10 +64,11 @@ class EpisodeFeed:
         (self._tap if rows.step_type.ndim == 1 else self._tap.update_rollout)(rows)
         # Looking for the byte is far quicker than NumPy's comparison.
         self._has_episodes = self._has_episodes or _LAST in rows.next_step_type.tobytes()
-        if self._has_episodes and time.monotonic() >= self._next_write:
+        if self._has_episodes and (now := time.monotonic()) >= self._next_write:
             self._has_episodes = False
             self.flush()
-            self._next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
+            # Up to a second's worth of writes that were not needed can be made at once.
+            self._next_write = max(self._next_write, now - 1) + 1 / _WRITES_A_SECOND
 
 
 def _write_with_columns(reference: "weakref.ref[Any]", *parts: Any) -> None:

@@ -68,6 +68,8 @@ class Observers:
             )
         self._engines = [engine for engine in engines.values() if engine.follows_episodes]
         self._token = object()
+        is_one_set = len(given) == len(self._engines) == 1 and type(given[0]) is MetricSet
+        self._only_engine = self._engines[0] if is_one_set else None
 
     def has_any_of(self, metrics: Iterable[Any]) -> bool:
         """Whether one of `metrics` is among the members."""
@@ -75,11 +77,7 @@ class Observers:
 
     def step(self, row: Trajectory, info: StepInfo | None) -> None:
         """Shows `[B]` rows. `info` is None in a graph, and if nobody reads it."""
-        for engine in self._engines:
-            if engine.recorder is not self._token:
-                self._take_over(engine, row.step_type)
-        if self._log is not None:
-            self._log.before_rows(row)
+        self._prepare(row, row.step_type)
         for call in self._calls:
             call(row)
         for observer in self._informed:
@@ -87,13 +85,17 @@ class Observers:
         if self._log is not None:
             self._log.after_rows(row)
 
+    def plain_step(self, row: Trajectory) -> None:
+        """`step` in eager code. It spares a set asking TensorFlow so, a third of a step's cost."""
+        engine = self._only_engine
+        if engine is None or engine.recorder is not self._token or not engine.add_to_stage(row):
+            self.step(row, None)
+        elif self._log is not None:
+            self._log.after_rows(row)
+
     def rollout(self, rows: Trajectory, info: StepInfo | None) -> None:
         """Shows `[T, B]` rows: at once to whoever takes a rollout, and to others step by step."""
-        for engine in self._engines:
-            if engine.recorder is not self._token:
-                self._take_over(engine, rows.step_type[0])
-        if self._log is not None:
-            self._log.before_rows(rows)
+        self._prepare(rows, rows.step_type[0])
         for call in self._calls:
             if hasattr(call, "update_rollout"):
                 call.update_rollout(rows)
@@ -114,6 +116,13 @@ class Observers:
         """Writes the finished episodes that the log has yet to get."""
         if self._log is not None:
             self._log.flush()
+
+    def _prepare(self, rows: Trajectory, first_step_type: Any) -> None:
+        if self._log is not None:
+            self._log.before_rows(rows)
+        for engine in self._engines:
+            if engine.recorder is not self._token:
+                self._take_over(engine, first_step_type)
 
     def _take_over(self, engine: Any, step_type: Any) -> None:
         is_under_way = isinstance(step_type, np.ndarray) and StepType.MID in step_type

@@ -108,7 +108,7 @@ class Recorder:
             other = terminated if truncated is None else truncated
             step_type, next_step_type = self._types.plain_step(terminated, other)
             row = Trajectory(step_type, (), (), (), next_step_type, reward, ())
-            self._observers.step(row, None)
+            self._observers.plain_step(row)
             return row
         xp = arrays_for(reward)
         reward, terminated, done, alive = checked(xp, reward, terminated, truncated, alive)

@@ -1,7 +1,7 @@
 """Many metrics as one observer."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 from absl import logging
@@ -61,6 +61,12 @@ class MetricSet(Checkpointed):
 
     def __getitem__(self, name: str) -> Any:
         return self._metrics[name]
+
+    def __add__(self, other: Any) -> NoReturn:
+        raise TypeError(
+            "A MetricSet is not a list. TF-Agents' Actor needs a plain list of metrics that are in "
+            "no set as `metrics`; a set can be one of its `observers`."
+        )
 
     def __call__(self, trajectory: Any) -> Any:
         """Observes one step of `[B]` environments, or an unbatched one, and returns it."""

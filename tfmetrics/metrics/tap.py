@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfmetrics.core.accumulators import Accumulator, Edit, Offer
 from tfmetrics.core.arrays import HOST, Array, Arrays
@@ -29,8 +28,8 @@ _LENGTH = PerEpisode(None, Fold.COUNT)
 class EpisodeTap:
     """An eager observer that calls `write(steps, environments, returns, lengths, columns)`.
 
-    It stages steps like a metric. It writes when its stage fills, on `flush`, and before the
-    `EnvironmentSteps` among `metrics` is saved, restored or reset. Call it after that counter.
+    It stages steps like a metric. It writes on `flush`, and before the `EnvironmentSteps` among
+    `metrics` is saved, restored or reset. Call it after that counter.
     `columns` has the group in the first `GroupedMetric`, and the last value of each info key.
 
     Attributes:
@@ -56,10 +55,11 @@ class EpisodeTap:
             self._counter.engine.watchers.add(self)
 
     def __call__(self, step: Any) -> None:
-        self._observe(step, Layout.STEP)
+        if not self._engine.add_to_stage(step):
+            self._engine.observe(step, Layout.STEP)
 
     def update_rollout(self, rollout: Any, time_major: bool = True) -> None:
-        self._observe(rollout, Layout.of_rollout(time_major))
+        self._engine.observe(rollout, Layout.of_rollout(time_major))
 
     @property
     def step(self) -> int:
@@ -94,13 +94,6 @@ class EpisodeTap:
             integers = [a.astype(np.int64) for a in (steps + now - seen, environments, lengths)]
             self._write(integers[0], integers[1], returns, integers[2], columns)
             self._state.apply(Edit(1, table[:0]))
-
-    def _observe(self, trajectory: Any, layout: Layout) -> None:
-        if not tf.executing_eagerly():
-            raise ValueError("An episode log cannot be written from a graph; record eagerly.")
-        self._engine.observe(trajectory, layout)
-        if len(self._state[1]):
-            self.flush()
 
 
 @dataclasses.dataclass(frozen=True)

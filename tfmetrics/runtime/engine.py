@@ -94,7 +94,7 @@ class Engine:
     def observe(self, trajectory: Any, layout: Layout) -> Any:
         """Returns `trajectory`, in a v1 graph as tensors that run the update."""
         may_stage = layout is Layout.STEP and tf.executing_eagerly() and replica_context() is None
-        if may_stage and self._add_to_stage(trajectory):
+        if may_stage and self.add_to_stage(trajectory):
             return trajectory
         return self._observe_now(trajectory, layout, may_stage)
 
@@ -191,7 +191,8 @@ class Engine:
         with self.settled():
             self.slots = [other for other in self.slots if other is not slot]
 
-    def _add_to_stage(self, step: Any) -> bool:
+    def add_to_stage(self, step: Any) -> bool:
+        """Takes an eager step from outside any replica if it is like the last, and says so."""
         with self._lock:
             stage = self._stage
             if stage is None or self._unapplied is not None or self._is_inherited:

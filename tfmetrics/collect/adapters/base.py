@@ -99,7 +99,7 @@ class Adapter(abc.ABC):
         self.env, self.num_envs, self.autoreset = env, num_envs, autoreset
         self.is_ready = False
         self.num_games = 0
-        self._scoring = Scoring(options.reward_key, options.terminated_key, self._warn)
+        self._scoring = Scoring(options.reward_key, options.terminated_key)
         # The environment's own ends are not those of episodes then, so its reset rows are left out.
         is_left_out = autoreset == SAME_STEP or options.terminated_key is not None
         self._recorder_mode = SAME_STEP if is_left_out else NEXT_STEP
@@ -203,7 +203,7 @@ class Adapter(abc.ABC):
             seen["next_observation"] = self._final_observation(after, outcome)
             self._observation = after
         had_ended, self._ended = self._ended, outcome.done()
-        outcome = self._scoring.rescored(outcome)
+        outcome = self._scoring.rescored(outcome, self._warn)
         done = self._ended
         if self._scoring.has_own_ends:
             done = outcome.done()

@@ -30,20 +30,17 @@ class Outcome(NamedTuple):
 class Scoring:
     """Replaces rewards and `terminated` by the info keys given. A step without a key gave 0."""
 
-    def __init__(
-        self, reward_key: str | None, terminated_key: str | None, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, reward_key: str | None, terminated_key: str | None) -> None:
         keys = {"reward": reward_key, "terminated": terminated_key}
         self._keys = {field: key for field, key in keys.items() if key is not None}
         for field, key in self._keys.items():
             if not isinstance(key, str):
                 raise ValueError(f"{field}_key must be a key of info, but is {key!r}.")
         self._yet_to_come = set(self._keys)
-        self._warn = warn
         self.is_needed = bool(self._keys)
         self.has_own_ends = terminated_key is not None
 
-    def rescored(self, outcome: Outcome) -> Outcome:
+    def rescored(self, outcome: Outcome, warn: Callable[[str], None]) -> Outcome:
         """`outcome` with the values of the keys."""
         if not self._keys:
             return outcome
@@ -61,12 +58,12 @@ class Scoring:
             fields[field][~column.present] = 0
             self._yet_to_come.discard(field)
         if self._yet_to_come and done.any():
-            self._warn_of_missing_keys(info)
+            self._warn_of_missing_keys(info, warn)
         return outcome._replace(**fields)
 
-    def _warn_of_missing_keys(self, info: StepInfo) -> None:
+    def _warn_of_missing_keys(self, info: StepInfo, warn: Callable[[str], None]) -> None:
         for field in sorted(self._yet_to_come):
-            self._warn(
+            warn(
                 f"The environment has come to an end without {field}_key={self._keys[field]!r} in "
                 f"its info, which counts as 0. The info has the keys {info.names()}."
             )

@@ -1,0 +1,103 @@
+"""After a resume, the episode log gives the episodes of the checkpoint and nothing else."""
+
+import functools
+import shutil
+
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.callbacks.helpers import EVERY_30, NEVER, Paying, attempt, history, run
+
+
+def collect(folder, number, iterations, length=10, warm_up=0, counts=True, crashes=True):
+    counter = tfm.EnvironmentSteps()
+    with tfm.EpisodeLog(folder / "episodes.csv") as log:
+        driver = tfm.Driver(Paying(number, length), None, [counter] * counts, episode_log=log)
+        if warm_up:
+            driver.run(warm_up)
+        if iterations:
+            saver = tfm.CheckpointCallback(folder / "ckpt", {"counter": counter}, EVERY_30)
+            attempt([saver], iterations, lambda _: driver.run(10), crashes)
+    return history(folder / "episodes.csv", "return")
+
+
+@pytest.mark.parametrize("counts", [True, False])
+@pytest.mark.parametrize("warm_up", [0, 8, 20])
+def test_episodes_follow_the_restore_whenever_it_comes(counts, warm_up, tmp_path):
+    program = functools.partial(collect, tmp_path, counts=counts)
+    before = program(1, iterations=5)[:3]
+    assert program(2, iterations=4, length=99, warm_up=warm_up, crashes=False) == before
+    found = program(3, iterations=5, length=4, warm_up=warm_up, crashes=False)
+    assert found == [*before, (44, 3), (48, 3)]
+
+
+def test_a_crash_in_the_warm_up_is_undone_by_the_next_restore(tmp_path):
+    before = collect(tmp_path, 1, iterations=5)[:3]
+    with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+        tfm.Driver(Paying(2, 4), episode_log=log).run(8)
+    assert collect(tmp_path, 3, iterations=4, crashes=False) == [*before, (40, 3)]
+    assert len((tmp_path / ".episodes.csv.cut").read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize("warm_up", [0, 7])
+def test_a_crash_before_the_first_checkpoint_leaves_no_episodes(warm_up, tmp_path):
+    collect(tmp_path, 1, iterations=2, length=2)
+    found = collect(tmp_path, 2, iterations=1, length=7, warm_up=warm_up, crashes=False)
+    assert found == [(step, 2) for step in range(7, 11 + warm_up, 7)]
+
+
+def test_a_run_can_be_moved_and_make_its_log_late(tmp_path):
+    def work(iteration):
+        log = tfm.EpisodeLog(folder / "episodes.csv")
+        tfm.Driver(Paying(2, 7), episode_log=log).run(10)
+
+    before = collect(tmp_path / "old", 1, iterations=5)[:3]
+    folder = shutil.move(tmp_path / "old", tmp_path / "new")
+    saver = tfm.CheckpointCallback(folder / "ckpt", {"counter": tfm.EnvironmentSteps()}, NEVER)
+    run([saver], 5, work)
+    assert history(folder / "episodes.csv", "return") == [*before, (37, 2), (47, 2)]
+
+
+def test_the_log_of_another_run_in_the_process_is_left_alone(tmp_path):
+    collect(tmp_path / "b", 1, iterations=5)
+    before = (tmp_path / "b" / "episodes.csv").read_bytes()
+    with tfm.EpisodeLog(tmp_path / "b" / "episodes.csv") as log:
+        waiting = tfm.Driver(Paying(1, 1), episode_log=log)
+        for iterations in (4, 5):
+            collect(tmp_path / "a", 1, iterations)
+        del waiting
+    assert (tmp_path / "b" / "episodes.csv").read_bytes() == before
+
+
+def test_a_counter_that_is_restored_by_hand_marks_the_episode_log(tmp_path):
+    for number, length, steps in [(1, 10, 20), (2, 15, 15)]:
+        counter = tfm.EnvironmentSteps()
+        checkpoint = tf.train.Checkpoint(counter=counter)
+        with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+            driver = tfm.Driver(Paying(number, length), None, [counter], episode_log=log)
+            checkpoint.restore(tf.train.latest_checkpoint(tmp_path))
+            driver.run(steps)
+            checkpoint.save(tmp_path / "ckpt")
+            if number == 1:
+                driver.run(30)
+    assert history(tmp_path / "episodes.csv", "return") == [(10, 1), (20, 1), (35, 2)]
+
+
+@pytest.mark.parametrize("counts", [True, False])
+def test_a_checkpoint_that_does_not_know_the_episode_log(counts, tmp_path, absl_log):
+    before = collect(tmp_path / "old", 1, iterations=5, counts=counts)[:3]
+    (tmp_path / "old" / "ckpt").rename(tmp_path / "ckpt")
+    counter = tfm.EnvironmentSteps()
+    with tfm.EpisodeLog(tmp_path / "old" / "episodes.csv") as log:
+        driver = tfm.Driver(Paying(2, 7), None, [counter] * counts, episode_log=log)
+        saver = tfm.CheckpointCallback(tmp_path / "ckpt", {"counter": counter}, NEVER)
+        run([saver], 4, lambda _: driver.run(10) and None)
+    assert history(tmp_path / "old" / "episodes.csv", "return") == [*before, (37, 2)]
+    assert any("goes on from step 30" in message for message in absl_log()) != counts
+
+
+def test_a_fall_back_to_an_older_checkpoint(tmp_path):
+    collect(tmp_path, 1, iterations=7)
+    (tmp_path / "ckpt" / "ckpt-2.index").write_bytes(b"")
+    assert collect(tmp_path, 2, iterations=4, crashes=False) == [(10, 1), (20, 1), (30, 1), (40, 2)]

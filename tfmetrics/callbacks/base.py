@@ -5,28 +5,15 @@ import math
 import numbers
 from typing import Any, TypeVar
 
-import tensorflow as tf
-
 from tfmetrics.callbacks.state import RunState
+from tfmetrics.runtime.tf_private import PythonState
 
 FORMAT_VERSION = 1
 
 _T = TypeVar("_T")
 
 
-class Text(tf.train.experimental.PythonState):
-    """A string in a checkpoint."""
-
-    text = ""
-
-    def serialize(self) -> str:
-        return self.text
-
-    def deserialize(self, string_value: str) -> None:
-        self.text = string_value
-
-
-class Callback(tf.train.experimental.PythonState):
+class Callback(PythonState):
     """Hooks that do nothing, to override. Any of them may call `state.request_stop`.
 
     A callback is a context manager, for what must be released however the run ends, and it can be
@@ -65,12 +52,6 @@ class Callback(tf.train.experimental.PythonState):
     def deserialize(self, string_value: str) -> None:
         """For `tf.train.Checkpoint`; override `set_state` instead."""
         self.set_state(decode(string_value))
-
-    def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
-        """Takes the snapshot that an asynchronous checkpoint writes later."""
-        copy = object_map.setdefault(self, Text())
-        # TensorFlow traces this method, and runs the trace at each save.
-        tf.numpy_function(lambda: copy.deserialize(self.serialize()) or (), [], [])
 
 
 def encode(saved: dict[str, Any]) -> str:

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from tfmetrics.core.arrays import HOST
 from tfmetrics.runtime.distribute import Replicas, has_fellow_workers, is_chief
 
 
@@ -21,9 +21,6 @@ class Workers:
         self._is_alone = not self._replicas.span_workers
         self.is_chief = is_chief()
         self.index = self._replicas.ids[0] // len(self._replicas.ids)
-        # Called eagerly, a strategy's gather would be traced anew each time.
-        signature = [[tf.TensorSpec([None], tf.int32)] * len(self._replicas.ids)]
-        self._concatenate = tf.function(self._replicas.concatenate, input_signature=signature)
         if self._replicas.strategy is None and has_fellow_workers():
             raise ValueError(
                 f"TF_CONFIG names several workers, which must agree on when to act. Make the "
@@ -36,8 +33,8 @@ class Workers:
             return [value]
         # Every replica must send something, so a worker's further replicas send blank lines.
         lines = [json.dumps(value), *[""] * (len(self._replicas.ids) - 1)]
-        local = [tf.constant(list(f"{line}\n".encode()), tf.int32) for line in lines]
-        text = self._concatenate(local).numpy().astype(np.uint8).tobytes()
+        local = [np.array(list(f"{line}\n".encode()), np.float64)[:, None] for line in lines]
+        text = self._replicas.join(HOST, local).astype(np.uint8).tobytes()
         return [json.loads(line) for line in text.splitlines() if line]
 
     def chiefs(self, value: Any) -> Any:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.packing import Packing, pack
-from tfmetrics.runtime import fork, tracing
+from tfmetrics.runtime import fork, tf_private, tracing
 
 _T = TypeVar("_T")
 
@@ -128,27 +128,24 @@ class Replicas:
             )
         return self.ids.index(replica_id)
 
-    def concatenate(self, local: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Joins a tensor from every replica along axis 0. Every worker must make this call."""
-        if self.strategy is None or not self.span_workers:
-            return tf.concat(local, axis=0)
-        by_id = dict(zip(self.ids, local, strict=True))
-        joined = self.strategy.gather(self._distribute(by_id.__getitem__), axis=0)
-        return tf.ensure_shape(joined, [None, *local[0].shape[1:]])
-
     def join(self, xp: Arrays, local: Sequence[Array], rows: int | None = None) -> Array:
-        """`concatenate` for float64 matrices of `xp`, which have `rows` rows if that is given."""
-        if not self.span_workers:
+        """Joins a float64 matrix from every replica, each of `rows` rows if that is given.
+
+        Every worker must make this call.
+        """
+        if self.strategy is None or not self.span_workers:
             return xp.concat(local)
         if not tf.executing_eagerly():
-            return self.concatenate(local)
+            return self._gather(local)
         fork.check_tensorflow_runs()
         shape = rows, local[0].shape[1]
         # Exchanges pair up by the order of their traces, so these are never traced again.
         if shape not in self._exchanges:
-            signature = [[tf.TensorSpec(shape, tf.float64)] * len(local)]
-            self._exchanges[shape] = tf.function(self.concatenate, input_signature=signature)
-        return np.asarray(self._exchanges[shape](tracing.as_tensors(list(local))))
+            exchange = tf.function(lambda *parts: self._gather(parts, is_timed=False))
+            specs = [tf.TensorSpec(shape, tf.float64)] * len(local)
+            self._exchanges[shape] = exchange.get_concrete_function(*specs)
+        with tf_private.within_timeout(self.strategy):
+            return np.asarray(self._exchanges[shape](*tracing.as_tensors(list(local))))
 
     def stack(self, xp: Arrays, local: Sequence[Sequence[Array]]) -> list[Array]:
         """Given like arrays from each local replica, stacks each over all the replicas.
@@ -163,6 +160,15 @@ class Replicas:
         rows = [pack(xp, [xp.asarray(array)[None] for array in arrays]) for arrays in local]
         joined = xp.reshape(self.join(xp, rows, 1), [self.count, packing.size])
         return packing.unpack(xp, joined)
+
+    def _gather(self, local: Sequence[tf.Tensor], is_timed: bool = True) -> tf.Tensor:
+        assert self.strategy is not None
+        values = self._distribute(dict(zip(self.ids, local, strict=True)).__getitem__)
+        if is_timed:
+            joined = self.strategy.gather(values, axis=0)
+        else:
+            joined = tf_private.gather_untimed(self.strategy, values)
+        return tf.ensure_shape(joined, [None, *local[0].shape[1:]])
 
     def _distribute(self, of_id: Callable[[int], Any]) -> Any:
         assert self.strategy is not None

@@ -1,9 +1,12 @@
 """Every private TensorFlow name in the package. They are why its version has an upper bound."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 from tensorflow.python.eager import context
 
 Tensors = Mapping[str, tf.Tensor]
@@ -22,6 +25,64 @@ def has_started() -> bool:
 
 def is_trackable(value: object) -> bool:
     return isinstance(value, tf.__internal__.tracking.Trackable)
+
+
+def gather_untimed(strategy: tf.distribute.Strategy, values: Any) -> tf.Tensor:
+    """`strategy.gather` on axis 0, without the strategy's timeout."""
+    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=0)
+    gathered = strategy.extended._gather_to(values, "/device:CPU:0", 0, options)
+    return strategy.experimental_local_results(gathered)[0]
+
+
+@contextlib.contextmanager
+def within_timeout(strategy: tf.distribute.Strategy) -> Iterator[None]:
+    """Aborts the collectives if the block outlasts the strategy's timeout.
+
+    TensorFlow's own timer holds its threads until it has run out, even for a finished exchange.
+    """
+    options = getattr(strategy.extended, "_communication_options", None)
+    seconds = options and options.timeout_seconds
+    error = tf.errors.DEADLINE_EXCEEDED, f"Another worker has not answered within {seconds} s."
+    timer = threading.Timer(seconds or 0, context.context().abort_collective_ops, error)
+    if seconds:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def checkpoint_keys(reader: Any) -> list[str]:
+    """The keys that a checkpoint says it has, given `tf.train.load_checkpoint`'s reader."""
+    graph = TrackableObjectGraph.FromString(reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH"))
+    return [value.checkpoint_key for node in graph.nodes for value in node.attributes]
+
+
+class Text(tf.train.experimental.PythonState):
+    """A string in a checkpoint."""
+
+    text = ""
+
+    def serialize(self) -> str:
+        return self.text
+
+    def deserialize(self, string_value: str) -> None:
+        self.text = string_value
+
+    @staticmethod
+    def read(reader: Any, name: str) -> bytes | None:
+        """The one that is a child `name` of a checkpoint's root, if there is one."""
+        key = f"{name}/.ATTRIBUTES/py_state"
+        return reader.get_tensor(key) if reader.has_tensor(key) else None
+
+
+class PythonState(tf.train.experimental.PythonState):
+    """One of which an asynchronous checkpoint saves the state at the call."""
+
+    def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
+        copy = object_map.setdefault(self, Text())
+        # TensorFlow traces this method, and runs the trace at each save.
+        tf.numpy_function(lambda: copy.deserialize(self.serialize()) or (), [], [])
 
 
 class Checkpointed(tf.Module):

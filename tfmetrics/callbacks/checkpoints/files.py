@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
+from tfmetrics.runtime.tf_private import checkpoint_keys
 from tfmetrics_logs.replace import replacing
 
 _FILE_NAME = re.compile(r"ckpt-(\d+)(\.index|\.data-.*|_temp.*)")
-_OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def number_of(prefix: Path) -> int:
@@ -34,9 +33,7 @@ def damage_of(prefix: Path) -> str | None:
     try:
         reader = tf.train.load_checkpoint(for_tensorflow(prefix))
         dtypes = reader.get_variable_to_dtype_map()
-        # The reader passes over a damaged block of the index, so the graph says what must be there.
-        graph = TrackableObjectGraph.FromString(reader.get_tensor(_OBJECT_GRAPH_KEY))
-        for key in (value.checkpoint_key for node in graph.nodes for value in node.attributes):
+        for key in checkpoint_keys(reader):  # The reader passes over a damaged block of the index.
             if key not in dtypes and not any(key in name for name in dtypes):  # Some add a suffix.
                 return f"it lacks {key}"
         with tf.device("CPU:0"):

@@ -9,20 +9,20 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.callbacks.base import Callback, Text, decode, encode
+from tfmetrics.callbacks.base import Callback, decode, encode
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.callbacks.state import Counts, RunState, counts_of, move_to
+from tfmetrics.runtime.tf_private import Text
 
 _NAME = "tfmetrics_run"
-_KEY = f"{_NAME}/.ATTRIBUTES/py_state"
 
 
 def read(prefix: Path) -> dict[str, Any]:
     """The `counts`, `callbacks`, `scores` and `logs` in a checkpoint. Restores nothing."""
-    reader = tf.train.load_checkpoint(for_tensorflow(prefix))
-    if not reader.has_tensor(_KEY):
+    text = Text.read(tf.train.load_checkpoint(for_tensorflow(prefix)), _NAME)
+    if text is None:
         raise ValueError(f"{prefix} was not saved by CheckpointCallback; choose another directory.")
-    return decode(reader.get_tensor(_KEY))
+    return decode(text)
 
 
 def of_loop(state: RunState) -> dict[str, Any]:

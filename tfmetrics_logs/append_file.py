@@ -1,5 +1,6 @@
 """A file that one writer appends to, a whole record or nothing at a time."""
 
+import contextlib
 import errno
 import functools
 import os
@@ -13,6 +14,7 @@ from tfmetrics_logs.replace import naming_errors, replacing
 
 # What Lustre, NFS and FUSE mounts answer when they have no locks. 524 is Linux's ENOTSUPP.
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, 524}
+_UNSYNCED: set[Path] = set()
 
 
 def local_path(path: str | os.PathLike[str], argument: str) -> Path:
@@ -64,6 +66,14 @@ def _warn_of_no_locks(folder: Path) -> None:
     )
 
 
+def sync_appended() -> None:
+    """Puts on the disk what this process has appended, as far as the files are still there."""
+    for path in _UNSYNCED.copy():
+        _UNSYNCED.discard(path)
+        with contextlib.suppress(OSError), path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
 class AppendFile:
     """Creates the file and its folders, and keeps other writers out until closed or killed.
 
@@ -99,6 +109,7 @@ class AppendFile:
             except BaseException:
                 file.truncate(start)
                 raise
+        _UNSYNCED.add(self.path)
 
     def replace(self, chunks: Iterable[bytes]) -> None:
         """Replaces the content in one step, or raises and leaves the file as it was."""

@@ -101,3 +101,11 @@ def test_a_fall_back_to_an_older_checkpoint(tmp_path):
     collect(tmp_path, 1, iterations=7)
     (tmp_path / "ckpt" / "ckpt-2.index").write_bytes(b"")
     assert collect(tmp_path, 2, iterations=4, crashes=False) == [(10, 1), (20, 1), (30, 1), (40, 2)]
+
+
+def test_rows_that_have_gone_since_the_checkpoint_are_pointed_out(tmp_path, absl_log):
+    collect(tmp_path, 1, iterations=3)
+    path = tmp_path / "episodes.csv"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
+    assert collect(tmp_path, 2, iterations=4, crashes=False) == [(10, 1), (40, 2)]
+    assert sum("has 1 rows, but had 3" in message for message in absl_log()) == 1

@@ -1,5 +1,7 @@
 """After a resume, the logs give the history of the checkpoint and nothing else."""
 
+import os
+
 import pytest
 
 import tfmetrics as tfm
@@ -97,6 +99,94 @@ def test_reports_before_a_fresh_run_stay(tmp_path):
         reporter.write_stats(5)
         run([tfm.ReportCallback(reporter, NEVER)], 1, lambda _: reporter.set_stat("by", 1))
     assert [history(tmp_path / name, "by") for name in STATS_LOGS] == [[(5, 0), (10, 1)]] * 3
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("step", [0, 5])
+def test_reports_before_a_restore_are_undone_by_it(step, tmp_path, absl_log):
+    def program(number, iterations, crashes):
+        with tfm.StatsReporter("train", writers_in(tmp_path)) as reporter:
+            for before in range(step + 1):
+                reporter.set_stat("by", -number)
+                reporter.write_stats(before)
+            reporter.add_property("attempt", number)
+            saver = tfm.CheckpointCallback(tmp_path / "ckpt", {}, EVERY_30)
+            callbacks = [tfm.ReportCallback(reporter, EVERY_30), saver]
+            attempt(callbacks, iterations, lambda _: reporter.set_stat("by", number), crashes)
+
+    program(1, iterations=4, crashes=True)
+    program(2, iterations=7, crashes=True)
+    program(3, iterations=7, crashes=False)
+    expected = [*((before, -1) for before in range(step + 1)), (30, 1), (60, 2), (70, 3)]
+    assert [history(tmp_path / name, "by") for name in STATS_LOGS] == [expected] * 3
+    shown = read_events(tmp_path / "events" / "train")
+    assert (shown["by"], len(shown["Properties/attempt"])) == (expected, 3)
+    assert load(tmp_path / "run.jsonl").properties["attempt"] == 3
+    assert len(read_jsonl(tmp_path / ".run.jsonl.cut")) == 2 * (step + 1)
+    assert not any("afresh" in message for message in absl_log())
+
+
+@pytest.mark.parametrize("name", ["run.jsonl", "run.csv"])
+def test_a_crash_between_a_first_report_and_the_restore_costs_no_history(name, tmp_path):
+    report(tmp_path, 1, iterations=4)
+    with tfm.StatsReporter("train", writers_in(tmp_path)) as reporter:
+        reporter.set_stat("by", 2)
+        reporter.write_stats(0)
+    report(tmp_path, 3, iterations=4, crashes=False)
+    with pytest.warns(UserWarning, match="steps go back"):
+        assert history(tmp_path / name, "by") == [(0, 2), (10, 1), (20, 1), (30, 1), (40, 3)]
+
+
+def test_a_second_run_of_one_reporter_keeps_what_came_before_the_first(tmp_path):
+    with tfm.StatsReporter("train", writers_in(tmp_path)) as reporter:
+
+        def work(iteration):
+            reporter.set_stat("by", iteration)
+            reporter.write_stats(1000 + iteration)
+
+        work(-1)
+        for iterations in (1, 2):
+            run([tfm.CheckpointCallback(tmp_path / "ckpt", {}, NEVER)], iterations, work)
+    for name in STATS_LOGS:
+        assert history(tmp_path / name, "by") == [(999, -1), (1000, 0), (1001, 1)]
+
+
+@pytest.mark.parametrize("name", STATS_LOGS)
+def test_a_reporter_that_never_reports_again_goes_back_too(name, tmp_path):
+    def work(iteration):
+        reporter.set_stat("by", iteration)
+        reporter.write_stats(iteration)
+
+    for iterations, crashes in [(5, True), (3, False)]:
+        with (
+            tfm.StatsReporter("eval", writers_in(tmp_path)) as reporter,
+            tfm.StatsReporter("eval", [tfm.JsonlWriter(tmp_path / "another_run.jsonl")]),
+        ):
+            saver = tfm.CheckpointCallback(tmp_path / "ckpt", {}, EVERY_30)
+            attempt([saver], iterations, work, crashes)
+    assert history(tmp_path / name, "by") == [(0, 0), (1, 1), (2, 2)]
+    assert read_jsonl(tmp_path / "another_run.jsonl") == []
+
+
+def test_logs_are_synced_before_the_checkpoint_that_follows_them(tmp_path, monkeypatch):
+    sizes = {}
+
+    def note_sync(descriptor):
+        status = os.fstat(descriptor)
+        if not list(tmp_path.glob("ckpt/*.index")):
+            sizes[status.st_ino] = status.st_size
+
+    monkeypatch.setattr(os, "fsync", note_sync)
+    with (
+        tfm.StatsReporter("train", writers_in(tmp_path)) as reporter,
+        tfm.EpisodeLog(tmp_path / "episodes.csv") as log,
+    ):
+        driver = tfm.Driver(Paying(1, 3), episode_log=log)
+        saver = tfm.CheckpointCallback(tmp_path / "ckpt", {}, NEVER)
+        run([tfm.ReportCallback(reporter, EVERY_STEP), saver], 2, lambda _: driver.run(10) and None)
+    logs = [*tmp_path.glob("[re]*.*"), *tmp_path.glob("events/train/events*")]
+    assert len(logs) == 4
+    assert [sizes.get(log.stat().st_ino) for log in logs] == [log.stat().st_size for log in logs]
 
 
 def test_a_stat_may_be_called_resumed_from(tmp_path):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.report.helpers import read_events, read_jsonl
 from tfmetrics import (
@@ -79,3 +80,29 @@ def test_a_stat_named_like_a_metric_is_refused_and_kept():
     with pytest.raises(ValueError, match=r"name of a metric.*EnvironmentSteps"):
         reporter.write_stats(1)
     assert reporter.get_stats_summaries("EnvironmentSteps").mean == 5
+
+
+class Foreign:
+    """The least that another library's metric must have."""
+
+    name = "theirs"
+
+    def result(self):
+        return np.float32(7)
+
+    def reset(self):
+        pass
+
+
+def test_foreign_metrics_are_reported_beside_ours(tmp_path):
+    mean = tf.keras.metrics.Mean(name="entropy")
+    metrics = [EnvironmentSteps(), mean, Foreign()]
+    with StatsReporter("train", [JsonlWriter(tmp_path / "log")], metrics) as reporter:
+        reporter.write_stats(0)
+        metrics[0](row(FIRST, LAST, 1))
+        mean.update_state([1.0, 2.0])
+        reporter.write_stats(1)
+    assert [line["stats"] for line in read_jsonl(tmp_path / "log")] == [
+        {"EnvironmentSteps": 0, "theirs": 7},
+        {"EnvironmentSteps": 1, "entropy": 1.5, "theirs": 7},
+    ]

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tfmetrics.report.line_log import LineLog, check_version
 from tfmetrics_logs.append_file import AppendFile
@@ -41,9 +41,20 @@ class CsvLog(LineLog):
 
     def _rewrite(self, file: AppendFile, header: list[str], rows: Iterable[Row]) -> None:
         numbers = itertools.count()
-        lines = (encode_rows(header, [row]) for row, _ in zip(rows, numbers, strict=False))
+        lines = (_encode_rows(header, [row]) for row, _ in zip(rows, numbers, strict=False))
         file.replace(itertools.chain([_encode([header])], lines))
         self._header, self._num_rows = header, next(numbers)
+
+    def _remove_warm_up(self, is_of_it: Callable[[int, dict[str, str]], bool]) -> None:
+        """Sets aside the rows that a test of their index and their cells picks."""
+
+        def rows_where(is_picked: bool) -> Iterator[Row]:
+            return (r for i, r in enumerate(self._read_rows()) if is_of_it(i, r) == is_picked)
+
+        with self._writing() as file:
+            if lines := _encode_rows(self._header, rows_where(True)):
+                self._set_warm_up_aside(lines)
+                self._rewrite(file, self._header, rows_where(False))
 
     def _read_rows(self) -> Iterator[dict[str, str]]:
         with self.path.open(encoding="utf-8-sig", newline="") as content:
@@ -82,7 +93,7 @@ class CsvLog(LineLog):
             raise ValueError(f"line {line_number} has {len(row)} cells for {len(header)} columns")
 
 
-def encode_rows(header: Sequence[str], rows: Iterable[Row]) -> bytes:
+def _encode_rows(header: Sequence[str], rows: Iterable[Row]) -> bytes:
     """The lines of `rows`. A cell that is missing or None is empty."""
     return _encode(map(row.get, header) for row in rows)
 

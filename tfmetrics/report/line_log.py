@@ -115,6 +115,11 @@ class LineLog(abc.ABC):
             cut_lines.write(lines)
         return kept_in
 
+    def _set_warm_up_aside(self, lines: bytes) -> None:
+        logging.info(
+            "Moved a warm-up, which the restore has undone, to %s.", self._set_aside(lines)
+        )
+
     def _warn_of_fresh_start(self) -> None:
         logging.warning(
             "The run starts afresh, so readers will leave out the rows that %s has of an earlier "

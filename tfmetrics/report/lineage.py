@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from tfmetrics_logs.append_file import sync_appended
+
 
 class Position(NamedTuple):
     """Where a log stands: the step that it has reached, and the number of rows in its file."""
@@ -31,6 +33,16 @@ class Log(Protocol):
     def join_late(self, run_step: int) -> None: ...
 
 
+class Reporter(Protocol):
+    """What a run needs of a reporter. `ReportHistory` has the meanings."""
+
+    category: str
+    paths: list[Path]
+
+    def catch_up(self, step: int) -> None: ...
+
+
+REPORTERS: weakref.WeakSet[Reporter] = weakref.WeakSet()
 _LOGS: weakref.WeakValueDictionary[Path, Log] = weakref.WeakValueDictionary()
 _WARMED_UP: weakref.WeakKeyDictionary[Log, Position] = weakref.WeakKeyDictionary()
 _RUNS: weakref.WeakSet["Lineage"] = weakref.WeakSet()
@@ -43,20 +55,14 @@ def register(log: Log) -> None:
 
 def note_feeding(log: Log) -> bool:
     """To be called before `log` is fed. Returns whether a run has taken charge of it."""
-    if run := _only_run():
+    if run := only_run():
         run.adopt(log)
     elif not _RUNS and log not in _WARMED_UP:
         _WARMED_UP[log] = log.position()
     return run is not None
 
 
-def note_report(category: str, step: int) -> int | None:
-    """To be called before a report. Returns the step to which the category's history stands."""
-    run = _only_run()
-    return run.note_report(category, step) if run else None
-
-
-def _only_run() -> "Lineage | None":
+def only_run() -> "Lineage | None":
     """Of several runs at once, nothing tells whose a log is."""
     runs = list(_RUNS)
     return runs[0] if len(runs) == 1 else None
@@ -81,12 +87,14 @@ class Lineage:
         is_retry: bool,
     ) -> None:
         self._folder, self._get_step, self._is_retry = folder, get_step, is_retry
-        self._first_step, self._is_fresh = get_step(), saved is None
+        self._first_step, self.is_restored = get_step(), saved is not None
         self._files = {k: Position(*v) for k, v in (saved or {}).get("files", {}).items()}
         self._reports: dict[str, int] = dict((saved or {}).get("reports", {}))
+        self._report_files = {tuple(pair) for pair in (saved or {}).get("report_files", [])}
+        self._has_caught_up = False
         self._logs: dict[Path, Log] = {}
         for log in list(_LOGS.values()):
-            if log in _WARMED_UP or self._name(log) in self._files:
+            if log in _WARMED_UP or self._name(log.path) in self._files:
                 log.flush()
                 self.adopt(log)
         _RUNS.add(self)
@@ -99,30 +107,47 @@ class Lineage:
         start = _WARMED_UP.pop(log, None)
         if earlier is not None:  # The program has made a new object for the same file.
             log.go_on_from(earlier.position().step)
-        elif self._name(log) in self._files:
-            log.rewind(self._files[self._name(log)])
-        elif self._is_fresh:
+        elif self._name(log.path) in self._files:
+            log.rewind(self._files[self._name(log.path)])
+        elif not self.is_restored:
             log.start_afresh(start or log.position(), self._is_retry)
         else:
             log.join_late(self._first_step)
         self._logs[log.path] = log
 
-    def note_report(self, category: str, step: int) -> int | None:
+    def note_report(self, reporter: Reporter, step: int) -> int | None:
         """The category's last step in this lineage, or None if its steps tell nothing."""
-        follows_the_loop = step == self._get_step()
+        category, follows_the_loop = reporter.category, step == self._get_step()
         last = self._reports.get(category, self._first_step if follows_the_loop else None)
         self._reports[category] = max(step, self._reports.get(category, 0))
+        self._report_files |= self._files_of(reporter)
         return last
 
+    def catch_up(self) -> None:
+        """Takes back the checkpoint's reporters that have not reported yet, and may never."""
+        if not self._has_caught_up:
+            self._has_caught_up = True
+            for reporter in list(REPORTERS):
+                if self._files_of(reporter) & self._report_files:
+                    reporter.catch_up(self._reports[reporter.category])
+
     def save(self) -> dict[str, Any]:
-        """Where each log stands, as JSON values."""
+        """Where each log stands, as JSON values. A power cut cannot take it back from there."""
         for log in list(self._logs.values()):
             log.flush()
-            self._files[self._name(log)] = log.position()
-        return {"files": dict(self._files), "reports": dict(self._reports)}
+            self._files[self._name(log.path)] = log.position()
+        sync_appended()
+        return {
+            "files": dict(self._files),
+            "reports": dict(self._reports),
+            "report_files": sorted(self._report_files),
+        }
 
     def close(self) -> None:
         _RUNS.discard(self)
 
-    def _name(self, log: Log) -> str:
-        return os.path.relpath(log.path, self._folder)
+    def _files_of(self, reporter: Reporter) -> set[tuple[str, str]]:
+        return {(reporter.category, self._name(path)) for path in reporter.paths}
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path, self._folder)

@@ -13,11 +13,11 @@ from absl import logging
 from tfmetrics.config import configurable
 from tfmetrics.metrics.interval import MetricsInterval
 from tfmetrics.metrics.reading import Reading, read_metrics
-from tfmetrics.report import lineage
 from tfmetrics.report.arguments import as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing
 from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.record import Report, Writer
+from tfmetrics.report.report_history import ReportHistory
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation
 from tfmetrics.report.writer_group import WriterGroup
 from tfmetrics.runtime.distribute import is_chief
@@ -49,16 +49,14 @@ class StatsReporter:
         self._metrics = [] if metrics is None else metrics
         self._interval = Interval()
         self._reported: dict[str, float] = {}
-        self._closed = self._has_resumed = False
-        self._step_before_resume = 0
-        # Two locks, so that recording a value never waits for a disk.
-        self._stats_lock = threading.Lock()
-        self._write_lock = threading.RLock()
+        self._closed = False
+        self._stats_lock = threading.Lock()  # Not the history's, which waits for disks.
         with contextlib.ExitStack() as resources:
             self._metrics_interval = MetricsInterval(self._metrics)
             resources.callback(self._metrics_interval.close)
             self._writers = WriterGroup(writers, active=is_chief())
-            resources.callback(self._writers.call, "close")
+            self._history = ReportHistory(category, self._writers)
+            resources.callback(self._history.close)
             self._resources = resources.pop_all()
 
     def add_stat(
@@ -121,7 +119,7 @@ class StatsReporter:
         A dataclass or an `argparse.Namespace` gives its fields.
         """
         check_name(key, "key")
-        with self._write_lock:
+        with self._history.lock:
             self._check_open()
             self._writers.call("write_property", self._category, key, to_json_value(value))
 
@@ -133,9 +131,8 @@ class StatsReporter:
         if is_tracing():
             raise ValueError("write_stats must be called outside any tf.function.")
         step = as_index(step, "step")
-        with self._write_lock:
+        with self._history.lock:
             self._check_open()
-            self._join_run(step)
             with self._metrics_interval.closing() as (readings, moments):
                 stats = self._take_stats(metric_keys={reading.key for reading in readings})
             stats.update({reading.key: _summarize(reading) for reading in readings})
@@ -144,7 +141,7 @@ class StatsReporter:
             report = Report(
                 self._category, step, time.time(), stats, self.is_training, returns, tags
             )
-            self._writers.call("write", report)
+            self._history.write(report)
         return report
 
     def resume(self, step: Any) -> None:
@@ -152,15 +149,14 @@ class StatsReporter:
 
         The callbacks call this. A start at 0 keeps what this reporter has itself reported before.
         """
-        step = as_index(step, "step") or self._step_before_resume
-        with self._write_lock:
+        step = as_index(step, "step")
+        with self._history.lock:
             self._check_open()
-            self._has_resumed = True
-            self._writers.call("resume", self._category, step)
+            self._history.resume(step)
 
     def close(self) -> None:
         """Closes the writers. Stats recorded since the last report are not written."""
-        with self._write_lock:
+        with self._history.lock:
             with self._stats_lock:
                 if self._closed:
                     return
@@ -180,14 +176,6 @@ class StatsReporter:
     def _check_open(self) -> None:
         if self._closed:
             raise ValueError(f"The reporter {self._category!r} is closed.")
-
-    def _join_run(self, step: int) -> None:
-        """A reporter that no `ReportCallback` drives learns of a restore at its first report."""
-        standing = lineage.note_report(self._category, step)
-        if standing is not None and not self._has_resumed:
-            self.resume(standing)
-        if not self._has_resumed:
-            self._step_before_resume = step
 
     def _record(self, entries: list[Entry]) -> None:
         with self._stats_lock:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from absl import logging
 
 from tfmetrics.report import lineage
-from tfmetrics.report.csv_log import CsvLog, Row, encode_rows
+from tfmetrics.report.csv_log import CsvLog, Row
 from tfmetrics.report.lineage import Position
 from tfmetrics_logs.log_format import RESUME_COLUMN
 
@@ -49,8 +49,17 @@ class RewindableLog(CsvLog):
 
     def rewind(self, saved: Position) -> None:
         """Makes the history what it was at `saved`."""
-        if self.position().rows > saved.rows:
-            self._remove_strays(saved)
+
+        def is_stray(index: int, row: Mapping[str, str]) -> bool:
+            """A warm-up before the restore logs steps so low that no marker could abandon them."""
+            first_allowed = saved.step + 1 if row[self._step_column] else saved.step
+            return index >= saved.rows and self._step_of(row) < first_allowed
+
+        if (rows := self.position().rows) > saved.rows:
+            self._remove_warm_up(is_stray)
+        elif rows < saved.rows:
+            message = "%s has %d rows, but had %d at the checkpoint, so its history has a gap."
+            logging.warning(message, self.path, rows, saved.rows)
         self.mark(saved.step)
         self.go_on_from(saved.step)
 
@@ -82,19 +91,3 @@ class RewindableLog(CsvLog):
 
     def _step_of(self, row: Mapping[str, str]) -> float:
         return float(row[self._step_column] or row[RESUME_COLUMN])
-
-    def _remove_strays(self, saved: Position) -> None:
-        """A warm-up before the restore logs steps so low that no marker could abandon them."""
-
-        def rows_where(is_wanted_stray: bool) -> Iterator[Mapping[str, str]]:
-            for index, row in enumerate(self._read_rows()):
-                first_allowed = saved.step + 1 if row[self._step_column] else saved.step
-                if (index >= saved.rows and self._step_of(row) < first_allowed) == is_wanted_stray:
-                    yield row
-
-        with self._writing() as file:
-            if strays := list(rows_where(True)):
-                kept_in = self._set_aside(encode_rows(self._header, strays))
-                self._rewrite(file, self._header, rows_where(False))
-                message = "Moved %d rows of a warm-up, which the restore has undone, to %s."
-                logging.info(message, len(strays), kept_in)

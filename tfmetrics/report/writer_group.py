@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from pathlib import Path
 
 from absl import logging
 
@@ -20,6 +21,8 @@ class WriterGroup:
         if len(set(map(id, listed))) < len(listed):
             raise ValueError("writers holds the same writer twice, which would repeat every row.")
         self._writers = listed if active else []
+        paths = (getattr(writer, "path", None) for writer in self._writers)
+        self.paths = [path for path in paths if isinstance(path, Path)]
         try:
             self.call("open")
         except BaseException:

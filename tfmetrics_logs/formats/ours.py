@@ -119,7 +119,11 @@ def _standing(
     line, fault = lines[rows[falls[0]]], "the steps go back, and no resume is marked."
     if np.all(times[rows[falls]] > times[rows[falls - 1]]):
         table.warn(line, f"{fault} {_GUESSED} Call `resume(step)` after a restore of your own.")
-        return rows[guess(rows)]
+        kept = rows[:0]  # An attempt replaces nothing that comes after the marker which ends it.
+        for part in np.split(rows, lines[rows].searchsorted([m.position for m in markers])):
+            kept = np.concatenate([kept, part])
+            kept = kept[guess(kept)]
+        return kept
     table.warn(line, f"{fault} Time does not go on, so every row counts. Do not sort the rows.")
     return rows
 

@@ -105,6 +105,7 @@ class CheckpointCallback(Callback):
     def _save_if(self, is_due: bool, state: RunState) -> None:
         if self._lineage is None:
             raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
+        self._lineage.catch_up()
         scores = {}
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
             scores = {self.objective.describe(): score}

@@ -1,5 +1,6 @@
 """Reports as rows of a CSV file."""
 
+import math
 import os
 import time
 
@@ -38,12 +39,24 @@ class CsvWriter(CsvLog):
         """Writes the marker that abandons the category's reports after `step`."""
         marker = {**_leading_cells(category, None, time.time()), RESUME_COLUMN: step}
         with self._writing() as file:
-            reports = (row for row in self._read_rows() if row["step"])
             if not step:
-                if not any(unescape_cell(row["category"]) == category for row in reports):
+                steps = {row["step"] for row in self._read_rows() if _is_report(row, category)}
+                if not steps:
                     return
-                self._warn_of_fresh_start()
+                if steps != {"0"}:
+                    self._warn_of_fresh_start()
             self._add_row(file, marker)
+
+    def retract(self, category: str, since: float) -> None:
+        """Sets aside the category's reports, from the one whose time is `since` on."""
+        self.open()
+        rows = enumerate(self._read_rows())
+        first = next((index for index, row in rows if row["time"] == str(since)), math.inf)
+        self._remove_warm_up(lambda index, row: index >= first and _is_report(row, category))
+
+
+def _is_report(row: dict[str, str], category: str) -> bool:
+    return bool(row["step"]) and unescape_cell(row["category"]) == category
 
 
 def _leading_cells(category: str, step: int | None, when: float) -> dict[str, object]:

@@ -19,12 +19,12 @@ class JsonlWriter(LineLog):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path, first_bytes=b'{"format_version": ')
-        self._reported: set[str] = set()
+        self._last_steps: dict[str, Any] = {}  # By category.
 
     def write(self, report: Report) -> None:
         stats = {key: summary.value for key, summary in report.stats.items()}
         self._write_line(category=report.category, step=report.step, time=report.time, stats=stats)
-        self._reported.add(report.category)
+        self._last_steps[report.category] = report.step
 
     def write_property(self, category: str, key: str, value: Any) -> None:
         self._write_line(category=category, time=time.time(), properties={key: value})
@@ -33,10 +33,25 @@ class JsonlWriter(LineLog):
         """Writes the marker that abandons the category's reports after `step`."""
         self.open()
         if not step:
-            if category not in self._reported:
+            if category not in self._last_steps:
                 return
-            self._warn_of_fresh_start()
+            if self._last_steps[category]:
+                self._warn_of_fresh_start()
         self._write_line(category=category, time=time.time(), resumed_from=step)
+
+    def retract(self, category: str, since: float) -> None:
+        """Sets aside the category's reports, from the one whose time is `since` on."""
+        with self._writing() as file:
+            kept: list[bytes] = []
+            warm_up: list[bytes] = []
+            for line in self.path.read_bytes().splitlines(keepends=True):
+                record = _parse_object(line) or {}
+                is_report = "stats" in record and record.get("category") == category
+                is_undone = is_report and (warm_up or record.get("time") == since)
+                (warm_up if is_undone else kept).append(line)
+            if warm_up:
+                self._set_warm_up_aside(b"".join(warm_up))
+                file.replace(kept)
 
     def _write_line(self, **fields: Any) -> None:
         line = strict_json({"format_version": FORMAT_VERSION, **fields})
@@ -44,7 +59,7 @@ class JsonlWriter(LineLog):
             file.append(line.encode() + b"\n")
 
     def _check_lines(self, lines: Iterator[str]) -> None:
-        self._reported = set()
+        self._last_steps = {}
         for number, line in enumerate(lines, 1):
             if line.strip():
                 record = _parse_object(line)
@@ -52,7 +67,7 @@ class JsonlWriter(LineLog):
                     raise ValueError(f"line {number} is not a JSON object with a format_version")
                 check_version(record["format_version"], number)
                 if "stats" in record:
-                    self._reported.add(str(record.get("category")))
+                    self._last_steps[str(record.get("category"))] = record.get("step")
 
     def _is_whole(self, unterminated_line: bytes) -> bool:
         return _parse_object(unterminated_line) is not None

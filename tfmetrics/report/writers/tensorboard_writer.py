@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.histogram.metadata import create_summary_metadata
@@ -42,16 +43,16 @@ class TensorBoardWriter:
     """
 
     def __init__(self, dir: str | os.PathLike[str]) -> None:
-        self._dir = local_path(dir, "dir")
+        self.path = local_path(dir, "dir")
         self._mutex = threading.Lock()
         self._files: dict[str, AppendFile] = {}
         self._hparams: dict[str, dict[str, dict[str, Any]]] = {}  # By category and property.
 
     def open(self) -> None:
         """Creates the folder and checks that it takes files, ahead of the first write."""
-        with naming_errors(self._dir):
-            self._dir.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self._dir, prefix=".").close()
+        with naming_errors(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path, prefix=".").close()
 
     def write(self, report: Report) -> None:
         event = Event(wall_time=report.time, step=report.step, summary=Summary())
@@ -78,6 +79,14 @@ class TensorBoardWriter:
             # TensorBoard takes a run's first START for its beginning, and purges from the second.
             self._append(category, event, event)
 
+    def retract(self, category: str, since: float) -> None:
+        """Deletes the category's reports in the open file, from the time `since` on."""
+        with self._mutex:
+            file = self._held_file(category)
+            events = [Event.FromString(raw) for raw in RawEventFileLoader(str(file.path)).Load()]
+            if kept := [e for e in events if e.wall_time < since or not _is_report(e)]:
+                file.replace([_records(kept, starts_file=False)])
+
     def close(self) -> None:
         """Releases the runs. A later write starts a new events file."""
         with self._mutex:
@@ -101,9 +110,9 @@ class TensorBoardWriter:
             file.append(_records(events, starts_file=is_empty))
 
     def _run(self, category: str) -> Path:
-        run = self._dir / category
-        if ".." in run.parts or not run.is_relative_to(self._dir):
-            raise ValueError(f"category must name a folder inside {self._dir}, got {category!r}.")
+        run = self.path / category
+        if ".." in run.parts or not run.is_relative_to(self.path):
+            raise ValueError(f"category must name a folder inside {self.path}, got {category!r}.")
         return run
 
     def _held_file(self, category: str) -> AppendFile:
@@ -114,6 +123,11 @@ class TensorBoardWriter:
             name = f"events.out.tfevents.{seconds}.{nanoseconds:09}"
             self._files[category] = AppendFile(run / name, lock_path=run / ".events.lock")
         return self._files[category]
+
+
+def _is_report(event: Event) -> bool:
+    plugins = {value.metadata.plugin_data.plugin_name for value in event.summary.value}
+    return event.HasField("summary") and "text" not in plugins
 
 
 def _hparams(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tfmetrics as tfm
+from tests.callbacks.helpers import NEVER, Paying, history
 from tests.catalogue import CATALOGUE, check, make_set
 from tests.oracle import History, cut
 from tfmetrics import analysis
@@ -62,3 +63,31 @@ def test_the_episode_log_loads():
     series = analysis.load(FOLDER / "episodes.csv")
     assert series["return"].values.tolist() == [1.5, -2]
     assert series["length"].values.tolist() == [3, 6]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_logs_go_back_with_the_checkpoint_and_on_in_format_2(tmp_path):
+    folder = shutil.copytree(FOLDER, tmp_path / "run")
+    # What the first release would have logged between that checkpoint and a kill.
+    abandoned = {
+        "stats.jsonl": '{"format_version": 1, "category": "train", "step": 9, "time": 1798207515, '
+        '"stats": {"loss": 9}}',
+        "stats.csv": "1,train,9,1798207515,9,,,",
+        "episodes.csv": "1,9,1798207515,0,9.0,6",
+    }
+    for name, line in abandoned.items():
+        with (folder / name).open("a") as file:
+            print(line, file=file)
+    metrics = make_set([entry for entry in CATALOGUE if entry.name in RECORDED["results"]])
+    writers = [tfm.JsonlWriter(folder / "stats.jsonl"), tfm.CsvWriter(folder / "stats.csv")]
+    log = tfm.EpisodeLog(folder / "episodes.csv")
+    with log, tfm.StatsReporter("train", writers) as reporter:
+        driver = tfm.Driver(Paying(7, 2), episode_log=log)
+        saver = tfm.CheckpointCallback(folder / "checkpoints", {"metrics": metrics}, NEVER)
+        callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, NEVER), saver]
+        with tfm.CallbackManager(callbacks, num_steps=8) as loop:
+            while loop.begin_iteration():
+                loop.end_iteration(*driver.run(2), loss=0.125)
+    for name in ("stats.jsonl", "stats.csv"):
+        assert history(folder / name, "loss") == [(3, 0.5), (6, 0.25), (8, 0.125)]
+    assert history(folder / "episodes.csv", "return") == [(3, 1.5), (6, -2), (8, 7)]

@@ -26,7 +26,7 @@ test-compat: .venv-compat/installed
 	.venv-compat/bin/pytest $(PYTEST_FLAGS) -m "not slow"
 
 test-environments: .venv-envs/installed
-	.venv-envs/bin/pytest $(PYTEST_FLAGS) tests/environments
+	.venv-envs/bin/pytest $(PYTEST_FLAGS) tests/environments tests/report/test_other_arrays.py
 
 test-oldest test-newest: test-%: .venv-%/installed
 	.venv-$*/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat

@@ -35,8 +35,9 @@ class Report:
 class Writer(Protocol):
     """Formats reports.
 
-    A writer may also have `open()`, to fail early, `write_property(category, key, value)`, and
-    `resume(category, step)`, which voids the category's reports after `step`; 0 is a fresh start.
+    A writer may also have `open()`, to fail early, `write_property(category, key, value)`, and two
+    that void reports: `resume(category, step)` those after `step`, where 0 is a fresh start, and
+    `retract(category, since)` those from the one whose time is `since` on.
     """
 
     def write(self, report: Report) -> None: ...

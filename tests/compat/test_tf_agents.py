@@ -9,6 +9,7 @@ import gin
 import numpy as np
 import pytest
 import tensorflow as tf
+from tf_agents.bandits.metrics import tf_metrics as bandit_metrics
 from tf_agents.drivers import dynamic_episode_driver, dynamic_step_driver
 from tf_agents.environments import batched_py_environment, suite_gym, tf_py_environment
 from tf_agents.eval import metric_utils
@@ -18,7 +19,8 @@ from tf_agents.train import actor
 
 import tfmetrics as tfm
 from benchmarks.harness import six
-from tests.oracle import feed
+from tests.catalogue import position, side
+from tests.oracle import feed, random_rollout, steps_of
 
 HERE = pathlib.Path(__file__).parent
 
@@ -120,3 +122,40 @@ def test_the_example(tmp_path):
     output = run_python(HERE.parents[1] / "examples/tf_agents_driver.py", "--logdir", tmp_path)
     assert "mean return" in output
     assert '"AverageReturn"' in (tmp_path / "stats.jsonl").read_text()
+
+
+def test_their_metrics_work_in_our_sets_and_reporters():
+    theirs = [tf_metrics.AverageReturnMetric(), py_metrics.EnvironmentSteps()]
+    metrics = feed(tfm.MetricSet([*theirs, tfm.NumberOfEpisodes()]), "FM:1 ML:2 LF FL:5")
+    with tfm.StatsReporter("train", [], metrics) as reporter:
+        stats = {key: stat.value for key, stat in reporter.write_stats(0).stats.items()}
+    assert stats == {"AverageReturn": 4, "EnvironmentSteps": 3, "NumberOfEpisodes": 2}
+    metrics.reset()
+    assert list(metrics.results().values()) == [0, 0, 0]
+
+
+def test_whole_games_give_their_maximum():
+    stream = "FM:1 ML:1 LM:1 ML:1 LF:0"
+    ours = feed(tfm.MetricSet([tfm.MaxReturnMetric()], whole_games=True), stream)
+    assert ours["MaxReturn"].result() == feed(tf_metrics.MaxReturnMetric(), stream).result() == 4
+
+
+@pytest.mark.parametrize("hold", [list, tfm.MetricSet])
+def test_a_checkpoint_of_their_numpy_metrics_is_pointed_out(hold, tmp_path, absl_log):
+    theirs = [feed(py_metrics.EnvironmentSteps(), "FM ML")]
+    path = tf.train.Checkpoint(metrics=theirs).save(tmp_path / "c")
+    tf.train.Checkpoint(metrics=hold([tfm.EnvironmentSteps()])).restore(path).expect_partial()
+    assert re.search("starts? empty", absl_log()[-1])
+
+
+@pytest.mark.parametrize(
+    ("kind", "baseline"), [("RegretMetric", position), ("SuboptimalArmsMetric", side)]
+)
+def test_bandit_metrics_agree_at_every_step(kind, baseline):
+    ours, theirs = getattr(tfm, kind)(baseline), getattr(bandit_metrics, kind)(baseline)
+    for step in steps_of(random_rollout(0, 6, 8)):
+        step = step.replace(step_type=0 * step.step_type, next_step_type=0 * step.step_type + 2)
+        ours(step)
+        theirs(tf.nest.map_structure(tf.constant, step))
+        np.testing.assert_allclose(ours.result(), theirs.result(), rtol=1e-5)
+    assert ours.name == theirs.name

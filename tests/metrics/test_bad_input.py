@@ -83,6 +83,14 @@ def test_an_unknown_batch_size_must_be_given_and_is_checked_as_it_runs():
         (lambda: tfm.AverageReturnMetric(buffer_size=0), "buffer_size"),
         (lambda: tfm.AverageReturnMetric(buffer_size=2.5), "buffer_size"),
         (lambda: tfm.AverageReturnMetric(buffer_size=10**9), "buffer_size.*1 GiB"),
+        (lambda: tfm.AverageReturnMetric(buffer_size="all"), 'None or "report"'),
+        (lambda: tfm.AverageReturnMetric("R", 100), "prefix.*buffer_size"),
+        (lambda: tfm.ActionFrequencyMetric(10**12), "num_actions.*1 GiB"),
+        (lambda: tfm.InfoMetric(""), "key"),
+        (lambda: tfm.InfoMetric("cost", over="median"), "over"),
+        (lambda: tfm.InfoMetric("safety")(STEP), "one of its keys: safety/cost"),
+        (lambda: tfm.SuccessRateMetric(when="first"), "when"),
+        (lambda: tfm.RegretMetric(1.0), "baseline_reward_fn"),
         (lambda: tfm.AverageReturnMetric(batch_size=0), "batch_size"),
         (lambda: tfm.AverageReturnMetric(dtype=tf.string), "dtype"),
         (lambda: tfm.EnvironmentSteps(dtype=tf.int8), "dtype"),
@@ -128,3 +136,34 @@ def test_a_histogram_read_in_a_graph_too_early_never_truncates():
     tf.function(histogram.result)()
     with pytest.raises(ValueError, match="floating dtype"):
         histogram(STEP.replace(action=STEP.reward))
+
+
+@pytest.mark.parametrize("field", ["step_type", "next_step_type"])
+@pytest.mark.parametrize("value", [3, -1, 1.5, np.nan])
+@pytest.mark.parametrize("earlier", [0, 3])
+def test_an_unknown_step_type_is_refused_by_the_next_read(field, value, earlier):
+    counter = tfm.EnvironmentSteps()
+    good = STEP.replace(**{field: np.ones(2, type(value))})
+    bad = STEP.replace(**{field: np.array([1, value])})
+    for _ in range(earlier):
+        counter(good)
+    with pytest.raises(ValueError, match=f"trajectory.{field} holds {value}"):
+        counter(bad), counter(good), counter.result()
+    with pytest.raises(ValueError, match="no StepType"):
+        counter.update_rollout(cut(bad, None))
+    assert counter.result() == (2 * (earlier + 1) if earlier else 0)
+
+
+def test_a_graph_takes_an_unknown_step_type_for_mid():
+    counter = tfm.EnvironmentSteps()
+    tf.function(counter.__call__)(STEP.replace(step_type=tf.constant([3, -1])))
+    assert counter.result() == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+@pytest.mark.parametrize("rewards", [np.array(["1", "2"]), tf.constant(["1", "2"]), [1j, 2j]])
+def test_rewards_that_are_no_real_numbers_change_nothing(wrap, rewards):
+    metric = tfm.AverageReturnMetric()
+    with pytest.raises(ValueError, match="reward must be a dense array of real"):
+        wrap(metric.__call__)(STEP.replace(reward=rewards))
+    assert feed(metric, "FL:3").result() == 3

@@ -136,3 +136,15 @@ def test_an_asynchronous_checkpoint_holds_the_state_at_the_call(tmp_path):
         tf.train.Checkpoint(metrics=restored).restore(path).assert_consumed()
         assert restored["EnvironmentSteps"].result() == steps
         assert restored["AverageReturn"].result() < 9
+
+
+def test_a_list_restored_into_a_set_is_pointed_out_and_the_remedy_works(tmp_path, absl_log):
+    def make():
+        return [tfm.EnvironmentSteps(), tfm.AverageReturnMetric()]
+
+    path = tf.train.Checkpoint(m=[feed(m, "FM:1 ML:2") for m in make()]).save(tmp_path / "c")
+    metrics = tfm.MetricSet(make())
+    tf.train.Checkpoint(m=metrics).restore(path).expect_partial()
+    assert "list(the set)" in absl_log()[-1]
+    tf.train.Checkpoint(m=list(metrics)).restore(path).assert_consumed()
+    assert list(metrics.results().values()) == [2, 3]

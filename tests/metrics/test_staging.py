@@ -1,5 +1,6 @@
 """Eager steps wait on the host, and nobody can tell."""
 
+import sys
 import threading
 
 import numpy as np
@@ -78,6 +79,42 @@ def test_a_users_function_sees_variables_as_they_were_at_the_step():
     assert metric.result() == 2
 
 
+def test_a_pure_function_runs_once_for_many_steps_and_its_faults_name_it():
+    prices = tf.constant([1.0, 10.0])
+    metric = tfm.EpisodeSumMetric(lambda rows: tf.gather(prices, rows.action), buffer_size=None)
+    for action in (0, 1, 7, 1):
+        metric(STEP.replace(action=np.array([action])))
+    with pytest.raises(ValueError, match=r"per_step failed.*not in \[0, 2\).*1 such steps"):
+        metric.result()
+    assert metric.result() == 7
+
+
+def test_a_function_that_calls_python_runs_at_its_step():
+    def paid(rows):
+        pay = tf.numpy_function(lambda r: r * price[0], [rows.reward], tf.float32, stateful=False)
+        return tf.ensure_shape(pay, rows.reward.shape)
+
+    price, metric = [0], tfm.EpisodeSumMetric(paid)
+    for price[0] in range(5):
+        metric(STEP)
+    assert metric.result() == 2
+
+
+def test_a_module_that_holds_a_metric_finds_its_variables():
+    parent = tf.Module()
+    parent.counter = staged_counter()
+    assert parent.variables[0].numpy() == 4
+
+
+@pytest.fixture
+def _threads_switch_often():
+    earlier = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(earlier)
+
+
+@pytest.mark.usefixtures("_threads_switch_often")
 @pytest.mark.parametrize("is_staged", [True, False])
 def test_a_reading_thread_sees_only_whole_steps(is_staged):
     kinds = (tfm.MinReturnMetric, tfm.MaxReturnMetric, tfm.AverageReturnMetric)

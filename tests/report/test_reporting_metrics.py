@@ -31,6 +31,26 @@ def row(step_type, next_step_type, reward, action=0):
     )
 
 
+def test_a_report_empties_a_buffer_of_its_own_kind_but_keeps_open_episodes():
+    metrics = MetricSet([AverageReturnMetric(buffer_size="report")])
+    with StatsReporter("train", [], metrics) as reporter:
+        for reward in range(100):
+            metrics(row(FIRST, LAST, reward))
+        metrics(row(FIRST, MID, 4))
+        assert reporter.latest_value("AverageReturn") == 49.5
+        reports = [reporter.write_stats(1), reporter.write_stats(2)]
+        metrics(row(MID, LAST, 4))
+        reports.append(reporter.write_stats(3))
+    assert [[stat.value for stat in r.stats.values()] for r in reports] == [[49.5], [], [8]]
+
+
+def test_two_reporters_of_such_a_buffer_are_pointed_out(absl_log):
+    metrics = [AverageReturnMetric(buffer_size="report")]
+    with StatsReporter("a", [], metrics), StatsReporter("b", [], metrics):
+        (warning,) = absl_log()
+    assert "two reporters" in warning
+
+
 def test_returns_cover_the_interval_whatever_the_window():
     metrics = MetricSet([AverageReturnMetric(buffer_size=2)])
     with StatsReporter("train", [], metrics) as reporter:

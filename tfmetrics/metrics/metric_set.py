@@ -122,7 +122,14 @@ class MetricSet(Checkpointed):
 
     def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
         """By name, so that their order does not matter."""
-        return {name: metric for name, metric in self._metrics.items() if is_trackable(metric)}
+        children = {}
+        for name, metric in self._metrics.items():
+            if is_trackable(metric):
+                children[name] = metric
+            else:  # A metric of Keras 3 is not, but its variables are.
+                variables = enumerate(getattr(metric, "variables", ()))
+                children.update({f"{name}/{index}": variable for index, variable in variables})
+        return children
 
     def _child_to_restore(self, name: str) -> Any:
         child = self._children_to_save(is_export=False).get(name)

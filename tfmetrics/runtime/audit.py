@@ -21,6 +21,7 @@ _PAID = (
     "TF-Agents' rows with life loss, use MetricSet(metrics, whole_games=True). For a bandit, give "
     'every row the step_type FIRST. Where the ending step also resets, give autoreset="same_step".'
 )
+_PAID_RESETS = "%s: rows from LAST to FIRST have rewards, which count for nothing. Pay them earlier."
 _DROPPED = (
     "%s: resets have dropped %d episodes, and only %d have finished. End each with a row to LAST "
     "before the reset; on Atari, turn terminal_on_life_loss off where you measure."
@@ -43,7 +44,7 @@ class Audit:
             ended in one step.
     """
 
-    def __init__(self, specs: Mapping[str, Spec], replicas: int) -> None:
+    def __init__(self, specs: Mapping[str, Spec], replicas: int, whole_games: bool) -> None:
         self.states = [State([np.zeros(4), np.zeros(())]) for _ in range(replicas)]
         self._followers = ", ".join(name for name, spec in specs.items() if spec.signal.tracks())
         self._rooms = {
@@ -52,6 +53,7 @@ class Audit:
             if isinstance(spec.keep, Window) and spec.signal.tracks()
         }
         self._least_room = min(self._rooms.values(), default=math.inf)
+        self._of_pay = _PAID_RESETS if whole_games else _PAID
         self._said: set[object] = set()
 
     def edits(self, episodes: Episodes, state: State) -> list[Edit]:
@@ -66,7 +68,7 @@ class Audit:
         for state in self.states:
             _, episodes, firsts, paid = state[0].tolist()
             if paid:
-                self.say("paid", _PAID, self._followers)
+                self.say("paid", self._of_pay, self._followers)
             dropped = firsts - episodes - width
             if dropped >= _MOST_DROPPED * max(episodes, width):
                 self.say("dropped", _DROPPED, self._followers, dropped, episodes)

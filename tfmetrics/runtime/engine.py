@@ -60,7 +60,7 @@ class Engine:
         self.follows_episodes = bool(tracks)
         self._sources = list(dict.fromkeys(s for signal in signals for s in signal.sources()))
         self._intake = Intake(source.key for source in self._sources)
-        self._audit = Audit({slot.name: slot.spec for slot in slots}, len(replicas.ids))
+        self._audit = Audit({slot.name: slot.spec for slot in slots}, len(replicas.ids), whole_games)
         self._followers = followers
         self._begin()
         if tracing.in_v1_graph() and tracks:  # Nothing can be learnt there, nor be made later.

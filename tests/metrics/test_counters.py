@@ -1,0 +1,53 @@
+"""Counts past what their dtype can hold."""
+
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.oracle import feed
+
+narrow = pytest.mark.parametrize(
+    ("dtype", "start"), [(tf.float32, 2**24), (tf.int32, 2**31 - 2)], ids=["float32", "int32"]
+)
+
+
+def counter_at(dtype, start):
+    counter = tfm.EnvironmentSteps(dtype=dtype)
+    counter.environment_steps.assign(start)
+    return counter
+
+
+@narrow
+@pytest.mark.parametrize("jit_compile", [None, False, True])
+def test_a_narrow_counter_is_exact_inside(dtype, start, jit_compile, absl_log):
+    counter = counter_at(dtype, start)
+    step = counter if jit_compile is None else tf.function(counter, jit_compile=jit_compile)
+    feed(step, "MM " * 7)
+    assert counter.count().numpy() == start + 7
+    assert counter.result().dtype == dtype
+    assert counter.result().numpy() == min(dtype.as_numpy_dtype(min(start + 7, dtype.max)), 2**31)
+    with tfm.StatsReporter("train", [], [counter]) as reporter:
+        assert reporter.write_stats(0).stats["EnvironmentSteps"].value == start + 7
+    (warning,) = absl_log()
+    assert "dtype=tf.int64" in warning
+
+
+@narrow
+@pytest.mark.parametrize("is_deferred", [False, True])
+def test_and_in_a_checkpoint(dtype, start, is_deferred, tmp_path):
+    path = tf.train.Checkpoint(c=feed(counter_at(dtype, start), "MM " * 7)).save(tmp_path / "c")
+    counter = tfm.EnvironmentSteps(dtype=dtype)
+    checkpoint = tf.train.Checkpoint() if is_deferred else tf.train.Checkpoint(c=counter)
+    status = checkpoint.restore(path)
+    checkpoint.c = counter
+    status.assert_consumed()
+    assert feed(counter, "MM MM").count().numpy() == start + 9
+
+
+@narrow
+def test_an_assignment_or_a_reset_forgets_the_remainder(dtype, start):
+    counter = feed(counter_at(dtype, start), "MM " * 7)
+    counter.environment_steps.assign(5)
+    assert feed(counter, "MM").count() == 6
+    counter.reset()
+    assert counter.count() == 0

@@ -1,0 +1,103 @@
+"""Ctrl-C and forks."""
+
+import itertools
+import multiprocessing
+import sys
+
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.oracle import cut, feed, parse
+
+STEP = cut(parse("FL:1"), 0)
+
+
+def interrupted_at(line, action):
+    """Runs `action` with Ctrl-C at the n-th line of ours; says whether it came to that."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if not frame.f_globals["__name__"].startswith("tfmetrics."):
+            return None
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(earlier)
+    return False
+
+
+@pytest.mark.parametrize("is_staged", [True, False])
+@pytest.mark.parametrize("action", ["step", "read"])
+def test_ctrl_c_at_any_line_loses_no_step_that_returned(action, is_staged):
+    kinds = (tfm.AverageReturnMetric, tfm.MaxReturnMetric)
+    metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), *(kind(buffer_size=2) for kind in kinds)])
+    assert is_staged or metrics.variables
+    run = {"step": lambda: metrics(STEP), "read": metrics.results}[action]
+    for line in itertools.count():
+        metrics.reset()
+        feed(metrics, "FL:9 FL:7 FL:3")
+        was_interrupted = interrupted_at(line, run)
+        outcome = [result.numpy() for result in metrics.results().values()]
+        without, whole = [3, 5, 7], [4, 2, 3]
+        if not was_interrupted:
+            assert outcome == (whole if action == "step" else without)
+            break
+        assert outcome in ([without, whole] if action == "step" else [without]), line
+    assert line > 10
+
+
+def in_a_fork(function):
+    """What `function` returns or raises in a forked child, as text."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+
+    def run():
+        try:
+            sender.send(str(function()))
+        except RuntimeError as error:
+            sender.send(str(error))
+
+    child = context.Process(target=run, daemon=True)
+    child.start()
+    try:
+        assert receiver.poll(60), "The child hangs."
+        return receiver.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+class TestInAFork:
+    @pytest.fixture(autouse=True)
+    def _tensorflow_has_started(self):
+        assert tf.function(tf.square)(2) == 4
+
+    def test_a_new_metric_works(self):
+        def run():
+            return feed(tfm.AverageReturnMetric(), "FM:1 ML:2 LF FL:5").result().numpy()
+
+        assert in_a_fork(run) == "4.0"
+
+    def test_an_inherited_metric_can_be_read(self):
+        metric = feed(tfm.AverageReturnMetric(), "FM:1 ML:2 LF FL:5")
+        assert in_a_fork(lambda: metric.result().numpy()) == "4.0"
+
+    def test_an_inherited_metric_refuses_steps_that_the_parent_would_miss(self):
+        metric = feed(tfm.EnvironmentSteps(), "FL FL FL")
+        assert "before a fork" in in_a_fork(lambda: metric(STEP))
+
+    def test_what_needs_tensorflow_names_the_fork(self):
+        metric = feed(tfm.EnvironmentSteps(), "FL")
+        assert metric.variables
+        assert "forked" in in_a_fork(metric.result)
+        assert "forked" in in_a_fork(lambda: tfm.EpisodeSumMetric(lambda r: r.reward)(STEP))

@@ -14,6 +14,8 @@ for words in (["--help"], ["run", "--help"]):
 assert not {"matplotlib", "pandas"} & set(sys.modules)
 assert main(["summary", f"{sb3}/events.out.tfevents.0"]) == 0
 assert main(["plot", f"{sb3}/0.monitor.csv", "--out", out]) == 0
+assert main(["watch", sb3, "--once"]) == 0
+assert "scipy.stats" not in sys.modules
 assert main(["compare", f"a={sb3}/*.monitor.csv", "--resamples", "100"]) == 0
 assert not {"gin", "gymnasium", "tensorflow", "tfmetrics"} & set(sys.modules)
 """

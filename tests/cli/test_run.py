@@ -120,9 +120,9 @@ def test_a_continuous_policy_is_clipped(run, tmp_path):
     ],
 )
 @pytest.mark.usefixtures("run")
-def test_an_error_is_one_line(words, cause, capsys):
+def test_an_error_is_one_line(words, cause, capsys, absl_log):
     assert main(["run", *words]) == 1
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = capsys.readouterr().err.splitlines() + absl_log()
     assert cause in line
 
 

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import itertools
 import pathlib
+import tempfile
 import time
 import tokenize
 from typing import Any
@@ -24,6 +25,7 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.jsonl_writer import JsonlWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+from tfmetrics_logs.replace import naming_errors
 
 _NUM_REPORTS = 100
 _REPORTS_PER_LOG = 20
@@ -118,6 +120,9 @@ def _make_env(env_id: str, num_envs: int) -> gym.vector.VectorEnv:
 
 
 def _reporter(logdir: pathlib.Path, metrics: MetricSet) -> StatsReporter:
+    with naming_errors(logdir):  # Or each writer would fail with a traceback of its own.
+        logdir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=logdir).close()
     _move_earlier_run_aside(logdir)
     writers: list[Any] = [TensorBoardWriter(logdir), JsonlWriter(logdir / _STATS)]
     reporter = StatsReporter(_CATEGORY, writers, metrics, is_training=False)

@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import pytest
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 
@@ -62,6 +63,10 @@ def for_training(game):
 
 
 def vector(makers, mode="NextStep", kind=gym.vector.SyncVectorEnv):
+    if mode == "NextStep":
+        return kind(makers, copy=False)
+    if not hasattr(gym.vector, "AutoresetMode"):
+        pytest.skip("Gymnasium 1.0 resets only in the next step.")
     return kind(makers, autoreset_mode=mode, copy=False)
 
 

@@ -247,6 +247,28 @@ def make_set(entries=CATALOGUE, batch_size=None):
     return tfm.MetricSet([entry.make(batch_size) for entry in entries])
 
 
+class Separate(tf.Module):
+    """Metrics used one by one, behind the interface of a set."""
+
+    def __init__(self, entries=CATALOGUE, batch_size=None):
+        self.metrics = [entry.make(batch_size) for entry in entries]
+
+    def __call__(self, step):
+        return [metric(step) for metric in self.metrics]
+
+    def update_rollout(self, rollout, time_major=True):
+        return [metric.update_rollout(rollout, time_major) for metric in self.metrics]
+
+    def results(self):
+        return {metric.name: metric.result() for metric in self.metrics}
+
+    def reset(self):
+        return [metric.reset() for metric in self.metrics]
+
+    def init_variables(self):
+        return [metric.init_variables() for metric in self.metrics]
+
+
 def check(results, *histories):
     """Compares `{name: result}` with the oracle's values for these actors or replicas."""
     entries = {entry.name: entry for entry in CATALOGUE}

@@ -257,13 +257,15 @@ def test_the_log_gets_groups_and_info_and_is_written_soon(tmp_path, monkeypatch)
     with tfm.EpisodeLog(path, info=["cost"]) as log:
         recorder = tfm.Recorder(metric, "same_step", episode_log=log)
         recorder.step([1], [1], info=[{"task": 1, "cost": 4}])
-        recorder.step([2], [1], info=[{"task": 0}])
         assert logged(path, "step", "group", "cost") == [("1", "b", "4.0")]
+        for _ in range(99):
+            recorder.step([2], [1], info=[{"task": 0}])
+        assert len(logged(path, "step")) <= 22  # So many at once are written in batches.
         now[0] = 1.0
         recorder.step([0], [0])
-        assert logged(path, "step", "group", "cost")[1:] == [("2", "a", "")]
+        assert logged(path, "step", "group", "cost")[99:] == [("100", "a", "")]
         recorder.rollout([[1], [1]], [[1], [1]])
-    assert logged(path, "step", "length")[2:] == [("4", "2"), ("5", "1")]
+    assert logged(path, "step", "length")[100:] == [("102", "2"), ("103", "1")]
 
 
 def test_a_dropped_recorder_writes_what_is_left_and_frees_the_file(tmp_path):

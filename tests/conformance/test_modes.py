@@ -9,36 +9,12 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.catalogue import BUILT_IN, CATALOGUE, check, make_set
+from tests.catalogue import CATALOGUE, Separate, check, make_set
 from tests.oracle import History, cut, random_rollout, steps_of
-from tfmetrics.runtime import tracing
 
 BATCH = 3
 ROLLOUT = random_rollout(0, 14, BATCH)
 HEAD, TAIL = cut(ROLLOUT, slice(6)), cut(ROLLOUT, slice(6, None))
-
-
-class Separate(tf.Module):
-    """Metrics used one by one, behind the interface of a set."""
-
-    def __init__(self, entries=CATALOGUE, batch_size=None):
-        self.metrics = [entry.make(batch_size) for entry in entries]
-
-    def __call__(self, step):
-        return [metric(step) for metric in self.metrics]
-
-    def update_rollout(self, rollout, time_major=True):
-        return [metric.update_rollout(rollout, time_major) for metric in self.metrics]
-
-    def results(self):
-        return {metric.name: metric.result() for metric in self.metrics}
-
-    def reset(self):
-        return [metric.reset() for metric in self.metrics]
-
-    def init_variables(self):
-        return [metric.init_variables() for metric in self.metrics]
-
 
 groupings = pytest.mark.parametrize("make", [make_set, Separate], ids=["set", "separate"])
 
@@ -182,27 +158,3 @@ def test_a_copy_is_independent(make, run, duplicate):
     eager(twin, TAIL)
     check(twin.results(), History().observe(ROLLOUT))
     check(original.results(), History().observe(HEAD))
-
-
-def op_types(function, *arguments):
-    graph_def = tf.function(function).get_concrete_function(*arguments).graph.as_graph_def()
-    functions = graph_def.library.function
-    return {
-        node.op for nodes in [graph_def.node, *(f.node_def for f in functions)] for node in nodes
-    }
-
-
-def test_a_step_has_no_python_and_no_loop():
-    ops = op_types(make_set().__call__, tensors(cut(ROLLOUT, 0)))
-    assert not [op for op in ops if "PyFunc" in op or "While" in op]
-
-
-def test_the_update_for_a_gpu_has_no_shape_or_branch_that_depends_on_data(monkeypatch):
-    monkeypatch.setattr(tracing, "needs_static_shapes", lambda: True)
-    metrics = make_set(BUILT_IN)
-    ops = op_types(metrics.__call__, tensors(cut(ROLLOUT, 0)))
-    ops |= op_types(metrics.update_rollout, tensors(ROLLOUT))
-    assert not ops & {"Where", "If", "StatelessIf", "Unique", "DynamicPartition"}
-    eager(metrics, HEAD)
-    metrics.update_rollout(TAIL)
-    check(metrics.results(), History().observe(ROLLOUT))

@@ -1,5 +1,6 @@
-"""Ctrl-C and forks."""
+"""Ctrl-C, signal handlers and forks."""
 
+import contextlib
 import itertools
 import multiprocessing
 import sys
@@ -13,26 +14,29 @@ from tests.oracle import cut, feed, parse
 STEP = cut(parse("FL:1"), 0)
 
 
-def interrupted_at(line, action):
-    """Runs `action` with Ctrl-C at the n-th line of ours; says whether it came to that."""
+def ctrl_c():
+    raise KeyboardInterrupt
+
+
+def interrupted_at(line, action, handler=ctrl_c):
+    """Runs `action` with `handler` at the n-th line of ours; says whether it came to that."""
     lines = itertools.count()
 
     def trace(frame, event, _):
         if not frame.f_globals["__name__"].startswith("tfmetrics."):
             return None
         if event == "line" and next(lines) == line:
-            raise KeyboardInterrupt
+            handler()
         return trace
 
     earlier = sys.gettrace()
     sys.settrace(trace)
     try:
-        action()
-    except KeyboardInterrupt:
-        return True
+        with contextlib.suppress(KeyboardInterrupt):
+            action()
     finally:
         sys.settrace(earlier)
-    return False
+    return next(lines) > line
 
 
 @pytest.mark.parametrize("is_staged", [True, False])
@@ -52,6 +56,26 @@ def test_ctrl_c_at_any_line_loses_no_step_that_returned(action, is_staged):
             assert outcome == (whole if action == "step" else without)
             break
         assert outcome in ([without, whole] if action == "step" else [without]), line
+    assert line > 10
+
+
+@pytest.mark.parametrize("is_staged", [True, False])
+@pytest.mark.parametrize("action", ["step", "read", "rollout"])
+def test_a_signal_handler_that_reads_at_any_line_counts_no_step_twice(action, is_staged):
+    metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), tfm.AverageReturnMetric(buffer_size=3)])
+    assert is_staged or metrics.variables
+    run = {
+        "step": lambda: metrics(STEP),
+        "read": lambda: (metrics(STEP), metrics.results()),
+        "rollout": lambda: metrics.update_rollout(parse("FL:1")),
+    }[action]
+    for line in itertools.count():
+        metrics.reset()
+        feed(metrics, "FL:9 FL:8 FL:3")
+        was_interrupted = interrupted_at(line, run, metrics.results)
+        assert [result.numpy() for result in metrics.results().values()] == [4, 4], line
+        if not was_interrupted:
+            break
     assert line > 10
 
 

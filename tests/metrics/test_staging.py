@@ -8,14 +8,16 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.oracle import cut, feed, parse
+from tests.catalogue import BUILT_IN, Separate, check
+from tests.oracle import History, cut, feed, parse, random_rollout
 
 STEP = cut(parse("ML:1"), 0)
 
 
 def staged_counter():
     counter = feed(tfm.EnvironmentSteps(), "MM MM MM MM")
-    assert counter.__member__.engine._stage.length == 3
+    stage = counter.__member__.engine._stage
+    assert stage.stop - stage.start == 3
     return counter
 
 
@@ -53,6 +55,25 @@ def test_a_restore_forgets_staged_steps(tmp_path):
     feed(counter, "MM MM MM")
     checkpoint.restore(path).assert_consumed()
     assert counter.result() == 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_read_at_every_step_is_that_of_the_oracle(seed):
+    """Steps in the middle of episodes stay staged through such reads."""
+    metrics, history = Separate(BUILT_IN), History()
+    rollout = random_rollout(seed, 60, 1)
+    for time in range(60):
+        metrics(cut(rollout, time))
+        check(metrics.results(), history.observe(cut(rollout, slice(time, time + 1))))
+
+
+def test_a_bad_step_type_is_raised_by_a_read_that_needs_no_new_value():
+    metric = feed(tfm.AverageReturnMetric(), "FL:1 FM MM")
+    assert metric.result() == 1
+    middle = cut(parse("MM"), 0)
+    metric(middle.replace(next_step_type=middle.step_type + 2))
+    with pytest.raises(ValueError, match="holds 3"):
+        metric.result()
 
 
 def test_reused_arrays_are_copied():

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import tensorflow as tf
 
 from tfmetrics.metrics.tap import EpisodeTap
 from tfmetrics.trajectory import StepType, Trajectory
@@ -78,5 +77,4 @@ def _write_with_columns(reference: "weakref.ref[Any]", *parts: Any) -> None:
 
 def _flush_into(tap: EpisodeTap, log: Any) -> None:
     """`log` is an argument only to keep it alive until now."""
-    with tf.init_scope():  # The collector may come while something else is being traced.
-        tap.flush()
+    tap.flush()

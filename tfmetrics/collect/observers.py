@@ -60,13 +60,13 @@ class Observers:
         self.reward_dtype = np.float32 if has_users_metric else np.float64
 
         engines = {id(member.engine): member.engine for member in members if member.engine}
-        if any(engine.whole_games for engine in engines.values()):
+        if any(engine.ledger.whole_games for engine in engines.values()):
             raise ValueError(
                 "whole_games=True is for the rows of TF-Agents' own drivers; leave it out here. "
                 "Driver and evaluate score whole games of a TF-Agents environment by themselves, "
                 "and of any other with terminated_key or a RecordMetrics inside the lives wrapper."
             )
-        self._engines = [engine for engine in engines.values() if engine.follows_episodes]
+        self._engines = [engine for engine in engines.values() if engine.ledger.follows_episodes]
         self._token = object()
         is_one_set = len(given) == len(self._engines) == 1 and type(given[0]) is MetricSet
         self._only_engine = self._engines[0] if is_one_set else None

@@ -127,7 +127,8 @@ class Tally(Accumulator):
 
     def of(self, samples: Samples) -> Counts:
         xp, values = samples.xp, samples.xp.cast(samples.values, tf.int64)
-        counted = samples.valid & (values >= 0) & (values < self.size)
+        values = samples.padded(values, -1)
+        counted = (values >= 0) & (values < self.size)
         by_value = count_by(xp, xp.where(counted, values, self.size), self.size + 1)[:-1]
         return Counts(samples.count, xp.cast(by_value, tf.float64))
 
@@ -217,6 +218,8 @@ class Window(Accumulator):
 
     def merge(self, xp: Arrays, *stacked: Array) -> Samples:
         added, slots = stacked
+        if xp is HOST and added.shape == (1,) and added[0]:
+            return Samples(xp, slots[0, : added[0]], None)
         positions = xp.arange(self.size)[:, None] if self.groups else xp.arange(self.size)
         shape = [added.shape[0] * self.size, *added.shape[1:]]
         valid = xp.reshape(positions < added[:, None], shape)

@@ -1,12 +1,13 @@
 """The episode kernel: the rules of docs/episodes.md, for a step or a block of steps."""
 
-import dataclasses
 import enum
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import Array, Arrays, Operation, Runs
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation, Runs
 from tfmetrics.core.rows import Rows
 from tfmetrics.core.sources import REWARD, Source
 from tfmetrics.trajectory import StepType
@@ -25,13 +26,11 @@ class Fold(enum.Enum):
     LAST = "last"
     COUNT = "count"
 
-    @property
-    def operation(self) -> Operation:
-        return {Fold.MAX: Operation.MAX, Fold.MIN: Operation.MIN}.get(self, Operation.SUM)
+    def __init__(self, value: str) -> None:
+        self.operation = {"max": Operation.MAX, "min": Operation.MIN}.get(value, Operation.SUM)
 
 
-@dataclasses.dataclass(frozen=True)
-class Track:
+class Track(NamedTuple):
     """A float64 total that is carried for each environment. Equal tracks are carried once.
 
     Attributes:
@@ -49,6 +48,7 @@ class Track:
 
 
 LENGTH = Track(None, Fold.COUNT)
+_RETURN = Track(REWARD, Fold.SUM)
 
 
 class Episodes:
@@ -110,11 +110,13 @@ class Episodes:
         return rows % self.rows.width
 
     def ends_by_step(self) -> Array:
-        """Float64 `[T]`: how many episodes ended at each step."""
+        """How many episodes ended at each step, at least up to the last at which one did."""
         xp, width = self.xp, self.rows.width
-        return (
-            self.counts[1:2] if self.rows.is_step else xp.count(xp.reshape(self.ended, [-1, width]))
-        )
+        if self.rows.is_step:
+            return self.counts[1:2]
+        if self.ended_rows is None:
+            return xp.count(xp.reshape(self.ended, [-1, width]))
+        return np.bincount(self.ended_rows // width)
 
     def _advance(self, carried: Mapping[Track, Array], first: Array) -> None:
         xp, width = self.xp, self.rows.width
@@ -129,8 +131,10 @@ class Episodes:
             counted = self.live if given is None else self.live & given
             if track.gamma != 1:
                 amounts = xp.cast(amounts, tf.float64) * self._weights(track, carried, restarts)
-            is_count = track.fold is Fold.COUNT
-            amounts = counted if is_count else xp.where(counted, amounts, operation.value)
+            if track.fold is Fold.COUNT:
+                amounts = counted
+            elif not (xp is HOST and track == _RETURN and not self.counts[3]):  # Else all are 0.
+                amounts = xp.where(counted, amounts, operation.value)
             # The last value is the sum of a run that every value starts afresh.
             is_last = track.fold is Fold.LAST
             fold = self._runs(restarts | counted, self.ended_rows) if is_last else runs

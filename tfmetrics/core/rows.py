@@ -12,6 +12,7 @@ from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.trajectory import StepType
 
 STEP_TYPES = ("step_type", "next_step_type")
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 class Layout(enum.Enum):
@@ -68,6 +69,14 @@ class Batch:
         """Booleans of the batch shape."""
         return self._xp.cast(self._step_type, tf.bool) & False
 
+    @functools.cached_property
+    def trues(self) -> Array:
+        return ~self.falses
+
+    def is_plain(self, leaf: Any) -> bool:
+        """Whether `leaf` is a NumPy array with one number for each row, which needs no check."""
+        return type(leaf) is np.ndarray and leaf.shape == self.shape and leaf.dtype.kind in "biuf"
+
     def covers(self, leaf: Array, exactly: bool = False) -> bool:
         """Whether `leaf` has values for each row, or `exactly` one."""
         if not _has_rank(leaf):
@@ -104,7 +113,7 @@ def check_step_types(rows: Rows) -> None:
         types = rows.fields[name]
         is_integer = types.dtype.kind in "iu"
         # Read as unsigned, a negative number is a huge one, so that one pass finds both kinds.
-        if is_integer and types.view(f"u{types.itemsize}").max(initial=0) <= StepType.LAST:
+        if is_integer and np.maximum.reduce(types.view(_UNSIGNED[types.itemsize]), initial=0) <= 2:
             continue
         unknown = types[~np.isin(types, (StepType.FIRST, StepType.MID, StepType.LAST))]
         if unknown.size:

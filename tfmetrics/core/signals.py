@@ -1,6 +1,7 @@
 """What a metric is offered: a value for each episode, a value for each step, or a count."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -13,12 +14,18 @@ from tfmetrics.core.sources import Source
 class Signal:
     keeps_order: ClassVar[bool] = True  # Whether it must tell time from environments.
 
+    @property
+    def waits_for_ends(self) -> bool:
+        """Whether it offers nothing until an episode ends."""
+        return False
+
+    @functools.cached_property
     def tracks(self) -> tuple[Track, ...]:
         """The totals that must be carried for it, in the order in which checkpoints hold them."""
         return ()
 
     def sources(self) -> tuple[Source, ...]:
-        return tuple(track.source for track in self.tracks() if track.source is not None)
+        return tuple(track.source for track in self.tracks if track.source is not None)
 
     def offer(self, episodes: Episodes) -> Offer | None:
         """None if it is known that there is nothing to add."""
@@ -37,6 +44,10 @@ class Counted(Signal):
 
     of_episodes: bool
 
+    @property
+    def waits_for_ends(self) -> bool:
+        return self.of_episodes
+
     def offer(self, episodes: Episodes) -> Offer | None:
         is_nothing = self.of_episodes and episodes.has_none
         return None if is_nothing else Offer(episodes.counts[int(self.of_episodes)])
@@ -52,11 +63,14 @@ class PerEpisode(Signal):
         is_mean: whether the fold is divided by the number of values.
     """
 
+    waits_for_ends = True
+
     source: Source | None
     fold: Fold = Fold.SUM
     gamma: float = 1.0
     is_mean: bool = False
 
+    @functools.cached_property
     def tracks(self) -> tuple[Track, ...]:
         own = Track(self.source, self.fold, self.gamma)
         if self.is_mean or (self.source is not None and self.source.is_optional):
@@ -66,7 +80,7 @@ class PerEpisode(Signal):
     def offer(self, episodes: Episodes) -> Offer | None:
         if episodes.has_none:
             return None
-        *counts, totals = (episodes.totals[track] for track in self.tracks())
+        *counts, totals = (episodes.totals[track] for track in self.tracks)
         mask = episodes.ended if episodes.ended_rows is None else None
         if self.source is not None and self.source.is_optional:
             mask = counts[0] > 0 if mask is None else mask & (counts[0] > 0)
@@ -85,20 +99,23 @@ class InGroups(Signal):
         by: the group of each environment, or a source of 1 + the group, whose last value counts.
     """
 
+    waits_for_ends = True
+
     signal: PerEpisode
     by: tuple[int, ...] | Source
     size: int
 
+    @functools.cached_property
     def tracks(self) -> tuple[Track, ...]:
         own = (Track(self.by, Fold.LAST),) if isinstance(self.by, Source) else ()
-        return *self.signal.tracks(), *own
+        return *self.signal.tracks, *own
 
     def offer(self, episodes: Episodes) -> Offer | None:
         xp, offer = episodes.xp, self.signal.offer(episodes)
         if offer is None:
             return None
         if isinstance(self.by, Source):
-            given = episodes.totals[self.tracks()[-1]] - 1
+            given = episodes.totals[self.tracks[-1]] - 1
             is_known = (given >= 0) & (given < self.size) & xp.equal(given, xp.floor(given))
             groups = xp.where(is_known, given, self.size)
         else:

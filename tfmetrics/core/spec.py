@@ -48,7 +48,7 @@ class Spec:
 
     def covering(self, num_episodes: int) -> "Spec":
         """The spec whose result is of a whole run of that many episodes."""
-        if not (self.signal.tracks() and isinstance(self.keep, Moments | Window)):
+        if not (self.signal.tracks and isinstance(self.keep, Moments | Window)):
             return self
         window = Window(num_episodes, self.keep.shape, self.keep.groups)
         return dataclasses.replace(self, keep=window)

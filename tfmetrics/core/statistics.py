@@ -4,6 +4,8 @@ Both views may have an axis of groups before that of the components, and then so
 """
 
 import dataclasses
+import functools
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,18 +18,25 @@ SUM, MAX, MIN = Operation.SUM, Operation.MAX, Operation.MIN
 class Samples:
     """`values` of shape `[n, ...]`, of which those marked in the booleans `valid` count.
 
+    On the host `valid` may be None, for all of one or more values.
     Statistics of no values are 0, or else infinite extremes.
 
     Attributes:
         count: int64, the number of values.
     """
 
-    def __init__(self, xp: Arrays, values: Array, valid: Array) -> None:
-        self.xp, self.values, self.valid = xp, values, valid
-        self.count = xp.reduce(SUM, xp.cast(valid, tf.int64))
+    def __init__(self, xp: Arrays, values: Array, valid: Array | None) -> None:
+        self.xp, self.values, self._valid = xp, values, valid
+        self.count = (
+            np.int64(len(values)) if valid is None else xp.reduce(SUM, xp.cast(valid, tf.int64))
+        )
 
     def data(self) -> Array:
-        return self.values[self.valid]
+        return self.values.copy() if self._valid is None else self.values[self._valid]
+
+    def padded(self, values: Array, filler: Any) -> Array:
+        """`values`, which go with its own, with `filler` in place of those that do not count."""
+        return values if self._valid is None else self.xp.where(self._valid, values, filler)
 
     def sum(self) -> Array:
         return self._reduce(SUM, self.values)
@@ -47,7 +56,7 @@ class Samples:
     def quantile(self, fraction: float) -> Array:
         """Of scalar values, interpolated linearly like `numpy.quantile`."""
         xp = self.xp
-        ordered = xp.sort(xp.where(self.valid, self.values, np.inf))
+        ordered = xp.sort(self.padded(self.values, np.inf))
         ranks = align(xp.cast(xp.arange(xp.size(ordered)), tf.float64), ordered)
         position = fraction * xp.cast(self.count - 1, tf.float64)
         low, high = xp.floor(position), -xp.floor(-position)
@@ -67,7 +76,7 @@ class Samples:
         return self._reduce(SUM, deviations * deviations)
 
     def _reduce(self, operation: Operation, values: Array) -> Array:
-        return self.xp.reduce(operation, self.xp.where(self.valid, values, operation.value))
+        return self.xp.reduce(operation, self.padded(values, operation.value))
 
 
 @dataclasses.dataclass
@@ -134,8 +143,7 @@ class Statistic:
         result = xp.cast(getattr(view, self.name)(*self.arguments), dtype)
         if self.name not in ("max", "min"):
             return result
-        limit = dtype.as_numpy_dtype(dtype.min if self.name == "max" else dtype.max)
-        return xp.where(view.count > 0, result, limit)
+        return xp.where(view.count > 0, result, _limit(dtype, is_lowest=self.name == "max"))
 
     def __str__(self) -> str:
         return " ".join([self.name, *map(str, self.arguments)])
@@ -148,6 +156,11 @@ def count_by(xp: Arrays, groups: Array, size: int) -> Array:
     """Int64 `[size]`: how often each group is among the `[n]` groups."""
     ones = xp.cast(groups >= 0, tf.float64)
     return xp.cast(xp.reduce_by(SUM, ones, groups, size), tf.int64)
+
+
+@functools.cache
+def _limit(dtype: tf.DType, is_lowest: bool) -> np.generic:
+    return dtype.as_numpy_dtype(dtype.min if is_lowest else dtype.max)
 
 
 def _per_value(xp: Arrays, total: Array, count: Array) -> Array:

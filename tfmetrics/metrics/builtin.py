@@ -100,7 +100,8 @@ class _Variables(Sequence[tf.Variable]):
         self._declared = declared
 
     def __iter__(self) -> Iterator[tf.Variable]:
-        return iter(self._declared.engine.variables(self._declared.slot))
+        self._declared.engine.expose()
+        return iter(self._declared.engine.ledger.variables(self._declared.slot))
 
     def __getitem__(self, index: Any) -> Any:
         return [*iter(self)][index]

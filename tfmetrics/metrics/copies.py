@@ -13,6 +13,7 @@ from tfmetrics.metrics.members import Declared, Member, member_of, members_in
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.metrics.series import Series
 from tfmetrics.runtime.distribute import Replicas
+from tfmetrics.runtime.tf_private import own_attributes
 
 # The last copy of each metric of a user's, and the plain settings that its trace has fixed.
 _TWINS: "weakref.WeakKeyDictionary[Member, tuple[Any, Any]]" = weakref.WeakKeyDictionary()
@@ -45,8 +46,8 @@ class _Copy(BuiltinMetric):
 def _twin(original: Member, num_episodes: int) -> Any:
     """A deep copy would be traced anew, so the last one is brought up to date if it can be."""
     metric = original.metric
-    settings = {k: v for k, v in vars(metric).items() if isinstance(v, int | float | str | None)}
-    settings.pop("_self_update_uid", None)
+    attributes = own_attributes(metric).items()
+    settings = {k: v for k, v in attributes if isinstance(v, int | float | str | None)}
     twin, known = _TWINS.get(original, (None, None))
     if known == settings and _shapes(twin) == _shapes(metric):
         for ours, theirs in zip(twin.variables, metric.variables, strict=True):

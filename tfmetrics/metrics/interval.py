@@ -42,9 +42,9 @@ class MetricsInterval:
                 )
             _EMPTIED_BY[member.slot] = weakref.ref(self)
         self._rider: tuple[Declared, Slot] | None = None
-        (track,) = RETURN.tracks()
+        (track,) = RETURN.tracks
         carriers = [m for m in members_in(metrics) if isinstance(m, Declared)]
-        host = next((m for m in carriers if track in m.engine.open_episodes.tracks), None)
+        host = next((m for m in carriers if track in m.engine.ledger.open_episodes.tracks), None)
         if host is not None and host.engine.has_traced_update:
             logging.warning(
                 "A graph that updates these metrics has already been traced, so reports cannot "
@@ -52,7 +52,8 @@ class MetricsInterval:
             )
         elif host is not None:
             self._rider = host, Slot("reports", Spec(RETURN, Moments(), _moments), host.replicas)
-            host.engine.add(self._rider[1])
+            with host.engine.settled() as ledger:
+                ledger.hold([*ledger.slots, self._rider[1]])
 
     @contextlib.contextmanager
     def closing(self) -> Iterator[tuple[list[Reading], Any]]:
@@ -81,7 +82,8 @@ class MetricsInterval:
             _EMPTIED_BY.pop(member.slot, None)
         rider, self._rider, self._emptied = self._rider, None, []
         if rider is not None and not rider[0].engine.has_traced_update:
-            rider[0].engine.remove(rider[1])
+            with rider[0].engine.settled() as ledger:
+                ledger.hold([slot for slot in ledger.slots if slot is not rider[1]])
 
 
 def _moments(xp: Arrays, view: Summary, dtype: tf.DType) -> list[Any]:

@@ -53,9 +53,9 @@ def _merge_states(members: Sequence[Declared]) -> Any:
     ] or members
     xp, spec, states = tracing.arrays(), members[0].slot.spec, []
     for member in members:
-        with member.engine.settled():
+        with member.engine.settled() as ledger:
             member.value()  # For what it has to say of the steps so far.
-            states += [[xp.concat([p]) for p in member.engine.stacked(xp, [member.slot])[0]]]
+            states += [[xp.concat([p]) for p in ledger.stacked(xp, [member.slot])[0]]]
     with np.errstate(all="ignore"):
         view = spec.keep.merge(xp, *map(xp.concat, zip(*states, strict=True)))
         return tracing.as_tensors(spec.value(xp, view).result)
@@ -68,7 +68,7 @@ def _settings(member: Declared) -> dict[str, Any]:
         **spec.describe(),
         "statistic": str(spec.report) if isinstance(spec.report, Statistic) else "",
         "dtype": getattr(spec.dtype, "name", ""),
-        "whole_games": member.engine.whole_games,
+        "whole_games": member.engine.ledger.whole_games,
     }
 
 

@@ -40,7 +40,7 @@ class MetricSet(Checkpointed):
         declared = [member for member in members if isinstance(member, Declared)]
         others = [member for member in members if not isinstance(member, Declared)]
         # A reporter may already have given a member's engine a further slot.
-        slots = [slot for member in declared for slot in member.engine.slots]
+        slots = [slot for member in declared for slot in member.engine.ledger.slots]
         followers = [member.feed for member in others if member.is_fed]
         self._engine = Engine(slots, replicas, _batch_size(declared), followers, bool(whole_games))
         for own in declared:

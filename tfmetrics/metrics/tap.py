@@ -1,10 +1,12 @@
 """Every finished episode, for an episode log."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfmetrics.core.accumulators import Accumulator, Edit, Offer
 from tfmetrics.core.arrays import HOST, Array, Arrays
@@ -65,10 +67,10 @@ class EpisodeTap:
     def step(self) -> int:
         """The step now: this worker's share of the counter, or else the steps seen."""
         if self._counter is None:
-            with self._engine.settled():
+            with tf.init_scope(), self._engine.settled():
                 return int(self._state[0]) + self._offset
         engine, slot = self._counter.engine, self._counter.slot
-        with engine.settled():
+        with tf.init_scope(), engine.settled():
             counts = (slot.spec.keep.merge(HOST, *(a[None] for a in s)).count for s in slot.states)
             return int(sum(counts)) + self._offset
 
@@ -80,7 +82,8 @@ class EpisodeTap:
     def flush(self) -> None:
         """Writes the episodes that have ended. If that raises, they are kept for the next call."""
         now = self.step
-        with self._engine.settled():
+        # A finalizer may call this while something else is being traced.
+        with tf.init_scope(), self._engine.settled():
             self._engine.complain()
             seen, table = self._state
             if not len(table):
@@ -107,9 +110,10 @@ class _Table(Signal):
     values: Sequence[PerEpisode]
     groups: InGroups | None
 
+    @functools.cached_property
     def tracks(self) -> tuple[Track, ...]:
         signals = [*self.values, *filter(None, [self.groups])]
-        return tuple(track for signal in signals for track in signal.tracks())
+        return tuple(track for signal in signals for track in signal.tracks)
 
     def offer(self, episodes: Episodes) -> Offer:
         if episodes.has_none:

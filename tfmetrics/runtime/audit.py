@@ -21,7 +21,9 @@ _PAID = (
     "TF-Agents' rows with life loss, use MetricSet(metrics, whole_games=True). For a bandit, give "
     'every row the step_type FIRST. Where the ending step also resets, give autoreset="same_step".'
 )
-_PAID_RESETS = "%s: rows from LAST to FIRST have rewards, which count for nothing. Pay them earlier."
+_PAID_RESETS = (
+    "%s: rows from LAST to FIRST have rewards, which count for nothing. Pay them earlier."
+)
 _DROPPED = (
     "%s: resets have dropped %d episodes, and only %d have finished. End each with a row to LAST "
     "before the reset; on Atari, turn terminal_on_life_loss off where you measure."
@@ -46,11 +48,11 @@ class Audit:
 
     def __init__(self, specs: Mapping[str, Spec], replicas: int, whole_games: bool) -> None:
         self.states = [State([np.zeros(4), np.zeros(())]) for _ in range(replicas)]
-        self._followers = ", ".join(name for name, spec in specs.items() if spec.signal.tracks())
+        self._followers = ", ".join(name for name, spec in specs.items() if spec.signal.tracks)
         self._rooms = {
             name: spec.keep.size * max(spec.keep.groups - 1, 1)
             for name, spec in specs.items()
-            if isinstance(spec.keep, Window) and spec.signal.tracks()
+            if isinstance(spec.keep, Window) and spec.signal.tracks
         }
         self._least_room = min(self._rooms.values(), default=math.inf)
         self._of_pay = _PAID_RESETS if whole_games else _PAID

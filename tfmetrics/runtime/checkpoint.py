@@ -23,12 +23,12 @@ _VARIABLE_KEY = "VARIABLE_VALUE"
 def save(engine: Engine, slot: Slot) -> Tensors:
     """The state of every replica, with the totals of its episodes in progress."""
     engine.tell_watchers()
-    with engine.settled():
-        xp, tracks = tracing.arrays(), slot.spec.signal.tracks()
-        ((counts, values),) = engine.stacked(xp, [slot])
+    with engine.settled() as ledger:
+        xp, tracks = tracing.arrays(), slot.spec.signal.tracks
+        ((counts, values),) = ledger.stacked(xp, [slot])
         sizes, totals = np.zeros(0, np.int64), np.zeros((0, 0))
         if tracks:
-            sizes, totals = engine.open_episodes.save(xp, tracks)
+            sizes, totals = ledger.open_episodes.save(xp, tracks)
         arrays = {"counts": counts, "values": values, "batch_sizes": sizes, "totals": totals}
         header = json.dumps({"format_version": FORMAT_VERSION, **slot.spec.describe()})
         # A tensor may share an array's memory, and the ring is changed in place.
@@ -39,14 +39,14 @@ def save(engine: Engine, slot: Slot) -> Tensors:
 def restore(engine: Engine, slot: Slot, tensors: Tensors) -> list[Any]:
     """Loads what `save` gave, and returns the assignments."""
     engine.tell_watchers()
-    with engine.settled():
-        xp, tracks = tracing.arrays(), slot.spec.signal.tracks()
+    with engine.settled() as ledger:
+        xp, tracks = tracing.arrays(), slot.spec.signal.tracks
         if xp is HOST:
             _accept(slot, json.loads(tensors["header"].numpy()))
             tensors = {key: np.array(tensor) for key, tensor in tensors.items()}
         operations = _load(engine, slot, [tensors["counts"], tensors["values"]])
         if tracks:
-            carried = engine.open_episodes
+            carried = ledger.open_episodes
             operations += carried.restore(xp, tracks, tensors["batch_sizes"], tensors["totals"])
         return [operation for operation in operations if operation is not None]
 
@@ -54,10 +54,10 @@ def restore(engine: Engine, slot: Slot, tensors: Tensors) -> list[Any]:
 def save_count(engine: Engine, slot: Slot, part: int) -> Tensors:
     """The sum over replicas in the count's dtype, or for part 1 what that cannot hold."""
     engine.tell_watchers()
-    with engine.settled():
+    with engine.settled() as ledger:
         xp, keep = tracing.arrays(), slot.spec.keep
         assert isinstance(keep, Count)
-        total = keep.merge(xp, *engine.stacked(xp, [slot])[0]).count
+        total = keep.merge(xp, *ledger.stacked(xp, [slot])[0]).count
         return {_VARIABLE_KEY: tracing.as_tensors(keep.split(xp, total)[part])}
 
 

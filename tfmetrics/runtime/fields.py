@@ -56,10 +56,15 @@ def as_arrays(value: Any) -> Any:
 def _as_array(leaf: Any) -> Any:
     if isinstance(leaf, tf.Variable):
         return tf.convert_to_tensor(leaf)
-    if tf.is_tensor(leaf):
+    if is_tensor(leaf):
         return leaf
     array = np.asarray(leaf)
     return None if array.dtype.kind in "OmM" else array
+
+
+def is_tensor(value: Any) -> bool:
+    """`tf.is_tensor`, which takes as long as two whole steps to say no to NumPy."""
+    return not isinstance(value, np.ndarray | np.generic) and tf.is_tensor(value)
 
 
 def as_numbers(xp: Arrays, leaf: Any, what: str) -> Array:

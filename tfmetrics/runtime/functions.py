@@ -10,7 +10,7 @@ from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.packing import with_keys
 from tfmetrics.core.rows import Batch
 from tfmetrics.core.sources import UserFunction
-from tfmetrics.runtime import fork, tracing
+from tfmetrics.runtime import fork, tf_private, tracing
 from tfmetrics.runtime.fields import as_numbers, whole
 from tfmetrics.trajectory import Trajectory
 
@@ -82,11 +82,18 @@ class Trace:
             for i, spec in enumerate(specs)
         ]
         self.is_pure = _is_pure(self._concrete.graph)
+        self._flat_call = tf_private.flat_call(self._concrete) if is_dense else None
 
     def __call__(self, used: list[Any]) -> Any:
         fork.check_tensorflow_runs()
-        supply = iter(tracing.as_tensors(used))
-        values = self._concrete(*(next(supply) if f is None else f for f in self._fillers))
+        supply = map(tracing.as_tensors, used)
+        inputs = [next(supply) if filler is None else filler for filler in self._fillers]
+        if self._flat_call is None:
+            values = self._concrete(*inputs)
+        else:
+            values = tf.nest.pack_sequence_as(
+                self._concrete.structured_outputs, self._flat_call(inputs), expand_composites=True
+            )
         return tf.nest.map_structure(lambda leaf: as_numbers(HOST, leaf, self._argument), values)
 
 

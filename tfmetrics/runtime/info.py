@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.rows import Batch
 from tfmetrics.core.sources import Info
-from tfmetrics.runtime.fields import as_arrays, as_numbers, fields_of
+from tfmetrics.runtime.fields import as_arrays, as_numbers, fields_of, is_tensor
 
 
 class InfoReader:
@@ -38,19 +38,16 @@ class InfoReader:
                     "and Driver do, or give the metric another key or a predicate."
                 )
             values = given = batch.falses
-        elif self._indices and not tf.is_tensor(values) and np.asarray(values).dtype.kind in "OU":
+        elif self._indices and not is_tensor(values) and np.asarray(values).dtype.kind in "OU":
             values = self._as_indices(np.asarray(values))
         values = xp.cast(self._per_row(xp, values, batch), tf.float64)
-        given = (
-            ~batch.falses if given is None else xp.cast(self._per_row(xp, given, batch), tf.bool)
-        )
+        given = batch.trues if given is None else xp.cast(self._per_row(xp, given, batch), tf.bool)
         if not self.has_come:
             self.has_come = bool(given.any()) if xp is HOST else given is not batch.falses
         return values, given
 
     def _per_row(self, xp: Arrays, values: Any, batch: Batch) -> Array:
-        is_plain = xp is HOST and type(values) is np.ndarray and values.dtype.kind in "biuf"
-        if is_plain and values.shape == batch.shape:
+        if xp is HOST and batch.is_plain(values):
             return values
         leaf = as_arrays(values)
         if tf.nest.is_nested(leaf):

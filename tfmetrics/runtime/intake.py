@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.rows import STEP_TYPES, Batch, Layout, Rows
 from tfmetrics.core.sources import Info, UserFunction
 from tfmetrics.runtime import functions
@@ -49,6 +49,8 @@ def batch_of(xp: Arrays, trajectory: Any, layout: Layout, width: int | None) -> 
 
 
 def _flat_field(xp: Arrays, name: str, value: Any, batch: Batch) -> Any:
+    if xp is HOST and batch.is_plain(value) and value.dtype.kind != "b":
+        return batch.flat(value)
     nest = as_arrays(value)
     leaves = tf.nest.flatten(nest)
     if value is None or not leaves:

@@ -1,4 +1,4 @@
-"""One spec with its state, and the edits that bring that up to date."""
+"""One spec with its state."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,6 +38,9 @@ class Slot:
         return self.states[0].variables[0] if self._sum is None else self._sum[0]
 
     def expose(self) -> None:
+        if self.states[-1].variables:
+            return
+        self.value = self.tensor = None
         self._prepare_sum()
         firsts = [None] * len(self.states) if self._sum is None else self._sum[1]
         self._replicas.each(lambda replica: self.states[replica].expose(firsts[replica]))

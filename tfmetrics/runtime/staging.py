@@ -9,14 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.arrays import HOST
-from tfmetrics.core.rows import Batch, Rows, check_step_types
+from tfmetrics.core.rows import STEP_TYPES, Batch, Rows, check_step_types
 from tfmetrics.core.sources import UserFunction
 from tfmetrics.runtime import functions
 from tfmetrics.runtime.fields import as_arrays
 from tfmetrics.runtime.intake import Intake
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.trajectory import StepType, Trajectory
 
 _MOST_STEPS, _MOST_ROWS, _MOST_BYTES = 2048, 2**18, 2**24
+_MOST_MIDDLES = 4096
 
 
 class Stage:
@@ -24,7 +25,7 @@ class Stage:
 
     Attributes:
         capacity: the number of steps that fit.
-        length: the number of steps held.
+        start, stop: the places of the steps held. Whoever applies them moves `start`.
     """
 
     def __init__(self, intake: Intake, step: Any, batch: Batch, rows: Rows) -> None:
@@ -35,16 +36,24 @@ class Stage:
         self.capacity = max(
             1, min(_MOST_STEPS, _MOST_ROWS // count, _MOST_BYTES // (step_bytes + 1))
         )
-        self.length = 0
+        self.start = self.stop = 0
         self._takes = [(take, [self._room_for(leaf) for leaf in e]) for take, _, e in parts]
         self._finishes = [finish for _, finish, _ in parts]
+        # A function that runs late has errors to raise at the next read, so no step may wait.
+        limit = 0 if intake.functions else _MOST_MIDDLES
+        self._middles = [
+            (buffer, np.full(limit, StepType.MID, dtype).tobytes())
+            for buffer, _, dtype in self._takes[0][1][: len(STEP_TYPES)]
+        ]
 
     def copy_in(self, step: Any) -> bool:
-        """Copies the step behind those held, if it is like the first. `length` is left as it is.
+        """Copies the step behind those held, if it is like the first. `stop` is left as it is.
 
         This is all that most eager steps cost, so it is written for speed.
         """
-        row = self.length
+        if self.start >= self.stop:
+            self.stop = self.start = 0
+        row = self.stop
         try:
             for take, rooms in self._takes:
                 for leaf, (buffer, shape, dtype) in zip(take(step), rooms, strict=True):
@@ -57,14 +66,22 @@ class Stage:
             return False  # The intake will say what is wrong with it, if anything is.
         return True
 
+    def holds_only_middles(self) -> bool:
+        """Whether it holds steps, few enough to look at, and all their rows go from MID to MID."""
+        for buffer, middles in self._middles:
+            if not middles.startswith(buffer[self.start : self.stop].data):
+                return False
+        return self.start < self.stop
+
     def rows(self) -> tuple[Rows | None, ValueError | None]:
         """The steps held, but for those with bad data, and the error for the first of those."""
+        start, stop = self.start, self.stop
         try:
-            return self._rows(0, self.length), None
+            return self._rows(start, stop), None
         except ValueError:
             pass
         good, errors = [], []
-        for step in range(self.length):
+        for step in range(start, stop):
             try:
                 good.append(self._rows(step, step + 1).fields)
             except ValueError as error:

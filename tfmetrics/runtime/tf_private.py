@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -25,6 +25,17 @@ def has_started() -> bool:
 
 def is_trackable(value: object) -> bool:
     return isinstance(value, tf.__internal__.tracking.Trackable)
+
+
+def flat_call(concrete: Any) -> Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]:
+    """A concrete function as an eager one of flat tensors. Unchecked, it takes half the time."""
+    function, captured = concrete._inference_function, concrete.captured_inputs
+    return lambda tensors: function.call_flat(*tensors, *captured)
+
+
+def own_attributes(module: tf.Module) -> dict[str, Any]:
+    """Without the number of the last restore, which TensorFlow keeps among them."""
+    return {name: value for name, value in vars(module).items() if name != "_self_update_uid"}
 
 
 def gather_untimed(strategy: tf.distribute.Strategy, values: Any) -> tf.Tensor:

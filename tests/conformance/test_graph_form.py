@@ -81,7 +81,7 @@ def on_the_host(ops):
 class TestAgainstTheKernelRegistry:
     def test_the_check_finds_what_runs_on_the_host(self):
         ops = operations(
-            lambda x: tf.unstack(x) + [tf.cast(x, tf.int32) + 1], tf.zeros(2, tf.int64)
+            lambda x: [*tf.unstack(x), tf.cast(x, tf.int32) + 1], tf.zeros(2, tf.int64)
         )
         assert on_the_host(ops) == {("Unpack", "int64"), ("AddV2", "int32")}
 

@@ -59,6 +59,7 @@ class Episodes:
         live: `[n]` booleans, the rows that are steps.
         ended: `[n]` booleans, the rows that end an episode.
         counts: float64 `[4]`: steps, episodes, FIRST rows, and boundary rows with a reward.
+        num_steps, num_ended: the first two of those.
         ended_rows: the rows that `totals` are of; None for all, of which only `ended` ones count.
         totals: for each track, the totals of the episodes that ended.
         still_open: for each track in turn, the `[B, ...]` totals to carry on.
@@ -86,6 +87,7 @@ class Episodes:
             xp.not_equal(values[REWARD][0], 0) & ~self.live if REWARD in values else first & False
         )
         self.counts = xp.count([self.live, self.ended, first, paid])
+        self.num_steps, self.num_ended, _, self._num_paid = xp.unstack(self.counts)
         self.ended_rows = xp.rows_to_keep(self.ended)
         self.totals: dict[Track, Array] = {}
         self.still_open: list[Array] = []
@@ -109,14 +111,14 @@ class Episodes:
         )
         return rows % self.rows.width
 
-    def ends_by_step(self) -> Array:
-        """How many episodes ended at each step, at least up to the last at which one did."""
+    def most_at_once(self) -> Array:
+        """The largest number of episodes that ended in one step."""
         xp, width = self.xp, self.rows.width
         if self.rows.is_step:
-            return self.counts[1:2]
+            return self.num_ended
         if self.ended_rows is None:
-            return xp.count(xp.reshape(self.ended, [-1, width]))
-        return np.bincount(self.ended_rows // width)
+            return xp.reduce(Operation.MAX, xp.count(xp.reshape(self.ended, [-1, width])))
+        return np.bincount(self.ended_rows // width).max(initial=0)
 
     def _advance(self, carried: Mapping[Track, Array], first: Array) -> None:
         xp, width = self.xp, self.rows.width
@@ -133,7 +135,7 @@ class Episodes:
                 amounts = xp.cast(amounts, tf.float64) * self._weights(track, carried, restarts)
             if track.fold is Fold.COUNT:
                 amounts = counted
-            elif not (xp is HOST and track == _RETURN and not self.counts[3]):  # Else all are 0.
+            elif not (xp is HOST and track == _RETURN and not self._num_paid):  # Else all are 0.
                 amounts = xp.where(counted, amounts, operation.value)
             # The last value is the sum of a run that every value starts afresh.
             is_last = track.fold is Fold.LAST

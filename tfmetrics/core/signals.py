@@ -49,8 +49,9 @@ class Counted(Signal):
         return self.of_episodes
 
     def offer(self, episodes: Episodes) -> Offer | None:
-        is_nothing = self.of_episodes and episodes.has_none
-        return None if is_nothing else Offer(episodes.counts[int(self.of_episodes)])
+        if not self.of_episodes:
+            return Offer(episodes.num_steps)
+        return None if episodes.has_none else Offer(episodes.num_ended)
 
 
 @dataclasses.dataclass(frozen=True)

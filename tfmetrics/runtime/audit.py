@@ -7,7 +7,6 @@ import numpy as np
 from absl import logging
 
 from tfmetrics.core.accumulators import Edit, Window
-from tfmetrics.core.arrays import Operation
 from tfmetrics.core.episodes import Episodes
 from tfmetrics.core.spec import Spec
 from tfmetrics.runtime.info import InfoReader
@@ -62,8 +61,7 @@ class Audit:
         xp, edits = episodes.xp, [Edit(0, episodes.counts, adds=True)]
         is_open = "windows" not in self._said and episodes.rows.width > self._least_room
         if is_open and not episodes.has_none:
-            at_once = xp.reduce(Operation.MAX, episodes.ends_by_step())
-            edits.append(Edit(1, xp.maximum(state[1], at_once)))
+            edits.append(Edit(1, xp.maximum(state[1], episodes.most_at_once())))
         return edits
 
     def check(self, width: int, readers: Sequence[InfoReader]) -> None:

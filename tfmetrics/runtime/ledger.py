@@ -148,7 +148,7 @@ class Ledger:
             concrete = tf.function(update, autograph=False).get_concrete_function(*specs)
             self._traces[kind] = tf_private.flat_call(concrete)
         # A tensor may share an array's memory, and the stage's is used again.
-        self._traces[kind]([tf.constant(array.copy()) for array in arrays])
+        self._traces[kind]([array.copy() for array in arrays])
 
     def stacked(self, xp: Arrays, slots: Sequence[Slot]) -> list[list[Array]]:
         """The parts of each slot, from every replica along a new first axis; one exchange."""

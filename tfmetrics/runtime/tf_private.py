@@ -1,6 +1,7 @@
 """Every private TensorFlow name in the package. They are why its version has an upper bound."""
 
 import contextlib
+import copy
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from tensorflow.python.eager import context
 
 Tensors = Mapping[str, tf.Tensor]
+
+_SHARED_FUNCTIONS: dict[object, Any] = {}
 
 
 def in_xla() -> bool:
@@ -27,10 +30,19 @@ def is_trackable(value: object) -> bool:
     return isinstance(value, tf.__internal__.tracking.Trackable)
 
 
-def flat_call(concrete: Any) -> Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]:
-    """A concrete function as an eager one of flat tensors. Unchecked, it takes half the time."""
+def flat_call(concrete: Any) -> Callable[[Sequence[Any]], object]:
+    """A concrete function without outputs as an eager one of flat arrays, at a fifth of the cost.
+
+    TensorFlow keeps this op's kernel for good, so all traces that do the same share one. They
+    differ only in the variables that they are given, and memory does not grow with their number.
+    """
     function, captured = concrete._inference_function, concrete.captured_inputs
-    return lambda tensors: function.call_flat(*tensors, *captured)
+    body = copy.copy(concrete.function_def)
+    body.signature.name = ""
+    key = body.SerializeToString(deterministic=True), *(tensor.device for tensor in captured)
+    shared = _SHARED_FUNCTIONS.setdefault(key, function)
+    call = tf.raw_ops.StatefulPartitionedCall
+    return lambda arrays: call(args=[*arrays, *captured], Tout=[], f=shared)
 
 
 def own_attributes(module: tf.Module) -> dict[str, Any]:
@@ -91,9 +103,9 @@ class PythonState(tf.train.experimental.PythonState):
     """One of which an asynchronous checkpoint saves the state at the call."""
 
     def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
-        copy = object_map.setdefault(self, Text())
+        twin = object_map.setdefault(self, Text())
         # TensorFlow traces this method, and runs the trace at each save.
-        tf.numpy_function(lambda: copy.deserialize(self.serialize()) or (), [], [])
+        tf.numpy_function(lambda: twin.deserialize(self.serialize()) or (), [], [])
 
 
 class Checkpointed(tf.Module):

@@ -10,7 +10,7 @@ from tfmetrics.core.arrays import Arrays
 
 NEXT_STEP, SAME_STEP, DISABLED = "next_step", "same_step", "disabled"
 _GYMNASIUM_NAMES = {"NextStep": NEXT_STEP, "SameStep": SAME_STEP, "Disabled": DISABLED}
-_MOST_REMEMBERED_ROWS = 2**14
+_MOST_REMEMBERED_ROWS, _WIDEST_REMEMBERED = 2**14, 256
 
 
 def autoreset_mode(autoreset: Any) -> str:
@@ -53,9 +53,9 @@ class StepTypes:
 
         Few patterns of ends are common, and looking one up is quicker than any NumPy operation.
         """
-        if self._variable is not None:
-            return self.step(HOST, terminated | truncated, None, None)
         before = self._upcoming
+        if self._variable is not None or len(before) > _WIDEST_REMEMBERED:
+            return self.step(HOST, terminated | truncated, None, None)
         pattern = before.tobytes(), terminated.tobytes(), truncated.tobytes()
         types = self._remembered.get(pattern)
         if types is None:

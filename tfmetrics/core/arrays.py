@@ -161,14 +161,17 @@ def _runs_by_environment(restarts: Array, times: Array, environments: Array) -> 
 
 
 def _runs_by_step(restarts: Array, times: Array, environments: Array) -> Runs:
-    bounds = times.searchsorted(np.arange(len(restarts) + 1)).tolist()
-    wanted = [environments[start:stop] for start, stop in itertools.pairwise(bounds)]
-    restarted = [restart.nonzero()[0] for restart in restarts]
+    def by_step(times: Array, environments: Array) -> list[Array]:
+        bounds = times.searchsorted(np.arange(len(restarts) + 1)).tolist()
+        return [environments[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+    wanted = by_step(times, environments)
+    restarted = by_step(*np.divmod(restarts.ravel().nonzero()[0], restarts.shape[1]))
 
     def fold(operation: Operation, carried: Array, amounts: Array) -> tuple[Array, Array]:
         totals, found, ufunc, neutral = carried.copy(), [], _UFUNCS[operation], operation.value
-        by_step = amounts.reshape(len(restarts), *carried.shape)
-        for amount, restart, rows in zip(by_step, restarted, wanted, strict=True):
+        steps = amounts.reshape(len(restarts), *carried.shape)
+        for amount, restart, rows in zip(steps, restarted, wanted, strict=True):
             totals[restart] = neutral
             ufunc(totals, amount, out=totals)
             found.append(totals[rows])

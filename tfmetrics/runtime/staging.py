@@ -49,17 +49,18 @@ class Stage:
     def copy_in(self, step: Any) -> bool:
         """Copies the step behind those held, if it is like the first. `stop` is left as it is.
 
-        This is all that most eager steps cost, so it is written for speed.
+        This is all that most eager steps cost, so it is written for speed: a strict `zip` alone
+        would add a fifth. `take` gives as many leaves as there are rooms, or raises.
         """
         if self.start >= self.stop:
             self.stop = self.start = 0
         row = self.stop
         try:
             for take, rooms in self._takes:
-                for leaf, (buffer, shape, dtype) in zip(take(step), rooms, strict=True):
+                for leaf, (buffer, shape, dtype) in zip(take(step), rooms):  # noqa: B905
                     if type(leaf) is not np.ndarray:
                         leaf = np.asarray(leaf)
-                    if leaf.shape != shape or leaf.dtype != dtype:
+                    if leaf.shape != shape or (leaf.dtype is not dtype and leaf.dtype != dtype):
                         return False
                     buffer[row] = leaf
         except (AttributeError, LookupError, TypeError, ValueError):

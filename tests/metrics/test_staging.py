@@ -1,11 +1,14 @@
 """Eager steps wait on the host, and nobody can tell."""
 
+import gc
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 import tfmetrics as tfm
 from tests.catalogue import BUILT_IN, Separate, check
@@ -36,6 +39,26 @@ def test_a_variable_in_the_callers_hands_never_lags(take):
     assert variable.numpy() == 4
     feed(counter, "MM MM MM")
     assert variable.numpy() == 7
+
+
+def test_metrics_in_variables_share_a_kernel_and_nothing_else():
+    """TensorFlow never frees that kernel, so there must not be one for each metric."""
+
+    def stepped(reward):
+        metric = tfm.AverageReturnMetric(buffer_size=3)
+        assert metric.variables
+        return feed(metric, f"FL:{reward} " * 3)
+
+    first = stepped(1)
+    gc.collect()
+    functions = context.context().list_function_names()
+    assert [stepped(reward).result() for reward in range(2, 6)] == [2, 3, 4, 5]
+    assert first.result() == 1
+    variable = weakref.ref(first.variables[1].handle)
+    del first
+    gc.collect()
+    assert context.context().list_function_names() <= functions
+    assert variable() is None
 
 
 def test_eager_and_graph_updates_keep_their_order():

@@ -146,7 +146,7 @@ class Ledger:
         if kind not in self._traces:
             specs = [tf.TensorSpec(*each) for each in kind]
             concrete = tf.function(update, autograph=False).get_concrete_function(*specs)
-            self._traces[kind] = tf_private.flat_call(concrete)
+            self._traces[kind] = tf_private.shared_call(concrete)
         # A tensor may share an array's memory, and the stage's is used again.
         self._traces[kind]([array.copy() for array in arrays])
 

@@ -30,8 +30,14 @@ def is_trackable(value: object) -> bool:
     return isinstance(value, tf.__internal__.tracking.Trackable)
 
 
-def flat_call(concrete: Any) -> Callable[[Sequence[Any]], object]:
-    """A concrete function without outputs as an eager one of flat arrays, at a fifth of the cost.
+def flat_call(concrete: Any) -> Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]:
+    """A concrete function as an eager one of flat tensors. Unchecked, it takes half the time."""
+    function, captured = concrete._inference_function, concrete.captured_inputs
+    return lambda tensors: function.call_flat(*tensors, *captured)
+
+
+def shared_call(concrete: Any) -> Callable[[Sequence[Any]], object]:
+    """Likewise for one of ours that only writes variables, in a third of that time again.
 
     TensorFlow keeps this op's kernel for good, so all traces that do the same share one. They
     differ only in the variables that they are given, and memory does not grow with their number.

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import hashlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,8 +12,6 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from tensorflow.python.eager import context
 
 Tensors = Mapping[str, tf.Tensor]
-
-_SHARED_FUNCTIONS: dict[object, Any] = {}
 
 
 def in_xla() -> bool:
@@ -42,13 +41,14 @@ def shared_call(concrete: Any) -> Callable[[Sequence[Any]], object]:
     TensorFlow keeps this op's kernel for good, so all traces that do the same share one. They
     differ only in the variables that they are given, and memory does not grow with their number.
     """
-    function, captured = concrete._inference_function, concrete.captured_inputs
-    body = copy.copy(concrete.function_def)
-    body.signature.name = ""
-    key = body.SerializeToString(deterministic=True), *(tensor.device for tensor in captured)
-    shared = _SHARED_FUNCTIONS.setdefault(key, function)
+    body, captured = copy.copy(concrete.function_def), concrete.captured_inputs
+    body.signature.name = " ".join(tensor.device for tensor in captured)
+    name = f"update_{hashlib.sha256(body.SerializeToString(deterministic=True)).hexdigest()}"
+    body.signature.name = name
+    if not context.context().has_function(name):
+        context.context().add_function_def(body)
     call = tf.raw_ops.StatefulPartitionedCall
-    return lambda arrays: call(args=[*arrays, *captured], Tout=[], f=shared)
+    return lambda arrays: call(args=[*arrays, *captured], Tout=[], f=name)
 
 
 def own_attributes(module: tf.Module) -> dict[str, Any]:

@@ -10,11 +10,15 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from absl import logging
 
 NUM_STEPS = 128
 BUFFER_SIZE = 100
 BATCH_SIZES = (1, 64, 4096)
 BATCH_HEADERS = [f"B = {size:,}" for size in BATCH_SIZES]
+
+# Of 4,096 environments, over 100 sometimes end in one step, and the metrics would say so.
+logging.set_verbosity(logging.ERROR)
 
 
 def workload(batch_size: int, end_rate: float = 0.02, num_steps: int = NUM_STEPS) -> dict[str, Any]:

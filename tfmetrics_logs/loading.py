@@ -12,7 +12,7 @@ from tfmetrics_logs.readers.table import Table
 from tfmetrics_logs.readers.text_log import TextLog
 from tfmetrics_logs.run import Run, assemble, has_step_key
 from tfmetrics_logs.series import PathLike, unknown_key
-from tfmetrics_logs.splitting import split_table
+from tfmetrics_logs.splitting import split_table, warn_if_mixed
 
 _Log = TextLog | Document | EventLog
 
@@ -66,6 +66,7 @@ def load_split(
         columns = [*also_by, *split_by] if log.table.find_all(split_by) else []
         for name, part in split_table(log.table, list(dict.fromkeys(columns))):
             if run := assemble(file, [part], step_key=step_key):
+                warn_if_mixed(part, run)
                 runs[f"{path}[{name}]"] = _checked(run, [part], step_key, file)
     return runs or {str(path): load(path, step_key)}
 
@@ -108,7 +109,9 @@ class Follower:
         for path in is_extra:
             try:
                 news.append(update(path))
-            except NotALogError as error:
+            except ValueError as error:
+                if not (is_extra[path] or isinstance(error, NotALogError)):
+                    raise
                 warnings.warn(f"Skipped {error}", stacklevel=2)
         tables = [log.table for log in logs.values() if not isinstance(log, EventLog)]
         if is_folder and not any(map(_has_reports, tables)):  # Events would only repeat them.

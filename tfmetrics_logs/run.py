@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -75,8 +76,13 @@ def _sources(
             read = ours.report_series if table.kind == "reports" else ours.episode_series
             yield Source(table.path.name, _against(read(table), step_key))
         elif table.kind != "monitor":
-            found = foreign.foreign_series(table, step_key)
-            yield Source(table.path.name, found, table.path in extras)
+            is_extra = table.path in extras
+            try:
+                yield Source(table.path.name, foreign.foreign_series(table, step_key), is_extra)
+            except ValueError as error:
+                if not is_extra:  # An extra is taken for a log only by its name or its first line.
+                    raise
+                warnings.warn(f"Skipped {error}", stacklevel=2)
     if monitors := [table for table in tables if table.kind == "monitor"]:
         yield Source("monitor", _against(monitor.monitor_series(monitors), step_key))
     for category, logs in events.items():

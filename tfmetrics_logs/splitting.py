@@ -1,13 +1,15 @@
 """Cuts a table that holds several runs into a table for each."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tfmetrics_logs.formats.rows import all_lines, take_markers
 from tfmetrics_logs.readers.table import Column, Table
+from tfmetrics_logs.series import Series
 
 
 def split_table(table: Table, split_by: Sequence[str]) -> Iterator[tuple[str, Table]]:
@@ -33,6 +35,17 @@ def split_table(table: Table, split_by: Sequence[str]) -> Iterator[tuple[str, Ta
             for name, text in constants.items()
         }
         yield ", ".join(f"{n}={label}" for n, label in zip(names, labels, strict=True)), part
+
+
+def warn_if_mixed(part: Table, run: Mapping[str, Series]) -> None:
+    """Warns if a part still has several values at its steps, as when it holds two agents."""
+    steps = [s.axes["steps"] for s in run.values() if "steps" in s.axes and not s.is_axis]
+    if part.kind == "plain" and steps and all(len(x) >= 2 * len(np.unique(x)) for x in steps):
+        part.warn(
+            all_lines(part.columns)[0],
+            "this run has several values at each step, which all count as its own. If a column "
+            "tells agents or tasks apart, give it as group_by, task_by or split_by.",
+        )
 
 
 def _value(text: str, column: Column | None, line: pd.Index) -> Any:

@@ -150,3 +150,19 @@ def test_a_property_or_a_histogram_hides_no_scalar_of_its_name(tmp_path):
             reporter.add_stat("a", step, aggregation)
             reporter.write_stats(step)
     assert values(tmp_path) == {"lr": [0, 1, 2, 3], "a": [1, 3]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("progress.txt", "Started\nepoch 1 done, 5 left\nepoch 2 done, 4, 5, left\n"),
+        ("metrics.json", '{"step": 1, "q": 1}\n{"step": 2, "q": 2}\nKilled\n'),
+        ("result.json", '{"step": 1, "q": 1}\n{"step": 2, "q": "auto"}\n'),
+    ],
+)
+def test_a_faulty_file_that_would_only_add_keys_is_skipped(tmp_path, name, text):
+    write(tmp_path / "log.csv", "step,r\n1,5\n")
+    with pytest.raises(ValueError, match=f"{name}, line"):
+        load(write(tmp_path / name, text))
+    with pytest.warns(UserWarning, match=f"Skipped .*{name}, line"):
+        assert values(tmp_path) == {"step": [1], "r": [5]}

@@ -120,3 +120,29 @@ def test_step_key_holds_for_the_methods_that_have_it(tmp_path):
 def test_a_name_need_not_be_text(tmp_path):
     log = write_run(tmp_path / "a.csv", [1], [2])
     assert scores({0: log, 0.5: log}) == {0: [[2]], 0.5: [[2]]}
+
+
+def test_runs_of_one_seed_are_no_seeds(tmp_path):
+    for index, gamma in enumerate([0.9, 0.99]):
+        configured(tmp_path / f"run{index}", index, lr=1, gamma=gamma, seed=0)
+    with pytest.warns(UserWarning, match="lr=1 count as seeds, but differ in 'gamma'"):
+        assert scores(tmp_path / "run*", group_by="lr") == {"lr=1": [[0], [1]]}
+
+
+@pytest.mark.parametrize("by_step", [False, True])
+def test_agents_that_are_not_told_apart_are_warned_of_once(published, by_step):
+    header, *rows = published.read_text().splitlines(keepends=True)
+    if by_step:
+        write(published, header + "".join(sorted(rows, key=lambda row: int(row.split(",")[3]))))
+    with pytest.warns(UserWarning, match="several values at each step|start over") as caught:
+        found = scores({"a": published}, split_by="seed", task_by="game", bounds=(0, 1))
+    assert found == {"a": [[2, 2], [3, 3]]}
+    for words, count in {"give it as group_by": 1, "start over": not by_step}.items():
+        assert sum(words in str(warning.message) for warning in caught) == count
+
+
+def test_a_column_is_no_property_until_the_table_is_split(tmp_path):
+    table = write(tmp_path / "a.csv", "agent,step,return\nx,1,1\ny,1,2\n")
+    with pytest.raises(ValueError, match=r"No property 'agent' .* with split_by"):
+        scores(table, group_by="agent")
+    assert scores(table, group_by="agent", split_by="agent") == {"x": [[1]], "y": [[2]]}

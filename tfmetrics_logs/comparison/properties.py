@@ -25,7 +25,10 @@ def required(name: str, known: Properties, run: str) -> Any:
     """Returns the value of a property. The error lists those that there are."""
     if (key := find(name, known, run)) is None:
         listed = ", ".join(map(repr, known)) or "none"
-        raise ValueError(f"No property {name!r} in {run}. Its properties are: {listed}.")
+        raise ValueError(
+            f"No property {name!r} in {run}. Its properties are: {listed}. "
+            "A table's columns become properties with split_by."
+        )
     return known[key]
 
 
@@ -67,8 +70,16 @@ def warn_if_mixed(method: str, runs: Sequence[tuple[str, Properties]]) -> None:
     for task, known in runs:
         for key, value in known.items():
             values[key, task].append(text(value))
-    # What is different in every run, such as a folder or a date, is no setting.
-    mixed = {key: None for (key, _), seen in values.items() if 1 < len(set(seen)) < len(seen)}
+    seeds = [(task, seen) for (key, task), seen in values.items() if "seed" in key.lower()]
+    reseeded = {task for task, seen in seeds if len(set(seen)) > 1}
+    one_seed = {task for task, seen in seeds if seen[0] != "None"} - reseeded
+    # What is different in every run, such as a folder or a date, is no setting, unless the seed is
+    # the same in all of them.
+    mixed = {
+        key: None
+        for (key, task), seen in values.items()
+        if 1 < len(set(seen)) < len(seen) + (task in one_seed)
+    }
     if settings := [key for key in mixed if "seed" not in key.lower()]:
         warnings.warn(
             f"The runs of {method} count as seeds, but differ in {', '.join(map(repr, settings))}. "

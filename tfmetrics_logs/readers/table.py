@@ -78,6 +78,7 @@ class Table:
         self.keeps_text = keeps_text
         self._texts: dict[str, list[tuple[pd.Index, pa.Array]]] = collections.defaultdict(list)
         self._spellings: dict[str, str] = {}
+        self._warned: set[str] = set()
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
 
     def declare(self, names: list[str]) -> None:
@@ -192,8 +193,10 @@ class Table:
         return ValueError(f"{self.path}, line {line}: {message}")
 
     def warn(self, line: int, message: str) -> None:
-        """Warns, naming the file and the line."""
-        warnings.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
+        """Warns, naming the file and the line, once for a table and all its parts."""
+        if message not in self._warned:
+            warnings.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
+            self._warned.add(message)
 
     def _label(self, cell: str) -> str:
         # Our writers quote text that starts with a space, so such a cell has been padded.

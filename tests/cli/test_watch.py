@@ -96,6 +96,14 @@ def test_it_waits_reads_only_new_bytes_and_follows_a_resume(tmp_path, follow):
     assert views[3][1:] == ["a -1 ▅█▁"]
 
 
+def test_it_follows_a_resume_that_is_not_marked(tmp_path, follow):
+    rows = "".join(f"{step},{step},{step},1\n" for step in range(1, 10))
+    log = write(tmp_path / "progress.csv", "time/total_timesteps,time/time_elapsed,a,rare\n" + rows)
+    _, view = follow(["progress.csv"], lambda: append(log, "3,1,-1,\n"))
+    assert view[0].startswith("progress.csv step 3 ")
+    assert view[-2:] == ["a -1 ▆█▁", "rare 1 " + "▄" * 9]
+
+
 def test_runs_share_the_screen_and_a_faulty_one_stops_no_other(tmp_path, follow):
     many = write(tmp_path / "many", report(1, **dict.fromkeys("abcdef", 1)))
     write(tmp_path / "bad", report(1, a=1) + "{\n")

@@ -153,3 +153,8 @@ def test_a_solved_short_task_does_not_hide_a_long_one():
     rate = tfm.GroupedMetric(tfm.SuccessRateMetric(), ["short", "long"], by=[0, 1], name="rate")
     scores = tfm.evaluate(env, None, 2, metrics=[rate])
     assert scores == {"rate": {"short": 1, "long": 0, "macro": 0.5}}
+
+
+def test_no_environment_gives_more_than_its_quota():
+    scores = tfm.evaluate(gym.make_vec("CartPole-v1", 4, max_episode_steps=5), None, 8, seed=0)
+    assert (scores["NumberOfEpisodes"], scores["EnvironmentSteps"]) == (8, 40)

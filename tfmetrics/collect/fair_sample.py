@@ -6,7 +6,7 @@ from tfmetrics.collect.arrays import HOST, map_arrays
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.metrics.metric_set import MetricSet
-from tfmetrics.trajectory import StepType, Trajectory
+from tfmetrics.trajectory import Trajectory
 
 
 class FairSample(Observers):
@@ -32,6 +32,10 @@ class FairSample(Observers):
         """Whether episodes are wanted only from environments that need a reset to give any."""
         return bool(self._is_cut_off[self.wanted > 0].all())
 
+    def plain_step(self, row: Trajectory) -> None:
+        """No row may take the short cut to the metrics, which would pass the quotas by."""
+        self.step(row, None)
+
     def step(self, row: Trajectory, info: StepInfo | None) -> None:
         is_first = row.is_first()
         self.has_lost_one |= bool(self._lengths[is_first].any())
@@ -40,10 +44,10 @@ class FairSample(Observers):
         counted = is_wanted & ~row.is_boundary()
         self._lengths = np.where(is_first, 0, self._lengths) + counted
         too_long = counted & ~row.is_last() & (self._lengths >= self._step_limit)
-        next_step_type = HOST.where(~too_long, row.next_step_type, StepType.LAST)
+        next_step_type = HOST.where(~too_long, row.next_step_type, HOST.LAST)
         row = row.replace(
-            step_type=HOST.where(is_wanted, row.step_type, StepType.LAST),
-            next_step_type=HOST.where(is_wanted, next_step_type, StepType.FIRST),
+            step_type=HOST.where(is_wanted, row.step_type, HOST.LAST),
+            next_step_type=HOST.where(is_wanted, next_step_type, HOST.FIRST),
             reward=map_arrays(lambda part: HOST.where(is_wanted, part, 0), row.reward),
         )
         super().step(row, info)

@@ -15,15 +15,16 @@ SETTINGS_FILES = ("config.json", "params.json", "variant.json")
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _OTHER_NAMES = ("progress.txt", "evaluations.npz")
 _OUR_EVENT_FILES = "events.out.tfevents.*." + "[0-9]" * 9
-_JSON_ARRAY = re.compile(r"\s*\[\s*[\[{]")
+_SET_ASIDE = re.compile(r"earlier-\d+/")  # Where `tfmetrics run` moves the last run's logs.
+_JSON_ARRAY = re.compile(r'\s*\[\s*(\[\s*\d|\{\s*")')
 _HEAD_BYTES = 1 << 18
 
 
 def reader_of(path: Path) -> type[TextLog] | type[Document] | type[EventLog]:
     """Tells a file's format from its content."""
     head = first_bytes(path, 64)
-    # Every writer of events names its format in the first record.
-    if head[4:8] == bytes(4) and (b"brain.Event:" in head or "tfevents" in path.name):
+    # The first record is short and names the format. A renamed or damaged file lacks one sign.
+    if (head[4:8] == bytes(4)) + (b"brain.Event:" in head) + ("tfevents" in path.name) >= 2:
         return EventLog
     is_document = head.startswith(ZIP_START) or _JSON_ARRAY.match(text_decoder(head).decode(head))
     return Document if is_document else TextLog
@@ -52,7 +53,9 @@ def event_files(folder: Path) -> list[Path]:
     """Returns those in the folder or one level down, and ours at any depth, as of "eval/hard"."""
     places = [folder, *filter(Path.is_dir, _visible(folder))]
     near = [path for place in places for path in _visible(place) if "tfevents" in path.name]
-    paths = dict.fromkeys([*near, *sorted(folder.rglob(_OUR_EVENT_FILES))])
+    ours = sorted(folder.rglob(_OUR_EVENT_FILES))
+    deep = [path for path in ours if not _SET_ASIDE.match(category_of(path, folder))]
+    paths = dict.fromkeys([*near, *deep])
     return [path for path in paths if path.is_file() and reader_of(path) is EventLog]
 
 

@@ -37,8 +37,9 @@ def elapsed_seconds(times: np.ndarray, among: np.ndarray) -> np.ndarray:
     earliest = np.fmin.reduce(among, initial=np.inf)
     if not _EARLIEST_UNIX_TIME < earliest < np.inf:
         return times
-    in_milliseconds = earliest > 1000 * _EARLIEST_UNIX_TIME
-    return (times - earliest) / 1000 if in_milliseconds else times - earliest
+    # Clocks also count in milli-, micro- and nanoseconds.
+    per_second = 1000.0 ** (np.log10(earliest / _EARLIEST_UNIX_TIME) // 3)
+    return (times - earliest) / per_second if per_second > 1 else times - earliest
 
 
 def canonical(name: str) -> str:

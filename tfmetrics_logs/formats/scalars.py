@@ -11,6 +11,7 @@ from tfmetrics_logs.readers.events import EventLog
 from tfmetrics_logs.series import Categorized, Series, elapsed_seconds
 
 _STEP, _TIME, _VALUE, _RECORD = range(4)
+_APART = "If these are several runs, give each its own folder."
 _Rows = dict[str, np.ndarray]  # For each tag, float64 [N, 4].
 
 
@@ -26,6 +27,10 @@ def event_series(logs: Sequence[EventLog], category: str) -> Categorized:
         markers += [resume.Marker(offset + record, step - 1) for record, step in log.starts]
         if not log.starts:
             history |= _not_replayed(history, later, log)
+            if tag := next((t for t, rows in later.items() if _starts_over(rows[:, _STEP])), None):
+                _warn(log, f"takes {tag!r} back to its first steps, and every value counts", _APART)
+        elif history and any(step == 0 for _, step in log.starts):
+            _warn(log, "marks a start at step 0, so only its values and later ones are kept")
         for tag, rows in later.items():
             history[tag] = np.concatenate([history.get(tag, rows[:0]), rows])
         if log.starts:
@@ -38,6 +43,13 @@ def event_series(logs: Sequence[EventLog], category: str) -> Categorized:
         times = elapsed_seconds(rows[order, _TIME], among=starts)
         found[tag] = Series(rows[order, _VALUE], {"steps": rows[order, _STEP], "time": times})
     return {(category, tag): series for tag, series in with_episodes(found).items()}
+
+
+def _starts_over(steps: np.ndarray) -> bool:
+    """Whether steps fall from late in a run to its start, further than environments lie apart."""
+    falls = resume.falls(steps)
+    falls = falls[2 * steps[falls - 1] > steps[0] + steps.max()]
+    return bool(resume.starts_over(steps[0], steps[falls - 1], steps[falls]).any())
 
 
 def _kept(rows: np.ndarray, markers: list[resume.Marker]) -> np.ndarray:
@@ -61,6 +73,14 @@ def _not_replayed(history: _Rows, later: _Rows, log: EventLog) -> _Rows:
         kept = {t: history[t][(old < new.min()) | (old > new.max())] for t, old, new in replayed}
         if any(old.max() > new.max() for old, new in curves):
             doubt = "goes back and stops early. Earlier values are kept before and after its steps"
+        elif not any(old.min() < new.min() <= old.max() for old, new in curves) and (
+            again := [tag for tag, old, _ in replayed if old.min() < old.max()]
+        ):
+            doubt = f"starts {again[0]!r} over while other keys go on, and replaces its values"
     if doubt:
-        warnings.warn(f"{log.file.path} {doubt}. To see one file alone, load it.", stacklevel=2)
+        _warn(log, doubt)
     return kept
+
+
+def _warn(log: EventLog, doubt: str, remedy: str = "To see one file alone, load it.") -> None:
+    warnings.warn(f"{log.file.path} {doubt}. {remedy}", stacklevel=2)

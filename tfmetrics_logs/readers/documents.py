@@ -35,18 +35,20 @@ class Document:
             return False
         try:
             records = _evaluations(data) if data.startswith(ZIP_START) else _entries(data)
+            JsonReader(self.table).add(enumerate(records, 1))
         except (ValueError, KeyError, RecursionError, zipfile.BadZipFile) as error:
             raise NotALogError(
                 f"{self.file.path} is neither a JSON array of rows nor an evaluations.npz "
                 f"({error}). Save a workbook as CSV."
             ) from None
-        JsonReader(self.table).add(enumerate(records, 1))
         return True
 
 
 def _entries(data: bytes) -> list[Any]:
     return [
-        dict(zip(_DOWNLOAD_COLUMNS, entry, strict=True)) if isinstance(entry, list) else entry
+        dict(zip(_DOWNLOAD_COLUMNS, entry, strict=True))
+        if isinstance(entry, list) and len(entry) == len(_DOWNLOAD_COLUMNS)
+        else entry
         for entry in json.loads(data)
     ]
 

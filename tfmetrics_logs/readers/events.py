@@ -26,6 +26,7 @@ from tfmetrics_logs.readers.files import MAX_RECORD_BYTES, GrowingFile
 # A record is a length and its checksum, then the event and its checksum.
 _HEADER, _CHECKSUM, _FLOAT32 = struct.Struct("<QI"), struct.Struct("<I"), struct.Struct("<f")
 _PROPERTY = "Properties/"
+_COMPLEX = (types_pb2.DT_COMPLEX64, types_pb2.DT_COMPLEX128)
 
 
 class EventLog:
@@ -108,7 +109,7 @@ class EventLog:
             if tag.startswith(_PROPERTY) and tensor.string_val:
                 self.properties[tag.removeprefix(_PROPERTY)] = _property(tensor.string_val[0])
             return None
-        if self._plugins.get(tag, "scalars") != "scalars":
+        if self._plugins.get(tag, "scalars") != "scalars" or tensor.dtype in _COMPLEX:
             return None
         if tensor.dtype == types_pb2.DT_FLOAT and len(tensor.tensor_content) == _FLOAT32.size:
             return _FLOAT32.unpack(tensor.tensor_content)[0]  # The usual case, without an array.

@@ -1,6 +1,7 @@
 """Eager steps wait on the host, and nobody can tell."""
 
 import gc
+import itertools
 import sys
 import threading
 import weakref
@@ -12,6 +13,7 @@ from tensorflow.python.eager import context
 
 import tfmetrics as tfm
 from tests.catalogue import BUILT_IN, Separate, check
+from tests.metrics.test_interruptions import interrupted_at
 from tests.oracle import History, cut, feed, parse, random_rollout
 
 STEP = cut(parse("ML:1"), 0)
@@ -114,6 +116,14 @@ def test_a_change_of_dtype_is_not_rounded_into_the_stage():
     assert metric.result() == 0.875
 
 
+def test_a_part_without_components_is_staged_too():
+    histogram = tfm.ChosenActionHistogram()
+    for action in range(3):
+        histogram(STEP.replace(action=(np.array([action]), np.zeros((1, 0)))))
+    moves, nothing = histogram.result()
+    assert (moves.numpy().tolist(), nothing.shape) == ([0, 1, 2], (3, 0))
+
+
 def test_a_users_function_sees_variables_as_they_were_at_the_step():
     price = tf.Variable(0.0)
     metric = tfm.EpisodeSumMetric(lambda rows: price * rows.reward)
@@ -177,3 +187,28 @@ def test_a_reading_thread_sees_only_whole_steps(is_staged):
         episodes, *returns = (result.numpy() for result in metrics.results().values())
         assert not episodes or returns == [episodes / 8] * 3
     assert metrics["NumberOfEpisodes"].result() == 8 * 1500
+
+
+@pytest.mark.parametrize("action", ["step", "read"])
+def test_another_thread_may_step_at_any_line(action):
+    """Staged steps are over too soon for threads to meet by chance."""
+    metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), tfm.MaxReturnMetric()])
+
+    def step_and_read():
+        metrics(STEP)
+        metrics.results()
+
+    def let_it_run():
+        other.start()
+        other.join(0.003)
+
+    for line in itertools.count():
+        metrics.reset()
+        feed(metrics, "FL FL")
+        other = threading.Thread(target=step_and_read)
+        run = {"step": lambda: metrics(STEP), "read": metrics.results}[action]
+        if not interrupted_at(line, run, let_it_run):
+            break
+        other.join()
+        assert metrics["NumberOfEpisodes"].result() == (4 if action == "step" else 3), line
+    assert line > 10

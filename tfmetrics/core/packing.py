@@ -44,7 +44,7 @@ class Packing:
 
     def unpack(self, xp: Arrays, packed: Array) -> Any:
         """`[size]` or `[n, size]` as a nest in the specs' dtypes, with `n` leading."""
-        leading, start, leaves = [-1] * (len(packed.shape) - 1), 0, []
+        leading, start, leaves = [xp.size(packed)] if len(packed.shape) > 1 else [], 0, []
         for spec, size in zip(tf.nest.flatten(self.specs), self._sizes, strict=True):
             part = xp.reshape(packed[..., start : start + size], [*leading, *spec.shape])
             leaves.append(xp.cast(part, spec.dtype))

@@ -1,6 +1,7 @@
 """Holding eager steps in host memory, so that the kernel runs once for many of them."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -90,8 +91,8 @@ class Stage:
         late = None
         if errors:
             late = ValueError(
-                f"{errors[0]} That was in an earlier step. {len(errors)} such steps are left out, "
-                "and all others are counted."
+                f"{errors[0]} That may have been in an earlier step. {len(errors)} such steps are "
+                "left out, and all others are counted."
             )
         if not good:
             return None, late
@@ -101,9 +102,9 @@ class Stage:
 
     def _rows(self, start: int, stop: int) -> Rows:
         fields: dict[Hashable, Any] = {}
-        rank = len(self._batch.shape)
+        rank, count = len(self._batch.shape), (stop - start) * math.prod(self._batch.shape)
         for finish, (_, rooms) in zip(self._finishes, self._takes, strict=True):
-            fields.update(finish([b[start:stop].reshape(-1, *s[rank:]) for b, s, _ in rooms]))
+            fields.update(finish([b[start:stop].reshape(count, *s[rank:]) for b, s, _ in rooms]))
         rows = Rows(fields, self._batch.width, stop - start == 1)
         check_step_types(rows)
         return rows
@@ -176,19 +177,33 @@ def _run_later(function: UserFunction, step: Any, batch: Batch) -> _Part | None:
         return None
     trace, inputs = deferred
     paths = [(Trajectory._fields[position], keys) for position, *keys in inputs]
-    known = set(step.policy_info) if isinstance(step.policy_info, dict) else None
+    # The trace has fixed what the function does about a key or a field that is missing.
+    forms = {name: _form(getattr(step, name)) for name in Trajectory._fields}
+    nests = [(name, form) for name, form in forms.items() if form is not True]
 
     def take(step: Any) -> list[Any]:
-        if known is not None and not known.issuperset(step.policy_info):
-            raise KeyError("The function may read a key that is new.")
+        for name, form in nests:
+            if _form(getattr(step, name)) != form:
+                raise KeyError(name)
         return [functools.reduce(operator.getitem, keys, getattr(step, f)) for f, keys in paths]
 
     def finish(leaves: list[np.ndarray]) -> Any:
         try:
-            return {function: trace(leaves)}
+            return {function: trace(leaves, len(leaves[0]))}
         except tf.errors.OpError as error:
             cause = error.message.strip().splitlines()
             cause = next((line for line in reversed(cause) if "[[" not in line), "")
             raise ValueError(f"{function.argument} failed: {cause.strip()}.") from error
 
     return _Part(take, finish, [batch.flat(np.asarray(leaf)) for leaf in take(step)])
+
+
+def _form(value: Any) -> Any:
+    """The nest with True for each leaf that is not None. `tf.nest` takes ten times as long."""
+    if type(value) is np.ndarray:
+        return True
+    if isinstance(value, dict):
+        return {key: _form(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return value and tuple(map(_form, value))
+    return value is not None

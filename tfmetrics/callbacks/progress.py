@@ -34,7 +34,8 @@ class ProgressCallback(Callback):
         x: str | None = None,
         group: int | None = None,
     ) -> None:
-        from tfmetrics_logs.live import LivePlot  # Its libraries are optional.
+        import tfmetrics_logs.analysis  # noqa: F401  # Names the extra, if that is missing.
+        from tfmetrics_logs.live import LivePlot
 
         self._every = instance_of(Schedule, "every", every)
         self._plot = LivePlot(

@@ -187,3 +187,25 @@ def test_a_v1_graph_records_on_the_host_only(reporter):
         with pytest.raises(ValueError, match="v1 graph"):
             tf.function(lambda: reporter.add_stat("loss", 1))()
     assert reported(reporter) == {"loss": 1}
+
+
+@with_and_without_xla
+def test_each_part_of_a_list_keeps_its_own_type(reporter, jit_compile):
+    variable = tf.keras.optimizers.SGD(0.0).learning_rate
+
+    @tf.function(jit_compile=jit_compile)
+    def record(count):
+        reporter.add_stat("x", [count, np.float64(2.5), (tf.cast(count, tf.float16) / 4, variable)])
+
+    for value in (0.0, 0.5):
+        variable.assign(value)
+        record(tf.constant(1))
+    assert reported(reporter) == {"x": 1}
+
+
+@with_and_without_xla
+def test_the_last_of_a_masked_tensor(reporter, jit_compile):
+    record = tf.function(lambda x: reporter.set_stat("x", x[x > 2]), jit_compile=jit_compile)
+    for values in ([3, 4, 0, 0], [0, 9, 8, 0], [0, 0, 0, 0]):
+        record(tf.constant(values))
+    assert reported(reporter) == {"x": 8}

@@ -24,6 +24,8 @@ def as_graph_floats(values: Any, argument: str) -> tf.Tensor:
         raise ValueError("Stats cannot be recorded in a tf.compat.v1 graph; pass what it returns.")
     if not any(map(tf.is_tensor, tf.nest.flatten(values))):
         return tf.constant(as_floats(values, argument).ravel())
+    if isinstance(values, list | tuple):  # Converted together, they would get the first's dtype.
+        return tf.concat([as_graph_floats(value, argument) for value in values], 0)
     refusal = ValueError(f"{argument} must hold real numbers, got {values!r}.")
     try:
         tensor = tf.convert_to_tensor(values)
@@ -88,8 +90,10 @@ class _Tally:
 
     def add(self, values: tf.Tensor, only_last: bool) -> None:
         if only_last:
-            new = _moments(values[-1:])
-            self._state.assign(tf.where(new[0] > 0, new, self._state))
+            # XLA slices a tensor of varying size by its greatest size.
+            is_last = tf.range(tf.size(values)) == tf.size(values) - 1
+            new = _moments(tf.reduce_sum(tf.where(is_last, values, 0), keepdims=True))
+            self._state.assign(tf.where(tf.size(values) > 0, new, self._state))
         else:
             self._state.assign(_merged(self._state.read_value(), _moments(values)))
             self._num_added.assign_add(tf.size(values, tf.int64))

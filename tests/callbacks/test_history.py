@@ -59,7 +59,7 @@ def test_a_crash_before_the_first_checkpoint_leaves_no_reports(name, tmp_path, a
     assert not any("afresh" in message for message in absl_log())
     report(tmp_path, 2, iterations=3, every=NEVER, crashes=False)
     assert history(tmp_path / name, "by") == [(30, 2)]
-    assert sum("starts afresh" in message for message in absl_log()) == 2
+    assert sum("starts afresh" in message for message in absl_log()) == len(STATS_LOGS)
 
 
 @pytest.mark.parametrize("name", STATS_LOGS)

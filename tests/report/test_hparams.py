@@ -53,3 +53,13 @@ def test_a_resumed_run_shows_its_newest_properties(tmp_path):
             reporter.set_stat("loss", step)
             reporter.write_stats(step)
     assert table_of(tmp_path) == {"train": ({"steps": 2}, {"loss": 2})}
+
+
+def test_a_resumed_run_keeps_the_properties_that_it_does_not_repeat(tmp_path):
+    first = {"agent": {"rate": 0.1, "bias": True, "id": "ppo"}, "host": {"name": "a", "gpu": 0}}
+    for properties in (first, {"host": {"name": "b"}}):
+        with tfm.StatsReporter("train", [tfm.TensorBoardWriter(tmp_path)]) as reporter:
+            for key, value in properties.items():
+                reporter.add_property(key, value)
+    expected = {"agent/rate": 0.1, "agent/bias": True, "agent/id": "ppo", "host/name": "b"}
+    assert table_of(tmp_path) == {"train": (expected, {})}

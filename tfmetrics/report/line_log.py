@@ -4,6 +4,7 @@ import abc
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +16,10 @@ from tfmetrics_logs.log_format import FORMAT_VERSION
 from tfmetrics_logs.replace import naming_errors
 
 _Log = TypeVar("_Log", bound="LineLog")
+FRESH_START = (
+    "The run starts afresh, so readers will leave out the rows that %s has of an earlier one. To "
+    "keep both, give each run its own path."
+)
 
 
 def check_version(version: object, line_number: int) -> None:
@@ -35,6 +40,7 @@ class LineLog(abc.ABC):
         self._mutex = threading.RLock()
         self._file: AppendFile | None = None
         self._state_after_write: tuple[int, int, int] | None = None
+        self._marker_times: list[float] = []
 
     def open(self) -> None:
         """Locks the file and checks that it can be continued, ahead of the first write."""
@@ -108,6 +114,14 @@ class LineLog(abc.ABC):
                 os.truncate(self.path, whole_size)
             logging.warning("Moved the unfinished last line of %s to %s.", self.path, kept_in)
 
+    def _time_of_new_marker(self) -> float:
+        self._marker_times.append(time.time())
+        return self._marker_times[-1]
+
+    def _own_times(self, since: float) -> list[float]:
+        """Where a retraction can begin. Later rows may be older, by another machine's clock."""
+        return [since, *(when for when in self._marker_times if when >= since)]
+
     def _set_aside(self, lines: bytes) -> Path:
         """Keeps lines that are about to leave the log, and returns where."""
         kept_in = hidden_beside(self.path, "cut")
@@ -121,11 +135,7 @@ class LineLog(abc.ABC):
         )
 
     def _warn_of_fresh_start(self) -> None:
-        logging.warning(
-            "The run starts afresh, so readers will leave out the rows that %s has of an earlier "
-            "one. To keep both, give each run its own path.",
-            self.path,
-        )
+        logging.warning(FRESH_START, self.path)
 
     def _check_content(self) -> tuple[int, bytes]:
         """Returns the size of the lines to keep as they are, and the bytes that follow them."""

@@ -28,7 +28,8 @@ class Log(Protocol):
     def flush(self) -> None: ...
     def position(self) -> Position: ...
     def go_on_from(self, step: int) -> None: ...
-    def rewind(self, saved: Position) -> None: ...
+    def mark(self, step: int) -> None: ...
+    def rewind(self, saved: Position, step: int) -> None: ...
     def start_afresh(self, start: Position, is_retry: bool) -> None: ...
     def join_late(self, run_step: int) -> None: ...
 
@@ -40,6 +41,8 @@ class Reporter(Protocol):
     paths: list[Path]
 
     def catch_up(self, step: int) -> None: ...
+    def note_save(self) -> None: ...
+    def note_restore(self, step: int) -> None: ...
 
 
 REPORTERS: weakref.WeakSet[Reporter] = weakref.WeakSet()
@@ -53,10 +56,13 @@ def register(log: Log) -> None:
     _LOGS[log.path] = log
 
 
-def note_feeding(log: Log) -> bool:
-    """To be called before `log` is fed. Returns whether a run has taken charge of it."""
+def note_feeding(log: Log, step: int | None = None) -> bool:
+    """To be called before `log` is fed. Returns whether a run has taken charge of it.
+
+    `step` is that of the rows, if the user has chosen it.
+    """
     if run := only_run():
-        run.adopt(log)
+        run.adopt(log, step)
     elif not _RUNS and log not in _WARMED_UP:
         _WARMED_UP[log] = log.position()
     return run is not None
@@ -91,7 +97,14 @@ class Lineage:
         self._files = {k: Position(*v) for k, v in (saved or {}).get("files", {}).items()}
         self._reports: dict[str, int] = dict((saved or {}).get("reports", {}))
         self._report_files = {tuple(pair) for pair in (saved or {}).get("report_files", [])}
-        self._has_caught_up = False
+        # What counts in the loop's steps can get rows at a checkpoint's step after the save.
+        self._in_loop_steps = {tuple(pair) for pair in (saved or {}).get("in_loop_steps", [])}
+        self._new_steps: dict[tuple[str, str], int] = {}
+        for category, step in self._reports.items():
+            self._reports[category] = self._standing(("reports", category), step)
+        for reporter in self._known_reporters():
+            reporter.note_restore(self._reports[reporter.category])
+        self._has_caught_up = self._has_saved = False
         self._logs: dict[Path, Log] = {}
         for log in list(_LOGS.values()):
             if log in _WARMED_UP or self._name(log.path) in self._files:
@@ -99,18 +112,22 @@ class Lineage:
                 self.adopt(log)
         _RUNS.add(self)
 
-    def adopt(self, log: Log) -> None:
-        """Brings a log into line with the run, unless it is already."""
+    def adopt(self, log: Log, step: int | None = None) -> None:
+        """Brings a log into line with the run, unless it is already. `step` is of its next rows."""
+        if step is not None:
+            self._new_steps["files", self._name(log.path)] = step
         earlier = self._logs.get(log.path)
         if earlier is log:
             return
         start = _WARMED_UP.pop(log, None)
         if earlier is not None:  # The program has made a new object for the same file.
             log.go_on_from(earlier.position().step)
-        elif self._name(log.path) in self._files:
-            log.rewind(self._files[self._name(log.path)])
+        elif saved := self._files.get(name := self._name(log.path)):
+            log.rewind(saved, self._standing(("files", name), saved.step))
         elif not self.is_restored:
             log.start_afresh(start or log.position(), self._is_retry)
+        elif step == self._get_step():
+            log.mark(self._first_step)
         else:
             log.join_late(self._first_step)
         self._logs[log.path] = log
@@ -121,30 +138,52 @@ class Lineage:
         last = self._reports.get(category, self._first_step if follows_the_loop else None)
         self._reports[category] = max(step, self._reports.get(category, 0))
         self._report_files |= self._files_of(reporter)
+        self._new_steps["reports", category] = step
         return last
+
+    def compare_steps(self) -> None:
+        """To be called as an iteration begins and ends: tells what counts in the loop's steps."""
+        while self._new_steps:
+            source, step = self._new_steps.popitem()
+            self._in_loop_steps.discard(source)
+            if step == self._get_step():
+                self._in_loop_steps.add(source)
+
+    def has_rows_after_its_save(self) -> bool:
+        """Whether the program has logged, in steps of its own, since this run's last save."""
+        return self._has_saved and any(s != self._get_step() for s in self._new_steps.values())
 
     def catch_up(self) -> None:
         """Takes back the checkpoint's reporters that have not reported yet, and may never."""
         if not self._has_caught_up:
             self._has_caught_up = True
-            for reporter in list(REPORTERS):
-                if self._files_of(reporter) & self._report_files:
-                    reporter.catch_up(self._reports[reporter.category])
+            for reporter in self._known_reporters():
+                reporter.catch_up(self._reports[reporter.category])
 
     def save(self) -> dict[str, Any]:
         """Where each log stands, as JSON values. A power cut cannot take it back from there."""
         for log in list(self._logs.values()):
             log.flush()
             self._files[self._name(log.path)] = log.position()
+        for reporter in list(REPORTERS):
+            reporter.note_save()
+        self._has_saved = True
         sync_appended()
         return {
             "files": dict(self._files),
             "reports": dict(self._reports),
             "report_files": sorted(self._report_files),
+            "in_loop_steps": sorted(self._in_loop_steps),
         }
 
     def close(self) -> None:
         _RUNS.discard(self)
+
+    def _standing(self, source: tuple[str, str], saved_step: int) -> int:
+        return max(saved_step, self._first_step) if source in self._in_loop_steps else saved_step
+
+    def _known_reporters(self) -> list[Reporter]:
+        return [each for each in list(REPORTERS) if self._files_of(each) & self._report_files]
 
     def _files_of(self, reporter: Reporter) -> set[tuple[str, str]]:
         return {(reporter.category, self._name(path)) for path in reporter.paths}

@@ -37,7 +37,7 @@ class Writer(Protocol):
 
     A writer may also have `open()`, to fail early, `write_property(category, key, value)`, and two
     that void reports: `resume(category, step)` those after `step`, where 0 is a fresh start, and
-    `retract(category, since)` those from the one whose time is `since` on.
+    `retract(category, since)` this process's reports and resumes from the time `since` on.
     """
 
     def write(self, report: Report) -> None: ...

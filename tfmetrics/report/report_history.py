@@ -1,6 +1,7 @@
 """Keeps a reporter's logs in line with the run that it reports on."""
 
 import threading
+import time
 from pathlib import Path
 
 from tfmetrics.report import lineage
@@ -12,7 +13,7 @@ class ReportHistory:
     """Hands reports and resumes to the writers.
 
     Attributes:
-        lock: the caller holds it around each call but `catch_up`.
+        lock: the caller holds it around `write`, `resume` and `close`.
     """
 
     def __init__(self, category: str, writers: WriterGroup) -> None:
@@ -23,6 +24,7 @@ class ReportHistory:
         self._is_closed = self._has_resumed = self._has_met_run = False
         self._step_before_resume = 0
         self._first_time: float | None = None
+        self._unsaved_resume: tuple[float, int] | None = None  # Its time and its step.
         lineage.REPORTERS.add(self)
 
     def write(self, report: Report) -> None:
@@ -39,13 +41,28 @@ class ReportHistory:
     def resume(self, step: int) -> None:
         self._meet_run()
         self._has_resumed = True
-        self._writers.call("resume", self.category, step or self._step_before_resume)
+        step = step or self._step_before_resume
+        self._unsaved_resume = self._unsaved_resume or (time.time(), step)
+        self._writers.call("resume", self.category, step)
 
     def catch_up(self, step: int) -> None:
         """Resumes, unless that has been done."""
         with self.lock:
             if not (self._has_resumed or self._is_closed):
                 self.resume(step)
+
+    def note_save(self) -> None:
+        self._unsaved_resume = None
+
+    def note_restore(self, step: int) -> None:
+        """Takes back a resume that abandons reports which this checkpoint, at `step`, stands on.
+
+        A program of several phases passes through the checkpoints of the finished ones first.
+        """
+        with self.lock:
+            if self._unsaved_resume and self._unsaved_resume[1] < step and not self._is_closed:
+                self._writers.call("retract", self.category, self._unsaved_resume[0])
+                self._unsaved_resume, self._has_resumed = None, False
 
     def close(self) -> None:
         self._is_closed = True

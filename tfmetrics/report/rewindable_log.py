@@ -47,8 +47,8 @@ class RewindableLog(CsvLog):
             with self._writing() as file:
                 self._add_row(file, self._marker(step))
 
-    def rewind(self, saved: Position) -> None:
-        """Makes the history what it was at `saved`."""
+    def rewind(self, saved: Position, step: int) -> None:
+        """Makes the history what it was at `saved`, with any rows that followed up to `step`."""
 
         def is_stray(index: int, row: Mapping[str, str]) -> bool:
             """A warm-up before the restore logs steps so low that no marker could abandon them."""
@@ -60,8 +60,8 @@ class RewindableLog(CsvLog):
         elif rows < saved.rows:
             message = "%s has %d rows, but had %d at the checkpoint, so its history has a gap."
             logging.warning(message, self.path, rows, saved.rows)
-        self.mark(saved.step)
-        self.go_on_from(saved.step)
+        self.mark(step)
+        self.go_on_from(step)
 
     def start_afresh(self, start: Position, is_retry: bool) -> None:
         """Abandons what an earlier run logged after `start`, and keeps this run's warm-up."""

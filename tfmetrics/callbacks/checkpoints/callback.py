@@ -87,11 +87,16 @@ class CheckpointCallback(Callback):
         self._lineage = Lineage(self._directory, lambda: state.step, logs, is_retry)
         self._note_saved(state)
 
+    def on_iteration_begin(self, state: RunState) -> None:
+        if self._lineage is not None:
+            self._lineage.compare_steps()
+
     def on_iteration_end(self, state: RunState) -> None:
         self._save_if(self._every.is_due(state), state)
 
     def on_run_end(self, state: RunState) -> None:
-        self._save_if(snapshot.of_loop(state) != self._saved, state)
+        has_logged = self._lineage is not None and self._lineage.has_rows_after_its_save()
+        self._save_if(has_logged or snapshot.of_loop(state) != self._saved, state)
         if self.objective is not None and self._workers.is_chief and not self.best:
             self.objective.warn_if_unseen()
 
@@ -106,6 +111,7 @@ class CheckpointCallback(Callback):
         if self._lineage is None:
             raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
         self._lineage.catch_up()
+        self._lineage.compare_steps()
         scores = {}
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
             scores = {self.objective.describe(): score}

@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import check_name
@@ -37,7 +36,7 @@ class CsvWriter(CsvLog):
 
     def resume(self, category: str, step: int) -> None:
         """Writes the marker that abandons the category's reports after `step`."""
-        marker = {**_leading_cells(category, None, time.time()), RESUME_COLUMN: step}
+        marker = {**_leading_cells(category, None, self._time_of_new_marker()), RESUME_COLUMN: step}
         with self._writing() as file:
             if not step:
                 steps = {row["step"] for row in self._read_rows() if _is_report(row, category)}
@@ -48,15 +47,19 @@ class CsvWriter(CsvLog):
             self._add_row(file, marker)
 
     def retract(self, category: str, since: float) -> None:
-        """Sets aside the category's reports, from the one whose time is `since` on."""
+        """Sets aside the category's reports and markers, from the time `since` on."""
         self.open()
-        rows = enumerate(self._read_rows())
-        first = next((index for index, row in rows if row["time"] == str(since)), math.inf)
-        self._remove_warm_up(lambda index, row: index >= first and _is_report(row, category))
+        rows, times = enumerate(self._read_rows()), set(map(str, self._own_times(since)))
+        first = next((index for index, row in rows if row["time"] in times), math.inf)
+        self._remove_warm_up(lambda index, row: index >= first and _is_of(row, category))
+
+
+def _is_of(row: dict[str, str], category: str) -> bool:
+    return unescape_cell(row["category"]) == category
 
 
 def _is_report(row: dict[str, str], category: str) -> bool:
-    return bool(row["step"]) and unescape_cell(row["category"]) == category
+    return bool(row["step"]) and _is_of(row, category)
 
 
 def _leading_cells(category: str, step: int | None, when: float) -> dict[str, object]:

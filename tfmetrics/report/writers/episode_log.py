@@ -114,13 +114,14 @@ class _EpisodeFile(RewindableLog):
         self._has_resumed = False
 
     def write(self, columns: Mapping[str, np.ndarray]) -> None:
-        lineage.note_feeding(self)
+        last_step = int(columns["step"].max(initial=0))
+        lineage.note_feeding(self, None if self._feed or not columns["step"].size else last_step)
         cells = {name: column.tolist() for name, column in columns.items()}
         for name, shared in [("format_version", FORMAT_VERSION), ("time", time.time())]:
             cells[name] = [str(shared)] * len(cells["step"])
         with self._writing() as file:
             self._add_rows(file, cells)
-        self._step = int(columns["step"].max(initial=self._step))
+        self._step = max(self._step, last_step)
 
     def follow(self, feed: _Feed) -> None:
         self.flush()

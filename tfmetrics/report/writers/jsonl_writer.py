@@ -37,17 +37,18 @@ class JsonlWriter(LineLog):
                 return
             if self._last_steps[category]:
                 self._warn_of_fresh_start()
-        self._write_line(category=category, time=time.time(), resumed_from=step)
+        self._write_line(category=category, time=self._time_of_new_marker(), resumed_from=step)
 
     def retract(self, category: str, since: float) -> None:
-        """Sets aside the category's reports, from the one whose time is `since` on."""
+        """Sets aside the category's reports and markers, from the time `since` on."""
+        times = self._own_times(since)
         with self._writing() as file:
             kept: list[bytes] = []
             warm_up: list[bytes] = []
             for line in self.path.read_bytes().splitlines(keepends=True):
                 record = _parse_object(line) or {}
-                is_report = "stats" in record and record.get("category") == category
-                is_undone = is_report and (warm_up or record.get("time") == since)
+                is_history = "properties" not in record and record.get("category") == category
+                is_undone = is_history and (warm_up or record.get("time") in times)
                 (warm_up if is_undone else kept).append(line)
             if warm_up:
                 self._set_warm_up_aside(b"".join(warm_up))

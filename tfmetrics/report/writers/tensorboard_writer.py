@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from absl import logging
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.histogram.metadata import create_summary_metadata
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
@@ -22,6 +24,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from tfmetrics.config import configurable
+from tfmetrics.report.line_log import FRESH_START
 from tfmetrics.report.record import Report
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics_logs.append_file import AppendFile, local_path
@@ -47,6 +50,7 @@ class TensorBoardWriter:
         self._mutex = threading.Lock()
         self._files: dict[str, AppendFile] = {}
         self._hparams: dict[str, dict[str, dict[str, Any]]] = {}  # By category and property.
+        self._inherited: dict[str, dict[str, Any]] = {}  # An earlier attempt's, by category.
 
     def open(self) -> None:
         """Creates the folder and checks that it takes files, ahead of the first write."""
@@ -73,18 +77,21 @@ class TensorBoardWriter:
 
     def resume(self, category: str, step: int) -> None:
         """Writes the `SessionLog.START` that abandons the category's reports after `step`."""
-        if step or any(self._run(category).glob("*tfevents*")):
+        files = list(self._run(category).glob("*tfevents*"))
+        if not step and any(e.step and _is_report(e) for path in files for e in _events(path)):
+            logging.warning(FRESH_START, self._run(category))
+        if step or files:
             start = SessionLog(status=SessionLog.START)
             event = Event(wall_time=time.time(), step=step + 1, session_log=start)
             # TensorBoard takes a run's first START for its beginning, and purges from the second.
             self._append(category, event, event)
 
     def retract(self, category: str, since: float) -> None:
-        """Deletes the category's reports in the open file, from the time `since` on."""
+        """Deletes the category's reports and markers in the open file, from the time `since` on."""
         with self._mutex:
             file = self._held_file(category)
-            events = [Event.FromString(raw) for raw in RawEventFileLoader(str(file.path)).Load()]
-            if kept := [e for e in events if e.wall_time < since or not _is_report(e)]:
+            events = _events(file.path)
+            if kept := [e for e in events if e.wall_time < since or not _is_history(e)]:
                 file.replace([_records(kept, starts_file=False)])
 
     def close(self) -> None:
@@ -95,11 +102,17 @@ class TensorBoardWriter:
 
     def _write_hparams(self, category: str, key: str, value: Any) -> None:
         with self._mutex:
+            path = self._held_file(category).path.with_name(_HPARAMS_FILE)
+            if category not in self._inherited:
+                self._inherited[category] = dict(_read_hparams(path))
             properties = self._hparams.setdefault(category, {})
             properties[key] = dict(_hparams(key, to_json_value(value)))
-            if hparams := {name: v for each in properties.values() for name, v in each.items()}:
+            renewed = tuple(f"{name}/" for name in properties)
+            inherited = self._inherited[category].items()
+            hparams = {name: v for name, v in inherited if not f"{name}/".startswith(renewed)}
+            hparams |= {name: v for each in properties.values() for name, v in each.items()}
+            if hparams:
                 event = Event(wall_time=time.time(), summary=hparams_pb(hparams))
-                path = self._held_file(category).path.with_name(_HPARAMS_FILE)
                 with replacing(path, locked=True) as file:
                     file.write(_records([event], starts_file=True))
 
@@ -125,9 +138,25 @@ class TensorBoardWriter:
         return self._files[category]
 
 
+def _events(path: Path) -> Iterator[Event]:
+    if path.is_file():
+        yield from map(Event.FromString, RawEventFileLoader(str(path)).Load())
+
+
+def _read_hparams(path: Path) -> Iterator[tuple[str, Any]]:
+    for value in (value for event in _events(path) for value in event.summary.value):
+        session = parse_session_start_info_plugin_data(value.metadata.plugin_data.content)
+        for name, cell in session.hparams.items():
+            yield name, getattr(cell, cell.WhichOneof("kind"))
+
+
 def _is_report(event: Event) -> bool:
     plugins = {value.metadata.plugin_data.plugin_name for value in event.summary.value}
     return event.HasField("summary") and "text" not in plugins
+
+
+def _is_history(event: Event) -> bool:
+    return _is_report(event) or event.HasField("session_log")
 
 
 def _hparams(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -107,7 +107,7 @@ def test_it_measures_where_the_recorder_is(mode, absl_log):
 def test_a_game_that_a_reset_may_not_have_restarted_is_played_out_first(mode):
     env = vector([lambda: for_training(Game())] * 2, mode)
     keys = {"reward_key": "score", "terminated_key": "over"}
-    for steps in (2, 4, 6, 12):
+    for steps in (2, 4, 6, 12, 14):
         tfm.Driver(env, **keys).run(num_steps=steps)
         assert summary(tfm.evaluate(env, None, 2, **keys)) == [2, 60, 60]
 
@@ -119,6 +119,13 @@ def test_of_two_recorders_it_takes_that_of_the_metrics_or_the_inner_one():
     assert tfm.evaluate(env, None, 2)["MaxReturn"] == 60
     assert tfm.evaluate(env, None, 2, metrics=clipped) == {"MaxReturn": 6}
     assert tfm.evaluate(env, None, 2, reward_key="lives")["MaxReturn"] == 3 + 2 + 2 + 1 + 1
+
+
+def test_environments_without_a_recorder_are_not_left_out(absl_log):
+    env = vector([lambda: tfm.RecordMetrics(Corridor(2)), lambda: Corridor(10)])
+    assert [summary(tfm.evaluate(env, None, 4)) for _ in range(2)] == [[4, 2, 10]] * 2
+    (warning,) = absl_log()
+    assert "Only some" in warning
 
 
 def test_a_time_limit_outside_the_recorder_does_not_hang_it(absl_log):

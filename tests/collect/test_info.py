@@ -93,3 +93,25 @@ def test_gymnasiums_episode_statistics_are_marked_by_the_outer_key():
     )
     metrics = [tfm.InfoMetric("episode/r", over="min")]
     assert list(tfm.evaluate(env, None, 2, metrics=metrics).values()) == [3]
+
+
+@pytest.mark.parametrize("autoreset", ["next_step", "same_step"])
+def test_a_group_named_at_a_reset_holds_through_rollouts(autoreset, absl_log):
+    env = vector([Tasks] * 2, "NextStep" if autoreset == "next_step" else "SameStep")
+    env = gym.wrappers.vector.DictInfoToList(env)
+    metric = tfm.GroupedMetric(tfm.AverageReturnMetric(), ["a", "b"], by="task")
+    recorder = tfm.Recorder(metric, autoreset)
+    recorder.reset(info=env.reset()[1])
+    for _ in range(4):
+        steps = [env.step([0, 0])[1:] for _ in range(4)]
+        recorder.rollout(*zip(*steps, strict=True))
+        recorder.step(*env.step([0, 0])[1:])
+    assert metric.result() == {"a": 2, "b": 3, "macro": 2.5}
+    assert absl_log() == []
+
+
+def test_a_graph_refuses_final_info():
+    step = tf.function(tfm.Recorder(tfm.InfoMetric("cost"), "same_step").step)
+    info = {"cost": tf.zeros(1), "final_info": {"cost": tf.ones(1)}}
+    with pytest.raises(ValueError, match="does not read final_info"):
+        step(tf.ones(1), tf.ones(1), info=info)

@@ -185,8 +185,9 @@ def test_an_observer_that_is_iterable_gets_whole_rows():
 
 
 def test_the_spec_makes_the_wrapper_again_without_its_metrics():
+    mode = gym.vector.AutoresetMode.DISABLED if hasattr(gym.vector, "AutoresetMode") else "disabled"
     steps = tfm.EnvironmentSteps()
-    env = tfm.RecordMetrics(gym.make("CartPole-v1"), steps, autoreset="disabled")
+    env = tfm.RecordMetrics(gym.make("CartPole-v1"), steps, autoreset=mode)
     again = gym.make(EnvSpec.from_json(env.spec.to_json()))
     assert isinstance(again, tfm.RecordMetrics)
     assert again.spec == env.spec

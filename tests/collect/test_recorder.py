@@ -235,6 +235,7 @@ def test_bad_rows_are_refused_and_change_nothing(arguments, message):
         (lambda: tfm.Recorder([], None), "autoreset must be"),
         (lambda: tfm.Recorder([], "same_step", 0), "num_envs"),
         (lambda: tfm.Recorder([], "same_step").step([1], [0], env_ids=[0]), "num_envs"),
+        (lambda: tf.function(tfm.Recorder([], "same_step").reset)(), "num_envs"),
         (lambda: tfm.Recorder([], "same_step").rollout([1], [0]), r"\[T, B\]"),
         (lambda: tfm.Recorder([], "same_step", episode_log="a.csv"), "episode_log"),
         (lambda: tfm.Recorder(whole_games(), "same_step"), "leave it out"),

@@ -54,7 +54,7 @@ def make(kind, types):
 
 @pytest.mark.parametrize("kind", ["single", "batched", "tf"])
 @pytest.mark.parametrize(
-    ("types", "length"), [("FMML", 3), ("FMLML", 4), ("F" + "L" * 9, 1)], ids=str
+    ("types", "length"), [("FMML", 3), ("FMLML", 4), ("FMLL", 3), ("F" + "L" * 9, 1)], ids=str
 )
 def test_whole_games_and_bandits(kind, types, length, absl_log):
     env, policy = make(kind, types)
@@ -68,6 +68,18 @@ def test_whole_games_and_bandits(kind, types, length, absl_log):
     assert [driver.run(num_episodes=2) for _ in range(2)] == [(2 * length, 2)] * 2
     assert metrics[0].result() == theirs.result() == length
     assert absl_log() == []
+
+
+def test_an_environment_that_never_resets_is_refused():
+    with pytest.raises(ValueError, match="auto_reset=True"):
+        tfm.evaluate(Scripted("FM" + "L" * 9), None, 3)
+
+
+def test_an_evaluation_cannot_widen_their_windows_and_says_so(absl_log):
+    env, metrics = Scripted("FML"), [tf_metrics.AverageReturnMetric()]
+    assert [tfm.evaluate(env, None, 2, metrics=metrics) for _ in "12"] == [{"AverageReturn": 2}] * 2
+    (warning,) = absl_log()
+    assert "cannot widen" in warning
 
 
 def test_a_set_made_for_their_drivers_is_evaluated_as_it_is():

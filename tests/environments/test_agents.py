@@ -62,6 +62,10 @@ def test_agents_that_die_at_steps_1_and_5(agents, expected, absl_log):
     assert absl_log() == []
 
 
+def test_a_dead_agent_is_not_within_a_game_of_several_lives():
+    assert summary(tfm.evaluate(Mortals(a=1, b=5), None, 4, terminated_key="died")) == [4, 12, 3]
+
+
 def test_an_agent_that_never_comes_does_not_hang_an_evaluation():
     assert summary(tfm.evaluate(Mortals(a=1, b=5, c=0), None, 6)) == [4, 12, 3]
 
@@ -125,3 +129,23 @@ def test_a_recorder_inside_supersuits_wrappers():
     recorded = tfm.RecordMetrics(Mortals(a=1, b=5), agents="team")
     env = supersuit.clip_reward_v0(recorded, 0, 0.5)
     assert summary(tfm.evaluate(env, None, 2)) == [2, 10, 6]
+
+
+def test_recorders_inside_supersuits_copies():
+    env = supersuit.clip_reward_v0(tfm.RecordMetrics(Mortals(a=3, b=3)), 0, 0.5)
+    env = supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(env), 2)
+    assert summary(tfm.evaluate(env, None, 8)) == [8, 24, 3]
+
+
+def test_info_that_supersuit_overwrites_is_pointed_out(absl_log):
+    class Reborn(Mortals):
+        def reset(self, seed=None, options=None):
+            return super().reset()[0], {agent: {"died": False} for agent in self.agents}
+
+    metrics = [tfm.InfoMetric("died"), tfm.InfoMetric("cost")]
+    env = supersuit.pettingzoo_env_to_vec_env_v1(Reborn(a=3, b=3))
+    tfm.evaluate(env, None, 2, metrics=metrics, autoreset="same_step")
+    (warning,) = absl_log()
+    assert "['died'] describe the next episode" in warning
+    env = supersuit.pettingzoo_env_to_vec_env_v1(tfm.RecordMetrics(Reborn(a=3, b=3)))
+    assert tfm.evaluate(env, None, 2, metrics=metrics) == {"died": 1, "cost": 6}

@@ -127,10 +127,22 @@ def test_ale_in_both_modes(mode, absl_log):
     assert absl_log() == []
 
 
-def test_ales_clipping_is_pointed_out(absl_log):
-    tfm.RecordMetrics(gym.make_vec("ALE/Breakout-v5", 1), usual())
+@pytest.mark.parametrize(
+    "make",
+    [lambda: gym.make_vec("ALE/Breakout-v5", 1), lambda: ale_py.AtariVectorEnv("breakout", 1)],
+)
+def test_ales_clipping_is_pointed_out(make, absl_log):
+    tfm.RecordMetrics(make(), usual())
     (warning,) = absl_log()
     assert "reward_clipping=False" in warning
+
+
+@pytest.mark.parametrize(("mode", "lives"), [("NextStep", 0), ("SameStep", 5)])
+def test_info_that_ale_overwrites_is_pointed_out(mode, lives, absl_log):
+    env = gym.make_vec("ALE/Breakout-v5", 1, autoreset_mode=mode, reward_clipping=False)
+    metrics = [tfm.InfoMetric("lives", over="last")]
+    assert tfm.evaluate(env, None, 1, metrics=metrics, seed=0) == {"lives": lives}
+    assert ["NextStep" in line for line in absl_log()] == ([True] if lives else [])
 
 
 def test_the_command_gives_the_games_score():

@@ -29,7 +29,19 @@ def is_foreign_array(value: Any) -> bool:
 
 def without_foreign_arrays(nest: Any) -> Any:
     """`nest` with NumPy's arrays and scalars in place of other libraries'."""
-    return map_arrays(lambda leaf: on_host(leaf)[()] if is_foreign_array(leaf) else leaf, nest)
+    return map_arrays(_as_numpy, nest)
+
+
+def numpy_action(action: Any, only_of_tensorflow: bool = False) -> Any:
+    """As `without_foreign_arrays`, but it looks into lists too, and keeps the types of nests."""
+    if type(action) is np.ndarray:
+        return action
+    is_foreign = tf.is_tensor if only_of_tensorflow else is_foreign_array
+    return tf.nest.map_structure(lambda leaf: _as_numpy(leaf) if is_foreign(leaf) else leaf, action)
+
+
+def _as_numpy(leaf: Any) -> Any:
+    return on_host(leaf)[()] if is_foreign_array(leaf) else leaf
 
 
 def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:

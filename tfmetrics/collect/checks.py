@@ -31,13 +31,15 @@ def checked(
     shape = terminated.shape
     if truncated is not None:
         truncated = xp.flags(truncated, "truncated")
-        if truncated.shape != shape:
+        if truncated.shape != shape and truncated.shape != ():  # One flag may stand for all.
             _check_shape("truncated", truncated.shape, shape)
         done = terminated | truncated
     if alive is not None:
         alive = xp.flags(alive, "alive")
         if alive.shape != shape:
             _check_shape("alive", alive.shape, shape)
+    if type(reward) is tuple and reward and _has_fewer_axes(reward[0], shape):
+        reward = list(reward)  # Rows, as `zip` gives them, and not the parts of a nest.
     return map_arrays(lambda part: _reward(xp, part, shape), reward), terminated, done, alive
 
 
@@ -46,6 +48,10 @@ def check_env_ids(env_ids: Any, shape: Any) -> None:
     if len(shape) != 1 or shape[0] == 0:
         raise ValueError(f"With env_ids, terminated must be [n] for n > 0, but has {shape}.")
     _check_shape("env_ids", env_ids.shape, shape)
+
+
+def _has_fewer_axes(value: Any, shape: Any) -> bool:
+    return not isinstance(value, dict) and len(np.shape(value)) < len(shape)
 
 
 def _reward(xp: Arrays, value: Any, shape: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.record import connected_adapter
+from tfmetrics.collect.record import adapters_within, connected_adapter
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.trajectory import StepType
 
@@ -52,6 +52,7 @@ class Driver:
     ) -> None:
         options = Options(reward_key, terminated_key, autoreset, agents)
         self._adapter = connected_adapter(env, options, Observers(observers, episode_log))
+        self._adapters = [self._adapter, *adapters_within(env)]
         self._policy = self._adapter.as_policy(policy, seed)
         self._seed = seed
         self._token = object()
@@ -81,7 +82,8 @@ class Driver:
                 steps += int(np.count_nonzero(live))
                 episodes += int(np.count_nonzero(adapter.row.next_step_type[live] == StepType.LAST))
         finally:
-            adapter.sink.observers.flush()
+            for each in self._adapters:
+                each.sink.observers.flush()
         if episodes and not self._is_audited:
             self._is_audited = True
             adapter.sink.observers.audit()

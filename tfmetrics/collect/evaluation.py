@@ -1,7 +1,7 @@
 """Scoring a policy over a fair sample of episodes."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from tfmetrics.collect.fair_sample import FairSample
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.record import RecordMetrics, adapter_around, adapters_within, inside
 from tfmetrics.config import configurable, positive_int
+from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.copies import unused_copies
 from tfmetrics.metrics.defaults import default_metrics
-from tfmetrics.metrics.members import metrics_in
+from tfmetrics.metrics.members import members_in, metrics_in
 from tfmetrics.metrics.metric_set import MetricSet
 
 MAX_EPISODE_STEPS = 100_000
@@ -82,7 +83,15 @@ class Evaluation:
         self._step_limit = positive_int("max_episode_steps", max_episode_steps)
         self._metrics = metrics_in(default_metrics() if metrics is None else metrics)
         is_as_recorded = options == Options(autoreset=options.autoreset)
-        self._sources = _measuring_points(env, self._metrics) if is_as_recorded else []
+        warn = self._adapter.warn
+        self._sources = _measuring_points(env, self._metrics, warn) if is_as_recorded else []
+        for member in members_in(self._metrics):
+            if member.is_fed and not isinstance(member.metric, TFStepMetric):
+                warn(
+                    f"{member.name} is of another library, so evaluate cannot widen its window. "
+                    "One that is too small keeps only the episodes that end last, the long ones. "
+                    "Use tfmetrics' own class, or a window that holds every episode."
+                )
 
     def run(self) -> MetricSet:
         """Copies of the metrics, which have seen the episodes."""
@@ -90,7 +99,8 @@ class Evaluation:
         if self._sources and sample.has_lost_one:
             logging.warning(
                 "A wrapper outside RecordMetrics cuts its episodes off, so training drops them, "
-                "and evaluate measures outside all wrappers. Put such a time limit inside it."
+                "and evaluate measures outside all wrappers. Put such a time limit inside it; on "
+                "Atari, turn terminal_on_life_loss off."
             )
             self._sources = []
             return self.run()
@@ -145,12 +155,21 @@ class Evaluation:
             adapter.advance(policy)
 
 
-def _measuring_points(env: Any, metrics: Sequence[Any]) -> list[Adapter]:
+def _measuring_points(
+    env: Any, metrics: Sequence[Any], warn: Callable[[str], None]
+) -> list[Adapter]:
     """The adapters of the `RecordMetrics` in `env` that feed `metrics`, or else the innermost."""
     own: list[Adapter] = [env.adapter] if isinstance(env, RecordMetrics) else []
     if own and own[0].sink.observers.has_any_of(metrics):
         return own
-    return [each for inner in inside(env) for each in _measuring_points(inner, metrics)] or own
+    branches = [_measuring_points(inner, metrics, warn) for inner in inside(env)]
+    if any(branches) and not all(branches):
+        warn(
+            "Only some of the environments hold a RecordMetrics, so evaluate measures outside "
+            "them all. Give each one, or put one around the vector environment."
+        )
+        return own
+    return [each for branch in branches for each in branch] or own
 
 
 def _as_python(value: Any) -> Any:

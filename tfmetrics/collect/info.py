@@ -1,5 +1,6 @@
 """Looking a key up in an environment's `info`, whichever of the usual forms that has."""
 
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from tfmetrics.collect.arrays import is_foreign_array, on_host
 
-_FINAL_INFO = "final_info"
+FINAL_INFO = "final_info"
+_DEEPEST_LISTED = 6  # A dict may hold itself.
 _FINAL_OBSERVATIONS = ("final_obs", "terminal_observation")
 
 
@@ -18,10 +20,6 @@ class Column(NamedTuple):
     present: np.ndarray
 
 
-class ShapeError(ValueError):
-    """A key has no value for each row."""
-
-
 class StepInfo:
     """The `info` of rows of a batch shape: a dict of arrays, or a dict for each row.
 
@@ -30,11 +28,11 @@ class StepInfo:
 
     def __init__(self, info: Any, shape: tuple[int, ...]) -> None:
         if info is not None and not isinstance(info, Mapping):
-            info = np.array(info, object)
-            if info.shape != shape:
+            given, info = info, _of_each_row(info, shape)
+            if info is None:
                 raise ValueError(
                     f"info must be a dict of arrays, or a dict for each of the {shape} rows, but "
-                    f"has the shape {info.shape}."
+                    f"is {reprlib.repr(given)}."
                 )
         self._info = {} if info is None else info
         self._shape = shape
@@ -47,16 +45,16 @@ class StepInfo:
     def get(self, key: str) -> Column | None:
         """What the step itself gave for `key`, if anything."""
         current = self.get_current(key)
-        was_reset = self._who_gave(_FINAL_INFO)
+        was_reset = self._who_gave(FINAL_INFO)
         if was_reset is None:
             return current
         # Where an environment was reset within the step, `info` describes the next episode.
         current = current and Column(current.values, current.present & ~was_reset)
-        return overlay(current, self.get_current(f"{_FINAL_INFO}/{key}"))
+        return overlay(current, self.get_current(f"{FINAL_INFO}/{key}"))
 
     def get_next_episode(self, key: str) -> Column | None:
         """What resets within the step gave for `key`, if anything."""
-        was_reset = self._who_gave(_FINAL_INFO)
+        was_reset = self._who_gave(FINAL_INFO)
         current = None if was_reset is None else self.get_current(key)
         return current and Column(current.values, current.present & was_reset)
 
@@ -77,8 +75,8 @@ class StepInfo:
 
     def names(self) -> list[str]:
         """Every key that `get` may find."""
-        names = (name.removeprefix(f"{_FINAL_INFO}/") for name in _names(self._info))
-        return [name for name in dict.fromkeys(names) if name != _FINAL_INFO]
+        names = (name.removeprefix(f"{FINAL_INFO}/") for name in _names(self._info))
+        return [name for name in dict.fromkeys(names) if name != FINAL_INFO]
 
     def _who_gave(self, key: str) -> np.ndarray | None:
         if not isinstance(self._info, Mapping):
@@ -110,10 +108,28 @@ def value_of(info: Any, key: str) -> Any:
     return info[key] if key in info else value_of(info.get(head), rest)
 
 
+def _of_each_row(rows: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    """Nested lists as objects of `shape`, or None. NumPy itself would look into the items too."""
+    if isinstance(rows, np.ndarray):
+        return rows if rows.shape == shape else None
+    items = [rows]
+    for size in shape:
+        if not all(_has_length(each, size) for each in items):
+            return None
+        items = [item for each in items for item in each]
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def _has_length(value: Any, size: int) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) == size
+    return tuple(getattr(value, "shape", ()))[:1] == (size,)
+
+
 def _find(info: Any, key: str, shape: tuple[int, ...]) -> Column | None:
     if not isinstance(info, Mapping):
-        each = np.array(info, object)
-        return _stack([value_of(x, key) for x in each.flat], shape) if each.shape == shape else None
+        each = _of_each_row(info, shape)
+        return None if each is None else _stack([value_of(x, key) for x in each.flat], shape)
     name, _, rest = (key, "", "") if key in info else key.partition("/")
     if name not in info:
         return None
@@ -125,9 +141,14 @@ def _find(info: Any, key: str, shape: tuple[int, ...]) -> Column | None:
 
 
 def _column(key: str, values: Any, shape: tuple[int, ...]) -> Column | None:
-    array = np.array(values, object) if isinstance(values, list | tuple) else on_host(values)
+    if isinstance(values, list | tuple):
+        each = _of_each_row(values, shape)
+        if each is None:
+            raise ValueError(f"info[{key!r}] is {reprlib.repr(values)}, for rows of shape {shape}.")
+        return _stack(list(each.flat), shape)
+    array = on_host(values)
     if array.shape[: len(shape)] != shape:
-        raise ShapeError(f"info[{key!r}] has the shape {array.shape}, for rows of {shape}.")
+        raise ValueError(f"info[{key!r}] has the shape {array.shape}, for rows of {shape}.")
     if array.dtype.kind in "OU":
         return _stack(array.reshape(-1, *array.shape[len(shape) :]).tolist(), shape)
     return Column(array, np.ones(shape, bool))
@@ -157,16 +178,17 @@ def _not_none(infos: Any, shape: tuple[int, ...]) -> np.ndarray:
     return np.reshape([each is not None for each in np.array(infos, object).flat], shape)
 
 
-def _names(info: Any) -> Iterator[str]:
+def _names(info: Any, depth: int = 0) -> Iterator[str]:
     if not isinstance(info, Mapping):
         for each in np.array(info, object).flat:
             if isinstance(each, Mapping):
-                yield from _names(each)
+                yield from _names(each, depth)
         return
     for key, value in info.items():
         if not isinstance(key, str) or key in _FINAL_OBSERVATIONS:
             continue
-        if isinstance(value, Mapping) or key == _FINAL_INFO:
-            yield from (f"{key}/{name}" for name in _names(value))
+        if isinstance(value, Mapping) or key == FINAL_INFO:
+            if depth < _DEEPEST_LISTED:
+                yield from (f"{key}/{name}" for name in _names(value, depth + 1))
         elif not (key.startswith("_") and key[1:] in info):
             yield key

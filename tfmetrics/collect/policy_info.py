@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.collect.info import Column, ShapeError, StepInfo, overlay
+from tfmetrics.collect.info import Column, StepInfo, overlay
 
 SUCCESS_KEY, NEXT_OBSERVATION = "is_success", "next_observation"
+_TENSOR_DTYPES = frozenset(np.dtype(code) for code in "?bhilqBHILQefd")
 
 
 class InfoColumns:
@@ -51,21 +52,31 @@ class InfoColumns:
         return columns
 
     def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> Column | None:
-        column, carried = info.get(key), self._groups[key]
+        given, upcoming = info.get(key), info.get_next_episode(key)
         if ends.ndim == 1:
-            column = overlay(carried, column)
-            self._groups[key] = overlay(_only(column, ~ends), info.get_next_episode(key))
-        else:
-            self._groups[key] = None
+            return self._carry(key, given, upcoming, ends)
+        rows = [self._carry(key, _at(given, t), _at(upcoming, t), e) for t, e in enumerate(ends)]
+        example = next((row for row in rows if row is not None), None)
+        if example is None:
+            return None
+        absent = Column(example.values, np.zeros_like(example.present))
+        return Column(*map(np.stack, zip(*(row or absent for row in rows), strict=True)))
+
+    def _carry(
+        self, key: str, given: Column | None, upcoming: Column | None, ends: np.ndarray
+    ) -> Column | None:
+        """The groups of a `[B]` step. It keeps those of the episodes that go on or now start."""
+        column = overlay(self._groups[key], given)
+        self._groups[key] = overlay(_only(column, ~ends), _only(upcoming, True))
         return column
 
     def _if_usable(self, key: str, info: StepInfo, rank: int) -> Column | None:
-        """The key's column if it holds numbers, in the shape that it has always had."""
+        """The key's column if it holds numbers fit for a tensor, in the shape that it has had."""
         try:
             column = info.get(key)
-        except ShapeError:
+        except Exception:  # Nobody is known to read this key, and it may hold any object.
             return None
-        if column is None or column.values.dtype.kind not in "biuf":
+        if column is None or column.values.dtype not in _TENSOR_DTYPES:
             return None
         example = self._examples.get(key)
         fits = example is None or example.shape[1:] == column.values.shape[rank:]
@@ -110,8 +121,12 @@ class InfoOnRequest(dict[str, Any]):
         return super().get(key, self.everything.get(key, default))
 
 
-def _only(column: Column | None, mask: np.ndarray) -> Column | None:
+def _only(column: Column | None, mask: np.ndarray | bool) -> Column | None:
     return column and Column(column.values.copy(), column.present & mask)
+
+
+def _at(column: Column | None, step: int) -> Column | None:
+    return column and Column(column.values[step], column.present[step])
 
 
 def _successes(values: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -56,7 +56,8 @@ class RecordMetrics:
         self.adapter = adapter
         if isinstance(self, gym.utils.RecordConstructorArgs):
             # An environment made from the spec measures at the same place, for no metric.
-            gym.utils.RecordConstructorArgs.__init__(self, **dataclasses.asdict(options))
+            named = dataclasses.replace(options, autoreset=autoreset and adapter.autoreset)
+            gym.utils.RecordConstructorArgs.__init__(self, **dataclasses.asdict(named))
         super().__init__(env)  # type: ignore[call-arg]
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
@@ -118,6 +119,8 @@ def inside(env: Any) -> list[Any]:
     """The environments that `env` directly wraps, within this process."""
     if isinstance(env, gym.vector.SyncVectorEnv):
         return list(env.envs)
+    if is_from(env, "supersuit") and "vec_envs" in vars(env):
+        return list(env.vec_envs)
     is_wrapper = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper)
     if is_wrapper or is_from(env, "pettingzoo") or is_from(env, "supersuit"):
         return [vars(env)[name] for name in ("env", "aec_env", "par_env") if name in vars(env)][:1]

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfmetrics.collect.arrays import HOST, arrays_for, map_arrays, without_foreign_arrays
 from tfmetrics.collect.checks import are_plain, check_env_ids, checked
 from tfmetrics.collect.episode_feed import EpisodeWriter
-from tfmetrics.collect.info import StepInfo
+from tfmetrics.collect.info import FINAL_INFO, StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.policy_info import NEXT_OBSERVATION, SUCCESS_KEY, InfoColumns
 from tfmetrics.collect.step_types import NEXT_STEP, StepTypes, autoreset_mode
@@ -68,6 +68,8 @@ class Recorder:
         if mask is None and env_ids is not None:
             mask = xp.asarray(env_ids) >= 0
         elif mask is None and self._shape is None:
+            if xp is not HOST:  # The graph would hold no reset, at this call or any later one.
+                raise ValueError("A reset() in a graph needs a mask, or Recorder's num_envs.")
             self._first_info = info
             return
         elif mask is None:
@@ -224,6 +226,11 @@ class Recorder:
         if self._columns is not None and xp is HOST:
             policy_info = self._columns.read(info, done)
         elif self._columns is not None:
+            if FINAL_INFO in (info or {}):
+                raise ValueError(
+                    f"A graph does not read {FINAL_INFO}, and would take the reset's info for the "
+                    "last step's. Merge the two with tf.where, or record outside the graph."
+                )
             policy_info = map_arrays(xp.asarray, dict(info or {}))
         if observers.runs_users_code:  # It may keep the rows, and expects TF-Agents' dtypes.
             reward = map_arrays(lambda part: xp.copy(part, observers.reward_dtype), reward)

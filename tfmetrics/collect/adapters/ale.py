@@ -8,6 +8,8 @@ from tfmetrics.collect.adapters.vector import VectorAdapter, refuse_asynchronous
 
 
 class AleAdapter(VectorAdapter):
+    _remedy_for_lost_info = 'Make it with autoreset_mode="NextStep".'
+
     def __init__(self, env: Any, options: Options) -> None:
         refuse_asynchronous(env, env.unwrapped.batch_size)
         super().__init__(env, options)
@@ -15,6 +17,11 @@ class AleAdapter(VectorAdapter):
     def doubts(self) -> Iterator[str]:
         spec = self.env.unwrapped.spec  # Only `make_vec` keeps the arguments.
         if spec is None:
+            yield (
+                "AtariVectorEnv clips rewards by default, and does not say whether this one does. "
+                "If so, returns are not the game's score. Make it with gymnasium.make_vec and "
+                "reward_clipping=False."
+            )
             return
         if spec.kwargs.get("reward_clipping", True):
             yield (

@@ -143,7 +143,7 @@ class Adapter(abc.ABC):
         """A new recorder for `observers`, of this adapter's environments or of `num_envs`."""
         if observers.members or observers.fields:
             for doubt in self.doubts():
-                self._warn(doubt)
+                self.warn(doubt)
         return Sink(observers, Recorder(observers, self._recorder_mode, num_envs or self.num_envs))
 
     def connect(self, sink: Sink) -> None:
@@ -203,16 +203,17 @@ class Adapter(abc.ABC):
             seen["next_observation"] = self._final_observation(after, outcome)
             self._observation = after
         had_ended, self._ended = self._ended, outcome.done()
-        outcome = self._scoring.rescored(outcome, self._warn)
+        outcome = self._scoring.rescored(outcome, self.warn)
         done = self._ended
         if self._scoring.has_own_ends:
             done = outcome.done()
             self._between_lives = self._ended & ~done & (self.autoreset == DISABLED)
             outcome = outcome if self.autoreset == SAME_STEP else outcome.without(had_ended)
-            self.notes.in_game = ~done & (~had_ended | self.notes.in_game)
+            alive = True if outcome.alive is None else outcome.alive
+            self.notes.in_game = np.where(alive, ~done, self.notes.in_game)
         if self._missed is not None:
             if not is_temporary and (self._missed & ~had_ended).any():
-                self._warn(
+                self.warn(
                     "Episodes that were left unfinished, as by evaluate(), are not recorded, since "
                     "no reset is known to have restarted them. Evaluate in another environment."
                 )
@@ -226,7 +227,8 @@ class Adapter(abc.ABC):
     def _miss_too(self, mask: np.ndarray) -> None:
         self._miss(mask if self._missed is None else mask | self._missed)
 
-    def _warn(self, message: str) -> None:
+    def warn(self, message: str) -> None:
+        """Logs `message`, once for this environment."""
         if message not in self.notes.warnings:
             self.notes.warnings.add(message)
             logging.warning("%s", message)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
 from tfmetrics.collect.adapters.scoring import Outcome
-from tfmetrics.collect.arrays import without_foreign_arrays
+from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.step_types import DISABLED
 from tfmetrics.trajectory import StepType
 
@@ -30,7 +30,7 @@ class DmEnvAdapter(Adapter):
     def advance(self, policy: Callable[[Any], Any]) -> None:
         if self._ended.any():
             self.start(None)
-        action = without_foreign_arrays(policy(self._time_step.observation))
+        action = numpy_action(policy(self._time_step.observation))
         kept = self._keep_action(action)
         self._time_step = step = self.env.step(action)
         if step.step_type == StepType.FIRST:  # It has reset itself, and pays nothing.

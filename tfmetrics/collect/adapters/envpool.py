@@ -35,7 +35,7 @@ class EnvPoolAdapter(UnbatchedSpaceAdapter):
 
     def start(self, seed: int | None) -> None:
         if seed is not None:
-            self._warn("EnvPool takes its seed in envpool.make; here it seeds random actions only.")
+            self.warn("EnvPool takes its seed in envpool.make; here it seeds random actions only.")
         super().start(None)
 
     def _note_reset(self, observation: Any, info: Any, mask: np.ndarray | None = None) -> None:

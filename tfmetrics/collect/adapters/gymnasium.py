@@ -1,7 +1,7 @@
 """Gymnasium's `Env`, and what is common to everything with its `reset` and `step`."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
 from tfmetrics.collect.adapters.scoring import Outcome
-from tfmetrics.collect.arrays import is_foreign_array, map_arrays, without_foreign_arrays
+from tfmetrics.collect.arrays import is_foreign_array, numpy_action, on_host
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.step_types import DISABLED, SAME_STEP, autoreset_mode
+
+_FLAGS = {flag: np.array([flag]) for flag in (False, True)}
 
 
 class WrappableAdapter(Adapter):
@@ -32,17 +34,14 @@ class WrappableAdapter(Adapter):
 
     def start(self, seed: int | None) -> None:
         self._latest = self.reset(seed)[0]
-        self._takes_numpy = not any(map(is_foreign_array, tf.nest.flatten(self._latest)))
+        # One that works in JAX or PyTorch itself takes those libraries' actions.
+        self._is_foreign = any(map(is_foreign_array, tf.nest.flatten(self._latest)))
 
     def advance(self, policy: Callable[[Any], Any]) -> None:
         if self.autoreset == DISABLED and self._ended.any():
             self._latest = self._reset_ended()
         action = policy(self._for_the_policy(self._latest))
-        if self._takes_numpy:
-            action = without_foreign_arrays(action)
-        else:  # It works in JAX or PyTorch itself.
-            action = map_arrays(lambda leaf: leaf.numpy() if tf.is_tensor(leaf) else leaf, action)
-        self._latest = self.step(action)[0]
+        self._latest = self.step(numpy_action(action, self._is_foreign))[0]
 
     @abc.abstractmethod
     def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
@@ -65,10 +64,12 @@ class WrappableAdapter(Adapter):
         observation = batched_copy(observation, adds_axis=False)
         for index in ended:
             final = info.final_observation(index)
-            if final is not None:
-                parts = tf.nest.flatten(batched_copy(final, adds_axis=False))
-                for rows, part in zip(tf.nest.flatten(observation), parts, strict=True):
-                    rows[index] = part
+            if final is not None and not _put(observation, index, final):
+                self.warn(
+                    "The final observation in info does not fit the batch of observations, so at "
+                    'an end policy_info["next_observation"] is that of the reset. If you read it, '
+                    "transform observations inside the vector environment, into arrays."
+                )
         return observation
 
 
@@ -82,14 +83,38 @@ class SingleAdapter(WrappableAdapter):
         return sampler(self.env.action_space, seed)
 
     def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
-        reward = self._batch(reward).astype(float, copy=False)
-        return Outcome(reward, np.array([bool(terminated)]), np.array([bool(truncated)]), [info])
+        try:
+            return Outcome(np.array([reward], float), _FLAGS[terminated], _FLAGS[truncated], [info])
+        except (KeyError, RuntimeError, TypeError, ValueError):  # Arrays in place of scalars.
+            flags = _one_flag("terminated", terminated), _one_flag("truncated", truncated)
+            return Outcome(np.array([on_host(reward)], float), *flags, [info])
 
     def _batch_info(self, info: Any) -> Any:
         return [info]
 
     def _batch(self, value: Any) -> Any:
         return batched_copy(value, adds_axis=True)
+
+
+def _one_flag(name: str, value: Any) -> np.ndarray:
+    if isinstance(value, Mapping) or (flag := on_host(value)).size != 1:
+        raise ValueError(
+            f"{name} must be one flag, since env is no VectorEnv, but is {value!r}. Give the "
+            "rewards and flags of several environments or agents to a Recorder."
+        )
+    return flag.astype(bool).reshape(1)
+
+
+def _put(batch: Any, index: int, observation: Any) -> bool:
+    """Writes one environment's `observation` into `batch` if it fits, and says whether it did."""
+    arrays = tf.nest.flatten(batch)
+    parts = tf.nest.flatten(batched_copy(observation, adds_axis=False))
+    shapes = [(rows.shape[1:] if getattr(rows, "ndim", 0) else None) for rows in arrays]
+    if shapes != [getattr(part, "shape", ()) for part in parts]:
+        return False
+    for rows, part in zip(arrays, parts, strict=True):
+        rows[index] = part
+    return True
 
 
 def sampler(space: Any, seed: int | None) -> Callable[[Any], Any]:

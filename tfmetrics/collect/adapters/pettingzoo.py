@@ -59,7 +59,7 @@ class AgentsAdapter(WrappableAdapter):
     def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
         outcome = self._of_each_agent(reward, terminated, truncated, info)
         if np.any(outcome.reward[~outcome.alive]):
-            self._warn(
+            self.warn(
                 "An agent was paid for a step that it did not act in, which counts in no episode "
                 'of its own; agents="team" counts it.'
             )

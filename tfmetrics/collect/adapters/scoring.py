@@ -37,6 +37,7 @@ class Scoring:
             if not isinstance(key, str):
                 raise ValueError(f"{field}_key must be a key of info, but is {key!r}.")
         self._yet_to_come = set(self._keys)
+        self.keys = frozenset(self._keys.values())
         self.is_needed = bool(self._keys)
         self.has_own_ends = terminated_key is not None
 

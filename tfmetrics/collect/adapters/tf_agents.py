@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
 from tfmetrics.collect.adapters.dm_env import ending, spec_sampler
-from tfmetrics.collect.arrays import map_arrays, without_foreign_arrays
+from tfmetrics.collect.arrays import map_arrays, numpy_action
 from tfmetrics.collect.step_types import SAME_STEP
 from tfmetrics.trajectory import StepType
 
@@ -25,9 +25,10 @@ class _Move(NamedTuple):
 
 
 class TfAgentsAdapter(Adapter):
-    """Scores whole games. A LAST that leads on to MID was only a lost life.
+    """Scores whole games. A LAST that no FIRST follows was only a lost life.
 
-    So at a LAST it takes the next step at once, and records that one later.
+    So at a LAST it takes the next step at once, and records that one later. But a bandit never
+    gives MID, and each of its LASTs is an end.
     """
 
     def __init__(self, env: Any, options: Options) -> None:
@@ -47,14 +48,23 @@ class TfAgentsAdapter(Adapter):
     def start(self, seed: int | None) -> None:
         self._time_step, self._ahead = self.env.reset(), None
         self._policy_state: Any = None
+        self._is_game = self._was_last = np.zeros(self.num_envs, bool)
         self._note_reset(self._copy(self._time_step.observation), None)
 
     def advance(self, policy: Any) -> None:
         move, self._ahead = self._ahead or self._move(policy), None
         is_last, is_first = move.step_type == StepType.LAST, move.step_type == StepType.FIRST
+        self._is_game = (self._is_game & ~is_first) | (move.step_type == StepType.MID)
+        was_last, self._was_last = self._was_last, is_last
         if is_last.any():
             self._ahead = self._move(policy)
-            is_last &= self._ahead.step_type != StepType.MID
+            stays = is_last & self._is_game & (self._ahead.step_type == StepType.LAST)
+            if (stays & was_last).any():
+                raise ValueError(
+                    "env stays at LAST once an episode is over, and must reset itself; make it "
+                    "with auto_reset=True."
+                )
+            is_last = is_last & ~stays & (self._ahead.step_type != StepType.MID)
         outcome = ending(move.reward, is_last, move.discount, move.info)
         self._record_step(move.action, move.observation, outcome.without(is_first))
         if is_first.any():
@@ -70,7 +80,7 @@ class TfAgentsAdapter(Adapter):
                 self._time_step, self._policy_state
             )
         else:
-            action = without_foreign_arrays(policy(self._time_step.observation))
+            action = numpy_action(policy(self._time_step.observation))
         fields = self.sink.observers.fields
         kept = self._copy(action) if "action" in fields else ()
         self._time_step = step = self.env.step(action)

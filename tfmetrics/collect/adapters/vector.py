@@ -9,13 +9,17 @@ import numpy as np
 from tfmetrics.collect.adapters.base import Options, Sink
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter, sampler
 from tfmetrics.collect.adapters.scoring import Outcome
-from tfmetrics.collect.step_types import DISABLED, NEXT_STEP, autoreset_mode
+from tfmetrics.collect.info import StepInfo
+from tfmetrics.collect.step_types import DISABLED, NEXT_STEP, SAME_STEP, autoreset_mode
 
 _ASYNC_KEEPS_ENDS = np.lib.NumpyVersion(gym.__version__) < "1.5.0"
+# These reset everything, whatever the `reset_mask`. Gymnasium 1.0 knows no masks at all.
+_IGNORE_MASKS = "gymnasium.envs." if hasattr(gym.vector, "AutoresetMode") else "gymnasium."
 
 
 class VectorAdapter(WrappableAdapter):
     _usual_autoreset = NEXT_STEP
+    _remedy_for_lost_info: str | None = None  # Set if a reset within a step overwrites its info.
 
     def __init__(self, env: Any, options: Options) -> None:
         inner = env.unwrapped
@@ -27,8 +31,7 @@ class VectorAdapter(WrappableAdapter):
         module = type(inner).__module__
         # Gymnasium 1.0 has a single mode, and does not declare it.
         self._is_guessing = not (declared or module.startswith("gymnasium."))
-        # Its natively vectorised environments ignore a `reset_mask`, and reset everything.
-        self._ignores_masks = module.startswith("gymnasium.envs.")
+        self._ignores_masks = module.startswith(_IGNORE_MASKS)
         # Without shared memory, a worker that was about to reset does so even after `reset()`.
         is_async = isinstance(inner, gym.vector.AsyncVectorEnv) and mode == NEXT_STEP
         self._keeps_ends = is_async and not inner.shared_memory and _ASYNC_KEEPS_ENDS
@@ -52,6 +55,8 @@ class VectorAdapter(WrappableAdapter):
         mask = None if mask is None or self._ignores_masks else np.array(mask)
         outputs = self.env.reset(seed=seed, options=options)
         self._note_reset(outputs[0], outputs[1], mask)
+        if self._remedy_for_lost_info and self.autoreset == SAME_STEP:
+            self._warn_of_lost_info(StepInfo(outputs[1], (self.num_envs,)))
         if self._keeps_ends:
             self._ended = self._ended | self.notes.ended
             self._miss_too(self._ended)
@@ -72,6 +77,14 @@ class VectorAdapter(WrappableAdapter):
 
     def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
         return Outcome(reward, terminated, truncated, info)
+
+    def _warn_of_lost_info(self, of_reset: StepInfo) -> None:
+        read = self.sink.observers.info_keys | self._scoring.keys
+        if lost := sorted(read.intersection(of_reset.names())):
+            self.warn(
+                f"{type(self.env.unwrapped).__name__} overwrites the last step's info with the "
+                f"reset's, so there {lost} describe the next episode. {self._remedy_for_lost_info}"
+            )
 
     def _reset_ended(self) -> Any:
         return self.reset(options={"reset_mask": self._ended})[0]

@@ -1,5 +1,7 @@
 """Every metric under MirroredStrategy."""
 
+import threading
+
 import pytest
 import tensorflow as tf
 
@@ -44,6 +46,35 @@ def test_a_set_merges_its_replicas(strategy, wrap):
     wrap(lambda: strategy.run(metrics.update_rollout, [rest]))()
     check(wrap(metrics.results)(), *histories())
     check(metrics.results(), *histories())
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_a_foreign_member_may_wait_for_the_other_replicas(strategy, wrap):
+    class Calls:
+        name = "Calls"
+
+        def __init__(self):
+            self.total = tf.Variable(0.0, aggregation=tf.VariableAggregation.SUM)
+
+        def __call__(self, step):
+            self.total.assign_add(tf.ones([]))
+
+        def result(self):
+            return self.total.value()
+
+        def reset(self):
+            self.total.assign(0.0)
+
+    with strategy.scope():
+        metrics = tfm.MetricSet([Calls(), tfm.EnvironmentSteps()])
+    step = cut(parse("FL", "FM", "LF"), 0)
+    update = wrap(lambda: strategy.run(metrics, [step]))
+    # In a thread, so that a deadlock is a failure.
+    thread = threading.Thread(target=update, daemon=True)
+    thread.start()
+    thread.join(60)
+    assert not thread.is_alive()
+    assert metrics.results() == {"Calls": 2, "EnvironmentSteps": 4}
 
 
 def test_separate_metrics_merge_their_replicas(strategy):

@@ -184,13 +184,13 @@ class Engine:
         if self._is_inherited:
             fork.refuse_update()
         replica = self.replicas.calling() or 0
+        has_siblings = len(self.replicas.ids) > 1 and self.replicas.own_context()
+        hand_on = self._hand_on_unlocked if has_siblings else self._hand_on
 
         def update() -> None:
             xp, ledger = tracing.arrays(), self.ledger
             batch, rows = ledger.rows_of(xp, trajectory, layout)
-            self._commit(
-                ledger.changes(xp, rows, replica, lambda: self._hand_on(trajectory, layout))
-            )
+            self._commit(ledger.changes(xp, rows, replica, lambda: hand_on(trajectory, layout)))
             if may_stage:  # Steps like one that has passed can only fail by their data.
                 self._stage = Stage(ledger.intake, trajectory, batch, rows)
 
@@ -233,6 +233,15 @@ class Engine:
                 follower(trajectory, layout)
         finally:
             self._is_following = False
+
+    def _hand_on_unlocked(self, trajectory: Any, layout: Layout) -> None:
+        """A follower may wait for the other replicas, whose threads need the lock to get there."""
+        self._lock.release()
+        try:
+            for follower in self._followers:
+                follower(trajectory, layout)
+        finally:
+            self._lock.acquire()
 
     def _raise_late_error(self) -> None:
         error, self._late_error = self._late_error, None

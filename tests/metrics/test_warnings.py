@@ -39,6 +39,36 @@ def test_whole_games_count_across_lives(observe, absl_log):
     assert not absl_log()
 
 
+@ways
+def test_a_subclass_follows_its_set_across_lives(observe, absl_log):
+    class Halved(tfm.MaxReturnMetric):
+        def result(self):
+            return super().result() / 2
+
+    metrics = tfm.MetricSet([Halved()], whole_games=True)
+    observe(metrics, TWO_LIVES)
+    assert metrics.results() == {"MaxReturn": 2}
+    assert not absl_log()
+
+
+def test_whole_games_that_never_end_are_pointed_out(absl_log):
+    assert feed(games(whole_games=True), "FM ML " * 5).results()["NumberOfEpisodes"] == 0
+    (warning,) = absl_log()
+    assert "leave whole_games out" in warning
+
+
+@pytest.mark.parametrize("observe", [feed, as_rollout])
+def test_paid_boundary_rows_are_pointed_out_for_a_reward_in_parts(observe, absl_log):
+    metric = tfm.AverageReturnMultiMetric(tf.TensorSpec([]))
+    observe(metric, "FL:1 LF FL:3")
+    assert metric.result() == 2
+    assert not absl_log()
+    observe(metric, "LL:2 LL:3")
+    assert metric.result() == 2
+    (warning,) = absl_log()
+    assert "step_type FIRST" in warning
+
+
 def test_with_whole_games_a_paid_reset_is_pointed_out(absl_log):
     assert feed(games(whole_games=True), "FL:3 LF:9").results()["MaxReturn"] == 3
     (warning,) = absl_log()

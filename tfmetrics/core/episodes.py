@@ -83,10 +83,7 @@ class Episodes:
             self.live = xp.not_equal(step_type, _LAST)
             self.ended = self.live & xp.equal(next_step_type, _LAST)
         first = xp.equal(step_type, _FIRST)
-        paid = (
-            xp.not_equal(values[REWARD][0], 0) & ~self.live if REWARD in values else first & False
-        )
-        self.counts = xp.count([self.live, self.ended, first, paid])
+        self.counts = xp.count([self.live, self.ended, first, self._paid_boundaries()])
         self.num_steps, self.num_ended, _, self._num_paid = xp.unstack(self.counts)
         self.ended_rows = xp.rows_to_keep(self.ended)
         self.totals: dict[Track, Array] = {}
@@ -119,6 +116,17 @@ class Episodes:
         if self.ended_rows is None:
             return xp.reduce(Operation.MAX, xp.count(xp.reshape(self.ended, [-1, width])))
         return np.bincount(self.ended_rows // width).max(initial=0)
+
+    def _paid_boundaries(self) -> Array:
+        """`[n]` booleans. A graph looks only at the summed reward, which costs it least."""
+        if REWARD in self.values:
+            return self.xp.not_equal(self.values[REWARD][0], 0) & ~self.live
+        paid = self.live & False
+        for source, (parts, _) in self.values.items():
+            if self.xp is HOST and source.key == REWARD.key:
+                rows = (~self.live).nonzero()[0]
+                paid[rows] |= parts[rows].any(axis=1)
+        return paid
 
     def _advance(self, carried: Mapping[Track, Array], first: Array) -> None:
         xp, width = self.xp, self.rows.width

@@ -47,6 +47,10 @@ class MetricSet(Checkpointed):
             own.engine = self._engine
         for member in members:
             member.is_owned = True
+            if (
+                member.inner is not None
+            ):  # A subclass keeps its engine, but follows the set's rules.
+                member.inner.engine.ledger.whole_games = bool(whole_games)
 
         self._metrics: Mapping[str, Any]
         self._members: Sequence[Member]

@@ -27,6 +27,10 @@ _DROPPED = (
     "%s: resets have dropped %d episodes, and only %d have finished. End each with a row to LAST "
     "before the reset; on Atari, turn terminal_on_life_loss off where you measure."
 )
+_NO_GAMES = (
+    "%s: resets have dropped %d games, and only %d have finished. With whole_games, only a row "
+    "from LAST to FIRST ends one; leave whole_games out for rows that have none."
+)
 _CROWDED = (
     "%s: %d episodes ended in one step, more than the window holds, so the last environments stand "
     'for all. Use a buffer_size of at least %d, or buffer_size="report".'
@@ -45,7 +49,7 @@ class Audit:
             ended in one step.
     """
 
-    def __init__(self, specs: Mapping[str, Spec], replicas: int, whole_games: bool) -> None:
+    def __init__(self, specs: Mapping[str, Spec], replicas: int) -> None:
         self.states = [State([np.zeros(4), np.zeros(())]) for _ in range(replicas)]
         self._followers = ", ".join(name for name, spec in specs.items() if spec.signal.tracks)
         self._rooms = {
@@ -54,7 +58,6 @@ class Audit:
             if isinstance(spec.keep, Window) and spec.signal.tracks
         }
         self._least_room = min(self._rooms.values(), default=math.inf)
-        self._of_pay = _PAID_RESETS if whole_games else _PAID
         self._said: set[object] = set()
 
     def edits(self, episodes: Episodes, state: State) -> list[Edit]:
@@ -64,14 +67,15 @@ class Audit:
             edits.append(Edit(1, xp.maximum(state[1], episodes.most_at_once())))
         return edits
 
-    def check(self, width: int, readers: Sequence[InfoReader]) -> None:
+    def check(self, width: int, readers: Sequence[InfoReader], whole_games: bool) -> None:
+        of_pay, of_drops = (_PAID_RESETS, _NO_GAMES) if whole_games else (_PAID, _DROPPED)
         for state in self.states:
             _, episodes, firsts, paid = state[0].tolist()
             if paid:
-                self.say("paid", self._of_pay, self._followers)
+                self.say("paid", of_pay, self._followers)
             dropped = firsts - episodes - width
             if dropped >= _MOST_DROPPED * max(episodes, width):
-                self.say("dropped", _DROPPED, self._followers, dropped, episodes)
+                self.say("dropped", of_drops, self._followers, dropped, episodes)
             if width > self._least_room and (at_once := int(state[1])) > self._least_room:
                 names = ", ".join(name for name, room in self._rooms.items() if room < at_once)
                 self.say("windows", _CROWDED, names, at_once, width)

@@ -54,7 +54,7 @@ class Ledger:
         self.follows_episodes = bool(tracks)
         self._sources = list(dict.fromkeys(s for signal in signals for s in signal.sources()))
         self.intake = Intake(source.key for source in self._sources)
-        self._audit = Audit({s.name: s.spec for s in slots}, len(replicas.ids), whole_games)
+        self._audit = Audit({s.name: s.spec for s in slots}, len(replicas.ids))
         self.is_exposed = False
         self.hold(slots)
 
@@ -172,7 +172,7 @@ class Ledger:
     def warn(self) -> None:
         """Gives the audit's warnings, in eager code."""
         if self.follows_episodes and self.open_episodes.batch_size:
-            self._audit.check(self.open_episodes.batch_size, self.intake.readers)
+            self._audit.check(self.open_episodes.batch_size, self.intake.readers, self.whole_games)
 
     def _value(self, xp: Arrays, slot: Slot, stacked: Sequence[Array]) -> Value:
         view = slot.spec.keep.merge(xp, *stacked)

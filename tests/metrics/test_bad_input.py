@@ -91,6 +91,13 @@ def test_an_unknown_batch_size_must_be_given_and_is_checked_as_it_runs():
         (lambda: tfm.InfoMetric("safety")(STEP), "one of its keys: safety/cost"),
         (lambda: tfm.SuccessRateMetric(when="first"), "when"),
         (lambda: tfm.RegretMetric(1.0), "baseline_reward_fn"),
+        (
+            lambda: tfm.RegretMetric(tf.zeros_like)(STEP.replace(reward={"a": [1, 2]})),
+            "a dict with",
+        ),
+        (lambda: tfm.SuboptimalArmsMetric(tf.zeros_like)(STEP.replace(action=())), "one array"),
+        (lambda: tfm.AverageReturnMetric(dtype=None), "dtype"),
+        (lambda: tfm.AverageReturnMetric(dtype=np.int64(3)), "dtype"),
         (lambda: tfm.AverageReturnMetric(batch_size=0), "batch_size"),
         (lambda: tfm.AverageReturnMetric(dtype=tf.string), "dtype"),
         (lambda: tfm.EnvironmentSteps(dtype=tf.int8), "dtype"),

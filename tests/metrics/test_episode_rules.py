@@ -189,3 +189,10 @@ def test_trajectory_predicates_agree_for_arrays_and_tensors():
         assert np.flatnonzero(rows.is_mid()).tolist() == [1]
         assert np.flatnonzero(rows.is_last()).tolist() == [2, 5]
         assert np.flatnonzero(rows.is_boundary()).tolist() == [3, 4]
+
+
+def test_a_discount_in_parts_truncates_if_any_is_not_zero():
+    metric, rollout = tfm.TruncationRateMetric(), parse("FL FL")
+    discount = {"task": np.array([[0.0], [0.5]]), "cost": rollout.discount}
+    metric.update_rollout(rollout.replace(discount=discount))
+    assert metric.result() == 0.5

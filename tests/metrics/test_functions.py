@@ -99,3 +99,14 @@ def test_observations_may_be_ragged_or_sparse(make, total, wrap):
     for value in range(3):
         wrap(metric.__call__)(STEP.replace(observation=make(tf.fill([2, 3], float(value)))))
     assert metric.result() == 3
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+@pytest.mark.parametrize(("rewards", "regret"), [([[1], [3]], 13), ([[1, 1], [3, 20]], 8.75)])
+def test_a_baseline_goes_with_its_row(rewards, regret, wrap):
+    baseline = np.array([1.0, 29.0])
+    step = STEP.replace(observation=baseline, reward=np.array(rewards), action=np.array(rewards))
+    metrics = tfm.MetricSet([tfm.RegretMetric(tf.identity), tfm.SuboptimalArmsMetric(tf.identity)])
+    for _ in range(3):
+        wrap(metrics.__call__)(step)
+    assert list(metrics.results().values()) == [regret, 0.5]

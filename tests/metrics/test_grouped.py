@@ -88,6 +88,7 @@ def test_the_graph_does_not_grow_with_the_groups():
     [
         ((tfm.EnvironmentSteps, ["a"]), "metric of episodes"),
         ((tfm.AverageReturnMetric, "ab"), "list of names"),
+        ((tfm.AverageReturnMetric, {"a", "b"}), "fixed order"),
         ((tfm.AverageReturnMetric, ["a", "a"]), "distinct"),
         ((tfm.AverageReturnMetric, ["macro"]), "distinct"),
         ((tfm.AverageReturnMetric, range(10**10)), "1 GiB"),

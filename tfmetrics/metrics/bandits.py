@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfmetrics.config import configurable
 from tfmetrics.core.accumulators import Latest, Moments
+from tfmetrics.core.arrays import align
 from tfmetrics.core.signals import PerStep
 from tfmetrics.core.sources import Source, UserFunction, summed
 from tfmetrics.core.spec import Spec
@@ -79,11 +80,19 @@ def _source(label: str, compare: Any, argument: str, baseline: Any) -> Source:
 
 
 def _regret(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
-    reward = rows.reward["reward"] if isinstance(rows.reward, Mapping) else rows.reward
+    reward = rows.reward
+    if isinstance(reward, Mapping):
+        reward = reward.get("reward", reward)
+    if not isinstance(reward, tf.Tensor):
+        raise ValueError(
+            f'RegretMetric needs one array of rewards, or a dict with "reward", but got {reward}.'
+        )
     return _row_means(_like(reward, baseline(rows.observation)) - tf.cast(reward, tf.float64))
 
 
 def _misses(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
+    if not isinstance(rows.action, tf.Tensor):
+        raise ValueError(f"SuboptimalArmsMetric needs one array of actions, but got {rows.action}.")
     differs = tf.not_equal(
         _like(rows.action, baseline(rows.observation)), tf.cast(rows.action, tf.float64)
     )
@@ -91,10 +100,12 @@ def _misses(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
 
 
 def _like(actual: tf.Tensor, baseline: Any) -> tf.Tensor:
-    """Broadcasting one way only, so that `[n, 1]` against `[n]` is an error and not `[n, n]`."""
+    """Broadcasts only the baseline, row by row, so that `[n]` and `[n, 1]` never make `[n, n]`."""
     baseline = tf.cast(tf.convert_to_tensor(baseline, dtype_hint=tf.float64), tf.float64)
     if (baseline.shape.rank or 0) > actual.shape.rank:
         raise ValueError(f"The baseline must have the shape {actual.shape}, not {baseline.shape}.")
+    if baseline.shape.rank is not None:
+        baseline = align(baseline, actual)
     if baseline.shape.rank == actual.shape.rank:
         return baseline
     return tf.ensure_shape(tf.broadcast_to(baseline, tf.shape(actual)), actual.shape)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -155,7 +156,10 @@ def window(buffer_size: Any, shape: tuple[int, ...] = ()) -> Window:
 
 def number_type(dtype: Any) -> tf.DType:
     """`dtype` as a floating or integer type. TensorFlow would take a stray size for one."""
-    known = None if isinstance(dtype, int) else tf.as_dtype(dtype)
+    try:
+        known = None if isinstance(dtype, numbers.Number) else tf.as_dtype(dtype)
+    except TypeError:
+        known = None
     if known is None or not (known.is_floating or known.is_integer):
         raise ValueError(f"dtype must be a floating or integer type, but is {dtype!r}.")
     return known

@@ -121,8 +121,9 @@ class _GroupedSpec(Spec):
 
 
 def _names(groups: Any, bytes_each: int) -> tuple[str, ...]:
-    if isinstance(groups, str) or not isinstance(groups, Iterable):
-        raise ValueError(f"groups must be a list of names, but is {groups!r}.")
+    # A set's order, which gives the indices their names, differs from one process to the next.
+    if isinstance(groups, str | set | frozenset) or not isinstance(groups, Iterable):
+        raise ValueError(f"groups must be a list of names, in a fixed order, but is {groups!r}.")
     groups = groups if hasattr(groups, "__len__") else list(groups)
     within_memory_limit("The number of groups", len(groups), bytes_each)
     names = tuple(map(str, groups))

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfmetrics.config import configurable, one_of
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.episodes import Fold
+from tfmetrics.core.packing import pack
 from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.sources import Info, Source, UserFunction, any_nonzero
 from tfmetrics.core.spec import Spec
@@ -27,6 +28,10 @@ from tfmetrics.trajectory import Trajectory
 SUCCESS_KEY = "is_success"
 
 
+def _truncated(xp: Arrays, discount: Any) -> Array:
+    return any_nonzero(xp, pack(xp, discount) if tf.nest.is_nested(discount) else discount)
+
+
 @configurable
 class AverageEpisodeLengthMetric(EpisodeMetric):
     """The mean number of steps in the newest episodes, a scalar; 0 without any."""
@@ -39,7 +44,7 @@ class TruncationRateMetric(EpisodeMetric):
     """The share of the newest episodes whose last row has a discount other than 0."""
 
     _default_name = "TruncationRate"
-    _signal = PerEpisode(Source("truncated", "discount", any_nonzero), Fold.LAST)
+    _signal = PerEpisode(Source("truncated", "discount", _truncated), Fold.LAST)
 
 
 @configurable

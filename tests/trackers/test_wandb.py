@@ -4,7 +4,10 @@ import argparse
 import json
 import math
 import pathlib
+import signal
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -27,12 +30,17 @@ def start(tmp_path, monkeypatch):
 
 
 def records_of(run, kind):
-    """Finishes the run, and reads its file, which is a LevelDB log of protocol buffers."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
+    """Finishes the run, and reads its file."""
     folder = pathlib.Path(run.dir).parent
     run.finish()
     wandb.teardown()  # Older clients flush the file only when their service ends.
+    return records_in(folder, kind)
+
+
+def records_in(folder, kind):
+    """A run's file is a LevelDB log of protocol buffers."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
     data, position, pending, records = next(folder.glob("*.wandb")).read_bytes(), 7, b"", []
     while position < len(data):
         _, length, part = HEADER.unpack_from(data, position)
@@ -144,3 +152,22 @@ def test_a_missing_or_finished_run_is_one_warning(start, absl_log, is_given):
 def test_a_run_must_be_a_run():
     with pytest.raises(ValueError, match=r"what wandb\.init returned"):
         tfm.WandbWriter("my-project")
+
+
+PREEMPTED = """
+import signal, wandb, tfmetrics as tfm
+
+with wandb.init(mode="offline"), tfm.StatsReporter("train", [tfm.WandbWriter()]) as reporter:
+    with tfm.CallbackManager([tfm.ReportCallback(reporter, tfm.Schedule(steps=20))]) as loop:
+        while loop.begin_iteration():
+            if loop.state.step == 40:
+                signal.raise_signal(signal.SIGTERM)
+            loop.end_iteration(10, 0)
+"""
+
+
+def test_sigterm_loses_no_report(start, tmp_path):
+    process = subprocess.run([sys.executable, "-c", PREEMPTED], cwd=tmp_path, timeout=300)
+    assert process.returncode == -signal.SIGTERM
+    rows = records_in(next(tmp_path.glob("wandb/offline-run-*")), "history")
+    assert [as_dict(row.item)["train_step"] for row in rows] == [20, 40, 50]

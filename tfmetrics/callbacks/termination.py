@@ -16,6 +16,8 @@ from collections.abc import Iterator
 
 from absl import logging
 
+from tfmetrics.report import last_calls
+
 # `timeout` and some schedulers signal the process and then its group, which is one request.
 _ECHO_SECONDS = 0.05
 
@@ -100,10 +102,12 @@ class _Sigterm:
         has_come, self.has_come = self.has_come, False
         if not has_come:
             return
+        is_fatal = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        if is_fatal:
+            last_calls.make()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
-        is_fatal = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
         signal.raise_signal(signal.SIGTERM)
         if is_fatal:  # A container's first process is spared the signals that it does not handle.
             sys.exit(128 + signal.SIGTERM)

@@ -10,6 +10,7 @@ from typing import Any
 from absl import logging
 
 from tfmetrics.config import configurable
+from tfmetrics.report import last_calls
 from tfmetrics.report.record import Report
 from tfmetrics.report.writers.background import Background
 from tfmetrics.report.writers.tracker import Failures, Names, import_client
@@ -38,6 +39,7 @@ class MlflowWriter:
         self._metric_names, self._parameter_names = Names(_is_accepted), Names(_is_accepted)
         self._failures = Failures("MLflow")
         self._background = Background(self._failures)
+        last_calls.register(self.close)
 
     def open(self) -> None:
         """Notes the active run, which MLflow shows only to the thread that started it."""

@@ -1,13 +1,17 @@
 """Reports and properties in a run of Weights & Biases."""
 
+import signal
 import threading
 from typing import Any
 
 from tfmetrics.config import configurable
+from tfmetrics.report import last_calls
 from tfmetrics.report.record import Report
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.writers.tracker import Failures, Names, import_client
 from tfmetrics_logs.strict_json import to_json_value
+
+_TEARDOWN = threading.Lock()
 
 
 @configurable
@@ -30,6 +34,7 @@ class WandbWriter:
         self._failures = Failures("W&B")
         self._defined: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
+        last_calls.register(self._end_service)
 
     def write(self, report: Report) -> None:
         with self._lock, self._failures.as_warnings():
@@ -59,6 +64,11 @@ class WandbWriter:
 
     def close(self) -> None:
         """The run belongs to the caller, who finishes it."""
+
+    def _end_service(self) -> None:
+        """W&B's service drops the rows that it has buffered if its process just dies."""
+        with _TEARDOWN, self._failures.as_warnings():
+            self._wandb.teardown(128 + signal.SIGTERM)
 
     def _run(self) -> Any:
         run = self._wandb.run if self._given_run is None else self._given_run

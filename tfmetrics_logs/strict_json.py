@@ -18,24 +18,34 @@ def strict_json(value: Any, **layout: Any) -> str:
 
 def to_json_value(value: Any) -> Any:
     """Returns a copy made of dicts, lists, strings and finite numbers; the rest becomes text."""
+    return _convert(value, ())
+
+
+def _convert(value: Any, parents: tuple[int, ...]) -> Any:
     if isinstance(value, float):
         # json spells these NaN, Infinity and -Infinity, which are valid only as strings.
         return float(value) if math.isfinite(value) else json.dumps(value)
     if value is None or isinstance(value, str | int):
         return value
+    if id(value) in parents:
+        return "..."
+    parents = (*parents, id(value))
     if isinstance(value, Mapping):
-        return {str(key): to_json_value(item) for key, item in value.items()}
+        return {str(key): _convert(item, parents) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [to_json_value(item) for item in value]
+        return [_convert(item, parents) for item in value]
     if isinstance(value, type):
         return str(value)
     if dataclasses.is_dataclass(value):
-        fields = dataclasses.fields(value)
-        return {field.name: to_json_value(getattr(value, field.name)) for field in fields}
+        # A field that its class keeps out of the repr may be a secret, huge or unset.
+        names = [field.name for field in dataclasses.fields(value) if field.repr]
+        return {name: _convert(getattr(value, name), parents) for name in names}
     if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        return to_json_value(vars(value))
+        return _convert(vars(value), parents)
     if hasattr(value, "__array__"):
         # PyTorch gives NumPy no tensor that has a gradient or is on a GPU.
-        plain = (value if hasattr(value, "tolist") else np.asarray(value)).tolist()
-        return str(plain) if isinstance(plain, np.generic) else to_json_value(plain)
+        if not hasattr(value, "tolist"):  # NumPy cannot convert a scalar tensor of bfloat16.
+            value = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+        plain = value.tolist()
+        return str(plain) if isinstance(plain, np.generic) else _convert(plain, parents)
     return str(value)

@@ -19,6 +19,7 @@ from tfmetrics import (
     StatsSummary,
     TensorBoardWriter,
 )
+from tfmetrics.analysis import load
 from tfmetrics.report import reporter as reporter_module
 
 
@@ -126,6 +127,24 @@ def test_a_namespace_or_a_dataclass_gives_its_fields(tmp_path):
     [line] = read_jsonl(tmp_path / "log")
     fields = {"rate": 0.5, "net": {"sizes": [64, 64], "rest": {"bias": True}}}
     assert line["properties"] == {"args": fields}
+
+
+def test_awkward_fields_do_not_stop_a_property(tmp_path):
+    @dataclasses.dataclass
+    class Config:
+        rest: list
+        token: str = dataclasses.field(default="secret", repr=False)
+        cache: int = dataclasses.field(init=False, repr=False)
+
+    config = Config([tf.constant(0.5, tf.bfloat16), "\udc80"])
+    config.rest.append(config)
+    writers = [JsonlWriter(tmp_path / "log.jsonl"), TensorBoardWriter(tmp_path / "events")]
+    with StatsReporter("train", writers) as reporter:
+        reporter.add_property("config", config)
+        reporter.add_stat("loss", 1)
+        reporter.write_stats(1)
+    for name in ("log.jsonl", "events"):
+        assert load(tmp_path / name).properties == {"config/rest": [0.5, "\udc80", "..."]}
 
 
 def test_a_closed_reporter_names_what_it_dropped_and_takes_no_more(reporter, caplog):

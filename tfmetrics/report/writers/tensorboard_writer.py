@@ -70,7 +70,7 @@ class TensorBoardWriter:
         if not isinstance(value, str):
             value = strict_json(value, indent=2, ensure_ascii=False)
         # TensorBoard renders text as Markdown, where only an indented block is shown as it is.
-        block = textwrap.indent(value, "    ")
+        block = textwrap.indent(_encodable(value), "    ")
         # A tag keeps the kind of its first value, so the bare key would hide a stat of that name.
         summary = text_pb(f"Properties/{key}", block)
         self._append(category, Event(wall_time=time.time(), summary=summary))
@@ -163,13 +163,18 @@ def _hparams(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The leaves of a JSON value that fit into a cell of the HParams table."""
     if isinstance(value, dict):
         for key, part in value.items():
-            yield from _hparams(f"{name}/{key}", part)
+            yield from _hparams(f"{name}/{_encodable(key)}", part)
     elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
         yield name, value
     else:
         text = value if isinstance(value, str) else strict_json(value, ensure_ascii=False)
         if len(text) <= _LONGEST_HPARAM and "\n" not in text:
-            yield name, text
+            yield name, _encodable(text)
+
+
+def _encodable(text: str) -> str:
+    """Spells out the surrogates that stand for the bytes of a path or argument outside UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _records(events: Sequence[Event], starts_file: bool) -> bytes:

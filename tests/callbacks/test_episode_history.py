@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.callbacks.helpers import EVERY_30, NEVER, Paying, attempt, history, run
+from tfmetrics.report.lineage import Lineage
 
 
 def collect(folder, number, iterations, length=10, warm_up=0, counts=True, crashes=True):
@@ -95,6 +96,14 @@ def test_a_checkpoint_that_does_not_know_the_episode_log(counts, tmp_path, absl_
         run([saver], 4, lambda _: driver.run(10) and None)
     assert history(tmp_path / "old" / "episodes.csv", "return") == [*before, (37, 2)]
     assert any("goes on from step 30" in message for message in absl_log()) != counts
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_warm_up_before_a_checkpoint_of_format_1(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Lineage, "save", lambda self: {})
+        before = collect(tmp_path, 1, iterations=5)[:3]
+    assert collect(tmp_path, 2, iterations=4, warm_up=20, crashes=False) == [*before, (40, 2)]
 
 
 def test_a_fall_back_to_an_older_checkpoint(tmp_path):

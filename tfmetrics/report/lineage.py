@@ -31,7 +31,7 @@ class Log(Protocol):
     def mark(self, step: int) -> None: ...
     def rewind(self, saved: Position, step: int) -> None: ...
     def start_afresh(self, start: Position, is_retry: bool) -> None: ...
-    def join_late(self, run_step: int) -> None: ...
+    def join_late(self, run_step: int, before_warm_up: Position | None) -> None: ...
 
 
 class Reporter(Protocol):
@@ -94,6 +94,7 @@ class Lineage:
     ) -> None:
         self._folder, self._get_step, self._is_retry = folder, get_step, is_retry
         self._first_step, self.is_restored = get_step(), saved is not None
+        self._lists_logs = bool(saved)
         self._files = {k: Position(*v) for k, v in (saved or {}).get("files", {}).items()}
         self._reports: dict[str, int] = dict((saved or {}).get("reports", {}))
         self._report_files = {tuple(pair) for pair in (saved or {}).get("report_files", [])}
@@ -129,7 +130,8 @@ class Lineage:
         elif step == self._get_step():
             log.mark(self._first_step)
         else:
-            log.join_late(self._first_step)
+            # A checkpoint that lists the run's logs shows that the warm-up is another run's.
+            log.join_late(self._first_step, None if self._lists_logs else start)
         self._logs[log.path] = log
 
     def note_report(self, reporter: Reporter, step: int) -> int | None:

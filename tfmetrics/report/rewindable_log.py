@@ -76,7 +76,7 @@ class RewindableLog(CsvLog):
             self._rewrite(file, header, itertools.chain(earlier, [self._marker(start.step)], rows))
         self._warn_of_fresh_start()
 
-    def join_late(self, run_step: int) -> None:
+    def join_late(self, run_step: int, before_warm_up: Position | None) -> None:
         """Goes on in a run that has resumed at `run_step`, from a checkpoint without this log."""
 
     def _marker(self, step: int) -> Row:

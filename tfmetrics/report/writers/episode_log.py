@@ -152,10 +152,12 @@ class _EpisodeFile(RewindableLog):
         if self._feed:
             self._feed.set_step(step)
 
-    def join_late(self, run_step: int) -> None:
+    def join_late(self, run_step: int, before_warm_up: lineage.Position | None) -> None:
         step, rows = self.position()
         if not (rows and self._feed):
             return
+        if before_warm_up and (first := before_warm_up.rows):
+            self._remove_warm_up(lambda index, row: index >= first and bool(row["step"]))
         if step < run_step:
             message = "The checkpoint does not say where %s stood. It goes on from step %d."
             logging.warning(message, self.path, run_step)

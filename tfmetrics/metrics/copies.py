@@ -1,11 +1,16 @@
 """Unused metrics like some given ones, for an evaluation."""
 
 import copy
+import io
+import pickle
+import types
 import weakref
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from tfmetrics.core.accumulators import Edit
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.spec import Value
 from tfmetrics.metrics.builtin import BuiltinMetric
@@ -13,22 +18,27 @@ from tfmetrics.metrics.members import Declared, Member, member_of, members_in
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.metrics.series import Series
 from tfmetrics.runtime.distribute import Replicas
-from tfmetrics.runtime.tf_private import own_attributes
+from tfmetrics.runtime.engine import Engine
+from tfmetrics.runtime.tf_private import Saver, own_attributes
 
-# The last copy of each metric of a user's, and the plain settings that its trace has fixed.
+# The last copy of each metric of a user's, and what must be the same for it to serve again.
 _TWINS: "weakref.WeakKeyDictionary[Member, tuple[Any, Any]]" = weakref.WeakKeyDictionary()
 
 
-def unused_copies(metrics: Any, num_episodes: int) -> MetricSet:
+def unused_copies(metrics: Any, num_episodes: int, batch_size: int | None = None) -> MetricSet:
     """Empty copies of those that take trajectories, with room for every episode of a run.
 
     They belong to this process alone, whatever strategy the originals have.
     """
     members = [member for member in members_in(metrics) if member.is_fed]
 
+    def copy_of(member: Member) -> Any:
+        if isinstance(member, Declared):
+            return _Copy(member, num_episodes)
+        return _twin(member, num_episodes, batch_size)
+
     def copies(_: int) -> MetricSet:
-        n = num_episodes
-        return MetricSet([_Copy(m, n) if isinstance(m, Declared) else _twin(m, n) for m in members])
+        return MetricSet([copy_of(member) for member in members])
 
     return Replicas(None).each(copies)[0]
 
@@ -43,28 +53,80 @@ class _Copy(BuiltinMetric):
         return self._original.series(xp, value)
 
 
-def _twin(original: Member, num_episodes: int) -> Any:
+def _twin(original: Member, num_episodes: int, batch_size: int | None) -> Any:
     """A deep copy would be traced anew, so the last one is brought up to date if it can be."""
-    metric = original.metric
-    attributes = own_attributes(metric).items()
-    settings = {k: v for k, v in attributes if isinstance(v, int | float | str | None)}
     twin, known = _TWINS.get(original, (None, None))
-    if known == settings and _shapes(twin) == _shapes(metric):
-        for ours, theirs in zip(twin.variables, metric.variables, strict=True):
-            ours.assign(theirs)
-    else:
-        twin = copy.deepcopy(metric)
+    survey = None if original.replicas is None else _Survey(original.metric)
+    key = None
+    if survey is not None and survey.rest is not None:
+        # The trace of a built-in metric within it has fixed the sizes of the run too.
+        key = survey.rest, (num_episodes, batch_size or object()) if survey.built_in else None
+    if not (survey and key is not None and key == known and _Survey(twin).catch_up_with(survey)):
+        twin = _new_twin(original.metric, num_episodes)
+    if key is not None:
+        _TWINS[original] = twin, key
     member = member_of(twin)
     member.is_owned = member.is_used = False
-    if member.replicas is not None:
-        member.replicas = Replicas(None)
-    if member.inner is not None:
-        member.inner.start(member.inner.slot.spec.covering(num_episodes), None, Replicas(None))
-    elif member.replicas is not None:
-        _TWINS[original] = twin, settings
     member.reset()
     return twin
 
 
-def _shapes(metric: tf.Module) -> list[tf.TensorShape]:
-    return [variable.shape for variable in metric.variables]
+def _new_twin(metric: Any, num_episodes: int) -> Any:
+    member = member_of(copy.deepcopy(metric))
+    if member.replicas is not None:
+        member.replicas = Replicas(None)
+    if member.inner is not None:
+        member.inner.start(member.inner.slot.spec.covering(num_episodes), None, Replicas(None))
+    return member.metric
+
+
+class _Survey(pickle.Pickler):
+    """All that a user's metric holds, however deeply.
+
+    Attributes:
+        variables, built_in: its own variables, and the built-in metrics within it.
+        rest: bytes that change with anything else; None if that cannot be told.
+    """
+
+    def __init__(self, metric: tf.Module) -> None:
+        file = io.BytesIO()
+        super().__init__(file)
+        self.variables: list[tf.Variable] = []
+        self.built_in: list[Declared] = []
+        try:
+            self.dump(own_attributes(metric))
+            self.rest: bytes | None = file.getvalue()
+        except Exception:  # An object may refuse pickling in any way, and yet be copied.
+            self.rest = None
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, tf.Variable):
+            self.variables.append(value)
+            return "variable"
+        if isinstance(value, Declared):
+            self.built_in.append(value)
+        if isinstance(value, Member | Engine | Saver):
+            return "ours"
+        return id(value) if isinstance(value, type | types.FunctionType) else None
+
+    def catch_up_with(self, original: "_Survey") -> bool:
+        """Takes on the original's state, if that fits, and says so."""
+        if [v.shape for v in self.variables] != [v.shape for v in original.variables]:
+            return False
+        for ours, theirs in zip(self.variables, original.variables, strict=True):
+            ours.assign(theirs)
+        return all(map(_catch_up, self.built_in, original.built_in))
+
+
+def _catch_up(twin: Declared, original: Declared) -> bool:
+    """That of a subclass starts empty. One that a metric holds may be there only to be read."""
+    twin.engine.reset([twin.slot])
+    if member_of(twin.metric).inner is twin:
+        return True
+    if twin.slot.spec.keep != original.slot.spec.keep:
+        return False
+    with original.engine.settled():
+        for ours, theirs in zip(twin.slot.states, original.slot.states, strict=True):
+            for part, value in enumerate(theirs):
+                ours.apply(Edit(part, np.array(value)))
+    return True

@@ -153,7 +153,7 @@ class Lineage:
 
     def has_rows_after_its_save(self) -> bool:
         """Whether the program has logged, in steps of its own, since this run's last save."""
-        return self._has_saved and any(s != self._get_step() for s in self._new_steps.values())
+        return self._has_saved and not set(self._new_steps.values()) <= {self._get_step()}
 
     def catch_up(self) -> None:
         """Takes back the checkpoint's reporters that have not reported yet, and may never."""

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.oracle import feed, parse
+from tests.oracle import feed, parse, steps_of
 
 
 class Rewards:
@@ -53,3 +53,28 @@ def test_a_set_resets_and_restores_a_keras_mean(tmp_path):
     assert metrics.results() == {"loss": 0}
     tf.train.Checkpoint(metrics=metrics).restore(path).assert_consumed()
     assert metrics.results() == {"loss": 3}
+
+
+def tf_agents(module):
+    return pytest.importorskip(f"tf_agents.metrics.{module}")
+
+
+def test_a_set_summarises_a_numpy_metric_of_tf_agents(tmp_path):
+    metrics = feed(tfm.MetricSet([tf_agents("py_metrics").AverageReturnMetric()]), "FM:1 ML:2")
+    with tf.summary.create_file_writer(str(tmp_path)).as_default():
+        metrics.tf_summaries(1)
+    (file,) = tmp_path.iterdir()
+    events = tf.compat.v1.train.summary_iterator(str(file))
+    (value,) = (value for event in events for value in event.summary.value)
+    assert (value.tag, tf.make_ndarray(value.tensor)) == ("Metrics/AverageReturn", 3)
+
+
+def test_the_parts_and_histograms_of_tf_agents_keep_their_kind():
+    theirs, specs = tf_agents("tf_metrics"), [tf.TensorSpec([], name=name) for name in "ab"]
+    metrics = tfm.MetricSet(
+        [theirs.AverageReturnMultiMetric(specs, "R"), theirs.ChosenActionHistogram("actions")]
+    )
+    for action, step in enumerate(steps_of(parse("FM:1 ML:2"))):
+        reward = [step.reward, -step.reward]
+        metrics(step.replace(reward=reward, action=step.action + action, policy_info=()))
+    assert reported(metrics) == {"R/a": 3, "R/b": -3, "actions": 0.5}

@@ -53,7 +53,7 @@ class Member:
     ) -> None:
         self.metric, self.prefix, self.replicas = metric, prefix, replicas
         self.feed = feed or self._feed_steps
-        self.series = series or self._scalars
+        self.series = series or self._foreign_series
         self.is_fed = callable(metric) and not hasattr(metric, "update_state")
         self.is_owned = self.is_used = False
 
@@ -102,8 +102,11 @@ class Member:
         else:
             for_each_step(self.metric, trajectory, layout)
 
-    def _scalars(self, xp: Arrays, value: Value) -> list[Series]:
-        return scalars(xp, self.name, *value)
+    def _foreign_series(self, xp: Arrays, value: Value) -> list[Series]:
+        # TF-Agents is no dependency, so its base class is known by name.
+        if any(kind.__name__ == "TFHistogramStepMetric" for kind in type(self.metric).__mro__):
+            return [Series(self.name, *value, is_histogram=True)]
+        return scalars(xp, self.name, *value, getattr(self.metric, "metric_names", ()))
 
 
 class Declared(Member):

@@ -118,6 +118,8 @@ class MetricSet(Checkpointed):
         with tf.summary.record_if(is_recording):
             for member in self._members:
                 own = getattr(member.metric, "tf_summaries", None)
+                if tf.executing_eagerly() and hasattr(type(member.metric), "summary_placeholder"):
+                    own = None  # That of TF-Agents' NumPy metrics works only in a v1 graph.
                 writes += (own(*arguments) if own else write_summaries(member, *arguments)) or []
         return writes
 

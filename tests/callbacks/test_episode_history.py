@@ -85,6 +85,22 @@ def test_a_counter_that_is_restored_by_hand_marks_the_episode_log(tmp_path):
     assert history(tmp_path / "episodes.csv", "return") == [(10, 1), (20, 1), (35, 2)]
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_resume_by_hand_undoes_the_warm_up(tmp_path):
+    for number in (1, 2):
+        counter = tfm.EnvironmentSteps()
+        checkpoint = tf.train.Checkpoint(counter=counter)
+        with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+            driver = tfm.Driver(Paying(number, 10), None, [counter], episode_log=log)
+            driver.run(10)
+            checkpoint.restore(tf.train.latest_checkpoint(tmp_path))
+            log.resume(counter.result())
+            driver.run(10)
+            checkpoint.save(tmp_path / "ckpt")
+            driver.run(30 if number == 1 else 10)
+    assert history(tmp_path / "episodes.csv", "return") == [(10, 1), (20, 1), (30, 2), (40, 2)]
+
+
 @pytest.mark.parametrize("counts", [True, False])
 def test_a_checkpoint_that_does_not_know_the_episode_log(counts, tmp_path, absl_log):
     before = collect(tmp_path / "old", 1, iterations=5, counts=counts)[:3]

@@ -68,6 +68,11 @@ def note_feeding(log: Log, step: int | None = None) -> bool:
     return run is not None
 
 
+def take_warm_up(log: Log) -> Position | None:
+    """Where `log` stood before it was first fed outside a run, if it was. Tells that once."""
+    return _WARMED_UP.pop(log, None)
+
+
 def only_run() -> "Lineage | None":
     """Of several runs at once, nothing tells whose a log is."""
     runs = list(_RUNS)
@@ -120,7 +125,7 @@ class Lineage:
         earlier = self._logs.get(log.path)
         if earlier is log:
             return
-        start = _WARMED_UP.pop(log, None)
+        start = take_warm_up(log)
         if earlier is not None:  # The program has made a new object for the same file.
             log.go_on_from(earlier.position().step)
         elif saved := self._files.get(name := self._name(log.path)):

@@ -79,10 +79,7 @@ class EpisodeLog:
 
     def resume(self, step: Any) -> None:
         """Says that the run has gone back to `step`. A `CheckpointCallback` makes this needless."""
-        step = as_index(step, "step")
-        self._file.flush()
-        self._file.mark(step)
-        self._file.go_on_from(step)
+        self._file.resume(as_index(step, "step"))
 
     def open(self) -> None:
         """Locks the file and checks that it can be continued, ahead of the first write."""
@@ -133,6 +130,15 @@ class _EpisodeFile(RewindableLog):
         if not lineage.note_feeding(self) and start not in (0, reached):
             self.mark(start)
 
+    def resume(self, step: int) -> None:
+        self.flush()
+        start = lineage.take_warm_up(self)
+        # Only a restore takes a process that began at 0 beyond the steps that it has logged.
+        if start and not start.step and not self._has_resumed and self._step < step:
+            self._undo_warm_up(start)
+        self.mark(step)
+        self.go_on_from(step)
+
     def flush(self) -> None:
         if self._feed:
             self._feed.flush()
@@ -156,13 +162,17 @@ class _EpisodeFile(RewindableLog):
         step, rows = self.position()
         if not (rows and self._feed):
             return
-        if before_warm_up and (first := before_warm_up.rows):
-            self._remove_warm_up(lambda index, row: index >= first and bool(row["step"]))
+        if before_warm_up:
+            self._undo_warm_up(before_warm_up)
         if step < run_step:
             message = "The checkpoint does not say where %s stood. It goes on from step %d."
             logging.warning(message, self.path, run_step)
         self.mark(max(step, run_step))
         self.go_on_from(max(step, run_step))
+
+    def _undo_warm_up(self, start: lineage.Position) -> None:
+        if start.rows:
+            self._remove_warm_up(lambda index, row: index >= start.rows and bool(row["step"]))
 
     def _marker(self, step: int) -> Row:
         return {"format_version": FORMAT_VERSION, "time": time.time(), RESUME_COLUMN: step}

@@ -128,6 +128,15 @@ def test_environments_without_a_recorder_are_not_left_out(absl_log):
     assert "Only some" in warning
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_recorders_in_worker_processes_are_pointed_out(absl_log):
+    env = gym.vector.AsyncVectorEnv([lambda: for_training(tfm.RecordMetrics(Game()))] * 2)
+    assert summary(tfm.evaluate(env, None, 2)) == [2, 2, 2]
+    env.close()
+    (warning,) = absl_log()
+    assert "SyncVectorEnv" in warning
+
+
 def test_a_time_limit_outside_the_recorder_does_not_hang_it(absl_log):
     env = gym.wrappers.TimeLimit(tfm.RecordMetrics(Corridor(None)), 5)
     assert summary(tfm.evaluate(env, None, 2)) == [2, 5, 5]

@@ -66,6 +66,13 @@ def test_a_dead_agent_is_not_within_a_game_of_several_lives():
     assert summary(tfm.evaluate(Mortals(a=1, b=5), None, 4, terminated_key="died")) == [4, 12, 3]
 
 
+@pytest.mark.parametrize(("others", "asked"), [({}, 4), ({"c": 0}, 6)])
+def test_an_agent_that_never_dies_does_not_keep_the_dead_waiting(others, asked, absl_log):
+    scores = tfm.evaluate(Mortals(a=1, b=10**9, **others), None, asked, max_episode_steps=5)
+    assert summary(scores) == [4, 12, 3]
+    assert "max_episode_steps=5" in absl_log()[0]
+
+
 def test_an_agent_that_never_comes_does_not_hang_an_evaluation():
     assert summary(tfm.evaluate(Mortals(a=1, b=5, c=0), None, 6)) == [4, 12, 3]
 

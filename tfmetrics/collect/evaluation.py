@@ -12,7 +12,13 @@ from tfmetrics.collect.adapters.base import Adapter, Options
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.fair_sample import FairSample
 from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.record import RecordMetrics, adapter_around, adapters_within, inside
+from tfmetrics.collect.record import (
+    RecordMetrics,
+    adapter_around,
+    adapters_within,
+    inside,
+    records_in_workers,
+)
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.copies import unused_copies
@@ -150,9 +156,10 @@ class Evaluation:
                 return
             if not (steps_left := steps_left - 1):
                 raise ValueError("env gives no episode that both starts and ends; see its resets.")
-            if sample.is_stuck():
+            if sample.is_stuck(adapter.game_length):
                 adapter.start(None)
-            adapter.advance(policy)
+            if adapter.num_games < last_game:
+                adapter.advance(policy)
 
 
 def _measuring_points(
@@ -162,6 +169,11 @@ def _measuring_points(
     own: list[Adapter] = [env.adapter] if isinstance(env, RecordMetrics) else []
     if own and own[0].sink.observers.has_any_of(metrics):
         return own
+    if records_in_workers(env):
+        warn(
+            "evaluate cannot reach a RecordMetrics in a worker process, so it measures outside "
+            "them, after any clipping or lost life. Evaluate in a SyncVectorEnv."
+        )
     branches = [_measuring_points(inner, metrics, warn) for inner in inside(env)]
     if any(branches) and not all(branches):
         warn(

@@ -28,8 +28,13 @@ class FairSample(Observers):
         self._lengths = np.zeros(batch_size, np.int64)
         self._is_cut_off = np.zeros(batch_size, bool)  # Still inside an episode that we ended.
 
-    def is_stuck(self) -> bool:
-        """Whether episodes are wanted only from environments that need a reset to give any."""
+    def is_stuck(self, game_length: int) -> bool:
+        """Whether episodes are wanted only from environments that need a reset to give any.
+
+        Dead agents need one too, once their world has lasted `game_length` and may never end.
+        """
+        if game_length >= self._step_limit and not self._lengths.any():
+            return True
         return bool(self._is_cut_off[self.wanted > 0].all())
 
     def plain_step(self, row: Trajectory) -> None:

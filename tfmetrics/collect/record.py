@@ -127,6 +127,14 @@ def inside(env: Any) -> list[Any]:
     return []
 
 
+def records_in_workers(env: Any) -> bool:
+    """Whether `env` has worker processes that hold a `RecordMetrics`."""
+    if not isinstance(env, gym.vector.AsyncVectorEnv):
+        return False
+    # Asking for an attribute that a worker lacks would end it.
+    return any(f"<{RecordMetrics.__name__}<" in stack for stack in env.call("__str__"))
+
+
 def adapters_within(env: Any) -> Iterator[Adapter]:
     """The adapter of every `RecordMetrics` in `env`, from the outside in."""
     if isinstance(env, RecordMetrics):

@@ -89,7 +89,8 @@ class Adapter(abc.ABC):
         autoreset: what the environment does after an end.
         row: the rows of the last step.
         is_ready: whether the environment has been reset.
-        num_games: how often the agents of one shared world have all finished.
+        num_games: how often the agents of one shared world have all finished, or been reset.
+        game_length: the steps that `advance` has taken in that world since its reset.
     """
 
     row: Trajectory
@@ -98,7 +99,7 @@ class Adapter(abc.ABC):
     def __init__(self, env: Any, options: Options, num_envs: int, autoreset: str) -> None:
         self.env, self.num_envs, self.autoreset = env, num_envs, autoreset
         self.is_ready = False
-        self.num_games = 0
+        self.num_games = self.game_length = 0
         self._scoring = Scoring(options.reward_key, options.terminated_key)
         # The environment's own ends are not those of episodes then, so its reset rows are left out.
         is_left_out = autoreset == SAME_STEP or options.terminated_key is not None

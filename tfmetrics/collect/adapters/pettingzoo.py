@@ -36,12 +36,14 @@ class AgentsAdapter(WrappableAdapter):
 
     def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         outputs = super().reset(seed, options)
-        self._playing = set(self.env.agents)
+        self.num_games += bool(self._playing)
+        self._playing, self.game_length = set(self.env.agents), 0
         return outputs
 
     def advance(self, policy: Callable[[Any], Any]) -> None:
         super().advance(policy)
         self.num_games += not self._playing
+        self.game_length += 1
 
     def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
         policies = {

@@ -44,8 +44,10 @@ class Packing:
 
     def unpack(self, xp: Arrays, packed: Array) -> Any:
         """`[size]` or `[n, size]` as a nest in the specs' dtypes, with `n` leading."""
-        leading, start, leaves = [xp.size(packed)] if len(packed.shape) > 1 else [], 0, []
+        start, leaves = 0, []
         for spec, size in zip(tf.nest.flatten(self.specs), self._sizes, strict=True):
+            # XLA needs the -1 for a length that depends on data, but nothing empty can imply one.
+            leading = [-1 if size else xp.size(packed)] * (len(packed.shape) - 1)
             part = xp.reshape(packed[..., start : start + size], [*leading, *spec.shape])
             leaves.append(xp.cast(part, spec.dtype))
             start += size

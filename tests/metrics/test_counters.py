@@ -51,3 +51,15 @@ def test_an_assignment_or_a_reset_forgets_the_remainder(dtype, start):
     assert feed(counter, "MM").count() == 6
     counter.reset()
     assert counter.count() == 0
+
+
+@narrow
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+def test_the_step_of_summaries_is_exact(dtype, start, wrap, tmp_path):
+    counter = feed(counter_at(dtype, start), "MM " * 7)
+    metric = feed(tfm.AverageReturnMetric(), "FL:1")
+    with tf.summary.create_file_writer(str(tmp_path)).as_default():
+        wrap(lambda: metric.tf_summaries(step_metrics=[counter]))()
+    (file,) = tmp_path.iterdir()
+    events = tf.compat.v1.train.summary_iterator(str(file))
+    assert [event.step for event in events if event.summary.value] == [start + 7]

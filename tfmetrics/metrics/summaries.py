@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 from tensorboard.plugins.scalar.metadata import create_summary_metadata
 
+from tfmetrics.core.accumulators import Count
 from tfmetrics.core.arrays import HOST
-from tfmetrics.metrics.members import Member
+from tfmetrics.metrics.members import Declared, Member, member_of
 from tfmetrics.metrics.series import Series, join_tag
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
@@ -30,7 +31,7 @@ def write_summaries(
     steps = {} if train_step is None else {member.prefix: train_step}
     for other in step_metrics:
         if other.name != member.name:
-            steps["_".join(filter(None, [member.prefix, "vs", other.name]))] = other.result()
+            steps["_".join(filter(None, [member.prefix, "vs", other.name]))] = _step_of(other)
     xp, writes = tracing.arrays(), []
     for series in member.series(xp, member.value()):
         has_value = True if series.count is None else series.count > 0
@@ -39,6 +40,14 @@ def write_summaries(
         with tf.summary.record_if(xp is HOST or is_recording & has_value):
             writes += [_write(xp, scope, series, step) for scope, step in steps.items()]
     return writes
+
+
+def _step_of(metric: Any) -> Any:
+    """A counter's result may be rounded, or stuck at its dtype's limit. Its count is exact."""
+    member = member_of(metric)
+    is_counter = isinstance(member, Declared) and isinstance(member.slot.spec.keep, Count)
+    is_narrow = is_counter and metric.dtype != tf.int64
+    return member.value().count if is_narrow else metric.result()
 
 
 def _write(xp: Any, scope: str | None, series: Series, step: Any) -> tf.Tensor:

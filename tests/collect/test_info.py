@@ -115,3 +115,14 @@ def test_a_graph_refuses_final_info():
     info = {"cost": tf.zeros(1), "final_info": {"cost": tf.ones(1)}}
     with pytest.raises(ValueError, match="does not read final_info"):
         step(tf.ones(1), tf.ones(1), info=info)
+
+
+@pytest.mark.parametrize(("value", "warnings"), [(1.0, 0), (0.5, 1)])
+def test_a_share_of_success_is_not_rounded_in_silence(value, warnings, absl_log):
+    alone, beside = tfm.InfoMetric("is_success"), tfm.InfoMetric("is_success")
+    for observers in (alone, [beside, lambda row: None]):
+        recorder = tfm.Recorder(observers, "same_step")
+        for _ in range(2):
+            recorder.step([0.0], [True], info={"is_success": np.array([value])})
+    assert (alone.result(), beside.result()) == (value, 1)
+    assert sum("another key" in line for line in absl_log()) == warnings

@@ -88,6 +88,18 @@ def test_an_asynchronous_pool_is_refused(make):
             misuse(make())
 
 
+def test_actions_in_another_order_are_refused():
+    metrics = usual()
+    env = tfm.RecordMetrics(envpool.make_gymnasium("CartPole-v1", num_envs=2), metrics)
+    env.reset()
+    actions = np.zeros(2, np.int32)
+    with pytest.raises(ValueError, match=r"env_id must name every environment in order"):
+        env.step({"action": actions, "env_id": np.array([1, 0], np.int32)})
+    for _ in range(20):
+        env.step({"action": actions, "env_id": np.array([0, 1], np.int32)})
+    assert results(metrics)[0] >= 2
+
+
 def test_a_recorder_follows_an_asynchronous_pool():
     pool = envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2)
     metrics, lengths = usual(), []

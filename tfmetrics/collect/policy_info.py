@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from absl import logging
 
 from tfmetrics.collect.info import Column, StepInfo, overlay
 
@@ -23,6 +24,7 @@ class InfoColumns:
     def __init__(self, keys: Collection[str], group_keys: Collection[str], takes_all: bool) -> None:
         self._keys = sorted({*keys, SUCCESS_KEY} if takes_all else keys)
         self._takes_all = takes_all
+        self._may_round_successes = SUCCESS_KEY in keys
         self._groups: dict[str, Column | None] = dict.fromkeys(group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No rows, but the dtype and shape of a key.
         self._others: dict[str, None] = {}
@@ -44,12 +46,24 @@ class InfoColumns:
             column = self._group(key, info, ends) if key in self._groups else info.get(key)
             columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
         if self._takes_all:
-            columns[SUCCESS_KEY] = _successes(columns[SUCCESS_KEY], columns[f"_{SUCCESS_KEY}"])
+            columns[SUCCESS_KEY] = self._successes(columns[SUCCESS_KEY], columns[f"_{SUCCESS_KEY}"])
             for key in [key for key in self._others if key not in columns]:
                 column = self._if_usable(key, info, ends.ndim)
                 if column is not None or key in self._examples:
                     columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
         return columns
+
+    def _successes(self, values: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """Users' code gets this key as `[B]` booleans, and so do the metrics beside it."""
+        flags = values.astype(bool)
+        if self._may_round_successes and values.dtype != bool and (flags != values).any():
+            self._may_round_successes = False
+            logging.warning(
+                "info[%r] holds numbers other than 0 and 1. Beside a function or a metric of your "
+                "own, metrics get them as 1. To keep the numbers, give them under another key.",
+                SUCCESS_KEY,
+            )
+        return flags.reshape(*present.shape, -1).all(axis=-1) & present
 
     def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> Column | None:
         given, upcoming = info.get(key), info.get_next_episode(key)
@@ -127,7 +141,3 @@ def _only(column: Column | None, mask: np.ndarray | bool) -> Column | None:
 
 def _at(column: Column | None, step: int) -> Column | None:
     return column and Column(column.values[step], column.present[step])
-
-
-def _successes(values: np.ndarray, present: np.ndarray) -> np.ndarray:
-    return values.astype(bool).reshape(*present.shape, -1).all(axis=-1) & present

@@ -38,6 +38,15 @@ class EnvPoolAdapter(UnbatchedSpaceAdapter):
             self.warn("EnvPool takes its seed in envpool.make; here it seeds random actions only.")
         super().start(None)
 
+    def step(self, action: Any) -> Any:
+        ids = action.get("env_id") if isinstance(action, dict) else None
+        if ids is not None and not np.array_equal(ids, np.arange(self.num_envs)):
+            raise ValueError(
+                "The action's env_id must name every environment in order, or their episodes would "
+                'mix. Step the pool yourself, and give a Recorder env_ids=info["env_id"].'
+            )
+        return super().step(action)
+
     def _note_reset(self, observation: Any, info: Any, mask: np.ndarray | None = None) -> None:
         """A partial reset gives the rows of its own environments only."""
         if mask is not None:

@@ -33,6 +33,38 @@ def test_episodes_follow_the_restore_whenever_it_comes(counts, warm_up, tmp_path
     assert found == [*before, (44, 3), (48, 3)]
 
 
+@pytest.mark.parametrize("wrap", [list, tfm.MetricSet])
+def test_a_checkpoint_of_ones_own_needs_no_line_after_a_warm_up(wrap, tmp_path):
+    for number in (1, 2):
+        metrics = wrap([tfm.EnvironmentSteps(), tfm.AverageEpisodeLengthMetric(buffer_size=None)])
+        checkpoint = tf.train.Checkpoint(metrics=metrics)
+        with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+            driver = tfm.Driver(Paying(number, 5), None, metrics, episode_log=log)
+            driver.run(7)
+            checkpoint.restore(tf.train.latest_checkpoint(tmp_path))
+            driver.run(11)
+            checkpoint.save(tmp_path / "ckpt")
+            driver.run(10 if number == 1 else 4)
+    found = history(tmp_path / "episodes.csv", "return")
+    assert found == [(5, 1), (10, 1), (15, 1), (23, 2), (28, 2), (33, 2)]
+    # Neither the checkpoint's 3 open steps nor the warm-up's 2 are part of any episode.
+    assert [metric.result() for metric in metrics] == [33, 5]
+
+
+@pytest.mark.parametrize("resets", [True, False])
+def test_a_restore_in_the_middle_of_recorded_episodes_warns(resets, tmp_path, absl_log):
+    metrics = tfm.MetricSet([tfm.AverageEpisodeLengthMetric()])
+    env, checkpoint = tfm.RecordMetrics(Paying(1, 9), metrics), tf.train.Checkpoint(m=metrics)
+    env.reset()
+    for _ in range(2):
+        env.step(0)
+        checkpoint.restore(checkpoint.save(tmp_path / "ckpt"))
+        if resets:
+            env.reset()
+        env.step(0)
+    assert sum("reset the environments" in line for line in absl_log()) == (not resets)
+
+
 def test_a_crash_in_the_warm_up_is_undone_by_the_next_restore(tmp_path):
     before = collect(tmp_path, 1, iterations=5)[:3]
     with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:

@@ -71,7 +71,9 @@ class Driver:
             np.inf if num_episodes is None else positive_int("num_episodes", num_episodes)
         )
         adapter = self._adapter
-        if adapter.notes.driver is not self._token:
+        # A checkpoint's episodes in progress are not those of these environments.
+        was_restored = any(each.sink.observers.was_restored for each in self._adapters)
+        if was_restored or adapter.notes.driver is not self._token:
             adapter.start(self._seed)
             adapter.notes.driver, self._seed = self._token, None
         steps = episodes = 0

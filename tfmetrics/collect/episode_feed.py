@@ -33,8 +33,9 @@ class EpisodeFeed:
         if not hasattr(log, "write_episodes"):
             raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
         self._log = log
-        self._is_yet_to_follow = hasattr(log, "follow")  # A user's own writer takes four arrays.
-        if self._is_yet_to_follow:
+        # A user's own writer takes four arrays, and follows nothing.
+        self._can_follow = self._is_yet_to_follow = hasattr(log, "follow")
+        if self._can_follow:
             # The log will keep the tap. A cycle would keep its file locked once it is dropped.
             write = functools.partial(_write_with_columns, weakref.ref(log))
             self._tap = EpisodeTap(metrics, log.info, write)
@@ -57,6 +58,9 @@ class EpisodeFeed:
             set_step = functools.partial(setattr, self._tap, "step")
             self._log.follow(get_step, set_step, self.flush)
             self._is_yet_to_follow = False
+            self._tap.step = self._tap.step  # The log has seen to any restore so far.
+        elif self._can_follow and self._tap.has_jumped:
+            self._log.resume(self._tap.step)
 
     def after_rows(self, rows: Trajectory) -> None:
         """Call this with a `[B]` step or a `[T, B]` rollout, once the metrics have got it."""

@@ -123,7 +123,7 @@ class Evaluation:
         bounds = np.cumsum([0, *(source.num_envs for source in sources)]).tolist()
         batch_size = bounds[-1]
         quota = -(-self._num_episodes // batch_size)
-        copies = unused_copies(self._metrics, quota * batch_size)
+        copies = unused_copies(self._metrics, quota * batch_size, batch_size)
         sample = FairSample(copies, batch_size, quota, self._step_limit)
         shared = sources[0].sink_for(sample, batch_size)
         sinks = {each: each.sink_for(Observers()) for each in adapters_within(self._env)}

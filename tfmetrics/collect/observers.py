@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from absl import logging
 
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import StepInfo
@@ -68,8 +69,15 @@ class Observers:
             )
         self._engines = [engine for engine in engines.values() if engine.ledger.follows_episodes]
         self._token = object()
+        self._restores: list[int] | None = None
+        self._has_warned = False
         is_one_set = len(given) == len(self._engines) == 1 and type(given[0]) is MetricSet
         self._only_engine = self._engines[0] if is_one_set else None
+
+    @property
+    def was_restored(self) -> bool:
+        """Whether a checkpoint has replaced the episodes in progress since the last rows."""
+        return self._restores not in (None, [engine.restores for engine in self._engines])
 
     def has_any_of(self, metrics: Iterable[Any]) -> bool:
         """Whether one of `metrics` is among the members."""
@@ -133,7 +141,14 @@ class Observers:
                 "episodes would mix. Record the vector environment as a whole, or give each "
                 "environment metrics of its own and use merged_results."
             )
-        engine.recorder = self._token
+        if is_under_way and self.was_restored and not self._has_warned:
+            self._has_warned = True
+            logging.warning(
+                "A checkpoint was restored in the middle of episodes, and its own episodes in "
+                "progress now go on with their steps. Unless the environments were restored too, "
+                "that mixes them up: reset the environments after the restore."
+            )
+        engine.recorder, self._restores = self._token, [each.restores for each in self._engines]
 
 
 def _check(given: list[Any], members: list[Any]) -> None:

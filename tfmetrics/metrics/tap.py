@@ -52,7 +52,7 @@ class EpisodeTap:
         table = _Table([RETURN, _LENGTH, *(info_signal(key, "last") for key in self._keys)], groups)
         slot = Slot("the episode log", Spec(table, _Tape()), Replicas(None))
         self._engine, self._state = Engine([slot], Replicas(None)), slot.states[0]
-        self._offset = 0
+        self._offset, self._restores = 0, 0
         if self._counter is not None:
             self._counter.engine.watchers.add(self)
 
@@ -78,6 +78,12 @@ class EpisodeTap:
     def step(self, step: int) -> None:
         self.flush()
         self._offset += step - self.step
+        self._restores = 0 if self._counter is None else self._counter.engine.restores
+
+    @property
+    def has_jumped(self) -> bool:
+        """Whether the counter has been restored since `step` was last set."""
+        return self._counter is not None and self._counter.engine.restores != self._restores
 
     def flush(self) -> None:
         """Writes the episodes that have ended. If that raises, they are kept for the next call."""
@@ -117,14 +123,14 @@ class _Table(Signal):
 
     def offer(self, episodes: Episodes) -> Offer:
         if episodes.has_none:
-            return Offer((episodes.counts[0], None))
+            return Offer((episodes.num_steps, None))
         width, environments = episodes.rows.width, episodes.environments()
         steps = HOST.count(episodes.live.reshape(-1, width)).cumsum()[episodes.ended_rows // width]
         grouped = self.groups and self.groups.offer(episodes)
         offers: list[Any] = [signal.offer(episodes) for signal in self.values]
         columns: list[Any] = [steps, environments, grouped.groups if grouped else environments]
         columns += [column for offer in offers for column in offer[:2] if column is not None]
-        return Offer((episodes.counts[0], np.stack(columns, axis=1)))
+        return Offer((episodes.num_steps, np.stack(columns, axis=1)))
 
 
 class _Tape(Accumulator):

@@ -38,7 +38,7 @@ def save(engine: Engine, slot: Slot) -> Tensors:
 
 def restore(engine: Engine, slot: Slot, tensors: Tensors) -> list[Any]:
     """Loads what `save` gave, and returns the assignments."""
-    engine.tell_watchers()
+    engine.begin_restore()
     with engine.settled() as ledger:
         xp, tracks = tracing.arrays(), slot.spec.signal.tracks
         if xp is HOST:
@@ -63,7 +63,7 @@ def save_count(engine: Engine, slot: Slot, part: int) -> Tensors:
 
 def restore_count(engine: Engine, slot: Slot, part: int, tensors: Tensors) -> list[Any]:
     """Loads what `save_count` gave. Part 0 comes first, and clears part 1."""
-    engine.tell_watchers()
+    engine.begin_restore()
     with engine.settled():
         xp = tracing.arrays()
         saved = [xp.reshape(xp.asarray(tensors[_VARIABLE_KEY]), [1])]

@@ -33,7 +33,8 @@ class Engine:
     Attributes:
         ledger: the state. Look at it only while the engine is `settled`.
         has_traced_update: whether a caller's graph holds the update as it now is.
-        recorder: a token of the recorder that fed it last.
+        recorder: a token of the recorder that has fed it last, since any restore.
+        restores: grows with each restore.
         watchers: objects to `flush()` before a save, a restore or a reset.
     """
 
@@ -58,6 +59,7 @@ class Engine:
         """Sets all that a copy does not take over."""
         self.has_traced_update = self._is_inherited = self._is_following = False
         self.recorder: object = None
+        self.restores = 0
         self.watchers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._lock = threading.RLock()
         self._stage: Stage | None = None
@@ -134,6 +136,10 @@ class Engine:
             states = [(slot, state) for slot in slots for state in slot.states[chosen]]
             edits = [(state, edit) for slot, state in states for edit in slot.spec.keep.clear()]
             return tracing.in_order(lambda: self._commit(Changes(edits, slots)))
+
+    def begin_restore(self) -> None:
+        self.tell_watchers()
+        self.recorder, self.restores = None, self.restores + 1
 
     def tell_watchers(self) -> None:
         for watcher in list(self.watchers):

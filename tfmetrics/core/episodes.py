@@ -139,6 +139,9 @@ class Episodes:
             operation = track.fold.operation
             amounts, given = (None, None) if track.source is None else self.values[track.source]
             counted = self.live if given is None else self.live & given
+            is_last = track.fold is Fold.LAST
+            if is_last and not self.rows.is_step:  # Leaving out what is replaced spares many runs.
+                counted = counted & ~xp.concat([counted & ~restarts, xp.falses(width)])[width:]
             if track.gamma != 1:
                 amounts = xp.cast(amounts, tf.float64) * self._weights(track, carried, restarts)
             if track.fold is Fold.COUNT:
@@ -146,7 +149,6 @@ class Episodes:
             elif not (xp is HOST and track == _RETURN and not self._num_paid):  # Else all are 0.
                 amounts = xp.where(counted, amounts, operation.value)
             # The last value is the sum of a run that every value starts afresh.
-            is_last = track.fold is Fold.LAST
             fold = self._runs(restarts | counted, self.ended_rows) if is_last else runs
             self.totals[track], latest = fold(operation, xp.asarray(before), amounts)
             self.still_open.append(xp.where(goes_on, latest, operation.value))

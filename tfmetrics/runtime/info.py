@@ -29,6 +29,8 @@ class InfoReader:
         """Float64 values and booleans for who gave one, both of the batch shape."""
         (policy_info,) = fields_of(trajectory, ["policy_info"])
         values, given = _find(policy_info, self.info.key)
+        if self.has_come and given is None and xp is HOST and batch.is_plain(values):
+            return values.astype(np.float64), batch.trues
         if not self.has_come:
             self.others.update(_keys_in(policy_info))
         if values is None:

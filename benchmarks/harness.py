@@ -17,9 +17,6 @@ BUFFER_SIZE = 100
 BATCH_SIZES = (1, 64, 4096)
 BATCH_HEADERS = [f"B = {size:,}" for size in BATCH_SIZES]
 
-# Of 4,096 environments, over 100 sometimes end in one step, and the metrics would say so.
-logging.set_verbosity(logging.ERROR)
-
 
 def workload(batch_size: int, end_rate: float = 0.02, num_steps: int = NUM_STEPS) -> dict[str, Any]:
     """The fields of a `[T, B]` rollout, whose episodes go on when it is shown again."""
@@ -111,6 +108,8 @@ def is_wanted(name: str) -> bool:
 
 def print_table(title: str, header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
     """Prints Markdown, each row as soon as it is measured, and nothing if there are none."""
+    # Of 4,096 environments, over 100 sometimes end in one step, and the metrics would say so.
+    logging.set_verbosity(logging.ERROR)
     for index, row in enumerate(rows):
         if index == 0:
             print(f"\n{title}\n")

@@ -44,7 +44,7 @@ def first_calls() -> list[list[str]]:
             *map(together.update_rollout, blocks)
         ],
     }
-    return [[name, f"{seconds_of(call):.2f} s"] for name, call in calls.items()]
+    return [[name, f"{seconds_of(call) * 1e3:,.1f} ms"] for name, call in calls.items()]
 
 
 def step_costs(batch_size: int) -> list[str]:

@@ -116,7 +116,7 @@ def test_a_continuous_policy_is_clipped(run, tmp_path):
         (["--logdir", __file__], "test_run.py"),
         (["--logdir", f"{__file__}/below"], "test_run.py"),
         (["--gin_file", str(CONFIGS)], "configs"),
-        (["--gin_param", "a = %a", "--gin_param", "MaxReturnMetric.buffer_size = %a"], "itself"),
+        (["--gin_param", "a = %a", "--gin_param", "tfmetrics.MetricSet.name = %a"], "itself"),
     ],
 )
 @pytest.mark.usefixtures("run")

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays, HostArrays
 from tfmetrics.core.graph_arrays import GraphArrays
+from tfmetrics.runtime.fields import is_tensor
 from tfmetrics.trajectory import StepType
 
 
@@ -22,9 +23,7 @@ def on_host(value: Any) -> np.ndarray:
 
 def is_foreign_array(value: Any) -> bool:
     """Whether `value` is an array of a library other than NumPy."""
-    return not isinstance(value, np.ndarray) and (
-        hasattr(value, "__dlpack__") or tf.is_tensor(value)
-    )
+    return not isinstance(value, np.ndarray) and (hasattr(value, "__dlpack__") or is_tensor(value))
 
 
 def without_foreign_arrays(nest: Any) -> Any:
@@ -36,12 +35,12 @@ def numpy_action(action: Any, only_of_tensorflow: bool = False) -> Any:
     """As `without_foreign_arrays`, but it looks into lists too, and keeps the types of nests."""
     if type(action) is np.ndarray:
         return action
-    is_foreign = tf.is_tensor if only_of_tensorflow else is_foreign_array
-    return tf.nest.map_structure(lambda leaf: _as_numpy(leaf) if is_foreign(leaf) else leaf, action)
+    is_foreign = is_tensor if only_of_tensorflow else is_foreign_array
+    return tf.nest.map_structure(lambda leaf: _as_numpy(leaf, is_foreign), action)
 
 
-def _as_numpy(leaf: Any) -> Any:
-    return on_host(leaf)[()] if is_foreign_array(leaf) else leaf
+def _as_numpy(leaf: Any, is_foreign: Callable[[Any], bool] = is_foreign_array) -> Any:
+    return on_host(leaf)[()] if is_foreign(leaf) else leaf
 
 
 def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:

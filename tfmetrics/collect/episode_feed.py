@@ -58,7 +58,7 @@ class EpisodeFeed:
             set_step = functools.partial(setattr, self._tap, "step")
             self._log.follow(get_step, set_step, self.flush)
             self._is_yet_to_follow = False
-            self._tap.step = self._tap.step  # The log has seen to any restore so far.
+            self._tap.accept_restores()  # Following has seen to them.
         elif self._can_follow and self._tap.has_jumped:
             self._log.resume(self._tap.step)
 

@@ -20,7 +20,6 @@ from tfmetrics.collect.record import (
     records_in_workers,
 )
 from tfmetrics.config import configurable, positive_int
-from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.copies import unused_copies
 from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.members import members_in, metrics_in
@@ -92,7 +91,7 @@ class Evaluation:
         warn = self._adapter.warn
         self._sources = _measuring_points(env, self._metrics, warn) if is_as_recorded else []
         for member in members_in(self._metrics):
-            if member.is_fed and not isinstance(member.metric, TFStepMetric):
+            if member.is_fed and member.is_foreign:
                 warn(
                     f"{member.name} is of another library, so evaluate cannot widen its window. "
                     "One that is too small keeps only the episodes that end last, the long ones. "

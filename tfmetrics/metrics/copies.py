@@ -25,7 +25,7 @@ from tfmetrics.runtime.tf_private import Saver, own_attributes
 _TWINS: "weakref.WeakKeyDictionary[Member, tuple[Any, Any]]" = weakref.WeakKeyDictionary()
 
 
-def unused_copies(metrics: Any, num_episodes: int, batch_size: int | None = None) -> MetricSet:
+def unused_copies(metrics: Any, num_episodes: int, batch_size: int) -> MetricSet:
     """Empty copies of those that take trajectories, with room for every episode of a run.
 
     They belong to this process alone, whatever strategy the originals have.
@@ -53,17 +53,17 @@ class _Copy(BuiltinMetric):
         return self._original.series(xp, value)
 
 
-def _twin(original: Member, num_episodes: int, batch_size: int | None) -> Any:
+def _twin(original: Member, num_episodes: int, batch_size: int) -> Any:
     """A deep copy would be traced anew, so the last one is brought up to date if it can be."""
-    twin, known = _TWINS.get(original, (None, None))
-    survey = None if original.replicas is None else _Survey(original.metric)
-    key = None
-    if survey is not None and survey.rest is not None:
-        # The trace of a built-in metric within it has fixed the sizes of the run too.
-        key = survey.rest, (num_episodes, batch_size or object()) if survey.built_in else None
-    if not (survey and key is not None and key == known and _Survey(twin).catch_up_with(survey)):
+    survey = None if original.is_foreign else _Survey(original.metric)
+    if survey is None or survey.rest is None:
         twin = _new_twin(original.metric, num_episodes)
-    if key is not None:
+    else:
+        # The trace of a built-in metric within it has fixed the sizes of the run too.
+        key = survey.rest, (num_episodes, batch_size) if survey.built_in else None
+        twin, known = _TWINS.get(original, (None, None))
+        if key != known or not _Survey(twin).catch_up_with(survey):
+            twin = _new_twin(original.metric, num_episodes)
         _TWINS[original] = twin, key
     member = member_of(twin)
     member.is_owned = member.is_used = False
@@ -73,7 +73,7 @@ def _twin(original: Member, num_episodes: int, batch_size: int | None) -> Any:
 
 def _new_twin(metric: Any, num_episodes: int) -> Any:
     member = member_of(copy.deepcopy(metric))
-    if member.replicas is not None:
+    if not member.is_foreign:
         member.replicas = Replicas(None)
     if member.inner is not None:
         member.inner.start(member.inner.slot.spec.covering(num_episodes), None, Replicas(None))

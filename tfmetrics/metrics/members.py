@@ -67,6 +67,18 @@ class Member:
         has_name = isinstance(getattr(self.metric, "name", None), str)
         return has_name and hasattr(self.metric, "result") and self._reset_method() is not None
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is no `TFStepMetric` of ours."""
+        return self.replicas is None
+
+    @property
+    def own_summaries(self) -> Any:
+        """Its `tf_summaries`, if it has one that works here."""
+        if tf.executing_eagerly() and hasattr(type(self.metric), "summary_placeholder"):
+            return None  # That of TF-Agents' NumPy metrics works only in a v1 graph.
+        return getattr(self.metric, "tf_summaries", None)
+
     def observe(self, trajectory: Any, layout: Layout) -> Any:
         """Feeds it, unless a set owns it."""
         self.check_not_owned()

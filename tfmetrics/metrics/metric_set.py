@@ -47,9 +47,8 @@ class MetricSet(Checkpointed):
             own.engine = self._engine
         for member in members:
             member.is_owned = True
-            if (
-                member.inner is not None
-            ):  # A subclass keeps its engine, but follows the set's rules.
+            # A subclass keeps its engine, but follows the set's rules.
+            if member.inner is not None:
                 member.inner.engine.ledger.whole_games = bool(whole_games)
 
         self._metrics: Mapping[str, Any]
@@ -117,9 +116,7 @@ class MetricSet(Checkpointed):
         writes: list[tf.Tensor] = []
         with tf.summary.record_if(is_recording):
             for member in self._members:
-                own = getattr(member.metric, "tf_summaries", None)
-                if tf.executing_eagerly() and hasattr(type(member.metric), "summary_placeholder"):
-                    own = None  # That of TF-Agents' NumPy metrics works only in a v1 graph.
+                own = member.own_summaries
                 writes += (own(*arguments) if own else write_summaries(member, *arguments)) or []
         return writes
 

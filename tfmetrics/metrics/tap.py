@@ -78,11 +78,16 @@ class EpisodeTap:
     def step(self, step: int) -> None:
         self.flush()
         self._offset += step - self.step
-        self._restores = 0 if self._counter is None else self._counter.engine.restores
+        self.accept_restores()
+
+    def accept_restores(self) -> None:
+        """Takes note that `step` is right after the restores so far."""
+        if self._counter is not None:
+            self._restores = self._counter.engine.restores
 
     @property
     def has_jumped(self) -> bool:
-        """Whether the counter has been restored since `step` was last set."""
+        """Whether the counter has been restored since the last that was accepted."""
         return self._counter is not None and self._counter.engine.restores != self._restores
 
     def flush(self) -> None:

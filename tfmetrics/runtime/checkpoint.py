@@ -68,7 +68,7 @@ def restore_count(engine: Engine, slot: Slot, part: int, tensors: Tensors) -> li
         xp = tracing.arrays()
         saved = [xp.reshape(xp.asarray(tensors[_VARIABLE_KEY]), [1])]
         if part == 1:
-            slot.value = slot.tensor = None
+            slot.forget_value()
             operations = [slot.states[0].apply(Edit(1, saved[0][0]))]
         else:
             operations = _load(engine, slot, saved + [a[None] for a in slot.spec.keep.init()[1:]])
@@ -97,7 +97,7 @@ def _load(engine: Engine, slot: Slot, stacked: Sequence[Array]) -> list[Any]:
     shapes = [tf.TensorShape([replicas.count, *part.shape]) for part in empty]
     if not all(s.is_compatible_with(part.shape) for s, part in zip(shapes, stacked, strict=True)):
         stacked = slot.spec.keep.refit(replicas.count, *stacked)
-    slot.value = slot.tensor = None
+    slot.forget_value()
     return [
         state.apply(Edit(index, part[replica_id]))
         for replica_id, state in zip(replicas.ids, slot.states, strict=True)

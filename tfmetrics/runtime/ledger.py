@@ -34,7 +34,7 @@ class Changes(NamedTuple):
         for state, edit in self.edits:
             state.apply(edit)
         for slot in self.slots:
-            slot.value = slot.tensor = None
+            slot.forget_value()
 
 
 class Ledger:

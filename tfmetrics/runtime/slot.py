@@ -37,10 +37,13 @@ class Slot:
         """Once it is exposed: the first part, which for a count reads as the sum over replicas."""
         return self.states[0].variables[0] if self._sum is None else self._sum[0]
 
+    def forget_value(self) -> None:
+        self.value = self.tensor = None
+
     def expose(self) -> None:
         if self.states[-1].variables:
             return
-        self.value = self.tensor = None
+        self.forget_value()
         self._prepare_sum()
         firsts = [None] * len(self.states) if self._sum is None else self._sum[1]
         self._replicas.each(lambda replica: self.states[replica].expose(firsts[replica]))
@@ -52,7 +55,8 @@ class Slot:
             if self.states[0].variables:  # A `reset` that was traced earlier holds the first part.
                 self._replicas.each(lambda i: states[i].expose(self.states[i].variables[0]))
             self.states = states
-        self.spec, self.value, self.tensor = spec, None, None
+        self.spec = spec
+        self.forget_value()
 
     def _prepare_sum(self) -> None:
         keep = self.spec.keep

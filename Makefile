@@ -7,6 +7,8 @@ PYTEST_FLAGS ?= -q -n 2
 # uv takes a Python from the PATH, to which this adds pyenv's, or else downloads it.
 PYENV_PATH = $(subst $() ,:,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/*/bin))
 UV = PATH="$$PATH$(PYENV_PATH:%=:%)" .venv-uv/bin/uv
+# Installing compiles the kernel, so an environment is out of date when any of these has changed.
+BUILD = pyproject.toml setup.py $(wildcard tfmetrics/kernel/*.[ch])
 
 .PHONY: run test test-slow test-compat test-environments test-oldest test-newest test-install
 .PHONY: lint bench clean
@@ -52,18 +54,18 @@ bench: .venv-bench/installed .venv/installed
 clean:
 	rm -rf .venv .venv-* build dist runs
 
-.venv/installed: pyproject.toml
+.venv/installed: $(BUILD)
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q -e ".[analysis,test,lint]"
 	touch $@
 
-.venv-compat/installed: pyproject.toml
+.venv-compat/installed: $(BUILD)
 	$(PEER_PYTHON) -m venv .venv-compat
 	.venv-compat/bin/pip install -q -e ".[analysis,test]" tensorflow==2.15.1 tf-agents==0.19.0 \
 		rliable==1.2.0 "pandas<3"
 	touch $@
 
-.venv-envs/installed: pyproject.toml
+.venv-envs/installed: $(BUILD)
 	$(PYTHON) -m venv .venv-envs
 	.venv-envs/bin/pip install -q -e ".[test]" ale-py dm-env envpool jax metaworld mpe2 \
 		opencv-python-headless pettingzoo stable-baselines3 supersuit torch==2.13.0
@@ -74,7 +76,7 @@ clean:
 .venv-oldest/installed: RESOLUTION = lowest-direct
 .venv-newest/installed: PYTHON_VERSION = 3.13
 .venv-newest/installed: RESOLUTION = highest
-.venv-oldest/installed .venv-newest/installed: pyproject.toml .venv-uv/installed
+.venv-oldest/installed .venv-newest/installed: $(BUILD) .venv-uv/installed
 	$(UV) venv -q --clear --python $(PYTHON_VERSION) $(@D)
 	$(UV) pip install -q --python $(@D) --resolution $(RESOLUTION) -e ".[analysis,mlflow,wandb,test]"
 	touch $@
@@ -84,7 +86,7 @@ clean:
 	.venv-uv/bin/pip install -q "uv>=0.8"
 	touch $@
 
-.venv-bench/installed: pyproject.toml
+.venv-bench/installed: $(BUILD)
 	$(PEER_PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q -e . tensorflow==2.22.0 tf-agents==0.19.0 tf-keras==2.22.0
 	touch $@

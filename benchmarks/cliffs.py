@@ -1,124 +1,92 @@
-"""What each addition to a set of the six usual metrics does to an eager step."""
+"""What each addition to a set of the six usual metrics does to a step of a `Recorder`."""
 
+import csv
+import io
 import itertools
 import pathlib
 import tempfile
-from collections.abc import Callable
+import time
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-import tensorflow as tf
 
 import tfmetrics as tfm
-from benchmarks.harness import (
-    BUFFER_SIZE,
-    NUM_STEPS,
-    at,
-    is_wanted,
-    print_table,
-    seconds_of,
-    six,
-    workload,
-)
-from benchmarks.references import LAST, RunningSums
-from benchmarks.runs import Run, agreeing, as_rollout, eager, print_costs, read
+from benchmarks.harness import BUFFER_SIZE, NUM_STEPS, at, six, workload
+from benchmarks.references import RunningSums
+from benchmarks.runs import Run, agreeing, as_rollout, from_flags, print_costs
 
 NUM_GROUPS = 200
 LONG_WINDOW = 100_000
 SCRATCH = tempfile.TemporaryDirectory()
 
 
-def rows_of(batch_size: int) -> tfm.Trajectory:
-    return tfm.Trajectory(**workload(batch_size))
+def rows_of(batch_size: int, **settings: Any) -> tfm.Trajectory:
+    return tfm.Trajectory(**workload(batch_size, **settings))
 
 
-def plain(batch_size: int) -> Run:
-    return eager(tfm.MetricSet(six(tfm, batch_size)), rows_of(batch_size))
+def recorded(
+    rows: tfm.Trajectory, extra: Any = (), *info: Any, log: Any = None, **sizes: int
+) -> Run:
+    metrics = tfm.MetricSet([*six(tfm, rows.reward.shape[1], **sizes), *extra])
+    return from_flags(
+        tfm.Recorder(metrics, "next_step", episode_log=log).step, metrics, rows, *info
+    )
 
 
-def plus(metric: Any, rows: tfm.Trajectory) -> Run:
-    return eager(tfm.MetricSet([*six(tfm, rows.reward.shape[1]), metric]), rows)
+def as_infos(key: str, values: np.ndarray) -> list[dict[str, np.ndarray]]:
+    """With the mask that Gymnasium's vector environments give."""
+    return [{key: step, f"_{key}": np.ones(step.shape, bool)} for step in values]
 
 
-def sum_of(per_step: Callable[[Any], Any]) -> Any:
-    return tfm.EpisodeSumMetric(per_step, name="extra", buffer_size=BUFFER_SIZE)
+def with_an_info_key(batch_size: int) -> tuple[Run, Run]:
+    rows, metric = rows_of(batch_size), tfm.InfoMetric("cost", buffer_size=BUFFER_SIZE)
+    ours = recorded(rows, [metric], as_infos("cost", rows.reward))
+    return agreeing(ours, recorded(rows), same={"cost": "AverageReturn"})
 
 
-def scaled_return() -> Any:
-    scale = tf.Variable(1.0)
-    return sum_of(lambda rows: rows.reward * scale)
-
-
-def with_a_second_return(metric: Any, batch_size: int) -> tuple[Run, Run]:
-    rows = rows_of(batch_size)
-    ours = plus(metric, rows.replace(policy_info={"extra": rows.reward}))
-    return agreeing(ours, plain(batch_size), same={"extra": "AverageReturn"})
-
-
-def in_the_set_and_apart(batch_size: int) -> tuple[Run, Run]:
-    rows = rows_of(batch_size)
-    the_set, the_metric = plain(batch_size), eager([scaled_return()], rows)
-    return agreeing(plus(scaled_return(), rows), lambda: the_set() | the_metric())
-
-
-def with_groups(batch_size: int) -> tuple[Run, Run]:
-    rows = rows_of(batch_size)
-    tasks = np.tile(np.arange(batch_size) % NUM_GROUPS, (NUM_STEPS, 1))
-    names = [f"task{index}" for index in range(NUM_GROUPS)]
-    returns = tfm.AverageReturnMetric(buffer_size=BUFFER_SIZE)
-    grouped = tfm.GroupedMetric(returns, groups=names, by="task", name="grouped")
-    ours, reference = plus(grouped, rows.replace(policy_info={"task": tasks})), plain(batch_size)
-    of_first = at(rows, np.s_[:, ::NUM_GROUPS])
+def with_groups(count: int, batch_size: int) -> tuple[Run, Run]:
+    rows, names = rows_of(batch_size), [f"task{index}" for index in range(count)]
+    tasks = np.tile(np.arange(batch_size) % count, (NUM_STEPS, 1))
+    grouped = tfm.GroupedMetric(tfm.AverageReturnMetric(buffer_size=BUFFER_SIZE), names, name="by")
+    ours, reference = recorded(rows, [grouped], as_infos("task", tasks)), recorded(rows)
+    of_first = at(rows, np.s_[:, ::count])
     expected = as_rollout(RunningSums(of_first.reward.shape[1]), of_first)()["AverageReturn"]
-    np.testing.assert_allclose(ours()["grouped"]["task0"], expected, rtol=1e-5)
+    np.testing.assert_allclose(ours()["by"]["task0"], expected, rtol=1e-5)
     reference()
     return agreeing(ours, reference)
 
 
-class Tape(gym.vector.VectorEnv):
-    """Plays the workload over and over, at nearly no cost."""
-
-    def __init__(self, batch_size: int) -> None:
-        self.num_envs = batch_size
-        self.metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}
-        self.single_observation_space = self.single_action_space = gym.spaces.Discrete(1)
-        self.observation_space = self.action_space = gym.spaces.MultiDiscrete([1] * batch_size)
-        self.zeros = np.zeros(batch_size, np.int64)
-        rows, never = rows_of(batch_size), np.zeros(batch_size, bool)
-        self.outputs = itertools.cycle(
-            (self.zeros, reward, done, never, {})
-            for reward, done in zip(rows.reward, rows.next_step_type == LAST, strict=True)
-        )
-
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        return self.zeros, {}
-
-    def step(self, actions: Any) -> Any:
-        return next(self.outputs)
-
-
-def recorded(batch_size: int, episode_log: Any) -> Run:
-    tape, metrics = Tape(batch_size), tfm.MetricSet(six(tfm, batch_size))
-    env = tfm.RecordMetrics(tape, metrics, episode_log=episode_log)
-    env.reset()
-
-    def run() -> dict[str, Any]:
-        for _ in range(NUM_STEPS):
-            env.step(tape.zeros)
-        env.close()  # The log gets the episodes that it has yet to get; a tape plays on.
-        return read(metrics)
-
-    return run
+def logged(rows: tfm.Trajectory) -> tuple[Run, pathlib.Path]:
+    path = pathlib.Path(tempfile.mkdtemp(dir=SCRATCH.name), "episodes.csv")
+    log = tfm.EpisodeLog(path)
+    steps = recorded(rows, log=log)
+    return lambda: (steps(), log.close())[0], path
 
 
 def with_an_episode_log(batch_size: int) -> tuple[Run, Run]:
-    path = pathlib.Path(SCRATCH.name, f"episodes{batch_size}.csv")
-    ours, reference = agreeing(
-        recorded(batch_size, tfm.EpisodeLog(path)), recorded(batch_size, None)
-    )
-    assert ours()["NumberOfEpisodes"] == len(path.read_text().splitlines()) - 1
-    return ours, reference
+    """The reference formats as many rows as the log gets, and appends them to a file."""
+    rows = rows_of(batch_size)
+    ours, path = logged(rows)
+    ends = np.argwhere(rows.next_step_type == tfm.StepType.LAST).tolist()
+    returns = np.random.default_rng(0).random(len(ends)).tolist()
+    episodes = [
+        (2, 10**6 + t, env, total, 50) for (t, env), total in zip(ends, returns, strict=True)
+    ]
+    steps = recorded(rows)
+
+    def reference() -> dict[str, Any]:
+        text, now = io.StringIO(), str(time.time())
+        csv.writer(text).writerows((*episode, now) for episode in episodes)
+        with path.with_name("by_hand.csv").open("a") as file:
+            file.write(text.getvalue())
+        return steps()
+
+    return agreeing(ours, reference)
+
+
+def with_an_idle_log(batch_size: int) -> tuple[Run, Run]:
+    rows = rows_of(batch_size, end_rate=0)
+    return agreeing(logged(rows)[0], recorded(rows))
 
 
 def with_a_reporter(batch_size: int) -> tuple[Run, Run]:
@@ -126,71 +94,33 @@ def with_a_reporter(batch_size: int) -> tuple[Run, Run]:
     metrics, rows = tfm.MetricSet(six(tfm, batch_size)), rows_of(batch_size)
     writer = tfm.JsonlWriter(pathlib.Path(SCRATCH.name, f"stats{batch_size}.jsonl"))
     reporter, reports = tfm.StatsReporter("train", [writer], metrics), itertools.count()
-    steps = [at(rows, step) for step in range(NUM_STEPS)]
+    steps = from_flags(tfm.Recorder(metrics, "next_step").step, [], rows)
 
     def run() -> dict[str, Any]:
-        for step in steps:
-            metrics(step)
+        steps()
         return {key: stat.value for key, stat in reporter.write_stats(next(reports)).stats.items()}
 
-    return agreeing(run, plain(batch_size))
+    return agreeing(run, recorded(rows))
 
 
 def with_a_long_window(batch_size: int) -> tuple[Run, Run]:
-    rows = rows_of(batch_size)
-    ours = eager(tfm.MetricSet(six(tfm, batch_size, LONG_WINDOW)), rows)
-    agreeing(ours, eager(RunningSums(batch_size, LONG_WINDOW), rows))
-    return ours, plain(batch_size)
+    rows, by_hand = rows_of(batch_size), RunningSums(batch_size, LONG_WINDOW)
+    ours = recorded(rows, buffer_size=LONG_WINDOW)
+    agreeing(ours, from_flags(by_hand.record, by_hand, rows))
+    return ours, recorded(rows)
 
 
 ROWS = {
-    "a pure function of the user's | the set without it": lambda size: with_a_second_return(
-        sum_of(lambda rows: tf.abs(rows.reward)), size
+    "an `InfoMetric` | the set without it": with_an_info_key,
+    "a `GroupedMetric` of 10 groups | the set without it": lambda size: with_groups(10, size),
+    f"a `GroupedMetric` of {NUM_GROUPS} groups | the set without it": lambda size: with_groups(
+        NUM_GROUPS, size
     ),
-    "a function that reads a variable | the set without it": lambda size: with_a_second_return(
-        scaled_return(), size
-    ),
-    "a function that reads a variable | the set, and that metric apart": in_the_set_and_apart,
-    "an `InfoMetric` | the set without it": lambda size: with_a_second_return(
-        tfm.InfoMetric("extra", buffer_size=BUFFER_SIZE), size
-    ),
-    f"a `GroupedMetric` of {NUM_GROUPS} groups | the set without it": with_groups,
-    "an episode log | `RecordMetrics` without it": with_an_episode_log,
+    "an episode log | no log, and `csv` writing its rows": with_an_episode_log,
+    "an episode log, while no episode ends | no log": with_an_idle_log,
     "a reporter, with a JSONL file | the set, read": with_a_reporter,
     f"a long window, of {LONG_WINDOW:,} | a window of {BUFFER_SIZE}": with_a_long_window,
 }
 
-
-def stretches(is_read: bool) -> list[str]:
-    """Times the first 64 stretches of 128 steps that new metrics see, where compiles would land."""
-    batch_size = 4096
-    metrics, rows = six(tfm, batch_size), rows_of(batch_size)
-    steps, by_hand = [at(rows, step) for step in range(NUM_STEPS)], RunningSums(batch_size)
-
-    def stretch() -> None:
-        for step in steps:
-            for metric in metrics:
-                metric(step)
-        if is_read:
-            read(metrics)
-
-    first, *later = (seconds_of(stretch) / NUM_STEPS * 1e6 for _ in range(64))
-    for _ in range(64):
-        by_hand.update_rollout(rows)
-    agreeing(lambda: read(metrics), by_hand.results)
-    median, slowest = np.median(later), max(later)
-    return [*(f"{time:,.0f} µs" for time in (first, median, slowest)), f"{slowest / median:.1f}"]
-
-
-def main() -> None:
-    uses = {"slowest stretch, never read": False, "slowest stretch, read after each": True}
-    print_table(  # First, before anything is compiled.
-        f"A step of six separate metrics at B = 4,096, in stretches of {NUM_STEPS} eager steps",
-        ["Use", "First stretch", "Median", "Slowest after the first", "Slowest / median"],
-        ([name, *stretches(uses[name])] for name in filter(is_wanted, uses)),
-    )
-    print_costs("Eager steps of a set with one addition", ROWS)
-
-
 if __name__ == "__main__":
-    main()
+    print_costs("`Recorder.step` with one addition", ROWS)

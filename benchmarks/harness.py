@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from absl import logging
 
 NUM_STEPS = 128
 BUFFER_SIZE = 100
@@ -108,8 +107,6 @@ def is_wanted(name: str) -> bool:
 
 def print_table(title: str, header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
     """Prints Markdown, each row as soon as it is measured, and nothing if there are none."""
-    # Of 4,096 environments, over 100 sometimes end in one step, and the metrics would say so.
-    logging.set_verbosity(logging.ERROR)
     for index, row in enumerate(rows):
         if index == 0:
             print(f"\n{title}\n")

@@ -22,14 +22,7 @@ from benchmarks.harness import (
     six,
     workload,
 )
-from benchmarks.runs import Run, agreeing, as_rollout, eager, in_loop
-
-
-def seen_by_a_graph(metrics: Any) -> Any:
-    """The metrics, after which they no longer stage steps."""
-    for metric in metrics:
-        tf.function(metric.result).get_concrete_function()
-    return metrics
+from benchmarks.runs import Run, agreeing, as_rollout, eager, in_loop, seen_by_a_graph
 
 
 def our_set(batch_size: int) -> tfm.MetricSet:
@@ -77,11 +70,11 @@ def comparisons(batch_size: int) -> dict[str, Callable[[], tuple[Run, Run]]]:
             in_loop(six(tfm, batch_size), rollout),
             in_loop(theirs(), rollout),
         ),
-        "six separate metrics, eager, not staged | six, eager": lambda: (
+        "six separate metrics, eager, after a graph | six, eager": lambda: (
             eager(seen_by_a_graph(six(tfm, batch_size)), rollout),
             eager(theirs(), rollout),
         ),
-        "`MetricSet`, eager, not staged | six, eager": lambda: (
+        "`MetricSet`, eager, after a graph | six, eager": lambda: (
             eager(seen_by_a_graph(ours()), rollout),
             eager(theirs(), rollout),
         ),

@@ -20,6 +20,7 @@ class RunningSums:
         self.finished_returns = collections.deque(maxlen=buffer_size)
         self.finished_lengths = collections.deque(maxlen=buffer_size)
         self.steps = self.episodes = 0
+        self.only_resets = np.zeros(batch_size, bool)
 
     def __call__(self, row: Any) -> None:
         self.step(row.reward, row.next_step_type == LAST, row.step_type != LAST)
@@ -28,6 +29,12 @@ class RunningSums:
         dones, are_steps = rows.next_step_type == LAST, rows.step_type != LAST
         for reward, done, is_step in zip(rows.reward, dones, are_steps, strict=True):
             self.step(reward, done, is_step)
+
+    def record(self, reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> None:
+        """Takes a step of a vector environment whose step after an end only resets."""
+        done = terminated | truncated
+        self.step(reward, done, ~self.only_resets)
+        self.only_resets = done
 
     def step(self, reward: np.ndarray, done: np.ndarray, is_step: np.ndarray) -> None:
         """`is_step` is false where the environment only resets, which pays nothing."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 import tfmetrics as tfm
 from benchmarks.harness import (
@@ -51,6 +52,26 @@ def eager(metrics: Any, rollout: Any, read_every_step: bool = False) -> Run:
         return read(metrics)
 
     return run
+
+
+def from_flags(step: Callable[..., Any], metrics: Any, rollout: Any, *info: Any) -> Run:
+    """Calls `step` with the rewards and flags of each step, and with any `info` for it."""
+    done = rollout.next_step_type == tfm.StepType.LAST
+    steps = list(zip(rollout.reward, done, np.zeros_like(done), *info, strict=True))
+
+    def run() -> dict[str, Any]:
+        for arguments in steps:
+            step(*arguments)
+        return read(metrics)
+
+    return run
+
+
+def seen_by_a_graph(metrics: Any) -> Any:
+    """The metrics, whose state is then in variables."""
+    for metric in metrics:
+        tf.function(metric.result).get_concrete_function()
+    return metrics
 
 
 def in_loop(metrics: Any, rollout: Any, jit_compile: bool = False) -> Run:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.oracle import FIRST, LAST, History
+from tests.oracle import FIRST, LAST, History, ring
 
 SIZE = 5
 TASKS = ["often", "seldom", "never"]  # The streams also have a task that is none of these.
@@ -49,16 +49,25 @@ class Entry:
     arguments: dict
     expected: Callable
 
-    def make(self, batch_size=None):
+    def make(self, batch_size=None, whole_games=False):
+        """The streams have rewards in every kind of row, which the default would refuse."""
         if self.kind is tfm.GroupedMetric:
-            return self.kind(self.arguments["entry"].make(batch_size), TASKS, "task", self.name)
-        takes_size = "batch_size" in inspect.signature(self.kind.__init__).parameters
-        sizes = {"batch_size": batch_size} if takes_size else {}
-        return self.kind(name=self.name, **self.arguments, **sizes)
+            inner = self.arguments["entry"].make(batch_size, whole_games)
+            return self.kind(inner, TASKS, "task", self.name)
+        taken = inspect.signature(self.kind.__init__).parameters
+        settings = {"batch_size": batch_size, "whole_games": whole_games}
+        settings = {key: value for key, value in settings.items() if key in taken}
+        return self.kind(name=self.name, **self.arguments, **settings)
 
 
 def steps(history):
-    return [row for row in history.rows if row.step_type != LAST]
+    return [row for row in history.rows if history.is_step(row)]
+
+
+def covered(timed_values, size):
+    """The values that a buffer of this size covers. None stands for no value."""
+    pairs = [(time, value) for time, value in timed_values if value is not None]
+    return ring(pairs, size) if isinstance(size, int) else [value for _, value in pairs]
 
 
 def total(episode):
@@ -68,8 +77,8 @@ def total(episode):
 def over_episodes(name, kind, of_episode, reduce, empty=0.0, sizes=(SIZE, None), **arguments):
     def entry(size):
         def expected(histories):
-            each = [[v for v in map(of_episode, h.episodes) if v is not None] for h in histories]
-            kept = [v for values in each for v in values[-size if isinstance(size, int) else 0 :]]
+            each = [[(e.time, of_episode(e)) for e in h.episodes] for h in histories]
+            kept = [value for pairs in each for value in covered(pairs, size)]
             return reduce(kept) if kept else empty
 
         label = name if isinstance(size, int) else f"{name}/{size or 'all'}"
@@ -78,21 +87,20 @@ def over_episodes(name, kind, of_episode, reduce, empty=0.0, sizes=(SIZE, None),
     return [entry(size) for size in sizes]
 
 
-def in_storage_order(values):
-    slots = {position % SIZE: value for position, value in enumerate(values)}
-    return [slots[slot] for slot in sorted(slots)]
-
-
 def histogram(name, rows_of, **arguments):
     def expected(histories):
-        return [a for h in histories for a in in_storage_order([r.action for r in rows_of(h)])]
+        return [
+            a for h in histories for a in covered([(r.time, r.action) for r in rows_of(h)], SIZE)
+        ]
 
     return Entry(name, tfm.ChosenActionHistogram, {"buffer_size": SIZE, **arguments}, expected)
 
 
 def frequencies(name, size):
     def expected(histories):
-        actions = [row.action for h in histories for row in steps(h)[-size if size else 0 :]]
+        actions = [
+            a for h in histories for a in covered([(r.time, r.action) for r in steps(h)], size)
+        ]
         return [actions.count(action) / max(1, len(actions)) for action in range(3)]
 
     return Entry(name, tfm.ActionFrequencyMetric, {"num_actions": 3, "buffer_size": size}, expected)
@@ -201,8 +209,8 @@ BUILT_IN = [
     ),
     *costs("sum", sum, "std", sizes=[None]),
     *costs("mean", np.mean),
-    *costs("max", max),
-    *costs("min", min),
+    *costs("max", np.max),
+    *costs("min", np.min),
     *costs("last", lambda given: given[-1]),
     by_task(*over_episodes("max", tfm.MaxReturnMetric, total, np.max, LIMITS.min, sizes=[2])),
     by_task(*over_episodes("std", tfm.StdReturnMetric, total, np.std, sizes=[None])),
@@ -237,14 +245,19 @@ WITH_USER_CODE = [
         lambda row: row.action != (row.position > 0),
         baseline_action_fn=side,
     ),
-    Entry("own", RewardSum, {}, lambda hs: sum(row.reward for h in hs for row in steps(h))),
+    Entry(
+        "own",
+        RewardSum,
+        {},
+        lambda hs: sum(r.reward for h in hs for r in h.rows if r.step_type != LAST),
+    ),
 ]
 
 CATALOGUE = BUILT_IN + WITH_USER_CODE
 
 
-def make_set(entries=CATALOGUE, batch_size=None):
-    return tfm.MetricSet([entry.make(batch_size) for entry in entries])
+def make_set(entries=CATALOGUE, batch_size=None, whole_games=False):
+    return tfm.MetricSet([entry.make(batch_size, whole_games) for entry in entries])
 
 
 class Separate(tf.Module):

@@ -1,6 +1,7 @@
 """docs/episodes.md in plain Python, and streams to try it on."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import tensorflow as tf
@@ -22,6 +23,7 @@ class Row:
     cost: float
     has_cost: bool
     task: int
+    time: int = 0
 
 
 def rows_of(rollout):
@@ -43,6 +45,34 @@ def rows_of(rollout):
     return [[Row(*values) for values in zip(*step, strict=True)] for step in steps]
 
 
+class Episode(list):
+    """Its steps. `time` is that of the row that ended it."""
+
+    time = None
+
+
+def scrambled(number):
+    return (number + 1234567) ** 2 * 48271 % (2**31 - 1)
+
+
+def ring(timed_values, size):
+    """The slots of a window, in storage order, after these pairs of a time and a value."""
+    slots, position = {}, 0
+    for time, pairs in itertools.groupby(timed_values, lambda pair: pair[0]):
+        values = [value for _, value in pairs]
+        if (count := len(values)) > size:
+            drifts = (
+                (count - size) * (1024 * j + scrambled(j) % 1024) // 2048 for j in range(size)
+            )
+            offsets = [(scrambled(time) - drift) % count for drift in drifts]
+            values = [values[(j * count + offset) // size] for j, offset in enumerate(offsets)]
+            position += count - size
+        for value in values:
+            slots[position % size] = value
+            position += 1
+    return [slots[slot] for slot in sorted(slots)]
+
+
 @dataclasses.dataclass
 class History:
     """The rows seen since the last reset, and the episodes that they finished."""
@@ -51,19 +81,31 @@ class History:
     episodes: list = dataclasses.field(default_factory=list)
     unfinished: dict = dataclasses.field(default_factory=dict)
     last_step: list = dataclasses.field(default_factory=list)
+    whole_games: bool = False
+    time: int = 0
+
+    def is_step(self, row):
+        return row.step_type != LAST or (self.whole_games and row.next_step_type != FIRST)
+
+    def is_end(self, row):
+        if self.whole_games:
+            return not self.is_step(row)
+        return self.is_step(row) and row.next_step_type == LAST
 
     def observe(self, rollout):
         for step in rows_of(rollout):
             self.last_step = step
             for environment, row in enumerate(step):
                 self.rows.append(row)
-                if row.step_type == LAST:
-                    continue
+                row.time = self.time
                 if row.step_type == FIRST:
                     self.unfinished.pop(environment, None)
-                self.unfinished.setdefault(environment, []).append(row)
-                if row.next_step_type == LAST:
+                if self.is_step(row):
+                    self.unfinished.setdefault(environment, Episode()).append(row)
+                if self.is_end(row):
                     self.episodes.append(self.unfinished.pop(environment))
+                    self.episodes[-1].time = self.time
+            self.time += 1
         return self
 
     def reset(self):
@@ -89,6 +131,13 @@ def random_rollout(seed, num_steps, batch_size, end_rate=0.25):
     }
     rollout.policy_info["task"] = rng.choice(4, shape, p=[0.6, 0.3, 0, 0.1])
     return rollout
+
+
+def as_games(rollout):
+    """The rollout with a row from LAST to FIRST wherever one from LAST follows a step."""
+    is_boundary, resets = rollout.step_type == LAST, np.zeros(rollout.step_type.shape, bool)
+    resets[1:] = is_boundary[1:] & ~is_boundary[:-1]
+    return rollout.replace(next_step_type=np.where(resets, np.int32(FIRST), rollout.next_step_type))
 
 
 def cut(rollout, index):

@@ -15,14 +15,13 @@ from tfmetrics.collect.driver import Driver
 from tfmetrics.collect.evaluation import evaluate
 from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.collect.recorder import Recorder
+from tfmetrics.engine import TFDeque, merged_results
 from tfmetrics.metrics.bandits import RegretMetric, SuboptimalArmsMetric
 from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric, TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
-from tfmetrics.metrics.deque import TFDeque
 from tfmetrics.metrics.frequencies import ActionFrequencyMetric
 from tfmetrics.metrics.grouped import GroupedMetric
 from tfmetrics.metrics.histogram import ChosenActionHistogram
-from tfmetrics.metrics.merge import merged_results
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.metrics.multi_return import AverageReturnMultiMetric
 from tfmetrics.metrics.outcomes import (
@@ -31,7 +30,6 @@ from tfmetrics.metrics.outcomes import (
     TruncationRateMetric,
 )
 from tfmetrics.metrics.quantities import EpisodeSumMetric, InfoMetric
-from tfmetrics.metrics.reading import log_metrics
 from tfmetrics.metrics.returns import (
     AverageDiscountedReturnMetric,
     AverageReturnMetric,
@@ -40,6 +38,7 @@ from tfmetrics.metrics.returns import (
     QuantileReturnMetric,
     StdReturnMetric,
 )
+from tfmetrics.report.reading import log_metrics
 from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.side_channel import StatsSideChannel

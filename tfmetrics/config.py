@@ -35,6 +35,13 @@ def one_of(argument: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def flag_or_none(argument: str, value: Any) -> bool | None:
+    """`value` as True, False or None; the error names `argument`."""
+    if value not in (None, False, True):
+        raise ValueError(f"{argument} must be True, False or None, but is {value!r}.")
+    return None if value is None else bool(value)
+
+
 def fraction(argument: str, value: Any) -> float:
     """`value` as a float from 0 to 1; the error names `argument`."""
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):

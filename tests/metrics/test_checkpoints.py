@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.oracle import cut, feed, parse
-from tfmetrics.runtime import checkpoint as saving
+from tfmetrics.engine import checkpoint as saving
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
 from tests.oracle import feed
-from tfmetrics.metrics.copies import unused_copies
+from tfmetrics.collect.copies import unused_copies
 
 
 def evaluated(metric, *streams):

@@ -7,7 +7,6 @@ import tensorflow as tf
 import tfmetrics as tfm
 from tests.catalogue import is_paid, squared_action
 from tests.oracle import cut, parse, random_rollout, steps_of
-from tfmetrics.runtime import functions
 
 STEP = cut(parse("FL:1", "FL:3"), 0)
 

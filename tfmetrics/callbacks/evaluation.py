@@ -9,8 +9,8 @@ from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.evaluation import Evaluation
 from tfmetrics.config import configurable
-from tfmetrics.metrics.reading import read_metrics
 from tfmetrics.report.arguments import check_name
+from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation
 

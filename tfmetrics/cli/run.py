@@ -17,10 +17,10 @@ from absl import flags, logging
 from tfmetrics.cli.policy import load_policy
 from tfmetrics.collect.adapters.base import is_from
 from tfmetrics.collect.driver import Driver
-from tfmetrics.config import positive_int
+from tfmetrics.config import positive_int, within_memory_limit
 from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet
-from tfmetrics.metrics.reading import log_metrics, result_lines
+from tfmetrics.report.reading import log_metrics, result_lines
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.jsonl_writer import JsonlWriter
@@ -33,7 +33,7 @@ _CATEGORY, _STATS, _EPISODES, _CONFIG = "run", "stats.jsonl", "episodes.csv", "c
 
 
 def main(args: argparse.Namespace) -> None:
-    positive_int("--num_envs", args.num_envs)
+    within_memory_limit("--num_envs", args.num_envs, 8)
     positive_int("--steps", args.steps)
     if args.seed < 0:
         raise ValueError(f"--seed must not be negative, but is {args.seed}.")

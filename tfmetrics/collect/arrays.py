@@ -8,22 +8,8 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays, HostArrays
 from tfmetrics.core.graph_arrays import GraphArrays
-from tfmetrics.runtime.fields import is_tensor
+from tfmetrics.core.nests import is_foreign_array, is_tensor, map_arrays, on_host
 from tfmetrics.trajectory import StepType
-
-
-def on_host(value: Any) -> np.ndarray:
-    """An array of NumPy, TensorFlow, JAX or PyTorch, or Python numbers, as a NumPy array."""
-    if hasattr(value, "detach"):  # PyTorch converts only CPU tensors that need no gradient.
-        value = value.detach().cpu()
-        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
-        return value.numpy()
-    return np.asarray(value)
-
-
-def is_foreign_array(value: Any) -> bool:
-    """Whether `value` is an array of a library other than NumPy."""
-    return not isinstance(value, np.ndarray) and (hasattr(value, "__dlpack__") or is_tensor(value))
 
 
 def without_foreign_arrays(nest: Any) -> Any:
@@ -43,21 +29,10 @@ def _as_numpy(leaf: Any, is_foreign: Callable[[Any], bool] = is_foreign_array) -
     return on_host(leaf)[()] if is_foreign(leaf) else leaf
 
 
-def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
-    """Maps over dicts and tuples. A list is an array here, and no nest."""
-    if isinstance(nest, dict):
-        return {key: map_arrays(function, item) for key, item in nest.items()}
-    if isinstance(nest, tuple):
-        items = [map_arrays(function, item) for item in nest]
-        return type(nest)(*items) if hasattr(nest, "_fields") else tuple(items)
-    return function(nest)
-
-
 class _Host(HostArrays):
     """Step types are int8, which a view makes of booleans for nothing."""
 
     FIRST, MID, LAST = (np.array(step_type, np.int8) for step_type in range(3))
-    asarray: Any = staticmethod(on_host)
 
     def flags(self, value: Any, argument: str) -> Array:
         array = value if type(value) is np.ndarray else on_host(value)

@@ -5,22 +5,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.arrays import HOST, map_arrays
+from tfmetrics.collect.arrays import HOST
 from tfmetrics.core.arrays import Arrays
-
-_BOOL = np.dtype(bool)
-
-
-def are_plain(reward: Any, terminated: Any, truncated: Any, shape: Any) -> bool:
-    """Whether these are NumPy numbers and booleans of `shape`, in eager code, as most steps are."""
-    truncated = terminated if truncated is None else truncated
-    return (
-        type(reward) is type(terminated) is type(truncated) is np.ndarray
-        and terminated.dtype is truncated.dtype is _BOOL
-        and reward.dtype.kind in "fi"
-        and reward.shape == terminated.shape == truncated.shape == shape
-        and tf.executing_eagerly()
-    )
+from tfmetrics.core.nests import map_arrays
 
 
 def checked(
@@ -40,6 +27,8 @@ def checked(
             _check_shape("alive", alive.shape, shape)
     if type(reward) is tuple and reward and _has_fewer_axes(reward[0], shape):
         reward = list(reward)  # Rows, as `zip` gives them, and not the parts of a nest.
+    if type(reward) is np.ndarray:
+        return _reward(xp, reward, shape), terminated, done, alive
     return map_arrays(lambda part: _reward(xp, part, shape), reward), terminated, done, alive
 
 

@@ -3,16 +3,18 @@
 import functools
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from tfmetrics.metrics.tap import EpisodeTap
-from tfmetrics.trajectory import StepType, Trajectory
+from tfmetrics.core.accumulators import Count
+from tfmetrics.core.signals import InGroups
+from tfmetrics.core.sources import info_keys_of
+from tfmetrics.engine import Tape, slots_in
+from tfmetrics.trajectory import Trajectory
 
 _WRITES_A_SECOND = 20
-_LAST = int(StepType.LAST)
 
 
 class EpisodeWriter(Protocol):
@@ -36,15 +38,14 @@ class EpisodeFeed:
         # A user's own writer takes four arrays, and follows nothing.
         self._can_follow = self._is_yet_to_follow = hasattr(log, "follow")
         if self._can_follow:
-            # The log will keep the tap. A cycle would keep its file locked once it is dropped.
+            # The log will keep the backlog. A cycle would keep its file locked once it is dropped.
             write = functools.partial(_write_with_columns, weakref.ref(log))
-            self._tap = EpisodeTap(metrics, log.info, write)
+            self._backlog = _Backlog(metrics, log.info, write)
         else:
-            self._tap = EpisodeTap(metrics, (), lambda *parts: log.write_episodes(*parts[:4]))
-        self.info_keys, self.flush = self._tap.info_keys, self._tap.flush
-        self._has_episodes = False
+            self._backlog = _Backlog(metrics, (), lambda *parts: log.write_episodes(*parts[:4]))
+        self.info_keys, self.flush = self._backlog.info_keys, self._backlog.flush
         self._next_write = -np.inf
-        weakref.finalize(self, _flush_into, self._tap, log)  # It also runs at exit.
+        weakref.finalize(self, _flush_into, self._backlog, log)  # It also runs at exit.
 
     def before_rows(self, rows: Trajectory) -> None:
         """Call this before the metrics get `rows`: the log must learn where feeding began."""
@@ -53,25 +54,77 @@ class EpisodeFeed:
                 "A graph or a replica cannot write to episode_log. Return the rewards and flags "
                 "from the tf.function, and give them to Recorder.rollout outside it."
             )
+        backlog = self._backlog
         if self._is_yet_to_follow:
-            get_step = functools.partial(getattr, self._tap, "step")
-            set_step = functools.partial(setattr, self._tap, "step")
-            self._log.follow(get_step, set_step, self.flush)
+            self._log.follow(backlog.get_step, backlog.set_step, self.flush)
             self._is_yet_to_follow = False
-            self._tap.accept_restores()  # Following has seen to them.
-        elif self._can_follow and self._tap.has_jumped:
-            self._log.resume(self._tap.step)
+            backlog.accept_restores()  # Following has seen to them.
+        elif self._can_follow and backlog.has_jumped():
+            self._log.resume(backlog.get_step())
 
     def after_rows(self, rows: Trajectory) -> None:
         """Call this with a `[B]` step or a `[T, B]` rollout, once the metrics have got it."""
-        (self._tap if rows.step_type.ndim == 1 else self._tap.update_rollout)(rows)
-        # Looking for the byte is far quicker than NumPy's comparison.
-        self._has_episodes = self._has_episodes or _LAST in rows.next_step_type.tobytes()
-        if self._has_episodes and (now := time.monotonic()) >= self._next_write:
-            self._has_episodes = False
+        tape = self._backlog.tape
+        tape.observe(rows)
+        if tape and (now := time.monotonic()) >= self._next_write:
             self.flush()
             # Up to a second's worth of writes that were not needed can be made at once.
             self._next_write = max(self._next_write, now - 1) + 1 / _WRITES_A_SECOND
+
+
+class _Backlog:
+    """The episodes that are yet to be written, and the step that the log has reached.
+
+    It writes on `flush`, and before the counter of steps among `metrics` is saved, restored or
+    reset. Its columns are the group in the first `GroupedMetric`, and the info keys' last values.
+    """
+
+    def __init__(self, metrics: Any, keys: Sequence[str], write: Callable[..., object]) -> None:
+        slots = slots_in(metrics)
+        counters = (
+            s for s in slots if isinstance(s.store, Count) and not s.spec.signal.of_episodes
+        )
+        self._counter, self._keys, self._write = next(counters, None), keys, write
+        self._group_names, groups = [], None
+        for spec in (slot.spec for slot in slots):
+            if groups is None and isinstance(spec.signal, InGroups):
+                self._group_names, groups = [*spec.details["groups"], None], spec.signal
+        self.tape = Tape(keys, groups)
+        self.info_keys = info_keys_of(self.tape.sources)
+        self._offset = self._restores = 0
+        if self._counter is not None:
+            self._counter.engine.watchers.add(self)
+
+    def get_step(self) -> int:
+        """This worker's share of the counter, or else the steps seen."""
+        steps = self.tape.num_steps if self._counter is None else self._counter.local_count()
+        return steps + self._offset
+
+    def set_step(self, step: int) -> None:
+        self.flush()
+        self._offset += step - self.get_step()
+        self.accept_restores()
+
+    def accept_restores(self) -> None:
+        """Takes note that the step is right after the restores so far."""
+        if self._counter is not None:
+            self._restores = self._counter.engine.restores
+
+    def has_jumped(self) -> bool:
+        """Whether the counter has been restored since the last that was accepted."""
+        return self._counter is not None and self._counter.engine.restores != self._restores
+
+    def flush(self) -> None:
+        """Writes the episodes. If that raises, they are kept for the next call."""
+        with self.tape.draining() as episodes:
+            if episodes is None:
+                return
+            columns = {}
+            if episodes.groups is not None:
+                columns["group"] = [self._group_names[index] for index in episodes.groups]
+            columns |= {key: v.tolist() for key, v in zip(self._keys, episodes.infos, strict=True)}
+            steps = episodes.steps + (self.get_step() - self.tape.num_steps)
+            self._write(steps, episodes.environments, episodes.returns, episodes.lengths, columns)
 
 
 def _write_with_columns(reference: "weakref.ref[Any]", *parts: Any) -> None:
@@ -79,6 +132,6 @@ def _write_with_columns(reference: "weakref.ref[Any]", *parts: Any) -> None:
         log.write_episodes(*parts[:4], columns=parts[4])
 
 
-def _flush_into(tap: EpisodeTap, log: Any) -> None:
+def _flush_into(backlog: _Backlog, log: Any) -> None:
     """`log` is an argument only to keep it alive until now."""
-    tap.flush()
+    backlog.flush()

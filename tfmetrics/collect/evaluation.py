@@ -9,6 +9,7 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.collect.adapters.base import Adapter, Options
+from tfmetrics.collect.copies import unused_copies
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.fair_sample import FairSample
 from tfmetrics.collect.observers import Observers
@@ -19,10 +20,9 @@ from tfmetrics.collect.record import (
     inside,
     records_in_workers,
 )
-from tfmetrics.config import configurable, positive_int
-from tfmetrics.metrics.copies import unused_copies
+from tfmetrics.config import configurable, positive_int, within_memory_limit
+from tfmetrics.engine import members_in, metrics_in
 from tfmetrics.metrics.defaults import default_metrics
-from tfmetrics.metrics.members import members_in, metrics_in
 from tfmetrics.metrics.metric_set import MetricSet
 
 MAX_EPISODE_STEPS = 100_000
@@ -84,7 +84,7 @@ class Evaluation:
         self._adapter = adapter_around(env, options)
         self._adapter.as_policy(policy, seed=None)
         self._env, self._policy, self._seed = env, policy, seed
-        self._num_episodes = positive_int("num_episodes", num_episodes)
+        self._num_episodes = within_memory_limit("num_episodes", num_episodes, 8)
         self._step_limit = positive_int("max_episode_steps", max_episode_steps)
         self._metrics = metrics_in(default_metrics() if metrics is None else metrics)
         is_as_recorded = options == Options(autoreset=options.autoreset)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tfmetrics.collect.arrays import HOST, map_arrays
+from tfmetrics.collect.arrays import HOST
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
+from tfmetrics.core.nests import map_arrays
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.trajectory import Trajectory
 
@@ -37,11 +38,7 @@ class FairSample(Observers):
             return True
         return bool(self._is_cut_off[self.wanted > 0].all())
 
-    def plain_step(self, row: Trajectory) -> None:
-        """No row may take the short cut to the metrics, which would pass the quotas by."""
-        self.step(row, None)
-
-    def step(self, row: Trajectory, info: StepInfo | None) -> None:
+    def step(self, row: Trajectory, info: StepInfo | None) -> Trajectory:
         is_first = row.is_first()
         self.has_lost_one |= bool(self._lengths[is_first].any())
         self._is_cut_off &= ~is_first
@@ -55,9 +52,10 @@ class FairSample(Observers):
             next_step_type=HOST.where(is_wanted, next_step_type, HOST.FIRST),
             reward=map_arrays(lambda part: HOST.where(is_wanted, part, 0), row.reward),
         )
-        super().step(row, info)
+        shown = super().step(row, info)
         ended = row.is_last()
         self.wanted -= ended
         self._lengths[ended] = 0
         self._is_cut_off |= too_long
         self.num_cut_off += int(too_long.sum())
+        return shown

@@ -9,11 +9,13 @@ from absl import logging
 
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import StepInfo
-from tfmetrics.collect.policy_info import InfoOnRequest
+from tfmetrics.collect.policy_info import InfoOnRequest, for_users
+from tfmetrics.core.fields import Recorded, for_classes
 from tfmetrics.core.rows import Layout
-from tfmetrics.metrics.members import Declared, member_of, metrics_in
+from tfmetrics.core.signals import InGroups
+from tfmetrics.core.sources import UserFunction, info_keys_of
+from tfmetrics.engine import Engine, for_each_step, member_of, metrics_in, slots_in
 from tfmetrics.metrics.metric_set import MetricSet
-from tfmetrics.runtime.loops import for_each_step
 from tfmetrics.trajectory import StepType, Trajectory
 
 
@@ -26,7 +28,6 @@ class Observers:
         fields: the fields of a row that any of them may read.
         info_keys, group_keys: the keys of info known to be read, and those that name a group.
         group_names: those of all groups.
-        reward_dtype: float64, or float32 for a user's metric, which expects TF-Agents' dtype.
     """
 
     def __init__(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
@@ -36,43 +37,36 @@ class Observers:
         _check(given, self.members)
         given = [each for each in given if member_of(each).is_fed or not _is_metric(each)]
         self._informed = [each for each in given if hasattr(each, "observe_with_info")]
-        self._calls = [
-            each if _is_metric(each) else functools.partial(_show_function, each)
-            for each in given
-            if not hasattr(each, "observe_with_info")
-        ]
+        self._calls = [_call_of(each) for each in given if not hasattr(each, "observe_with_info")]
         self._log = None if episode_log is None else EpisodeFeed(episode_log, self.members)
 
         members = [member_of(each) for each in metrics_in(given)]
         members = [m for m in members if m.is_fed or hasattr(m.metric, "observe_with_info")]
-        built_in = [member.inner or member for member in members]
-        self.runs_users_code = any(member.fields is None for member in members)
-        self.group_keys = frozenset().union(*(member.group_keys for member in built_in))
-        grouped = [member.slot.spec for member in built_in if isinstance(member, Declared)]
-        self.group_names = {name for spec in grouped for name in spec.details.get("groups", ())}
-        self.info_keys = frozenset().union(*(member.info_keys for member in built_in))
-        self.fields = frozenset().union(*(member.fields or () for member in members))
-        if self._log is not None:
-            self.info_keys |= self._log.info_keys
-            self.fields |= {"reward", "policy_info"} if self.info_keys else {"reward"}
-        if self.runs_users_code:
-            self.fields = frozenset(Trajectory._fields)
-        has_users_metric = any(member.is_custom and member.is_metric for member in members)
-        self.reward_dtype = np.float32 if has_users_metric else np.float64
-
-        engines = {id(member.engine): member.engine for member in members if member.engine}
-        if any(engine.ledger.whole_games for engine in engines.values()):
+        specs = [slot.spec for slot in slots_in(given)]
+        if any(spec.signal.whole_games for spec in specs):
             raise ValueError(
                 "whole_games=True is for the rows of TF-Agents' own drivers; leave it out here. "
                 "Driver and evaluate score whole games of a TF-Agents environment by themselves, "
                 "and of any other with terminated_key or a RecordMetrics inside the lives wrapper."
             )
-        self._engines = [engine for engine in engines.values() if engine.ledger.follows_episodes]
+        sources = [source for spec in specs for source in spec.signal.sources()]
+        has_functions = any(isinstance(source.key, UserFunction) for source in sources)
+        self.runs_users_code = has_functions or any(member.has_own_call for member in members)
+        labels = [spec.signal.label for spec in specs if isinstance(spec.signal, InGroups)]
+        self.group_keys = info_keys_of(label.source for label in labels if label and label.source)
+        self.group_names = {name for spec in specs for name in spec.details.get("groups", ())}
+        self.info_keys = info_keys_of(sources) | (self._log.info_keys if self._log else frozenset())
+        self.fields = {source.key for source in sources if isinstance(source.key, str)}
+        self.fields |= {"policy_info"} if self.info_keys else set()
+        self.fields |= {"reward"} if self._log else set()
+        self.fields |= set(Trajectory._fields) if self.runs_users_code else set()
+
+        # Another batch of environments would mix up the episodes in progress of these.
+        slots = (member.fed_slot for member in members)
+        self._engines = {s.engine: s.name for s in slots if s and s.spec.signal.tracks}
         self._token = object()
         self._restores: list[int] | None = None
         self._has_warned = False
-        is_one_set = len(given) == len(self._engines) == 1 and type(given[0]) is MetricSet
-        self._only_engine = self._engines[0] if is_one_set else None
 
     @property
     def was_restored(self) -> bool:
@@ -83,59 +77,51 @@ class Observers:
         """Whether one of `metrics` is among the members."""
         return not {id(each) for each in self.members}.isdisjoint(map(id, metrics))
 
-    def step(self, row: Trajectory, info: StepInfo | None) -> None:
-        """Shows `[B]` rows. `info` is None in a graph, and if nobody reads it."""
-        self._prepare(row, row.step_type)
-        for call in self._calls:
-            call(row)
-        for observer in self._informed:
-            observer.observe_with_info(row, info)
-        if self._log is not None:
-            self._log.after_rows(row)
+    def step(self, row: Trajectory, info: StepInfo | None) -> Trajectory:
+        """Shows `[B]` rows, and returns them as users see them.
 
-    def plain_step(self, row: Trajectory) -> None:
-        """`step` in eager code. It spares a set asking TensorFlow so, a third of a step's cost."""
-        engine = self._only_engine
-        if engine is None or engine.recorder is not self._token or not engine.add_to_stage(row):
-            self.step(row, None)
-        elif self._log is not None:
-            self._log.after_rows(row)
+        `info` is None in a graph, and if nobody reads it.
+        """
+        return self._show(row, info, Layout.STEP)
 
-    def rollout(self, rows: Trajectory, info: StepInfo | None) -> None:
-        """Shows `[T, B]` rows: at once to whoever takes a rollout, and to others step by step."""
-        self._prepare(rows, rows.step_type[0])
-        for call in self._calls:
-            if hasattr(call, "update_rollout"):
-                call.update_rollout(rows)
-            else:
-                for_each_step(call, rows, Layout.TIME_MAJOR)
-        for observer in self._informed:
-            observer.observe_with_info(rows, info)
-        if self._log is not None:
-            self._log.after_rows(rows)
+    def rollout(self, rows: Trajectory, info: StepInfo | None) -> Trajectory:
+        """Likewise for `[T, B]` rows. Whoever takes no rollout gets them step by step."""
+        return self._show(rows, info, Layout.TIME_MAJOR)
 
     def audit(self) -> None:
         """Gives the metrics' warnings about the rows so far, which would wait for a read."""
         for engine in self._engines:
-            with engine.settled():
-                engine.complain()
+            engine.check()
 
     def flush(self) -> None:
         """Writes the finished episodes that the log has yet to get."""
         if self._log is not None:
             self._log.flush()
 
-    def _prepare(self, rows: Trajectory, first_step_type: Any) -> None:
+    def _show(self, rows: Trajectory, info: StepInfo | None, layout: Layout) -> Trajectory:
         if self._log is not None:
             self._log.before_rows(rows)
         for engine in self._engines:
             if engine.recorder is not self._token:
-                self._take_over(engine, first_step_type)
+                self._take_over(
+                    engine, rows.step_type if layout is Layout.STEP else rows.step_type[0]
+                )
+        shown = rows
+        if self.runs_users_code:
+            rows = Recorded(*rows)
+            rows.for_users = shown = for_users(rows)
+        for call in self._calls:
+            call(rows, layout)
+        for observer in self._informed:
+            observer.observe_with_info(shown, info)
+        if self._log is not None:
+            self._log.after_rows(rows)
+        return shown
 
-    def _take_over(self, engine: Any, step_type: Any) -> None:
+    def _take_over(self, engine: Engine, step_type: Any) -> None:
         is_under_way = isinstance(step_type, np.ndarray) and StepType.MID in step_type
         if engine.recorder is not None and is_under_way:
-            name = next(each.name for each in self.members if member_of(each).engine is engine)
+            name = self._engines[engine]
             raise ValueError(
                 f"{name} is also fed by another Recorder, RecordMetrics or Driver, so their "
                 "episodes would mix. Record the vector environment as a whole, or give each "
@@ -161,6 +147,30 @@ def _check(given: list[Any], members: list[Any]) -> None:
 
 def _is_metric(observer: Any) -> bool:
     return isinstance(observer, MetricSet) or hasattr(observer, "result")
+
+
+def _call_of(observer: Any) -> Callable[[Any, Layout], object]:
+    """A function that shows the observer rows, in the form that it expects."""
+    member = member_of(observer)
+    if isinstance(observer, MetricSet) or member.fed_slot is not None:  # Engines see to that.
+        return functools.partial(_show_as_given, observer)
+    is_metric = _is_metric(observer)
+    show = observer if is_metric else functools.partial(_show_function, observer)
+
+    def call(rows: Recorded, layout: Layout) -> None:
+        seen = for_classes(rows) if is_metric else rows.for_users
+        if layout is Layout.STEP:
+            show(seen)
+        elif hasattr(show, "update_rollout"):
+            show.update_rollout(seen)
+        else:
+            for_each_step(show, seen, layout)
+
+    return call
+
+
+def _show_as_given(metric: Any, rows: Any, layout: Layout) -> None:
+    (metric if layout is Layout.STEP else metric.update_rollout)(rows)
 
 
 def _show_function(function: Callable[[Trajectory], Any], row: Trajectory) -> None:

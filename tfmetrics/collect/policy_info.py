@@ -4,9 +4,12 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
-from absl import logging
 
-from tfmetrics.collect.info import Column, StepInfo, overlay
+from tfmetrics.collect.arrays import GRAPH, HOST
+from tfmetrics.collect.info import StepInfo, overlay
+from tfmetrics.core.info import Column
+from tfmetrics.core.nests import map_arrays
+from tfmetrics.trajectory import Trajectory
 
 SUCCESS_KEY, NEXT_OBSERVATION = "is_success", "next_observation"
 _TENSOR_DTYPES = frozenset(np.dtype(code) for code in "?bhilqBHILQefd")
@@ -24,7 +27,6 @@ class InfoColumns:
     def __init__(self, keys: Collection[str], group_keys: Collection[str], takes_all: bool) -> None:
         self._keys = sorted({*keys, SUCCESS_KEY} if takes_all else keys)
         self._takes_all = takes_all
-        self._may_round_successes = SUCCESS_KEY in keys
         self._groups: dict[str, Column | None] = dict.fromkeys(group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No rows, but the dtype and shape of a key.
         self._others: dict[str, None] = {}
@@ -46,24 +48,11 @@ class InfoColumns:
             column = self._group(key, info, ends) if key in self._groups else info.get(key)
             columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
         if self._takes_all:
-            columns[SUCCESS_KEY] = self._successes(columns[SUCCESS_KEY], columns[f"_{SUCCESS_KEY}"])
             for key in [key for key in self._others if key not in columns]:
                 column = self._if_usable(key, info, ends.ndim)
                 if column is not None or key in self._examples:
                     columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
         return columns
-
-    def _successes(self, values: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """Users' code gets this key as `[B]` booleans, and so do the metrics beside it."""
-        flags = values.astype(bool)
-        if self._may_round_successes and values.dtype != bool and (flags != values).any():
-            self._may_round_successes = False
-            logging.warning(
-                "info[%r] holds numbers other than 0 and 1. Beside a function or a metric of your "
-                "own, metrics get them as 1. To keep the numbers, give them under another key.",
-                SUCCESS_KEY,
-            )
-        return flags.reshape(*present.shape, -1).all(axis=-1) & present
 
     def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> Column | None:
         given, upcoming = info.get(key), info.get_next_episode(key)
@@ -97,7 +86,7 @@ class InfoColumns:
         return column if fits else None
 
     def _steady(self, key: str, column: Column | None, shape: tuple[int, ...]) -> Column:
-        """A copy of `column`, in a dtype that only ever widens: each new one costs a trace."""
+        """For users' code a copy, in a dtype that only ever widens: each new one costs a trace."""
         example = self._examples.get(key)
         if column is None:
             example = np.zeros(0, np.float32) if example is None else example
@@ -106,9 +95,26 @@ class InfoColumns:
         if example is None or example.dtype != values.dtype:
             dtype = values.dtype if example is None else np.result_type(example, values)
             example = self._examples[key] = np.zeros((0, *values.shape[len(shape) :]), dtype)
+        if not self._takes_all:
+            return column
         values = values.astype(example.dtype)
         values[~present] = 0
-        return Column(values, present)
+        return Column(values, present.copy())
+
+
+def for_users(rows: Trajectory) -> Trajectory:
+    """Copies in the dtypes that users' code is promised, with successes as `[B]` booleans."""
+    xp = HOST if isinstance(rows.step_type, np.ndarray) else GRAPH
+    info, nobody = rows.policy_info, rows.step_type < 0
+    successes = info.get(SUCCESS_KEY, nobody)
+    if xp is HOST:
+        successes = successes.astype(bool).reshape(*nobody.shape, -1).all(axis=-1)
+    return Trajectory(*rows).replace(
+        step_type=xp.copy(rows.step_type, np.int32),
+        policy_info={**info, SUCCESS_KEY: successes},
+        next_step_type=xp.copy(rows.next_step_type, np.int32),
+        reward=map_arrays(lambda part: xp.copy(part, np.float64), rows.reward),
+    )
 
 
 class InfoOnRequest(dict[str, Any]):

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.arrays import HOST, arrays_for, map_arrays, without_foreign_arrays
-from tfmetrics.collect.checks import are_plain, check_env_ids, checked
+from tfmetrics.collect.arrays import HOST, arrays_for, without_foreign_arrays
+from tfmetrics.collect.checks import check_env_ids, checked
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.info import FINAL_INFO, StepInfo
 from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.policy_info import NEXT_OBSERVATION, SUCCESS_KEY, InfoColumns
+from tfmetrics.collect.policy_info import NEXT_OBSERVATION, InfoColumns
 from tfmetrics.collect.step_types import NEXT_STEP, StepTypes, autoreset_mode
-from tfmetrics.config import configurable, positive_int
+from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.nests import map_arrays
 from tfmetrics.trajectory import Trajectory
 
 
@@ -47,13 +48,12 @@ class Recorder:
         if "policy_info" in observers.fields:
             keys = observers.info_keys, observers.group_keys
             self._columns = InfoColumns(*keys, takes_all=observers.runs_users_code)
-        # The usual metrics read rows at once, and only their step types and rewards.
-        self._is_lean = observers.fields <= {"step_type", "next_step_type", "reward"}
+        self._reads_extras = not observers.fields.isdisjoint(["observation", "action"])
         self._shape: tuple[int] | None = None
         self._is_single = False
         self._first_info: Any = None
         if num_envs is not None:
-            self._fit((positive_int("num_envs", num_envs),))
+            self._fit((within_memory_limit("num_envs", num_envs, 8),))
 
     @tf.autograph.experimental.do_not_convert
     def reset(self, mask: Any = None, info: Any = None, env_ids: Any = None) -> None:
@@ -105,13 +105,6 @@ class Recorder:
             env_ids: `[n]` distinct integers. Then there are `n` rows, of these environments.
             observation, action, next_observation: `[B, ...]` nests, for observers that read them.
         """
-        is_whole = alive is None and env_ids is None
-        if self._is_lean and is_whole and are_plain(reward, terminated, truncated, self._shape):
-            other = terminated if truncated is None else truncated
-            step_type, next_step_type = self._types.plain_step(terminated, other)
-            row = Trajectory(step_type, (), (), (), next_step_type, reward, ())
-            self._observers.plain_step(row)
-            return row
         xp = arrays_for(reward)
         reward, terminated, done, alive = checked(xp, reward, terminated, truncated, alive)
         extras, present = (observation, action, next_observation), None
@@ -122,10 +115,10 @@ class Recorder:
             alive = present if alive is None else given if present is None else given & present
         elif self._columns is not None and xp is HOST:
             info = StepInfo(info, done.shape)
-        row = self._untyped_rows(xp, reward, terminated, done, alive, info, extras)
-        row = self._with_types(xp, row, *self._types.step(xp, done, alive, present))
-        self._observers.step(row, info if xp is HOST else None)
-        return row
+        middle, last = self._other_fields(xp, reward, terminated, done, alive, info, extras)
+        before, after = self._types.step(xp, done, alive, present)
+        row = Trajectory(before, *middle, after, *last)
+        return self._observers.step(row, info if xp is HOST else None)
 
     @tf.autograph.experimental.do_not_convert
     def rollout(
@@ -152,10 +145,10 @@ class Recorder:
         if self._columns is not None and xp is HOST:
             info = StepInfo(info, done.shape)
         extras = observation, action, next_observation
-        rows = self._untyped_rows(xp, reward, terminated, done, alive, info, extras)
-        rows = self._with_types(xp, rows, *self._types.rollout(xp, done, alive))
-        self._observers.rollout(rows, info if xp is HOST else None)
-        return rows
+        middle, last = self._other_fields(xp, reward, terminated, done, alive, info, extras)
+        before, after = self._types.rollout(xp, done, alive)
+        rows = Trajectory(before, *middle, after, *last)
+        return self._observers.rollout(rows, info if xp is HOST else None)
 
     def _fit(self, shape: Any) -> None:
         """Checks the shape of a step's flags against `[B]`, which it learns at first."""
@@ -203,7 +196,7 @@ class Recorder:
             info = spread(info)
         return spread(fields), info, present
 
-    def _untyped_rows(
+    def _other_fields(
         self,
         xp: Arrays,
         reward: Any,
@@ -212,14 +205,20 @@ class Recorder:
         alive: Any,
         info: Any,
         extras: tuple[Any, Any, Any],
-    ) -> Trajectory:
-        """All that can fail comes first, so that refused rows leave the step types as they were."""
+    ) -> tuple[tuple[Any, Any, Any], tuple[Any, Any]]:
+        """Those between the two step types, and those after them.
+
+        They come first, so that rows which are refused here leave the step types as they were.
+        """
         observers = self._observers
         if alive is not None:
             reward, done = map_arrays(lambda part: xp.where(alive, part, 0), reward), done & alive
-        if self._is_lean:
-            return Trajectory((), (), (), (), (), reward, ())
-        extras = without_foreign_arrays(extras) if xp is HOST else map_arrays(xp.asarray, extras)
+        if not self._reads_extras:
+            extras = (), (), ()
+        else:
+            extras = (
+                without_foreign_arrays(extras) if xp is HOST else map_arrays(xp.asarray, extras)
+            )
         observation, action, next_observation = extras
         discount = xp.copy(~terminated, np.float32) if "discount" in observers.fields else ()
         policy_info: Any = ()
@@ -232,13 +231,6 @@ class Recorder:
                     "last step's. Merge the two with tf.where, or record outside the graph."
                 )
             policy_info = map_arrays(xp.asarray, dict(info or {}))
-        if observers.runs_users_code:  # It may keep the rows, and expects TF-Agents' dtypes.
-            reward = map_arrays(lambda part: xp.copy(part, observers.reward_dtype), reward)
-            policy_info.setdefault(SUCCESS_KEY, done & False)
+        if observers.runs_users_code:
             policy_info[NEXT_OBSERVATION] = next_observation
-        return Trajectory((), observation, action, policy_info, (), reward, discount)
-
-    def _with_types(self, xp: Arrays, rows: Trajectory, before: Any, after: Any) -> Trajectory:
-        if self._observers.runs_users_code:
-            before, after = xp.copy(before, np.int32), xp.copy(after, np.int32)
-        return Trajectory(before, *rows[1:4], after, *rows[5:])
+        return (observation, action, policy_info), (reward, discount)

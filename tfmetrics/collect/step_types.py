@@ -10,7 +10,6 @@ from tfmetrics.core.arrays import Arrays
 
 NEXT_STEP, SAME_STEP, DISABLED = "next_step", "same_step", "disabled"
 _GYMNASIUM_NAMES = {"NextStep": NEXT_STEP, "SameStep": SAME_STEP, "Disabled": DISABLED}
-_MOST_REMEMBERED_ROWS, _WIDEST_REMEMBERED = 2**14, 256
 
 
 def autoreset_mode(autoreset: Any) -> str:
@@ -35,7 +34,6 @@ class StepTypes:
         self._has_reset_rows = has_reset_rows
         self._upcoming = np.full(num_envs, HOST.FIRST)
         self._variable: tf.Variable | None = None
-        self._remembered: dict[tuple[bytes, ...], tuple[Any, Any]] = {}
 
     def restart(self, xp: Arrays, mask: Any) -> None:
         """The next rows of the environments in the `[B]` `mask` start episodes."""
@@ -47,25 +45,6 @@ class StepTypes:
         step_type, next_step_type, after = self._advance(xp, before, done, alive)
         self._store(after if present is None else xp.where(present, after, before))
         return step_type, next_step_type
-
-    def plain_step(self, terminated: np.ndarray, truncated: np.ndarray) -> tuple[Any, Any]:
-        """`step` for `[B]` NumPy booleans, of environments that are all alive.
-
-        Few patterns of ends are common, and looking one up is quicker than any NumPy operation.
-        """
-        before = self._upcoming
-        if self._variable is not None or len(before) > _WIDEST_REMEMBERED:
-            return self.step(HOST, terminated | truncated, None, None)
-        pattern = before.tobytes(), terminated.tobytes(), truncated.tobytes()
-        types = self._remembered.get(pattern)
-        if types is None:
-            types = self._advance(HOST, before, terminated | truncated, None)[1:]
-            if len(self._remembered) * len(before) < _MOST_REMEMBERED_ROWS:
-                self._remembered[pattern] = types
-                for array in types:
-                    array.flags.writeable = False
-        next_step_type, self._upcoming = types
-        return before, next_step_type
 
     def rollout(self, xp: Arrays, done: Any, alive: Any) -> tuple[Any, Any]:
         """`step_type` and `next_step_type` of `[T, B]` rows."""

@@ -5,18 +5,17 @@ over the first axis, and a mask covers the leading axes of the values that it go
 """
 
 import enum
-import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.core.nests import on_host
+
 Array = Any  # Of NumPy or of TensorFlow, as `xp` is.
 Arrays = Any  # A namespace `xp`.
-
-# From this many environments on, a loop over steps beats transposing the block.
-_WIDE = 384
 
 
 class Operation(enum.Enum):
@@ -31,32 +30,30 @@ class Selection(NamedTuple):
     """The newest of the rows that a mask chose.
 
     Attributes:
-        rows: int64 `[k]`, oldest first.
-        ranks: int64 `[k]`, how many chosen rows come before each.
+        ranks: int64 `[k]`, distinct: how many chosen rows come before each.
         total: int64 scalar, how many rows the mask chose, dropped ones included.
-        valid: `[k]` booleans where `rows` is padded to a static shape, else None.
+        rows_at: gives the rows of int64 `[k]` ranks. If it is None, `ranks` are those of every row.
+        valid: `[k]` booleans where `ranks` is padded to a static shape, else None.
     """
 
-    rows: Array
     ranks: Array
     total: Array
+    rows_at: Callable[[Array], Array] | None
     valid: Array | None = None
 
-
-# Folds `[T * B, ...]` amounts on top of `[B, ...]` totals; see `HostArrays.runs`.
-Runs = Callable[[Operation, Array, Array], tuple[Array, Array]]
 
 _UFUNCS = {Operation.SUM: np.add, Operation.MAX: np.maximum, Operation.MIN: np.minimum}
 
 
 def align(leading: Array, like: Array) -> Array:
     """`leading` with axes added behind, so that it broadcasts against `like`."""
-    missing = len(like.shape) - len(leading.shape)
-    return leading[(..., *[None] * missing)] if missing > 0 and len(leading.shape) else leading
+    rank = len(getattr(leading, "shape", ()))
+    missing = rank and len(like.shape) - rank
+    return leading[(..., *[None] * missing)] if missing > 0 else leading
 
 
 class HostArrays:
-    asarray = staticmethod(np.asarray)
+    asarray = staticmethod(on_host)
     concat = staticmethod(np.concatenate)
     equal = np.equal
     floor = np.floor
@@ -65,7 +62,7 @@ class HostArrays:
     minimum = np.minimum
     not_equal = np.not_equal
     sqrt = np.sqrt
-    stack = staticmethod(np.array)
+    stack = staticmethod(np.stack)
     unstack = list
 
     def arange(self, size: int) -> Array:
@@ -112,72 +109,29 @@ class HostArrays:
         return reduced
 
     def count(self, masks: Sequence[Array]) -> Array:
-        """The number of true values in each of several `[n]` masks."""
-        return np.array([np.count_nonzero(mask) for mask in masks], np.float64)
+        """Int64: the number of true values in each of several `[n]` masks."""
+        return np.array([np.count_nonzero(mask) for mask in masks], np.int64)
 
-    def rows_to_keep(self, mask: Array) -> Array | None:
-        """The true rows, or None where it is cheaper to keep every row, and the mask."""
-        return mask.nonzero()[0]
+    def any_outside(self, limit: int, *arrays: Array) -> Array:
+        """Booleans for where any of the like arrays holds none of the integers 0 to `limit`."""
+        return ~np.logical_and.reduce([np.isin(array, range(limit + 1)) for array in arrays])
 
-    def newest(self, size: int, mask: Array | None, limit: int | None) -> Selection:
-        """The last `limit` of `size` rows, or of those in the mask; all of them for None."""
-        total = size if mask is None else np.count_nonzero(mask)
-        ranks = np.arange(0 if limit is None else max(total - limit, 0), total)
-        if mask is None:
-            return Selection(ranks, ranks, total)
-        start = max(size - len(ranks) - (size - total), 0)  # No wanted row lies before this.
-        rows = mask[start:].nonzero()[0]
-        return Selection(rows[len(rows) - len(ranks) :] + start, ranks, total)
-
-    def runs(self, restarts: Array, width: int, rows: Array | None) -> Runs:
-        """Cuts the column of each of `width` environments before each of the `[T * B]` restarts.
-
-        The function returned reduces each run, the first on top of a total carried in. It gives
-        the totals at `rows`, which must be the last of their runs (at every row for None), and at
-        the last step.
-        """
-        rows = np.arange(len(restarts)) if rows is None else rows
-        make = _runs_by_step if width >= _WIDE else _runs_by_environment
-        return make(restarts.reshape(-1, width), *np.divmod(rows, width))
+    def newest(self, size: int, mask: Array | None, limit: int) -> Selection:
+        """The last `limit` of `size` rows, or of those in the mask."""
+        rows = np.arange(size) if mask is None else mask.nonzero()[0]
+        ranks = np.arange(max(len(rows) - limit, 0), len(rows))
+        return Selection(ranks, np.int64(len(rows)), rows.__getitem__)
 
 
-def _runs_by_environment(restarts: Array, times: Array, environments: Array) -> Runs:
-    steps, width = restarts.shape
-    begins = np.ones((width, steps + 1), bool)  # The total carried in comes first.
-    begins[:, 1:] = restarts.T
-    starts = begins.ravel().nonzero()[0]
-    wanted = starts.searchsorted(environments * (steps + 1) + times + 1, "right") - 1
-    last = starts.searchsorted(np.arange(steps, begins.size, steps + 1), "right") - 1
+class Floats:
+    """The little of a namespace that merging two summaries needs, for Python's own numbers."""
 
-    def fold(operation: Operation, carried: Array, amounts: Array) -> tuple[Array, Array]:
-        shape = carried.shape[1:]
-        columns = np.empty((width, steps + 1, *shape))
-        columns[:, 0] = carried
-        columns[:, 1:] = amounts.reshape(steps, width, *shape).swapaxes(0, 1)
-        totals = _UFUNCS[operation].reduceat(columns.reshape(-1, *shape), starts)
-        return totals[wanted], totals[last]
+    def cast(self, value: float, dtype: tf.DType) -> float:
+        return float(value)
 
-    return fold
+    def combine(self, operation: Operation, first: float, second: float) -> float:
+        is_beyond = second > first if operation is Operation.MAX else second < first
+        return second if is_beyond or math.isnan(second) else first
 
 
-def _runs_by_step(restarts: Array, times: Array, environments: Array) -> Runs:
-    def by_step(times: Array, environments: Array) -> list[Array]:
-        bounds = times.searchsorted(np.arange(len(restarts) + 1)).tolist()
-        return [environments[start:stop] for start, stop in itertools.pairwise(bounds)]
-
-    wanted = by_step(times, environments)
-    restarted = by_step(*np.divmod(restarts.ravel().nonzero()[0], restarts.shape[1]))
-
-    def fold(operation: Operation, carried: Array, amounts: Array) -> tuple[Array, Array]:
-        totals, found, ufunc, neutral = carried.copy(), [], _UFUNCS[operation], operation.value
-        steps = amounts.reshape(len(restarts), *carried.shape)
-        for amount, restart, rows in zip(steps, restarted, wanted, strict=True):
-            totals[restart] = neutral
-            ufunc(totals, amount, out=totals)
-            found.append(totals[rows])
-        return np.concatenate(found), totals
-
-    return fold
-
-
-HOST = HostArrays()
+HOST, FLOATS = HostArrays(), Floats()

@@ -1,33 +1,55 @@
-"""The episode kernel: the rules of docs/episodes.md, for a step or a block of steps."""
+"""The rules of docs/episodes.md in array operations, for a step or a block of steps."""
 
 import enum
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import HOST, Array, Arrays, Operation, Runs
+from tfmetrics.core.arrays import Array, Arrays, Operation
 from tfmetrics.core.rows import Rows
-from tfmetrics.core.sources import REWARD, Source
+from tfmetrics.core.sources import Source
 from tfmetrics.trajectory import StepType
 
 _FIRST, _LAST = int(StepType.FIRST), int(StepType.LAST)
 
-Values = Mapping[Source, tuple[Array, Array | None]]
+# The size of a total whose episode's start was not seen. No finite amount changes it.
+UNKNOWN = 1.7e308
 
 
-class Fold(enum.Enum):
+class Rule(enum.IntEnum):
+    """Which rows are steps, and which end an episode. The numbers are the kernel's, as below."""
+
+    LIVES = 0
+    GAMES = 1
+    EVERY_ROW = 2
+
+
+class Fold(enum.IntEnum):
     """How the values of an episode's steps become one."""
 
-    SUM = "sum"
-    MAX = "max"
-    MIN = "min"
-    LAST = "last"
-    COUNT = "count"
+    SUM = 0
+    MAX = 1
+    MIN = 2
+    LAST = 3
+    COUNT = 4
 
-    def __init__(self, value: str) -> None:
-        self.operation = {"max": Operation.MAX, "min": Operation.MIN}.get(value, Operation.SUM)
+    @property
+    def operation(self) -> Operation:
+        return {Fold.MAX: Operation.MAX, Fold.MIN: Operation.MIN}.get(self, Operation.SUM)
+
+
+class Counts(NamedTuple):
+    """How many rows there were of each kind. Paid steps are the boundaries that are no reset."""
+
+    steps: Array
+    episodes: Array
+    firsts: Array
+    paid_boundaries: Array
+    paid_steps: Array
+    bad_types: Array
 
 
 class Track(NamedTuple):
@@ -35,20 +57,27 @@ class Track(NamedTuple):
 
     Attributes:
         source: None stands for every step, and can only be counted.
-        gamma: the k-th step of an episode, from 0, is weighted by `gamma ** k`. That needs LENGTH.
+        gamma: the k-th step of an episode, from 0, is weighted by `gamma ** k`.
     """
 
     source: Source | None
     fold: Fold
+    rule: Rule
     gamma: float = 1.0
 
     @property
     def shape(self) -> tuple[int, ...]:
         return () if self.source is None or self.fold is Fold.COUNT else self.source.shape
 
+    @property
+    def lengths(self) -> "Track":
+        """The track that `gamma` needs."""
+        return Track(None, Fold.COUNT, self.rule)
 
-LENGTH = Track(None, Fold.COUNT)
-_RETURN = Track(REWARD, Fold.SUM)
+    def start(self, width: int, is_known: bool = True) -> np.ndarray:
+        """The totals of episodes that have had no step, or whose steps so far were not seen."""
+        unknown = UNKNOWN if self.fold is Fold.MAX else -UNKNOWN
+        return np.full((width, *self.shape), self.fold.operation.value if is_known else unknown)
 
 
 class Episodes:
@@ -56,12 +85,7 @@ class Episodes:
 
     Attributes:
         values: what each source has read of the rows.
-        live: `[n]` booleans, the rows that are steps.
-        ended: `[n]` booleans, the rows that end an episode.
-        counts: float64 `[4]`: steps, episodes, FIRST rows, and boundary rows with a reward.
-        num_steps, num_ended: the first two of those.
-        ended_rows: the rows that `totals` are of; None for all, of which only `ended` ones count.
-        totals: for each track, the totals of the episodes that ended.
+        totals: for each track, `[n, ...]`. Only the rows that end an episode have a true one.
         still_open: for each track in turn, the `[B, ...]` totals to carry on.
     """
 
@@ -69,106 +93,95 @@ class Episodes:
         self,
         xp: Arrays,
         rows: Rows,
-        values: Values,
-        tracks: Sequence[Track],
-        carried: Sequence[Array],
-        whole_games: bool,
+        values: Mapping[Source, tuple[Array, Array | None]],
+        carried: Mapping[Track, Array],
+        rule: Rule,
     ) -> None:
-        self.xp, self.rows, self.values = xp, rows, values
-        step_type, next_step_type = rows.fields["step_type"], rows.fields["next_step_type"]
-        if whole_games:
-            self.ended = self.resets()
-            self.live = ~self.ended
-        else:
-            self.live = xp.not_equal(step_type, _LAST)
-            self.ended = self.live & xp.equal(next_step_type, _LAST)
-        first = xp.equal(step_type, _FIRST)
-        self.counts = xp.count([self.live, self.ended, first, self._paid_boundaries()])
-        self.num_steps, self.num_ended, _, self._num_paid = xp.unstack(self.counts)
-        self.ended_rows = xp.rows_to_keep(self.ended)
-        self.totals: dict[Track, Array] = {}
-        self.still_open: list[Array] = []
-        if tracks:
-            self._advance(dict(zip(tracks, carried, strict=True)), first)
+        self.xp, self.rows, self.values, self._carried, self._rule = xp, rows, values, carried, rule
+        self._goes_on = xp.not_equal(rows.step_type, _FIRST)
+        self._is_live = xp.not_equal(rows.step_type, _LAST)
+        self._may_go_on = xp.not_equal(rows.next_step_type, _FIRST)
+        self._masks: dict[Rule, tuple[Array | None, Array]] = {}
+        self.totals = {track: self._totals(track) for track in carried}
+        self.still_open = [self._still_open(track) for track in carried]
 
-    @property
-    def has_none(self) -> bool:
-        """Whether it is known that no episode ended."""
-        return self.ended_rows is not None and not len(self.ended_rows)
+    def steps(self, rule: Rule) -> Array | None:
+        """`[n]` booleans, the rows that are steps; None for all."""
+        return self._steps_and_ends(rule)[0]
 
-    def resets(self) -> Array:
-        """`[n]` booleans, the rows from LAST to FIRST."""
-        xp, fields = self.xp, self.rows.fields
-        return xp.equal(fields["step_type"], _LAST) & xp.equal(fields["next_step_type"], _FIRST)
+    def ends(self, rule: Rule) -> Array:
+        """`[n]` booleans, the rows that end an episode."""
+        return self._steps_and_ends(rule)[1]
+
+    @functools.cached_property
+    def counts(self) -> Array:
+        """The `Counts`, as an int64 vector."""
+        xp, rows = self.xp, self.rows
+        paid = ~self._is_live & (rows.reward is not None and xp.cast(rows.reward, tf.bool))
+        bad = xp.any_outside(_LAST, rows.step_type, rows.next_step_type)
+        steps, ends = self._steps_and_ends(self._rule)
+        return xp.count(Counts(steps, ends, ~self._goes_on, paid, paid & self._may_go_on, bad))
+
+    def number(self, rule: Rule, of_episodes: bool) -> Array:
+        """How many episodes end, or else how many steps there are."""
+        counts = self.counts if rule is self._rule else self.xp.count(self._steps_and_ends(rule))
+        return self.xp.unstack(counts)[of_episodes]
 
     def environments(self) -> Array:
-        """The index of the environment behind each of the `totals`."""
-        rows = (
-            self.xp.arange(self.xp.size(self.live)) if self.ended_rows is None else self.ended_rows
-        )
-        return rows % self.rows.width
+        """The index of the environment behind each row."""
+        return self.xp.arange(self.xp.size(self._is_live)) % self.rows.width
 
-    def most_at_once(self) -> Array:
-        """The largest number of episodes that ended in one step."""
+    def _steps_and_ends(self, rule: Rule) -> tuple[Array | None, Array]:
+        if rule not in self._masks:
+            if rule is Rule.LIVES:
+                steps = self._is_live
+                self._masks[rule] = steps, steps & self.xp.equal(self.rows.next_step_type, _LAST)
+            else:
+                steps = self._is_live | self._may_go_on
+                self._masks[rule] = steps if rule is Rule.GAMES else None, ~steps
+        return self._masks[rule]
+
+    def _totals(self, track: Track) -> Array:
+        xp, operation, width = self.xp, track.fold.operation, self.rows.width
+        counted, goes_on = self.steps(track.rule), self._goes_on
+        if not self.rows.is_step:
+            goes_on = goes_on & ~xp.concat([xp.falses(width), self.ends(track.rule)])[:-width]
+        amounts, given = (None, None) if track.source is None else self.values[track.source]
+        counted = counted if given is None else counted & given
+        if track.fold is Fold.COUNT:
+            amounts = xp.cast(counted, tf.float64)
+        else:
+            amounts = xp.cast(amounts, tf.float64)
+            amounts = amounts if track.gamma == 1 else amounts * self._weights(track, goes_on)
+            amounts = xp.where(counted, amounts, operation.value)
+        # The last value is the sum of a run that every value starts afresh.
+        goes_on = goes_on & ~counted if track.fold is Fold.LAST else goes_on
+        return self._fold(operation, goes_on, xp.asarray(self._carried[track]), amounts)
+
+    def _still_open(self, track: Track) -> Array:
+        xp, width = self.xp, self.rows.width
+        totals, ends = self.totals[track], self.ends(track.rule)
+        if not self.rows.is_step:  # There may be no step at all.
+            carried = xp.asarray(self._carried[track])
+            totals = xp.reshape(xp.concat([carried, totals])[-width:], carried.shape)
+            ends = xp.concat([xp.falses(width), ends])[-width:]
+        return xp.where(~ends, totals, track.fold.operation.value)
+
+    def _fold(self, operation: Operation, goes_on: Array, carried: Array, amounts: Array) -> Array:
+        """Gives each row the total of its run, which is the rows up to the next fresh start."""
         xp, width = self.xp, self.rows.width
         if self.rows.is_step:
-            return self.num_ended
-        if self.ended_rows is None:
-            return xp.reduce(Operation.MAX, xp.count(xp.reshape(self.ended, [-1, width])))
-        return np.bincount(self.ended_rows // width).max(initial=0)
+            return xp.combine(operation, xp.where(goes_on, carried, operation.value), amounts)
+        environments = xp.arange(width)
+        earlier_runs = xp.cumsum(xp.reshape(xp.cast(~goes_on, tf.int64), [-1, width]))
+        runs = xp.reshape(earlier_runs * width + environments, [-1])
+        values, groups = xp.concat([carried, amounts]), xp.concat([environments, runs])
+        return xp.take(xp.reduce_by(operation, values, groups, xp.size(groups)), runs)
 
-    def _paid_boundaries(self) -> Array:
-        """`[n]` booleans. A graph looks only at the summed reward, which costs it least."""
-        if REWARD in self.values:
-            return self.xp.not_equal(self.values[REWARD][0], 0) & ~self.live
-        paid = self.live & False
-        for source, (parts, _) in self.values.items():
-            if self.xp is HOST and source.key == REWARD.key:
-                rows = (~self.live).nonzero()[0]
-                paid[rows] |= parts[rows].any(axis=1)
-        return paid
-
-    def _advance(self, carried: Mapping[Track, Array], first: Array) -> None:
-        xp, width = self.xp, self.rows.width
-        restarts, ended_last = first, self.ended
-        if not self.rows.is_step:
-            after_an_end = xp.concat([xp.falses(width), self.ended])
-            restarts, ended_last = first | after_an_end[:-width], after_an_end[-width:]
-        runs, goes_on = self._runs(restarts, self.ended_rows), ~ended_last
-        for track, before in carried.items():
-            operation = track.fold.operation
-            amounts, given = (None, None) if track.source is None else self.values[track.source]
-            counted = self.live if given is None else self.live & given
-            is_last = track.fold is Fold.LAST
-            if is_last and not self.rows.is_step:  # Leaving out what is replaced spares many runs.
-                counted = counted & ~xp.concat([counted & ~restarts, xp.falses(width)])[width:]
-            if track.gamma != 1:
-                amounts = xp.cast(amounts, tf.float64) * self._weights(track, carried, restarts)
-            if track.fold is Fold.COUNT:
-                amounts = counted
-            elif not (xp is HOST and track == _RETURN and not self._num_paid):  # Else all are 0.
-                amounts = xp.where(counted, amounts, operation.value)
-            # The last value is the sum of a run that every value starts afresh.
-            fold = self._runs(restarts | counted, self.ended_rows) if is_last else runs
-            self.totals[track], latest = fold(operation, xp.asarray(before), amounts)
-            self.still_open.append(xp.where(goes_on, latest, operation.value))
-
-    def _runs(self, restarts: Array, rows: Array | None) -> Runs:
-        xp = self.xp
-        if not self.rows.is_step:
-            return xp.runs(restarts, self.rows.width, rows)
-        goes_on = ~restarts
-
-        def add_step(operation: Operation, carried: Array, amounts: Array) -> tuple[Array, Array]:
-            totals = xp.combine(operation, xp.where(goes_on, carried, operation.value), amounts)
-            return totals if rows is None else xp.take(totals, rows), totals
-
-        return add_step
-
-    def _weights(self, track: Track, carried: Mapping[Track, Array], restarts: Array) -> Array:
+    def _weights(self, track: Track, goes_on: Array) -> Array:
         """`gamma ** k` for the k-th step of each episode."""
         xp = self.xp
-        steps = xp.reshape(xp.cast(self.live, tf.float64), [-1, self.rows.width])
+        steps = xp.reshape(xp.cast(self.steps(track.rule), tf.float64), [-1, self.rows.width])
         earlier = xp.reshape(xp.cumsum(steps) - steps, [-1])
-        start, _ = self._runs(restarts, None)(Operation.MIN, -xp.asarray(carried[LENGTH]), earlier)
-        return track.gamma ** (earlier - start)
+        carried = -xp.asarray(self._carried[track.lengths])
+        return track.gamma ** (earlier - self._fold(Operation.MIN, goes_on, carried, earlier))

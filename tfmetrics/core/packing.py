@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.nests import with_paths
 from tfmetrics.core.sources import as_matrix
 
 
@@ -56,23 +58,9 @@ class Packing:
 
 def pack(xp: Arrays, rows: Any) -> Array:
     """A nest of `[n, ...]` arrays as float64 `[n, size]`."""
+    if isinstance(rows, np.ndarray):
+        return as_matrix(xp, rows)
     return xp.concat([as_matrix(xp, leaf) for leaf in tf.nest.flatten(rows)], 1)
-
-
-def with_paths(nest: Any) -> list[tuple[str, Any]]:
-    """The leaves in `tf.nest` order, each with a path such as "arm/0"."""
-    return [("/".join(map(str, keys)), leaf) for keys, leaf in with_keys(nest)]
-
-
-def with_keys(nest: Any, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
-    """The leaves in `tf.nest` order, each with the keys and positions that lead to it."""
-    if isinstance(nest, Mapping):
-        children = [(key, nest[key]) for key in sorted(nest)]
-    elif isinstance(nest, list | tuple):
-        children = list(enumerate(nest))
-    else:
-        return [(keys, nest)]
-    return [leaf for key, child in children for leaf in with_keys(child, (*keys, key))]
 
 
 def _encode(nest: Any) -> Any:

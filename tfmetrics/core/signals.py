@@ -1,25 +1,40 @@
 """What a metric is offered: a value for each episode, a value for each step, or a count."""
 
 import dataclasses
-import functools
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from tfmetrics.core.accumulators import Offer
-from tfmetrics.core.episodes import LENGTH, Episodes, Fold, Track
+from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.episodes import UNKNOWN, Episodes, Fold, Rule, Track
 from tfmetrics.core.sources import Source
 
 
+@dataclasses.dataclass(frozen=True)
 class Signal:
+    """Attributes:
+    whole_games: as the user gave it. With None, rows that show lost lives are refused.
+    """
+
     keeps_order: ClassVar[bool] = True  # Whether it must tell time from environments.
+    whole_games: bool | None = dataclasses.field(default=None, kw_only=True)
 
     @property
-    def waits_for_ends(self) -> bool:
-        """Whether it offers nothing until an episode ends."""
-        return False
+    def rule(self) -> Rule:
+        return Rule.GAMES if self.whole_games else Rule.LIVES
 
-    @functools.cached_property
+    @property
+    def refuses_paid_boundaries(self) -> bool:
+        return self.whole_games is None and self.rule is Rule.LIVES
+
+    @property
+    def of_episodes(self) -> bool:
+        """Whether it offers something for each episode that ends, or else for each step."""
+        return True
+
+    @property
     def tracks(self) -> tuple[Track, ...]:
         """The totals that must be carried for it, in the order in which checkpoints hold them."""
         return ()
@@ -27,8 +42,7 @@ class Signal:
     def sources(self) -> tuple[Source, ...]:
         return tuple(track.source for track in self.tracks if track.source is not None)
 
-    def offer(self, episodes: Episodes) -> Offer | None:
-        """None if it is known that there is nothing to add."""
+    def offer(self, episodes: Episodes) -> Offer:
         raise NotImplementedError
 
     def describe(self) -> dict[str, Any]:
@@ -42,16 +56,14 @@ class Counted(Signal):
 
     keeps_order = False
 
-    of_episodes: bool
+    counts_episodes: bool
 
     @property
-    def waits_for_ends(self) -> bool:
-        return self.of_episodes
+    def of_episodes(self) -> bool:
+        return self.counts_episodes
 
-    def offer(self, episodes: Episodes) -> Offer | None:
-        if not self.of_episodes:
-            return Offer(episodes.num_steps)
-        return None if episodes.has_none else Offer(episodes.num_ended)
+    def offer(self, episodes: Episodes) -> Offer:
+        return Offer(episodes.number(self.rule, self.of_episodes))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,31 +73,40 @@ class PerEpisode(Signal):
     An episode in which an optional source gave nothing is left out.
 
     Attributes:
-        is_mean: whether the fold is divided by the number of values.
+        is_mean: whether the fold of an optional source is divided by the number of its values.
     """
-
-    waits_for_ends = True
 
     source: Source | None
     fold: Fold = Fold.SUM
     gamma: float = 1.0
     is_mean: bool = False
 
-    @functools.cached_property
-    def tracks(self) -> tuple[Track, ...]:
-        own = Track(self.source, self.fold, self.gamma)
-        if self.is_mean or (self.source is not None and self.source.is_optional):
-            return Track(self.source, Fold.COUNT), own
-        return (own,) if self.gamma == 1 else (LENGTH, own)
+    @property
+    def total(self) -> Track:
+        return Track(self.source, self.fold, self.rule, self.gamma)
 
-    def offer(self, episodes: Episodes) -> Offer | None:
-        if episodes.has_none:
-            return None
-        *counts, totals = (episodes.totals[track] for track in self.tracks)
-        mask = episodes.ended if episodes.ended_rows is None else None
-        if self.source is not None and self.source.is_optional:
-            mask = counts[0] > 0 if mask is None else mask & (counts[0] > 0)
-        return Offer(totals / counts[0] if self.is_mean else totals, mask)
+    @property
+    def given(self) -> Track | None:
+        """For an optional source, the number of its values."""
+        is_optional = self.source is not None and self.source.is_optional
+        return Track(self.source, Fold.COUNT, self.rule) if is_optional else None
+
+    @property
+    def tracks(self) -> tuple[Track, ...]:
+        first = self.given or (None if self.gamma == 1 else self.total.lengths)
+        return (self.total,) if first is None else (first, self.total)
+
+    def in_groups(self, by: tuple[int, ...] | Source, size: int) -> "InGroups":
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(PerEpisode)}
+        return InGroups(**fields, by=by, size=size)
+
+    def offer(self, episodes: Episodes) -> Offer:
+        values, mask = episodes.totals[self.total], episodes.ends(self.rule)
+        if self.given is not None:
+            count = episodes.totals[self.given]
+            mask = mask & (count > 0) & episodes.xp.not_equal(abs(values), UNKNOWN)
+            values = values / count if self.is_mean else values
+        return Offer(values, mask, width=episodes.rows.width)
 
     def describe(self) -> dict[str, Any]:
         label = "length" if self.source is None else self.source.label
@@ -93,64 +114,73 @@ class PerEpisode(Signal):
 
 
 @dataclasses.dataclass(frozen=True)
-class InGroups(Signal):
-    """The values of `signal`, each with its episode's group. One without is in the group `size`.
+class InGroups(PerEpisode):
+    """Each value comes with its episode's group. One without is in the group `size`.
 
     Attributes:
         by: the group of each environment, or a source of 1 + the group, whose last value counts.
     """
 
-    waits_for_ends = True
+    by: tuple[int, ...] | Source = ()
+    size: int = 0
 
-    signal: PerEpisode
-    by: tuple[int, ...] | Source
-    size: int
+    @property
+    def label(self) -> Track | None:
+        return Track(self.by, Fold.LAST, self.rule) if isinstance(self.by, Source) else None
 
-    @functools.cached_property
+    @property
     def tracks(self) -> tuple[Track, ...]:
-        own = (Track(self.by, Fold.LAST),) if isinstance(self.by, Source) else ()
-        return *self.signal.tracks, *own
+        return *super().tracks, *filter(None, [self.label])
 
-    def offer(self, episodes: Episodes) -> Offer | None:
-        xp, offer = episodes.xp, self.signal.offer(episodes)
-        if offer is None:
-            return None
-        if isinstance(self.by, Source):
-            given = episodes.totals[self.tracks[-1]] - 1
-            is_known = (given >= 0) & (given < self.size) & xp.equal(given, xp.floor(given))
-            groups = xp.where(is_known, given, self.size)
-        else:
-            groups = xp.take(xp.asarray(self.by), episodes.environments())
-        return offer._replace(groups=xp.cast(groups, tf.int64))
+    def groups(self, xp: Arrays, totals: Mapping[Track, Array], environments: Array) -> Array:
+        """Int64 `[n]`, the groups of episodes with these totals in these environments."""
+        if self.label is None:
+            return xp.cast(xp.take(xp.asarray(self.by), environments), tf.int64)
+        given = totals[self.label] - 1
+        is_known = (given >= 0) & (given < self.size) & xp.equal(given, xp.floor(given))
+        return xp.cast(xp.where(is_known, given, self.size), tf.int64)
 
-    def describe(self) -> dict[str, Any]:
-        return self.signal.describe()
+    def offer(self, episodes: Episodes) -> Offer:
+        groups = self.groups(episodes.xp, episodes.totals, episodes.environments())
+        return super().offer(episodes)._replace(groups=groups)
+
+
+@dataclasses.dataclass(frozen=True)
+class SideBySide(Signal):
+    """Several scalar totals of each episode, as one row of a table."""
+
+    columns: tuple[Track, ...]
+
+    def offer(self, episodes: Episodes) -> Offer:
+        columns = [episodes.totals[track] for track in self.columns]
+        return Offer(columns, episodes.ends(self.rule), width=episodes.rows.width)
 
 
 @dataclasses.dataclass(frozen=True)
 class PerStep(Signal):
-    """A source at every row.
+    """A source at each step.
 
     Attributes:
-        skips: "boundaries", "resets" (only those from LAST to FIRST) or "nothing".
-        last_only: whether only the rows of the newest step are offered.
+        own_rule: says which rows are steps, whatever `whole_games` is.
     """
 
     source: Source
-    skips: str = "boundaries"
-    last_only: bool = False
+    own_rule: Rule | None = None
+
+    @property
+    def rule(self) -> Rule:
+        return super().rule if self.own_rule is None else self.own_rule
+
+    @property
+    def of_episodes(self) -> bool:
+        return False
 
     def sources(self) -> tuple[Source, ...]:
         return (self.source,)
 
     def offer(self, episodes: Episodes) -> Offer:
-        values, mask = episodes.values[self.source][0], None
-        if self.skips != "nothing":
-            mask = episodes.live if self.skips == "boundaries" else ~episodes.resets()
-        if not self.last_only or episodes.rows.is_step:
-            return Offer(values, mask)
-        newest = slice(-episodes.rows.width, None)
-        return Offer(values[newest], None if mask is None else mask[newest])
+        values = episodes.values[self.source][0]
+        return Offer(values, episodes.steps(self.rule), width=episodes.rows.width)
 
     def describe(self) -> dict[str, Any]:
         return {"quantity": self.source.label}

@@ -2,19 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays, Operation
-from tfmetrics.core.rows import Rows
+from tfmetrics.core.info import Column
+from tfmetrics.core.nests import DENSE
 from tfmetrics.trajectory import Trajectory
 
 
 @dataclasses.dataclass(frozen=True)
 class Info:
-    """A key of `policy_info`. Rows hold its float64 `[n]` values, and `[n]` booleans: who gave one.
+    """A key of `policy_info`. It is read as a `Column` of `[n]` numbers.
 
     Attributes:
         key: "a/b" also names the key "b" within "a".
@@ -29,7 +30,7 @@ class Info:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class UserFunction:
-    """TensorFlow code from a trajectory of `[n]` rows to `[n, ...]` values. Rows hold those.
+    """TensorFlow code from the `[B]` rows of one step to `[B, ...]` values.
 
     Attributes:
         argument: what errors call it.
@@ -49,7 +50,7 @@ class Source:
     Attributes:
         label: what checkpoints call it.
         key: what it reads: the name of a field, an `Info` or a `UserFunction`.
-        convert: maps `xp` and what the rows hold of `key` to `[n, *shape]`, or raises.
+        convert: maps `xp` and what was read of `key` to `[n, *shape]`, or raises.
         is_optional: whether only the rows that gave the `Info` have a value.
     """
 
@@ -59,10 +60,9 @@ class Source:
     shape: tuple[int, ...] = ()
     is_optional: bool = False
 
-    def read(self, xp: Arrays, rows: Rows) -> tuple[Array, Array | None]:
-        """The values, and which rows have one; None if all do."""
-        held = rows.fields[self.key]
-        return self.convert(xp, held), held[1] if self.is_optional else None
+
+def info_keys_of(sources: Iterable[Source]) -> frozenset[str]:
+    return frozenset(source.key.key for source in sources if isinstance(source.key, Info))
 
 
 def as_matrix(xp: Arrays, leaf: Array) -> Array:
@@ -73,22 +73,25 @@ def as_matrix(xp: Arrays, leaf: Array) -> Array:
 
 def summed(xp: Arrays, nest: Any) -> Array:
     """The sum of each row's components, in float64 if there is anything to add."""
-    leaves = tf.nest.flatten(nest)
-    if len(leaves) == 1 and len(leaves[0].shape) == 1 and leaves[0].dtype in _FLOATS:
-        return leaves[0]
-    return xp.reduce(Operation.SUM, xp.concat([as_matrix(xp, leaf) for leaf in leaves], 1), 1)
+    if isinstance(nest, DENSE) and len(nest.shape) == 1:
+        return nest
+    leaves = [as_matrix(xp, leaf) for leaf in tf.nest.flatten(nest)]
+    return xp.reduce(Operation.SUM, xp.concat(leaves, 1), 1)
 
 
 def any_nonzero(xp: Arrays, values: Array) -> Array:
-    """1 for a row with a component other than 0, else 0."""
-    flags = xp.cast(xp.cast(values, tf.bool), tf.float32)
-    return flags if len(flags.shape) == 1 else xp.reduce(Operation.MAX, as_matrix(xp, flags), 1)
+    """Booleans for the rows with a component other than 0."""
+    flags = xp.cast(values, tf.bool)
+    return flags if len(flags.shape) == 1 else xp.reduce(Operation.SUM, as_matrix(xp, flags), 1) > 0
 
 
-def info_values(xp: Arrays, info: tuple[Array, Array]) -> Array:
-    return info[0]
+def info_source(key: str) -> Source:
+    """An info key's numbers, in the rows that gave it."""
+    return Source(f"info {key}", Info(key), _info_values, is_optional=True)
 
 
-_FLOATS = ("float32", "float64")
+def _info_values(xp: Arrays, info: Column) -> Array:
+    return info.values
+
 
 REWARD = Source("return", "reward", summed)

@@ -1,16 +1,18 @@
 """A metric as a declaration: what is read, how it is kept, and how it is reported."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from tfmetrics.core.accumulators import Accumulator, Moments, Window
+from tfmetrics.config import flag_or_none, within_memory_limit
+from tfmetrics.core.accumulators import Accumulator, Moments
 from tfmetrics.core.arrays import Array, Arrays
-from tfmetrics.core.rows import Rows
 from tfmetrics.core.signals import Signal
 from tfmetrics.core.statistics import MEAN
+from tfmetrics.core.windows import Window
 
 
 class Value(NamedTuple):
@@ -28,6 +30,8 @@ class Spec:
         report: maps `xp`, the view that `keep` merges, and `dtype` to the result.
         details: further facts that say what the state means.
     """
+
+    learns_from: ClassVar[str | None] = None  # A field whose shapes it does not know beforehand.
 
     signal: Signal
     keep: Accumulator
@@ -50,11 +54,30 @@ class Spec:
         """The spec whose result is of a whole run of that many episodes."""
         if not (self.signal.tracks and isinstance(self.keep, Moments | Window)):
             return self
-        window = Window(num_episodes, self.keep.shape, self.keep.groups)
-        return dataclasses.replace(self, keep=window)
+        shape, groups = self.keep.shape, self.keep.groups
+        size = within_memory_limit(
+            "num_episodes", num_episodes, 8 * math.prod(shape) * (groups or 1)
+        )
+        return dataclasses.replace(self, keep=Window(size, shape, groups))
 
-    def fitted(self, rows: Rows | None) -> "Spec":
-        """The spec for these rows, if it had left a shape open. None closes that as it is."""
+    def under(self, whole_games: bool | None) -> "Spec":
+        """The spec with this `whole_games`."""
+        whole_games = flag_or_none("whole_games", whole_games)
+        signal = dataclasses.replace(self.signal, whole_games=whole_games)
+        return dataclasses.replace(self, signal=signal)
+
+    def items(self) -> tf.TensorSpec:
+        """How users see each value in its window."""
+        return tf.TensorSpec(getattr(self.keep, "shape", ()), tf.float64)
+
+    def check_width(self, width: Any) -> None:
+        """Raises if it cannot take steps of this many environments."""
+
+    def fitted(self, field: Any) -> "Spec":
+        """The spec for these `[n, ...]` rows of the field that it `learns_from`.
+
+        None closes whatever it had left open, as it is.
+        """
         return self
 
     def restored(self, description: Mapping[str, Any]) -> "Spec":

@@ -5,12 +5,12 @@ Both views may have an axis of groups before that of the components, and then so
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import Array, Arrays, Operation, align
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation, align
 
 SUM, MAX, MIN = Operation.SUM, Operation.MAX, Operation.MIN
 
@@ -18,8 +18,7 @@ SUM, MAX, MIN = Operation.SUM, Operation.MAX, Operation.MIN
 class Samples:
     """`values` of shape `[n, ...]`, of which those marked in the booleans `valid` count.
 
-    On the host `valid` may be None, for all of one or more values.
-    Statistics of no values are 0, or else infinite extremes.
+    `valid` may be None, for all of one or more values. Statistics of no values are 0, or else infinite extremes.
 
     Attributes:
         count: int64, the number of values.
@@ -27,12 +26,18 @@ class Samples:
 
     def __init__(self, xp: Arrays, values: Array, valid: Array | None) -> None:
         self.xp, self.values, self._valid = xp, values, valid
-        self.count = (
-            np.int64(len(values)) if valid is None else xp.reduce(SUM, xp.cast(valid, tf.int64))
-        )
+        if valid is None:
+            self.count = np.int64(len(values)) if xp is HOST else xp.cast(xp.size(values), tf.int64)
+        else:
+            self.count = xp.reduce(SUM, xp.cast(valid, tf.int64))
 
     def data(self) -> Array:
         return self.values.copy() if self._valid is None else self.values[self._valid]
+
+    def shown_as(self, item: tf.TensorSpec) -> "Samples":
+        """The same values, each with that dtype and shape."""
+        values = self.xp.reshape(self.values, [self.values.shape[0], *item.shape])
+        return Samples(self.xp, self.xp.cast(values, item.dtype), self._valid)
 
     def padded(self, values: Array, filler: Any) -> Array:
         """`values`, which go with its own, with `filler` in place of those that do not count."""
@@ -68,8 +73,8 @@ class Samples:
         return xp.where(self.count > 0, xp.where(xp.equal(below, above), below, between), 0) + nans
 
     def summary(self) -> "Summary":
-        sums = [self.sum(), self._squared_deviations(), self.min(), self.max()]
-        return Summary(self.xp, self.count, self.xp.stack(sums))
+        deviations = self._squared_deviations()
+        return Summary(self.xp, self.count, self.sum(), deviations, self.min(), self.max())
 
     def _squared_deviations(self) -> Array:
         deviations = self.values - self.mean()
@@ -79,30 +84,27 @@ class Samples:
         return self.xp.reduce(operation, self.padded(values, operation.value))
 
 
-@dataclasses.dataclass
-class Summary:
-    """What is kept of `count` values in constant memory.
+class Summary(NamedTuple):
+    """What is kept of `count` values in constant memory. The extremes of none are infinite.
 
-    `sums` is float64 `[4, ...]`: their sum, their squared deviations from their mean, their
-    minimum and their maximum. A sum of squares would lose the variance to cancellation.
+    Attributes:
+        deviations: the sum of their squared deviations from their mean. A sum of squares would
+            lose the variance to cancellation.
     """
 
     xp: Arrays
-    count: Array
-    sums: Array
+    count: Array  # type: ignore[assignment]
+    total: Array
+    deviations: Array
+    low: Array
+    high: Array
 
     @staticmethod
-    def of_parts(xp: Arrays, counts: Array, sums: Array) -> "Summary":
-        """That of the union of several parts, whose counts and sums are stacked."""
-        totals, deviations, minima, maxima = xp.unstack(xp.swap_axes(sums))
-        count, total, is_used = xp.reduce(SUM, counts), xp.reduce(SUM, totals), counts > 0
-        shifts = _per_value(xp, totals, counts) - _per_value(xp, total, count)
-        deviations = deviations + align(xp.cast(counts, tf.float64), shifts) * shifts * shifts
-        others = [
-            xp.reduce(operation, xp.where(is_used, values, operation.value))
-            for operation, values in [(SUM, deviations), (MIN, minima), (MAX, maxima)]
-        ]
-        return Summary(xp, count, xp.stack([total, *others]))
+    def stored(xp: Arrays, count: Array, sums: Array) -> "Summary":
+        """Undoes `to_store`. With a count of 0, the extremes in `sums` may be anything."""
+        total, deviations, low, high = xp.unstack(sums)
+        low, high = xp.where(count > 0, low, MIN.value), xp.where(count > 0, high, MAX.value)
+        return Summary(xp, count, total, deviations, low, high)
 
     @staticmethod
     def by_group(xp: Arrays, values: Array, groups: Array, size: int) -> "Summary":
@@ -114,22 +116,48 @@ class Summary:
             xp.reduce_by(operation, amounts, groups, size + 1)
             for operation, amounts in [(SUM, deviations * deviations), (MIN, values), (MAX, values)]
         ]
-        return Summary(xp, count[:size], xp.stack([total, *others])[:, :size])
+        return Summary(xp, count, total, *others).part(slice(size))
+
+    def to_store(self) -> tuple[Array, Array]:
+        """The int64 count, and the rest as float64 `[4, ...]`."""
+        return self.count, self.xp.stack(self[2:])
+
+    def merged(self, other: "Summary") -> "Summary":
+        """That of the values of both."""
+        xp, count = self.xp, self.count + other.count
+        shift = other.mean() - self.mean()
+        share = _per_value(xp, xp.cast(other.count, tf.float64), count)
+        between = shift * (shift * align(share * xp.cast(self.count, tf.float64), shift))
+        low, high = xp.combine(MIN, self.low, other.low), xp.combine(MAX, self.high, other.high)
+        deviations = self.deviations + other.deviations + between
+        return Summary(xp, count, self.total + other.total, deviations, low, high)
+
+    def part(self, index: int | slice) -> "Summary":
+        """Of summaries that are stacked along the first axis, one or some."""
+        return Summary(self.xp, *(field[index] for field in self[1:]))
+
+    def of_all_parts(self) -> "Summary":
+        """Merges stacked summaries by halves, so that a thousand take a few steps."""
+        half, is_odd = divmod(self.count.shape[0], 2)
+        if not half:
+            return self.part(0)
+        pairs = self.part(slice(half)).merged(self.part(slice(half, 2 * half))).of_all_parts()
+        return pairs.merged(self.part(-1)) if is_odd else pairs
 
     def sum(self) -> Array:
-        return self.sums[0]
+        return self.total
 
     def mean(self) -> Array:
-        return _per_value(self.xp, self.sums[0], self.count)
+        return _per_value(self.xp, self.total, self.count)
 
     def std(self) -> Array:
-        return self.xp.sqrt(_per_value(self.xp, self.sums[1], self.count))
+        return self.xp.sqrt(_per_value(self.xp, self.deviations, self.count))
 
     def min(self) -> Array:
-        return self.sums[2]
+        return self.low
 
     def max(self) -> Array:
-        return self.sums[3]
+        return self.high
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,7 +169,7 @@ class Statistic:
 
     def __call__(self, xp: Arrays, view: Samples | Summary, dtype: tf.DType) -> Array:
         result = xp.cast(getattr(view, self.name)(*self.arguments), dtype)
-        if self.name not in ("max", "min"):
+        if self.name not in ("max", "min") or (type(view.count) is np.int64 and view.count):
             return result
         return xp.where(view.count > 0, result, _limit(dtype, is_lowest=self.name == "max"))
 
@@ -164,4 +192,6 @@ def _limit(dtype: tf.DType, is_lowest: bool) -> np.generic:
 
 
 def _per_value(xp: Arrays, total: Array, count: Array) -> Array:
+    if isinstance(count, int | np.int64):
+        return total / (count or 1)
     return total / align(xp.cast(xp.maximum(count, 1), tf.float64), total)

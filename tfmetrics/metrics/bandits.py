@@ -1,6 +1,5 @@
 """How far a bandit's choices are from a baseline's."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ import tensorflow as tf
 from tfmetrics.config import configurable
 from tfmetrics.core.accumulators import Latest, Moments
 from tfmetrics.core.arrays import align
+from tfmetrics.core.episodes import Rule
 from tfmetrics.core.signals import PerStep
 from tfmetrics.core.sources import Source, UserFunction, summed
 from tfmetrics.core.spec import Spec
@@ -22,7 +22,7 @@ from tfmetrics.trajectory import Trajectory
 class RegretMetric(BuiltinMetric):
     """The baseline's reward less the reward, a scalar: the mean over the newest step's batch.
 
-    `baseline_reward_fn` maps `[n, ...]` observations to `[n]` rewards, with TensorFlow ops. With
+    `baseline_reward_fn` maps `[B, ...]` observations to `[B]` rewards, with TensorFlow ops. With
     `cumulative`, the result is the sum over all steps since `reset()`. Every row counts but one
     from LAST to FIRST. Of a dict of rewards, it takes "reward".
     """
@@ -43,7 +43,7 @@ class RegretMetric(BuiltinMetric):
 class SuboptimalArmsMetric(BuiltinMetric):
     """The share of the newest step's batch whose action is not the baseline's, a scalar.
 
-    `baseline_action_fn` maps `[n, ...]` observations to `[n]` actions, with TensorFlow ops. With
+    `baseline_action_fn` maps `[B, ...]` observations to `[B]` actions, with TensorFlow ops. With
     `cumulative`, the result is the number of such actions since `reset()`.
     """
 
@@ -60,18 +60,15 @@ class SuboptimalArmsMetric(BuiltinMetric):
 
 
 class _NewestStepSpec(Spec):
-    signal: PerStep
-
     def covering(self, num_episodes: int) -> Spec:
-        return Spec(dataclasses.replace(self.signal, last_only=False), Moments(), MEAN, self.dtype)
+        return Spec(self.signal, Moments(), MEAN, self.dtype)
 
 
 def _spec(source: Source, cumulative: bool, dtype: tf.DType) -> Spec:
+    signal = PerStep(source, Rule.GAMES)
     if cumulative:
-        return Spec(PerStep(source, "resets"), Moments(), Statistic("sum"), number_type(dtype))
-    return _NewestStepSpec(
-        PerStep(source, "resets", last_only=True), Latest(), MEAN, number_type(dtype)
-    )
+        return Spec(signal, Moments(), Statistic("sum"), number_type(dtype))
+    return _NewestStepSpec(signal, Latest(), MEAN, number_type(dtype))
 
 
 def _source(label: str, compare: Any, argument: str, baseline: Any) -> Source:
@@ -100,7 +97,7 @@ def _misses(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
 
 
 def _like(actual: tf.Tensor, baseline: Any) -> tf.Tensor:
-    """Broadcasts only the baseline, row by row, so that `[n]` and `[n, 1]` never make `[n, n]`."""
+    """Broadcasts only the baseline, row by row, so that `[B]` and `[B, 1]` never make `[B, B]`."""
     baseline = tf.cast(tf.convert_to_tensor(baseline, dtype_hint=tf.float64), tf.float64)
     if (baseline.shape.rank or 0) > actual.shape.rank:
         raise ValueError(f"The baseline must have the shape {actual.shape}, not {baseline.shape}.")

@@ -6,16 +6,14 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.fields import standardised
 from tfmetrics.core.rows import Layout
+from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.spec import Value
-from tfmetrics.metrics.members import Member
-from tfmetrics.metrics.series import Series, scalars
-from tfmetrics.metrics.summaries import write_summaries
+from tfmetrics.engine import Member, for_each_step, write_summaries
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
-from tfmetrics.runtime.fields import after, standardised
 from tfmetrics.runtime.fork import check_tensorflow_runs
-from tfmetrics.runtime.loops import for_each_step
 
 
 class TFStepMetric(tf.Module):
@@ -100,7 +98,7 @@ class TFStepMetric(tf.Module):
         self._check_caller()
         rollout, time_major = standardised(trajectory), layout is Layout.TIME_MAJOR
         operation = tracing.in_order(lambda: self._traced_rollout(rollout, time_major))
-        return trajectory if operation is None else after(operation, trajectory)
+        return trajectory if operation is None else tracing.after(operation, trajectory)
 
     def _step(self, *args: Any, **kwargs: Any) -> Any:
         self._check_caller()
@@ -109,6 +107,7 @@ class TFStepMetric(tf.Module):
 
     def _check_caller(self) -> None:
         check_tensorflow_runs()
+        tracing.refuse_vectorized_map()
         assert self.__member__.replicas is not None
         self.__member__.replicas.calling()
 
@@ -124,7 +123,7 @@ class TFStepMetric(tf.Module):
 
     def _check_variables_merge(self) -> None:
         member = self.__member__
-        if member.inner or member.replicas is None or member.replicas.count == 1:
+        if member.slot or member.replicas is None or member.replicas.count == 1:
             return
         if {variable.aggregation for variable in self.variables} == {tf.VariableAggregation.NONE}:
             raise ValueError(

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import tensorflow as tf
-from absl import logging
 
+from tfmetrics import engine
 from tfmetrics.config import positive_int, warn_of_leftover_bindings, within_memory_limit
-from tfmetrics.core.accumulators import Moments, Window
+from tfmetrics.core.accumulators import Moments
 from tfmetrics.core.rows import Layout
 from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import MEAN, Statistic
+from tfmetrics.core.windows import Window
 from tfmetrics.metrics.base import TFStepMetric
-from tfmetrics.metrics.members import Declared
-from tfmetrics.runtime import checkpoint, tracing
-from tfmetrics.runtime.tf_private import Checkpointed, Saver, Tensors
+from tfmetrics.runtime import tracing
+from tfmetrics.runtime.tf_private import Checkpointed, Saver
 
 STATISTICS = ("mean", "std", "max", "min")
 
@@ -26,22 +26,35 @@ BufferSize = int | str | None
 
 
 class BuiltinMetric(TFStepMetric, Checkpointed):
-    """Gets rollouts, graphs, staging, checkpoints, replicas and merging for a spec."""
+    """Gets rollouts, graphs, checkpoints, replicas and merging for a spec."""
 
-    def __init__(self, name: str, prefix: str, spec: Spec, batch_size: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        prefix: str,
+        spec: Spec,
+        batch_size: int | None = None,
+        whole_games: bool | None = None,
+    ) -> None:
         super().__init__(name, prefix)
         kind = type(self)
         for ancestor in kind.__mro__[: kind.__mro__.index(BuiltinMetric)]:
             warn_of_leftover_bindings(ancestor.__name__)
         if batch_size is not None:
             batch_size = within_memory_limit("batch_size", batch_size, 8)
-        self._declared = Declared(self.__member__, spec, batch_size)
-        if all(getattr(kind, m) is getattr(BuiltinMetric, m) for m in ("call", "result", "reset")):
-            self.__member__ = self._declared
-        else:  # A user's subclass has its own code around the spec.
-            self.__member__.inner = self._declared
-        tracing.set_untracked(self, "_variables", _Variables(self._declared))
+        methods = "call", "result", "reset"
+        overrides = [m for m in methods if getattr(kind, m) is not getattr(BuiltinMetric, m)]
+        self._slot = self.__member__.declare(spec.under(whole_games), batch_size, overrides)
+        tracing.set_untracked(self, "_variables", _Variables(self._slot))
         tracing.set_untracked(self, "_savers", self._make_savers())
+
+    @functools.cached_property
+    def buffer(self) -> Any:
+        """The `TFDeque` that holds its window, or None if it has no window.
+
+        It is live, in graphs too: `buffer.ordered` is the newest values, oldest first, as float64.
+        """
+        return engine.buffer_of(self._slot)
 
     def __call__(self, trajectory: Any) -> Any:
         """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
@@ -49,34 +62,30 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
 
     def call(self, trajectory: Any) -> Any:
         """The update itself, for a subclass that overrides it to call."""
-        return self._declared.observe(trajectory, Layout.STEP)
+        if self.__member__.has_own_call:
+            return self._slot.engine.observe(trajectory, Layout.STEP)
+        return self.__member__.observe(trajectory, Layout.STEP)
 
     def result(self) -> Any:
         """The value of the metric, over all replicas."""
-        return self._declared.engine.results([self._declared.slot])[0]
+        return self._slot.engine.results([self._slot])[0]
 
     def count(self) -> tf.Tensor:
         """The number of episodes behind `result()`, an int64 scalar.
 
         For a metric of actions or steps, it is the number of those.
         """
-        return tracing.as_tensors(self._declared.value().count)
+        return tracing.as_tensors(self._slot.value().count)
 
     def reset(self) -> tf.Operation | None:
         """Forgets counts and finished episodes; episodes in progress keep their totals.
 
         In a v1 graph, returns the op to run.
         """
-        return self._declared.engine.reset([self._declared.slot])
+        return self._slot.reset()
 
     def _make_savers(self) -> dict[str, Saver]:
-        return {"state": self._saver(checkpoint.save, checkpoint.restore)}
-
-    def _saver(self, save: Any, restore: Any, *arguments: Any) -> Saver:
-        return Saver(*(functools.partial(self._run, f, *arguments) for f in (save, restore)))
-
-    def _run(self, function: Any, *arguments: Any) -> Tensors:
-        return function(self._declared.engine, self._declared.slot, *arguments)
+        return {"state": engine.state_saver(self._slot)}
 
     def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
         if is_export:  # Exported functions need the variables that they capture.
@@ -85,30 +94,31 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
 
     def _child_to_restore(self, name: str) -> Any:
         if name == "_np_state":
-            logging.warning(
-                "%s starts empty: its checkpoint is of one of TF-Agents' NumPy metrics. To carry a "
-                "count over, restore that metric and assign its result to our counter's variable.",
-                self.name,
+            raise ValueError(
+                f"The checkpoint of {self.name} is of one of TF-Agents' NumPy metrics, which does "
+                "not fit ours. Leave the metrics out of this restore. To carry a count over, "
+                "restore TF-Agents' counter, and assign its result to our counter's variable."
             )
-        self.__member__.is_used |= name in self._savers
+        if name in self._savers:
+            self.__member__.is_used = True
+            engine.begin_restore(self._slot.engine)
         return self._savers.get(name)
 
 
 class _Variables(Sequence[tf.Variable]):
     """Where a module's `variables` finds a metric's. They are made only if it looks."""
 
-    def __init__(self, declared: Declared) -> None:
-        self._declared = declared
+    def __init__(self, slot: engine.Slot) -> None:
+        self._slot = slot
 
     def __iter__(self) -> Iterator[tf.Variable]:
-        self._declared.engine.expose()
-        return iter(self._declared.engine.ledger.variables(self._declared.slot))
+        return iter(self._slot.variables)
 
     def __getitem__(self, index: Any) -> Any:
-        return [*iter(self)][index]
+        return self._slot.variables[index]
 
     def __len__(self) -> int:
-        return len([*iter(self)])
+        return len(self._slot.variables)
 
 
 class EpisodeMetric(BuiltinMetric):
@@ -125,6 +135,8 @@ class EpisodeMetric(BuiltinMetric):
         dtype: tf.DType = tf.float32,
         batch_size: int | None = None,
         buffer_size: BufferSize = 10,
+        *,
+        whole_games: bool | None = None,
     ) -> None:
         """Makes the metric.
 
@@ -135,9 +147,12 @@ class EpisodeMetric(BuiltinMetric):
             batch_size: the number of environments; None takes it from the first trajectory.
             buffer_size: how many of the newest episodes to cover. None covers all since `reset()`,
                 and "report" all since the last report.
+            whole_games: for TF-Agents' rows with life loss. True scores games, and False lives.
+                By default, rows that show a lost life by a reward after it are refused.
         """
         spec = Spec(self._signal, buffer(buffer_size), self._report, number_type(dtype))
-        super().__init__(self._default_name if name is None else name, prefix, spec, batch_size)
+        name = self._default_name if name is None else name
+        super().__init__(name, prefix, spec, batch_size, whole_games)
 
 
 def buffer(buffer_size: BufferSize, shape: tuple[int, ...] = ()) -> Moments | Window:

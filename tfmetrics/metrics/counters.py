@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfmetrics.config import configurable
-from tfmetrics.core.accumulators import Count, Counts
+from tfmetrics.core.accumulators import Count, Tallied
 from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.signals import Counted
 from tfmetrics.core.spec import Spec, Value
+from tfmetrics.engine import count_saver
 from tfmetrics.metrics.builtin import BuiltinMetric, number_type
-from tfmetrics.metrics.series import Series, scalars
-from tfmetrics.runtime import checkpoint
 from tfmetrics.runtime.tf_private import Saver
 
 _REMAINDER = "remainder"
@@ -21,11 +21,11 @@ _REMAINDER = "remainder"
 class _CountSpec(Spec):
     keep: Count
 
-    def value(self, xp: Arrays, view: Counts) -> Value:
+    def value(self, xp: Arrays, view: Tallied) -> Value:
         shown = view.count if self.dtype == tf.int64 else self.keep.split(xp, view.count)[0]
         return Value(shown, view.count)
 
-    def doubt(self, view: Counts) -> str | None:
+    def doubt(self, view: Tallied) -> str | None:
         if self.dtype == tf.int64 or not self.keep.split(HOST, view.count)[1]:
             return None
         return (
@@ -36,30 +36,29 @@ class _CountSpec(Spec):
 
 class _Counter(BuiltinMetric):
     _variable_name: ClassVar[str]
+    _signal: ClassVar[Counted]
 
-    def __init__(self, name: str, prefix: str, dtype: tf.DType, of_episodes: bool) -> None:
+    def __init__(self, name: str, prefix: str, dtype: tf.DType, whole_games: bool | None) -> None:
         self.dtype = dtype = number_type(dtype)
         if dtype.size < 4:
             raise ValueError(f"dtype must be a number type of 32 or 64 bits, but is {dtype!r}.")
-        super().__init__(name, prefix, _CountSpec(Counted(of_episodes), Count(dtype), dtype=dtype))
-
-    def _variable(self) -> tf.Variable:
-        self._declared.engine.expose()
-        return self._declared.slot.first_variable
+        spec = _CountSpec(self._signal, Count(dtype), dtype=dtype)
+        super().__init__(name, prefix, spec, whole_games=whole_games)
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
         # A count of 0 is a true result. A subclass may have made the result another number.
-        return scalars(xp, self.name, value.result if self.__member__.inner else value.count, None)
+        return scalars(
+            xp, self.name, value.result if self.__member__.is_custom else value.count, None
+        )
 
     def _make_savers(self) -> dict[str, Saver]:
         names = [self._variable_name, _REMAINDER][: 1 + (self.dtype != tf.int64)]
-        functions = checkpoint.save_count, checkpoint.restore_count
-        return {name: self._saver(*functions, part) for part, name in enumerate(names)}
+        return {name: count_saver(self._slot, name == _REMAINDER) for name in names}
 
     def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
         """Without a remainder, a counter's checkpoint is just like TF-Agents'."""
         children = dict(super()._children_to_save(is_export))
-        can_look = tf.executing_eagerly() and not self._declared.replicas.span_workers
+        can_look = tf.executing_eagerly() and not self._slot.replicas.span_workers
         if _REMAINDER in children and not (can_look and any(children[_REMAINDER].save().values())):
             del children[_REMAINDER]
         return children
@@ -69,31 +68,41 @@ class _Counter(BuiltinMetric):
 class EnvironmentSteps(_Counter):
     """The number of steps taken, a scalar of `dtype`. Boundary rows are not steps."""
 
-    _variable_name = "environment_steps"
+    _variable_name, _signal = "environment_steps", Counted(counts_episodes=False)
 
     def __init__(
-        self, name: str = "EnvironmentSteps", prefix: str = "Metrics", dtype: tf.DType = tf.int64
+        self,
+        name: str = "EnvironmentSteps",
+        prefix: str = "Metrics",
+        dtype: tf.DType = tf.int64,
+        *,
+        whole_games: bool | None = None,
     ) -> None:
-        super().__init__(name, prefix, dtype, of_episodes=False)
+        super().__init__(name, prefix, dtype, whole_games)
 
     @property
     def environment_steps(self) -> tf.Variable:
         """The variable that holds the count."""
-        return self._variable()
+        return self._slot.first_variable
 
 
 @configurable
 class NumberOfEpisodes(_Counter):
     """The number of episodes finished, a scalar of `dtype`."""
 
-    _variable_name = "number_episodes"
+    _variable_name, _signal = "number_episodes", Counted(counts_episodes=True)
 
     def __init__(
-        self, name: str = "NumberOfEpisodes", prefix: str = "Metrics", dtype: tf.DType = tf.int64
+        self,
+        name: str = "NumberOfEpisodes",
+        prefix: str = "Metrics",
+        dtype: tf.DType = tf.int64,
+        *,
+        whole_games: bool | None = None,
     ) -> None:
-        super().__init__(name, prefix, dtype, of_episodes=True)
+        super().__init__(name, prefix, dtype, whole_games)
 
     @property
     def number_episodes(self) -> tf.Variable:
         """The variable that holds the count."""
-        return self._variable()
+        return self._slot.first_variable

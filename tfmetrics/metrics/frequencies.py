@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.accumulators import Tally
 from tfmetrics.core.arrays import Array, Arrays, Operation
+from tfmetrics.core.nests import DENSE
 from tfmetrics.core.signals import PerStep
 from tfmetrics.core.sources import Source
 from tfmetrics.core.spec import Spec, Value
@@ -35,6 +36,8 @@ class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
         prefix: str = "Metrics",
         dtype: tf.DType = tf.float32,
         buffer_size: BufferSize = 100,
+        *,
+        whole_games: bool | None = None,
     ) -> None:
         self._num_actions = size = within_memory_limit("num_actions", num_actions, 8)
         if not number_type(dtype).is_floating:
@@ -43,7 +46,7 @@ class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
         keep = window(buffer_size) if is_window else Tally(size, buffer_size == "report")
         signal = PerStep(Source("action counts", "action", _indices))
         spec = _SharesSpec(signal, keep, dtype=number_type(dtype), details={"num_actions": size})
-        super().__init__(name, prefix, spec)
+        super().__init__(name, prefix, spec, whole_games=whole_games)
 
     @property
     def metric_names(self) -> Sequence[str]:
@@ -59,6 +62,9 @@ class _SharesSpec(Spec):
         shares = xp.where(is_whole, by_action / xp.maximum(steps, 1), np.nan)
         return Value(xp.cast(shares, self.dtype), count)
 
+    def items(self) -> tf.TensorSpec:
+        return tf.TensorSpec([], tf.int64)
+
     def covering(self, num_episodes: int) -> Spec:
         return dataclasses.replace(self, keep=self._tally())
 
@@ -67,7 +73,7 @@ class _SharesSpec(Spec):
 
 
 def _indices(xp: Arrays, action: Any) -> Array:
-    is_scalar = not tf.nest.is_nested(action) and math.prod(n or 2 for n in action.shape[1:]) == 1
+    is_scalar = isinstance(action, DENSE) and math.prod(n or 2 for n in action.shape[1:]) == 1
     if not is_scalar or tf.as_dtype(action.dtype).is_floating:
         raise ValueError(
             f"ActionFrequencyMetric needs one integer action for each row, but got {action}; "

@@ -9,17 +9,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.config import configurable, within_memory_limit
-from tfmetrics.core.accumulators import Moments, Window
+from tfmetrics.core.accumulators import Moments
 from tfmetrics.core.arrays import Array, Arrays, Operation
-from tfmetrics.core.rows import Rows
+from tfmetrics.core.info import Column
+from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.signals import InGroups, PerEpisode
 from tfmetrics.core.sources import Info, Source
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import Samples
+from tfmetrics.core.windows import Window
+from tfmetrics.engine import member_of
 from tfmetrics.metrics.builtin import BuiltinMetric
-from tfmetrics.metrics.members import Declared, member_of
 from tfmetrics.metrics.quantities import info_key
-from tfmetrics.metrics.series import Series, scalars
 from tfmetrics.runtime import tracing
 
 MACRO = "macro"
@@ -30,7 +31,8 @@ class GroupedMetric(BuiltinMetric):
     """`metric` for each group of episodes, each with a buffer of its own.
 
     The result maps each group's name to its result, and "macro" to the unweighted mean of the
-    groups that have an episode. Summaries and reports leave out those that have none.
+    groups that have an episode. Summaries and reports leave out those that have none. Its
+    `buffer` is a dict, with a `TFDeque` for each group.
 
     Args:
         metric: a built-in metric of episodes. It only lends its settings.
@@ -38,6 +40,7 @@ class GroupedMetric(BuiltinMetric):
         by: an info key whose last value in an episode is an index into `groups`, or in eager code
             a name; or `[B]` indices, one for each environment.
         name: by default the metric's, followed by "ByGroup".
+        whole_games: by default the metric's.
     """
 
     def __init__(
@@ -46,31 +49,34 @@ class GroupedMetric(BuiltinMetric):
         groups: Iterable[Any],
         by: str | Sequence[int] = "task",
         name: str | None = None,
+        *,
+        whole_games: bool | None = None,
     ) -> None:
-        member = member_of(metric)
-        if not (isinstance(member, Declared) and isinstance(member.slot.spec.signal, PerEpisode)):
+        slot = member_of(metric).plain_slot
+        if slot is None or type(slot.spec.signal) is not PerEpisode:
             raise ValueError(
                 "metric must be a built-in metric of episodes, such as AverageReturnMetric(), but "
                 f"is {metric!r}."
             )
-        inner, keep = member.slot.spec, member.slot.spec.keep
+        inner, keep = slot.spec, slot.spec.keep
         assert isinstance(keep, Moments | Window)
         names = _names(groups, 8 * getattr(keep, "size", 4) * math.prod(keep.shape))
-        signal = InGroups(member.slot.spec.signal, _group_source(by, names), len(names))
+        signal = slot.spec.signal.in_groups(_group_source(by, names), len(names))
         keep = dataclasses.replace(keep, groups=len(names) + 1)  # The last is for strays.
         details = {**inner.details, "groups": list(names)}
         spec = _GroupedSpec(signal, keep, inner.report, inner.dtype, details)
-        name = f"{member.name}ByGroup" if name is None else name
-        super().__init__(name, member.prefix or "", spec, member.batch_size)
+        name = f"{slot.name}ByGroup" if name is None else name
+        whole_games = inner.signal.whole_games if whole_games is None else whole_games
+        super().__init__(name, member_of(metric).prefix or "", spec, slot.batch_size, whole_games)
         self._parts: Sequence[str]
         tracing.set_untracked(self, "_parts", getattr(metric, "metric_names", ()))
 
     def count(self) -> tf.Tensor:
         """The number of episodes behind all the groups, an int64 scalar."""
-        return tracing.as_tensors(self._declared.value().count[MACRO])
+        return tracing.as_tensors(self._slot.value().count[MACRO])
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
-        counts = self._declared.value().count if self.__member__.inner else value.count
+        counts = self._slot.value().count if self.__member__.is_custom else value.count
         return [
             series
             for group, result in value.result.items()
@@ -111,13 +117,12 @@ class _GroupedSpec(Spec):
             f"indices 0 to {self.signal.size - 1} of groups. Add their groups, or correct `by`."
         )
 
-    def fitted(self, rows: Rows | None) -> Spec:
+    def check_width(self, width: Any) -> None:
         by = self.signal.by
-        if rows is not None and isinstance(by, tuple) and len(by) != rows.width:
+        if isinstance(by, tuple) and len(by) != width:
             raise ValueError(
-                f"by gives the groups of {len(by)} environments, but there are {rows.width}."
+                f"by gives the groups of {len(by)} environments, but there are {width}."
             )
-        return self
 
 
 def _names(groups: Any, bytes_each: int) -> tuple[str, ...]:
@@ -147,5 +152,5 @@ def _group_source(by: Any, names: tuple[str, ...]) -> tuple[int, ...] | Source:
     return tuple(indices.tolist())
 
 
-def _from_one(xp: Arrays, info: tuple[Array, Array]) -> Array:
-    return info[0] + 1  # So that 0 is left for an episode that named no group.
+def _from_one(xp: Arrays, info: Column) -> Array:
+    return xp.cast(info.values, tf.float64) + 1  # So that 0 is left for an episode without a group.

@@ -8,19 +8,22 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetrics.config import configurable
-from tfmetrics.core.accumulators import Window
 from tfmetrics.core.arrays import Arrays
-from tfmetrics.core.packing import Packing, pack, with_paths
-from tfmetrics.core.rows import Rows
+from tfmetrics.core.episodes import Rule
+from tfmetrics.core.nests import with_paths
+from tfmetrics.core.packing import Packing, pack
+from tfmetrics.core.series import Series
 from tfmetrics.core.signals import PerStep
 from tfmetrics.core.sources import Source, as_matrix
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import Samples
+from tfmetrics.core.windows import Window
 from tfmetrics.metrics.base import TFHistogramStepMetric
 from tfmetrics.metrics.builtin import BuiltinMetric, window
-from tfmetrics.metrics.series import Series
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
+
+_ACTIONS = Source("actions", "action", pack)
 
 
 @configurable
@@ -38,14 +41,13 @@ class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
         buffer_size: int = 100,
         *,
         skip_boundaries: bool = False,
+        whole_games: bool | None = None,
     ) -> None:
         if buffer_size is None or isinstance(buffer_size, str):
             raise ValueError("buffer_size must be a number, since the result is the actions.")
         if isinstance(dtype, int):
             raise ValueError(f"dtype must be a type, but is {dtype}; give buffer_size by keyword.")
-        signal = PerStep(
-            Source("actions", "action", pack), "boundaries" if skip_boundaries else "nothing"
-        )
+        signal = PerStep(_ACTIONS, None if skip_boundaries else Rule.EVERY_ROW)
         # Before its first step, a worker may already read the others' actions.
         unseen = tf.float64 if Replicas.of_scope().span_workers else tf.int32
         spec = _ActionsSpec(
@@ -57,7 +59,7 @@ class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
             packing=Packing(tf.TensorSpec([], dtype or unseen)),
             is_known=tracing.in_v1_graph(),
         )
-        super().__init__(name, "Metrics", spec)
+        super().__init__(name, "Metrics", spec, whole_games=whole_games)
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
         series = []
@@ -74,9 +76,12 @@ class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
 class _ActionsSpec(Spec):
     """Learns the structure of the actions from the first step or checkpoint, unless `is_known`."""
 
+    learns_from = "action"
+
     name: str
     packing: Packing
     is_known: bool
+    accepted: set[Any] = dataclasses.field(default_factory=set, init=False, compare=False)
 
     def value(self, xp: Arrays, view: Samples) -> Value:
         return Value(self.packing.unpack(xp, view.data()), view.count)
@@ -85,17 +90,26 @@ class _ActionsSpec(Spec):
         actions = self.packing.to_json() if self.is_known else None
         return {**self.signal.describe(), **self.details, "actions": actions}
 
-    def fitted(self, rows: Rows | None) -> Spec:
-        return self._holding(
-            self.packing if rows is None else Packing.of_rows(rows.fields["action"])
-        )
+    def items(self) -> tf.TensorSpec:
+        is_one = isinstance(self.packing.specs, tf.TensorSpec)
+        return self.packing.specs if is_one else super().items()
+
+    def fitted(self, field: Any) -> Spec:
+        if field is None:
+            return self._holding(self.packing)
+        form = tuple((path, tuple(a.shape[1:]), type(a), a.dtype) for path, a in with_paths(field))
+        if form in self.accepted:
+            return self
+        spec = self._holding(Packing.of_rows(field))
+        spec.accepted.add(form)
+        return spec
 
     def restored(self, description: Mapping[str, Any]) -> Spec:
         super().restored({**description, "actions": self.describe()["actions"]})
         actions = description["actions"]
         return self if actions is None else self._holding(Packing.from_json(actions))
 
-    def _holding(self, actions: Packing) -> Spec:
+    def _holding(self, actions: Packing) -> "_ActionsSpec":
         spec = self
         if not self.is_known:
             assert isinstance(self.keep, Window)

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.arrays import Array, Arrays
-from tfmetrics.core.packing import Packing, pack, with_paths
+from tfmetrics.core.nests import with_paths
+from tfmetrics.core.packing import Packing, pack
 from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.sources import Source
 from tfmetrics.core.spec import Spec
@@ -32,6 +33,8 @@ class AverageReturnMultiMetric(BuiltinMetric, TFMultiMetricStepMetric):
         dtype: tf.DType = tf.float32,
         batch_size: int | None = None,
         buffer_size: BufferSize = 10,
+        *,
+        whole_games: bool | None = None,
     ) -> None:
         dtype = number_type(dtype)
         packing = _packing_of(reward_spec, dtype)
@@ -39,7 +42,7 @@ class AverageReturnMultiMetric(BuiltinMetric, TFMultiMetricStepMetric):
         source = Source("returns", "reward", functools.partial(_packed, packing), shape)
         report, details = functools.partial(_means, packing), {"reward_spec": packing.shapes()}
         spec = Spec(PerEpisode(source), buffer(buffer_size, shape), report, dtype, details)
-        super().__init__(name, prefix, spec, batch_size)
+        super().__init__(name, prefix, spec, batch_size, whole_games)
         tracing.set_untracked(self, "_metric_names", _names(reward_spec))
 
 
@@ -74,7 +77,7 @@ def _means(packing: Packing, xp: Arrays, view: Any, dtype: tf.DType) -> Any:
 
 def _names(reward_spec: Any) -> list[str]:
     """Each spec's own name if it has one that no other has, else its key or position."""
-    leaves = with_paths(reward_spec)
+    leaves = list(with_paths(reward_spec))
     given = [getattr(spec, "name", None) for _, spec in leaves]
     return [
         name if name and given.count(name) == 1 else path or "reward"

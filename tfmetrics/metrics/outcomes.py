@@ -9,6 +9,8 @@ import tensorflow as tf
 from tfmetrics.config import configurable, one_of
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.episodes import Fold
+from tfmetrics.core.info import Column
+from tfmetrics.core.nests import DENSE
 from tfmetrics.core.packing import pack
 from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.sources import Info, Source, UserFunction, any_nonzero
@@ -29,7 +31,7 @@ SUCCESS_KEY = "is_success"
 
 
 def _truncated(xp: Arrays, discount: Any) -> Array:
-    return any_nonzero(xp, pack(xp, discount) if tf.nest.is_nested(discount) else discount)
+    return any_nonzero(xp, discount if isinstance(discount, DENSE) else pack(xp, discount))
 
 
 @configurable
@@ -52,7 +54,7 @@ class SuccessRateMetric(BuiltinMetric):
     """The share of the newest episodes that succeeded: at their last step, or `when="any"` at any.
 
     A step succeeds if it gives the info `key`, and not as 0. A `predicate` takes the key's place:
-    it maps a trajectory of `[n]` rows to `[n]` booleans, with TensorFlow ops.
+    it maps the `[B]` rows of one step, as a trajectory of tensors, to `[B]` booleans.
     """
 
     def __init__(
@@ -66,7 +68,10 @@ class SuccessRateMetric(BuiltinMetric):
         predicate: Callable[[Trajectory], Any] | None = None,
         key: str = SUCCESS_KEY,
         when: str = "last",
+        whole_games: bool | None = None,
     ) -> None:
+        if prefix in ("last", "any"):
+            raise ValueError(f"The second argument is the prefix. Write key= and when={prefix!r}.")
         fold = Fold.LAST if one_of("when", when, ("last", "any")) == "last" else Fold.MAX
         label = "success" if (key, when) == (SUCCESS_KEY, "last") else f"{when} {key}"
         if predicate is None:
@@ -77,12 +82,12 @@ class SuccessRateMetric(BuiltinMetric):
         else:
             raise ValueError("Give SuccessRateMetric a key or a predicate, not both.")
         spec = Spec(PerEpisode(source, fold), buffer(buffer_size), MEAN, number_type(dtype))
-        super().__init__(name, prefix, spec, batch_size)
+        super().__init__(name, prefix, spec, batch_size, whole_games)
 
 
-def _given_flags(xp: Arrays, info: tuple[Array, Array]) -> Array:
-    values, given = info
-    return xp.where(given, any_nonzero(xp, values), 0)
+def _given_flags(xp: Arrays, info: Column) -> Array:
+    flags = any_nonzero(xp, info.values)
+    return flags if info.present is None else flags & info.present
 
 
 def _single_flags(xp: Arrays, holds: Any) -> Array:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfmetrics.config import configurable, one_of
 from tfmetrics.core.episodes import Fold
 from tfmetrics.core.signals import PerEpisode
-from tfmetrics.core.sources import Info, Source, UserFunction, info_values, summed
+from tfmetrics.core.sources import Source, UserFunction, info_source, summed
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import Statistic
 from tfmetrics.metrics.builtin import (
@@ -47,19 +47,22 @@ class InfoMetric(BuiltinMetric):
         dtype: tf.DType = tf.float32,
         batch_size: int | None = None,
         buffer_size: BufferSize = 10,
+        *,
+        whole_games: bool | None = None,
     ) -> None:
-        signal = info_signal(info_key("key", key), one_of("over", over, _FOLDS))
+        source, fold = info_source(info_key("key", key)), _FOLDS[one_of("over", over, _FOLDS)]
+        signal = PerEpisode(source, fold, is_mean=over == "mean")
         report = Statistic(one_of("statistic", statistic, STATISTICS))
         spec = Spec(signal, buffer(buffer_size), report, number_type(dtype), {"over": over})
-        super().__init__(key if name is None else name, prefix, spec, batch_size)
+        super().__init__(key if name is None else name, prefix, spec, batch_size, whole_games)
 
 
 @configurable
 class EpisodeSumMetric(BuiltinMetric):
     """A statistic of a per-step quantity of yours, such as a safety cost, summed over episodes.
 
-    `per_step` maps a trajectory of `[n]` rows to `[n, ...]` numbers, with TensorFlow ops, and must
-    treat each row on its own. Components are summed. `statistic` is "mean", "std", "max" or "min".
+    `per_step` maps the `[B]` rows of one step, as a trajectory of tensors, to `[B, ...]` numbers.
+    Components are summed. `statistic` is "mean", "std", "max" or "min".
     """
 
     def __init__(
@@ -72,18 +75,19 @@ class EpisodeSumMetric(BuiltinMetric):
         buffer_size: BufferSize = 10,
         *,
         statistic: str = "mean",
+        whole_games: bool | None = None,
     ) -> None:
+        if name in STATISTICS and name != statistic:
+            raise ValueError(
+                f"The second argument is the name, so this would be the {statistic} under the name "
+                f"{name!r}. Write statistic={name!r}."
+            )
         source = Source(
             "custom", UserFunction("per_step", function_of("per_step", per_step)), summed
         )
         report = Statistic(one_of("statistic", statistic, STATISTICS))
         spec = Spec(PerEpisode(source), buffer(buffer_size), report, number_type(dtype))
-        super().__init__(name, prefix, spec, batch_size)
-
-
-def info_signal(key: str, over: str) -> PerEpisode:
-    source = Source(f"info {key}", Info(key), info_values, is_optional=True)
-    return PerEpisode(source, _FOLDS[over], is_mean=over == "mean")
+        super().__init__(name, prefix, spec, batch_size, whole_games)
 
 
 def info_key(argument: str, key: Any) -> str:

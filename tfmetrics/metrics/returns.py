@@ -3,11 +3,11 @@
 import tensorflow as tf
 
 from tfmetrics.config import configurable, fraction
-from tfmetrics.core.accumulators import Window
 from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.sources import REWARD
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import MEAN, Statistic
+from tfmetrics.core.windows import Window
 from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, EpisodeMetric, buffer, number_type
 
 RETURN = PerEpisode(REWARD)
@@ -54,6 +54,7 @@ class QuantileReturnMetric(BuiltinMetric):
         buffer_size: int = 10,
         *,
         quantile: float = 0.5,
+        whole_games: bool | None = None,
     ) -> None:
         report = Statistic("quantile", (fraction("quantile", quantile),))
         spec = Spec(RETURN, buffer(buffer_size), report, number_type(dtype))
@@ -61,7 +62,7 @@ class QuantileReturnMetric(BuiltinMetric):
             raise ValueError(
                 "buffer_size must be a number, since a quantile needs the returns themselves."
             )
-        super().__init__(name, prefix, spec, batch_size)
+        super().__init__(name, prefix, spec, batch_size, whole_games)
 
 
 @configurable
@@ -77,7 +78,8 @@ class AverageDiscountedReturnMetric(BuiltinMetric):
         buffer_size: BufferSize = 10,
         *,
         gamma: float = 0.99,
+        whole_games: bool | None = None,
     ) -> None:
         signal = PerEpisode(REWARD, gamma=fraction("gamma", gamma))
         spec = Spec(signal, buffer(buffer_size), MEAN, number_type(dtype))
-        super().__init__(name, prefix, spec, batch_size)
+        super().__init__(name, prefix, spec, batch_size, whole_games)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.core.nests import on_host
+
 # A log holds one record a line, as UTF-8 text.
 _UNWRITABLE = re.compile("[\0\n\r\ud800-\udfff]")
 
@@ -36,19 +38,9 @@ def as_index(value: Any, argument: str) -> int:
 
 def _as_array(values: Any, dtype: type, requirement: str) -> np.ndarray:
     try:
-        array = np.asarray(_on_host(values))
+        array = on_host(values)
         # An empty list has no dtype of its own.
         return array.astype(dtype, casting="same_kind" if array.size else "unsafe", copy=False)
     except (NotImplementedError, TypeError, ValueError) as error:
         hint = ", not a tensor inside a tf.function" if tf.is_symbolic_tensor(values) else ""
         raise ValueError(f"{requirement}{hint}, got {values!r}.") from error
-
-
-def _on_host(values: Any) -> Any:
-    if isinstance(values, list | tuple):
-        return [_on_host(value) for value in values]
-    if hasattr(values, "detach"):  # PyTorch. NumPy has no type for its narrowest floats.
-        values = values.detach().cpu()
-        return values.double().numpy() if values.is_floating_point() else values.numpy()
-    # NumPy cannot convert a scalar tensor of bfloat16 by itself.
-    return values.numpy() if hasattr(values, "numpy") else values

@@ -1,16 +1,19 @@
 """Stats that a `tf.function` records. They wait in variables until the host takes them."""
 
 import concurrent.futures
-import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from absl import logging
 
+from tfmetrics.core.statistics import Samples, Summary
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.runtime.distribute import replica_context
-from tfmetrics.runtime.tracing import needs_static_shapes
+from tfmetrics.runtime.tracing import arrays, needs_static_shapes, refuse_vectorized_map
+
+_EMPTY = np.array([0, 0, 0, np.inf, -np.inf])
 
 
 def is_tracing() -> bool:
@@ -22,6 +25,7 @@ def as_graph_floats(values: Any, argument: str) -> tf.Tensor:
     """Every element of tensors, variables or constants, as float64 `[n]`."""
     if not tf.compat.v1.executing_eagerly_outside_functions():
         raise ValueError("Stats cannot be recorded in a tf.compat.v1 graph; pass what it returns.")
+    refuse_vectorized_map()
     if not any(map(tf.is_tensor, tf.nest.flatten(values))):
         return tf.constant(as_floats(values, argument).ravel())
     if isinstance(values, list | tuple):  # Converted together, they would get the first's dtype.
@@ -82,52 +86,40 @@ class _Tally:
     def __init__(self, device: str | None) -> None:
         with tf.device(device):
             self.is_open = tf.Variable(True, trainable=False)
-            # The count, sum, squared deviations, minimum, maximum and count of NaNs.
-            self._state = tf.Variable(tf.zeros(6, tf.float64), trainable=False)
+            # A `Summary`, whose count comes first.
+            self._state = tf.Variable(_EMPTY, trainable=False)
             # The host never writes this one, so it shows what a race did to the others.
             self._num_added = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._num_taken = 0
 
     def add(self, values: tf.Tensor, only_last: bool) -> None:
+        xp, size = arrays(), tf.size(values, tf.int64)
         if only_last:
             # XLA slices a tensor of varying size by its greatest size.
-            is_last = tf.range(tf.size(values)) == tf.size(values) - 1
-            new = _moments(tf.reduce_sum(tf.where(is_last, values, 0), keepdims=True))
-            self._state.assign(tf.where(tf.size(values) > 0, new, self._state))
+            new = Samples(xp, values, tf.range(size) == size - 1).summary()
+            self._state.assign(tf.where(size > 0, _packed(new), self._state))
         else:
-            self._state.assign(_merged(self._state.read_value(), _moments(values)))
-            self._num_added.assign_add(tf.size(values, tf.int64))
+            earlier = Summary(xp, *tf.unstack(self._state))
+            new = Samples(xp, values, None).summary()._replace(count=tf.cast(size, tf.float64))
+            self._state.assign(_packed(earlier.merged(new)))
+            self._num_added.assign_add(size)
 
     def take(self, aggregation: Aggregation) -> StatsSummary:
-        count, total, deviations, low, high, nans = self._state.numpy().tolist()
+        count, total, deviations, low, high = self._state.numpy().tolist()
         if not count:
             return StatsSummary()
-        self._state.assign([0.0] * 6)
+        self._state.assign(_EMPTY)
         if aggregation is Aggregation.MOST_RECENT:
             return StatsSummary.of(total, aggregation)
         self._num_taken += int(count)
-        if nans:  # Not every device's minimum and maximum pass them on.
-            low = high = math.nan
         return StatsSummary(aggregation, int(count), total, total / count, low, high, deviations)
 
     def is_whole(self) -> bool:
         return int(self._num_added.numpy()) == self._num_taken
 
 
-def _moments(values: tf.Tensor) -> tf.Tensor:
-    count, total = tf.cast(tf.size(values), tf.float64), tf.reduce_sum(values)
-    deviations = tf.reduce_sum(tf.square(values - total / tf.maximum(count, 1)))
-    nans = tf.reduce_sum(tf.cast(tf.math.is_nan(values), tf.float64))
-    return tf.stack([count, total, deviations, tf.reduce_min(values), tf.reduce_max(values), nans])
-
-
-def _merged(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    count, total, deviations, _, _, nans = tf.unstack(first + second)
-    shift = second[1] / tf.maximum(second[0], 1) - first[1] / tf.maximum(first[0], 1)
-    deviations += shift * shift * first[0] * second[0] / tf.maximum(count, 1)
-    low, high = tf.minimum(first[3], second[3]), tf.maximum(first[4], second[4])
-    both = tf.stack([count, total, deviations, low, high, nans])
-    return tf.where(second[0] > 0, tf.where(first[0] > 0, both, second), first)
+def _packed(summary: Summary) -> tf.Tensor:
+    return tf.stack([tf.cast(field, tf.float64) for field in summary[1:]])
 
 
 def _calling_replica() -> tuple[int, str | None]:

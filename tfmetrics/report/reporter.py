@@ -11,11 +11,11 @@ from typing import Any
 from absl import logging
 
 from tfmetrics.config import configurable
-from tfmetrics.metrics.interval import MetricsInterval
-from tfmetrics.metrics.reading import Reading, read_metrics
 from tfmetrics.report.arguments import as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing
 from tfmetrics.report.interval import Entry, Interval, entries_of
+from tfmetrics.report.metrics_interval import MetricsInterval
+from tfmetrics.report.reading import Reading, read_metrics
 from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.report_history import ReportHistory
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation

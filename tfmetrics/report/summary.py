@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tfmetrics.core.arrays import FLOATS
+from tfmetrics.core.statistics import Summary
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.histogram import Histogram
 
@@ -84,21 +86,23 @@ class StatsSummary:
             )
         if self.aggregation is Aggregation.MOST_RECENT:
             return later
-        num, total = self.num + later.num, self.sum + later.sum
-        shift, weight = later.mean - self.mean, later.num / num
-        between_parts = shift * shift * self.num * weight
+        both = self._moments().merged(later._moments())
+        shift = later.mean - self.mean
         first, second = self._histogram, later._histogram
         return StatsSummary(
             self.aggregation,
-            num,
-            total,
-            # A shift from an infinite mean would turn infinity into NaN.
-            self.mean + shift * weight if math.isfinite(shift) else total / num,
-            later.min if math.isnan(later.min) else min(self.min, later.min),
-            later.max if math.isnan(later.max) else max(self.max, later.max),
-            self._squared_deviations + later._squared_deviations + between_parts,
+            both.count,
+            both.total,
+            # Equal values keep their mean exactly. A shift from an infinite one would give NaN.
+            self.mean + shift * later.num / both.count if math.isfinite(shift) else both.mean(),
+            both.low,
+            both.high,
+            both.deviations,
             first.merge(second) if first and second else first or second,
         )
+
+    def _moments(self) -> Summary:
+        return Summary(FLOATS, self.num, self.sum, self._squared_deviations, self.min, self.max)
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -1,1 +1,1 @@
-"""Owns all state, locks and traces. It runs specs, and knows no metric class."""
+"""Where code runs: eagerly or in a graph, on which replica, in which process. It knows no metric."""

@@ -1,15 +1,18 @@
 """Every private TensorFlow name in the package. They are why its version has an upper bound."""
 
 import contextlib
-import copy
-import hashlib
+import functools
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -29,26 +32,42 @@ def is_trackable(value: object) -> bool:
     return isinstance(value, tf.__internal__.tracking.Trackable)
 
 
-def flat_call(concrete: Any) -> Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]:
-    """A concrete function as an eager one of flat tensors. Unchecked, it takes half the time."""
-    function, captured = concrete._inference_function, concrete.captured_inputs
-    return lambda tensors: function.call_flat(*tensors, *captured)
+def in_vectorized_map() -> bool:
+    """Whether `tf.vectorized_map` is tracing its function, however deep within that this is."""
+    return any(frame.f_code.co_name == "_pfor_impl" for frame, _ in traceback.walk_stack(None))
 
 
-def shared_call(concrete: Any) -> Callable[[Sequence[Any]], object]:
-    """Likewise for one of ours that only writes variables, in a third of that time again.
+def has_strategy() -> bool:
+    """False if `tf.distribute.has_strategy()` is, in half the time."""
+    return bool(ops.get_default_graph()._distribution_strategy_stack)
 
-    TensorFlow keeps this op's kernel for good, so all traces that do the same share one. They
-    differ only in the variables that they are given, and memory does not grow with their number.
+
+def tensor(array: np.ndarray) -> tf.Tensor:
+    """An eager tensor on the host that may share the array's memory, in a tenth of the usual time.
+
+    It must be an array, since TensorFlow keeps each Python or NumPy float that it converts.
     """
-    body, captured = copy.copy(concrete.function_def), concrete.captured_inputs
-    body.signature.name = " ".join(tensor.device for tensor in captured)
-    name = f"update_{hashlib.sha256(body.SerializeToString(deterministic=True)).hexdigest()}"
-    body.signature.name = name
-    if not context.context().has_function(name):
-        context.context().add_function_def(body)
-    call = tf.raw_ops.StatefulPartitionedCall
-    return lambda arrays: call(args=[*arrays, *captured], Tout=[], f=name)
+    context.ensure_initialized()
+    return ops.EagerTensor(array, "/device:CPU:0")
+
+
+def reader(variables: Sequence[tf.Variable]) -> Callable[[], list[np.ndarray]]:
+    """An eager function that reads the variables, with one op for all those on a device."""
+    handles = [variable.handle for variable in variables]
+    if len({handle.device for handle in handles}) > 1:
+        readers = [reader([variable]) for variable in variables]
+        return lambda: [read()[0] for read in readers]
+    attributes = "N", len(handles), "dtypes", [v.dtype.as_datatype_enum for v in variables]
+    op = context.context()._handle, handles[0].device, "_ReadVariablesOp", handles, attributes
+    return lambda: [value._numpy() for value in pywrap_tfe.TFE_Py_Execute(*op, len(handles))]
+
+
+def writing(op: str, variable: tf.Variable, *arrays: np.ndarray) -> functools.partial[Any]:
+    """An eager call of an op that writes the variable. No Python code runs within it."""
+    inputs = variable.handle, *map(tensor, arrays)
+    return functools.partial(
+        pywrap_tfe.TFE_Py_FastPathExecute, context.context(), op, None, *inputs
+    )
 
 
 def own_attributes(module: tf.Module) -> dict[str, Any]:
@@ -130,8 +149,8 @@ class Checkpointed(tf.Module):
         return {**children, **self._children_to_save(save_type == "savedmodel")}
 
     def _lookup_dependency(self, name: str, *args: Any) -> Any:
-        child = super()._lookup_dependency(name, *args)
-        return self._child_to_restore(name) if child is None else child
+        child = self._child_to_restore(name)
+        return super()._lookup_dependency(name, *args) if child is None else child
 
 
 class Saver(tf.Module):

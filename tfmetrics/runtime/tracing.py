@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.graph_arrays import GraphArrays
+from tfmetrics.core.nests import as_arrays
 from tfmetrics.runtime import tf_private
+from tfmetrics.trajectory import Trajectory
 
 
 def in_v1_graph() -> bool:
@@ -34,15 +36,33 @@ def in_order(write: Callable[[], object]) -> tf.Operation | None:
     return tf.function(lambda: (write(), tf.constant(True))[1], autograph=False)().op
 
 
+def after(operation: tf.Operation, trajectory: Any) -> Any:
+    """The trajectory as tensors whose evaluation runs `operation`, for a v1 graph."""
+    if not isinstance(trajectory, tuple):
+        trajectory = Trajectory(
+            *(as_arrays(getattr(trajectory, f, ())) for f in Trajectory._fields)
+        )
+    with tf.control_dependencies([operation]):
+        return tf.nest.map_structure(
+            lambda leaf: () if leaf is None else tf.identity(leaf), trajectory
+        )
+
+
+def refuse_vectorized_map() -> None:
+    if not tf.executing_eagerly() and tf_private.in_vectorized_map():
+        raise ValueError(
+            "tf.vectorized_map would record only the first element. Return the values from the "
+            "map and record them after it, or use tf.map_fn."
+        )
+
+
 def as_tensors(nest: Any) -> Any:
-    """A nest of arrays or tensors, as tensors."""
+    """A nest of arrays or tensors, as tensors. None stays as it is."""
     if isinstance(nest, np.ndarray | np.generic):
-        return tf.constant(nest)
-    kinds = set(map(type, nest.values())) if type(nest) is dict else set()
-    if len(kinds) == 1 and issubclass(kinds.pop(), np.number):
-        # For many groups, one op is ten times faster.
-        return dict(zip(nest, tf.unstack(np.array(list(nest.values()))), strict=True))
-    return tf.nest.map_structure(tf.convert_to_tensor, nest)
+        return tf_private.tensor(np.asarray(nest)) if tf.executing_eagerly() else tf.constant(nest)
+    if tf.nest.is_nested(nest):
+        return tf.nest.map_structure(as_tensors, nest)
+    return nest if nest is None or tf.is_tensor(nest) else tf.convert_to_tensor(nest)
 
 
 def module_name(name: str) -> str:

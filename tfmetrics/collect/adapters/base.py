@@ -5,17 +5,17 @@ import contextlib
 import copy
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from absl import logging
 
 from tfmetrics.collect.adapters.scoring import Outcome, Scoring
-from tfmetrics.collect.arrays import is_foreign_array, on_host
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.recorder import Recorder
 from tfmetrics.collect.step_types import DISABLED, NEXT_STEP, SAME_STEP
+from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
 from tfmetrics.trajectory import Trajectory
 
 
@@ -70,15 +70,15 @@ def is_from(env: Any, package: str) -> bool:
 
 def batched_copy(value: Any, adds_axis: bool) -> Any:
     """A copy of an observation or an action as NumPy arrays, or as it is if it is ragged."""
-    if isinstance(value, Mapping):
-        return {key: batched_copy(item, adds_axis) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return tuple(batched_copy(item, adds_axis) for item in value)
-    value = on_host(value) if is_foreign_array(value) else value
-    try:
-        return np.array([value] if adds_axis else value)
-    except ValueError:  # As in a Sequence space.
-        return copy.deepcopy(value)
+
+    def copied(leaf: Any) -> Any:
+        leaf = on_host(leaf) if is_foreign_array(leaf) else leaf
+        try:
+            return np.array([leaf] if adds_axis else leaf)
+        except ValueError:  # As in a Sequence space.
+            return copy.deepcopy(leaf)
+
+    return map_arrays(copied, value)
 
 
 class Adapter(abc.ABC):

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.adapters.vector import UnbatchedSpaceAdapter, refuse_asynchronous
-from tfmetrics.collect.arrays import HOST, map_arrays
+from tfmetrics.collect.arrays import HOST
+from tfmetrics.core.nests import map_arrays
 
 _REMEDIES = {"reward_clip": "reward", "episodic_life": "terminated"}
 

@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
 from tfmetrics.collect.adapters.scoring import Outcome
-from tfmetrics.collect.arrays import is_foreign_array, numpy_action, on_host
+from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.step_types import DISABLED, SAME_STEP, autoreset_mode
+from tfmetrics.core.nests import is_foreign_array, on_host
 
 _FLAGS = {flag: np.array([flag]) for flag in (False, True)}
 

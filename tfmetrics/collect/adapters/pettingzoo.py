@@ -9,9 +9,9 @@ import tensorflow as tf
 from tfmetrics.collect.adapters.base import Options, Sink, batched_copy
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter, sampler
 from tfmetrics.collect.adapters.scoring import Outcome
-from tfmetrics.collect.arrays import map_arrays
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.step_types import DISABLED, SAME_STEP, autoreset_mode
+from tfmetrics.core.nests import map_arrays
 
 AGENT_KEY = "agent"
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfmetrics.collect.arrays import on_host
 from tfmetrics.collect.info import StepInfo
+from tfmetrics.core.nests import on_host
 
 
 class Outcome(NamedTuple):

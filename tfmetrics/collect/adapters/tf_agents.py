@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
 from tfmetrics.collect.adapters.dm_env import ending, spec_sampler
-from tfmetrics.collect.arrays import map_arrays, numpy_action
+from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.step_types import SAME_STEP
+from tfmetrics.core.nests import map_arrays
 from tfmetrics.trajectory import StepType
 
 

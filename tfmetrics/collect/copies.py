@@ -7,18 +7,15 @@ import types
 import weakref
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.accumulators import Edit
 from tfmetrics.core.arrays import Arrays
-from tfmetrics.core.spec import Value
+from tfmetrics.core.series import Series
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.engine import Member, Slot, member_of, members_in, slot_alone
 from tfmetrics.metrics.builtin import BuiltinMetric
-from tfmetrics.metrics.members import Declared, Member, member_of, members_in
 from tfmetrics.metrics.metric_set import MetricSet
-from tfmetrics.metrics.series import Series
 from tfmetrics.runtime.distribute import Replicas
-from tfmetrics.runtime.engine import Engine
 from tfmetrics.runtime.tf_private import Saver, own_attributes
 
 # The last copy of each metric of a user's, and what must be the same for it to serve again.
@@ -28,13 +25,14 @@ _TWINS: "weakref.WeakKeyDictionary[Member, tuple[Any, Any]]" = weakref.WeakKeyDi
 def unused_copies(metrics: Any, num_episodes: int, batch_size: int) -> MetricSet:
     """Empty copies of those that take trajectories, with room for every episode of a run.
 
-    They belong to this process alone, whatever strategy the originals have.
+    They belong to this process alone, whatever strategy the originals have. They have no
+    `whole_games`, since a recorder gives whole games as plain episodes.
     """
     members = [member for member in members_in(metrics) if member.is_fed]
 
     def copy_of(member: Member) -> Any:
-        if isinstance(member, Declared):
-            return _Copy(member, num_episodes)
+        if member.plain_slot is not None:
+            return _Copy(member, member.plain_slot.spec.covering(num_episodes))
         return _twin(member, num_episodes, batch_size)
 
     def copies(_: int) -> MetricSet:
@@ -44,9 +42,8 @@ def unused_copies(metrics: Any, num_episodes: int, batch_size: int) -> MetricSet
 
 
 class _Copy(BuiltinMetric):
-    def __init__(self, original: Declared, num_episodes: int) -> None:
+    def __init__(self, original: Member, spec: Spec) -> None:
         self._original = original
-        spec = original.slot.spec.covering(num_episodes)
         super().__init__(original.name, original.prefix or "", spec)
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
@@ -72,11 +69,12 @@ def _twin(original: Member, num_episodes: int, batch_size: int) -> Any:
 
 
 def _new_twin(metric: Any, num_episodes: int) -> Any:
-    member = member_of(copy.deepcopy(metric))
-    if not member.is_foreign:
-        member.replicas = Replicas(None)
-    if member.inner is not None:
-        member.inner.start(member.inner.slot.spec.covering(num_episodes), None, Replicas(None))
+    original, alone, replacements = member_of(metric), Replicas(None), dict[int, Any]()
+    if original.slot is not None:
+        spec = original.slot.spec.covering(num_episodes).under(None)
+        replacements[id(original.slot)] = slot_alone(original.name, spec, alone)
+    member = member_of(copy.deepcopy(metric, replacements))
+    member.replicas = member.replicas and alone
     return member.metric
 
 
@@ -92,7 +90,8 @@ class _Survey(pickle.Pickler):
         file = io.BytesIO()
         super().__init__(file)
         self.variables: list[tf.Variable] = []
-        self.built_in: list[Declared] = []
+        self.built_in: list[Slot] = []
+        self._own = member_of(metric).slot
         try:
             self.dump(own_attributes(metric))
             self.rest: bytes | None = file.getvalue()
@@ -103,9 +102,9 @@ class _Survey(pickle.Pickler):
         if isinstance(value, tf.Variable):
             self.variables.append(value)
             return "variable"
-        if isinstance(value, Declared):
-            self.built_in.append(value)
-        if isinstance(value, Member | Engine | Saver):
+        if isinstance(value, Member) and value.slot is not None:
+            self.built_in.append(value.slot)
+        if isinstance(value, Member | Slot | Saver):
             return "ours"
         return id(value) if isinstance(value, type | types.FunctionType) else None
 
@@ -115,18 +114,11 @@ class _Survey(pickle.Pickler):
             return False
         for ours, theirs in zip(self.variables, original.variables, strict=True):
             ours.assign(theirs)
-        return all(map(_catch_up, self.built_in, original.built_in))
-
-
-def _catch_up(twin: Declared, original: Declared) -> bool:
-    """That of a subclass starts empty. One that a metric holds may be there only to be read."""
-    twin.engine.reset([twin.slot])
-    if member_of(twin.metric).inner is twin:
+        for twin, slot in zip(self.built_in, original.built_in, strict=True):
+            if twin is self._own:  # One that a metric merely holds may be there only to be read.
+                twin.reset()
+            elif twin.spec.keep == slot.spec.keep:
+                twin.copy_from(slot)
+            else:
+                return False
         return True
-    if twin.slot.spec.keep != original.slot.spec.keep:
-        return False
-    with original.engine.settled():
-        for ours, theirs in zip(twin.slot.states, original.slot.states, strict=True):
-            for part, value in enumerate(theirs):
-                ours.apply(Edit(part, np.array(value)))
-    return True

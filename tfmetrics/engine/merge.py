@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.statistics import Statistic
-from tfmetrics.metrics.members import Declared, members_in
+from tfmetrics.engine.members import members_in
+from tfmetrics.engine.slot import Slot
 from tfmetrics.runtime import tracing
 
 _RULES = {"sum": tf.reduce_sum, "max": tf.reduce_max, "min": tf.reduce_min}
@@ -41,34 +42,31 @@ def _merge(members: Sequence[Any]) -> Any:
     if len(set(map(id, metrics))) < len(metrics):
         raise ValueError(f"The same {first.name} is given twice, and would count twice.")
     _check_match(first.name, [{"class": type(metric).__name__} for metric in metrics])
-    return _merge_by_rules(metrics) if first.is_custom else _merge_states(members)
+    return _merge_by_rules(metrics) if first.is_custom else _merge_slots([m.slot for m in members])
 
 
-def _merge_states(members: Sequence[Declared]) -> Any:
-    settings = [_settings(member) for member in members]
-    _check_match(members[0].name, settings)
+def _merge_slots(slots: Sequence[Slot]) -> Any:
+    settings = [_settings(slot) for slot in slots]
+    _check_match(slots[0].name, settings)
     # One that has left a setting open has seen no step, and has nothing to add.
-    members = [
-        m for m, s in zip(members, settings, strict=True) if None not in s.values()
-    ] or members
-    xp, spec, states = tracing.arrays(), members[0].slot.spec, []
-    for member in members:
-        with member.engine.settled() as ledger:
-            member.value()  # For what it has to say of the steps so far.
-            states += [[xp.concat([p]) for p in ledger.stacked(xp, [member.slot])[0]]]
+    slots = [s for s, its in zip(slots, settings, strict=True) if None not in its.values()] or slots
+    xp, contents = tracing.arrays(), []
+    for slot in slots:
+        with slot.engine.reading() as ledger:
+            contents += [[xp.concat([part]) for part in ledger.stacked(xp, [slot])[0]]]  # Copies.
     with np.errstate(all="ignore"):
-        view = spec.keep.merge(xp, *map(xp.concat, zip(*states, strict=True)))
-        return tracing.as_tensors(spec.value(xp, view).result)
+        view = slots[0].store.merge(xp, *map(xp.concat, zip(*contents, strict=True)))
+        return tracing.as_tensors(slots[0].spec.value(xp, view).result)
 
 
-def _settings(member: Declared) -> dict[str, Any]:
-    spec = member.slot.spec
+def _settings(slot: Slot) -> dict[str, Any]:
+    spec = slot.spec
     return {
         "buffer_size": getattr(spec.keep, "size", spec.keep.covers),
         **spec.describe(),
         "statistic": str(spec.report) if isinstance(spec.report, Statistic) else "",
         "dtype": getattr(spec.dtype, "name", ""),
-        "whole_games": member.engine.ledger.whole_games,
+        "whole_games": bool(spec.signal.whole_games),
     }
 
 

@@ -10,13 +10,13 @@ from absl import logging
 
 from tfmetrics.core.accumulators import Moments
 from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.signals import PerEpisode
+from tfmetrics.core.sources import REWARD
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import Summary
-from tfmetrics.metrics.members import Declared, declared_in, members_in
-from tfmetrics.metrics.reading import Reading, read_metrics
-from tfmetrics.metrics.returns import RETURN
+from tfmetrics.engine import Slot, members_in, slots_in
+from tfmetrics.report.reading import Reading, read_metrics
 from tfmetrics.runtime.distribute import replica_context
-from tfmetrics.runtime.slot import Slot
 
 # Which open interval empties each metric with `buffer_size="report"`.
 _EMPTIED_BY: "weakref.WeakKeyDictionary[Slot, weakref.ref[MetricsInterval]]" = (
@@ -31,29 +31,27 @@ class MetricsInterval:
     """
 
     def __init__(self, metrics: Any) -> None:
-        self._metrics = [member.metric for member in members_in(metrics)]
-        self._emptied = [m for m in declared_in(metrics) if m.slot.spec.keep.until_report]
-        for member in self._emptied:
-            if (other := _EMPTIED_BY.get(member.slot)) and other():
+        members = members_in(metrics)
+        self._metrics = [member.metric for member in members]
+        self._emptied = [slot for slot in slots_in(metrics) if slot.spec.keep.until_report]
+        for slot in self._emptied:
+            if (other := _EMPTIED_BY.get(slot)) and other():
                 logging.warning(
                     '%s has buffer_size="report" and two reporters, so each gets only the episodes '
                     "since the other's last report. Give each reporter a metric of its own.",
-                    member.name,
+                    slot.name,
                 )
-            _EMPTIED_BY[member.slot] = weakref.ref(self)
-        self._rider: tuple[Declared, Slot] | None = None
-        (track,) = RETURN.tracks
-        carriers = [m for m in members_in(metrics) if isinstance(m, Declared)]
-        host = next((m for m in carriers if track in m.engine.ledger.open_episodes.tracks), None)
-        if host is not None and host.engine.has_traced_update:
+            _EMPTIED_BY[slot] = weakref.ref(self)
+        self._rider: Slot | None = None
+        carriers = (m.fed_slot for m in members if m.fed_slot and _sums_rewards(m.fed_slot))
+        carrier = next(carriers, None)
+        if carrier is not None and carrier.engine.has_traced_update:
             logging.warning(
                 "A graph that updates these metrics has already been traced, so reports cannot "
                 "give the returns since the last one. Make the reporter before that first call."
             )
-        elif host is not None:
-            self._rider = host, Slot("reports", Spec(RETURN, Moments(), _moments), host.replicas)
-            with host.engine.settled() as ledger:
-                ledger.hold([*ledger.slots, self._rider[1]])
+        elif carrier is not None:
+            self._rider = carrier.ride("reports", Spec(PerEpisode(REWARD), Moments(), _moments))
 
     @contextlib.contextmanager
     def closing(self) -> Iterator[tuple[list[Reading], Any]]:
@@ -61,30 +59,29 @@ class MetricsInterval:
 
         The returns are the arguments of `StatsSummary.from_moments`; None if none are tracked.
         """
-        emptied = [(member.engine, member.slot) for member in self._emptied]
-        if self._rider is not None:
-            emptied.append((self._rider[0].engine, self._rider[1]))
+        emptied = [*self._emptied, *filter(None, [self._rider])]
         if emptied and replica_context() is not None:
             raise ValueError("Write reports outside strategy.run, where all replicas are read.")
         with contextlib.ExitStack() as held:  # So that no episode falls between two intervals.
-            for engine, _ in emptied:
-                held.enter_context(engine.settled())
-            readings, returns = read_metrics(self._metrics), None
-            if self._rider is not None:
-                returns = self._rider[0].engine.read([self._rider[1]])[0].result
-            yield readings, returns
-            for engine, slot in emptied:
-                engine.reset([slot])
+            for slot in emptied:
+                held.enter_context(slot.engine.holding())
+            yield read_metrics(self._metrics), self._rider and self._rider.value().result
+            for slot in emptied:
+                slot.reset()
 
     def close(self) -> None:
         """Stops tracking, unless a caller's graph does it and needs the variables."""
-        for member in self._emptied:
-            _EMPTIED_BY.pop(member.slot, None)
+        for slot in self._emptied:
+            _EMPTIED_BY.pop(slot, None)
         rider, self._rider, self._emptied = self._rider, None, []
-        if rider is not None and not rider[0].engine.has_traced_update:
-            with rider[0].engine.settled() as ledger:
-                ledger.hold([slot for slot in ledger.slots if slot is not rider[1]])
+        if rider is not None and not rider.engine.has_traced_update:
+            rider.leave()
+
+
+def _sums_rewards(slot: Slot) -> bool:
+    signal = slot.spec.signal
+    return PerEpisode(REWARD, whole_games=signal.whole_games).total in signal.tracks
 
 
 def _moments(xp: Arrays, view: Summary, dtype: tf.DType) -> list[Any]:
-    return [view.count, view.mean(), view.sums[1], view.min(), view.max()]
+    return [view.count, view.mean(), view.deviations, view.min(), view.max()]

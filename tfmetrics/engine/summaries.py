@@ -8,25 +8,41 @@ from tensorboard.plugins.scalar.metadata import create_summary_metadata
 
 from tfmetrics.core.accumulators import Count
 from tfmetrics.core.arrays import HOST
-from tfmetrics.metrics.members import Declared, Member, member_of
-from tfmetrics.metrics.series import Series, join_tag
+from tfmetrics.core.series import Series, join_tag
+from tfmetrics.engine.members import Member, member_of
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
 
 _SCALAR = create_summary_metadata(display_name=None, description=None).SerializeToString()
 
 
-def can_skip(is_recording: tf.Tensor, replicas: Replicas | None) -> bool:
+def _can_skip(is_recording: tf.Tensor, replicas: Replicas | None) -> bool:
     """Whether nothing will be written, and nobody waits for this call to read the metrics."""
     is_alone = replicas is None or replicas.strategy is None
     return is_alone and tf.executing_eagerly() and not is_recording
+
+
+def summarise(
+    members: Iterable[Member], replicas: Replicas, train_step: Any, step_metrics: Iterable[Any]
+) -> list[tf.Tensor]:
+    """Has each member write its summaries, in its own way if it has one. Returns the writes."""
+    is_recording = tf.summary.should_record_summaries()
+    if _can_skip(is_recording, replicas):
+        return []
+    arguments = train_step, list(step_metrics)
+    writes: list[tf.Tensor] = []
+    with tf.summary.record_if(is_recording):
+        for member in members:
+            own = member.own_summaries
+            writes += (own(*arguments) if own else write_summaries(member, *arguments)) or []
+    return writes
 
 
 def write_summaries(
     member: Member, train_step: Any, step_metrics: Iterable[Any]
 ) -> list[tf.Tensor]:
     is_recording = tf.summary.should_record_summaries()
-    if can_skip(is_recording, member.replicas):
+    if _can_skip(is_recording, member.replicas):
         return []
     steps = {} if train_step is None else {member.prefix: train_step}
     for other in step_metrics:
@@ -44,10 +60,8 @@ def write_summaries(
 
 def _step_of(metric: Any) -> Any:
     """A counter's result may be rounded, or stuck at its dtype's limit. Its count is exact."""
-    member = member_of(metric)
-    is_counter = isinstance(member, Declared) and isinstance(member.slot.spec.keep, Count)
-    is_narrow = is_counter and metric.dtype != tf.int64
-    return member.value().count if is_narrow else metric.result()
+    slot = member_of(metric).plain_slot
+    return slot.value().count if slot and isinstance(slot.store, Count) else metric.result()
 
 
 def _write(xp: Any, scope: str | None, series: Series, step: Any) -> tf.Tensor:

@@ -8,9 +8,9 @@ from absl import logging
 
 from tfmetrics.config import configurable
 from tfmetrics.core.arrays import HOST
+from tfmetrics.core.series import Series, join_tag
 from tfmetrics.core.spec import Value
-from tfmetrics.metrics.members import Member, member_of, members_in, metrics_in, values_of
-from tfmetrics.metrics.series import Series, join_tag
+from tfmetrics.engine import Member, member_of, members_in, metrics_in, values_of
 from tfmetrics.runtime.distribute import is_chief
 
 

@@ -1,0 +1,76 @@
+"""Walking nests of arrays, and bringing any library's arrays to NumPy."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+DENSE = np.ndarray, tf.Tensor
+
+
+def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
+    """Maps over dicts and tuples. A list is an array here, and no nest."""
+    if type(nest) is np.ndarray:
+        return function(nest)
+    if isinstance(nest, tuple):
+        items = [map_arrays(function, item) for item in nest]
+        return type(nest)(*items) if hasattr(nest, "_fields") else tuple(items)
+    if isinstance(nest, Mapping):
+        return {key: map_arrays(function, item) for key, item in nest.items()}
+    return function(nest)
+
+
+def with_paths(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves in `tf.nest` order, each with a path such as "arm/0"."""
+    if isinstance(nest, Mapping | list | tuple):
+        for key in sorted(nest) if isinstance(nest, Mapping) else range(len(nest)):
+            yield from with_paths(nest[key], f"{path}/{key}" if path else str(key))
+    else:
+        yield path, nest
+
+
+def is_tensor(value: Any) -> bool:
+    """`tf.is_tensor`, which takes as long as a whole step to say no to NumPy."""
+    return not isinstance(value, np.ndarray | np.generic) and tf.is_tensor(value)
+
+
+def is_foreign_array(value: Any) -> bool:
+    """Whether `value` is an array of a library other than NumPy."""
+    return not isinstance(value, np.ndarray) and (hasattr(value, "__dlpack__") or is_tensor(value))
+
+
+def on_host(value: Any) -> np.ndarray:
+    """An array of NumPy, TensorFlow, JAX or PyTorch, a number, or a list of those, for NumPy."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, list | tuple):
+        return np.asarray([x if type(x) in (bool, int, float) else on_host(x) for x in value])
+    if hasattr(value, "detach"):  # PyTorch converts only CPU tensors that need no gradient.
+        value = value.detach().cpu()
+        is_narrow = value.is_floating_point() and value.element_size() < 4
+        return (value.float() if is_narrow else value).numpy()
+    # NumPy cannot convert a scalar tensor of bfloat16 by itself.
+    return np.asarray(value.numpy() if getattr(value, "dtype", None) is tf.bfloat16 else value)
+
+
+def as_arrays(nest: Any) -> Any:
+    """A nest of tensors and NumPy arrays, with None for what no tensor can hold.
+
+    A list of Python numbers is one array, and any other list a nest.
+    """
+    return map_arrays(_as_array, nest)
+
+
+def _as_array(leaf: Any) -> Any:
+    if isinstance(leaf, tf.Variable):
+        return tf.convert_to_tensor(leaf)
+    if is_tensor(leaf):
+        return leaf
+    if isinstance(leaf, list):
+        if not (leaf and all(isinstance(x, int | float | np.generic) for _, x in with_paths(leaf))):
+            return [as_arrays(item) for item in leaf]
+    elif type(leaf) is not np.ndarray and tf.nest.is_nested(leaf):
+        return tf.nest.map_structure(_as_array, leaf)
+    array = on_host(leaf)
+    return None if array.dtype.kind in "OmM" else array

@@ -1,0 +1,53 @@
+"""All metric state: where it lives, and when and how it changes.
+
+These names are all that the floors above may use; `make lint` holds that.
+"""
+
+from tfmetrics.engine.buffers import buffer_of
+from tfmetrics.engine.checkpoint import (
+    begin_restore,
+    begin_restore_of_all,
+    count_saver,
+    state_saver,
+)
+from tfmetrics.engine.deque import TFDeque
+from tfmetrics.engine.engine import Engine
+from tfmetrics.engine.loops import for_each_step
+from tfmetrics.engine.members import (
+    Member,
+    join,
+    member_of,
+    members_in,
+    metrics_in,
+    slot_alone,
+    slots_in,
+    values_of,
+)
+from tfmetrics.engine.merge import merged_results
+from tfmetrics.engine.slot import Slot
+from tfmetrics.engine.summaries import summarise, write_summaries
+from tfmetrics.engine.tape import Tape
+
+__all__ = [
+    "Engine",
+    "Member",
+    "Slot",
+    "TFDeque",
+    "Tape",
+    "begin_restore",
+    "begin_restore_of_all",
+    "buffer_of",
+    "count_saver",
+    "for_each_step",
+    "join",
+    "member_of",
+    "members_in",
+    "merged_results",
+    "metrics_in",
+    "slot_alone",
+    "slots_in",
+    "state_saver",
+    "summarise",
+    "values_of",
+    "write_summaries",
+]

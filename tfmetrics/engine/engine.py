@@ -1,0 +1,265 @@
+"""Updates, reads and resets of one metric or of a whole set, each done when it is called."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.fields import step_type_of
+from tfmetrics.core.rows import Batch, Layout, Rows
+from tfmetrics.core.spec import Value
+from tfmetrics.engine.audit import check_rows
+from tfmetrics.engine.host import HostPath
+from tfmetrics.engine.ledger import Ledger
+from tfmetrics.engine.mirror import MirroredPath
+from tfmetrics.engine.slot import Slot
+from tfmetrics.engine.state import write
+from tfmetrics.runtime import fork, tracing
+from tfmetrics.runtime.distribute import Replicas
+
+Follower = Callable[[Any, Layout], object]
+
+_unconverted = tf.autograph.experimental.do_not_convert
+
+
+class Engine:
+    """Runs some slots, and hands every trajectory that they accept on to its `followers`.
+
+    The state is in host memory, until a caller's graph or the caller needs it. Then it moves into
+    variables for good.
+
+    Attributes:
+        has_traced_update: whether a caller's graph holds the update as it now is.
+        recorder: a token of the recorder that has fed it last, since any restore.
+        restores: grows with each restore.
+        watchers: objects to `flush()` before a save, a restore or a reset.
+    """
+
+    def __init__(
+        self, slots: Sequence[Slot], replicas: Replicas, followers: Sequence[Follower] = ()
+    ) -> None:
+        self._ledger, self.replicas, self._followers = Ledger(slots, replicas), replicas, followers
+        self._is_plain = not (followers or any(slot.spec.learns_from for slot in slots))
+        self._begin()
+        for slot in slots:
+            slot.engine = self
+        if tracing.in_v1_graph() or any(slot.states[0].variables for slot in slots):
+            self.expose()
+
+    def _begin(self) -> None:
+        """Sets all that a copy does not take over."""
+        self.has_traced_update = self._is_inherited = False
+        self.recorder: object = None
+        self.restores = 0
+        self.watchers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._lock = threading.RLock()
+        self._forbidden_readers: set[int] = set()
+        self._forget()
+        fork.watchers.add(self)
+
+    def _forget(self) -> None:
+        """Drops all that was worked out from the ledger as it was."""
+        self._batch: Batch | None = None
+        self._paths: dict[int, HostPath | MirroredPath] = {}
+        self._results: dict[Slot, tuple[int, tf.Tensor]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = "_ledger", "replicas", "_followers", "_is_plain"
+        return {name: vars(self)[name] for name in names}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._begin()
+
+    def after_fork(self) -> None:
+        self._lock, self._is_inherited = threading.RLock(), True
+
+    @property
+    def slots(self) -> list[Slot]:
+        return list(self._ledger.slots)
+
+    def observe(self, trajectory: Any, layout: Layout) -> Any:
+        """Applies all the rows, or raises and applies none.
+
+        Returns `trajectory`, in a v1 graph as tensors that run the update.
+        """
+        if self._is_inherited:
+            fork.refuse_update()
+        replica = self.replicas.calling() or 0
+        if not tf.executing_eagerly():
+            return self._observe_in_graph(trajectory, layout, replica)
+        step_type, batch = step_type_of(HOST, trajectory), self._batch
+        is_like_the_last = batch and batch.layout is layout and batch.shape == step_type.shape
+        if batch and is_like_the_last and layout is Layout.STEP and self._is_plain:
+            self._apply(self._ledger.intake.rows(HOST, trajectory, step_type, batch), replica)
+        else:
+            with self._turn():
+                self._apply(self._admit(HOST, trajectory, layout), replica)
+        return trajectory
+
+    @_unconverted
+    def read(self, slots: Sequence[Slot]) -> list[Value]:
+        """The values over all replicas: NumPy arrays in eager code, and else tensors."""
+        if context := self.replicas.own_context():
+            return context.merge_call(lambda _: self.read(slots))
+        with self.reading() as ledger:
+            return ledger.values(tracing.arrays(), slots)
+
+    def results(self, slots: Sequence[Slot]) -> list[Any]:
+        """The results that `read` gives, as tensors."""
+        if self._ledger.is_exposed or self.replicas.strategy or not tf.executing_eagerly():
+            return self._read_as_tensors(slots)
+        with self._lock:
+            # Most results stay as they are until an episode ends, and tensors are dear.
+            episodes, known = self.check(), self._results
+            stale = [slot for slot in slots if known.get(slot, (-1,))[0] != episodes]
+            if not stale:
+                return [known[slot][1] for slot in slots]
+            values = self._ledger.values(HOST, stale)
+            fresh = {s: tracing.as_tensors(v.result) for s, v in zip(stale, values, strict=True)}
+            for slot, result in fresh.items():
+                if self._ledger.waits_for_ends(slot) and isinstance(result, tf.Tensor):
+                    known[slot] = episodes, result
+            return [fresh[slot] if slot in fresh else known[slot][1] for slot in slots]
+
+    @_unconverted
+    def reset(self, slots: Sequence[Slot], is_all: bool = False) -> tf.Operation | None:
+        """Empties the slots: on the calling replica, or else on all local ones.
+
+        If they are all that it has, or the caller sees to the rest, that also undoes any fault.
+        """
+        replica = self.replicas.calling()
+        chosen = slice(None) if replica is None else slice(replica, replica + 1)
+        self.tell_watchers()
+        with self.changing() as ledger:
+            is_all = is_all or all(slot in slots or slot.is_rider for slot in ledger.slots)
+
+            def clear() -> None:
+                xp = tracing.arrays()
+                states = [(slot.store, state) for slot in slots for state in slot.states[chosen]]
+                changes = [(s, edit) for store, s in states for edit in store.clear(xp, s.read())]
+                write(
+                    changes + (ledger.audit.pardon(chosen) if is_all and ledger.is_exposed else [])
+                )
+
+            return tracing.in_order(clear)
+
+    def tell_watchers(self) -> None:
+        for watcher in list(self.watchers):
+            watcher.flush()
+
+    def expose(self) -> None:
+        """Moves the state into variables, because it is about to be seen from outside."""
+        with self._lock, tf.init_scope():
+            if not self._ledger.is_exposed:
+                self._forget()
+            self._ledger.expose()
+
+    @contextlib.contextmanager
+    def holding(self) -> Iterator[Ledger]:
+        """Inside, no other thread changes the state, and a graph can use it."""
+        with self._lock:
+            if not tf.executing_eagerly():
+                self.expose()
+            yield self._ledger
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Ledger]:
+        """Like `holding`, and it raises or warns of what the rows so far have shown."""
+        with self.holding() as ledger:
+            self._check_reader()
+            if tf.executing_eagerly():
+                yield ledger
+                self.check()  # Only now, since other workers may have waited for this one.
+            else:
+                self._forget()  # A spec may have to close what it had left open.
+                with tf.control_dependencies(ledger.audit.assertions()):
+                    yield ledger
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[Ledger]:
+        """Like `holding`, for a change other than an update."""
+        with self.holding() as ledger:
+            try:
+                yield ledger
+            finally:
+                self._forget()
+
+    @_unconverted
+    def _read_as_tensors(self, slots: Sequence[Slot]) -> list[Any]:
+        if context := self.replicas.own_context():  # So that all replicas get the very same.
+            return context.merge_call(lambda _: self._read_as_tensors(slots))
+        return [tracing.as_tensors(value.result) for value in self.read(slots)]
+
+    @_unconverted
+    def _observe_in_graph(self, trajectory: Any, layout: Layout, replica: int) -> Any:
+        tracing.refuse_vectorized_map()
+        self.expose()
+
+        def update() -> None:
+            xp = tracing.arrays()
+            with self._turn():
+                rows = self._admit(xp, trajectory, layout)
+                write(self._ledger.plan(replica, xp).update(xp, rows)[1])
+
+        operation = tracing.in_order(update)
+        self.has_traced_update = True
+        return trajectory if operation is None else tracing.after(operation, trajectory)
+
+    def _turn(self) -> contextlib.AbstractContextManager[Any]:
+        """The lock, but not among replicas: they take turns anyway, and may wait for each other."""
+        has_siblings = len(self.replicas.ids) > 1 and self.replicas.own_context()
+        return contextlib.nullcontext() if has_siblings else self._lock
+
+    def _admit(self, xp: Arrays, trajectory: Any, layout: Layout) -> Rows:
+        """Reads rows, and makes the state fit them once nothing can refuse them any more."""
+        ledger, step_type = self._ledger, step_type_of(xp, trajectory)
+        batch = ledger.checked_batch(xp, step_type, layout)
+        with self._without_reads(layout is not Layout.STEP):
+            rows = ledger.intake.rows(xp, trajectory, step_type, batch)
+        specs = ledger.fitted_specs(xp, trajectory, batch)
+        must_change = specs or not ledger.has_room_for(batch)
+        if xp is HOST and (must_change or self._followers):
+            check_rows(rows, ledger.refuses_paid)
+        with self._without_reads(True):
+            for follower in self._followers:
+                follower(trajectory, layout)
+        if must_change:
+            with self.changing():
+                ledger.make_room(specs, batch)
+        if xp is HOST:
+            self._batch = batch
+        return rows
+
+    def _apply(self, rows: Rows, replica: int) -> None:
+        with self._lock:
+            if replica not in self._paths:
+                kind = MirroredPath if self._ledger.is_exposed else HostPath
+                self._paths[replica] = kind(self._ledger.plan(replica, HOST))
+            self._paths[replica].apply(rows)
+
+    @contextlib.contextmanager
+    def _without_reads(self, is_forbidden: bool) -> Iterator[None]:
+        thread = threading.get_ident()
+        try:
+            if is_forbidden and (self._followers or self._ledger.intake.has_functions):
+                self._forbidden_readers.add(thread)
+            yield
+        finally:
+            self._forbidden_readers.discard(thread)
+
+    def _check_reader(self) -> None:
+        if self._forbidden_readers and threading.get_ident() in self._forbidden_readers:
+            raise ValueError(
+                "A metric reads a member of its own set during an update, whose value would depend "
+                "on how the steps are cut into rollouts. Read the member in result() instead."
+            )
+
+    def check(self) -> int:
+        """Raises or warns of what the rows so far have shown. Returns the episodes among them."""
+        self._check_reader()
+        return self._ledger.check(self.has_traced_update)

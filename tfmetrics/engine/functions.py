@@ -1,0 +1,93 @@
+"""Running a user's function. It sees one step at a time, so a rollout gives what its steps would."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.fields import as_numbers, field_of, for_functions
+from tfmetrics.core.nests import as_arrays
+from tfmetrics.core.rows import Batch, Layout, covers
+from tfmetrics.core.sources import Source
+from tfmetrics.engine.loops import steps_of
+from tfmetrics.runtime import fork, tracing
+from tfmetrics.trajectory import Trajectory
+
+
+def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Array, None]:
+    """The `[n]` values of a source that is a user's function."""
+    fork.check_tensorflow_runs()
+    trajectory = for_functions(trajectory)
+    if batch.layout is Layout.STEP:
+        return _of_step(source, xp, trajectory, batch), None
+    num_steps, step_at = steps_of(xp, trajectory, batch)
+    width = batch.width if isinstance(batch.width, int) else None
+
+    def at_time(time: Array) -> Array:
+        step = step_at(time)
+        of_step = Batch(xp, xp.asarray(step.step_type), Layout.STEP, width)
+        return xp.cast(_of_step(source, xp, step, of_step), tf.float64)
+
+    if xp is HOST:
+        return np.ravel([at_time(time) for time in range(num_steps)]), None
+    spec = tf.TensorSpec([width], tf.float64)
+    values = tf.map_fn(
+        at_time, xp.arange(num_steps), parallel_iterations=1, fn_output_signature=spec
+    )
+    return tf.reshape(values, [num_steps * batch.width]), None
+
+
+def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
+    function: Any = source.key
+    rows = _Tensors._make([field_of(step, name) for name in Trajectory._fields])
+    if xp is not HOST or len(batch.shape) != 1:
+        rows = tf.nest.map_structure(functools.partial(_flat, batch), Trajectory(*rows))
+    try:
+        values = function.function(rows)
+    except tf.errors.OpError as error:
+        raise ValueError(f"{function.argument} failed: {error.message}") from error
+    check = functools.partial(_per_row, xp, function.argument, batch)
+    is_one = isinstance(values, tf.Tensor)
+    return source.convert(
+        xp, check(values) if is_one else tf.nest.map_structure(check, as_arrays(values))
+    )
+
+
+def _flat(batch: Batch, leaf: Any) -> Any:
+    if not (isinstance(leaf, tf.Tensor) and covers(batch.shape, leaf)):
+        return leaf
+    return (
+        tf.reshape(leaf, [-1, *leaf.shape[len(batch.shape) :]])
+        if tf.executing_eagerly()
+        else batch.flat(leaf)
+    )
+
+
+def _per_row(xp: Arrays, argument: str, batch: Batch, leaf: Any) -> Array:
+    values = as_numbers(xp, leaf, f"The result of {argument}")
+    width = batch.width if isinstance(batch.width, int) else None
+    if not covers((width,), values):
+        raise ValueError(
+            f"{argument} must give a value for each of the {width} rows, but gave the shape "
+            f"{values.shape}. Do not reduce over the first axis; give rows 0 with tf.where."
+        )
+    if xp is HOST or (values.shape.rank and values.shape[0] == width):
+        return values
+    return tf.ensure_shape(values, [width, *(values.shape[1:] if values.shape.rank else ())])
+
+
+class _Tensors(Trajectory):
+    """Turns a field into tensors only when it is looked at, since most functions read just one."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return tracing.as_tensors(as_arrays(super().__getitem__(index)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+
+for _index, _name in enumerate(Trajectory._fields):
+    setattr(_Tensors, _name, property(functools.partial(_Tensors.__getitem__, index=_index)))

@@ -1,0 +1,175 @@
+"""All the state of one engine, and how it is laid out."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.core.accumulators import Parts
+from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.episodes import Counts, Rule, Track
+from tfmetrics.core.rows import Batch, Layout
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.core.windows import Column
+from tfmetrics.engine.audit import Audit
+from tfmetrics.engine.intake import Intake, flat_field
+from tfmetrics.engine.open_episodes import OpenEpisodes
+from tfmetrics.engine.plan import Plan, Sink
+from tfmetrics.engine.slot import Slot, make_tables
+from tfmetrics.engine.state import State, read
+from tfmetrics.runtime import tracing
+from tfmetrics.runtime.distribute import Replicas
+
+
+class Ledger:
+    """Slots, the episodes in progress that they share, and their audit. It takes no lock.
+
+    Attributes:
+        is_exposed: whether the state is in variables, where it can change unseen.
+        rule: that under which the audit counts.
+        unmatched: while a graph's restore is being built, the tracks that its checkpoint lacks.
+    """
+
+    def __init__(self, slots: Sequence[Slot], replicas: Replicas) -> None:
+        self.slots, self.replicas = list(slots), replicas
+        batch_size = next(filter(None, (slot.batch_size for slot in slots)), None)
+        self._tables = make_tables(slots)
+        signals = [slot.spec.signal for slot in slots]
+        tracks = [track for signal in signals for track in signal.tracks]
+        self.open_episodes = OpenEpisodes(tracks, batch_size, replicas)
+        if tracks and tracing.in_v1_graph():  # Nothing can be learnt there, nor be made later.
+            self.open_episodes.fix_batch_size(batch_size or 1)
+        rules = {signal.rule for signal in signals if signal.of_episodes}
+        self.rule = Rule.GAMES if rules == {Rule.GAMES} else Rule.LIVES
+        self.refuses_paid = any(signal.refuses_paid_boundaries for signal in signals)
+        self.intake = Intake((s for signal in signals for s in signal.sources()), self.refuses_paid)
+        names = [slot.name for slot in slots if slot.spec.signal.tracks]
+        is_quiet = all(signal.whole_games is False for signal in signals if signal.tracks)
+        self.audit = Audit(names, self.rule, self.refuses_paid, is_quiet, len(replicas.ids))
+        self.is_exposed = False
+        self.unmatched: set[Track] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "is_exposed": False}
+
+    def expose(self) -> None:
+        """Moves into variables whatever is not there yet."""
+        for slot in self.slots:
+            slot.expose()
+        if not self.is_exposed:
+            self.replicas.each(lambda replica: self.audit.in_graphs[replica].expose())
+        self.open_episodes.expose()
+        self.is_exposed = True
+
+    def variables(self, slot: Slot) -> list[tf.Variable]:
+        """The slot's own and then the shared ones."""
+        every = [*slot.states, *self.open_episodes.states, *self.audit.in_graphs]
+        return [variable for state in every for variable in state.variables]
+
+    def add_rider(self, slot: Slot) -> None:
+        self.slots.append(slot)
+        if self.is_exposed:
+            slot.expose()
+
+    def waits_for_ends(self, slot: Slot) -> bool:
+        """Whether updates leave it as it is while the audit counts no episode."""
+        return slot.spec.signal.of_episodes and slot.spec.signal.rule is self.rule
+
+    def checked_batch(self, xp: Arrays, step_type: Array, layout: Layout) -> Batch:
+        """Raises unless every slot can take rows with step types of this shape."""
+        batch = Batch(xp, step_type, layout, self.open_episodes.batch_size)
+        for slot in self.slots:
+            if (
+                batch.layout is Layout.STEP
+                and len(batch.shape) > 1
+                and slot.spec.signal.keeps_order
+            ):
+                raise ValueError(
+                    f"{slot.name} got a step_type of shape {batch.shape} as one step, which has "
+                    "the shape [B] or []. Pass a [T, B] or [B, T] block to update_rollout."
+                )
+        if self.open_episodes.tracks:
+            self.open_episodes.check_batch_size(batch.width)
+        for slot in self.slots:
+            slot.spec.check_width(batch.width)
+        return batch
+
+    def fitted_specs(self, xp: Arrays, trajectory: Any, batch: Batch) -> dict[Slot, Spec]:
+        """The specs that must change for this trajectory. Raises if one cannot take it."""
+        specs = {}
+        for slot in self.slots:
+            if (name := slot.spec.learns_from) is not None:
+                spec = slot.spec.fitted(flat_field(xp, trajectory, name, batch))
+                specs.update({} if spec is slot.spec else {slot: spec})
+        return specs
+
+    def has_room_for(self, batch: Batch) -> bool:
+        return not self.open_episodes.tracks or self.open_episodes.is_fixed_at(batch.width)
+
+    def make_room(self, specs: Mapping[Slot, Spec], batch: Batch) -> None:
+        for slot, spec in specs.items():
+            slot.adopt(spec)
+        if self.open_episodes.tracks:
+            self.open_episodes.fix_batch_size(batch.width)
+        if self.is_exposed:
+            self.open_episodes.expose()
+
+    def plan(self, replica: int, xp: Arrays) -> Plan:
+        own = [slot for slot in self.slots if not isinstance(slot.store, Column)]
+        sinks = [Sink(slot.spec.signal, slot.spec.keep, slot.states[replica]) for slot in own]
+        sinks += [Sink(table.signal, table.keep, table.states[replica]) for table in self._tables]
+        counts = self.audit.on_host if xp is HOST else self.audit.in_graphs
+        carried = self.open_episodes.tracks, self.open_episodes.states[replica]
+        return Plan(
+            self.intake.sources, *carried, sinks, counts[replica], self.rule, self.refuses_paid
+        )
+
+    def contents(self, xp: Arrays, slots: Sequence[Slot]) -> list[list[Parts]]:
+        """For each local replica, the content of each slot."""
+        parts = self._read(slots)
+        return [
+            [slot.store.content(xp, parts[slot.states[replica]]) for slot in slots]
+            for replica in range(len(self.replicas.ids))
+        ]
+
+    def stacked(self, xp: Arrays, slots: Sequence[Slot]) -> list[list[Array]]:
+        """The content of each slot, from every replica along a new first axis; one exchange."""
+        local = self.contents(xp, slots)
+        parts = iter(self.replicas.stack(xp, [[*itertools.chain(*each)] for each in local]))
+        return [list(itertools.islice(parts, len(content))) for content in local[0]]
+
+    def values(self, xp: Arrays, slots: Sequence[Slot]) -> list[Value]:
+        """The values over all replicas."""
+        for slot in slots if xp is not HOST else ():
+            slot.adopt(slot.spec.fitted(None))
+        with np.errstate(all="ignore"):
+            if xp is HOST and self.replicas.count == 1:
+                parts = self._read(slots)
+                views = [slot.store.view(parts[slot.states[0]]) for slot in slots]
+            else:
+                stacked = zip(slots, self.stacked(xp, slots), strict=True)
+                views = [slot.store.merge(xp, *content) for slot, content in stacked]
+            return [self._value(xp, *pair) for pair in zip(slots, views, strict=True)]
+
+    def check(self, has_graph_updates: bool) -> int:
+        """Raises or warns of what the rows so far have shown. Returns the episodes among them."""
+        width, audit = self.open_episodes.batch_size or 0, self.audit
+        for on_host, in_graphs in zip(audit.on_host, audit.in_graphs, strict=True):
+            counts = (
+                on_host.arrays[0] + in_graphs.read()[0] if has_graph_updates else on_host.arrays[0]
+            )
+            audit.check(seen := Counts._make(counts.tolist()), width, self.intake.readers)
+        return seen.episodes
+
+    def _read(self, slots: Sequence[Slot]) -> dict[State, Parts]:
+        if not self.is_exposed:
+            return {state: state.arrays for slot in slots for state in slot.states}
+        distinct = list({state: None for slot in slots for state in slot.states})
+        return dict(zip(distinct, read(distinct), strict=True))
+
+    def _value(self, xp: Arrays, slot: Slot, view: Any) -> Value:
+        if xp is HOST and (doubt := slot.spec.doubt(view)):
+            self.audit.say(slot, "%s %s", slot.name, doubt)
+        return slot.spec.value(xp, view)

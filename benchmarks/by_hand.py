@@ -5,7 +5,7 @@ import functools
 import tensorflow as tf
 
 import tfmetrics as tfm
-from benchmarks.harness import BUFFER_SIZE, as_tensors, six, workload
+from benchmarks.harness import BUFFER_SIZE, as_tensors, at, six, workload
 from benchmarks.references import MeanInVariables, RunningSums
 from benchmarks.runs import (
     Run,
@@ -26,6 +26,13 @@ def from_numpy(how, batch_size: int, hold=tfm.MetricSet) -> tuple[Run, Run]:
 
 def after_a_graph(metrics: list) -> tfm.MetricSet:
     return seen_by_a_graph(tfm.MetricSet(metrics))
+
+
+def after_a_traced_update(batch_size: int, metrics: list) -> tfm.MetricSet:
+    together = tfm.MetricSet(metrics)
+    step = at(tfm.Trajectory(**workload(batch_size)), 0)
+    tf.function(together).get_concrete_function(step)
+    return together
 
 
 def with_a_function(metrics: list) -> tfm.MetricSet:
@@ -54,8 +61,11 @@ ROWS = {
     "`update_rollout` from NumPy | a NumPy loop": functools.partial(from_numpy, as_rollout),
     "eager steps of a set | a NumPy loop": functools.partial(from_numpy, eager),
     "`Recorder.step` | a NumPy loop": recorded,
-    "eager steps after a graph | a NumPy loop": functools.partial(
+    "eager steps after a graph that reads | a NumPy loop": functools.partial(
         from_numpy, eager, hold=after_a_graph
+    ),
+    "eager steps after a graph that updates | a NumPy loop": lambda size: from_numpy(
+        eager, size, functools.partial(after_a_traced_update, size)
     ),
     "eager steps with a user's `tf.abs` | a NumPy loop": functools.partial(
         from_numpy, eager, hold=with_a_function

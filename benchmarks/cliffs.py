@@ -58,9 +58,17 @@ def with_groups(count: int, batch_size: int) -> tuple[Run, Run]:
 
 def logged(rows: tfm.Trajectory) -> tuple[Run, pathlib.Path]:
     path = pathlib.Path(tempfile.mkdtemp(dir=SCRATCH.name), "episodes.csv")
-    log = tfm.EpisodeLog(path)
-    steps = recorded(rows, log=log)
-    return lambda: (steps(), log.close())[0], path
+    metrics = tfm.MetricSet(six(tfm, rows.reward.shape[1]))
+    recorder = tfm.Recorder(metrics, "next_step", episode_log=tfm.EpisodeLog(path))
+    steps = from_flags(recorder.step, metrics, rows)
+    # Before a reset, the log gets the episodes that it has yet to get.
+    return lambda: (steps(), metrics.reset())[0], path
+
+
+def unlogged(rows: tfm.Trajectory) -> Run:
+    metrics = tfm.MetricSet(six(tfm, rows.reward.shape[1]))
+    steps = from_flags(tfm.Recorder(metrics, "next_step").step, metrics, rows)
+    return lambda: (steps(), metrics.reset())[0]
 
 
 def with_an_episode_log(batch_size: int) -> tuple[Run, Run]:
@@ -72,7 +80,7 @@ def with_an_episode_log(batch_size: int) -> tuple[Run, Run]:
     episodes = [
         (2, 10**6 + t, env, total, 50) for (t, env), total in zip(ends, returns, strict=True)
     ]
-    steps = recorded(rows)
+    steps = unlogged(rows)
 
     def reference() -> dict[str, Any]:
         text, now = io.StringIO(), str(time.time())
@@ -86,7 +94,7 @@ def with_an_episode_log(batch_size: int) -> tuple[Run, Run]:
 
 def with_an_idle_log(batch_size: int) -> tuple[Run, Run]:
     rows = rows_of(batch_size, end_rate=0)
-    return agreeing(logged(rows)[0], recorded(rows))
+    return agreeing(logged(rows)[0], unlogged(rows))
 
 
 def with_a_reporter(batch_size: int) -> tuple[Run, Run]:

@@ -1,5 +1,6 @@
 """What a recorder needs of arrays beyond the core's operations, on the host and in a graph."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ class _Host(HostArrays):
     """Step types are int8, which a view makes of booleans for nothing."""
 
     FIRST, MID, LAST = (np.array(step_type, np.int8) for step_type in range(3))
+    as_integers = operator.methodcaller("view", np.dtype(np.int8))
 
     def flags(self, value: Any, argument: str) -> Array:
         array = value if type(value) is np.ndarray else on_host(value)
@@ -42,9 +44,6 @@ class _Host(HostArrays):
         if not np.all(flags | (array == 0)):
             raise ValueError(f"{argument} must hold booleans, or 0 and 1, but is {value!r}.")
         return flags
-
-    def as_integers(self, flags: Array) -> Array:
-        return flags.view(np.int8)
 
     def copy(self, values: Array, dtype: type) -> Array:
         return np.array(values, dtype)

@@ -12,6 +12,7 @@ from tfmetrics.core.info import Column, find, keys_in, of_each_row
 from tfmetrics.core.nests import on_host
 
 FINAL_INFO = "final_info"
+_MAPPINGS = dict, Mapping  # The first is quicker to check.
 _FINAL_OBSERVATIONS = ("final_obs", "terminal_observation")
 
 
@@ -22,7 +23,7 @@ class StepInfo:
     """
 
     def __init__(self, info: Any, shape: tuple[int, ...]) -> None:
-        if info is not None and not isinstance(info, dict | Mapping):
+        if info is not None and not isinstance(info, _MAPPINGS):
             given, info = info, of_each_row(info, shape)
             if info is None:
                 raise ValueError(
@@ -32,15 +33,18 @@ class StepInfo:
         self._info = {} if info is None else info
         self._shape = shape
         self._sources: Column | None = None
+        self._was_reset = (
+            self._who_was_reset() if type(info) is not dict or FINAL_INFO in info else None
+        )
 
     def spread(self, sources: np.ndarray, present: np.ndarray) -> None:
         """From now on, row `i` of a column is row `sources[i]` of the info, where `present`."""
         self._sources = Column(sources, present)
+        self._was_reset = None if self._was_reset is None else self._was_reset[sources] & present
 
     def get(self, key: str) -> Column | None:
         """What the step itself gave for `key`, if anything."""
-        current = self.get_current(key)
-        was_reset = self._who_was_reset()
+        current, was_reset = self.get_current(key), self._was_reset
         if was_reset is None:
             return current
         # Where an environment was reset within the step, `info` describes the next episode.
@@ -49,7 +53,7 @@ class StepInfo:
 
     def get_next_episode(self, key: str) -> Column | None:
         """What resets within the step gave for `key`, if anything."""
-        was_reset = self._who_was_reset()
+        was_reset = self._was_reset
         current = None if was_reset is None else self.get_current(key)
         return current and Column(current.values, current.present & was_reset)
 
@@ -84,8 +88,6 @@ class StepInfo:
             given = _not_none(info[FINAL_INFO], self._shape) if mask is None else on_host(mask)
         else:
             return None
-        if self._sources is not None:
-            given = given[self._sources.values] & self._sources.present
         return given if given.any() else None
 
 
@@ -93,7 +95,7 @@ def overlay(below: Column | None, above: Column | None) -> Column | None:
     """The values of `above` where it has some, and otherwise those of `below`."""
     if below is None or above is None or below.values.shape != above.values.shape:
         return above or below
-    if above.present is _everyone(above.present.shape):
+    if b"\0" not in above.present.tobytes():  # Far quicker than `all`.
         return above
     values = HOST.where(above.present, above.values, below.values)
     return Column(values, below.present | above.present)

@@ -10,7 +10,7 @@ from absl import logging
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.policy_info import InfoOnRequest, for_users
-from tfmetrics.core.fields import Recorded, for_classes
+from tfmetrics.core.fields import Recorded, for_classes, for_functions
 from tfmetrics.core.rows import Layout
 from tfmetrics.core.signals import InGroups
 from tfmetrics.core.sources import UserFunction, info_keys_of
@@ -37,7 +37,7 @@ class Observers:
         _check(given, self.members)
         given = [each for each in given if member_of(each).is_fed or not _is_metric(each)]
         self._informed = [each for each in given if hasattr(each, "observe_with_info")]
-        self._calls = [_call_of(each) for each in given if not hasattr(each, "observe_with_info")]
+        self._calls = [_calls_of(each) for each in given if not hasattr(each, "observe_with_info")]
         self._log = None if episode_log is None else EpisodeFeed(episode_log, self.members)
 
         members = [member_of(each) for each in metrics_in(given)]
@@ -77,16 +77,27 @@ class Observers:
         """Whether one of `metrics` is among the members."""
         return not {id(each) for each in self.members}.isdisjoint(map(id, metrics))
 
-    def step(self, row: Trajectory, info: StepInfo | None) -> Trajectory:
-        """Shows `[B]` rows, and returns them as users see them.
+    def show(self, rows: Trajectory, info: StepInfo | None, is_rollout: bool = False) -> Trajectory:
+        """Shows a `[B]` step or `[T, B]` rows, and returns them as users see them.
 
         `info` is None in a graph, and if nobody reads it.
         """
-        return self._show(row, info, Layout.STEP)
-
-    def rollout(self, rows: Trajectory, info: StepInfo | None) -> Trajectory:
-        """Likewise for `[T, B]` rows. Whoever takes no rollout gets them step by step."""
-        return self._show(rows, info, Layout.TIME_MAJOR)
+        if self._log is not None:
+            self._log.before_rows(rows)
+        for engine in self._engines:
+            if engine.recorder is not self._token:
+                self._take_over(engine, rows.step_type[0] if is_rollout else rows.step_type)
+        shown = rows
+        if self.runs_users_code:
+            rows = Recorded(*rows)
+            rows.for_users = shown = for_users(rows)
+        for calls in self._calls:
+            calls[is_rollout](rows)
+        for observer in self._informed:
+            observer.observe_with_info(shown, info)
+        if self._log is not None:
+            self._log.after_rows(rows)
+        return shown
 
     def audit(self) -> None:
         """Gives the metrics' warnings about the rows so far, which would wait for a read."""
@@ -97,26 +108,6 @@ class Observers:
         """Writes the finished episodes that the log has yet to get."""
         if self._log is not None:
             self._log.flush()
-
-    def _show(self, rows: Trajectory, info: StepInfo | None, layout: Layout) -> Trajectory:
-        if self._log is not None:
-            self._log.before_rows(rows)
-        for engine in self._engines:
-            if engine.recorder is not self._token:
-                self._take_over(
-                    engine, rows.step_type if layout is Layout.STEP else rows.step_type[0]
-                )
-        shown = rows
-        if self.runs_users_code:
-            rows = Recorded(*rows)
-            rows.for_users = shown = for_users(rows)
-        for call in self._calls:
-            call(rows, layout)
-        for observer in self._informed:
-            observer.observe_with_info(shown, info)
-        if self._log is not None:
-            self._log.after_rows(rows)
-        return shown
 
     def _take_over(self, engine: Engine, step_type: Any) -> None:
         is_under_way = isinstance(step_type, np.ndarray) and StepType.MID in step_type
@@ -149,28 +140,16 @@ def _is_metric(observer: Any) -> bool:
     return isinstance(observer, MetricSet) or hasattr(observer, "result")
 
 
-def _call_of(observer: Any) -> Callable[[Any, Layout], object]:
-    """A function that shows the observer rows, in the form that it expects."""
-    member = member_of(observer)
-    if isinstance(observer, MetricSet) or member.fed_slot is not None:  # Engines see to that.
-        return functools.partial(_show_as_given, observer)
+def _calls_of(observer: Any) -> tuple[Callable[[Any], object], Callable[[Any], object]]:
+    """Functions that show the observer a step and a rollout, in the form that it expects."""
+    if isinstance(observer, MetricSet) or member_of(observer).fed_slot:  # Engines see to that.
+        return observer.__call__, observer.update_rollout
     is_metric = _is_metric(observer)
-    show = observer if is_metric else functools.partial(_show_function, observer)
-
-    def call(rows: Recorded, layout: Layout) -> None:
-        seen = for_classes(rows) if is_metric else rows.for_users
-        if layout is Layout.STEP:
-            show(seen)
-        elif hasattr(show, "update_rollout"):
-            show.update_rollout(seen)
-        else:
-            for_each_step(show, seen, layout)
-
-    return call
-
-
-def _show_as_given(metric: Any, rows: Any, layout: Layout) -> None:
-    (metric if layout is Layout.STEP else metric.update_rollout)(rows)
+    form = for_classes if is_metric else for_functions
+    step = observer if is_metric else functools.partial(_show_function, observer)
+    by_steps = functools.partial(for_each_step, step, layout=Layout.TIME_MAJOR)
+    rollout = getattr(step, "update_rollout", by_steps)
+    return lambda rows: step(form(rows)), lambda rows: rollout(form(rows))
 
 
 def _show_function(function: Callable[[Trajectory], Any], row: Trajectory) -> None:

@@ -46,7 +46,9 @@ class InfoColumns:
             columns = {}
         for key in self._keys:
             column = self._group(key, info, ends) if key in self._groups else info.get(key)
-            columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
+            if column is None or self._takes_all or key not in self._examples:
+                column = self._steady(key, column, ends.shape)
+            columns[key], columns["_" + key] = column
         if self._takes_all:
             for key in [key for key in self._others if key not in columns]:
                 column = self._if_usable(key, info, ends.ndim)
@@ -70,7 +72,8 @@ class InfoColumns:
     ) -> Column | None:
         """The groups of a `[B]` step. It keeps those of the episodes that go on or now start."""
         column = overlay(self._groups[key], given)
-        self._groups[key] = overlay(_only(column, ~ends), _only(upcoming, True))
+        going_on = column and Column(column.values.copy(), column.present > ends)
+        self._groups[key] = overlay(going_on, _only(upcoming, True)) if upcoming else going_on
         return column
 
     def _if_usable(self, key: str, info: StepInfo, rank: int) -> Column | None:
@@ -86,7 +89,7 @@ class InfoColumns:
         return column if fits else None
 
     def _steady(self, key: str, column: Column | None, shape: tuple[int, ...]) -> Column:
-        """For users' code a copy, in a dtype that only ever widens: each new one costs a trace."""
+        """A copy of `column`, in a dtype that only ever widens: each new one costs a trace."""
         example = self._examples.get(key)
         if column is None:
             example = np.zeros(0, np.float32) if example is None else example
@@ -95,8 +98,6 @@ class InfoColumns:
         if example is None or example.dtype != values.dtype:
             dtype = values.dtype if example is None else np.result_type(example, values)
             example = self._examples[key] = np.zeros((0, *values.shape[len(shape) :]), dtype)
-        if not self._takes_all:
-            return column
         values = values.astype(example.dtype)
         values[~present] = 0
         return Column(values, present.copy())

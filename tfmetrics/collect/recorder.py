@@ -115,10 +115,10 @@ class Recorder:
             alive = present if alive is None else given if present is None else given & present
         elif self._columns is not None and xp is HOST:
             info = StepInfo(info, done.shape)
-        middle, last = self._other_fields(xp, reward, terminated, done, alive, info, extras)
+        seen = self._seen(xp, reward, terminated, done, alive, info, extras)
         before, after = self._types.step(xp, done, alive, present)
-        row = Trajectory(before, *middle, after, *last)
-        return self._observers.step(row, info if xp is HOST else None)
+        row = Trajectory._make((before, seen[0], seen[1], seen[2], after, seen[3], seen[4]))
+        return self._observers.show(row, info if xp is HOST else None)
 
     @tf.autograph.experimental.do_not_convert
     def rollout(
@@ -145,10 +145,10 @@ class Recorder:
         if self._columns is not None and xp is HOST:
             info = StepInfo(info, done.shape)
         extras = observation, action, next_observation
-        middle, last = self._other_fields(xp, reward, terminated, done, alive, info, extras)
+        seen = self._seen(xp, reward, terminated, done, alive, info, extras)
         before, after = self._types.rollout(xp, done, alive)
-        rows = Trajectory(before, *middle, after, *last)
-        return self._observers.rollout(rows, info if xp is HOST else None)
+        rows = Trajectory(before, *seen[:3], after, *seen[3:])
+        return self._observers.show(rows, info if xp is HOST else None, is_rollout=True)
 
     def _fit(self, shape: Any) -> None:
         """Checks the shape of a step's flags against `[B]`, which it learns at first."""
@@ -196,7 +196,7 @@ class Recorder:
             info = spread(info)
         return spread(fields), info, present
 
-    def _other_fields(
+    def _seen(
         self,
         xp: Arrays,
         reward: Any,
@@ -205,8 +205,8 @@ class Recorder:
         alive: Any,
         info: Any,
         extras: tuple[Any, Any, Any],
-    ) -> tuple[tuple[Any, Any, Any], tuple[Any, Any]]:
-        """Those between the two step types, and those after them.
+    ) -> tuple[Any, Any, Any, Any, Any]:
+        """The fields other than the step types, which are empty where nobody reads them.
 
         They come first, so that rows which are refused here leave the step types as they were.
         """
@@ -233,4 +233,4 @@ class Recorder:
             policy_info = map_arrays(xp.asarray, dict(info or {}))
         if observers.runs_users_code:
             policy_info[NEXT_OBSERVATION] = next_observation
-        return (observation, action, policy_info), (reward, discount)
+        return observation, action, policy_info, reward, discount

@@ -15,6 +15,7 @@ from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.nests import is_foreign_array, is_tensor, on_host
 from tfmetrics.core.rows import covers
 
+_BOOL = np.dtype(bool)
 _DEEPEST_LISTED = 6  # A dict may hold itself.
 
 
@@ -27,7 +28,12 @@ class Column(NamedTuple):
 
 def find(xp: Arrays, info: Any, key: str, shape: tuple[Any, ...]) -> Column | None:
     """What rows of the batch shape gave for `key`, if anything."""
-    entries = info if type(info) is dict else _entries(info)
+    if type(info) is dict and type(values := info.get(key)) is np.ndarray:  # The usual case.
+        mask = info.get("_" + key)
+        is_mask = type(mask) is np.ndarray and mask.dtype is _BOOL and mask.shape == shape
+        if (is_mask or mask is None) and values.shape == shape and values.dtype.kind in "biuf":
+            return Column(values, mask)
+    entries = _entries(info)
     if entries is None:
         each = of_each_row(info, shape)
         return None if each is None else _stack([_value_of(x, key) for x in each.flat], shape)

@@ -25,7 +25,7 @@ class Rows(NamedTuple):
 
     Attributes:
         reward: summed over its components; None if there is none, or nobody looks at it.
-        values: for each source its values, and booleans for the rows that have one, or None.
+        values: for each other source its values, and booleans for the rows that have one, or None.
         width: B; a tensor if that is unknown while tracing.
     """
 

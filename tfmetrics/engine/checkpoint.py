@@ -55,12 +55,15 @@ def begin_restore_of_all(engine: Engine, matched: Slot | None) -> None:
         if tf.executing_eagerly():  # The slots that it has will overwrite theirs.
             write(ledger.open_episodes.start(tracks, is_known=False))
         else:  # Ops run in no order, so the first of those will see to the others.
+            engine.expose(with_totals=True)
             unmatched = set(tracks) if ledger.unmatched is None else ledger.unmatched
             ledger.unmatched = unmatched.difference(matched.spec.signal.tracks if matched else ())
 
 
 def _save(slot: Slot) -> Tensors:
     slot.engine.tell_watchers()
+    if not tf.executing_eagerly():  # A restore in a graph asks for this first, too.
+        slot.engine.expose(with_totals=True)
     with slot.engine.holding() as ledger:
         xp, tracks = tracing.arrays(), slot.spec.signal.tracks
         ((counts, values),) = ledger.stacked(xp, [slot])
@@ -129,8 +132,6 @@ def _refuse_spoilt(slot: Slot, ledger: Ledger) -> None:
 
 
 def _finish(ledger: Ledger, changes: Changes) -> list[Any]:
-    if ledger.is_exposed:
-        ledger.open_episodes.expose()
     unmatched, ledger.unmatched = ledger.unmatched, None
     return write([*changes, *ledger.open_episodes.start(unmatched or (), is_known=False)])
 

@@ -14,6 +14,7 @@ from tfmetrics.core.rows import Batch, Layout, Rows
 from tfmetrics.core.spec import Value
 from tfmetrics.engine.audit import check_rows
 from tfmetrics.engine.host import HostPath
+from tfmetrics.engine.intake import Path
 from tfmetrics.engine.ledger import Ledger
 from tfmetrics.engine.mirror import MirroredPath
 from tfmetrics.engine.slot import Slot
@@ -24,6 +25,9 @@ from tfmetrics.runtime.distribute import Replicas
 Follower = Callable[[Any, Layout], object]
 
 _unconverted = tf.autograph.experimental.do_not_convert
+_STEP = Layout.STEP
+_NO_STEP: tuple[Any, Any] = object(), None
+_NO_RESULT = -1, None
 
 
 class Engine:
@@ -48,7 +52,7 @@ class Engine:
         for slot in slots:
             slot.engine = self
         if tracing.in_v1_graph() or any(slot.states[0].variables for slot in slots):
-            self.expose()
+            self.expose(with_totals=tracing.in_v1_graph())
 
     def _begin(self) -> None:
         """Sets all that a copy does not take over."""
@@ -63,8 +67,9 @@ class Engine:
 
     def _forget(self) -> None:
         """Drops all that was worked out from the ledger as it was."""
-        self._batch: Batch | None = None
-        self._paths: dict[int, HostPath | MirroredPath] = {}
+        self._paths: dict[int, Path] = {}
+        # What takes steps like a thread's last. Replicas have threads of their own, and get none.
+        self._last_step = threading.local()
         self._results: dict[Slot, tuple[int, tf.Tensor]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,6 +82,7 @@ class Engine:
 
     def after_fork(self) -> None:
         self._lock, self._is_inherited = threading.RLock(), True
+        self._forget()
 
     @property
     def slots(self) -> list[Slot]:
@@ -87,19 +93,13 @@ class Engine:
 
         Returns `trajectory`, in a v1 graph as tensors that run the update.
         """
-        if self._is_inherited:
-            fork.refuse_update()
-        replica = self.replicas.calling() or 0
-        if not tf.executing_eagerly():
-            return self._observe_in_graph(trajectory, layout, replica)
-        step_type, batch = step_type_of(HOST, trajectory), self._batch
-        is_like_the_last = batch and batch.layout is layout and batch.shape == step_type.shape
-        if batch and is_like_the_last and layout is Layout.STEP and self._is_plain:
-            self._apply(self._ledger.intake.rows(HOST, trajectory, step_type, batch), replica)
-        else:
-            with self._turn():
-                self._apply(self._admit(HOST, trajectory, layout), replica)
-        return trajectory
+        if layout is _STEP and tf.executing_eagerly():
+            with self._lock:
+                shape, step = getattr(self._last_step, "shape_and_stepper", _NO_STEP)
+                if shape == getattr(getattr(trajectory, "step_type", None), "shape", None):
+                    step(trajectory)
+                    return trajectory
+        return self._observe(trajectory, layout)
 
     @_unconverted
     def read(self, slots: Sequence[Slot]) -> list[Value]:
@@ -114,17 +114,18 @@ class Engine:
         if self._ledger.is_exposed or self.replicas.strategy or not tf.executing_eagerly():
             return self._read_as_tensors(slots)
         with self._lock:
-            # Most results stay as they are until an episode ends, and tensors are dear.
-            episodes, known = self.check(), self._results
-            stale = [slot for slot in slots if known.get(slot, (-1,))[0] != episodes]
-            if not stale:
-                return [known[slot][1] for slot in slots]
-            values = self._ledger.values(HOST, stale)
-            fresh = {s: tracing.as_tensors(v.result) for s, v in zip(stale, values, strict=True)}
-            for slot, result in fresh.items():
-                if self._ledger.waits_for_ends(slot) and isinstance(result, tf.Tensor):
-                    known[slot] = episodes, result
-            return [fresh[slot] if slot in fresh else known[slot][1] for slot in slots]
+            episodes, results = self.check(), []
+            for slot in slots:
+                # Most results stay as they are until an episode ends, and tensors are dear.
+                as_of, result = self._results.get(slot, _NO_RESULT)
+                if as_of != episodes:
+                    result = tracing.as_tensors(
+                        self._ledger.value(slot, slot.states[0].arrays).result
+                    )
+                    if self._ledger.waits_for_ends(slot) and isinstance(result, tf.Tensor):
+                        self._results[slot] = episodes, result
+                results.append(result)
+            return results
 
     @_unconverted
     def reset(self, slots: Sequence[Slot], is_all: bool = False) -> tf.Operation | None:
@@ -152,12 +153,17 @@ class Engine:
         for watcher in list(self.watchers):
             watcher.flush()
 
-    def expose(self) -> None:
-        """Moves the state into variables, because it is about to be seen from outside."""
-        with self._lock, tf.init_scope():
-            if not self._ledger.is_exposed:
+    def expose(self, with_totals: bool = False) -> None:
+        """Moves the state into variables, because it is about to be seen from outside.
+
+        The totals of the episodes in progress can stay on the host while graphs only read.
+        """
+        ledger = self._ledger
+        with self._lock:
+            if not ledger.is_exposed or (with_totals and not ledger.open_episodes.is_exposed):
                 self._forget()
-            self._ledger.expose()
+                with tf.init_scope():
+                    ledger.expose(with_totals)
 
     @contextlib.contextmanager
     def holding(self) -> Iterator[Ledger]:
@@ -196,31 +202,49 @@ class Engine:
         return [tracing.as_tensors(value.result) for value in self.read(slots)]
 
     @_unconverted
-    def _observe_in_graph(self, trajectory: Any, layout: Layout, replica: int) -> Any:
+    def _observe(self, trajectory: Any, layout: Layout) -> Any:
+        if self._is_inherited:
+            fork.refuse_update()
+        replica = self.replicas.calling()
+        if tf.executing_eagerly():
+            with self._turn():
+                self._update_on_host(trajectory, layout, replica)
+            return trajectory
         tracing.refuse_vectorized_map()
-        self.expose()
+        self.expose(with_totals=True)
 
         def update() -> None:
             xp = tracing.arrays()
             with self._turn():
-                rows = self._admit(xp, trajectory, layout)
-                write(self._ledger.plan(replica, xp).update(xp, rows)[1])
+                rows = self._admit(xp, trajectory, layout)[1]
+                write(self._ledger.plan(replica or 0, xp).update(xp, rows)[1])
 
         operation = tracing.in_order(update)
         self.has_traced_update = True
         return trajectory if operation is None else tracing.after(operation, trajectory)
+
+    def _update_on_host(self, trajectory: Any, layout: Layout, replica: int | None) -> None:
+        ledger, (batch, rows) = self._ledger, self._admit(HOST, trajectory, layout)
+        with self._lock:
+            if (path := self._paths.get(replica or 0)) is None:
+                kind = MirroredPath if ledger.is_exposed else HostPath
+                path = self._paths[replica or 0] = kind(ledger.plan(replica or 0, HOST))
+            path.apply(rows)
+            shape = getattr(trajectory.step_type, "shape", None)
+            if self._is_plain and layout is _STEP and replica is None and shape is not None:
+                self._last_step.shape_and_stepper = shape, ledger.intake.stepper(path, batch)
 
     def _turn(self) -> contextlib.AbstractContextManager[Any]:
         """The lock, but not among replicas: they take turns anyway, and may wait for each other."""
         has_siblings = len(self.replicas.ids) > 1 and self.replicas.own_context()
         return contextlib.nullcontext() if has_siblings else self._lock
 
-    def _admit(self, xp: Arrays, trajectory: Any, layout: Layout) -> Rows:
+    def _admit(self, xp: Arrays, trajectory: Any, layout: Layout) -> tuple[Batch, Rows]:
         """Reads rows, and makes the state fit them once nothing can refuse them any more."""
         ledger, step_type = self._ledger, step_type_of(xp, trajectory)
         batch = ledger.checked_batch(xp, step_type, layout)
         with self._without_reads(layout is not Layout.STEP):
-            rows = ledger.intake.rows(xp, trajectory, step_type, batch)
+            rows = ledger.intake.rows(xp, trajectory, batch)
         specs = ledger.fitted_specs(xp, trajectory, batch)
         must_change = specs or not ledger.has_room_for(batch)
         if xp is HOST and (must_change or self._followers):
@@ -231,16 +255,7 @@ class Engine:
         if must_change:
             with self.changing():
                 ledger.make_room(specs, batch)
-        if xp is HOST:
-            self._batch = batch
-        return rows
-
-    def _apply(self, rows: Rows, replica: int) -> None:
-        with self._lock:
-            if replica not in self._paths:
-                kind = MirroredPath if self._ledger.is_exposed else HostPath
-                self._paths[replica] = kind(self._ledger.plan(replica, HOST))
-            self._paths[replica].apply(rows)
+        return batch, rows
 
     @contextlib.contextmanager
     def _without_reads(self, is_forbidden: bool) -> Iterator[None]:
@@ -253,7 +268,7 @@ class Engine:
             self._forbidden_readers.discard(thread)
 
     def _check_reader(self) -> None:
-        if self._forbidden_readers and threading.get_ident() in self._forbidden_readers:
+        if threading.get_ident() in self._forbidden_readers:
             raise ValueError(
                 "A metric reads a member of its own set during an update, whose value would depend "
                 "on how the steps are cut into rollouts. Read the member in result() instead."
@@ -261,5 +276,6 @@ class Engine:
 
     def check(self) -> int:
         """Raises or warns of what the rows so far have shown. Returns the episodes among them."""
-        self._check_reader()
+        if self._forbidden_readers:
+            self._check_reader()
         return self._ledger.check(self.has_traced_update)

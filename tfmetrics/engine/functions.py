@@ -1,6 +1,7 @@
 """Running a user's function. It sees one step at a time, so a rollout gives what its steps would."""
 
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from tfmetrics.core.sources import Source
 from tfmetrics.engine.loops import steps_of
 from tfmetrics.runtime import fork, tracing
 from tfmetrics.trajectory import Trajectory
+
+_PLAIN_DTYPES = frozenset([tf.bool, tf.int32, tf.int64, tf.float32, tf.float64])
 
 
 def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Array, None]:
@@ -42,18 +45,20 @@ def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Arr
 
 def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
     function: Any = source.key
-    rows = _Tensors._make([field_of(step, name) for name in Trajectory._fields])
+    is_ordered = getattr(step, "_fields", None) == Trajectory._fields
+    rows = _Tensors._make(step if is_ordered else [field_of(step, f) for f in Trajectory._fields])
     if xp is not HOST or len(batch.shape) != 1:
         rows = tf.nest.map_structure(functools.partial(_flat, batch), Trajectory(*rows))
     try:
         values = function.function(rows)
     except tf.errors.OpError as error:
         raise ValueError(f"{function.argument} failed: {error.message}") from error
+    if xp is HOST and isinstance(values, tf.Tensor) and values.dtype in _PLAIN_DTYPES:
+        array = np.asarray(values)
+        if array.shape == batch.shape != ():
+            return source.convert(xp, array)
     check = functools.partial(_per_row, xp, function.argument, batch)
-    is_one = isinstance(values, tf.Tensor)
-    return source.convert(
-        xp, check(values) if is_one else tf.nest.map_structure(check, as_arrays(values))
-    )
+    return source.convert(xp, tf.nest.map_structure(check, as_arrays(values)))
 
 
 def _flat(batch: Batch, leaf: Any) -> Any:
@@ -83,11 +88,13 @@ class _Tensors(Trajectory):
     """Turns a field into tensors only when it is looked at, since most functions read just one."""
 
     def __getitem__(self, index: Any) -> Any:
-        return tracing.as_tensors(as_arrays(super().__getitem__(index)))
+        field = tuple.__getitem__(self, index)
+        is_plain = type(field) is np.ndarray and field.dtype.kind in "biuf"
+        return tracing.as_tensors(field if is_plain else as_arrays(field))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
 
 for _index, _name in enumerate(Trajectory._fields):
-    setattr(_Tensors, _name, property(functools.partial(_Tensors.__getitem__, index=_index)))
+    setattr(_Tensors, _name, property(operator.itemgetter(_index)))

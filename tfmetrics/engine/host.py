@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfmetrics.core.episodes import Episodes, Track
 from tfmetrics.core.nests import map_arrays
 from tfmetrics.core.rows import Rows
 from tfmetrics.core.signals import InGroups, PerEpisode, PerStep, SideBySide
+from tfmetrics.core.sources import REWARD
 from tfmetrics.core.windows import Window
 from tfmetrics.engine.audit import check_rows
 from tfmetrics.engine.plan import Plan, Sink
@@ -23,28 +25,36 @@ _KEEPS = {Count: 0, Window: 1, Moments: 2, Latest: 3, Tally: 4}  # As in kernel.
 
 
 class HostPath:
-    """Applies rows to the arrays of a plan: all of them, or none and it raises.
+    """Applies rows to the arrays of a plan: all of them, or none.
 
     If there is a `tape`, it gains float64s for each episode that ends: the steps so far, the
     environment, and the total of each track.
+
+    Attributes:
+        attempt: takes the fields of `Rows`, which need not have been checked. It applies them and
+            says so, if the kernel can read them as they are and they keep the rules.
     """
 
     def __init__(self, plan: Plan, tape: bytearray | None = None) -> None:
-        self._plan, self._tape, self._native = plan, tape, kernel.native
-        if self._native is None:
-            _say_that_it_is_slower()
+        self._plan, self._tape, native = plan, tape, kernel.native
+        self._has_kernel = native is not None
+        self.attempt: Callable[..., bool] = lambda *fields: False
+        if self._has_kernel:
+            self.attempt = functools.partial(
+                native.apply, native.make_plan(*_arguments(plan)), tape
+            )
         else:
-            self._native_plan = self._native.make_plan(*_for_the_kernel(plan))
+            _say_that_it_is_slower()
 
     def apply(self, rows: Rows) -> None:
-        if self._native is None:
+        """Raises if the rows break the rules."""
+        if self.attempt(*rows):
+            return
+        check_rows(rows, self._plan.refuses_paid)
+        if not (self._has_kernel and self.attempt(*_as_float64(rows))):  # C has no float16, say.
             self._apply_in_numpy(rows)
-        elif self._native.apply(self._native_plan, self._tape, *rows):
-            check_rows(rows, self._plan.refuses_paid)  # It says what the kernel has refused.
-            self.apply(_as_float64(rows))  # Or else C lacks a dtype, such as float16.
 
     def _apply_in_numpy(self, rows: Rows) -> None:
-        check_rows(rows, self._plan.refuses_paid)
         if len(rows.step_type):
             episodes, changes = self._plan.update(HOST, rows)
             if self._tape is not None:
@@ -76,9 +86,9 @@ def _as_float64(rows: Rows) -> Rows:
     return map_arrays(widened, rows)
 
 
-def _for_the_kernel(plan: Plan) -> tuple[Any, ...]:
+def _arguments(plan: Plan) -> tuple[Any, ...]:
     """The arguments of `make_plan`, which kernel/native.pyi describes."""
-    sources = {source: index for index, source in enumerate(plan.sources)}
+    sources = {source: index for index, source in enumerate([REWARD, *plan.sources])}
     tracks = {track: index for index, track in enumerate(plan.tracks)}
 
     shapes = {source: source.shape for source in plan.sources}

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -18,43 +18,71 @@ from tfmetrics.engine import functions
 _Read = Callable[[Arrays, Any, Batch], tuple[Array, Array | None]]
 
 
+class Path(Protocol):
+    """A way to apply rows in eager code. `HostPath` has the meanings."""
+
+    def attempt(self, *fields: Any) -> bool: ...
+    def apply(self, rows: Rows) -> None: ...
+
+
 class Intake:
-    """Reads the step types and some sources, and nothing else.
+    """Reads the step types, the reward and some other sources, and nothing else.
 
     Args:
         wants_reward: whether rows get the reward even if no source needs it, where there is one.
 
     Attributes:
-        sources: those that it reads, without repeats.
+        sources: those other than the reward, without repeats.
         readers: those of the info keys among them.
     """
 
     def __init__(self, sources: Iterable[Source], wants_reward: bool) -> None:
-        self.sources = list(dict.fromkeys(sources))
-        keys = dict.fromkeys(source.key for source in self.sources)
-        readers = {key: InfoReader(key) for key in keys if isinstance(key, Info)}
+        every = dict.fromkeys(sources)
+        self.sources = [source for source in every if source != REWARD]
+        self._needs_reward, self._wants_reward = REWARD in every, wants_reward
+        readers = {s.key: InfoReader(s.key) for s in self.sources if isinstance(s.key, Info)}
         self.readers = list(readers.values())
-        self.has_functions = any(isinstance(key, UserFunction) for key in keys)
+        self.has_functions = any(isinstance(source.key, UserFunction) for source in self.sources)
         self._reads: list[_Read] = []
         for source in self.sources:
             read = readers[source.key].read if isinstance(source.key, Info) else _read_field
             read = functions.read if isinstance(source.key, UserFunction) else read
             self._reads.append(functools.partial(read, source))
-        self._reward_index = self.sources.index(REWARD) if REWARD in self.sources else None
-        self._wants_reward = wants_reward
 
-    def rows(self, xp: Arrays, trajectory: Any, step_type: Array, batch: Batch) -> Rows:
-        """`step_type` is the trajectory's, as `step_type_of` gave it."""
-        next_step_type = step_type_of(xp, trajectory, "next_step_type")
-        if xp is not HOST or step_type.ndim != 1 or next_step_type.shape != batch.shape:
-            _check_shape("next_step_type", next_step_type, batch, exactly=True)
-            step_type, next_step_type = batch.flat(step_type), batch.flat(next_step_type)
-        values = [read(xp, trajectory, batch) for read in self._reads]
-        if self._reward_index is not None:
-            reward = values[self._reward_index][0]
-        else:
-            reward = _reward_if_any(xp, trajectory, batch) if self._wants_reward else None
-        return Rows(step_type, next_step_type, reward, values, batch.width)
+    def values(self, xp: Arrays, trajectory: Any, batch: Batch) -> list[tuple[Array, Any]]:
+        return [read(xp, trajectory, batch) for read in self._reads]
+
+    def rows(self, xp: Arrays, trajectory: Any, batch: Batch, values: Any = None) -> Rows:
+        """`values` are what the method of that name gave, if it has been called."""
+        types = [step_type_of(xp, trajectory, name) for name in Rows._fields[:2]]
+        _check_shape("next_step_type", types[1], batch, exactly=True)
+        reward = None
+        try:
+            if self._needs_reward or self._wants_reward:
+                reward = summed(xp, flat_field(xp, trajectory, "reward", batch))
+        except ValueError:
+            if self._needs_reward:
+                raise
+        values = self.values(xp, trajectory, batch) if values is None else values
+        return Rows(batch.flat(types[0]), batch.flat(types[1]), reward, values, batch.width)
+
+    def stepper(self, path: Path, batch: Batch) -> Callable[[Any], None]:
+        """A function that applies eager steps whose `step_type` has the shape of the batch.
+
+        Nearly always the kernel can take the fields as they are, and checks them itself.
+        """
+        attempt, reads, width = path.attempt, self._reads, batch.width
+        reads_reward = self._needs_reward or self._wants_reward
+
+        def step(rows: Any) -> None:
+            values = [read(HOST, rows, batch) for read in reads] if reads else reads
+            reward = getattr(rows, "reward", None) if reads_reward else None
+            if not attempt(
+                rows.step_type, getattr(rows, "next_step_type", None), reward, values, width
+            ):
+                path.apply(self.rows(HOST, rows, batch, values))
+
+        return step
 
 
 def flat_field(xp: Arrays, trajectory: Any, name: str, batch: Batch) -> Any:
@@ -86,14 +114,6 @@ def _read_field(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tu
     return source.convert(xp, flat_field(xp, trajectory, source.key, batch)), None
 
 
-def _reward_if_any(xp: Arrays, trajectory: Any, batch: Batch) -> Array | None:
-    """No result needs it, so a trajectory need not have one that fits."""
-    try:
-        return summed(xp, flat_field(xp, trajectory, "reward", batch))
-    except ValueError:
-        return None
-
-
 class InfoReader:
     """Reads one key of `policy_info`.
 
@@ -121,7 +141,11 @@ class InfoReader:
             self.has_come = bool(is_in_any)
         if column is None:
             column = self._absent(xp, trajectory, batch)
-        else:
+        elif not (
+            xp is HOST
+            and column.values.ndim == len(batch.shape) == 1
+            and column.values.dtype.kind in "biuf"
+        ):
             present = None if column.present is None else batch.flat(column.present)
             column = info.Column(self._numbers(xp, column.values, batch), present)
         return source.convert(xp, column), column.present if source.is_optional else None
@@ -136,8 +160,6 @@ class InfoReader:
         return info.Column(nobody, nobody)
 
     def _numbers(self, xp: Arrays, values: Array, batch: Batch) -> Array:
-        if xp is HOST and values.shape == batch.shape and values.dtype.kind in "biuf":
-            return batch.flat(values)
         if self._indices and values.dtype is np.dtype(object):
             numbers = (
                 -1 if name is None or isinstance(name, str) else name for name in values.flat

@@ -49,18 +49,21 @@ class Ledger:
         is_quiet = all(signal.whole_games is False for signal in signals if signal.tracks)
         self.audit = Audit(names, self.rule, self.refuses_paid, is_quiet, len(replicas.ids))
         self.is_exposed = False
+        self._counts = list(zip(self.audit.on_host, self.audit.in_graphs, strict=True))
+        self._checked: list[int] = []
         self.unmatched: set[Track] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "is_exposed": False}
 
-    def expose(self) -> None:
+    def expose(self, with_totals: bool) -> None:
         """Moves into variables whatever is not there yet."""
         for slot in self.slots:
             slot.expose()
         if not self.is_exposed:
             self.replicas.each(lambda replica: self.audit.in_graphs[replica].expose())
-        self.open_episodes.expose()
+        if with_totals:
+            self.open_episodes.expose()
         self.is_exposed = True
 
     def variables(self, slot: Slot) -> list[tf.Variable]:
@@ -113,8 +116,6 @@ class Ledger:
             slot.adopt(spec)
         if self.open_episodes.tracks:
             self.open_episodes.fix_batch_size(batch.width)
-        if self.is_exposed:
-            self.open_episodes.expose()
 
     def plan(self, replica: int, xp: Arrays) -> Plan:
         own = [slot for slot in self.slots if not isinstance(slot.store, Column)]
@@ -144,24 +145,28 @@ class Ledger:
         """The values over all replicas."""
         for slot in slots if xp is not HOST else ():
             slot.adopt(slot.spec.fitted(None))
+        if xp is HOST and self.replicas.count == 1:
+            parts = self._read(slots)
+            return [self.value(slot, parts[slot.states[0]]) for slot in slots]
         with np.errstate(all="ignore"):
-            if xp is HOST and self.replicas.count == 1:
-                parts = self._read(slots)
-                views = [slot.store.view(parts[slot.states[0]]) for slot in slots]
-            else:
-                stacked = zip(slots, self.stacked(xp, slots), strict=True)
-                views = [slot.store.merge(xp, *content) for slot, content in stacked]
-            return [self._value(xp, *pair) for pair in zip(slots, views, strict=True)]
+            stacked = zip(slots, self.stacked(xp, slots), strict=True)
+            return [self._value(xp, slot, slot.store.merge(xp, *each)) for slot, each in stacked]
+
+    def value(self, slot: Slot, parts: Parts) -> Value:
+        """That of the only replica, whose state has these parts on the host."""
+        with np.errstate(all="ignore"):
+            return self._value(HOST, slot, slot.store.view(parts))
 
     def check(self, has_graph_updates: bool) -> int:
         """Raises or warns of what the rows so far have shown. Returns the episodes among them."""
-        width, audit = self.open_episodes.batch_size or 0, self.audit
-        for on_host, in_graphs in zip(audit.on_host, audit.in_graphs, strict=True):
-            counts = (
-                on_host.arrays[0] + in_graphs.read()[0] if has_graph_updates else on_host.arrays[0]
-            )
-            audit.check(seen := Counts._make(counts.tolist()), width, self.intake.readers)
-        return seen.episodes
+        for on_host, in_graphs in self._counts:
+            counts = on_host.arrays[0]
+            counts = (counts + in_graphs.read()[0] if has_graph_updates else counts).tolist()
+            if counts[1:] != self._checked:  # Steps alone show nothing.
+                width = self.open_episodes.batch_size or 0
+                self.audit.check(Counts(*counts), width, self.intake.readers)
+                self._checked = counts[1:]
+        return counts[1]
 
     def _read(self, slots: Sequence[Slot]) -> dict[State, Parts]:
         if not self.is_exposed:

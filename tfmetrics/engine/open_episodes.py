@@ -28,10 +28,14 @@ class OpenEpisodes:
     def __init__(self, tracks: Iterable[Track], batch_size: int | None, replicas: Replicas) -> None:
         self.tracks = tuple(dict.fromkeys(tracks))
         self.batch_size = batch_size
+        self.is_exposed = False
         self._replicas = replicas
         self._unknown: set[Track] = set()  # Those that would begin so in new room.
         self._make_room(0)  # A restore can make more before a trajectory fixes the size.
         self._last_warning = ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "is_exposed": False}
 
     def check_batch_size(self, batch_size: Any) -> None:
         """Raises unless trajectories of this many environments can be tracked."""
@@ -59,7 +63,8 @@ class OpenEpisodes:
         self.batch_size = batch_size
 
     def expose(self) -> None:
-        """Moves the totals into variables, if there are any yet."""
+        """Moves the totals into variables, now or as soon as there are any."""
+        self.is_exposed = True
         if self._width and not self.states[-1].variables:
             self._replicas.each(lambda replica: self.states[replica].expose())
 
@@ -81,7 +86,6 @@ class OpenEpisodes:
         if xp is not HOST:  # The graph could not save variables that come later.
             self.check_batch_size(self.batch_size or self._width or None)
             self.fix_batch_size(self.batch_size or self._width)
-            self.expose()
         parts = [self.tracks.index(track) for track in tracks]
         local = [state.read() for state in self.states]
         local = [xp.concat([as_matrix(xp, state[p]) for p in parts], 1) for state in local]
@@ -133,6 +137,8 @@ class OpenEpisodes:
             State(track.start(width, track not in self._unknown) for track in self.tracks)
             for _ in self._replicas.ids
         ]
+        if self.is_exposed:
+            self.expose()
 
     def _warn_of_dropping(self, saved: str, present: str) -> None:
         warning = (

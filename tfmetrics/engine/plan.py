@@ -10,7 +10,7 @@ from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.episodes import Episodes, Rule, Track
 from tfmetrics.core.rows import Rows
 from tfmetrics.core.signals import Signal
-from tfmetrics.core.sources import Source
+from tfmetrics.core.sources import REWARD, Source
 from tfmetrics.engine.state import State
 
 
@@ -24,7 +24,7 @@ class Sink(NamedTuple):
 
 class Plan(NamedTuple):
     """Attributes:
-    sources: those whose values the rows hold, in order.
+    sources: those whose `values` the rows hold, in order.
     totals: a part for each of the `tracks`.
     counts: one part, the sum of the rows' `Counts` under `rule`.
     refuses_paid: whether a paid row from LAST to MID or LAST is an error.
@@ -44,7 +44,7 @@ class Plan(NamedTuple):
         def parts(state: State) -> Parts:
             return state.arrays if isinstance(rows.step_type, np.ndarray) else state.variables
 
-        values = dict(zip(self.sources, rows.values, strict=True))
+        values = {REWARD: (rows.reward, None), **dict(zip(self.sources, rows.values, strict=True))}
         carried = dict(zip(self.tracks, parts(self.totals), strict=True))
         with np.errstate(all="ignore"):
             episodes = Episodes(xp, rows, values, carried, self.rule)

@@ -51,7 +51,7 @@ class Slot:
     @property
     def variables(self) -> list[tf.Variable]:
         """Its own, and then those that it shares with the others of its engine."""
-        self.engine.expose()
+        self.engine.expose(with_totals=True)
         with self.engine.holding() as ledger:
             return ledger.variables(self)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +49,8 @@ class Tape:
         self._counts = np.zeros(len(Counts._fields), np.int64)
         self._bytes, self._lock = bytearray(), threading.RLock()
         self.sources = self._intake.sources
-        self._batch: Batch | None = None
+        self._path: HostPath | None = None
+        self._step: Callable[[Trajectory], None] | None = None
 
     def __bool__(self) -> bool:
         """Whether it holds any episode."""
@@ -61,14 +62,14 @@ class Tape:
 
     def observe(self, rows: Trajectory) -> None:
         """Takes a `[B]` step or a `[T, B]` rollout of NumPy arrays. B never changes."""
-        step_type, batch = rows.step_type, self._batch
-        if batch is None or batch.shape != step_type.shape:
-            layout = Layout.STEP if step_type.ndim == 1 else Layout.TIME_MAJOR
-            batch = Batch(HOST, step_type, layout, None)
-            if self._batch is None:
-                self._path = self._path_for(batch.width)
-            self._batch = batch
-        self._path.apply(self._intake.rows(HOST, rows, step_type, batch))
+        if rows.step_type.ndim == 1 and self._step is not None:
+            return self._step(rows)
+        layout = Layout.STEP if rows.step_type.ndim == 1 else Layout.TIME_MAJOR
+        batch = Batch(HOST, rows.step_type, layout, None)
+        self._path = self._path or self._path_for(batch.width)
+        self._path.apply(self._intake.rows(HOST, rows, batch))
+        if layout is Layout.STEP:
+            self._step = self._intake.stepper(self._path, batch)
 
     @contextlib.contextmanager
     def draining(self) -> Iterator[Finished | None]:

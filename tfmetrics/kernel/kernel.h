@@ -43,10 +43,12 @@ typedef struct {
 
 /* Rows in order of time, and then of environment. */
 typedef struct {
-    Array step_type, next_step_type, reward;
-    const Source *sources;
+    Array step_type, next_step_type;
+    const Source *sources; /* The first is the reward, which may be missing if no track has it. */
     Index num_steps, width;
 } Rows;
+
+enum { REWARD };
 
 /* A row's two step types as bits. The usual row, from MID to MID, has none. */
 enum { FROM_FIRST = 1, FROM_LAST = 2, TO_FIRST = 4, TO_LAST = 8, NO_STEP_TYPE = 16 };

@@ -8,8 +8,6 @@
 
 #include "kernel.h"
 
-enum { APPLIED, REFUSED, UNREADABLE };
-
 /* A plan, and what it holds of Python's. */
 typedef struct {
     Plan plan;
@@ -18,6 +16,7 @@ typedef struct {
     Index *shapes;    /* The number of components of each source. */
     Source *sources;
     Index num_sources;
+    bool needs_reward, is_busy;
     Py_buffer *views; /* Of the state for good, and after those of the rows during a call. */
     Index num_views;
 } Holder;
@@ -84,6 +83,7 @@ static bool add_track(Holder *holder, PyObject *description) {
     if (!require(track->source >= -counts && track->source < holder->num_sources, "a source") ||
         !find_track(&holder->plan, lengths, &track->lengths))
         return false;
+    holder->needs_reward |= track->source == REWARD;
     track->components = counts ? 1 : holder->shapes[track->source];
     for (int k = 0; track->lengths && k < NUM_POWERS; k++) track->powers[k] = pow(track->gamma, k);
     holder->plan.num_tracks++;
@@ -93,7 +93,7 @@ static bool add_track(Holder *holder, PyObject *description) {
 static bool find_values(Holder *holder, Sink *sink, PyObject *tracks) {
     if (sink->keep == KEEP_COUNT) return true;
     if (!sink->of_episodes) {
-        if (!require(sink->source >= 0 && sink->source < holder->num_sources, "a source")) return false;
+        if (!require(sink->source > REWARD && sink->source < holder->num_sources, "a source")) return false;
         sink->components = holder->shapes[sink->source];
         return true;
     }
@@ -151,7 +151,7 @@ static bool fill_holder(Holder *holder, PyObject *arguments) {
                           &PyList_Type, &shapes, &PyList_Type, &tracks, &PyList_Type, &sinks))
         return false;
     plan->rule = (Rule)rule, plan->refuses_paid = refuses_paid;
-    holder->num_sources = PyList_Size(shapes);
+    holder->num_sources = 1 + PyList_Size(shapes);
     const Index num_tracks = PyList_Size(tracks), num_sinks = PyList_Size(sinks);
     const Index num_views = 4 + num_tracks + 4 * num_sinks + 2 * holder->num_sources;
     if (!(holder->views = allocate(num_views, sizeof(Py_buffer))) ||
@@ -163,8 +163,9 @@ static bool fill_holder(Holder *holder, PyObject *arguments) {
         return false;
 
     Index most_components = 0;
-    for (Index i = 0; i < holder->num_sources; i++) {
-        holder->shapes[i] = PyLong_AsSsize_t(PyList_GetItem(shapes, i));
+    holder->shapes[REWARD] = 1;
+    for (Index i = 1; i < holder->num_sources; i++) {
+        holder->shapes[i] = PyLong_AsSsize_t(PyList_GetItem(shapes, i - 1));
         if (!require(holder->shapes[i] >= 0, "a number of components")) return false;
     }
     for (Index i = 0; i < num_tracks; i++)
@@ -198,19 +199,20 @@ static bool find_dtype(const Py_buffer *view, Dtype *dtype) {
     return true;
 }
 
-/* Looks at an array of `*num_rows` rows, or of any number for -1. A failure without an exception
- * means a dtype that the kernel does not have. */
+/* Whether the object is an array of `*num_rows` rows, or of any number for -1. A scalar is a row. */
 static bool look_at(Holder *holder, PyObject *object, Index *num_rows, Index components, Array *array) {
     Py_buffer *view = &holder->views[holder->num_views];
     if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) < 0) return PyErr_Clear(), false;
     holder->num_views++;
-    if (!require(view->ndim == 1 || view->ndim == 2, "flat rows")) return false;
-    if (*num_rows < 0) *num_rows = view->shape[0];
-    const bool is_matrix = view->ndim == 2;
-    *array = (Array){view->buf, DTYPE_FLOAT64, view->strides[0], is_matrix ? view->strides[1] : 0};
-    return require(view->shape[0] == *num_rows, "equally many rows") &&
-           require((is_matrix ? view->shape[1] : 1) == components, "the stated components") &&
-           find_dtype(view, &array->dtype);
+    Index sizes[2] = {1, 1}, strides[2] = {0, 0};
+    if (view->ndim > 2) return false;
+    for (Index axis = view->ndim - 1, dense = view->itemsize; axis >= 0; dense *= sizes[axis--]) {
+        sizes[axis] = view->shape[axis];
+        strides[axis] = view->strides ? view->strides[axis] : dense;
+    }
+    if (*num_rows < 0) *num_rows = sizes[0];
+    *array = (Array){view->buf, DTYPE_FLOAT64, strides[0], strides[1]};
+    return sizes[0] == *num_rows && sizes[1] == components && find_dtype(view, &array->dtype);
 }
 
 static bool look_at_optional(Holder *holder, PyObject *object, Index *num_rows, Array *array) {
@@ -218,17 +220,23 @@ static bool look_at_optional(Holder *holder, PyObject *object, Index *num_rows, 
     return object == Py_None || look_at(holder, object, num_rows, 1, array);
 }
 
+static bool look_at_step_types(Holder *holder, PyObject *object, Index *num_rows, Array *array) {
+    const Py_buffer *view = &holder->views[holder->num_views];
+    return look_at(holder, object, num_rows, 1, array) && view->ndim < 2 && !strchr(view->format, '?');
+}
+
 static bool look_at_rows(Holder *holder, PyObject *const *fields, Rows *rows) {
     Index count = -1;
-    if (!look_at(holder, fields[0], &count, 1, &rows->step_type) ||
-        !look_at(holder, fields[1], &count, 1, &rows->next_step_type) ||
-        !look_at_optional(holder, fields[2], &count, &rows->reward) ||
-        !require(PyList_Size(fields[3]) == holder->num_sources, "each source"))
+    if (!look_at_step_types(holder, fields[0], &count, &rows->step_type) ||
+        !look_at_step_types(holder, fields[1], &count, &rows->next_step_type) ||
+        !look_at_optional(holder, fields[2], &count, &holder->sources[REWARD].values) ||
+        (holder->needs_reward && fields[2] == Py_None) ||
+        !require(PyList_Size(fields[3]) == holder->num_sources - 1, "each source"))
         return false;
-    for (Index i = 0; i < holder->num_sources; i++) {
+    for (Index i = 1; i < holder->num_sources; i++) {
         PyObject *values, *given;
         Source *source = &holder->sources[i];
-        if (!PyArg_ParseTuple(PyList_GetItem(fields[3], i), "OO", &values, &given) ||
+        if (!PyArg_ParseTuple(PyList_GetItem(fields[3], i - 1), "OO", &values, &given) ||
             !look_at(holder, values, &count, holder->shapes[i], &source->values) ||
             !look_at_optional(holder, given, &count, &source->given))
             return false;
@@ -253,30 +261,33 @@ static bool make_room(Holder *holder, Index width) {
 }
 
 /* All that can fail comes before the first change. */
-static int check_and_apply(Holder *holder, PyObject *const *fields, PyObject *tape) {
+static bool check_and_apply(Holder *holder, PyObject *const *fields, PyObject *tape) {
     Rows rows;
-    if (!look_at_rows(holder, fields, &rows) || !make_room(holder, rows.width)) return UNREADABLE;
+    if (!look_at_rows(holder, fields, &rows) || !make_room(holder, rows.width)) return false;
     const Index num_ends = check_rows(&holder->plan, &rows);
-    if (num_ends < 0) return REFUSED;
+    if (num_ends < 0) return false;
     char *tape_end = NULL;
     if (tape != Py_None && num_ends) {
-        if (!require(PyByteArray_Check(tape), "a bytearray")) return UNREADABLE;
+        if (!require(PyByteArray_Check(tape), "a bytearray")) return false;
         const Index size = PyByteArray_Size(tape), row = (2 + holder->plan.num_tracks) * 8;
-        if (PyByteArray_Resize(tape, size + num_ends * row) < 0) return UNREADABLE;
+        if (PyByteArray_Resize(tape, size + num_ends * row) < 0) return false;
         tape_end = PyByteArray_AsString(tape) + size;
     }
     apply_rows(&holder->plan, &rows, tape_end);
-    return APPLIED;
+    return true;
 }
 
 static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     if (!require(count == 7, "seven arguments")) return NULL;
     Holder *holder = PyCapsule_GetPointer(arguments[0], "plan");
-    if (!holder) return NULL;
+    /* Looking at an array can run Python code, and so a signal handler or another thread. */
+    if (!holder || !require(!holder->is_busy, "one call at a time")) return NULL;
+    holder->is_busy = true;
     const Index num_held = holder->num_views;
-    const int outcome = check_and_apply(holder, arguments + 2, arguments[1]);
+    const bool is_applied = check_and_apply(holder, arguments + 2, arguments[1]);
     release_views(holder, num_held);
-    return PyErr_Occurred() ? NULL : PyLong_FromLong(outcome);
+    holder->is_busy = false;
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(is_applied);
 }
 
 static PyMethodDef functions[] = {

@@ -15,7 +15,7 @@ def make_plan(
     """A plan that changes the given arrays in place. kernel.h has the meanings.
 
     Args:
-        components: the number that each source has.
+        components: the number that each source has, after the reward, which is source 0.
         tracks: each is `(rule, fold, source, lengths, gamma, totals)`.
         sinks: each is `(keep, rule, of_episodes, source, tracks, given, is_mean, label, labels,
             size, groups, counts, values, clock)`, without the arrays that it has no use for.
@@ -25,13 +25,14 @@ def make_plan(
 def apply(
     plan: object,
     tape: bytearray | None,
-    step_type: np.ndarray,
-    next_step_type: np.ndarray,
-    reward: np.ndarray | None,
-    values: list[tuple[np.ndarray, np.ndarray | None]],
+    step_type: Any,
+    next_step_type: Any,
+    reward: Any,
+    values: list[tuple[Any, Any]],
     width: int,
     /,
-) -> int:
-    """Applies flat rows, and gives 0. It changes nothing if it gives 1, for rows that break the
-    rules, or 2, for an array of a dtype that C does not have.
+) -> bool:
+    """Applies flat rows of plain numbers, and says so.
+
+    It changes nothing if they break the rules, or are not buffers of fitting shapes and dtypes.
     """

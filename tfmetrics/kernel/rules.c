@@ -21,7 +21,8 @@ static bool is_end(Rule rule, uint8_t row) {
 }
 
 static bool is_paid_boundary(const Rows *rows, Index index, uint8_t row) {
-    return (row & FROM_LAST) && rows->reward.data && read_number(&rows->reward, index, 0) != 0;
+    const Array *reward = &rows->sources[REWARD].values;
+    return (row & FROM_LAST) && reward->data && read_number(reward, index, 0) != 0;
 }
 
 /* Reads the types of a step's rows, and lists the unusual ones. */

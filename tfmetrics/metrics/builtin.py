@@ -172,7 +172,7 @@ def window(buffer_size: Any, shape: tuple[int, ...] = ()) -> Window:
 def number_type(dtype: Any) -> tf.DType:
     """`dtype` as a floating or integer type. TensorFlow would take a stray size for one."""
     try:
-        known = None if isinstance(dtype, numbers.Number) else tf.as_dtype(dtype)
+        known = None if isinstance(dtype, numbers.Number) else tf.as_dtype(tf.as_dtype(dtype).name)
     except TypeError:
         known = None
     if known is None or not (known.is_floating or known.is_integer):

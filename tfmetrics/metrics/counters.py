@@ -22,11 +22,11 @@ class _CountSpec(Spec):
     keep: Count
 
     def value(self, xp: Arrays, view: Tallied) -> Value:
-        shown = view.count if self.dtype == tf.int64 else self.keep.split(xp, view.count)[0]
+        shown = view.count if self.dtype is tf.int64 else self.keep.split(xp, view.count)[0]
         return Value(shown, view.count)
 
     def doubt(self, view: Tallied) -> str | None:
-        if self.dtype == tf.int64 or not self.keep.split(HOST, view.count)[1]:
+        if self.dtype is tf.int64 or not self.keep.split(HOST, view.count)[1]:
             return None
         return (
             f"is {view.count}, which a result in {self.dtype.name} cannot hold. count() and "

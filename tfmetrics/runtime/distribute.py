@@ -39,8 +39,7 @@ def has_fellow_workers() -> bool:
 
 def replica_context() -> tf.distribute.ReplicaContext | None:
     """The context of the calling replica inside `strategy.run`, else None."""
-    has_strategy = tf_private.has_strategy() and tf.distribute.has_strategy()
-    return tf.distribute.get_replica_context() if has_strategy else None
+    return tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
 
 
 class Replicas:

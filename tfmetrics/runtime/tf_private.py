@@ -37,17 +37,12 @@ def in_vectorized_map() -> bool:
     return any(frame.f_code.co_name == "_pfor_impl" for frame, _ in traceback.walk_stack(None))
 
 
-def has_strategy() -> bool:
-    """False if `tf.distribute.has_strategy()` is, in half the time."""
-    return bool(ops.get_default_graph()._distribution_strategy_stack)
-
-
 def tensor(array: np.ndarray) -> tf.Tensor:
     """An eager tensor on the host that may share the array's memory, in a tenth of the usual time.
 
     It must be an array, since TensorFlow keeps each Python or NumPy float that it converts.
     """
-    context.ensure_initialized()
+    context.context().ensure_initialized()
     return ops.EagerTensor(array, "/device:CPU:0")
 
 

@@ -12,6 +12,8 @@ from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.nests import is_foreign_array, is_tensor, map_arrays, on_host
 from tfmetrics.trajectory import StepType
 
+_BOOL = np.dtype(bool)
+
 
 def without_foreign_arrays(nest: Any) -> Any:
     """`nest` with NumPy's arrays and scalars in place of other libraries'."""
@@ -38,7 +40,7 @@ class _Host(HostArrays):
 
     def flags(self, value: Any, argument: str) -> Array:
         array = value if type(value) is np.ndarray else on_host(value)
-        if array.dtype.kind == "b":
+        if array.dtype is _BOOL:
             return array
         flags = np.asarray(array == 1)
         if not np.all(flags | (array == 0)):

@@ -25,10 +25,15 @@ def checked(
         alive = xp.flags(alive, "alive")
         if alive.shape != shape:
             _check_shape("alive", alive.shape, shape)
+    if (
+        xp is HOST
+        and type(reward) is np.ndarray
+        and reward.shape == shape
+        and reward.dtype.kind == "f"
+    ):
+        return reward, terminated, done, alive
     if type(reward) is tuple and reward and _has_fewer_axes(reward[0], shape):
         reward = list(reward)  # Rows, as `zip` gives them, and not the parts of a nest.
-    if type(reward) is np.ndarray:
-        return _reward(xp, reward, shape), terminated, done, alive
     return map_arrays(lambda part: _reward(xp, part, shape), reward), terminated, done, alive
 
 

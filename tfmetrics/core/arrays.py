@@ -5,7 +5,6 @@ over the first axis, and a mask covers the leading axes of the values that it go
 """
 
 import enum
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -46,9 +45,6 @@ class Selection(NamedTuple):
 _UFUNCS = {Operation.SUM: np.add, Operation.MAX: np.maximum, Operation.MIN: np.minimum}
 
 
-_numpy_dtype = functools.cache(lambda dtype: np.dtype(dtype.as_numpy_dtype))
-
-
 def align(leading: Array, like: Array) -> Array:
     """`leading` with axes added behind, so that it broadcasts against `like`."""
     rank = len(getattr(leading, "shape", ()))
@@ -79,7 +75,7 @@ class HostArrays:
         return np.zeros(size, bool)
 
     def cast(self, values: Array, dtype: tf.DType) -> Array:
-        return np.asarray(values, _numpy_dtype(dtype))
+        return np.asarray(values, np.float64 if dtype is tf.float64 else dtype.as_numpy_dtype)
 
     def reshape(self, values: Array, shape: Sequence[int]) -> Array:
         return values.reshape(shape)

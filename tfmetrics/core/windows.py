@@ -14,6 +14,9 @@ from tfmetrics.core.statistics import Samples, count_by
 
 ADDED, SLOTS, CLOCK, STARTS = range(4)
 
+# The bytes that a gap has whatever its sign. Finding those is quicker than comparing numbers.
+_GAP = np.array(UNKNOWN, "<f8").tobytes()[:7]
+
 
 @dataclasses.dataclass(frozen=True)
 class Window(Accumulator):
@@ -57,7 +60,8 @@ class Window(Accumulator):
         edits = add(xp, state, offer, xp.size(first), clock)
         if clock is None:
             return edits
-        width = xp.cast(width, tf.int64)
+        if isinstance(width, int):
+            return [*edits, Edit(CLOCK, clock + xp.size(first) // width)]
         ticks = xp.size(first) // xp.maximum(width, 1) * xp.cast(width > self.size, tf.int64)
         return [*edits, Edit(CLOCK, clock + ticks)]
 
@@ -73,7 +77,7 @@ class Window(Accumulator):
 
     def view(self, state: Parts) -> Samples:
         held = None if self.groups else self._held(state)
-        if held is None or not len(held) or (self.has_gaps and UNKNOWN in abs(held)):
+        if held is None or not len(held) or (self.has_gaps and _GAP in held.tobytes()):
             return super().view(state)
         return Samples(HOST, held, None)
 
@@ -84,7 +88,8 @@ class Window(Accumulator):
     def written(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """The slots that were written while the number added went from `before` to `after`."""
         if not self.groups:
-            return np.arange(max(int(before), int(after) - self.size), int(after)) % self.size
+            start, stop = before.item(), after.item()
+            return np.arange(max(start, stop - self.size), stop) % self.size
         counts = np.minimum(after - before, self.size)
         groups = np.repeat(np.arange(self.groups), counts)
         newer = counts.cumsum()[groups] - np.arange(len(groups))
@@ -134,8 +139,8 @@ class Window(Accumulator):
     def _sample(self, xp: Arrays, kept: Selection, offer: Offer, count: Any, clock: Array) -> Array:
         """The ranks of the values that take the places of the newest."""
         if isinstance(count, int) and count == offer.width:
-            places = kept.ranks - kept.ranks[:1] if kept.valid is None else xp.arange(self.size)
-            return sampled_ranks(xp, places, kept.total, self.size, clock)
+            ranks = sampled_ranks(xp, np.arange(self.size), kept.total, self.size, clock)
+            return ranks[: kept.total] if kept.valid is None else ranks
         mask = ~xp.falses(count) if offer.mask is None else offer.mask
         counts = xp.count(xp.reshape(mask, [-1, offer.width]))
         times = kept.rows_at(kept.ranks) // offer.width

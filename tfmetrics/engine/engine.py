@@ -99,7 +99,13 @@ class Engine:
                 if shape == getattr(getattr(trajectory, "step_type", None), "shape", None):
                     step(trajectory)
                     return trajectory
-        return self._observe(trajectory, layout)
+        if self._is_inherited:
+            fork.refuse_update()
+        if not tf.executing_eagerly():
+            return self._update_in_graph(trajectory, layout)
+        with self._turn():
+            self._update_on_host(trajectory, layout)
+        return trajectory
 
     @_unconverted
     def read(self, slots: Sequence[Slot]) -> list[Value]:
@@ -202,28 +208,23 @@ class Engine:
         return [tracing.as_tensors(value.result) for value in self.read(slots)]
 
     @_unconverted
-    def _observe(self, trajectory: Any, layout: Layout) -> Any:
-        if self._is_inherited:
-            fork.refuse_update()
-        replica = self.replicas.calling()
-        if tf.executing_eagerly():
-            with self._turn():
-                self._update_on_host(trajectory, layout, replica)
-            return trajectory
+    def _update_in_graph(self, trajectory: Any, layout: Layout) -> Any:
         tracing.refuse_vectorized_map()
+        replica = self.replicas.calling() or 0
         self.expose(with_totals=True)
 
         def update() -> None:
             xp = tracing.arrays()
             with self._turn():
                 rows = self._admit(xp, trajectory, layout)[1]
-                write(self._ledger.plan(replica or 0, xp).update(xp, rows)[1])
+                write(self._ledger.plan(replica, xp).update(xp, rows)[1])
 
         operation = tracing.in_order(update)
         self.has_traced_update = True
         return trajectory if operation is None else tracing.after(operation, trajectory)
 
-    def _update_on_host(self, trajectory: Any, layout: Layout, replica: int | None) -> None:
+    def _update_on_host(self, trajectory: Any, layout: Layout) -> None:
+        replica = self.replicas.calling()
         ledger, (batch, rows) = self._ledger, self._admit(HOST, trajectory, layout)
         with self._lock:
             if (path := self._paths.get(replica or 0)) is None:
@@ -243,27 +244,26 @@ class Engine:
         """Reads rows, and makes the state fit them once nothing can refuse them any more."""
         ledger, step_type = self._ledger, step_type_of(xp, trajectory)
         batch = ledger.checked_batch(xp, step_type, layout)
-        with self._without_reads(layout is not Layout.STEP):
+        if layout is not _STEP and ledger.intake.has_functions:
+            rows = self._without_reads(ledger.intake.rows, xp, trajectory, batch)
+        else:
             rows = ledger.intake.rows(xp, trajectory, batch)
         specs = ledger.fitted_specs(xp, trajectory, batch)
         must_change = specs or not ledger.has_room_for(batch)
         if xp is HOST and (must_change or self._followers):
             check_rows(rows, ledger.refuses_paid)
-        with self._without_reads(True):
-            for follower in self._followers:
-                follower(trajectory, layout)
+        for follower in self._followers:
+            self._without_reads(follower, trajectory, layout)
         if must_change:
             with self.changing():
                 ledger.make_room(specs, batch)
         return batch, rows
 
-    @contextlib.contextmanager
-    def _without_reads(self, is_forbidden: bool) -> Iterator[None]:
+    def _without_reads(self, function: Callable[..., Any], *arguments: Any) -> Any:
         thread = threading.get_ident()
         try:
-            if is_forbidden and (self._followers or self._ledger.intake.has_functions):
-                self._forbidden_readers.add(thread)
-            yield
+            self._forbidden_readers.add(thread)
+            return function(*arguments)
         finally:
             self._forbidden_readers.discard(thread)
 

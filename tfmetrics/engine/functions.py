@@ -17,8 +17,6 @@ from tfmetrics.engine.loops import steps_of
 from tfmetrics.runtime import fork, tracing
 from tfmetrics.trajectory import Trajectory
 
-_PLAIN_DTYPES = frozenset([tf.bool, tf.int32, tf.int64, tf.float32, tf.float64])
-
 
 def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Array, None]:
     """The `[n]` values of a source that is a user's function."""
@@ -53,9 +51,9 @@ def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
         values = function.function(rows)
     except tf.errors.OpError as error:
         raise ValueError(f"{function.argument} failed: {error.message}") from error
-    if xp is HOST and isinstance(values, tf.Tensor) and values.dtype in _PLAIN_DTYPES:
-        array = np.asarray(values)
-        if array.shape == batch.shape != ():
+    if xp is HOST and isinstance(values, tf.Tensor) and len(batch.shape) == 1:
+        array = np.asarray(values.numpy())
+        if array.shape == batch.shape and array.dtype.kind in "biuf":
             return source.convert(xp, array)
     check = functools.partial(_per_row, xp, function.argument, batch)
     return source.convert(xp, tf.nest.map_structure(check, as_arrays(values)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.accumulators import Parts
+from tfmetrics.core.accumulators import Count, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.episodes import Counts, Rule, Track
 from tfmetrics.core.rows import Batch, Layout
@@ -154,6 +154,8 @@ class Ledger:
 
     def value(self, slot: Slot, parts: Parts) -> Value:
         """That of the only replica, whose state has these parts on the host."""
+        if isinstance(slot.store, Count):
+            return self._value(HOST, slot, slot.store.view(parts))
         with np.errstate(all="ignore"):
             return self._value(HOST, slot, slot.store.view(parts))
 

@@ -7,7 +7,7 @@ and updates get lost. Each op costs as much as several whole steps, so this make
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -22,17 +22,47 @@ from tfmetrics.engine.state import Call, State, at_once, reader, show_count
 from tfmetrics.runtime import fork, tf_private
 
 
-class _Part(NamedTuple):
-    """Attributes:
-    copy: the array that the kernel changes.
-    known: what that starts from; None if only the variable can tell.
-    writes: maps what it was to the calls that store what it is now.
+class _Part:
+    """One array of a state.
+
+    Attributes:
+        copy: what the kernel changes.
+        known: its true value, kept on the host; None if only the variable can tell.
+        ring: if it counts a window's values, that window and the part with its slots.
     """
 
-    copy: np.ndarray
-    variable: tf.Variable | None
-    known: np.ndarray | None
-    writes: Callable[["_Part", np.ndarray], list[Call]]
+    def __init__(
+        self, copy: np.ndarray, variable: tf.Variable | None, known: np.ndarray | None = None
+    ) -> None:
+        self.copy, self.variable, self.known = copy, variable, known
+        self.ring: tuple[Window, _Part] | None = None
+        self._is_count = copy.shape == () and copy.dtype == np.int64
+        self._keep = known is not None and functools.partial(operator.setitem, known, ..., copy)
+        # Counts grow by few different amounts, and making a tensor is half of an op's cost.
+        self._add = functools.lru_cache(256)(functools.partial(_adding, variable))
+
+    def writes(self, earlier: np.ndarray) -> list[Call]:
+        """The calls that store the copy, which began as `earlier`."""
+        writes = [self._keep] if self._keep else []
+        if self.variable is None:
+            return writes
+        if self._is_count and (amount := self.copy.item() - earlier.item()):
+            writes.append(self._add(amount))
+        elif not self._is_count and self.copy.tobytes() != earlier.tobytes():
+            writes.append(tf_private.writing("AssignVariableOp", self.variable, self.copy.copy()))
+        else:
+            return []
+        if self.ring is not None:
+            window, slots = self.ring
+            at = window.written(earlier, self.copy)
+            writes.append(
+                tf_private.writing("ResourceScatterUpdate", slots.variable, at, slots.copy[at])
+            )
+        return writes
+
+
+def _adding(variable: tf.Variable, amount: int) -> Call:
+    return tf_private.writing("AssignAddVariableOp", variable, np.array(amount, np.int64))
 
 
 class MirroredPath:
@@ -44,74 +74,51 @@ class MirroredPath:
         self._narrow = [(k, s) for _, k, s in plan.sinks if isinstance(k, Count) and s.arrays[1:]]
         if plan.totals.variables:
             pairs = zip(totals.arrays, plan.totals.variables, strict=True)
-            self._parts = [_Part(copy, variable, None, _assign) for copy, variable in pairs]
+            self._parts = [_Part(copy, variable) for copy, variable in pairs]
         else:
             pairs = zip(totals.arrays, plan.totals.arrays, strict=True)
-            self._parts = [_Part(copy, None, array, _assign) for copy, array in pairs]
+            self._parts = [_Part(copy, None, array) for copy, array in pairs]
         self._parts += [part for sink in plan.sinks for part in _parts_of(sink, plan)]
         self._read = reader([part.variable for part in self._parts if part.known is None])
 
     def attempt(self, *fields: Any) -> bool:
-        return self._around(functools.partial(self._host.attempt, *fields))
+        return self._around(self._host.attempt, *fields)
 
     def apply(self, rows: Rows) -> None:
-        self._around(functools.partial(self._host.apply, rows))
+        self._around(self._host.apply, rows)
 
-    def _around(self, update: Callable[[], Any]) -> Any:
+    def _around(self, update: Callable[..., Any], *arguments: Any) -> Any:
         fork.check_tensorflow_runs()
-        values = iter(self._read())
-        earlier = [next(values) if part.known is None else part.known for part in self._parts]
-        for part, value in zip(self._parts, earlier, strict=True):
-            part.copy[...] = value
+        values, earlier, writes = iter(self._read()), [], []
+        for part in self._parts:
+            part.copy[...] = value = next(values) if part.known is None else part.known
+            earlier.append(value)
         for count in self._narrow:  # The user may have assigned to it.
             show_count(*count)
-        outcome = update()
+        outcome = update(*arguments)
         for count in self._narrow:
             show_count(*count)
-        writes = []
-        for part, value in zip(self._parts, earlier, strict=True):
-            if part.variable is None or part.copy.tobytes() != value.tobytes():
-                writes += part.writes(part, value)
+        for index, part in enumerate(self._parts):
+            writes += part.writes(earlier[index])
         at_once(writes)
         return outcome
 
 
 def _parts_of(sink: Sink, plan: Plan) -> list[_Part]:
     signal, keep, state = sink
-    parts = [
-        _Part(*pair, None, _assign) for pair in zip(state.arrays, state.variables, strict=True)
-    ]
-    if isinstance(keep, Count) and len(parts) == 1:
-        return [parts[0]._replace(known=np.zeros((), np.int64), writes=_add)]
+    pairs = list(zip(state.arrays, state.variables, strict=True))
+    if isinstance(keep, Count) and len(pairs) == 1:
+        counter = _Part(*pairs[0])
+        counter.known = np.zeros((), np.int64)  # It is only added to, so any start will do.
+        return [counter]
     if not isinstance(keep, Window):
-        return parts
-    # A ring is never read, and only its new values are written.
-    added = parts[ADDED]._replace(writes=functools.partial(_extend, keep, parts[SLOTS]))
+        return [_Part(*pair) for pair in pairs]
     may_overflow = not plan.tracks or len(plan.totals.arrays[0]) > keep.size
-    parts = [added, parts[CLOCK]] if may_overflow else [added]
-    if isinstance(signal, SideBySide) and not plan.totals.variables:
-        # Only updates move a table on, and no graph can update without the totals.
-        values = reader([part.variable for part in parts])()
-        return [part._replace(known=np.array(v)) for part, v in zip(parts, values, strict=True)]
+    # Only updates move a table on, and no graph can update without the totals.
+    is_known = isinstance(signal, SideBySide) and not plan.totals.variables
+    parts = [
+        _Part(copy, variable, np.array(variable) if is_known else None)
+        for copy, variable in [pairs[ADDED], pairs[CLOCK]][: 1 + may_overflow]
+    ]
+    parts[0].ring = keep, _Part(*pairs[SLOTS])  # It is never read, and only new values are written.
     return parts
-
-
-def _assign(part: _Part, earlier: np.ndarray) -> list[Call]:
-    writes = (
-        []
-        if part.known is None
-        else [functools.partial(operator.setitem, part.known, ..., part.copy)]
-    )
-    if part.variable is not None:
-        writes.append(tf_private.writing("AssignVariableOp", part.variable, part.copy.copy()))
-    return writes
-
-
-def _add(part: _Part, earlier: np.ndarray) -> list[Call]:
-    return [tf_private.writing("AssignAddVariableOp", part.variable, part.copy.copy())]
-
-
-def _extend(window: Window, slots: _Part, added: _Part, earlier: np.ndarray) -> list[Call]:
-    at = window.written(earlier, added.copy)
-    scatter = tf_private.writing("ResourceScatterUpdate", slots.variable, at, slots.copy[at])
-    return [scatter, *_assign(added, earlier)]

@@ -12,6 +12,9 @@
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #endif
 #endif
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The kernel is for little-endian machines. Others use NumPy."
+#endif
 #ifndef VECTORISED
 #define VECTORISED
 #endif
@@ -40,13 +43,20 @@ VECTORISED static void convert(const Array *array, Index first, Index count, Ind
 #undef VISIT
 }
 
-/* Adds the bit `of_first` for FIRST, which is 0, and the next bit for LAST, which is 2. */
-VECTORISED static void add_bits(const Array *array, Index first, Index count, uint8_t of_first,
-                                uint8_t *restrict types) {
-    const uint8_t of_last = (uint8_t)(2 * of_first);
-#define VISIT types[i] |= x == 0 ? of_first : x == 2 ? of_last : x == 1 ? 0 : (uint8_t)NO_STEP_TYPE
+/* FIRST, MID and LAST stay 0, 1 and 2, and anything else becomes 3. */
+VECTORISED static void narrow(const Array *array, Index first, Index count, uint8_t *restrict types) {
+#define VISIT types[i] = (uint8_t)(x == 0 || x == 1 || x == 2 ? x : 3)
     VISIT_EACH_ROW(array, 0)
 #undef VISIT
+}
+
+VECTORISED static void as_bits(const uint8_t *restrict next, Index count, uint8_t *restrict types) {
+    for (Index i = 0; i < count; i++) {
+        const uint8_t from = types[i], to = next[i];
+        types[i] = (uint8_t)((from == 0 ? FROM_FIRST : 0) | (from == 2 ? FROM_LAST : 0) |
+                             (to == 0 ? TO_FIRST : 0) | (to == 2 ? TO_LAST : 0) |
+                             ((from == 3) | (to == 3) ? NO_STEP_TYPE : 0));
+    }
 }
 
 VECTORISED static void replace(const Array *given, Index first, Index count,
@@ -98,9 +108,34 @@ void read_numbers(const Array *array, Index first, Index count, Index component,
 }
 
 void read_types(const Rows *rows, Index first, Index count, uint8_t *types) {
-    memset(types, 0, (size_t)count);
-    add_bits(&rows->step_type, first, count, FROM_FIRST, types);
-    add_bits(&rows->next_step_type, first, count, TO_FIRST, types);
+    uint8_t next[4096];
+    for (Index done = 0, size = sizeof(next); done < count; done += size) {
+        if (size > count - done) size = count - done;
+        narrow(&rows->step_type, first + done, size, types + done);
+        narrow(&rows->next_step_type, first + done, size, next);
+        as_bits(next, size, types + done);
+    }
+}
+
+bool has_doubtful_row(const uint8_t *types, Index count) {
+    uint8_t found = 0;
+    for (Index i = 0; i < count; i++)
+        found |= (types[i] & NO_STEP_TYPE) | ((types[i] & (FROM_LAST | TO_FIRST)) == FROM_LAST);
+    return found;
+}
+
+uint64_t unusual_rows(const uint8_t *types, Index count) {
+    const uint64_t ones = 0x0101010101010101;
+    uint64_t bits = 0;
+    Index i = 0;
+    for (; i + 8 <= count; i += 8) {
+        uint64_t eight;
+        memcpy(&eight, types + i, 8);
+        /* The sum makes a 1 of each byte that is not 0, and the product gathers those. */
+        bits |= ((eight + 127 * ones) >> 7 & ones) * 0x0102040810204080 >> 56 << i;
+    }
+    for (; i < count; i++) bits |= (uint64_t)(types[i] != 0) << i;
+    return bits;
 }
 
 void leave_out(const Array *given, Index first, Index count, Fold fold, const double *totals,
@@ -120,8 +155,4 @@ void fill(double value, Index count, double *numbers) {
 
 double empty_total(Fold fold) {
     return fold == FOLD_MAX ? -INFINITY : fold == FOLD_MIN ? INFINITY : 0;
-}
-
-double idle_amount(Fold fold, double total) {
-    return fold == FOLD_LAST ? total : empty_total(fold);
 }

@@ -90,11 +90,19 @@ typedef struct {
     int64_t *clock;  /* Of a window: how many steps were wider than it. */
 } Sink;
 
-/* Memory that one step needs, each for `width` items. */
+/* Some of the environments, in order. */
 typedef struct {
-    uint8_t *types;
+    Index *envs, count;
+} List;
+
+/* The kinds of row that are not from MID to MID. One row may be of several. */
+enum { STARTS, BOUNDARIES, RESETS, LASTS, NUM_LISTS };
+
+/* Memory for one call. Each array but `types` has room for one more than a step's rows. */
+typedef struct {
+    uint8_t *types; /* Of all the rows. */
+    List lists[NUM_LISTS];
     double *amounts;
-    Index *unusual, num_unusual; /* The environments whose row has any bit. */
     uint64_t *offers;
     double *item; /* For the most components that a sink has. */
 } Scratch;
@@ -111,8 +119,11 @@ typedef struct {
 
 /* --- rules.c ------------------------------------------------------------------------------- */
 
-/* The number of episodes that the rows would end, or -1 if they must be refused. */
-Index check_rows(Plan *plan, const Rows *rows);
+/* Whether the rows keep the rules. It changes only the scratch. */
+bool check_rows(const Plan *plan, const Rows *rows);
+
+/* The number of episodes that rows which have just passed check_rows would end. */
+Index count_ends(const Plan *plan, const Rows *rows);
 
 /* Applies rows that have just passed check_rows. If there is a `tape`, each episode is written to
  * it: the steps so far, the environment, and the total of each track. */
@@ -132,14 +143,19 @@ double read_number(const Array *array, Index row, Index component);
 void read_numbers(const Array *array, Index first, Index count, Index component, double *numbers);
 void read_types(const Rows *rows, Index first, Index count, uint8_t *types);
 
+/* Whether any row has no step type, or goes from LAST to MID or LAST. */
+bool has_doubtful_row(const uint8_t *types, Index count);
+
+/* A bit for each of up to 64 rows, set for those that are not from MID to MID. */
+uint64_t unusual_rows(const uint8_t *types, Index count);
+
 /* Where a row gave nothing, its amount becomes one that leaves its total as it is. */
 void leave_out(const Array *given, Index first, Index count, Fold fold, const double *totals,
                Index stride, double *amounts);
 void fold_amounts(Fold fold, const double *amounts, Index count, double *totals, Index stride);
 void fill(double value, Index count, double *numbers);
 
-/* The total of no amounts, and the amount that leaves `total` as it is. */
+/* The total of no amounts. */
 double empty_total(Fold fold);
-double idle_amount(Fold fold, double total);
 
 #endif

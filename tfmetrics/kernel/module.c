@@ -12,7 +12,8 @@
 typedef struct {
     Plan plan;
     Index width;      /* That of the totals. */
-    Index room;       /* The width that the scratch has room for. */
+    uint64_t *block;  /* That of the scratch. */
+    Index room;       /* Its length. */
     Index *shapes;    /* The number of components of each source. */
     Source *sources;
     Index num_sources;
@@ -35,19 +36,11 @@ static void release_views(Holder *holder, Index keep) {
     while (holder->num_views > keep) PyBuffer_Release(&holder->views[--holder->num_views]);
 }
 
-static void free_scratch(Scratch *scratch) {
-    PyMem_Free(scratch->types);
-    PyMem_Free(scratch->amounts);
-    PyMem_Free(scratch->unusual);
-    PyMem_Free(scratch->offers);
-}
-
 static void free_holder(PyObject *capsule) {
     Holder *holder = PyCapsule_GetPointer(capsule, "plan");
     release_views(holder, 0);
     for (Index i = 0; i < holder->plan.num_sinks; i++) PyMem_Free((void *)holder->plan.sinks[i].tracks);
-    free_scratch(&holder->plan.scratch);
-    void *memory[] = {holder->plan.scratch.item, holder->plan.tracks, holder->plan.sinks,
+    void *memory[] = {holder->block, holder->plan.scratch.item, holder->plan.tracks, holder->plan.sinks,
                       holder->shapes, holder->sources, holder->views, holder};
     for (size_t i = 0; i < sizeof(memory) / sizeof(*memory); i++) PyMem_Free(memory[i]);
 }
@@ -248,26 +241,31 @@ static bool look_at_rows(Holder *holder, PyObject *const *fields, Rows *rows) {
            require(width == holder->width || !holder->plan.num_tracks, "the totals' batch size");
 }
 
-static bool make_room(Holder *holder, Index width) {
+/* The scratch is one block, which only grows. */
+static bool make_room(Holder *holder, const Rows *rows) {
     Scratch *scratch = &holder->plan.scratch;
-    if (width <= holder->room) return true;
-    free_scratch(scratch);
-    scratch->types = allocate(width, sizeof(*scratch->types));
-    scratch->amounts = allocate(width, sizeof(*scratch->amounts));
-    scratch->unusual = allocate(width, sizeof(*scratch->unusual));
-    scratch->offers = allocate(width, sizeof(*scratch->offers));
-    holder->room = PyErr_Occurred() ? 0 : width;
-    return holder->room;
+    const Index each = rows->width + 1, size = (NUM_LISTS + 2) * each + rows->num_steps * each / 8;
+    if (size > holder->room) {
+        PyMem_Free(holder->block);
+        holder->block = allocate(size, sizeof(*holder->block));
+        holder->room = holder->block ? size : 0;
+        if (!holder->block) return false;
+    }
+    scratch->offers = holder->block;
+    scratch->amounts = (double *)(holder->block + each);
+    for (Index i = 0; i < NUM_LISTS; i++) scratch->lists[i].envs = (Index *)(holder->block + (2 + i) * each);
+    scratch->types = (uint8_t *)(holder->block + (NUM_LISTS + 2) * each);
+    return true;
 }
 
 /* All that can fail comes before the first change. */
 static bool check_and_apply(Holder *holder, PyObject *const *fields, PyObject *tape) {
     Rows rows;
-    if (!look_at_rows(holder, fields, &rows) || !make_room(holder, rows.width)) return false;
-    const Index num_ends = check_rows(&holder->plan, &rows);
-    if (num_ends < 0) return false;
+    if (!look_at_rows(holder, fields, &rows) || !make_room(holder, &rows)) return false;
+    if (!check_rows(&holder->plan, &rows)) return false;
+    const Index num_ends = tape == Py_None ? 0 : count_ends(&holder->plan, &rows);
     char *tape_end = NULL;
-    if (tape != Py_None && num_ends) {
+    if (num_ends) {
         if (!require(PyByteArray_Check(tape), "a bytearray")) return false;
         const Index size = PyByteArray_Size(tape), row = (2 + holder->plan.num_tracks) * 8;
         if (PyByteArray_Resize(tape, size + num_ends * row) < 0) return false;

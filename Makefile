@@ -11,7 +11,7 @@ UV = PATH="$$PATH$(PYENV_PATH:%=:%)" .venv-uv/bin/uv
 BUILD = pyproject.toml setup.py $(wildcard tfmetrics/kernel/*.[ch])
 
 .PHONY: run test test-slow test-compat test-environments test-oldest test-newest test-install
-.PHONY: lint bench clean
+.PHONY: test-kernel lint bench clean
 
 run: .venv/installed
 	rm -rf runs/make-run
@@ -32,6 +32,9 @@ test-environments: .venv-envs/installed
 
 test-oldest test-newest: test-%: .venv-%/installed
 	.venv-$*/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat
+
+test-kernel: .venv/installed
+	bash .ci/sanitize
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/install

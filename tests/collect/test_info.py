@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.catalogue import RewardSum
 from tests.collect.environments import MODES, Corridor, vector
 
 FORMS = ["single", *MODES, "list", "list with final_info"]
@@ -117,12 +118,17 @@ def test_a_graph_refuses_final_info():
         step(tf.ones(1), tf.ones(1), info=info)
 
 
-@pytest.mark.parametrize(("value", "warnings"), [(1.0, 0), (0.5, 1)])
-def test_a_share_of_success_is_not_rounded_in_silence(value, warnings, absl_log):
-    alone, beside = tfm.InfoMetric("is_success"), tfm.InfoMetric("is_success")
-    for observers in (alone, [beside, lambda row: None]):
-        recorder = tfm.Recorder(observers, "same_step")
-        for _ in range(2):
-            recorder.step([0.0], [True], info={"is_success": np.array([value])})
-    assert (alone.result(), beside.result()) == (value, 1)
-    assert sum("another key" in line for line in absl_log()) == warnings
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+@pytest.mark.parametrize("hold", [list, tfm.MetricSet])
+def test_users_code_changes_no_other_metric(hold, wrap, absl_log):
+    rows, ours = [], [tfm.InfoMetric("is_success"), tfm.AverageReturnMetric()]
+    own = [RewardSum(), tfm.EpisodeSumMetric(lambda step: step.reward, dtype=tf.float64)]
+    metrics = hold([*ours, *own])
+    step = wrap(
+        tfm.Recorder([*(metrics if hold is list else [metrics]), rows.append], "same_step").step
+    )
+    for reward, is_last in [(1e8 + 1, False), (-1e8, True)]:
+        step(np.array([reward]), np.array([is_last]), info={"is_success": np.array([0.125])})
+    assert [metric.result() for metric in [*ours, own[1]]] == [0.25, 1, 1]
+    assert wrap is tf.function or rows[0].policy_info["is_success"].dtype == bool
+    assert not absl_log()

@@ -141,11 +141,11 @@ def test_whole_games_give_their_maximum():
 
 
 @pytest.mark.parametrize("hold", [list, tfm.MetricSet])
-def test_a_checkpoint_of_their_numpy_metrics_is_pointed_out(hold, tmp_path, absl_log):
+def test_a_checkpoint_of_their_numpy_metrics_is_refused(hold, tmp_path):
     theirs = [feed(py_metrics.EnvironmentSteps(), "FM ML")]
     path = tf.train.Checkpoint(metrics=theirs).save(tmp_path / "c")
-    tf.train.Checkpoint(metrics=hold([tfm.EnvironmentSteps()])).restore(path).expect_partial()
-    assert re.search("starts? empty", absl_log()[-1])
+    with pytest.raises(ValueError, match=r"NumPy metrics|a list of metrics"):
+        tf.train.Checkpoint(metrics=hold([tfm.EnvironmentSteps()])).restore(path)
 
 
 @pytest.mark.parametrize(

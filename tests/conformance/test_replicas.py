@@ -142,8 +142,12 @@ def test_other_replicas_keep_counters_and_finished_episodes(strategy, count, tmp
     path = tf.train.Checkpoint(metrics=saved).save(tmp_path / "c")
     restored = make(other)
     tf.train.Checkpoint(metrics=restored).restore(path).assert_consumed()
-    other.run(restored, [spread(other, [parse("ML:3")] * count, 0)])
-    assert restored.results() == {"EnvironmentSteps": 5 + count, "AverageReturn": 3, "MaxReturn": 6}
+    other.run(restored.update_rollout, [spread(other, [parse("ML:50 ML:3")] * count)])
+    assert restored.results() == {
+        "EnvironmentSteps": 5 + 2 * count,
+        "AverageReturn": 3,
+        "MaxReturn": 6,
+    }
     assert any("saved with 2 replicas" in line for line in absl_log())
 
 

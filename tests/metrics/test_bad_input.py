@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -26,6 +27,7 @@ STEP = cut(BLOCK, 0)
         (lambda m: m(STEP.replace(action=np.ones(2))), "truncate"),
         (lambda m: m(STEP.replace(action=np.ones((2, 2), np.int32))), "holds actions like"),
         (lambda m: m(STEP.replace(next_step_type=np.ones(2, bool))), "not flags"),
+        (lambda m: m(STEP.replace(step_type=np.full(2, 2))), "whole_games"),
         (lambda m: m(object()), "must have the fields"),
         (lambda m: m["AverageReturn"](STEP), "update the set"),
         (lambda m: m["AverageReturn"].call(STEP), "update the set"),
@@ -48,6 +50,25 @@ def metrics():
     return tfm.MetricSet(
         [tfm.EnvironmentSteps(), tfm.AverageReturnMetric(), multi, tfm.ChosenActionHistogram()]
     )
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"step_type": np.ones(2, bool)}, "not flags"),
+        ({"next_step_type": np.ones((2, 1), np.int32)}, "next_step_type"),
+        ({"next_step_type": None}, "next_step_type"),
+        ({"reward": None}, "reward is empty"),
+        ({"reward": np.ones(3)}, "trajectory.reward"),
+        ({"reward": np.ones(2, complex)}, "real numbers"),
+        ({"reward": b"12"}, "real numbers"),
+    ],
+)
+def test_a_later_step_is_checked_like_the_first(fields, message):
+    metric = feed(tfm.AverageReturnMetric(), "FM:1 MM:1", "FM:1 MM:1")
+    with pytest.raises(ValueError, match=message):
+        metric(STEP.replace(**fields))
+    assert feed(metric, "ML:1", "ML:1").result() == 3
 
 
 def test_a_refused_first_step_fixes_no_size_or_dtype():
@@ -87,6 +108,13 @@ def test_an_unknown_batch_size_must_be_given_and_is_checked_as_it_runs():
         (lambda: tfm.AverageReturnMetric("R", 100), "prefix.*buffer_size"),
         (lambda: tfm.ActionFrequencyMetric(10**12), "num_actions.*1 GiB"),
         (lambda: tfm.InfoMetric(""), "key"),
+        (lambda: tfm.EpisodeSumMetric(len, "max"), "statistic='max'"),
+        (lambda: tfm.SuccessRateMetric("won", "any"), "when='any'"),
+        (lambda: tfm.AverageReturnMetric(whole_games="yes"), "whole_games"),
+        (lambda: tfm.MetricSet([], whole_games="yes"), "whole_games"),
+        (lambda: tfm.AverageReturnMetric(batch_size=10**12), "batch_size.*1 GiB"),
+        (lambda: tfm.Recorder([], "same_step", num_envs=10**12), "num_envs.*1 GiB"),
+        (lambda: tfm.evaluate(gym.make("CartPole-v1"), None, 10**12), "num_episodes.*1 GiB"),
         (lambda: tfm.InfoMetric("cost", over="median"), "over"),
         (lambda: tfm.InfoMetric("safety")(STEP), "one of its keys: safety/cost"),
         (lambda: tfm.SuccessRateMetric(when="first"), "when"),
@@ -148,23 +176,64 @@ def test_a_histogram_read_in_a_graph_too_early_never_truncates():
 @pytest.mark.parametrize("field", ["step_type", "next_step_type"])
 @pytest.mark.parametrize("value", [3, -1, 1.5, np.nan])
 @pytest.mark.parametrize("earlier", [0, 3])
-def test_an_unknown_step_type_is_refused_by_the_next_read(field, value, earlier):
-    counter = tfm.EnvironmentSteps()
-    good = STEP.replace(**{field: np.ones(2, type(value))})
+def test_an_unknown_step_type_is_refused_at_its_call_and_reaches_no_member(field, value, earlier):
+    metrics = tfm.MetricSet([RewardSum(), tfm.EnvironmentSteps()])
+    counter, good = tfm.EnvironmentSteps(), STEP.replace(**{field: np.ones(2, type(value))})
     bad = STEP.replace(**{field: np.array([1, value])})
-    for _ in range(earlier):
-        counter(good)
-    with pytest.raises(ValueError, match=f"trajectory.{field} holds {value}"):
-        counter(bad), counter(good), counter.result()
-    with pytest.raises(ValueError, match="no StepType"):
-        counter.update_rollout(cut(bad, None))
-    assert counter.result() == (2 * (earlier + 1) if earlier else 0)
+    for observer in (metrics, counter):
+        for _ in range(earlier):
+            observer(good)
+        with pytest.raises(ValueError, match=f"trajectory.{field} holds {value}"):
+            observer(bad)
+        with pytest.raises(ValueError, match="no StepType"):
+            observer.update_rollout(cut(bad, None))
+    assert [counter.result(), *metrics.results().values()] == [2 * earlier] * 3
 
 
-def test_a_graph_takes_an_unknown_step_type_for_mid():
+@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("types", [np.int32([1, 3]), np.int32([-1, 1]), [1.5, 1], [np.nan, 1]])
+@pytest.mark.parametrize("field", ["step_type", "next_step_type"])
+def test_one_in_a_graph_is_an_error_until_a_reset(field, types, jit_compile):
     counter = tfm.EnvironmentSteps()
-    tf.function(counter.__call__)(STEP.replace(step_type=tf.constant([3, -1])))
-    assert counter.result() == 2
+    tf.function(counter, jit_compile=jit_compile)(STEP.replace(**{field: np.array(types)}))
+    for read in (counter.result, counter.count):
+        with pytest.raises(ValueError, match="no StepType"):
+            read()
+    counter.reset()
+    assert feed(counter, "FM").result() == 1
+
+
+def test_such_a_fault_reaches_no_summary_or_checkpoint_and_a_restore_undoes_it(tmp_path):
+    metrics = feed(tfm.MetricSet([tfm.EnvironmentSteps(), tfm.MaxReturnMetric()]), "FL:1", "FL:2")
+    checkpoint = tf.train.Checkpoint(metrics=metrics)
+    path = checkpoint.save(tmp_path / "c")
+    tf.function(metrics)(STEP.replace(step_type=tf.constant([3, 1])))
+    metrics["MaxReturn"].reset()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no StepType"):
+        tf.function(metrics.results)()
+    with pytest.raises(ValueError, match="no StepType"):
+        checkpoint.save(tmp_path / "c")
+    checkpoint.restore(path).assert_consumed()
+    assert metrics.results() == {"EnvironmentSteps": 2, "MaxReturn": 2}
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+@pytest.mark.parametrize(
+    "make",
+    [
+        tfm.AverageReturnMetric,
+        RewardSum,
+        lambda: tfm.MetricSet([tfm.EnvironmentSteps()]),
+        lambda: lambda step, deque=tfm.TFDeque(9, tf.float32): deque.extend(step.reward),  # noqa: B008
+        lambda: lambda step, to=tfm.StatsReporter("a", []): to.add_stat("b", step.reward),  # noqa: B008
+    ],
+)
+def test_vectorized_map_is_refused(make, wrap):
+    observe = wrap(make())
+    with pytest.raises(ValueError, match="only the first element"):
+        tf.vectorized_map(
+            lambda reward: (observe(STEP.replace(reward=reward)), reward)[1], tf.eye(2)
+        )
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])

@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.oracle import cut, feed, parse
+from tests.catalogue import BUILT_IN, SIZE, check, make_set
+from tests.oracle import Episode, History, cut, feed, parse, random_rollout, steps_of
 from tfmetrics.engine import checkpoint as saving
 
 
@@ -42,8 +43,8 @@ def test_another_batch_size_drops_only_episodes_in_progress(move, absl_log, batc
         return tfm.MetricSet([tfm.EnvironmentSteps(), *(k(batch_size=batch_size) for k in kinds)])
 
     restored = move(feed(make(None), "FL:4 FM:100"), make(batch_size))
-    feed(restored, "ML:1", "ML:1")
-    assert restored.results() == {"EnvironmentSteps": 4, "AverageReturn": 2, "MaxReturn": 4}
+    feed(restored, "ML:50", "FL:2")
+    assert restored.results() == {"EnvironmentSteps": 4, "AverageReturn": 3, "MaxReturn": 4}
     assert len([line for line in absl_log() if "in progress are dropped" in line]) == 1
 
 
@@ -87,10 +88,10 @@ def test_state_that_means_something_else_is_refused(move, target, difference):
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     checkpoint = tf.train.Checkpoint(metric=tfm.AverageReturnMetric())
     with monkeypatch.context() as patch:
-        patch.setattr(saving, "FORMAT_VERSION", 2)
+        patch.setattr(saving, "FORMAT_VERSION", 99)
         path = checkpoint.save(tmp_path / "c")
     header = tf.train.load_variable(path, "metric/state/.ATTRIBUTES/header")
-    assert json.loads(header)["format_version"] == 2
+    assert json.loads(header)["format_version"] == 99
     with pytest.raises(ValueError, match="upgrade tfmetrics"):
         checkpoint.restore(path)
 
@@ -138,13 +139,68 @@ def test_an_asynchronous_checkpoint_holds_the_state_at_the_call(tmp_path):
         assert restored["AverageReturn"].result() < 9
 
 
-def test_a_list_restored_into_a_set_is_pointed_out_and_the_remedy_works(tmp_path, absl_log):
+def test_a_list_restored_into_a_set_is_refused_and_the_remedy_works(tmp_path):
     def make():
         return [tfm.EnvironmentSteps(), tfm.AverageReturnMetric()]
 
     path = tf.train.Checkpoint(m=[feed(m, "FM:1 ML:2") for m in make()]).save(tmp_path / "c")
     metrics = tfm.MetricSet(make())
-    tf.train.Checkpoint(m=metrics).restore(path).expect_partial()
-    assert "list(the set)" in absl_log()[-1]
+    with pytest.raises(ValueError, match=r"list\(the_set\)"):
+        tf.train.Checkpoint(m=metrics).restore(path)
     tf.train.Checkpoint(m=list(metrics)).restore(path).assert_consumed()
     assert list(metrics.results().values()) == [2, 3]
+
+
+@pytest.mark.parametrize("kept", ["steps", "mean"])
+@pytest.mark.parametrize("way", ["eager", "traced before", "rollout", "saved again"])
+def test_a_member_gained_at_a_restore_leaves_out_the_episodes_under_way(kept, way, tmp_path):
+    """Only those that sum rewards may count them, if the checkpoint has that sum."""
+    rollout, entries = random_rollout(7, 30, 3), [e for e in BUILT_IN if "actions" not in e.name]
+    head, tail = cut(rollout, slice(9)), cut(rollout, slice(9, None))
+    saved, metrics = make_set([e for e in entries if e.name == kept]), make_set(entries, 3)
+    saved.update_rollout(head)
+    update = metrics
+    if way == "traced before":
+        update = tf.function(metrics).get_concrete_function(cut(tail, 0))
+    for target in [make_set(entries)] * (way == "saved again") + [metrics]:
+        path = tf.train.Checkpoint(m=saved).save(tmp_path / "c")
+        tf.train.Checkpoint(m=target).restore(path).expect_partial()
+        saved = target
+
+    whole = History().observe(head)
+    under_way = [whole.unfinished.setdefault(env, Episode()) for env in range(3)]
+    whole.reset()
+    for time in range(0, 21, 3):
+        block = cut(tail, slice(time, time + 3))
+        metrics.update_rollout(block) if way == "rollout" else [*map(update, steps_of(block))]
+        whole.observe(block)
+        seen = History(episodes=[e for e in whole.episodes if id(e) not in map(id, under_way)])
+        check({name: metrics[name].result() for name in ("length/all", "sum cost/all")}, seen)
+        check({"std/all": metrics["std/all"].result()}, whole if kept == "mean" else seen)
+        if len(whole.episodes) <= SIZE:  # After that, gaps take up some of a window's places.
+            names = "length", "discounted", "multi", "mean cost", "max cost", "ever succeeds"
+            check({name: metrics[name].result() for name in names}, seen)
+    assert len(seen.episodes) < len(whole.episodes)
+    check({"length": metrics["length"].result()}, whole)
+
+
+def test_a_length_gained_nine_steps_into_ten(tmp_path):
+    saved = feed(tfm.MetricSet([tfm.AverageReturnMetric()]), "FM:1" + " MM:1" * 8)
+    path = tf.train.Checkpoint(m=saved).save(tmp_path / "c")
+    length = tfm.AverageEpisodeLengthMetric()
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric(), length])
+    tf.train.Checkpoint(m=metrics).restore(path).expect_partial()
+    assert (feed(metrics, "ML:1")["AverageReturn"].result(), length.count()) == (10, 0)
+    feed(metrics, "MM ML")
+    assert (length.result(), length.buffer.ordered.numpy().tolist()) == (2, [2])
+
+
+def test_and_in_a_v1_graph(tmp_path):
+    saved = feed(tfm.MetricSet([tfm.AverageReturnMetric()]), "FM:1 MM:1")
+    path = tf.train.Checkpoint(m=saved).write(str(tmp_path / "c"))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        metrics = tfm.MetricSet([tfm.AverageReturnMetric(), tfm.AverageEpisodeLengthMetric()])
+        session.run(metrics.init_variables())
+        tf.train.Checkpoint(m=metrics).read(path).expect_partial().run_restore_ops()
+        session.run(metrics.update_rollout(tf.nest.map_structure(tf.constant, parse("ML:1 FL:1"))))
+        assert session.run(metrics.results()) == {"AverageReturn": 2, "AverageEpisodeLength": 1}

@@ -1,12 +1,11 @@
-"""A user's function gives the same values, whether it runs at its step or later."""
+"""A user's function runs at its step, and sees that step alone."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.catalogue import is_paid, squared_action
-from tests.oracle import cut, parse, random_rollout, steps_of
+from tests.oracle import cut, parse, steps_of
 
 STEP = cut(parse("FL:1", "FL:3"), 0)
 
@@ -52,36 +51,60 @@ def test_it_sees_what_comes_or_goes_after_the_first_steps(per_step, field, early
         tf.cumsum,
     ],
 )
-def test_one_that_compares_environments_sees_one_step_at_a_time(of_rewards):
-    steps = [STEP.replace(reward=STEP.reward * time) for time in range(6)]
-    expected = np.mean([of_rewards(tf.constant(step.reward)) for step in steps])
-    assert mean_of(lambda rows: of_rewards(rows.reward), steps) == pytest.approx(expected)
+@pytest.mark.parametrize("way", ["steps", "rollout", "graph", "xla"])
+def test_one_that_compares_environments_sees_one_step_at_a_time(of_rewards, way):
+    rollout = parse("FL:1 FL:5 FL:2", "FL:3 FL:-1 FL:9")
+    expected = np.mean([of_rewards(tf.constant(rewards)) for rewards in rollout.reward])
+    metric = tfm.EpisodeSumMetric(lambda rows: of_rewards(rows.reward), buffer_size=None)
+    if way == "steps":
+        [*map(metric, steps_of(rollout))]
+    elif way == "rollout":
+        metric.update_rollout(rollout)
+    else:
+        tf.function(metric.update_rollout, jit_compile=way == "xla")(rollout)
+    assert metric.result().numpy() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(
-    "per_step",
-    [
-        is_paid,
-        squared_action,
-        lambda rows: tf.norm(rows.observation, axis=-1) > 1,
-        lambda rows: tf.nn.softmax(rows.observation)[:, 0],
-        lambda rows: tf.gather(rows.observation, rows.action % 2, batch_dims=1),
-        lambda rows: tf.where(rows.is_last(), rows.reward, tf.ones_like(rows.reward)),
-        lambda rows: tf.reshape(rows.observation, [tf.shape(rows.reward)[0], -1]) @ tf.ones([2, 1]),
-    ],
-)
-def test_one_of_each_row_alone_runs_once_for_many_steps(per_step, monkeypatch):
-    calls, call = [], functions.Trace.__call__
-    monkeypatch.setattr(functions.Trace, "__call__", lambda *a: calls.append(a) or call(*a))
-    mean_of(per_step, steps_of(random_rollout(0, 9, 3)))
-    assert len(calls) == 2
+@pytest.mark.parametrize("make", [tf.Variable, np.array])
+def test_it_sees_a_variable_or_an_array_as_it_is_at_the_step(make):
+    price = make([0.0])
+    metric = tfm.EpisodeSumMetric(lambda rows: price * rows.reward)
+    for value in range(5):
+        price.assign([value]) if make is tf.Variable else price.fill(value)
+        metric(STEP)
+    assert metric.result() == 4
+
+
+def test_its_fault_comes_at_its_step_and_names_it():
+    prices = tf.constant([1.0, 10.0])
+    metric = tfm.EpisodeSumMetric(lambda rows: tf.gather(prices, rows.action), buffer_size=None)
+    metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), metric])
+    metrics(STEP.replace(action=np.array([0, 1])))
+    with pytest.raises(ValueError, match=r"per_step failed.*not in \[0, 2\)"):
+        metrics(STEP.replace(action=np.array([0, 7])))
+    assert list(metrics.results().values()) == [2, 5.5]
+
+
+def test_it_runs_once_for_each_step_whatever_form_that_has():
+    seen = []
+    metric = tfm.EpisodeSumMetric(lambda rows: seen.append(rows.reward) or rows.reward)
+    for reward in (np.ones(2), [1.0, 1.0], np.ones(2, np.float16), tf.ones(2)):
+        metric(STEP.replace(reward=reward))
+    assert [tf.is_tensor(reward) for reward in seen] == [True] * 4
+
+
+def test_in_a_rollout_it_may_not_read_its_own_set():
+    steps = tfm.EnvironmentSteps()
+    late = tfm.EpisodeSumMetric(lambda rows: rows.reward * tf.cast(steps.result(), tf.float32))
+    with pytest.raises(ValueError, match="member of its own set"):
+        tfm.MetricSet([steps, late]).update_rollout(parse("FL FL"))
 
 
 def test_one_that_leaves_rows_out_is_refused_and_the_metric_goes_on():
     metric = tfm.EpisodeSumMetric(lambda rows: rows.reward[rows.reward > 0])
     metric(STEP), metric(STEP)
-    with pytest.raises(ValueError, match="each of the 2 rows, but gave 1"):
-        metric(STEP.replace(reward=STEP.reward - 1)), metric.result()
+    with pytest.raises(ValueError, match="each of the 2 rows, but gave the shape"):
+        metric(STEP.replace(reward=STEP.reward - 1))
     metric(STEP)
     assert (metric.result(), metric.count()) == (2, 6)
 

@@ -10,8 +10,15 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.oracle import cut, feed, parse
+from tfmetrics import kernel
 
 STEP = cut(parse("FL:1"), 0)
+WAYS = {
+    "kernel": lambda metrics, patch: None,
+    "fallback": lambda metrics, patch: patch.setattr(kernel, "native", None),
+    "read by a graph": lambda metrics, patch: tf.function(metrics.results)(),
+    "all in variables": lambda metrics, patch: metrics.variables,
+}
 
 
 def ctrl_c():
@@ -39,12 +46,12 @@ def interrupted_at(line, action, handler=ctrl_c):
     return next(lines) > line
 
 
-@pytest.mark.parametrize("is_staged", [True, False])
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("action", ["step", "read"])
-def test_ctrl_c_at_any_line_loses_no_step_that_returned(action, is_staged):
+def test_ctrl_c_at_any_line_loses_no_step_that_returned(action, way, monkeypatch):
     kinds = (tfm.AverageReturnMetric, tfm.MaxReturnMetric)
     metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), *(kind(buffer_size=2) for kind in kinds)])
-    assert is_staged or metrics.variables
+    WAYS[way](metrics, monkeypatch)
     run = {"step": lambda: metrics(STEP), "read": metrics.results}[action]
     for line in itertools.count():
         metrics.reset()
@@ -59,11 +66,11 @@ def test_ctrl_c_at_any_line_loses_no_step_that_returned(action, is_staged):
     assert line > 10
 
 
-@pytest.mark.parametrize("is_staged", [True, False])
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("action", ["step", "read", "rollout"])
-def test_a_signal_handler_that_reads_at_any_line_counts_no_step_twice(action, is_staged):
+def test_a_signal_handler_that_reads_at_any_line_counts_no_step_twice(action, way, monkeypatch):
     metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), tfm.AverageReturnMetric(buffer_size=3)])
-    assert is_staged or metrics.variables
+    WAYS[way](metrics, monkeypatch)
     run = {
         "step": lambda: metrics(STEP),
         "read": lambda: (metrics(STEP), metrics.results()),

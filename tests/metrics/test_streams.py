@@ -1,14 +1,12 @@
 """Random streams, cut into steps and blocks at random, against the oracle."""
 
-import functools
-
 import hypothesis
 import hypothesis.strategies as st
 import pytest
 import tensorflow as tf
 
 from tests.catalogue import BUILT_IN, check, make_set
-from tests.oracle import History, cut, parse, random_rollout, steps_of
+from tests.oracle import History, cut, random_rollout, steps_of
 
 BLOCK = st.tuples(
     st.sampled_from(["steps", "time major", "batch major", "reset", "read"]),
@@ -17,16 +15,11 @@ BLOCK = st.tuples(
     st.sampled_from([0.01, 0.3, 1.0]),
 )
 
-# Tracing is slow, so the examples share a set for each batch size.
-shared_set = functools.cache(lambda batch_size: make_set(BUILT_IN))
-
 
 @hypothesis.settings(max_examples=60)
 @hypothesis.given(st.sampled_from([1, 7]), st.lists(BLOCK, min_size=1, max_size=6))
 def test_any_cutting_of_a_stream_matches_the_oracle(batch_size, blocks):
-    metrics, history = shared_set(batch_size), History()
-    metrics.update_rollout(parse(*["FL"] * batch_size))
-    metrics.reset()
+    metrics, history = make_set(BUILT_IN), History()
     for action, seed, length, end_rate in blocks:
         rollout = random_rollout(seed, length, batch_size, end_rate)
         history.observe(rollout)

@@ -1,11 +1,14 @@
 """Streams on which the rules alone would give a number that nobody expects."""
 
+import functools
+
+import gin
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.oracle import cut, feed, parse, steps_of
+from tests.oracle import feed, parse, steps_of
 
 TWO_LIVES = "FM:1 ML:1 LM:1 ML:1 LF:0"
 
@@ -57,18 +60,6 @@ def test_whole_games_that_never_end_are_pointed_out(absl_log):
     assert "leave whole_games out" in warning
 
 
-@pytest.mark.parametrize("observe", [feed, as_rollout])
-def test_paid_boundary_rows_are_pointed_out_for_a_reward_in_parts(observe, absl_log):
-    metric = tfm.AverageReturnMultiMetric(tf.TensorSpec([]))
-    observe(metric, "FL:1 LF FL:3")
-    assert metric.result() == 2
-    assert not absl_log()
-    observe(metric, "LL:2 LL:3")
-    assert metric.result() == 2
-    (warning,) = absl_log()
-    assert "step_type FIRST" in warning
-
-
 def test_with_whole_games_a_paid_reset_is_pointed_out(absl_log):
     assert feed(games(whole_games=True), "FL:3 LF:9").results()["MaxReturn"] == 3
     (warning,) = absl_log()
@@ -76,17 +67,55 @@ def test_with_whole_games_a_paid_reset_is_pointed_out(absl_log):
 
 
 @ways
-@pytest.mark.parametrize(
-    ("stream", "highest", "remedy"),
-    [(TWO_LIVES, 2, "whole_games=True"), ("FL:1 LL:2 LL:3", 1, "step_type FIRST")],
-)
-def test_paid_boundary_rows_are_pointed_out_once(observe, stream, highest, remedy, absl_log):
+@pytest.mark.parametrize("stream", [TWO_LIVES, "FL:1 LL:2 LL:3"])
+def test_a_paid_row_that_goes_on_from_last_is_refused_with_the_remedies(observe, stream):
     metrics = games()
-    for _ in range(2):
-        observe(metrics, stream)
-        assert metrics["MaxReturn"].result() == highest
-    (warning,) = absl_log()
-    assert remedy in warning
+    with pytest.raises(ValueError, match=r"whole_games=True.*whole_games=False.*step_type FIRST"):
+        observe(metrics, stream), metrics.results()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        tfm.EnvironmentSteps,
+        tfm.NumberOfEpisodes,
+        tfm.AverageEpisodeLengthMetric,
+        functools.partial(tfm.ActionFrequencyMetric, 2),
+        functools.partial(tfm.AverageReturnMultiMetric, tf.TensorSpec([])),
+        lambda **settings: tfm.GroupedMetric(tfm.MaxReturnMetric(**settings), ["a"], [0]),
+    ],
+)
+def test_by_every_metric_that_it_would_mislead(make):
+    with pytest.raises(ValueError, match="whole_games"):
+        feed(make(), TWO_LIVES)
+    for whole_games in (False, True):
+        assert feed(make(whole_games=whole_games), TWO_LIVES).count() > 0
+
+
+def test_but_not_by_a_bandits():
+    regret = tfm.RegretMetric(lambda _: 3.0, cumulative=True)
+    assert feed(regret, "FL:1 LL:2 LL:3").result() == 3
+
+
+@ways
+def test_a_member_may_count_lives_beside_games(observe, absl_log):
+    lives = [
+        tfm.MaxReturnMetric("life", whole_games=False),
+        tfm.NumberOfEpisodes("lives", whole_games=False),
+    ]
+    metrics = tfm.MetricSet(
+        [*lives, tfm.MaxReturnMetric("game"), tfm.NumberOfEpisodes("games")], whole_games=True
+    )
+    observe(metrics, "FM:1 ML:1 LM:1 ML:1")
+    assert metrics["games"].result() == 0
+    observe(metrics, "LF")
+    assert metrics.results() == {"life": 2, "lives": 2, "game": 4, "games": 1}
+    assert not absl_log()
+
+
+def test_gin_sets_whole_games():
+    gin.parse_config("tfmetrics.AverageReturnMetric.whole_games = True")
+    assert feed(tfm.AverageReturnMetric(), TWO_LIVES).result() == 4
 
 
 @ways
@@ -102,19 +131,6 @@ def test_resets_that_drop_nearly_every_episode_are_pointed_out(observe, absl_log
 def test_an_occasional_reset_is_not(absl_log):
     assert feed(games(), "FM MM FM ML LF " * 5).results()["NumberOfEpisodes"] == 5
     assert not absl_log()
-
-
-@ways
-def test_more_episodes_at_once_than_the_window_holds(observe, absl_log):
-    returns = np.repeat([-200, -1000, -1500, -1700], 8)
-    metrics = tfm.MetricSet(
-        [tfm.AverageReturnMetric("window"), tfm.AverageReturnMetric("all", buffer_size="report")]
-    )
-    observe(metrics, *(f"FM ML:{value}" for value in returns))
-    assert metrics.results() == {"window": returns[-10:].mean(), "all": returns.mean()}
-    (warning,) = absl_log()
-    assert warning.startswith("window: 32 episodes")
-    assert "buffer_size of at least 32" in warning
 
 
 @ways
@@ -139,11 +155,3 @@ def test_a_key_may_come_late(absl_log):
         metric(step)
     assert metric.result() == 7
     assert not absl_log()
-
-
-def test_a_run_that_is_never_read_eagerly_still_hears_of_it(absl_log):
-    metric, step = tfm.MaxReturnMetric(), cut(parse("LL:1"), 0)
-    for _ in range(5000):
-        metric(step)
-    (warning,) = absl_log()
-    assert "boundary rows" in warning

@@ -105,7 +105,7 @@ class Episodes:
         self.totals = {track: self._totals(track) for track in carried}
         self.still_open = [self._still_open(track) for track in carried]
 
-    def steps(self, rule: Rule) -> Array | None:
+    def steps(self, rule: Rule) -> Array:
         """`[n]` booleans, the rows that are steps; None for all."""
         return self._steps_and_ends(rule)[0]
 

@@ -18,7 +18,8 @@ SUM, MAX, MIN = Operation.SUM, Operation.MAX, Operation.MIN
 class Samples:
     """`values` of shape `[n, ...]`, of which those marked in the booleans `valid` count.
 
-    `valid` may be None, for all of one or more values. Statistics of no values are 0, or else infinite extremes.
+    `valid` may be None, for all of one or more values.
+    Statistics of no values are 0, or else infinite extremes.
 
     Attributes:
         count: int64, the number of values.
@@ -93,7 +94,7 @@ class Summary(NamedTuple):
     """
 
     xp: Arrays
-    count: Array  # type: ignore[assignment]
+    count: Array
     total: Array
     deviations: Array
     low: Array

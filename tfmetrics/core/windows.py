@@ -143,6 +143,7 @@ class Window(Accumulator):
             return ranks[: kept.total] if kept.valid is None else ranks
         mask = ~xp.falses(count) if offer.mask is None else offer.mask
         counts = xp.count(xp.reshape(mask, [-1, offer.width]))
+        assert kept.rows_at is not None
         times = kept.rows_at(kept.ranks) // offer.width
         newer = xp.take(xp.cumsum(counts), times) - kept.ranks - 1
         return kept.ranks + self._shifts(xp, newer, xp.take(counts, times), clock + times)

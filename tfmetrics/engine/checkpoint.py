@@ -32,7 +32,8 @@ def state_saver(slot: Slot) -> Saver:
 
 def count_saver(slot: Slot, is_remainder: bool) -> Saver:
     """For a count's sum over replicas in its dtype, or for what that cannot hold."""
-    return Saver(*(functools.partial(f, slot, is_remainder) for f in (_save_count, _restore_count)))
+    save = functools.partial(_save_count, slot, is_remainder)
+    return Saver(save, functools.partial(_restore_count, slot, is_remainder))
 
 
 def begin_restore(engine: Engine) -> None:

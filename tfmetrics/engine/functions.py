@@ -1,4 +1,4 @@
-"""Running a user's function. It sees one step at a time, so a rollout gives what its steps would."""
+"""Running a user's function. It sees one step at a time, in a rollout too."""
 
 import functools
 import operator

@@ -111,7 +111,7 @@ def _check_shape(name: str, leaf: Array, batch: Batch, exactly: bool) -> None:
 
 
 def _read_field(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Array, None]:
-    return source.convert(xp, flat_field(xp, trajectory, source.key, batch)), None
+    return source.convert(xp, flat_field(xp, trajectory, str(source.key), batch)), None
 
 
 class InfoReader:

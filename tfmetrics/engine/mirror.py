@@ -117,7 +117,7 @@ def _parts_of(sink: Sink, plan: Plan) -> list[_Part]:
     # Only updates move a table on, and no graph can update without the totals.
     is_known = isinstance(signal, SideBySide) and not plan.totals.variables
     parts = [
-        _Part(copy, variable, np.array(variable) if is_known else None)
+        _Part(copy, variable, np.array(variable.numpy()) if is_known else None)
         for copy, variable in [pairs[ADDED], pairs[CLOCK]][: 1 + may_overflow]
     ]
     parts[0].ring = keep, _Part(*pairs[SLOTS])  # It is never read, and only new values are written.

@@ -88,7 +88,7 @@ class Tape:
             environments,
             totals[_RETURN.total],
             totals[_LENGTH.total].astype(np.int64),
-            self._groups and self._groups.groups(HOST, totals, environments),
+            self._groups.groups(HOST, totals, environments) if self._groups else None,
             [np.ma.array(totals[s.total], mask=totals[s.tracks[0]] == 0) for s in self._infos],
         )
 

@@ -195,6 +195,7 @@ static bool find_dtype(const Py_buffer *view, Dtype *dtype) {
 /* Whether the object is an array of `*num_rows` rows, or of any number for -1. A scalar is a row. */
 static bool look_at(Holder *holder, PyObject *object, Index *num_rows, Index components, Array *array) {
     Py_buffer *view = &holder->views[holder->num_views];
+    if (PyBytes_Check(object)) return false; /* It is text, although its buffer is of numbers. */
     if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) < 0) return PyErr_Clear(), false;
     holder->num_views++;
     Index sizes[2] = {1, 1}, strides[2] = {0, 0};

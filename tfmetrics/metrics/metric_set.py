@@ -17,7 +17,8 @@ class MetricSet(Checkpointed):
     """Updates `metrics` together, and computes their running totals once.
 
     The set owns its members: each can be read and reset, but only the set can be updated.
-    Iterating gives the members, `metrics[name]` one of them, and `name in metrics` whether it is one.
+    Iterating gives the members, `metrics[name]` one of them, and `name in metrics` says if
+    there is one of that name.
 
     Args:
         metrics: ours, or anything with a `name`, `result()` and `reset()` or `reset_state()`.

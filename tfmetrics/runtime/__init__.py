@@ -1,1 +1,1 @@
-"""Where code runs: eagerly or in a graph, on which replica, in which process. It knows no metric."""
+"""Where code runs: eagerly or in a graph, on which replica, in which process."""

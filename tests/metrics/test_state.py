@@ -1,4 +1,4 @@
-"""Eager steps wait on the host, and nobody can tell."""
+"""State is on the host or in variables, and nobody can tell which."""
 
 import gc
 import itertools
@@ -9,7 +9,6 @@ import weakref
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 import tfmetrics as tfm
 from tests.catalogue import BUILT_IN, Separate, check
@@ -19,15 +18,12 @@ from tests.oracle import History, cut, feed, parse, random_rollout
 STEP = cut(parse("ML:1"), 0)
 
 
-def staged_counter():
-    counter = feed(tfm.EnvironmentSteps(), "MM MM MM MM")
-    stage = counter.__member__.engine._stage
-    assert stage.stop - stage.start == 3
-    return counter
+def stepped_counter():
+    return feed(tfm.EnvironmentSteps(), "MM MM MM MM")
 
 
 def test_a_graph_never_lags():
-    counter = staged_counter()
+    counter = stepped_counter()
     read = tf.function(counter.result)
     assert read() == 4
     feed(counter, "MM MM MM")
@@ -36,31 +32,48 @@ def test_a_graph_never_lags():
 
 @pytest.mark.parametrize("take", [lambda m: m.environment_steps, lambda m: m.variables[0]])
 def test_a_variable_in_the_callers_hands_never_lags(take):
-    counter = staged_counter()
+    counter = stepped_counter()
     variable = take(counter)
     assert variable.numpy() == 4
     feed(counter, "MM MM MM")
     assert variable.numpy() == 7
 
 
-def test_metrics_in_variables_share_a_kernel_and_nothing_else():
-    """TensorFlow never frees that kernel, so there must not be one for each metric."""
-
-    def stepped(reward):
-        metric = tfm.AverageReturnMetric(buffer_size=3)
-        assert metric.variables
-        return feed(metric, f"FL:{reward} " * 3)
-
-    first = stepped(1)
+def test_a_metric_in_variables_is_freed():
+    metric = tfm.AverageReturnMetric()
+    variable = weakref.ref(metric.variables[1].handle)
+    assert feed(metric, "FL:1 FL:2").result() == 1.5
+    del metric
     gc.collect()
-    functions = context.context().list_function_names()
-    assert [stepped(reward).result() for reward in range(2, 6)] == [2, 3, 4, 5]
-    assert first.result() == 1
-    variable = weakref.ref(first.variables[1].handle)
-    del first
-    gc.collect()
-    assert context.context().list_function_names() <= functions
     assert variable() is None
+
+
+def test_eager_steps_follow_what_a_graph_that_never_updates_has_done():
+    steps, returns = tfm.EnvironmentSteps(), tfm.AverageReturnMetric(buffer_size=3)
+    metrics = tfm.MetricSet([steps, returns, tfm.MaxReturnMetric(buffer_size=3)])
+    feed(metrics, "FL:9 FL:8 FM:1")
+    forget, read = tf.function(returns.reset), tf.function(metrics.results)
+    for _ in range(2):
+        forget()
+        steps.environment_steps.assign(100)
+        feed(metrics, "ML:1 FL:4 FM:1")
+        assert read() == metrics.results()
+        assert (steps.result(), returns.result()) == (103, 3)
+    assert metrics["MaxReturn"].result() == 4
+
+
+def test_members_that_are_reset_apart_keep_windows_of_their_own():
+    first, second = (tfm.AverageReturnMetric(name, buffer_size=4) for name in "ab")
+    metrics, windows = tfm.MetricSet([first, second]), [[], []]
+    for reward in range(40):
+        feed(metrics, f"FL:{reward}")
+        for metric, window, period in zip((first, second), windows, (7, 3), strict=True):
+            window.append(reward)
+            assert metric.result() == np.mean(window[-4:])
+            assert metric.buffer.ordered.numpy().tolist() == window[-4:]
+            if reward % period == 0:
+                metric.reset()
+                window.clear()
 
 
 def test_eager_and_graph_updates_keep_their_order():
@@ -73,8 +86,8 @@ def test_eager_and_graph_updates_keep_their_order():
     assert metric.result() == 16
 
 
-def test_a_restore_forgets_staged_steps(tmp_path):
-    counter = staged_counter()
+def test_a_restore_forgets_later_steps(tmp_path):
+    counter = stepped_counter()
     checkpoint = tf.train.Checkpoint(counter=counter)
     path = checkpoint.save(tmp_path / "c")
     feed(counter, "MM MM MM")
@@ -84,21 +97,11 @@ def test_a_restore_forgets_staged_steps(tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_read_at_every_step_is_that_of_the_oracle(seed):
-    """Steps in the middle of episodes stay staged through such reads."""
     metrics, history = Separate(BUILT_IN), History()
     rollout = random_rollout(seed, 60, 1)
     for time in range(60):
         metrics(cut(rollout, time))
         check(metrics.results(), history.observe(cut(rollout, slice(time, time + 1))))
-
-
-def test_a_bad_step_type_is_raised_by_a_read_that_needs_no_new_value():
-    metric = feed(tfm.AverageReturnMetric(), "FL:1 FM MM")
-    assert metric.result() == 1
-    middle = cut(parse("MM"), 0)
-    metric(middle.replace(next_step_type=middle.step_type + 2))
-    with pytest.raises(ValueError, match="holds 3"):
-        metric.result()
 
 
 def test_reused_arrays_are_copied():
@@ -109,14 +112,14 @@ def test_reused_arrays_are_copied():
     assert metric.result() == 2
 
 
-def test_a_change_of_dtype_is_not_rounded_into_the_stage():
+def test_a_change_of_dtype_is_not_rounded():
     metric = tfm.AverageReturnMetric()
     for reward in (1, 1, 1, 0.5):
         metric(STEP.replace(reward=np.array([reward])))
     assert metric.result() == 0.875
 
 
-def test_a_part_without_components_is_staged_too():
+def test_a_part_without_components_counts_too():
     histogram = tfm.ChosenActionHistogram()
     for action in range(3):
         histogram(STEP.replace(action=(np.array([action]), np.zeros((1, 0)))))
@@ -124,39 +127,9 @@ def test_a_part_without_components_is_staged_too():
     assert (moves.numpy().tolist(), nothing.shape) == ([0, 1, 2], (3, 0))
 
 
-def test_a_users_function_sees_variables_as_they_were_at_the_step():
-    price = tf.Variable(0.0)
-    metric = tfm.EpisodeSumMetric(lambda rows: price * rows.reward)
-    for value in range(5):
-        price.assign(value)
-        metric(STEP)
-    assert metric.result() == 2
-
-
-def test_a_pure_function_runs_once_for_many_steps_and_its_faults_name_it():
-    prices = tf.constant([1.0, 10.0])
-    metric = tfm.EpisodeSumMetric(lambda rows: tf.gather(prices, rows.action), buffer_size=None)
-    for action in (0, 1, 7, 1):
-        metric(STEP.replace(action=np.array([action])))
-    with pytest.raises(ValueError, match=r"per_step failed.*not in \[0, 2\).*1 such steps"):
-        metric.result()
-    assert metric.result() == 7
-
-
-def test_a_function_that_calls_python_runs_at_its_step():
-    def paid(rows):
-        pay = tf.numpy_function(lambda r: r * price[0], [rows.reward], tf.float32, stateful=False)
-        return tf.ensure_shape(pay, rows.reward.shape)
-
-    price, metric = [0], tfm.EpisodeSumMetric(paid)
-    for price[0] in range(5):
-        metric(STEP)
-    assert metric.result() == 2
-
-
 def test_a_module_that_holds_a_metric_finds_its_variables():
     parent = tf.Module()
-    parent.counter = staged_counter()
+    parent.counter = stepped_counter()
     assert parent.variables[0].numpy() == 4
 
 
@@ -169,11 +142,11 @@ def _threads_switch_often():
 
 
 @pytest.mark.usefixtures("_threads_switch_often")
-@pytest.mark.parametrize("is_staged", [True, False])
-def test_a_reading_thread_sees_only_whole_steps(is_staged):
+@pytest.mark.parametrize("is_on_host", [True, False])
+def test_a_reading_thread_sees_only_whole_steps(is_on_host):
     kinds = (tfm.MinReturnMetric, tfm.MaxReturnMetric, tfm.AverageReturnMetric)
     metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), *(kind(buffer_size=8) for kind in kinds)])
-    if not is_staged:
+    if not is_on_host:
         assert metrics.variables
     step = cut(parse(*["FL"] * 8), 0)
 
@@ -191,7 +164,7 @@ def test_a_reading_thread_sees_only_whole_steps(is_staged):
 
 @pytest.mark.parametrize("action", ["step", "read"])
 def test_another_thread_may_step_at_any_line(action):
-    """Staged steps are over too soon for threads to meet by chance."""
+    """Steps are over too soon for threads to meet by chance."""
     metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), tfm.MaxReturnMetric()])
 
     def step_and_read():

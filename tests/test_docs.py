@@ -15,7 +15,7 @@ import textwrap
 import pytest
 
 ROOT = pathlib.Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_ELSEWHERE = {"recipes.md"}  # Beside the environments that it is about.
 
 

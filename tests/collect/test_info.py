@@ -132,3 +132,13 @@ def test_users_code_changes_no_other_metric(hold, wrap, absl_log):
     assert [metric.result() for metric in [*ours, own[1]]] == [0.25, 1, 1]
     assert wrap is tf.function or rows[0].policy_info["is_success"].dtype == bool
     assert not absl_log()
+
+
+def test_a_subclass_gets_the_exact_numbers_of_its_key():
+    class Share(tfm.InfoMetric):
+        def call(self, trajectory):
+            return super().call(trajectory)
+
+    metric = Share("is_success")
+    tfm.Recorder(metric, "same_step").step([0.0], [True], info={"is_success": np.array([0.25])})
+    assert metric.result() == 0.25

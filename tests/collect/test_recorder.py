@@ -288,3 +288,18 @@ def test_a_graph_cannot_write_the_log(tmp_path):
     recorder = tfm.Recorder([], "same_step", episode_log=tfm.EpisodeLog(tmp_path / "a.csv"))
     with pytest.raises(ValueError, match="outside it"):
         tf.function(recorder.step)(tf.ones(1), tf.ones(1))
+
+
+@pytest.mark.parametrize("autoreset", AUTORESETS)
+@pytest.mark.parametrize(
+    "bad", [{"reward": [[1, 1]]}, {"info": {"cost": [[1, 1]]}}, {"info": {"cost": ["a"]}}]
+)
+def test_a_refused_ending_step_can_be_sent_again(autoreset, bad, tmp_path):
+    metrics = tfm.MetricSet([tfm.AverageReturnMultiMetric(tf.TensorSpec([]))])
+    with tfm.EpisodeLog(tmp_path / "a.csv", info=["cost"]) as log:
+        recorder = tfm.Recorder(metrics, autoreset, episode_log=log)
+        recorder.step([1], [0])
+        with pytest.raises(ValueError, match=r"reward_spec|one real number"):
+            recorder.step(**{"reward": [1], "terminated": [1], **bad})
+        recorder.step([1], [1])
+    assert (results(metrics), logged(tmp_path / "a.csv", "return")) == ([2], [("2.0",)])

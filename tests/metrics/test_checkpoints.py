@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.catalogue import BUILT_IN, SIZE, check, make_set
+from tests.catalogue import BUILT_IN, SIZE, RewardSum, check, make_set
 from tests.oracle import Episode, History, cut, feed, parse, random_rollout, steps_of
 from tfmetrics.engine import checkpoint as saving
 
@@ -204,3 +204,62 @@ def test_and_in_a_v1_graph(tmp_path):
         tf.train.Checkpoint(m=metrics).read(path).expect_partial().run_restore_ops()
         session.run(metrics.update_rollout(tf.nest.map_structure(tf.constant, parse("ML:1 FL:1"))))
         assert session.run(metrics.results()) == {"AverageReturn": 2, "AverageEpisodeLength": 1}
+
+
+def return_and_length():
+    return tfm.MetricSet([tfm.AverageReturnMetric(), tfm.AverageEpisodeLengthMetric()])
+
+
+def test_members_that_are_restored_one_by_one_leave_out_only_what_they_lack(tmp_path):
+    saved, metrics = feed(return_and_length(), "FM:1 MM:1"), return_and_length()
+    path = tf.train.Checkpoint(one=saved["AverageReturn"], all=saved).write(str(tmp_path / "c"))
+    tf.train.Checkpoint(one=metrics["AverageReturn"]).read(path).expect_partial()
+    assert list(feed(metrics, "ML:1").results().values()) == [3, 0]
+
+    checkpoint = tf.train.Checkpoint(one=metrics["AverageReturn"])
+    status = checkpoint.read(path)
+    checkpoint.all = metrics
+    status.assert_consumed()
+    assert list(feed(metrics, "ML:1").results().values()) == [3, 3]
+
+
+def test_a_gained_subclass_leaves_out_the_episode_under_way(tmp_path):
+    class Length(tfm.AverageEpisodeLengthMetric):
+        def call(self, trajectory):
+            return super().call(trajectory)
+
+    path = tf.train.Checkpoint(m=feed(tfm.MetricSet([RewardSum()]), "FM")).save(tmp_path / "c")
+    metrics = tfm.MetricSet([RewardSum(), Length("own"), tfm.AverageEpisodeLengthMetric("plain")])
+    tf.train.Checkpoint(m=metrics).restore(path).expect_partial()
+    assert list(feed(metrics, "ML MM ML").results().values()) == [0, 2, 2]
+
+
+def test_a_refused_restore_keeps_the_episodes_in_progress(move):
+    def make(gamma):
+        return tfm.MetricSet([tfm.AverageDiscountedReturnMetric(gamma=gamma)])
+
+    metrics = feed(make(1), "FM:1 MM:1")
+    with pytest.raises(ValueError, match="gamma"):
+        move(make(0.5), metrics)
+    assert list(feed(metrics, "ML:1").results().values()) == [3]
+
+
+@pytest.mark.parametrize(
+    ("saved", "target"),
+    [
+        (tfm.EnvironmentSteps, tfm.NumberOfEpisodes),
+        (tfm.EnvironmentSteps, tfm.AverageReturnMetric),
+        (tfm.AverageReturnMetric, tfm.EnvironmentSteps),
+        (lambda: [tfm.AverageReturnMetric()], tfm.AverageReturnMetric),
+        (tfm.AverageReturnMetric, return_and_length),
+    ],
+)
+def test_a_checkpoint_of_another_kind_is_refused(move, saved, target):
+    with pytest.raises(ValueError, match="The checkpoint of"):
+        move(saved(), target())
+
+
+def test_a_buffer_saves_its_metric(move):
+    restored = tfm.AverageReturnMetric()
+    move(feed(tfm.AverageReturnMetric(), "FL:4").buffer, restored.buffer)
+    assert restored.result() == 4

@@ -1,5 +1,7 @@
 """The copies that an evaluation runs on are traced once, and are never out of date."""
 
+import copy
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -104,3 +106,26 @@ def test_a_foreign_metric_needs_no_attribute_dict():
             self.total = 0
 
     assert evaluated(Calls(), "FM ML") == 2
+
+
+def test_a_subclass_beside_other_windows_can_be_evaluated_again():
+    class Percent(tfm.AverageReturnMetric):
+        def result(self):
+            return 100 * super().result()
+
+    metrics = [Percent("percent"), tfm.AverageReturnMetric(), tfm.MaxReturnMetric()]
+    for reward in (1, 2, 3):
+        copies = feed(unused_copies(metrics, 1, 1), f"FL:{reward}")
+        assert list(copies.results().values()) == [100 * reward, reward, reward]
+
+
+def test_a_copy_goes_on_from_an_assigned_count_and_keeps_a_fault():
+    counter = tfm.EnvironmentSteps(dtype=tf.int32)
+    counter.environment_steps.assign(100)
+    assert feed(copy.deepcopy(counter), "MM MM").result() == 102
+    feed(tf.function(counter), "LM:1")
+    twin = copy.deepcopy(counter)
+    with pytest.raises(ValueError, match="whole_games"):
+        twin.result()
+    twin.reset()
+    assert twin.result() == 0

@@ -132,3 +132,15 @@ def test_a_baseline_goes_with_its_row(rewards, regret, wrap):
     for _ in range(3):
         wrap(metrics.__call__)(step)
     assert list(metrics.results().values()) == [regret, 0.5]
+
+
+def test_it_may_be_the_first_to_take_a_variable_of_its_set():
+    def per_step(rows):
+        if steps.result() == 4:
+            assert steps.environment_steps == 4
+        return rows.reward
+
+    metrics = tfm.MetricSet([steps := tfm.EnvironmentSteps(), tfm.EpisodeSumMetric(per_step)])
+    for _ in range(5):
+        metrics(STEP)
+    assert steps.result() == 10

@@ -72,7 +72,8 @@ def _new_twin(metric: Any, num_episodes: int) -> Any:
     original, alone, replacements = member_of(metric), Replicas(None), dict[int, Any]()
     if original.slot is not None:
         spec = original.slot.spec.covering(num_episodes).under(None)
-        replacements[id(original.slot)] = slot_alone(original.name, spec, alone)
+        replacements[id(original.slot)] = slot = slot_alone(original.name, spec, alone)
+        slot.stays_apart = True  # Each evaluation has a set of its own.
     member = member_of(copy.deepcopy(metric, replacements))
     member.replicas = member.replicas and alone
     return member.metric

@@ -10,7 +10,7 @@ from absl import logging
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.policy_info import InfoOnRequest, for_users
-from tfmetrics.core.fields import Recorded, for_classes, for_functions
+from tfmetrics.core.fields import Recorded, for_functions
 from tfmetrics.core.rows import Layout
 from tfmetrics.core.signals import InGroups
 from tfmetrics.core.sources import UserFunction, info_keys_of
@@ -28,6 +28,7 @@ class Observers:
         fields: the fields of a row that any of them may read.
         info_keys, group_keys: the keys of info known to be read, and those that name a group.
         group_names: those of all groups.
+        num_taken: grows whenever an observer has taken rows.
     """
 
     def __init__(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
@@ -64,6 +65,7 @@ class Observers:
         # Another batch of environments would mix up the episodes in progress of these.
         slots = (member.fed_slot for member in members)
         self._engines = {s.engine: s.name for s in slots if s and s.spec.signal.tracks}
+        self.num_taken = 0
         self._token = object()
         self._restores: list[int] | None = None
         self._has_warned = False
@@ -93,9 +95,12 @@ class Observers:
             rows.for_users = shown = for_users(rows)
         for calls in self._calls:
             calls[is_rollout](rows)
+            self.num_taken += 1
         for observer in self._informed:
             observer.observe_with_info(shown, info)
+            self.num_taken += 1
         if self._log is not None:
+            self.num_taken += 1
             self._log.after_rows(rows)
         return shown
 
@@ -145,7 +150,7 @@ def _calls_of(observer: Any) -> tuple[Callable[[Any], object], Callable[[Any], o
     if isinstance(observer, MetricSet) or member_of(observer).fed_slot:  # Engines see to that.
         return observer.__call__, observer.update_rollout
     is_metric = _is_metric(observer)
-    form = for_classes if is_metric else for_functions
+    form = member_of(observer).as_expected if is_metric else for_functions
     step = observer if is_metric else functools.partial(_show_function, observer)
     by_steps = functools.partial(for_each_step, step, layout=Layout.TIME_MAJOR)
     rollout = getattr(step, "update_rollout", by_steps)

@@ -26,7 +26,7 @@ class InfoColumns:
 
     def __init__(self, keys: Collection[str], group_keys: Collection[str], takes_all: bool) -> None:
         self._keys = sorted({*keys, SUCCESS_KEY} if takes_all else keys)
-        self._takes_all = takes_all
+        self._takes_all, self._scalar_keys = takes_all, keys
         self._groups: dict[str, Column | None] = dict.fromkeys(group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No rows, but the dtype and shape of a key.
         self._others: dict[str, None] = {}
@@ -46,6 +46,8 @@ class InfoColumns:
             columns = {}
         for key in self._keys:
             column = self._group(key, info, ends) if key in self._groups else info.get(key)
+            if column and (column.values.ndim > ends.ndim or column.values.dtype.kind in "OSUc"):
+                self._check_scalar(key, column.values, ends.size)
             if column is None or self._takes_all or key not in self._examples:
                 column = self._steady(key, column, ends.shape)
             columns[key], columns["_" + key] = column
@@ -55,6 +57,15 @@ class InfoColumns:
                 if column is not None or key in self._examples:
                     columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
         return columns
+
+    def _check_scalar(self, key: str, values: np.ndarray, num_rows: int) -> None:
+        """Refuses now what one observer would refuse after another has counted the step."""
+        is_number = values.dtype.kind not in "OSUc" or key in self._groups
+        if key in self._scalar_keys and not (is_number and values.size == num_rows):
+            raise ValueError(
+                f"info[{key!r}] must hold one real number for each row, but is {values!r}. Name a "
+                "key within it, or use EpisodeSumMetric for a function of it."
+            )
 
     def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> Column | None:
         given, upcoming = info.get(key), info.get_next_episode(key)

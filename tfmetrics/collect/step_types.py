@@ -32,7 +32,7 @@ class StepTypes:
 
     def __init__(self, num_envs: int, has_reset_rows: bool) -> None:
         self._has_reset_rows = has_reset_rows
-        self._upcoming = np.full(num_envs, HOST.FIRST)
+        self._upcoming = self._earlier = np.full(num_envs, HOST.FIRST)
         self._variable: tf.Variable | None = None
 
     def restart(self, xp: Arrays, mask: Any) -> None:
@@ -42,6 +42,8 @@ class StepTypes:
     def step(self, xp: Arrays, done: Any, alive: Any, present: Any) -> tuple[Any, Any]:
         """`step_type` and `next_step_type` of `[B]` rows. Those not `present` took no step."""
         before = self._load(xp)
+        if xp is HOST:
+            self._earlier = before
         step_type, next_step_type, after = self._advance(xp, before, done, alive)
         self._store(after if present is None else xp.where(present, after, before))
         return step_type, next_step_type
@@ -49,6 +51,8 @@ class StepTypes:
     def rollout(self, xp: Arrays, done: Any, alive: Any) -> tuple[Any, Any]:
         """`step_type` and `next_step_type` of `[T, B]` rows."""
         initial = self._load(xp)
+        if xp is HOST:
+            self._earlier = initial
 
         def shifted(after: Any) -> Any:
             return xp.concat([initial[None], after[:-1]])
@@ -65,6 +69,10 @@ class StepTypes:
         step_type, next_step_type, after = self._advance(xp, before, done, alive)
         self._store(after[-1])
         return step_type, next_step_type
+
+    def undo(self) -> None:
+        """Takes back the last eager step or rollout."""
+        self._store(self._earlier)
 
     def _advance(self, xp: Arrays, before: Any, done: Any, alive: Any) -> tuple[Any, Any, Any]:
         """The rows' two step types, and that of the rows after them.

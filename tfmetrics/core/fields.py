@@ -1,5 +1,6 @@
 """Taking arrays out of whatever object a caller passes as a trajectory."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def for_functions(trajectory: Any) -> Any:
     return trajectory.for_users if type(trajectory) is Recorded else trajectory
 
 
-def for_classes(trajectory: Any) -> Any:
+def for_classes(trajectory: Any, exact_keys: Iterable[str]) -> Any:
     """The rows that a metric class of a user's or of TF-Agents' gets, which expects float32."""
     if type(trajectory) is not Recorded:
         return trajectory
@@ -34,7 +35,11 @@ def for_classes(trajectory: Any) -> Any:
         return part.astype(np.float32) if isinstance(part, np.ndarray) else tf.cast(part, "float32")
 
     rows = trajectory.for_users
-    return rows.replace(reward=tf.nest.map_structure(as_float32, rows.reward))
+    exact = {
+        key: trajectory.policy_info[key] for key in exact_keys if key in trajectory.policy_info
+    }
+    reward = tf.nest.map_structure(as_float32, rows.reward)
+    return rows.replace(policy_info=rows.policy_info | exact, reward=reward)
 
 
 def field_of(trajectory: Any, name: str) -> Any:

@@ -49,7 +49,7 @@ class Window(Accumulator):
         return [Edit(ADDED, self._none_added())]
 
     def content(self, xp: Arrays, state: Parts) -> Parts:
-        return state[:CLOCK]
+        return state[ADDED], state[SLOTS]
 
     def add(self, xp: Arrays, state: Parts, offer: Offer) -> list[Edit]:
         width = offer.width
@@ -101,7 +101,7 @@ class Window(Accumulator):
         saved_added = stacked[0].reshape(-1, 1, groups)
         saved = stacked[1].reshape(len(saved_added), -1, groups, *self.shape)
         ages = (saved_added - 1 - np.arange(saved.shape[1])[:, None]) % saved.shape[1]
-        added, slots = (np.stack([part] * replicas) for part in self.init()[:CLOCK])
+        added, slots = (np.stack([part] * replicas) for part in self.content(HOST, self.init()))
         for group in range(groups):
             valid = ages[..., group] < saved_added[..., group]
             oldest_first = np.argsort(-ages[..., group][valid], kind="stable")
@@ -174,10 +174,10 @@ class Window(Accumulator):
         slots = (xp.take(added, rings) - newer - 1) % self.size * self.groups + rings
         if clock is not None:
             times = rows // offer.width
-            steps = groups * count + times  # Numbered from 0 below.
-            steps = xp.cumsum(xp.cast(steps > xp.concat([steps[:1], steps[:-1]]), tf.int64))
-            in_step, newer = _counts_and_newer(xp, steps, size)
-            shifts = self._shifts(xp, newer, xp.take(in_step, steps), clock + times)
+            pairs = groups * count + times  # The values of one group and one step are a crowd.
+            crowds = xp.cumsum(xp.cast(pairs > xp.concat([pairs[:1], pairs[:-1]]), tf.int64))
+            sizes, newer_in_crowd = _counts_and_newer(xp, crowds, size)
+            shifts = self._shifts(xp, newer_in_crowd, xp.take(sizes, crowds), clock + times)
             rows = xp.take(rows, xp.where(is_kept, places + shifts, 0))
         return [Edit(SLOTS, xp.take(offer.values, rows), at=slots), Edit(ADDED, added)]
 

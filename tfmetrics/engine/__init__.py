@@ -6,7 +6,7 @@ These names are all that the floors above may use; `make lint` holds that.
 from tfmetrics.engine.buffers import buffer_of
 from tfmetrics.engine.checkpoint import (
     begin_restore,
-    begin_restore_of_all,
+    begin_restore_beside,
     count_saver,
     state_saver,
 )
@@ -35,7 +35,7 @@ __all__ = [
     "TFDeque",
     "Tape",
     "begin_restore",
-    "begin_restore_of_all",
+    "begin_restore_beside",
     "buffer_of",
     "count_saver",
     "for_each_step",

@@ -22,7 +22,8 @@ _STEP_TYPES = "which is no StepType: FIRST is 0, MID is 1 and LAST is 2."
 _PAID_STEPS = (
     "from LAST to MID or LAST has a reward, which would count for nothing. If it follows a lost "
     "life, give the metrics or their set whole_games=True to score games, or whole_games=False to "
-    "score lives without it. For a bandit, give every row the step_type FIRST, or use tfm.Driver."
+    "score lives without it. For a bandit, give every row the step_type FIRST. Give a Recorder "
+    'autoreset="same_step" if the step after an end is a real one.'
 )
 _IN_A_GRAPH = " A graph has counted it already, so reset() the metric, or its whole set."
 _BAD_TYPE_IN_A_GRAPH = f"A row holds a step type, {_STEP_TYPES}{_IN_A_GRAPH}"

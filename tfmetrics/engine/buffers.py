@@ -1,6 +1,7 @@
 """The window of a metric, as the `TFDeque` that users reach it by."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,10 +10,12 @@ from tfmetrics.core.accumulators import Edit, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.signals import InGroups
 from tfmetrics.core.windows import Group, Window
+from tfmetrics.engine.checkpoint import begin_restore, state_saver
 from tfmetrics.engine.deque import TFDeque
 from tfmetrics.engine.slot import Slot
 from tfmetrics.engine.state import write
 from tfmetrics.runtime import tracing
+from tfmetrics.runtime.tf_private import Checkpointed
 
 
 def buffer_of(slot: Slot) -> TFDeque | dict[str, TFDeque] | None:
@@ -24,12 +27,21 @@ def buffer_of(slot: Slot) -> TFDeque | dict[str, TFDeque] | None:
     return {name: _Buffer(slot, index) for index, name in enumerate(slot.spec.details["groups"])}
 
 
-class _Buffer(TFDeque):
+class _Buffer(TFDeque, Checkpointed):
     """Its items are the slot's own, wherever those are. Replicas' windows follow each other."""
 
     def __init__(self, slot: Slot, group: int | None) -> None:
         tf.Module.__init__(self, name="buffer")
         self._slot, self._group = slot, group
+        tracing.set_untracked(self, "_savers", {"state": state_saver(slot)})
+
+    def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
+        return {} if is_export else self._savers
+
+    def _child_to_restore(self, name: str) -> Any:
+        if name in self._savers:
+            begin_restore(self._slot)
+        return self._savers.get(name)
 
     @property
     def _ring(self) -> Window:

@@ -11,8 +11,7 @@ import tensorflow as tf
 from tfmetrics.core.accumulators import Count, Edit
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.windows import CLOCK, Window
-from tfmetrics.engine.engine import Engine
-from tfmetrics.engine.ledger import Ledger
+from tfmetrics.engine.ledger import Ledger, Restore
 from tfmetrics.engine.open_episodes import Changes
 from tfmetrics.engine.slot import Slot
 from tfmetrics.engine.state import write
@@ -36,29 +35,29 @@ def count_saver(slot: Slot, is_remainder: bool) -> Saver:
     return Saver(save, functools.partial(_restore_count, slot, is_remainder))
 
 
-def begin_restore(engine: Engine) -> None:
-    """To be called when TensorFlow has matched something of the engine's with a checkpoint."""
+def begin_restore(slot: Slot) -> None:
+    """To be called when TensorFlow has matched the slot with a checkpoint.
+
+    It matches all that it can before it loads any. The engine's slots that are not matched have not
+    seen the episodes that will then be in progress, and leave them out.
+    """
+    engine = slot.engine
     engine.tell_watchers()
     engine.recorder, engine.restores = None, engine.restores + 1
-    if tf.executing_eagerly():
-        with engine.changing() as ledger:
+    with engine.changing() as ledger:
+        rows_seen = ledger.rows_seen() if tf.executing_eagerly() else ledger.restore.rows_seen
+        if rows_seen != ledger.restore.rows_seen or slot in ledger.restore.loaded:
+            ledger.restore = Restore(rows_seen, set(), set())
+        ledger.restore.matched.add(slot)
+        if tf.executing_eagerly() and ledger.is_all(ledger.restore.matched):
             write(ledger.audit.pardon(slice(None)))
 
 
-def begin_restore_of_all(engine: Engine, matched: Slot | None) -> None:
-    """Likewise for each child of a set, or of whatever else stands for all the engine's slots.
-
-    A slot that the checkpoint lacks has not seen the episodes that are then in progress.
-    """
-    begin_restore(engine)
-    with engine.changing() as ledger:
-        tracks = ledger.open_episodes.tracks
-        if tf.executing_eagerly():  # The slots that it has will overwrite theirs.
-            write(ledger.open_episodes.start(tracks, is_known=False))
-        else:  # Ops run in no order, so the first of those will see to the others.
-            engine.expose(with_totals=True)
-            unmatched = set(tracks) if ledger.unmatched is None else ledger.unmatched
-            ledger.unmatched = unmatched.difference(matched.spec.signal.tracks if matched else ())
+def begin_restore_beside(slot: Slot) -> None:
+    """Likewise when another member of its set is matched, and none of its engine's need be."""
+    with slot.engine.changing() as ledger:
+        if tf.executing_eagerly() and not ledger.rows_seen():
+            write(_leaving_out_unmatched(ledger))
 
 
 def _save(slot: Slot) -> Tensors:
@@ -74,7 +73,7 @@ def _save(slot: Slot) -> Tensors:
         arrays = {"counts": counts, "values": values, "batch_sizes": sizes, "totals": totals}
         # A tensor may share an array's memory, and the state is changed in place.
         arrays = {key: np.array(a) if xp is HOST else a for key, a in arrays.items()}
-        _refuse_spoilt(slot, ledger)
+        _refuse_spoilt(ledger)
         return {"header": _header(slot), **tracing.as_tensors(arrays)}
 
 
@@ -101,7 +100,7 @@ def _restore(slot: Slot, tensors: Tensors) -> list[Any]:
         if tracks:
             sizes, totals = tensors["batch_sizes"], tensors["totals"]
             changes += ledger.open_episodes.restore(xp, tracks, sizes, totals)
-        return _finish(ledger, changes)
+        return _finish(slot, ledger, changes)
 
 
 def _save_count(slot: Slot, is_remainder: bool) -> Tensors:
@@ -111,7 +110,7 @@ def _save_count(slot: Slot, is_remainder: bool) -> Tensors:
         assert isinstance(keep, Count)
         total = keep.merge(xp, *ledger.stacked(xp, [slot])[0]).count
         if not is_remainder:  # That is also asked for before a restore is announced.
-            _refuse_spoilt(slot, ledger)
+            _refuse_spoilt(ledger)
         return {_VARIABLE_KEY: tracing.as_tensors(keep.split(xp, total)[is_remainder])}
 
 
@@ -121,20 +120,27 @@ def _restore_count(slot: Slot, is_remainder: bool, tensors: Tensors) -> list[Any
         xp = tracing.arrays()
         count = xp.cast(xp.asarray(tensors[_VARIABLE_KEY]), tf.int64)
         if not is_remainder:
-            return _finish(ledger, _loading(xp, slot, [xp.reshape(count, [1])]))
+            return _finish(slot, ledger, _loading(xp, slot, [xp.reshape(count, [1])]))
         first = slot.states[0]
         return write([(first, Edit(1, count, adds=True))] if slot.replicas.ids[0] == 0 else [])
 
 
-def _refuse_spoilt(slot: Slot, ledger: Ledger) -> None:
+def _refuse_spoilt(ledger: Ledger) -> None:
     """A restore would hide that a graph has counted rows which break the rules."""
     if tf.executing_eagerly():
-        ledger.check(slot.engine.has_traced_update)
+        ledger.check()
 
 
-def _finish(ledger: Ledger, changes: Changes) -> list[Any]:
-    unmatched, ledger.unmatched = ledger.unmatched, None
-    return write([*changes, *ledger.open_episodes.start(unmatched or (), is_known=False)])
+def _finish(slot: Slot, ledger: Ledger, changes: Changes) -> list[Any]:
+    ledger.restore.loaded.add(slot)
+    if not tf.executing_eagerly():
+        slot.engine.expose(with_totals=True)
+    return write([*changes, *_leaving_out_unmatched(ledger)])
+
+
+def _leaving_out_unmatched(ledger: Ledger) -> Changes:
+    matched = {track for slot in ledger.restore.matched for track in slot.spec.signal.tracks}
+    return ledger.open_episodes.start(set(ledger.open_episodes.tracks) - matched, is_known=False)
 
 
 def _accept(slot: Slot, header: dict[str, Any]) -> None:

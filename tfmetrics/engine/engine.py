@@ -143,14 +143,19 @@ class Engine:
         chosen = slice(None) if replica is None else slice(replica, replica + 1)
         self.tell_watchers()
         with self.changing() as ledger:
-            is_all = is_all or all(slot in slots or slot.is_rider for slot in ledger.slots)
+            is_all = is_all or ledger.is_all(slots)
 
             def clear() -> None:
                 xp = tracing.arrays()
                 states = [(slot.store, state) for slot in slots for state in slot.states[chosen]]
                 changes = [(s, edit) for store, s in states for edit in store.clear(xp, s.read())]
                 write(
-                    changes + (ledger.audit.pardon(chosen) if is_all and ledger.is_exposed else [])
+                    changes
+                    + (
+                        ledger.audit.pardon(chosen)
+                        if is_all and (ledger.is_exposed or ledger.has_graph_counts)
+                        else []
+                    )
                 )
 
             return tracing.in_order(clear)
@@ -220,20 +225,23 @@ class Engine:
                 write(self._ledger.plan(replica, xp).update(xp, rows)[1])
 
         operation = tracing.in_order(update)
-        self.has_traced_update = True
+        self.has_traced_update = self._ledger.has_graph_counts = True
         return trajectory if operation is None else tracing.after(operation, trajectory)
 
     def _update_on_host(self, trajectory: Any, layout: Layout) -> None:
         replica = self.replicas.calling()
         ledger, (batch, rows) = self._ledger, self._admit(HOST, trajectory, layout)
         with self._lock:
-            if (path := self._paths.get(replica or 0)) is None:
-                kind = MirroredPath if ledger.is_exposed else HostPath
-                path = self._paths[replica or 0] = kind(ledger.plan(replica or 0, HOST))
-            path.apply(rows)
+            self._path(replica or 0).apply(rows)
             shape = getattr(trajectory.step_type, "shape", None)
             if self._is_plain and layout is _STEP and replica is None and shape is not None:
-                self._last_step.shape_and_stepper = shape, ledger.intake.stepper(path, batch)
+                self._last_step.shape_and_stepper = shape, ledger.intake.stepper(self._path, batch)
+
+    def _path(self, replica: int = 0) -> Path:
+        if replica not in self._paths:
+            kind = MirroredPath if self._ledger.is_exposed else HostPath
+            self._paths[replica] = kind(self._ledger.plan(replica, HOST))
+        return self._paths[replica]
 
     def _turn(self) -> contextlib.AbstractContextManager[Any]:
         """The lock, but not among replicas: they take turns anyway, and may wait for each other."""
@@ -278,4 +286,4 @@ class Engine:
         """Raises or warns of what the rows so far have shown. Returns the episodes among them."""
         if self._forbidden_readers:
             self._check_reader()
-        return self._ledger.check(self.has_traced_update)
+        return self._ledger.check()

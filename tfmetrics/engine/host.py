@@ -19,7 +19,7 @@ from tfmetrics.core.sources import REWARD
 from tfmetrics.core.windows import Window
 from tfmetrics.engine.audit import check_rows
 from tfmetrics.engine.plan import Plan, Sink
-from tfmetrics.engine.state import write_arrays
+from tfmetrics.engine.state import show_count, write_arrays
 
 _KEEPS = {Count: 0, Window: 1, Moments: 2, Latest: 3, Tally: 4}  # As in kernel.h.
 
@@ -37,6 +37,9 @@ class HostPath:
 
     def __init__(self, plan: Plan, tape: bytearray | None = None) -> None:
         self._plan, self._tape, native = plan, tape, kernel.native
+        for _, keep, state in plan.sinks:  # A copy may hold an assignment that nothing has seen.
+            if isinstance(keep, Count):
+                show_count(keep, state)
         self._has_kernel = native is not None
         self.attempt: Callable[..., bool] = lambda *fields: False
         if self._has_kernel:

@@ -66,20 +66,20 @@ class Intake:
         values = self.values(xp, trajectory, batch) if values is None else values
         return Rows(batch.flat(types[0]), batch.flat(types[1]), reward, values, batch.width)
 
-    def stepper(self, path: Path, batch: Batch) -> Callable[[Any], None]:
+    def stepper(self, path_now: Callable[[], Path], batch: Batch) -> Callable[[Any], None]:
         """A function that applies eager steps whose `step_type` has the shape of the batch.
 
         Nearly always the kernel can take the fields as they are, and checks them itself.
         """
-        attempt, reads, width = path.attempt, self._reads, batch.width
+        reads, width = self._reads, batch.width
         reads_reward = self._needs_reward or self._wants_reward
 
         def step(rows: Any) -> None:
             values = [read(HOST, rows, batch) for read in reads] if reads else reads
             reward = getattr(rows, "reward", None) if reads_reward else None
-            if not attempt(
-                rows.step_type, getattr(rows, "next_step_type", None), reward, values, width
-            ):
+            next_step_type = getattr(rows, "next_step_type", None)
+            path = path_now()  # A user's function may just have moved the state.
+            if not path.attempt(rows.step_type, next_step_type, reward, values, width):
                 path.apply(self.rows(HOST, rows, batch, values))
 
         return step

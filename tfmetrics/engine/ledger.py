@@ -1,15 +1,15 @@
 """All the state of one engine, and how it is laid out."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.accumulators import Count, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays
-from tfmetrics.core.episodes import Counts, Rule, Track
+from tfmetrics.core.episodes import Counts, Rule
 from tfmetrics.core.rows import Batch, Layout
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.windows import Column
@@ -23,13 +23,25 @@ from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
 
 
+class Restore(NamedTuple):
+    """The slots that a checkpoint has for certain, and those of them that are loaded.
+
+    TensorFlow may restore them one by one, so it lasts until a row comes or a slot comes again.
+    """
+
+    rows_seen: int
+    matched: set[Slot]
+    loaded: set[Slot]
+
+
 class Ledger:
     """Slots, the episodes in progress that they share, and their audit. It takes no lock.
 
     Attributes:
         is_exposed: whether the state is in variables, where it can change unseen.
         rule: that under which the audit counts.
-        unmatched: while a graph's restore is being built, the tracks that its checkpoint lacks.
+        has_graph_counts: whether a graph may have counted rows, also for the original of a copy.
+        restore: the latest.
     """
 
     def __init__(self, slots: Sequence[Slot], replicas: Replicas) -> None:
@@ -48,10 +60,10 @@ class Ledger:
         names = [slot.name for slot in slots if slot.spec.signal.tracks]
         is_quiet = all(signal.whole_games is False for signal in signals if signal.tracks)
         self.audit = Audit(names, self.rule, self.refuses_paid, is_quiet, len(replicas.ids))
-        self.is_exposed = False
+        self.is_exposed = self.has_graph_counts = False
         self._counts = list(zip(self.audit.on_host, self.audit.in_graphs, strict=True))
         self._checked: list[int] = []
-        self.unmatched: set[Track] | None = None
+        self.restore = Restore(0, set(), set())
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "is_exposed": False}
@@ -75,6 +87,15 @@ class Ledger:
         self.slots.append(slot)
         if self.is_exposed:
             slot.expose()
+
+    def is_all(self, slots: Collection[Slot]) -> bool:
+        return all(slot in slots or slot.is_rider for slot in self.slots)
+
+    def rows_seen(self) -> int:
+        """A number that grows with every step, in eager code."""
+        return sum(
+            Counts(*state.read()[0].tolist()).steps for pair in self._counts for state in pair
+        )
 
     def waits_for_ends(self, slot: Slot) -> bool:
         """Whether updates leave it as it is while the audit counts no episode."""
@@ -159,11 +180,11 @@ class Ledger:
         with np.errstate(all="ignore"):
             return self._value(HOST, slot, slot.store.view(parts))
 
-    def check(self, has_graph_updates: bool) -> int:
+    def check(self) -> int:
         """Raises or warns of what the rows so far have shown. Returns the episodes among them."""
         for on_host, in_graphs in self._counts:
             counts = on_host.arrays[0]
-            counts = (counts + in_graphs.read()[0] if has_graph_updates else counts).tolist()
+            counts = (counts + in_graphs.read()[0] if self.has_graph_counts else counts).tolist()
             if counts[1:] != self._checked:  # Steps alone show nothing.
                 width = self.open_episodes.batch_size or 0
                 self.audit.check(Counts(*counts), width, self.intake.readers)

@@ -11,6 +11,7 @@ from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.fields import for_classes
 from tfmetrics.core.rows import Layout
 from tfmetrics.core.series import Series, scalars
+from tfmetrics.core.sources import info_keys_of
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.engine.engine import Engine, Follower
 from tfmetrics.engine.loops import for_each_step
@@ -99,7 +100,12 @@ class Member:
 
     def feed(self, trajectory: Any, layout: Layout) -> Any:
         """Shows its own code a trajectory, even if a set owns it."""
-        return self._call(for_classes(trajectory), layout)
+        return self._call(self.as_expected(trajectory), layout)
+
+    def as_expected(self, trajectory: Any) -> Any:
+        """The rows that its own code gets. Info keys that its slot reads as numbers stay exact."""
+        sources = self.slot.spec.signal.sources() if self.slot else ()
+        return for_classes(trajectory, info_keys_of(s for s in sources if s.is_optional))
 
     def check_not_owned(self) -> None:
         if self.is_owned:
@@ -152,9 +158,8 @@ def join(members: Sequence[Member], whole_games: bool | None) -> Engine:
     """
     replicas, whole_games = _replicas_of(members), flag_or_none("whole_games", whole_games)
     # A reporter may already have given a member's engine a rider.
-    joining = [
-        slot for member in members if member.fed_slot for slot in member.fed_slot.engine.slots
-    ]
+    own = [member.fed_slot for member in members if member.fed_slot]
+    joining = own + [each for slot in own for each in slot.engine.slots if each.is_rider]
     apart = [member.slot.engine for member in members if member.slot and member.has_own_call]
     sizes = {slot.name: slot.batch_size for slot in joining if slot.batch_size is not None}
     if len(set(sizes.values())) > 1:

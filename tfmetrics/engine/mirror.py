@@ -27,7 +27,7 @@ class _Part:
 
     Attributes:
         copy: what the kernel changes.
-        known: its true value, kept on the host; None if only the variable can tell.
+        known: what the copy starts from, and is kept in afterwards; None to read the variable.
         ring: if it counts a window's values, that window and the part with its slots.
     """
 
@@ -108,9 +108,7 @@ def _parts_of(sink: Sink, plan: Plan) -> list[_Part]:
     signal, keep, state = sink
     pairs = list(zip(state.arrays, state.variables, strict=True))
     if isinstance(keep, Count) and len(pairs) == 1:
-        counter = _Part(*pairs[0])
-        counter.known = np.zeros((), np.int64)  # It is only added to, so any start will do.
-        return [counter]
+        return [_Part(*pairs[0], known=np.zeros((), np.int64))]  # It is only ever added to.
     if not isinstance(keep, Window):
         return [_Part(*pair) for pair in pairs]
     may_overflow = not plan.tracks or len(plan.totals.arrays[0]) > keep.size

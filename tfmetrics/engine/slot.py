@@ -25,12 +25,13 @@ class Slot:
     batch_size: the one that the user gave, if any.
     engine: the one that runs it: its own, until a set takes it over.
     is_rider: whether it belongs to no metric, and only runs beside one.
+    stays_apart: whether it must not join a table, since it may move on to another engine.
     states: one for each local replica. The slots of a table share theirs.
     store: how its content lies in those.
     """
 
     engine: "Engine"
-    is_rider = False
+    is_rider = stays_apart = False
 
     def __init__(self, name: str, spec: Spec, replicas: Replicas, batch_size: int | None = None):
         self.name, self.spec, self.replicas, self.batch_size = name, spec, replicas, batch_size
@@ -141,7 +142,7 @@ def make_tables(slots: Sequence[Slot]) -> list[Table]:
         if not (type(signal) is PerEpisode and isinstance(keep, Window)):
             continue
         is_free = not any(state.variables or state.arrays[ADDED].any() for state in slot.states)
-        if is_free and signal.given is None and not keep.shape:
+        if is_free and not slot.stays_apart and signal.given is None and not keep.shape:
             alike.setdefault((keep.size, bool(signal.whole_games)), []).append((slot, signal))
     tables = []
     for (size, whole_games), members in alike.items():

@@ -66,10 +66,10 @@ class Tape:
             return self._step(rows)
         layout = Layout.STEP if rows.step_type.ndim == 1 else Layout.TIME_MAJOR
         batch = Batch(HOST, rows.step_type, layout, None)
-        self._path = self._path or self._path_for(batch.width)
-        self._path.apply(self._intake.rows(HOST, rows, batch))
+        path = self._path = self._path or self._path_for(batch.width)
+        path.apply(self._intake.rows(HOST, rows, batch))
         if layout is Layout.STEP:
-            self._step = self._intake.stepper(self._path, batch)
+            self._step = self._intake.stepper(lambda: path, batch)
 
     @contextlib.contextmanager
     def draining(self) -> Iterator[Finished | None]:

@@ -65,7 +65,7 @@ VECTORISED static void replace(const Array *given, Index first, Index count,
 #define VISIT                                                     \
     const double amount = amounts[i], other = others[i * step];   \
     amounts[i] = x != 0 ? amount : other
-    if (step == 0) {
+    if (step == 0) { /* Knowing that, the compiler vectorises this copy of the loop. */
         VISIT_EACH_ROW(given, 0)
     } else {
         VISIT_EACH_ROW(given, 0)

@@ -21,6 +21,7 @@ from tfmetrics.runtime import tracing
 from tfmetrics.runtime.tf_private import Checkpointed, Saver
 
 STATISTICS = ("mean", "std", "max", "min")
+SAVED_NAMES = ("state", "environment_steps", "number_episodes")
 
 BufferSize = int | str | None
 
@@ -93,7 +94,7 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
         return self._savers
 
     def _child_to_restore(self, name: str) -> Any:
-        if name == "_np_state":
+        if name in ("_np_state", "_py_metric"):
             raise ValueError(
                 f"The checkpoint of {self.name} is of one of TF-Agents' NumPy metrics, which does "
                 "not fit ours. Leave the metrics out of this restore. To carry a count over, "
@@ -101,7 +102,12 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
             )
         if name in self._savers:
             self.__member__.is_used = True
-            engine.begin_restore(self._slot.engine)
+            engine.begin_restore(self._slot)
+        elif name in (*SAVED_NAMES, "0") and not self.__member__.is_custom:
+            raise ValueError(
+                f"The checkpoint of {self.name} is of another kind of metric, or of a list. "
+                "Restore into metrics of the kinds, and in the order, that were saved."
+            )
         return self._savers.get(name)
 
 

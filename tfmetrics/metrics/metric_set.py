@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfmetrics import engine
 from tfmetrics.config import configurable
 from tfmetrics.core.rows import Layout
+from tfmetrics.metrics.builtin import SAVED_NAMES
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.tf_private import Checkpointed, is_trackable
 
@@ -119,8 +120,11 @@ class MetricSet(Checkpointed):
                 f"The checkpoint of {self.name} is of a list of metrics, and a set goes by names. "
                 "Restore it into list(the_set) in the set's place, in the order that was saved."
             )
-        if child is not None:
-            matched = next((m.slot for m in self._members if m.metric is child), None)
-            for each in {m.slot.engine for m in self._members if m.slot}:
-                engine.begin_restore_of_all(each, matched)
+        if child is None and name in SAVED_NAMES:
+            raise ValueError(
+                f"The checkpoint of {self.name} is of a single metric. Restore it into that member."
+            )
+        for member in self._members:
+            if child is not None and member.slot is not None:
+                engine.begin_restore_beside(member.slot)
         return child

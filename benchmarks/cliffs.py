@@ -56,6 +56,12 @@ def with_groups(count: int, batch_size: int) -> tuple[Run, Run]:
     return agreeing(ours, reference)
 
 
+def with_fixed_groups(batch_size: int) -> tuple[Run, Run]:
+    rows, by = rows_of(batch_size), np.arange(batch_size) % 10
+    grouped = tfm.GroupedMetric(tfm.AverageReturnMetric(buffer_size=BUFFER_SIZE), range(10), by)
+    return agreeing(recorded(rows, [grouped]), recorded(rows))
+
+
 def logged(rows: tfm.Trajectory) -> tuple[Run, pathlib.Path]:
     path = pathlib.Path(tempfile.mkdtemp(dir=SCRATCH.name), "episodes.csv")
     metrics = tfm.MetricSet(six(tfm, rows.reward.shape[1]))
@@ -120,9 +126,12 @@ def with_a_long_window(batch_size: int) -> tuple[Run, Run]:
 
 ROWS = {
     "an `InfoMetric` | the set without it": with_an_info_key,
-    "a `GroupedMetric` of 10 groups | the set without it": lambda size: with_groups(10, size),
-    f"a `GroupedMetric` of {NUM_GROUPS} groups | the set without it": lambda size: with_groups(
-        NUM_GROUPS, size
+    "a `GroupedMetric` of 10 groups, by environment | the set without it": with_fixed_groups,
+    "a `GroupedMetric` of 10 groups, by an info key | the set without it": lambda size: with_groups(
+        10, size
+    ),
+    f"a `GroupedMetric` of {NUM_GROUPS} groups, by an info key | the set without it": lambda size: (
+        with_groups(NUM_GROUPS, size)
     ),
     "an episode log | no log, and `csv` writing its rows": with_an_episode_log,
     "an episode log, while no episode ends | no log": with_an_idle_log,

@@ -1,6 +1,8 @@
 """How the cost of the six metrics grows with the batch, the window and the steps seen."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +21,7 @@ from benchmarks.harness import (
     six,
     workload,
 )
+from benchmarks.runs import seen_by_a_graph
 
 
 def tensors(batch_size: int, num_steps: int = NUM_STEPS) -> tfm.Trajectory:
@@ -63,20 +66,17 @@ def step_costs(batch_size: int) -> list[str]:
     return [f"{batch_size:,}", *cells, f"{times[1] / copy:,.0f}"]
 
 
-def memory() -> list[list[str]]:
-    batch_size = 256
-    rollout = tfm.Trajectory(**workload(batch_size))
-    steps = [at(rollout, step) for step in range(NUM_STEPS)]
-    metrics, seen, rows = tfm.MetricSet(six(tfm, batch_size)), 0, []
-    for goal in (1, 2, 5, 10):
-        while seen < goal * 10**6:
-            for step in steps:
-                metrics(step)
-            metrics.update_rollout(rollout)
-            metrics.results()
-            seen += 2 * NUM_STEPS * batch_size
-        rows.append([f"{goal} million", f"{resident_megabytes():.1f} MB"])
-    return rows
+def memory(hold: Callable[[Any], Any], num_steps: int) -> list[str]:
+    """After a tenth of the steps and after all, with a read of new values at each."""
+    metrics = hold(tfm.MetricSet(six(tfm, 8)))
+    step, sizes = at(tfm.Trajectory(**workload(8, end_rate=1)), 0), []
+    for index in range(1, num_steps + 1):
+        step.reward[:] = index
+        metrics(step)
+        metrics.results()
+        if index in (num_steps // 10, num_steps):
+            sizes.append(f"{resident_megabytes():.1f} MB")
+    return [f"{num_steps:,}", *sizes]
 
 
 def repeated_evaluation() -> list[str]:
@@ -98,7 +98,14 @@ def main() -> None:
     if is_wanted("first calls"):
         print_table("First calls, at 64 environments", ["Call", "Time"], first_calls())
     if is_wanted("memory"):
-        print_table("Resident memory of the process", ["Transitions", "Memory"], memory())
+        print_table(
+            "Resident memory of the process",
+            ["State", "Steps and reads", "After a tenth", "After all"],
+            [
+                ["on the host", *memory(lambda metrics: metrics, 10**6)],
+                ["in variables", *memory(seen_by_a_graph, 10**5)],
+            ],
+        )
     if is_wanted("`evaluate`"):
         print_table(
             "`evaluate` again and again, for 20 episodes of 4 CartPoles",

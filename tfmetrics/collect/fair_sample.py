@@ -1,5 +1,7 @@
 """The same number of episodes from every environment."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tfmetrics.collect.arrays import HOST
@@ -38,7 +40,9 @@ class FairSample(Observers):
             return True
         return bool(self._is_cut_off[self.wanted > 0].all())
 
-    def show(self, row: Trajectory, info: StepInfo | None, is_rollout: bool = False) -> Trajectory:
+    def show(
+        self, row: Trajectory, info: StepInfo | None, is_rollout: bool, undo: Callable[[], None]
+    ) -> Trajectory:
         is_first = row.is_first()
         self.has_lost_one |= bool(self._lengths[is_first].any())
         self._is_cut_off &= ~is_first
@@ -52,7 +56,7 @@ class FairSample(Observers):
             next_step_type=HOST.where(is_wanted, next_step_type, HOST.FIRST),
             reward=map_arrays(lambda part: HOST.where(is_wanted, part, 0), row.reward),
         )
-        shown = super().show(row, info)
+        shown = super().show(row, info, is_rollout, undo)
         ended = row.is_last()
         self.wanted -= ended
         self._lengths[ended] = 0

@@ -28,7 +28,6 @@ class Observers:
         fields: the fields of a row that any of them may read.
         info_keys, group_keys: the keys of info known to be read, and those that name a group.
         group_names: those of all groups.
-        num_taken: grows whenever an observer has taken rows.
     """
 
     def __init__(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
@@ -65,7 +64,6 @@ class Observers:
         # Another batch of environments would mix up the episodes in progress of these.
         slots = (member.fed_slot for member in members)
         self._engines = {s.engine: s.name for s in slots if s and s.spec.signal.tracks}
-        self.num_taken = 0
         self._token = object()
         self._restores: list[int] | None = None
         self._has_warned = False
@@ -79,28 +77,34 @@ class Observers:
         """Whether one of `metrics` is among the members."""
         return not {id(each) for each in self.members}.isdisjoint(map(id, metrics))
 
-    def show(self, rows: Trajectory, info: StepInfo | None, is_rollout: bool = False) -> Trajectory:
+    def show(
+        self, rows: Trajectory, info: StepInfo | None, is_rollout: bool, undo: Callable[[], None]
+    ) -> Trajectory:
         """Shows a `[B]` step or `[T, B]` rows, and returns them as users see them.
 
-        `info` is None in a graph, and if nobody reads it.
+        `info` is None in a graph, and if nobody reads it. It calls `undo` if eager rows are refused
+        before any observer has taken them, so that the caller may send them again.
         """
-        if self._log is not None:
-            self._log.before_rows(rows)
-        for engine in self._engines:
-            if engine.recorder is not self._token:
-                self._take_over(engine, rows.step_type[0] if is_rollout else rows.step_type)
-        shown = rows
-        if self.runs_users_code:
-            rows = Recorded(*rows)
-            rows.for_users = shown = for_users(rows)
-        for calls in self._calls:
-            calls[is_rollout](rows)
-            self.num_taken += 1
+        shown, is_taken = rows, False
+        try:
+            if self._log is not None:
+                self._log.before_rows(rows)
+            for engine in self._engines:
+                if engine.recorder is not self._token:
+                    self._take_over(engine, rows.step_type[0] if is_rollout else rows.step_type)
+            if self.runs_users_code:
+                rows = Recorded(*rows)
+                rows.for_users = shown = for_users(rows)
+            for calls in self._calls:
+                calls[is_rollout](rows)
+                is_taken = True
+        except ValueError:
+            if not is_taken and isinstance(rows.step_type, np.ndarray):
+                undo()
+            raise
         for observer in self._informed:
             observer.observe_with_info(shown, info)
-            self.num_taken += 1
         if self._log is not None:
-            self.num_taken += 1
             self._log.after_rows(rows)
         return shown
 

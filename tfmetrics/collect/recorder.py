@@ -117,8 +117,8 @@ class Recorder:
             info = StepInfo(info, done.shape)
         seen = self._seen(xp, reward, terminated, done, alive, info, extras)
         before, after = self._types.step(xp, done, alive, present)
-        row = Trajectory._make((before, seen[0], seen[1], seen[2], after, seen[3], seen[4]))
-        return self._show(xp, row, info, False)
+        row = Trajectory(before, seen[0], seen[1], seen[2], after, seen[3], seen[4])
+        return self._observers.show(row, info if xp is HOST else None, False, self._types.undo)
 
     @tf.autograph.experimental.do_not_convert
     def rollout(
@@ -148,17 +148,7 @@ class Recorder:
         seen = self._seen(xp, reward, terminated, done, alive, info, extras)
         before, after = self._types.rollout(xp, done, alive)
         rows = Trajectory(before, *seen[:3], after, *seen[3:])
-        return self._show(xp, rows, info, True)
-
-    def _show(self, xp: Arrays, rows: Trajectory, info: Any, is_rollout: bool) -> Trajectory:
-        observers = self._observers
-        taken = observers.num_taken
-        try:
-            return observers.show(rows, info if xp is HOST else None, is_rollout)
-        except ValueError:
-            if xp is HOST and observers.num_taken == taken:  # The caller may send them again.
-                self._types.undo()
-            raise
+        return self._observers.show(rows, info if xp is HOST else None, True, self._types.undo)
 
     def _fit(self, shape: Any) -> None:
         """Checks the shape of a step's flags against `[B]`, which it learns at first."""

@@ -41,18 +41,19 @@ class StepTypes:
 
     def step(self, xp: Arrays, done: Any, alive: Any, present: Any) -> tuple[Any, Any]:
         """`step_type` and `next_step_type` of `[B]` rows. Those not `present` took no step."""
-        before = self._load(xp)
-        if xp is HOST:
-            self._earlier = before
+        is_on_host = xp is HOST and self._variable is None
+        before = self._upcoming if is_on_host else self._load(xp)
         step_type, next_step_type, after = self._advance(xp, before, done, alive)
-        self._store(after if present is None else xp.where(present, after, before))
+        after = after if present is None else xp.where(present, after, before)
+        if is_on_host:
+            self._earlier, self._upcoming = before, after
+        else:
+            self._store(after)
         return step_type, next_step_type
 
     def rollout(self, xp: Arrays, done: Any, alive: Any) -> tuple[Any, Any]:
         """`step_type` and `next_step_type` of `[T, B]` rows."""
         initial = self._load(xp)
-        if xp is HOST:
-            self._earlier = initial
 
         def shifted(after: Any) -> Any:
             return xp.concat([initial[None], after[:-1]])
@@ -107,9 +108,11 @@ class StepTypes:
                 )
         if xp is GRAPH:
             return tf.cast(self._variable, tf.int32)
-        return self._variable.numpy().astype(np.int8)
+        self._upcoming = self._variable.numpy().astype(np.int8)
+        return self._upcoming
 
     def _store(self, upcoming: Any) -> None:
+        self._earlier = self._upcoming
         if self._variable is None:
             self._upcoming = upcoming
         else:

@@ -44,14 +44,18 @@ def on_host(value: Any) -> np.ndarray:
     """An array of NumPy, TensorFlow, JAX or PyTorch, a number, or a list of those, for NumPy."""
     if type(value) is np.ndarray:
         return value
+    if isinstance(value, tf.Tensor):
+        try:
+            return np.asarray(value)
+        except (TypeError, ValueError):  # NumPy cannot convert a scalar of bfloat16 by itself.
+            return np.asarray(value.numpy())
     if isinstance(value, list | tuple):
         return np.asarray([x if type(x) in (bool, int, float) else on_host(x) for x in value])
     if hasattr(value, "detach"):  # PyTorch converts only CPU tensors that need no gradient.
         value = value.detach().cpu()
         is_narrow = value.is_floating_point() and value.element_size() < 4
         return (value.float() if is_narrow else value).numpy()
-    # NumPy cannot convert a scalar tensor of bfloat16 by itself.
-    return np.asarray(value.numpy() if getattr(value, "dtype", None) is tf.bfloat16 else value)
+    return np.asarray(value.numpy() if isinstance(value, tf.Variable) else value)
 
 
 def as_arrays(nest: Any) -> Any:

@@ -88,7 +88,7 @@ class Engine:
     def slots(self) -> list[Slot]:
         return list(self._ledger.slots)
 
-    def observe(self, trajectory: Any, layout: Layout) -> Any:
+    def observe(self, trajectory: Any, layout: Layout = _STEP) -> Any:
         """Applies all the rows, or raises and applies none.
 
         Returns `trajectory`, in a v1 graph as tensors that run the update.
@@ -128,7 +128,7 @@ class Engine:
                     result = tracing.as_tensors(
                         self._ledger.value(slot, slot.states[0].arrays).result
                     )
-                    if self._ledger.waits_for_ends(slot) and isinstance(result, tf.Tensor):
+                    if slot in self._ledger.waiting and isinstance(result, tf.Tensor):
                         self._results[slot] = episodes, result
                 results.append(result)
             return results

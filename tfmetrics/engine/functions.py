@@ -52,7 +52,7 @@ def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
     except tf.errors.OpError as error:
         raise ValueError(f"{function.argument} failed: {error.message}") from error
     if xp is HOST and isinstance(values, tf.Tensor) and len(batch.shape) == 1:
-        array = np.asarray(values.numpy())
+        array = HOST.asarray(values)
         if array.shape == batch.shape and array.dtype.kind in "biuf":
             return source.convert(xp, array)
     check = functools.partial(_per_row, xp, function.argument, batch)
@@ -87,8 +87,9 @@ class _Tensors(Trajectory):
 
     def __getitem__(self, index: Any) -> Any:
         field = tuple.__getitem__(self, index)
-        is_plain = type(field) is np.ndarray and field.dtype.kind in "biuf"
-        return tracing.as_tensors(field if is_plain else as_arrays(field))
+        if type(field) is np.ndarray and field.dtype.kind in "biuf":
+            return tracing.as_tensors(field)
+        return field if isinstance(field, tf.Tensor) else tracing.as_tensors(as_arrays(field))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

@@ -71,14 +71,14 @@ class Intake:
 
         Nearly always the kernel can take the fields as they are, and checks them itself.
         """
-        reads, width = self._reads, batch.width
+        reads, width, first_path = self._reads, batch.width, path_now()
         reads_reward = self._needs_reward or self._wants_reward
 
         def step(rows: Any) -> None:
             values = [read(HOST, rows, batch) for read in reads] if reads else reads
             reward = getattr(rows, "reward", None) if reads_reward else None
             next_step_type = getattr(rows, "next_step_type", None)
-            path = path_now()  # A user's function may just have moved the state.
+            path = path_now() if reads else first_path  # A user's function may move the state.
             if not path.attempt(rows.step_type, next_step_type, reward, values, width):
                 path.apply(self.rows(HOST, rows, batch, values))
 

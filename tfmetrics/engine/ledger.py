@@ -40,6 +40,7 @@ class Ledger:
     Attributes:
         is_exposed: whether the state is in variables, where it can change unseen.
         rule: that under which the audit counts.
+        waiting: the slots that updates leave as they are while the audit counts no episode.
         has_graph_counts: whether a graph may have counted rows, also for the original of a copy.
         restore: the latest.
     """
@@ -55,6 +56,11 @@ class Ledger:
             self.open_episodes.fix_batch_size(batch_size or 1)
         rules = {signal.rule for signal in signals if signal.of_episodes}
         self.rule = Rule.GAMES if rules == {Rule.GAMES} else Rule.LIVES
+        self.waiting = {
+            slot
+            for slot in slots
+            if slot.spec.signal.of_episodes and slot.spec.signal.rule is self.rule
+        }
         self.refuses_paid = any(signal.refuses_paid_boundaries for signal in signals)
         self.intake = Intake((s for signal in signals for s in signal.sources()), self.refuses_paid)
         names = [slot.name for slot in slots if slot.spec.signal.tracks]
@@ -96,10 +102,6 @@ class Ledger:
         return sum(
             Counts(*state.read()[0].tolist()).steps for pair in self._counts for state in pair
         )
-
-    def waits_for_ends(self, slot: Slot) -> bool:
-        """Whether updates leave it as it is while the audit counts no episode."""
-        return slot.spec.signal.of_episodes and slot.spec.signal.rule is self.rule
 
     def checked_batch(self, xp: Arrays, step_type: Array, layout: Layout) -> Batch:
         """Raises unless every slot can take rows with step types of this shape."""

@@ -64,7 +64,7 @@ class MetricSet(Checkpointed):
 
     def __call__(self, trajectory: Any) -> Any:
         """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
-        return self._engine.observe(trajectory, Layout.STEP)
+        return self._engine.observe(trajectory)
 
     def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
         """Observes a `[T, B]` block of steps, or `[B, T]` if not `time_major`, and returns it."""

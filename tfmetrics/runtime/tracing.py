@@ -13,6 +13,8 @@ from tfmetrics.core.nests import as_arrays
 from tfmetrics.runtime import tf_private
 from tfmetrics.trajectory import Trajectory
 
+_NUMPY = np.ndarray, np.generic
+
 
 def in_v1_graph() -> bool:
     """Whether ops are being built for a `tf.compat.v1.Session`."""
@@ -58,7 +60,7 @@ def refuse_vectorized_map() -> None:
 
 def as_tensors(nest: Any) -> Any:
     """A nest of arrays or tensors, as tensors. None stays as it is."""
-    if isinstance(nest, np.ndarray | np.generic):
+    if isinstance(nest, _NUMPY):
         return tf_private.tensor(np.asarray(nest)) if tf.executing_eagerly() else tf.constant(nest)
     kinds = set(map(type, nest.values())) if type(nest) is dict else set()
     if len(kinds) == 1 and issubclass(

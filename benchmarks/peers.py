@@ -98,7 +98,10 @@ def comparisons(batch_size: int) -> dict[str, Callable[[], tuple[Run, Run]]]:
 
 
 def speed_up(name: str, batch_size: int) -> str:
-    ours, theirs = in_turns(*agreeing(*comparisons(batch_size)[name]()))
+    runs = comparisons(batch_size)[name]()
+    # Of a step that overfills a window we keep a sample, and they keep the last values.
+    is_sampled = batch_size > BUFFER_SIZE and ("at once" in name or "histogram" in name)
+    ours, theirs = in_turns(*(runs if is_sampled else agreeing(*runs)))
     steps = 8 if "8 steps" in name else NUM_STEPS
     return f"**{theirs / ours:,.1f}** ({ours / steps * 1e6:,.1f} µs)"
 

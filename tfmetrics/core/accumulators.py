@@ -77,8 +77,8 @@ class Accumulator:
         """One view of several contents, with the attribute `count`."""
         raise NotImplementedError
 
-    def view(self, state: Parts) -> Any:
-        """What `merge` gives for one state on the host."""
+    def view(self, state: Parts, was_loaded: bool = True) -> Any:
+        """What `merge` gives for one state on the host. Only a loaded state can have gaps."""
         return self.merge(HOST, *(part[None] for part in self.content(HOST, state)))
 
     def refit(self, replicas: int, *stacked: np.ndarray) -> list[np.ndarray]:
@@ -128,7 +128,7 @@ class Count(Accumulator):
     def merge(self, xp: Arrays, *stacked: Array) -> Tallied:
         return Tallied(xp.reduce(SUM, stacked[0]))
 
-    def view(self, state: Parts) -> Tallied:
+    def view(self, state: Parts, was_loaded: bool = True) -> Tallied:
         return Tallied(self.content(HOST, state)[0][()])
 
     def split(self, xp: Arrays, count: Array) -> tuple[Array, Array]:
@@ -185,7 +185,7 @@ class Moments(Accumulator):
     def merge(self, xp: Arrays, *stacked: Array) -> Summary:
         return Summary.stored(xp, stacked[0], xp.swap_axes(stacked[1])).of_all_parts()
 
-    def view(self, state: Parts) -> Summary:
+    def view(self, state: Parts, was_loaded: bool = True) -> Summary:
         return Summary.stored(HOST, state[0].copy(), state[1].copy())
 
     def _summary(self, xp: Arrays, offer: Offer) -> Summary:

@@ -23,7 +23,7 @@ def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
 
 def with_paths(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """The leaves in `tf.nest` order, each with a path such as "arm/0"."""
-    if isinstance(nest, Mapping | list | tuple):
+    if type(nest) is not np.ndarray and isinstance(nest, Mapping | list | tuple):
         for key in sorted(nest) if isinstance(nest, Mapping) else range(len(nest)):
             yield from with_paths(nest[key], f"{path}/{key}" if path else str(key))
     else:

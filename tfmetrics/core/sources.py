@@ -67,6 +67,8 @@ def info_keys_of(sources: Iterable[Source]) -> frozenset[str]:
 
 def as_matrix(xp: Arrays, leaf: Array) -> Array:
     """`[n, ...]` as float64 `[n, components]`."""
+    if len(leaf.shape) == 1:
+        return xp.cast(leaf, tf.float64)[:, None]
     components = math.prod(xp.size(leaf, axis) for axis in range(1, len(leaf.shape)))
     return xp.reshape(xp.cast(leaf, tf.float64), [xp.size(leaf), components])
 

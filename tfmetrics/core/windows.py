@@ -14,9 +14,6 @@ from tfmetrics.core.statistics import Samples, count_by
 
 ADDED, SLOTS, CLOCK, STARTS = range(4)
 
-# The bytes that a gap has whatever its sign. Finding those is quicker than comparing numbers.
-_GAP = np.array(UNKNOWN, "<f8").tobytes()[:7]
-
 
 @dataclasses.dataclass(frozen=True)
 class Window(Accumulator):
@@ -75,9 +72,9 @@ class Window(Accumulator):
             valid = valid & is_known(xp, values, len(self.shape))
         return Samples(xp, values, valid)
 
-    def view(self, state: Parts) -> Samples:
+    def view(self, state: Parts, was_loaded: bool = True) -> Samples:
         held = None if self.groups else self._held(state)
-        if held is None or not len(held) or (self.has_gaps and _GAP in held.tobytes()):
+        if held is None or not len(held) or (was_loaded and UNKNOWN in abs(held)):
             return super().view(state)
         return Samples(HOST, held, None)
 

@@ -139,6 +139,7 @@ def _finish(slot: Slot, ledger: Ledger, changes: Changes) -> list[Any]:
 
 
 def _leaving_out_unmatched(ledger: Ledger) -> Changes:
+    ledger.was_loaded = True
     matched = {track for slot in ledger.restore.matched for track in slot.spec.signal.tracks}
     return ledger.open_episodes.start(set(ledger.open_episodes.tracks) - matched, is_known=False)
 

@@ -47,7 +47,6 @@ class Engine:
         self, slots: Sequence[Slot], replicas: Replicas, followers: Sequence[Follower] = ()
     ) -> None:
         self._ledger, self.replicas, self._followers = Ledger(slots, replicas), replicas, followers
-        self._is_plain = not (followers or any(slot.spec.learns_from for slot in slots))
         self._begin()
         for slot in slots:
             slot.engine = self
@@ -73,8 +72,7 @@ class Engine:
         self._results: dict[Slot, tuple[int, tf.Tensor]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        names = "_ledger", "replicas", "_followers", "_is_plain"
-        return {name: vars(self)[name] for name in names}
+        return {name: vars(self)[name] for name in ("_ledger", "replicas", "_followers")}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -234,8 +232,8 @@ class Engine:
         with self._lock:
             self._path(replica or 0).apply(rows)
             shape = getattr(trajectory.step_type, "shape", None)
-            if self._is_plain and layout is _STEP and replica is None and shape is not None:
-                self._last_step.shape_and_stepper = shape, ledger.intake.stepper(self._path, batch)
+            if not self._followers and layout is _STEP and replica is None and shape is not None:
+                self._last_step.shape_and_stepper = shape, ledger.stepper(self._path, batch)
 
     def _path(self, replica: int = 0) -> Path:
         if replica not in self._paths:

@@ -1,7 +1,7 @@
 """All the state of one engine, and how it is laid out."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from tfmetrics.core.rows import Batch, Layout
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.windows import Column
 from tfmetrics.engine.audit import Audit
-from tfmetrics.engine.intake import Intake, flat_field
+from tfmetrics.engine.intake import Intake, Path, flat_field
 from tfmetrics.engine.open_episodes import OpenEpisodes
 from tfmetrics.engine.plan import Plan, Sink
 from tfmetrics.engine.slot import Slot, make_tables
@@ -42,6 +42,7 @@ class Ledger:
         rule: that under which the audit counts.
         waiting: the slots that updates leave as they are while the audit counts no episode.
         has_graph_counts: whether a graph may have counted rows, also for the original of a copy.
+        was_loaded: whether any of the state came from elsewhere, as by a restore.
         restore: the latest.
     """
 
@@ -66,7 +67,7 @@ class Ledger:
         names = [slot.name for slot in slots if slot.spec.signal.tracks]
         is_quiet = all(signal.whole_games is False for signal in signals if signal.tracks)
         self.audit = Audit(names, self.rule, self.refuses_paid, is_quiet, len(replicas.ids))
-        self.is_exposed = self.has_graph_counts = False
+        self.is_exposed = self.has_graph_counts = self.was_loaded = False
         self._counts = list(zip(self.audit.on_host, self.audit.in_graphs, strict=True))
         self._checked: list[int] = []
         self.restore = Restore(0, set(), set())
@@ -131,6 +132,16 @@ class Ledger:
                 specs.update({} if spec is slot.spec else {slot: spec})
         return specs
 
+    def stepper(self, path_now: Callable[[], Path], batch: Batch) -> Callable[[Any], None]:
+        """`Intake.stepper`, for after a step has been applied, when every spec has its shape."""
+        step = self.intake.stepper(path_now, batch)
+
+        def checked_step(rows: Any) -> None:
+            self.fitted_specs(HOST, rows, batch)
+            step(rows)
+
+        return checked_step if any(slot.spec.learns_from for slot in self.slots) else step
+
     def has_room_for(self, batch: Batch) -> bool:
         return not self.open_episodes.tracks or self.open_episodes.is_fixed_at(batch.width)
 
@@ -178,9 +189,9 @@ class Ledger:
     def value(self, slot: Slot, parts: Parts) -> Value:
         """That of the only replica, whose state has these parts on the host."""
         if isinstance(slot.store, Count):
-            return self._value(HOST, slot, slot.store.view(parts))
+            return self._value(HOST, slot, slot.store.view(parts, self.was_loaded))
         with np.errstate(all="ignore"):
-            return self._value(HOST, slot, slot.store.view(parts))
+            return self._value(HOST, slot, slot.store.view(parts, self.was_loaded))
 
     def check(self) -> int:
         """Raises or warns of what the rows so far have shown. Returns the episodes among them."""

@@ -69,7 +69,8 @@ class Slot:
 
     def copy_from(self, other: "Slot") -> None:
         """Takes on the content of a slot that is kept alike."""
-        with other.engine.holding(), self.engine.changing():
+        with other.engine.holding(), self.engine.changing() as ledger:
+            ledger.was_loaded = True
             contents = [other.store.content(HOST, state.read()) for state in other.states]
             write(self.loading(HOST, contents))
 

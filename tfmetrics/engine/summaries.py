@@ -61,13 +61,16 @@ def write_summaries(
 def _step_of(metric: Any) -> Any:
     """A counter's result may be rounded, or stuck at its dtype's limit. Its count is exact."""
     slot = member_of(metric).plain_slot
-    return slot.value().count if slot and isinstance(slot.store, Count) else metric.result()
+    is_counter = slot is not None and isinstance(slot.store, Count)
+    return metric.count() if is_counter else metric.result()
 
 
 def _write(xp: Any, scope: str | None, series: Series, step: Any) -> tf.Tensor:
-    tag, step = join_tag(scope, series.key), tf.cast(step, tf.int64)
+    tag = join_tag(scope, series.key)
+    step = step if getattr(step, "dtype", None) is tf.int64 else tf.cast(step, tf.int64)
     if series.is_histogram:
         return tf.summary.histogram(tag, series.values, step=step)
     # `tf.summary.scalar` builds this metadata anew each time, which doubles the cost.
     tag = join_tag(tf.get_current_name_scope(), tag)
-    return tf.summary.write(tag, xp.cast(series.values, tf.float32), step, _SCALAR)
+    value = tracing.as_tensors(xp.cast(series.values, tf.float32))
+    return tf.summary.write(tag, value, step, _SCALAR)

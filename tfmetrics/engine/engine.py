@@ -123,9 +123,8 @@ class Engine:
                 # Most results stay as they are until an episode ends, and tensors are dear.
                 as_of, result = self._results.get(slot, _NO_RESULT)
                 if as_of != episodes:
-                    result = tracing.as_tensors(
-                        self._ledger.value(slot, slot.states[0].arrays).result
-                    )
+                    value = self._ledger.value(slot, slot.states[0].arrays)
+                    result = tracing.as_tensors(value.result)
                     if slot in self._ledger.waiting and isinstance(result, tf.Tensor):
                         self._results[slot] = episodes, result
                 results.append(result)
@@ -141,22 +140,22 @@ class Engine:
         chosen = slice(None) if replica is None else slice(replica, replica + 1)
         self.tell_watchers()
         with self.changing() as ledger:
-            is_all = is_all or ledger.is_all(slots)
+            may_have_faults = ledger.is_exposed or ledger.has_graph_counts
+            forgives = may_have_faults and (is_all or ledger.is_all(slots))
 
             def clear() -> None:
                 xp = tracing.arrays()
                 states = [(slot.store, state) for slot in slots for state in slot.states[chosen]]
                 changes = [(s, edit) for store, s in states for edit in store.clear(xp, s.read())]
-                write(
-                    changes
-                    + (
-                        ledger.audit.pardon(chosen)
-                        if is_all and (ledger.is_exposed or ledger.has_graph_counts)
-                        else []
-                    )
-                )
+                write([*changes, *(ledger.audit.pardon(chosen) if forgives else ())])
 
             return tracing.in_order(clear)
+
+    def check(self) -> int:
+        """Raises or warns of what the rows so far have shown. Returns the episodes among them."""
+        if self._forbidden_readers:
+            self._check_reader()
+        return self._ledger.check()
 
     def tell_watchers(self) -> None:
         for watcher in list(self.watchers):
@@ -279,9 +278,3 @@ class Engine:
                 "A metric reads a member of its own set during an update, whose value would depend "
                 "on how the steps are cut into rollouts. Read the member in result() instead."
             )
-
-    def check(self) -> int:
-        """Raises or warns of what the rows so far have shown. Returns the episodes among them."""
-        if self._forbidden_readers:
-            self._check_reader()
-        return self._ledger.check()

@@ -62,11 +62,9 @@ def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
 def _flat(batch: Batch, leaf: Any) -> Any:
     if not (isinstance(leaf, tf.Tensor) and covers(batch.shape, leaf)):
         return leaf
-    return (
-        tf.reshape(leaf, [-1, *leaf.shape[len(batch.shape) :]])
-        if tf.executing_eagerly()
-        else batch.flat(leaf)
-    )
+    if tf.executing_eagerly():  # The batch itself works on NumPy arrays then.
+        return tf.reshape(leaf, [-1, *leaf.shape[len(batch.shape) :]])
+    return batch.flat(leaf)
 
 
 def _per_row(xp: Arrays, argument: str, batch: Batch, leaf: Any) -> Array:

@@ -55,13 +55,9 @@ class Ledger:
         self.open_episodes = OpenEpisodes(tracks, batch_size, replicas)
         if tracks and tracing.in_v1_graph():  # Nothing can be learnt there, nor be made later.
             self.open_episodes.fix_batch_size(batch_size or 1)
-        rules = {signal.rule for signal in signals if signal.of_episodes}
-        self.rule = Rule.GAMES if rules == {Rule.GAMES} else Rule.LIVES
-        self.waiting = {
-            slot
-            for slot in slots
-            if slot.spec.signal.of_episodes and slot.spec.signal.rule is self.rule
-        }
+        rules = {slot: slot.spec.signal.rule for slot in slots if slot.spec.signal.of_episodes}
+        self.rule = Rule.GAMES if set(rules.values()) == {Rule.GAMES} else Rule.LIVES
+        self.waiting = {slot for slot, rule in rules.items() if rule is self.rule}
         self.refuses_paid = any(signal.refuses_paid_boundaries for signal in signals)
         self.intake = Intake((s for signal in signals for s in signal.sources()), self.refuses_paid)
         names = [slot.name for slot in slots if slot.spec.signal.tracks]
@@ -100,19 +96,15 @@ class Ledger:
 
     def rows_seen(self) -> int:
         """A number that grows with every step, in eager code."""
-        return sum(
-            Counts(*state.read()[0].tolist()).steps for pair in self._counts for state in pair
-        )
+        states = itertools.chain(*self._counts)
+        return sum(Counts(*state.read()[0].tolist()).steps for state in states)
 
     def checked_batch(self, xp: Arrays, step_type: Array, layout: Layout) -> Batch:
         """Raises unless every slot can take rows with step types of this shape."""
         batch = Batch(xp, step_type, layout, self.open_episodes.batch_size)
+        is_block_as_step = layout is Layout.STEP and len(batch.shape) > 1
         for slot in self.slots:
-            if (
-                batch.layout is Layout.STEP
-                and len(batch.shape) > 1
-                and slot.spec.signal.keeps_order
-            ):
+            if is_block_as_step and slot.spec.signal.keeps_order:
                 raise ValueError(
                     f"{slot.name} got a step_type of shape {batch.shape} as one step, which has "
                     "the shape [B] or []. Pass a [T, B] or [B, T] block to update_rollout."
@@ -188,8 +180,8 @@ class Ledger:
 
     def value(self, slot: Slot, parts: Parts) -> Value:
         """That of the only replica, whose state has these parts on the host."""
-        if isinstance(slot.store, Count):
-            return self._value(HOST, slot, slot.store.view(parts, self.was_loaded))
+        if isinstance(slot.store, Count):  # Read at every step, and with no floats to warn of.
+            return self._value(HOST, slot, slot.store.view(parts))
         with np.errstate(all="ignore"):
             return self._value(HOST, slot, slot.store.view(parts, self.was_loaded))
 

@@ -61,7 +61,8 @@ static void push(const Step *step, const uint64_t *offers, Index count) {
     for (Index place = 0; place < kept; place++) {
         uint64_t rank = (uint64_t)place;
         if (count > kept) rank = sampled_rank(rank, (uint64_t)count, size, (uint64_t)*sink->clock);
-        read_item(step, offers[rank], sink->values + (slot * sink->groups + group) * sink->components);
+        read_item(step, offers[rank],
+                  sink->values + (slot * sink->groups + group) * sink->components);
         slot = slot + 1 < sink->size ? slot + 1 : 0;
     }
     add_to(&sink->counts[group], count);
@@ -115,7 +116,8 @@ static void add_to_tally(const Sink *sink, double value) {
     add_to(sink->counts, 1);
 }
 
-void accumulate(const Sink *sink, const Rows *rows, Index first_row, Scratch *scratch, Index count) {
+void accumulate(const Sink *sink, const Rows *rows, Index first_row, Scratch *scratch,
+                Index count) {
     const Step step = {sink, rows, first_row};
     if (sink->keep == KEEP_COUNT) {
         add_to(sink->counts, count);

@@ -44,7 +44,8 @@ VECTORISED static void convert(const Array *array, Index first, Index count, Ind
 }
 
 /* FIRST, MID and LAST stay 0, 1 and 2, and anything else becomes 3. */
-VECTORISED static void narrow(const Array *array, Index first, Index count, uint8_t *restrict types) {
+VECTORISED static void narrow(const Array *array, Index first, Index count,
+                              uint8_t *restrict types) {
 #define VISIT types[i] = (uint8_t)(x == 0 || x == 1 || x == 2 ? x : 3)
     VISIT_EACH_ROW(array, 0)
 #undef VISIT

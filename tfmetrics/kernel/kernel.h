@@ -77,17 +77,18 @@ typedef struct {
     Keep keep;
     Rule rule;
     bool of_episodes;
-    Index source;          /* Of a step's value. */
-    const Track **tracks;  /* Of an episode's value, side by side. */
+    Index source;         /* Of a step's value. */
+    const Track **tracks; /* Of an episode's value, side by side. */
     Index num_tracks;
-    const Track *given;    /* If there is one, an episode in which it counted nothing has no value. */
-    bool is_mean;          /* Whether the value is divided by that count. */
-    const Track *label;    /* 1 + the episode's group, */
+    const Track *given; /* If there is one, an episode in which it counted nothing has no value. */
+    bool is_mean;       /* Whether the value is divided by that count. */
+    const Track *label; /* 1 + the episode's group, */
     const int64_t *labels; /* or the group of each environment. The last group is for strays. */
     Index size, components, groups;
     int64_t *counts; /* [groups] */
-    double *values;  /* A window's [size, groups, components], moments' [4, ...], a tally's [size]. */
-    int64_t *clock;  /* Of a window: how many steps were wider than it. */
+    double
+        *values; /* A window's [size, groups, components], moments' [4, ...], a tally's [size]. */
+    int64_t *clock; /* Of a window: how many steps were wider than it. */
 } Sink;
 
 /* Some of the environments, in order. */

@@ -11,10 +11,10 @@
 /* A plan, and what it holds of Python's. */
 typedef struct {
     Plan plan;
-    Index width;      /* That of the totals. */
-    uint64_t *block;  /* That of the scratch. */
-    Index room;       /* Its length. */
-    Index *shapes;    /* The number of components of each source. */
+    Index width;     /* That of the totals. */
+    uint64_t *block; /* That of the scratch. */
+    Index room;      /* Its length. */
+    Index *shapes;   /* The number of components of each source. */
     Source *sources;
     Index num_sources;
     bool needs_reward, is_busy;
@@ -23,7 +23,8 @@ typedef struct {
 } Holder;
 
 static bool require(bool condition, const char *what) {
-    if (!condition && !PyErr_Occurred()) PyErr_Format(PyExc_ValueError, "The kernel needs %s.", what);
+    if (!condition && !PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "The kernel needs %s.", what);
     return condition;
 }
 
@@ -39,9 +40,11 @@ static void release_views(Holder *holder, Index keep) {
 static void free_holder(PyObject *capsule) {
     Holder *holder = PyCapsule_GetPointer(capsule, "plan");
     release_views(holder, 0);
-    for (Index i = 0; i < holder->plan.num_sinks; i++) PyMem_Free((void *)holder->plan.sinks[i].tracks);
-    void *memory[] = {holder->block, holder->plan.scratch.item, holder->plan.tracks, holder->plan.sinks,
-                      holder->shapes, holder->sources, holder->views, holder};
+    for (Index i = 0; i < holder->plan.num_sinks; i++)
+        PyMem_Free((void *)holder->plan.sinks[i].tracks);
+    void *memory[] = {
+        holder->block,  holder->plan.scratch.item, holder->plan.tracks, holder->plan.sinks,
+        holder->shapes, holder->sources,           holder->views,       holder};
     for (size_t i = 0; i < sizeof(memory) / sizeof(*memory); i++) PyMem_Free(memory[i]);
 }
 
@@ -86,7 +89,8 @@ static bool add_track(Holder *holder, PyObject *description) {
 static bool find_values(Holder *holder, Sink *sink, PyObject *tracks) {
     if (sink->keep == KEEP_COUNT) return true;
     if (!sink->of_episodes) {
-        if (!require(sink->source > REWARD && sink->source < holder->num_sources, "a source")) return false;
+        if (!require(sink->source > REWARD && sink->source < holder->num_sources, "a source"))
+            return false;
         sink->components = holder->shapes[sink->source];
         return true;
     }
@@ -107,9 +111,9 @@ static bool add_sink(Holder *holder, PyObject *description) {
     int keep, rule, of_episodes, is_mean;
     Index given, label;
     PyObject *tracks, *labels, *counts, *values = Py_None, *clock = Py_None;
-    if (!PyArg_ParseTuple(description, "iipnO!npnOnnO|OO", &keep, &rule, &of_episodes, &sink->source,
-                          &PyList_Type, &tracks, &given, &is_mean, &label, &labels, &sink->size,
-                          &sink->groups, &counts, &values, &clock))
+    if (!PyArg_ParseTuple(description, "iipnO!npnOnnO|OO", &keep, &rule, &of_episodes,
+                          &sink->source, &PyList_Type, &tracks, &given, &is_mean, &label, &labels,
+                          &sink->size, &sink->groups, &counts, &values, &clock))
         return false;
     sink->keep = (Keep)keep, sink->rule = (Rule)rule;
     sink->of_episodes = of_episodes, sink->is_mean = is_mean;
@@ -119,8 +123,8 @@ static bool add_sink(Holder *holder, PyObject *description) {
         !require(sink->size > 0 && sink->groups > 0 && sink->groups <= INT32_MAX, "a size") ||
         !(sink->counts = hold(holder, counts, sink->groups)))
         return false;
-    if (labels != Py_None &&
-        !(require(plan->num_tracks, "a track") && (sink->labels = hold(holder, labels, holder->width))))
+    if (labels != Py_None && !(require(plan->num_tracks, "a track") &&
+                               (sink->labels = hold(holder, labels, holder->width))))
         return false;
 
     const Index items = sink->groups * sink->components;
@@ -165,7 +169,8 @@ static bool fill_holder(Holder *holder, PyObject *arguments) {
         if (!add_track(holder, PyList_GetItem(tracks, i))) return false;
     for (Index i = 0; i < num_sinks; i++) {
         if (!add_sink(holder, PyList_GetItem(sinks, i))) return false;
-        if (plan->sinks[i].components > most_components) most_components = plan->sinks[i].components;
+        if (plan->sinks[i].components > most_components)
+            most_components = plan->sinks[i].components;
     }
     return (plan->scratch.item = allocate(most_components, sizeof(double)));
 }
@@ -192,8 +197,10 @@ static bool find_dtype(const Py_buffer *view, Dtype *dtype) {
     return true;
 }
 
-/* Whether the object is an array of `*num_rows` rows, or of any number for -1. A scalar is a row. */
-static bool look_at(Holder *holder, PyObject *object, Index *num_rows, Index components, Array *array) {
+/* Whether the object is an array of `*num_rows` rows, or of any number for -1. A scalar is a row.
+ */
+static bool look_at(Holder *holder, PyObject *object, Index *num_rows, Index components,
+                    Array *array) {
     Py_buffer *view = &holder->views[holder->num_views];
     if (PyBytes_Check(object)) return false; /* It is text, although its buffer is of numbers. */
     if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) < 0) return PyErr_Clear(), false;
@@ -216,7 +223,8 @@ static bool look_at_optional(Holder *holder, PyObject *object, Index *num_rows, 
 
 static bool look_at_step_types(Holder *holder, PyObject *object, Index *num_rows, Array *array) {
     const Py_buffer *view = &holder->views[holder->num_views];
-    return look_at(holder, object, num_rows, 1, array) && view->ndim < 2 && !strchr(view->format, '?');
+    return look_at(holder, object, num_rows, 1, array) && view->ndim < 2 &&
+           !strchr(view->format, '?');
 }
 
 static bool look_at_rows(Holder *holder, PyObject *const *fields, Rows *rows) {
@@ -238,7 +246,8 @@ static bool look_at_rows(Holder *holder, PyObject *const *fields, Rows *rows) {
     const Index width = rows->width = PyLong_AsSsize_t(fields[4]);
     rows->sources = holder->sources;
     rows->num_steps = width > 0 ? count / width : 0;
-    return require(width >= 0 && width <= INT32_MAX && rows->num_steps * width == count, "whole steps") &&
+    return require(width >= 0 && width <= INT32_MAX && rows->num_steps * width == count,
+                   "whole steps") &&
            require(width == holder->width || !holder->plan.num_tracks, "the totals' batch size");
 }
 
@@ -254,7 +263,8 @@ static bool make_room(Holder *holder, const Rows *rows) {
     }
     scratch->offers = holder->block;
     scratch->amounts = (double *)(holder->block + each);
-    for (Index i = 0; i < NUM_LISTS; i++) scratch->lists[i].envs = (Index *)(holder->block + (2 + i) * each);
+    for (Index i = 0; i < NUM_LISTS; i++)
+        scratch->lists[i].envs = (Index *)(holder->block + (2 + i) * each);
     scratch->types = (uint8_t *)(holder->block + (NUM_LISTS + 2) * each);
     return true;
 }

@@ -22,7 +22,8 @@ static bool is_last(uint8_t row) {
 /* A life is the rows between boundaries, and its last row ends it. A game goes on across
  * boundaries, until one resets the environment. */
 static List no_steps(Rule rule, const Scratch *scratch) {
-    return rule == EVERY_ROW ? (List){NULL, 0} : scratch->lists[rule == GAMES ? RESETS : BOUNDARIES];
+    return rule == EVERY_ROW ? (List){NULL, 0}
+                             : scratch->lists[rule == GAMES ? RESETS : BOUNDARIES];
 }
 
 static List ends(Rule rule, const Scratch *scratch) {

@@ -21,6 +21,9 @@ class EvaluationCallback(Callback):
 
     All arguments but `reporter`, `every` and `prefix` are as for `evaluate`. With a seed, every
     evaluation starts from the same states.
+
+    Attributes:
+        metrics: a list of the metrics that each evaluation copies.
     """
 
     def __init__(
@@ -43,19 +46,19 @@ class EvaluationCallback(Callback):
         options = Options(reward_key, terminated_key, autoreset, agents)
         self._evaluation = Evaluation(env, policy, num_episodes, metrics, seed, options)
         check_name(prefix, "prefix")
-        self._reporter = instance_of(StatsReporter, "reporter", reporter)
-        self._prefix = prefix
+        self.reporter = instance_of(StatsReporter, "reporter", reporter)
+        self.prefix, self.metrics = prefix, self._evaluation.metrics
         self._every = instance_of(Schedule, "every", every)
 
     def on_iteration_end(self, state: RunState) -> None:
         if not self._every.is_due(state):
             return
         for reading in read_metrics(self._evaluation.run()):
-            key = f"{self._prefix}/{reading.key}"
+            key = f"{self.prefix}/{reading.key}"
             if reading.is_histogram:
-                self._reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)
+                self.reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)
                 continue
             if key in state.scores:
                 raise ValueError(f"Two callbacks give the score {key!r}; change one's prefix.")
-            self._reporter.set_stat(key, reading.values)
+            self.reporter.set_stat(key, reading.values)
             state.scores[key] = float(reading.values)

@@ -86,11 +86,11 @@ class Evaluation:
         self._env, self._policy, self._seed = env, policy, seed
         self._num_episodes = within_memory_limit("num_episodes", num_episodes, 8)
         self._step_limit = positive_int("max_episode_steps", max_episode_steps)
-        self._metrics = metrics_in(default_metrics() if metrics is None else metrics)
+        self.metrics = metrics_in(default_metrics() if metrics is None else metrics)
         is_as_recorded = options == Options(autoreset=options.autoreset)
         warn = self._adapter.warn
-        self._sources = _measuring_points(env, self._metrics, warn) if is_as_recorded else []
-        for member in members_in(self._metrics):
+        self._sources = _measuring_points(env, self.metrics, warn) if is_as_recorded else []
+        for member in members_in(self.metrics):
             if member.is_fed and member.is_foreign:
                 warn(
                     f"{member.name} is of another library, so evaluate cannot widen its window. "
@@ -122,7 +122,7 @@ class Evaluation:
         bounds = np.cumsum([0, *(source.num_envs for source in sources)]).tolist()
         batch_size = bounds[-1]
         quota = -(-self._num_episodes // batch_size)
-        copies = unused_copies(self._metrics, quota * batch_size, batch_size)
+        copies = unused_copies(self.metrics, quota * batch_size, batch_size)
         sample = FairSample(copies, batch_size, quota, self._step_limit)
         shared = sources[0].sink_for(sample, batch_size)
         sinks = {each: each.sink_for(Observers()) for each in adapters_within(self._env)}

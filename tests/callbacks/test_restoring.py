@@ -73,9 +73,9 @@ def test_the_best_are_not_ranked_against_another_kind_of_score(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(base, "FORMAT_VERSION", 2)
+        patch.setattr(base, "FORMAT_VERSION", 99)
         resume(tmp_path, {})
-    with pytest.raises(ValueError, match="format 2"):
+    with pytest.raises(ValueError, match="format 99"):
         resume(tmp_path, {})
 
 

@@ -5,10 +5,12 @@ import math
 import numbers
 from typing import Any, TypeVar
 
+from tfmetrics.callbacks.checkpoints.capture import to_json
+from tfmetrics.callbacks.checkpoints.loading import from_json
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.runtime.tf_private import PythonState
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _T = TypeVar("_T")
 
@@ -39,7 +41,7 @@ class Callback(PythonState):
         """Called however the run ends."""
 
     def get_state(self) -> dict[str, Any]:
-        """What must survive a restart, in values that `json` can write."""
+        """What must survive a restart, in numbers, text, arrays, and dicts and lists of those."""
         return {}
 
     def set_state(self, saved: dict[str, Any]) -> None:
@@ -47,15 +49,25 @@ class Callback(PythonState):
 
     def serialize(self) -> str:
         """For `tf.train.Checkpoint`; override `get_state` instead."""
-        return encode(self.get_state())
+        return encode(state_as_json(self))
 
     def deserialize(self, string_value: str) -> None:
         """For `tf.train.Checkpoint`; override `set_state` instead."""
-        self.set_state(decode(string_value))
+        set_state_from_json(self, decode(string_value))
+
+
+def state_as_json(callback: Callback) -> Any:
+    """A copy of its state in JSON values. Raises a ValueError that names what cannot be saved."""
+    return to_json(callback.get_state(), f"{type(callback).__name__}.get_state()")
+
+
+def set_state_from_json(callback: Callback, saved: Any) -> None:
+    """Undoes `state_as_json`."""
+    callback.set_state(from_json(saved, callback.get_state(), type(callback).__name__))
 
 
 def encode(saved: dict[str, Any]) -> str:
-    """State as the text that goes into a checkpoint."""
+    """JSON values as the text that goes into a checkpoint."""
     return json.dumps({"format_version": FORMAT_VERSION, "state": saved})
 
 

@@ -32,6 +32,16 @@ def is_trackable(value: object) -> bool:
     return isinstance(value, tf.__internal__.tracking.Trackable)
 
 
+def is_module(value: object) -> bool:
+    """Whether checkpoints follow its attributes, as of a `tf.Module` or a Keras layer."""
+    return isinstance(value, tf.__internal__.tracking.AutoTrackable)
+
+
+def attributes_of(module: Any) -> dict[str, Any]:
+    """Without those in which TensorFlow keeps track of the others."""
+    return {name: value for name, value in vars(module).items() if not name.startswith("_self_")}
+
+
 def in_vectorized_map() -> bool:
     """Whether `tf.vectorized_map` is tracing its function, however deep within that this is."""
     return any(frame.f_code.co_name == "_pfor_impl" for frame, _ in traceback.walk_stack(None))
@@ -101,10 +111,22 @@ def checkpoint_keys(reader: Any) -> list[str]:
     return [value.checkpoint_key for node in graph.nodes for value in node.attributes]
 
 
+def unrestored(status: Any) -> list[str]:
+    """The keys of the values that nothing has taken, given what `Checkpoint.restore` returned."""
+    restore = status._checkpoint
+    return [
+        value.checkpoint_key
+        for index, node in enumerate(restore.object_graph_proto.nodes)
+        for value in node.attributes
+        if index not in restore.object_by_proto_id or index in restore.unused_attributes
+    ]
+
+
 class Text(tf.train.experimental.PythonState):
     """A string in a checkpoint."""
 
-    text = ""
+    def __init__(self, text: str = "") -> None:
+        self.text = text
 
     def serialize(self) -> str:
         return self.text
@@ -177,3 +199,15 @@ class Saver(tf.Module):
 
     def _restore_from_tensors(self, restored_tensors: Tensors) -> tf.Operation:
         return tf.group(self._restore(restored_tensors))
+
+
+class Blobs(Saver):
+    """Arrays in a checkpoint, which are read by their index rather than restored."""
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        super().__init__(lambda: {str(i): tensor(a) for i, a in enumerate(arrays)}, lambda _: [])
+
+    @staticmethod
+    def read(reader: Any, name: str, index: int) -> np.ndarray:
+        """From the one that is the child `name` of a checkpoint's root."""
+        return reader.get_tensor(f"{name}/.ATTRIBUTES/{index}")

@@ -37,16 +37,6 @@ def test_a_saved_score_is_not_compared_with_another_kind():
         tfm.EarlyStoppingCallback("score", mode="min", patience=1).deserialize(saved)
 
 
-@pytest.mark.parametrize(("key", "is_told_at_once"), [("eval/Retrun", True), ("Retrun", False)])
-def test_a_key_that_never_comes_is_pointed_out(key, is_told_at_once, absl_log):
-    logged = []
-    callbacks = [Scores([1, 2], "eval/Return"), tfm.EarlyStoppingCallback(key, target=0)]
-    run(callbacks, 2, work=lambda _: logged.extend(absl_log()))
-    (warning,) = (message for message in absl_log() if key in message)
-    assert "eval/Return" in warning
-    assert (warning in logged) == is_told_at_once
-
-
 @pytest.mark.parametrize(
     "options", [{"target": nan}, {"patience": 0}, {"mode": "best"}, {"min_delta": -1}, {"key": ""}]
 )

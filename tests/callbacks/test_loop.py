@@ -10,7 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, reporter_and_reports, run
+from tests.callbacks.helpers import (
+    EVERY_STEP,
+    NEVER,
+    Paying,
+    Scores,
+    reporter_and_reports,
+    run,
+    series,
+)
 
 
 class Spy(tfm.Callback):
@@ -100,17 +108,49 @@ def test_calls_out_of_turn_are_refused():
         pass
 
 
-def test_lists_that_would_act_on_old_numbers_are_refused(tmp_path):
-    reporter, _ = reporter_and_reports()
-    report, loss = tfm.ReportCallback(reporter, EVERY_STEP), tfm.LossCallback(reporter)
+def test_bad_lists_are_refused(tmp_path):
+    nan, savers = (
+        tfm.NanCallback(),
+        [tfm.CheckpointCallback(tmp_path, {}, EVERY_STEP) for _ in "ab"],
+    )
     for callbacks, message in [
-        ([report, tfm.Callback(), loss], "LossCallback must come before ReportCallback"),
-        ([tfm.CheckpointCallback(tmp_path, {}, EVERY_STEP), tfm.Callback()], "must end with"),
-        ([loss, loss], "twice"),
+        (savers, "two CheckpointCallbacks"),
+        ([nan, nan], "twice"),
         ([tfm.NanCallback], "list of tfmetrics.Callback"),
     ]:
         with pytest.raises(ValueError, match=message):
             tfm.CallbackManager(callbacks)
+
+
+def test_every_order_gives_the_same_run(tmp_path):
+    for index, order in enumerate(itertools.permutations(range(5))):
+        if index % 5:
+            continue
+        reporter, reports = reporter_and_reports()
+        callbacks = [
+            tfm.LossCallback(reporter),
+            tfm.EvaluationCallback(reporter, Paying(7, 1), None, 1, tfm.Schedule(steps=20)),
+            tfm.ReportCallback(reporter, EVERY_STEP),
+            tfm.EarlyStoppingCallback("loss", target=2),
+            saver := tfm.CheckpointCallback(tmp_path / str(index), {}, NEVER, best_key="loss"),
+        ]
+        assert run([callbacks[place] for place in order], 9, work=float).step == 30
+        assert series(reports, "loss") == [(10, 0), (20, 1), (30, 2)]
+        assert series(reports, "eval/AverageReturn") == [(20, 7)]
+        assert [score for _, score in saver.best] == [2]
+
+
+def test_a_users_callback_follows_those_listed_before_it_and_precedes_decisions(tmp_path):
+    reporter, _ = reporter_and_reports()
+    first, second, third = tfm.Callback(), tfm.Callback(), Scores([1, 2])
+    report, loss = tfm.ReportCallback(reporter, EVERY_STEP), tfm.LossCallback(reporter)
+    stop, saver = (
+        tfm.EarlyStoppingCallback("score", target=1),
+        tfm.CheckpointCallback(tmp_path, {}, NEVER),
+    )
+    state = run([saver, first, report, second, loss, stop, third], 2)
+    assert list(state.callbacks) == [first, loss, report, second, third, stop, saver]
+    assert state.iterations == 1
 
 
 def test_a_worker_outside_its_strategy_is_refused(monkeypatch):

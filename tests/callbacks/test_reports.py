@@ -105,12 +105,19 @@ def test_evaluation_of_metrics_that_are_no_scalars():
     assert all(key.startswith("test/") for key in reports[0].stats)
 
 
-def test_two_evaluations_need_two_prefixes():
+def test_two_evaluations_of_one_metric_need_two_prefixes():
+    def evaluation(metric, steps, **options):
+        every = tfm.Schedule(steps=steps)
+        return tfm.EvaluationCallback(
+            reporter, Echo(), None, 1, every, metrics=[metric()], **options
+        )
+
     reporter, _ = reporter_and_reports()
-    arguments = (reporter, Echo(), None, 1, EVERY_STEP)
-    twins = [tfm.EvaluationCallback(*arguments, metrics=[tfm.NumberOfEpisodes()]) for _ in "ab"]
-    with pytest.raises(ValueError, match="prefix"):
-        run(twins, 1)
+    first = evaluation(tfm.NumberOfEpisodes, 20)
+    with pytest.raises(ValueError, match=r"eval/NumberOfEpisodes.*prefix"):
+        tfm.CallbackManager([first, evaluation(tfm.NumberOfEpisodes, 30)])
+    others = evaluation(tfm.NumberOfEpisodes, 10, prefix="test"), evaluation(tfm.MaxReturnMetric, 5)
+    assert run([first, *others], 2).iterations == 2
 
 
 def test_a_metric_is_a_score_only_after_a_new_episode():

@@ -57,7 +57,7 @@ def test_a_dataset_iterator_is_not_taken_for_damage(tmp_path):
 
 def test_a_change_of_callbacks_is_pointed_out(tmp_path, absl_log):
     resume(tmp_path, {}, tfm.BestRewardCallback())
-    resume(tmp_path, {}, tfm.EarlyStoppingCallback("score", patience=1))
+    resume(tmp_path, {}, Scores([1]), tfm.EarlyStoppingCallback("score", patience=1))
     log = "\n".join(absl_log())
     assert "EarlyStoppingCallback 1 is not in the checkpoint" in log
     assert "BestRewardCallback 1 is in the checkpoint" in log
@@ -66,7 +66,7 @@ def test_a_change_of_callbacks_is_pointed_out(tmp_path, absl_log):
 def test_the_best_are_not_ranked_against_another_kind_of_score(tmp_path):
     resume(tmp_path, {}, Scores([1]), best_key="score")
     with pytest.raises(ValueError, match=r"ranked by max score.*min score"):
-        resume(tmp_path, {}, best_key="score", mode="min")
+        resume(tmp_path, {}, Scores([1]), best_key="score", mode="min")
     resume(tmp_path, {})
     assert tf.train.latest_checkpoint(tmp_path / "best")
 

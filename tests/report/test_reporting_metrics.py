@@ -44,11 +44,13 @@ def test_a_report_empties_a_buffer_of_its_own_kind_but_keeps_open_episodes():
     assert [[stat.value for stat in r.stats.values()] for r in reports] == [[49.5], [], [8]]
 
 
-def test_two_reporters_of_such_a_buffer_are_pointed_out(absl_log):
-    metrics = [AverageReturnMetric(buffer_size="report")]
-    with StatsReporter("a", [], metrics), StatsReporter("b", [], metrics):
-        (warning,) = absl_log()
-    assert "two reporters" in warning
+def test_such_a_buffer_takes_one_reporter_at_a_time():
+    free, taken = (AverageReturnMetric(n, buffer_size="report") for n in ("free", "taken"))
+    with StatsReporter("a", [], [taken]), pytest.raises(ValueError, match=r"^taken .* reporter"):
+        StatsReporter("b", [], [free, taken])
+    with StatsReporter("c", [], [free, taken]) as reporter:
+        taken(row(FIRST, LAST, 3))
+        assert reporter.write_stats(1).stats["taken"].value == 3
 
 
 def test_returns_cover_the_interval_whatever_the_window():

@@ -33,7 +33,7 @@ class EarlyStoppingCallback(Callback):
     """Requests a stop once the score `key` reaches a target or stops improving.
 
     Args:
-        key: a score, such as "eval/AverageReturn".
+        key: a score, such as "eval/AverageReturn". One that never comes is an error.
         mode: "max" or "min".
         target: stop at a score this good or better.
         patience: stop after this many scores in a row without an improvement. NaN is none.
@@ -60,6 +60,7 @@ class EarlyStoppingCallback(Callback):
         self._latest: float | None = None
         self._to_beat: float | None = None
         self._misses = 0
+        self._has_ended = False
 
     def on_run_begin(self, state: RunState) -> None:
         self._stop_if_done(state)  # A run that has stopped stays stopped after a restart.
@@ -76,8 +77,13 @@ class EarlyStoppingCallback(Callback):
         self._stop_if_done(state)
 
     def on_run_end(self, state: RunState) -> None:
-        if self._latest is None:
-            self.objective.warn_if_unseen()
+        self.objective.fresh_score(state)  # The last report may be the first with the key.
+        self._has_ended = True
+
+    def __exit__(self, *exception: object) -> None:
+        # Only now, so that the error does not cost the run its last checkpoint.
+        if self._has_ended and self._latest is None and not any(exception):
+            self.objective.check_seen()
 
     def get_state(self) -> dict[str, Any]:
         return {

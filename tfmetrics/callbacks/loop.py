@@ -3,15 +3,18 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from absl import logging
 
-from tfmetrics.callbacks import order
 from tfmetrics.callbacks.base import Callback
+from tfmetrics.callbacks.best_reward import BestRewardCallback
 from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
 from tfmetrics.callbacks.guards import EarlyStoppingCallback
+from tfmetrics.callbacks.objective import Objective
+from tfmetrics.callbacks.order import in_order
+from tfmetrics.callbacks.scores import Sources
 from tfmetrics.callbacks.state import RunState, counts_of
 from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.callbacks.workers import Workers
@@ -32,7 +35,8 @@ class CallbackManager:
     With several workers, make it in the strategy's scope, with the same callbacks on each.
 
     Args:
-        callbacks: in the order in which they act.
+        callbacks: in any order. One of your own acts after those listed before it, and before
+            early stopping and the checkpoint.
         num_steps: the run stops once it has this many steps, counting those before a restart.
         num_episodes: likewise, for episodes.
 
@@ -47,7 +51,8 @@ class CallbackManager:
         num_steps: int | None = None,
         num_episodes: int | None = None,
     ) -> None:
-        self._callbacks = order.checked(callbacks)
+        self._callbacks = in_order(callbacks)
+        _check_objectives(self._callbacks)
         self._step_limit = _limit("num_steps", num_steps)
         self._episode_limit = _limit("num_episodes", num_episodes)
         self._workers = Workers("CallbackManager")
@@ -117,7 +122,7 @@ class CallbackManager:
 
     def _call_after_work(self, hook: str) -> None:
         for callback in self._callbacks:
-            if isinstance(callback, EarlyStoppingCallback):
+            if _followed_by(callback):
                 scores = {key: float(score) for key, score in self.state.scores.items()}
                 self.state.scores = self._workers.chiefs(scores)
             getattr(callback, hook)(self.state)
@@ -139,6 +144,28 @@ class CallbackManager:
                 f"{method} is out of turn: call end_iteration once after each begin_iteration "
                 "that returns True."
             )
+
+
+def _followed_by(callback: Callback) -> Objective | None:
+    if isinstance(callback, EarlyStoppingCallback | CheckpointCallback):
+        return callback.objective
+    return None
+
+
+def _check_objectives(callbacks: Sequence[Callback]) -> None:
+    """Raises if a score would be awaited in vain, or its worst be taken for its best."""
+    sources = Sources(callbacks)
+    modes = {
+        c.objective.key: c.objective.mode for c in callbacks if isinstance(c, BestRewardCallback)
+    }
+    for callback in callbacks:
+        if objective := _followed_by(callback):
+            if (mode := modes.get(objective.key, objective.mode)) != objective.mode:
+                raise ValueError(
+                    f"{objective.key} is a {mode}, so give {type(callback).__name__} "
+                    f'mode="{mode}" too, or it would take the worst for the best.'
+                )
+            objective.check_may_come(sources)
 
 
 def _limit(argument: str, value: int | None) -> float:

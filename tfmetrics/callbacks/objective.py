@@ -1,13 +1,17 @@
 """Which score to follow, and which way is up."""
 
+from collections.abc import Iterable
+
 from absl import logging
 
+from tfmetrics.callbacks.scores import Sources, slip_for
 from tfmetrics.callbacks.state import RunState
+from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.report.arguments import check_name
 
 
 class Objective:
-    """Picks the score `key` out of a run's state, and notices if it never comes."""
+    """Picks the score `key` out of a run's state, and raises once it is clear that none comes."""
 
     def __init__(self, argument: str, key: str, mode: str) -> None:
         check_name(key, argument)
@@ -15,26 +19,70 @@ class Objective:
             raise ValueError(f'mode must be "max" or "min", but is {mode!r}.')
         self.key, self.mode = key, mode
         self.sign = 1 if mode == "max" else -1  # More of `sign * score` is always better.
+        self._argument = argument
         self._seen: set[str] = set()
-        self._has_warned = False
+        self._sources: Sources | None = None
+        self._has_run = self._has_counted = False
+
+    def check_may_come(self, sources: Sources) -> None:
+        """Before a run, raises if the key cannot come, or is a slip for a metric's."""
+        if sources.is_of_metric(self.key):
+            return
+        self._refuse_slip(sources.meant_by(self.key))
+        if not sources.may_give(self.key):
+            raise self._refusal("no callback gives", sources.metrics)
 
     def fresh_score(self, state: RunState) -> float | None:
-        """The score, if it was measured in this iteration."""
-        self._seen.update(state.scores)
-        if self.key in state.scores:
-            return float(state.scores[self.key])
-        # The keys of a group, such as "eval/", come together. A typo need not wait for the end.
-        group, slash, _ = self.key.rpartition("/")
-        if slash and any(key.rpartition("/")[0] == group for key in state.scores):
-            self.warn_if_unseen()
-        return None
+        """The score, if it was measured in this iteration and is of a fair sample of episodes."""
+        self._sources = self._sources or Sources(state.callbacks)
+        self._has_run = self._has_run or state.iterations > state.previous.iterations
+        news = sorted(state.scores.keys() - self._seen)
+        self._seen.update(news)
+        if news and not (self.key in self._seen or self._sources.is_of_metric(self.key)):
+            self._refuse_slip(slip_for(self.key, news))
+            if self._sources.evaluation_of(self.key) and not self._awaits_evaluation():
+                raise self._refusal("the evaluation did not give", self._seen)
+        if self.key not in state.scores:
+            return None
+        if (is_fair := state.is_fair.get(self.key, True)) is None:
+            raise ValueError(
+                f"{self._argument} is {self.key!r}, which counts once every environment has "
+                "finished an episode. A tf.function that updates it was traced too early to tell: "
+                "make the StatsReporter before that function's first call."
+            )
+        self._has_counted = self._has_counted or is_fair
+        return float(state.scores[self.key]) if is_fair else None
 
-    def warn_if_unseen(self) -> None:
-        if self.key not in self._seen and not self._has_warned:
-            self._has_warned = True
-            others = ", ".join(sorted(self._seen)) or "none"
-            logging.warning("No score %r has come to act on. Those that did: %s.", self.key, others)
+    def check_seen(self) -> None:
+        """At the end of a run, raises if the key never came, unless its time was yet to come."""
+        if self._has_counted or not self._has_run or SIGTERM.has_come:
+            return
+        if not (self.key in self._seen or self._awaits_evaluation()):
+            raise self._refusal("never came", self._seen)
+        logging.warning(
+            "The run ended before a score %r counted. That takes an evaluation, or for a training "
+            "metric a finished episode in every environment.",
+            self.key,
+        )
 
     def describe(self) -> str:
         """What a saved score must have been about, to be compared with new ones."""
         return f"{self.mode} {self.key}"
+
+    def _awaits_evaluation(self) -> bool:
+        prefix = self._sources and self._sources.evaluation_of(self.key)
+        return prefix is not None and not any(key.startswith(prefix) for key in self._seen)
+
+    def _refuse_slip(self, meant: str | None) -> None:
+        if meant is not None:
+            raise ValueError(
+                f"{self._argument} is {self.key!r}, but the score is called {meant!r}. If you mean "
+                "another score, give it a name that is less like this one."
+            )
+
+    def _refusal(self, cause: str, keys: Iterable[str]) -> ValueError:
+        return ValueError(
+            f"{self._argument} is {self.key!r}, which {cause}. Scores come from an "
+            "EvaluationCallback, a ReportCallback or a callback of yours. Those known here: "
+            f"{', '.join(map(repr, sorted(keys))) or 'none'}."
+        )

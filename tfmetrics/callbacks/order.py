@@ -1,6 +1,5 @@
-"""What the built-in callbacks need of the list in which they stand."""
+"""The order in which callbacks act."""
 
-import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,39 +17,25 @@ _STAGES = (
     (LossCallback, TimeCallback, BestRewardCallback),
     (EvaluationCallback,),
     (ReportCallback,),
-    (EarlyStoppingCallback, ProgressCallback),
+    (ProgressCallback,),
+    (EarlyStoppingCallback,),
+    (CheckpointCallback,),
 )
+_FIRST_TO_DECIDE = _STAGES.index((EarlyStoppingCallback,))
 
 
-def checked(callbacks: Any) -> tuple[Callback, ...]:
-    """`callbacks` as a tuple, or a ValueError if they would act on wrong numbers."""
+def in_order(callbacks: Any) -> tuple[Callback, ...]:
+    """Sorts them by stage. One that has none follows all that measure and are listed before it."""
     listed = tuple(callbacks) if isinstance(callbacks, Iterable) else None
     if listed is None or not all(isinstance(callback, Callback) for callback in listed):
         raise ValueError(f"callbacks must be a list of tfmetrics.Callback, but is {callbacks!r}.")
     if len(set(map(id, listed))) < len(listed):
         raise ValueError("callbacks holds the same callback twice.")
-    for earlier, later in itertools.combinations(listed, 2):
-        _check_order(earlier, later)
-        _check_modes(earlier, later)
-    return listed
-
-
-def _check_order(earlier: Callback, later: Callback) -> None:
-    first, second = type(earlier).__name__, type(later).__name__
-    if isinstance(earlier, CheckpointCallback):
-        raise ValueError(f"callbacks must end with {first}, or it would not save {second}.")
-    for sources, users in itertools.combinations(_STAGES, 2):
-        if isinstance(earlier, users) and isinstance(later, sources):
-            raise ValueError(f"In callbacks, {second} must come before {first}.")
-
-
-def _check_modes(source: Callback, follower: Callback) -> None:
-    if isinstance(source, BestRewardCallback) and isinstance(
-        follower, EarlyStoppingCallback | CheckpointCallback
-    ):
-        given, followed = source.objective, follower.objective
-        if followed and followed.key == given.key and followed.mode != given.mode:
-            raise ValueError(
-                f"{given.key} is a {given.mode}, so give {type(follower).__name__} "
-                f'mode="{given.mode}" too, or it would take the worst for the best.'
-            )
+    if sum(isinstance(callback, CheckpointCallback) for callback in listed) > 1:
+        raise ValueError("callbacks holds two CheckpointCallbacks; give one all the trackables.")
+    stages, reached = {}, 0
+    for callback in listed:
+        stage = next((i for i, kinds in enumerate(_STAGES) if isinstance(callback, kinds)), reached)
+        stages[id(callback)] = stage
+        reached = max(reached, stage) if stage < _FIRST_TO_DECIDE else reached
+    return tuple(sorted(listed, key=lambda callback: stages[id(callback)]))

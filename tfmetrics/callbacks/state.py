@@ -29,13 +29,16 @@ class RunState:
         previous: those four counts, as they were before that iteration.
         values: that iteration's losses and rewards by key, as float64 arrays of any shape.
         scores: the numbers measured since it ended, by key. A callback may add its own.
+        is_fair: for those of training metrics, whether every environment has finished an episode
+            since the start or the restore; None if that is unknown.
         stop_reason: why the run is to stop, or None.
-        callbacks: those of the manager, in order.
+        callbacks: those of the manager, in the order in which they act.
     """
 
     def __init__(self) -> None:
         self.values: dict[str, np.ndarray] = {}
         self.scores: dict[str, float] = {}
+        self.is_fair: dict[str, bool | None] = {}
         self.stop_reason: str | None = None
         self.callbacks: Sequence[Any] = ()
         self.step, self.episodes, self.iterations, self.seconds = self.previous = Counts()
@@ -49,7 +52,7 @@ class RunState:
         """
         steps, episodes = as_index(steps, "steps"), as_index(episodes, "episodes")
         self.values = dict([*_flatten("loss", loss), *_flatten("reward", reward)])
-        self.scores = {}
+        self.scores, self.is_fair = {}, {}
         self.previous = counts_of(self)
         self.step += steps
         self.episodes += episodes

@@ -157,6 +157,15 @@ class Engine:
             self._check_reader()
         return self._ledger.check()
 
+    def all_have_finished(self) -> bool | None:
+        """Whether every environment has finished an episode, since `watch_finishers` or a restore.
+
+        None says that a graph was traced too early to tell. Every worker must make this call.
+        """
+        with self.holding() as ledger:
+            assert ledger.finishers is not None
+            return ledger.finishers.are_all(ledger.open_episodes.batch_size)
+
     def tell_watchers(self) -> None:
         for watcher in list(self.watchers):
             watcher.flush()
@@ -199,6 +208,8 @@ class Engine:
         """Like `holding`, for a change other than an update."""
         with self.holding() as ledger:
             try:
+                if ledger.finishers is not None:
+                    ledger.finishers.start_from(self.restores)
                 yield ledger
             finally:
                 self._forget()
@@ -219,7 +230,10 @@ class Engine:
             xp = tracing.arrays()
             with self._turn():
                 rows = self._admit(xp, trajectory, layout)[1]
-                write(self._ledger.plan(replica, xp).update(xp, rows)[1])
+                episodes, changes = self._ledger.plan(replica, xp).update(xp, rows)
+                if (finishers := self._ledger.finishers) is not None:
+                    changes += finishers.changes(replica, episodes)
+                write(changes)
 
         operation = tracing.in_order(update)
         self.has_traced_update = self._ledger.has_graph_counts = True
@@ -237,7 +251,8 @@ class Engine:
     def _path(self, replica: int = 0) -> Path:
         if replica not in self._paths:
             kind = MirroredPath if self._ledger.is_exposed else HostPath
-            self._paths[replica] = kind(self._ledger.plan(replica, HOST))
+            path, finishers = kind(self._ledger.plan(replica, HOST)), self._ledger.finishers
+            self._paths[replica] = path if finishers is None else finishers.around(path, replica)
         return self._paths[replica]
 
     def _turn(self) -> contextlib.AbstractContextManager[Any]:

@@ -14,6 +14,7 @@ from tfmetrics.core.rows import Batch, Layout
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.windows import Column
 from tfmetrics.engine.audit import Audit
+from tfmetrics.engine.finishers import Finishers
 from tfmetrics.engine.intake import Intake, Path, flat_field
 from tfmetrics.engine.open_episodes import OpenEpisodes
 from tfmetrics.engine.plan import Plan, Sink
@@ -44,6 +45,7 @@ class Ledger:
         has_graph_counts: whether a graph may have counted rows, also for the original of a copy.
         was_loaded: whether any of the state came from elsewhere, as by a restore.
         restore: the latest.
+        finishers: None unless a slot is reported.
     """
 
     def __init__(self, slots: Sequence[Slot], replicas: Replicas) -> None:
@@ -67,9 +69,16 @@ class Ledger:
         self._counts = list(zip(self.audit.on_host, self.audit.in_graphs, strict=True))
         self._checked: list[int] = []
         self.restore = Restore(0, set(), set())
+        self.finishers: Finishers | None = None
+        self.watch_finishers(misses_a_graph=False, restores=0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "is_exposed": False}
+        return {**vars(self), "is_exposed": False, "finishers": None}
+
+    def watch_finishers(self, misses_a_graph: bool, restores: int) -> None:
+        if self.finishers is None and any(slot.is_reported for slot in self.slots):
+            rule = max(track.rule for track in self.open_episodes.tracks)  # Games outlast lives.
+            self.finishers = Finishers(rule, self.replicas, misses_a_graph, restores)
 
     def expose(self, with_totals: bool) -> None:
         """Moves into variables whatever is not there yet."""

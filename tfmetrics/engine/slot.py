@@ -1,6 +1,7 @@
 """One spec with its state: what a built-in metric is to the engine."""
 
 import dataclasses
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,13 +26,16 @@ class Slot:
     batch_size: the one that the user gave, if any.
     engine: the one that runs it: its own, until a set takes it over.
     is_rider: whether it belongs to no metric, and only runs beside one.
+    is_reported: whether a reporter asks which environments have finished an episode.
+    emptied_by: for one that each report empties, a weak reference to what does so.
     stays_apart: whether it must not join a table, since it may move on to another engine.
     states: one for each local replica. The slots of a table share theirs.
     store: how its content lies in those.
     """
 
     engine: "Engine"
-    is_rider = stays_apart = False
+    is_rider = is_reported = stays_apart = False
+    emptied_by: "weakref.ref[Any] | None" = None
 
     def __init__(self, name: str, spec: Spec, replicas: Replicas, batch_size: int | None = None):
         self.name, self.spec, self.replicas, self.batch_size = name, spec, replicas, batch_size
@@ -41,7 +45,7 @@ class Slot:
         self._prepare_sum()  # Workers must make it together, which they cannot later.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_sum": None}
+        return {**vars(self), "_sum": None, "is_reported": False, "emptied_by": None}
 
     @property
     def first_variable(self) -> tf.Variable:
@@ -81,6 +85,12 @@ class Slot:
         with self.engine.changing() as ledger:
             ledger.add_rider(rider)
         return rider
+
+    def watch_finishers(self) -> None:
+        """Lets its engine answer `all_have_finished` from now on. It must have a track."""
+        self.is_reported = True
+        with self.engine.changing() as ledger:
+            ledger.watch_finishers(self.engine.has_traced_update, self.engine.restores)
 
     def leave(self) -> None:
         with self.engine.changing() as ledger:

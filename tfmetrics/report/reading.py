@@ -1,5 +1,6 @@
 """Metrics as numbers on the host, for logs and reports."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,18 +13,27 @@ from tfmetrics.core.series import Series, join_tag
 from tfmetrics.core.spec import Value
 from tfmetrics.engine import Member, member_of, members_in, metrics_in, values_of
 from tfmetrics.runtime.distribute import is_chief
+from tfmetrics_logs.printable import printable
 
 
 class Reading(NamedTuple):
-    """One series of a metric: a float64 scalar, or the `[n]` samples of a histogram."""
+    """One series of a metric: a float64 scalar, or the `[n]` samples of a histogram.
+
+    Attributes:
+        is_fair: in a report, False until every environment has finished an episode, since the
+            first to finish are the short ones; None if that is unknown.
+    """
 
     key: str
     tag: str
     values: np.ndarray
     is_histogram: bool
+    is_fair: bool | None = True
 
 
-def read_metrics(metrics: Any) -> list[Reading]:
+def read_metrics(
+    metrics: Any, is_fair: Callable[[Member], bool | None] = lambda member: True
+) -> list[Reading]:
     """Every series of a set or a list of metrics, but for those with nothing behind them."""
     members, readings = members_in(metrics), []
     for member, value in zip(members, values_of(members), strict=True):
@@ -31,7 +41,8 @@ def read_metrics(metrics: Any) -> list[Reading]:
             values = np.asarray(series, np.float64)
             values = values.ravel() if is_histogram else values
             if values.size:
-                readings.append(Reading(key, join_tag(member.prefix, key), values, is_histogram))
+                tag = join_tag(member.prefix, key)
+                readings.append(Reading(key, tag, values, is_histogram, is_fair(member)))
     return readings
 
 
@@ -46,7 +57,7 @@ def log_metrics(metrics: Any, prefix: str = "") -> None:
         raise ValueError("log_metrics must be called eagerly; in a graph use tf_summaries.")
     lines = result_lines(metrics)
     if is_chief():
-        logging.info("%s", "\n\t".join([prefix, *lines]))
+        logging.info("%s", "\n\t".join(map(printable, [*prefix.split("\n"), *lines])))
 
 
 def result_lines(metrics: Any) -> list[str]:

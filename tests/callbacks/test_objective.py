@@ -1,0 +1,212 @@
+"""The score that stops a run or ranks its checkpoints: whether it comes, and when it counts."""
+
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.callbacks.helpers import EVERY_STEP, NEVER, Paying, Scores, reporter_and_reports, run
+from tfmetrics.callbacks.termination import SIGTERM
+
+
+@pytest.fixture(params=["key", "best_key"])
+def follower(request, tmp_path):
+    if request.param == "key":
+        return lambda key: tfm.EarlyStoppingCallback(key, target=100)
+    return lambda key: tfm.CheckpointCallback(tmp_path, {}, EVERY_STEP, best_key=key)
+
+
+def measuring():
+    """Reports at each iteration, and evaluates at every second."""
+    reporter, _ = reporter_and_reports(tfm.MetricSet([tfm.AverageReturnMetric()]))
+    metrics, every = (
+        [tfm.AverageReturnMetric(), tfm.InfoMetric("cost", name="Cost")],
+        tfm.Schedule(steps=20),
+    )
+    evaluation = tfm.EvaluationCallback(reporter, Paying(1, 1), None, 1, every, metrics=metrics)
+    return [tfm.LossCallback(reporter), evaluation, tfm.ReportCallback(reporter, EVERY_STEP)]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *["eval/Score", "eval/AverageRetrun", "Eval/AverageReturn", "AverageRetrun"],
+        *["average_return", "AverageReturns", "Metrics/AverageReturn", "train/AverageReturn"],
+    ],
+)
+def test_a_key_that_cannot_come_is_refused_before_the_run(key, follower):
+    with pytest.raises(ValueError, match=f"key is '{key}'.*AverageReturn'"):
+        tfm.CallbackManager([*measuring(), follower(key)])
+
+
+def test_a_key_needs_a_source(follower):
+    with pytest.raises(ValueError, match="no callback gives"):
+        tfm.CallbackManager([tfm.NanCallback(), follower("loss")])
+    reports = [tfm.ReportCallback(reporter_and_reports(None, name)[0], NEVER) for name in "ab"]
+    with pytest.raises(ValueError, match="no callback gives"):
+        tfm.CallbackManager([*reports, follower("loss")])
+
+
+@pytest.mark.parametrize(
+    ("key", "iterations"),
+    [
+        ("Loss", 1),
+        ("socre", 1),
+        ("eval/Other", 2),
+        ("wins", 4),
+        ("eval/Cost", 4),
+        ("AverageReturn", 4),
+    ],
+)
+def test_any_other_is_an_error_once_that_is_clear(key, iterations, follower):
+    done = []
+    with pytest.raises(ValueError, match=f"key is '{key}'.*'(loss|score)'"):
+        run([*measuring(), Scores([1] * 4), follower(key)], 4, lambda i: done.append(i) or 0.5)
+    assert len(done) == iterations
+
+
+def test_an_error_at_the_end_comes_after_the_last_save(tmp_path):
+    stop, saver = (
+        tfm.EarlyStoppingCallback("wins", target=1),
+        tfm.CheckpointCallback(tmp_path, {}, NEVER),
+    )
+    with pytest.raises(ValueError, match="never came"):
+        run([*measuring(), stop, saver], 3)
+    assert run([tfm.CheckpointCallback(tmp_path, {}, NEVER)], 1).iterations == 3
+
+
+@pytest.mark.parametrize("key", ["player_b", "player_a2", "AverageReturn100", "mine/AverageReturn"])
+def test_a_key_may_come_late(key, follower):
+    late = Scores([None, None, 1], key)
+    assert run([*measuring(), Scores([1] * 3, "player_a"), late, follower(key)], 3).iterations == 3
+
+
+def test_a_key_may_come_in_the_last_report_only(follower):
+    reporter, _ = reporter_and_reports()
+    callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, NEVER), follower("loss")]
+    assert run(callbacks, 2, float).iterations == 2
+
+
+def test_a_run_that_ends_before_its_first_evaluation_is_no_error(follower, absl_log):
+    run([*measuring(), follower("eval/AverageReturn")], 1)
+    assert any("ended before a score 'eval/AverageReturn' counted" in line for line in absl_log())
+
+
+def test_nor_is_one_that_sigterm_cuts_short(follower, monkeypatch):
+    monkeypatch.setattr(SIGTERM, "_deliver", lambda: None)
+    state = run(
+        [*measuring(), follower("wins")],
+        9,
+        lambda _: monkeypatch.setattr(SIGTERM, "has_come", True),
+    )
+    assert state.iterations == 1
+
+
+# The first environment's episodes take one step and return 10. The others' take five, and return 0.
+LENGTHS = np.array([1, 5, 5, 5, 5])
+
+
+def rows_at(time):
+    before, after = (np.where(t % LENGTHS == 0, end, 1) for t, end in [(time, 0), (time + 1, 2)])
+    return tfm.Trajectory(before, (), (), (), after, np.where(LENGTHS == 1, 10.0, 0.0), ())
+
+
+def as_rollout(metrics):
+    return lambda rows: metrics.update_rollout(tf.nest.map_structure(lambda a: a[None], rows))
+
+
+def by_turns(metrics):
+    updates = itertools.cycle([tf.function(metrics), metrics])
+    return lambda rows: next(updates)(rows)
+
+
+def twice_in_a_rollout(metrics):
+    return tf.function(
+        lambda r: metrics.update_rollout(tf.nest.map_structure(lambda a: tf.stack([a, a]), r))
+    )
+
+
+FEEDS = {
+    "eager": lambda metrics: metrics,
+    "tensors": lambda metrics: lambda rows: metrics(tf.nest.map_structure(tf.constant, rows)),
+    "rollout": as_rollout,
+    "graph": tf.function,
+    "graph rollout": twice_in_a_rollout,
+    "xla": lambda metrics: tf.function(metrics, jit_compile=True),
+    "mixed": by_turns,
+}
+
+
+def train(folder, iterations, target, feed=FEEDS["eager"], key="AverageReturn"):
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric(), tfm.NumberOfEpisodes()])
+    reporter, reports = reporter_and_reports(metrics)
+    saver = tfm.CheckpointCallback(folder, {"metrics": metrics}, NEVER, best_key=key)
+    stop, update, times = (
+        tfm.EarlyStoppingCallback(key, target=target),
+        feed(metrics),
+        itertools.count(),
+    )
+    callbacks = [tfm.ReportCallback(reporter, EVERY_STEP), stop, saver]
+    state = run(callbacks, iterations, lambda _: (update(rows_at(next(times))), None)[1])
+    return state.iterations, [score for _, score in saver.best], reports
+
+
+@pytest.mark.parametrize("feed", FEEDS.values(), ids=FEEDS)
+def test_a_training_metric_counts_once_every_environment_has_finished(feed, tmp_path):
+    iterations, best, reports = train(tmp_path, 9, target=0, feed=feed)
+    values = [report.stats["AverageReturn"].value for report in reports]
+    assert (iterations, best, values[:4]) == (5, values[4:], [10] * 4)
+    assert best[0] < 6
+
+
+def test_a_restore_begins_the_wait_again(tmp_path):
+    assert train(tmp_path, 5, target=9)[:2] == (5, [pytest.approx(50 / 9)])
+    assert train(tmp_path, 9, target=6)[:2] == (9, [pytest.approx(50 / 9)])
+
+
+@pytest.mark.parametrize("feed", ["eager", "graph"])
+def test_also_where_the_metrics_had_been_in_use(feed, tmp_path):
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
+    reporter, update, fairness = reporter_and_reports(metrics)[0], FEEDS[feed](metrics), []
+    checkpoint = tf.train.Checkpoint(metrics=metrics)
+    for _ in range(2):
+        for time in range(6):
+            update(rows_at(time))
+            fairness.append(reporter.write_stats(len(fairness)).is_fair["AverageReturn"])
+        checkpoint.read(checkpoint.write(str(tmp_path / "ckpt")))
+    assert fairness == ([False] * 4 + [True] * 2) * 2
+
+
+def test_a_counter_need_not_wait(tmp_path):
+    assert train(tmp_path, 9, target=2, key="NumberOfEpisodes")[:2] == (2, [2])
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_every_replica_is_waited_for(wrap):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    with strategy.scope():
+        metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
+    reporter, fairness = reporter_and_reports(metrics)[0], []
+    update = wrap(lambda rows: strategy.run(metrics, [rows]))
+    for time in range(5):
+        parts = [
+            tf.nest.map_structure(lambda a, i=i: tf.constant(a[i : i + 1]), rows_at(time))
+            for i in (0, 1)
+        ]
+        update(
+            strategy.experimental_distribute_values_from_function(
+                lambda c, parts=parts: parts[c.replica_id_in_sync_group]
+            )
+        )
+        fairness.append(reporter.write_stats(time).is_fair["AverageReturn"])
+    assert fairness == [False] * 4 + [True]
+
+
+def test_a_graph_that_is_older_than_the_reporter_is_refused(follower):
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
+    tf.function(metrics)(rows_at(0))
+    report = tfm.ReportCallback(reporter_and_reports(metrics)[0], EVERY_STEP)
+    with pytest.raises(ValueError, match="make the StatsReporter before"):
+        run([report, follower("AverageReturn")], 1)

@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+from absl import logging
+
 import tfmetrics as tfm
+from tests.oracle import feed
 from tests.report.helpers import report_of
 
 SCRIPT = """
@@ -32,3 +35,14 @@ def test_control_characters_are_spelled_out(absl_log):
     assert report.startswith("a\\x07: step 1")
     assert report.endswith("\n\t\\x1b[2Jpérte\\u202e = 1")
     assert fact == "a: gin\\x9b = one\n\ttwo\\x1b[0m"
+
+
+def test_also_by_log_metrics_and_in_our_warnings_but_not_in_the_users(absl_log):
+    tfm.log_metrics([tfm.EnvironmentSteps(name="a\x1b[2J\nb")], prefix="\x07")
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric(name="c\x1b\n")])
+    feed(metrics, "FL:1 LF:1").results()
+    logging.warning("mine\x1b")
+    values, ours, theirs = absl_log()
+    assert values == "\\x07\n\ta\\x1b[2J\\nb = 0"
+    assert ours.startswith("c\\x1b\\n: rows")
+    assert theirs == "mine\x1b"

@@ -1,6 +1,7 @@
 """`MlflowWriter` on a sqlite store, which is read back."""
 
 import concurrent.futures
+import itertools
 import math
 import threading
 
@@ -10,9 +11,10 @@ import tfmetrics as tfm
 from tests.report.helpers import ListWriter, report_of
 from tests.trackers.awkward import KEYS
 from tfmetrics.report import last_calls
-from tfmetrics.report.writers import background
+from tfmetrics.report.writers import outbox
 
 mlflow = pytest.importorskip("mlflow")
+databricks_pb2 = pytest.importorskip("mlflow.protos.databricks_pb2")
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +22,7 @@ def client(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mlflow")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr(background, "PATIENCE_SECONDS", 60)  # However busy the machine is.
+        patch.setattr(outbox, "PATIENCE_SECONDS", 60)  # However busy the machine is.
         mlflow.set_tracking_uri(f"sqlite:///{folder}/store.db")
         yield mlflow.MlflowClient()
     mlflow.set_tracking_uri(None)
@@ -102,8 +104,65 @@ def test_a_missing_or_deleted_run_is_one_warning(client, run_id, absl_log, is_gi
             reporter.add_stat("loss", 1)
             reporter.write_stats(step)
     assert len(writers[1].reports) == 3
-    [warning] = absl_log()
+    warning, error = absl_log()
     assert ("deleted" if is_given else "Call mlflow.start_run") in warning
+    assert error == "MLflow lacks 3 of the reports and properties."
+
+
+def test_what_came_before_the_run_started_goes_to_it(client):
+    with tfm.StatsReporter("train", [tfm.MlflowWriter()]) as reporter:
+        reporter.add_property("seed", 1)
+        with mlflow.start_run() as run:
+            reporter.write_stats(1)
+    assert client.get_run(run.info.run_id).data.params == {"train/seed": "1"}
+
+
+def test_failed_reports_are_sent_again_and_each_fault_is_told(
+    client, run_id, absl_log, monkeypatch
+):
+    def log_batch(*arguments, **options):
+        if fault:
+            raise mlflow.MlflowException(f"http://me:hunter2@db at {next(clock)}", fault)
+        return real(*arguments, **options)
+
+    real, writer, clock = mlflow.MlflowClient.log_batch, tfm.MlflowWriter(run_id), itertools.count()
+    monkeypatch.setattr(mlflow.MlflowClient, "log_batch", log_batch)
+    down, denied = databricks_pb2.TEMPORARILY_UNAVAILABLE, databricks_pb2.PERMISSION_DENIED
+    for step, fault in enumerate([None, down, down, denied, None, down]):  # noqa: B007
+        writer.write(report_of(step, {"loss": step}, time=step))
+    assert history(client, run_id, "train/loss") == [(step, step) for step in range(5)]
+    fault = None
+    writer.close()
+    assert history(client, run_id, "train/loss") == [(step, step) for step in range(6)]
+    assert ["me:***@db" in line for line in absl_log()] == [True, True]
+
+
+def test_a_bad_parameter_or_artifact_store_costs_nothing_else(
+    client, run_id, absl_log, monkeypatch
+):
+    def log_batch(self, run_id, *arguments, params=(), **options):
+        if any(parameter.value == "bad" for parameter in params):
+            raise mlflow.MlflowException.invalid_parameter_value("bad value")
+        return real(self, run_id, *arguments, params=params, **options)
+
+    real, writer = mlflow.MlflowClient.log_batch, tfm.MlflowWriter(run_id)
+    monkeypatch.setattr(mlflow.MlflowClient, "log_batch", log_batch)
+    with monkeypatch.context() as patch:
+        patch.setattr(mlflow.MlflowClient, "log_text", lambda *_: open("/"))  # noqa: SIM115
+        writer.write_property("train", "args", {"a": 1, "b": "bad", "c": "x" * 7000, "d": "\udc80"})
+        writer.write_property("train", "args", {"c": "y" * 7000, "api_key": "hunter2"})
+        writer.write(report_of(1, {"loss": 2}))
+    data = client.get_run(run_id).data
+    assert data.params == {
+        "train/args/a": "1",
+        "train/args/d": "\\udc80",
+        "train/args/api_key": "***",
+    }
+    assert data.metrics == {"train/loss": 2}
+    writer.close()
+    assert mlflow.artifacts.load_text(f"runs:/{run_id}/properties/train/args/c.txt") == "y" * 7000
+    assert len(absl_log()) == 3
+    assert absl_log()[-1] == "MLflow lacks 1 of the reports and properties."
 
 
 def test_a_server_that_hangs_holds_nothing_up_and_catches_up(client, run_id, absl_log, monkeypatch):
@@ -114,13 +173,13 @@ def test_a_server_that_hangs_holds_nothing_up_and_catches_up(client, run_id, abs
     writer = tfm.MlflowWriter(run_id)
     with monkeypatch.context() as patch:
         for name, limit in [("PATIENCE_SECONDS", 0), ("CLOSING_SECONDS", 0), ("MOST_WAITING", 3)]:
-            patch.setattr(background, name, limit)
+            patch.setattr(outbox, name, limit)
         for step in range(5):
             writer.write(report_of(step, {"loss": step}, time=step))
         writer.close()
     full, unsent = absl_log()
-    assert "more are dropped" in full
-    assert "3 were still waiting" in unsent
+    assert "some are dropped" in full
+    assert "lacks 5 of" in unsent
     answers.set()
     writer.close()
     assert history(client, run_id, "train/loss") == [(0, 0), (1, 1), (2, 2)]
@@ -131,7 +190,7 @@ def test_the_queue_is_sent_before_sigterm_ends_the_process(client, run_id, monke
     monkeypatch.setattr(
         mlflow.MlflowClient, "log_batch", lambda *a, **k: answers.wait() and log_batch(*a, **k)
     )
-    monkeypatch.setattr(background, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0)
     writer = tfm.MlflowWriter(run_id)
     writer.write(report_of(1, {"loss": 2}))
     threading.Timer(1, answers.set).start()

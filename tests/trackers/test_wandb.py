@@ -10,11 +10,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfmetrics as tfm
 from tests.report.helpers import ListWriter, report_of
 from tests.trackers.awkward import KEYS
+from tfmetrics.analysis import load
 
 wandb = pytest.importorskip("wandb")
 
@@ -63,19 +65,72 @@ def rows_of(run):
     return [{key: value for key, value in row.items() if key[0] != "_"} for row in rows]
 
 
-def test_two_reporters_and_the_users_own_rows_keep_their_steps(start):
+def points(rows, key, axis):
+    return [(row[axis], row[key]) for row in rows if key in row]
+
+
+@pytest.mark.parametrize("is_user_first", [False, True])
+@pytest.mark.parametrize(("stride", "reports"), [(1, 1), (100, 3)])
+def test_two_reporters_and_the_users_own_rows_keep_their_steps(
+    start, is_user_first, stride, reports
+):
     writer, run = tfm.WandbWriter(), start()
     with tfm.StatsReporter("train", [writer]) as train, tfm.StatsReporter("eval", [writer]) as test:
-        train.add_stat("loss", [1, 2])
-        train.write_stats(2**40)
-        test.add_stat("loss", math.inf)
-        test.write_stats(5)
-    run.log({"mine": 1}, step=10)
-    assert rows_of(run) == [
-        {"train_step": 2**40, "train/loss": 1.5},
-        {"eval_step": 5, "eval/loss": math.inf},
-        {"mine": 1},
-    ]
+        for index in range(5):
+            if is_user_first:
+                run.log({"mine": index}, step=index * stride)
+            for step in range(index * reports, (index + 1) * reports):
+                train.add_stat("loss", [step, step + 1])
+                train.write_stats(2**40 + step)
+            test.add_stat("loss", math.inf)
+            test.write_stats(index)
+            if not is_user_first:
+                run.log({"mine": index}, step=index * stride + reports - 1)
+    rows = rows_of(run)
+    assert [row["mine"] for row in rows if "mine" in row] == list(range(5))
+    assert points(rows, "eval/loss", "eval_step") == [(index, math.inf) for index in range(5)]
+    expected = [(2**40 + step, step + 0.5) for step in range(5 * reports)]
+    assert points(rows, "train/loss", "train_step") == expected
+
+
+def test_a_later_writer_overwrites_no_row(start):
+    run = start()
+    for step in (1, 2):
+        tfm.WandbWriter().write(report_of(step, {"loss": step}))
+    assert points(rows_of(run), "train/loss", "train_step") == [(1, 1), (2, 2)]
+
+
+def test_failed_reports_are_sent_again_in_order(start, monkeypatch, absl_log):
+    run = start()
+    writer = tfm.WandbWriter(run)
+    for step in range(4):
+        with monkeypatch.context() as patch:
+            if step in (1, 2):
+                patch.setattr(type(run), "log", lambda *_, **__: 1 / 0)
+            writer.write(report_of(step, {"loss": step}))
+    assert points(rows_of(run), "train/loss", "train_step") == [(step, step) for step in range(4)]
+    assert len(absl_log()) == 1
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_an_exported_history_loads_at_our_steps(start, tmp_path, suffix):
+    run, writer = start(), tfm.WandbWriter()
+    for step in (100, 200, 300):
+        writer.write(report_of(step, {"loss": 1}))
+        writer.write(report_of(step // 100, {"loss": 3}, category="eval"))
+        run.log({"mine": 4}, step=step)
+    writer.resume("train", 100)
+    writer.write(report_of(250, {"loss": 2}))
+    history = pd.DataFrame(as_dict(history.item) for history in records_of(run, "history"))
+    history.to_csv(tmp_path / "history.csv")
+    history.to_json(tmp_path / "history.jsonl", orient="records", lines=True)
+    loaded = load(tmp_path / f"history.{suffix}")
+    for key, steps, values in [
+        ("train/loss", [100, 250], [1, 2]),
+        ("eval/loss", [1, 2, 3], [3, 3, 3]),
+        ("mine", [100, 200, 300], [4, 4, 4]),
+    ]:
+        assert (loaded[key].axes["steps"].tolist(), loaded[key].values.tolist()) == (steps, values)
 
 
 def test_each_key_is_plotted_against_its_step_in_every_run(start):
@@ -104,10 +159,10 @@ def test_awkward_keys_stay_apart(start, absl_log):
     writer = tfm.WandbWriter(run)
     writer.write(report_of(1, {key: index for index, key in enumerate(KEYS)}))
     writer.write(report_of(2, {"b": -1}, category="train/a"))
-    first, second = rows_of(run)
-    del first["train_step"], second["train/a_step"]
-    assert sorted((first | second).values()) == list(range(-1, len(KEYS)))
-    assert first["train/a[0]"] == 0
+    [row] = rows_of(run)
+    del row["train_step"], row["train/a_step"]
+    assert sorted(row.values()) == list(range(-1, len(KEYS)))
+    assert row["train/a[0]"] == 0
     assert absl_log() == []
 
 
@@ -116,8 +171,10 @@ def test_properties_become_config_and_may_change(start):
     with tfm.StatsReporter("train", [tfm.WandbWriter(run)]) as reporter:
         for rate in (0.1, 0.2):
             reporter.add_property("args", argparse.Namespace(rate=rate, sizes=np.array([2, 3])))
+    tfm.WandbWriter(run).write_property("train", "token", "hunter2")
     last = as_dict(item for config in records_of(run, "config") for item in config.update)
     assert last["train/args"] == {"rate": 0.2, "sizes": [2, 3]}
+    assert last["train/token"] == "***"
 
 
 def test_a_resumed_run_repeats_steps_after_a_marker(start):
@@ -145,7 +202,8 @@ def test_a_missing_or_finished_run_is_one_warning(start, absl_log, is_given):
             reporter.add_stat("loss", 1)
             reporter.write_stats(step)
     assert len(other.reports) == 3
-    [warning] = absl_log()
+    warning, error = absl_log()
+    assert error == "W&B lacks 3 of the reports and properties."
     assert ("finished" if is_given else "Call wandb.init") in warning
 
 

@@ -20,6 +20,7 @@ from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.callbacks.workers import Workers
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
+from tfmetrics_logs.printable import printable
 
 
 @configurable
@@ -114,10 +115,10 @@ class CallbackManager:
         with entered:
             self.state.scores = {}  # They have been acted on.
             self._call_after_work("on_run_end")
-            if (
-                self._must_stop() and self._workers.is_chief
-            ):  # No worker ends before all have saved.
-                logging.info("Stopped at step %d: %s.", self.state.step, self.state.stop_reason)
+            # No worker ends before all have saved.
+            if self._must_stop() and self._workers.is_chief:
+                reason = printable(str(self.state.stop_reason))
+                logging.info("Stopped at step %d: %s.", self.state.step, reason)
         return None
 
     def _call_after_work(self, hook: str) -> None:

@@ -1,5 +1,6 @@
 """Reports and properties in a run of MLflow."""
 
+import functools
 import json
 import posixpath
 import re
@@ -12,19 +13,21 @@ from absl import logging
 from tfmetrics.config import configurable
 from tfmetrics.report import last_calls
 from tfmetrics.report.record import Report
-from tfmetrics.report.writers.background import Background
-from tfmetrics.report.writers.tracker import Failures, Names, import_client
-from tfmetrics_logs.strict_json import to_json_value
+from tfmetrics.report.secrets import masked
+from tfmetrics.report.writers.outbox import Outbox
+from tfmetrics.report.writers.tracker import Names, import_client
 
 _LONGEST_PARAMETER = 6000
+
+_Key = tuple[str | None, str]  # A run, and the name of a parameter.
 
 
 @configurable
 class MlflowWriter:
     """Logs each stat as the metric `<category>/<key>`, and properties as parameters.
 
-    It uses the tracking URI that is set at each write. A failure is only a warning, and a server
-    that hangs is left to catch up in the background.
+    It uses the tracking URI that is set at each write. What MLflow fails to take is sent again,
+    and a server that hangs is left to catch up in the background.
 
     Args:
         run_id: by default that of the run that is active at each write, or else was at the last.
@@ -37,8 +40,9 @@ class MlflowWriter:
         self._follows_active_run = run_id is None
         self._run_id = run_id
         self._metric_names, self._parameter_names = Names(_is_accepted), Names(_is_accepted)
-        self._failures = Failures("MLflow")
-        self._background = Background(self._failures)
+        # MLflow's own queue has no bound, and drops what fails.
+        self._outbox = Outbox("MLflow")
+        self._texts: dict[_Key, str] = {}  # So that a repeated call brings back no older text.
         last_calls.register(self.close)
 
     def open(self) -> None:
@@ -51,9 +55,17 @@ class MlflowWriter:
         self._log(values, report.step, report.time)
 
     def write_property(self, category: str, key: str, value: Any) -> None:
-        leaves = _leaves((category, key), to_json_value(value))
-        texts = {self._parameter_names.of(*parts): text for parts, text in leaves}
-        self._send(lambda client, run_id: self._log_parameters(client, run_id, texts))
+        self.open()
+        run, parameters = self._run_id, []
+        for parts, text in _leaves((category, key), masked(key, value)):
+            name = self._parameter_names.of(*parts)
+            self._texts[run, name] = text.encode(errors="backslashreplace").decode()
+            parameters.append((run, name))
+        long = [each for each in parameters if len(self._texts[each]) > _LONGEST_PARAMETER]
+        if short := [each for each in parameters if each not in long]:
+            self._send(functools.partial(self._log_parameters, short))
+        for each in long:
+            self._send(functools.partial(self._log_artifact, each))
 
     def resume(self, category: str, step: int) -> None:
         """Marks where a run resumed, since the values that it abandoned cannot be deleted."""
@@ -62,8 +74,7 @@ class MlflowWriter:
 
     def close(self) -> None:
         """Waits for what is not sent yet. The run belongs to the caller, who ends it."""
-        with self._failures.as_warnings():
-            self._background.finish()
+        self._outbox.flush()
 
     def _log(self, values: Mapping[Any, float], step: int, seconds: float) -> None:
         metrics = [
@@ -73,27 +84,39 @@ class MlflowWriter:
         self._send(lambda client, run_id: client.log_batch(run_id, metrics, synchronous=True))
 
     def _send(self, call: Callable[[Any, str], object]) -> None:
-        with self._failures.as_warnings():
-            self.open()
-            run_id, uri = self._run_id, self._mlflow.get_tracking_uri()
-            if run_id is None:
+        self.open()
+        run_id, uri = self._run_id, self._mlflow.get_tracking_uri()
+
+        def to_its_run() -> None:
+            if not (known := run_id or self._run_id):  # What came before any run is the first's.
                 raise LookupError(
                     "no run is active. Call mlflow.start_run first, or give MlflowWriter a run_id."
                 )
-            self._background.submit(lambda: call(self._mlflow.MlflowClient(uri), run_id))
+            call(self._mlflow.MlflowClient(uri if run_id else None), known)
 
-    def _log_parameters(self, client: Any, run_id: str, texts: Mapping[str, str]) -> None:
-        logged, new = client.get_run(run_id).data, []
+        self._outbox.send(to_its_run)
+
+    def _log_artifact(self, key: _Key, client: Any, run_id: str) -> None:
+        client.log_text(run_id, self._texts[key], f"properties/{key[1]}.txt")
+
+    def _log_parameters(self, keys: list[_Key], client: Any, run_id: str) -> None:
+        logged, texts = client.get_run(run_id).data, {key[1]: self._texts[key] for key in keys}
+        new = [
+            self._mlflow.entities.Param(n, t) for n, t in texts.items() if n not in logged.params
+        ]
+        log, calls = functools.partial(client.log_batch, run_id, synchronous=True), []
+        try:
+            log(params=new)
+        except Exception:  # One that is refused takes the whole batch with it.
+            calls = [functools.partial(log, params=[parameter]) for parameter in new]
         for name, text in texts.items():
-            if len(text) > _LONGEST_PARAMETER:
-                client.log_text(run_id, text, f"properties/{name}.txt")
-            elif name not in logged.params:
-                new.append(self._mlflow.entities.Param(name, text))
-            elif text != logged.tags.get(name, logged.params[name]):
+            if text != logged.tags.get(name, logged.params.get(name, text)):
                 if name not in logged.tags:
                     logging.warning("MLflow cannot change %s, so a tag has its new value.", name)
-                client.set_tag(run_id, name, text, synchronous=True)
-        client.log_batch(run_id, params=new, synchronous=True)
+                calls.append(
+                    functools.partial(client.set_tag, run_id, name, text, synchronous=True)
+                )
+        self._outbox.attempt_all(calls)
 
 
 def _is_accepted(name: str) -> bool:

@@ -1,13 +1,10 @@
-"""What the writers for experiment trackers share: names, and failures that stay warnings."""
+"""What the writers for experiment trackers share: their clients, and names that those take."""
 
-import contextlib
 import hashlib
 import importlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
-
-from absl import logging
 
 _DIGEST = re.compile(r"-[0-9a-f]{12}$")
 _LONGEST_STEM = 200
@@ -42,22 +39,3 @@ class Names:
         words = filter(None, re.sub(r"[^\w/]", "_", name).split("/"))
         digest = hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
         return f"{'/'.join(words)[:_LONGEST_STEM]}-{digest}"
-
-
-class Failures:
-    """Turns a tracker's errors into warnings, one for each kind, so that training goes on."""
-
-    def __init__(self, tracker: str) -> None:
-        self._tracker = tracker
-        self._kinds: set[type] = set()
-
-    @contextlib.contextmanager
-    def as_warnings(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if type(error) not in self._kinds:
-                self._kinds.add(type(error))
-                logging.warning(
-                    "%s is missing reports, and training goes on: %s", self._tracker, error
-                )

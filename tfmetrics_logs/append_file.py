@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,14 +15,16 @@ from tfmetrics_logs.replace import naming_errors, replacing
 
 # What Lustre, NFS and FUSE mounts answer when they have no locks. 524 is Linux's ENOTSUPP.
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, 524}
-_UNSYNCED: set[Path] = set()
+# `Path` turns "gs://b" into "gs:/b". A drive of Windows has one letter.
+_URL = re.compile(r"://|^[A-Za-z][A-Za-z0-9+.-]+:([/\\]|$)")
 
 
 def local_path(path: str | os.PathLike[str], argument: str) -> Path:
     """Returns `path` as an absolute one, which a later change of directory cannot move."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "://" in os.fspath(path):
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not text or _URL.search(text):
         raise ValueError(f"{argument} must be a path on a mounted file system, got {path!r}.")
-    return Path(path).expanduser().resolve()
+    return Path(text).expanduser().resolve()
 
 
 def hidden_beside(path: Path, suffix: str) -> Path:
@@ -60,18 +63,10 @@ class Lock:
 @functools.cache
 def _warn_of_no_locks(folder: Path) -> None:
     logging.warning(
-        "The file system of %s has no locks, so nothing keeps a second run from writing there. "
-        "Make sure that none does.",
+        "The file system of %s has no locks, so a second run there cannot be refused. It would "
+        "take over, and this one would stop at its next checkpoint.",
         folder,
     )
-
-
-def sync_appended() -> None:
-    """Puts on the disk what this process has appended, as far as the files are still there."""
-    for path in _UNSYNCED.copy():
-        _UNSYNCED.discard(path)
-        with contextlib.suppress(OSError), path.open("r+b") as file:
-            os.fsync(file.fileno())
 
 
 class AppendFile:
@@ -109,7 +104,11 @@ class AppendFile:
             except BaseException:
                 file.truncate(start)
                 raise
-        _UNSYNCED.add(self.path)
+
+    def sync(self) -> None:
+        """Puts the file on the disk, where its file system can."""
+        with contextlib.suppress(OSError), self.path.open("r+b") as file:
+            os.fsync(file.fileno())
 
     def replace(self, chunks: Iterable[bytes]) -> None:
         """Replaces the content in one step, or raises and leaves the file as it was."""

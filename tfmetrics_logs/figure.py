@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from tfmetrics_logs.append_file import local_path
 from tfmetrics_logs.replace import replacing
 
 X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: "Row"}
@@ -61,7 +62,8 @@ _DPI, _PAPER_DPI, _MAX_PIXELS = 130, 300, 50e6
 
 
 def check_format(out: Path) -> None:
-    """Refuses a file name whose suffix is none of ours."""
+    """Refuses a file name whose suffix is none of ours, and a URL."""
+    local_path(out, "out")
     if out.suffix[1:].lower() not in _FORMATS:
         raise ValueError(f"out must end in .png, .svg or .pdf, got {str(out)!r}.")
 

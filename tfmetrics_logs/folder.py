@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfmetrics_logs.formats.axes import AXIS_COLUMNS
+from tfmetrics_logs.log_format import OUR_EVENT_FILES
 from tfmetrics_logs.readers.documents import ZIP_START, Document
 from tfmetrics_logs.readers.events import EventLog
 from tfmetrics_logs.readers.files import first_bytes, text_decoder
@@ -14,7 +15,6 @@ SETTINGS_FILES = ("config.json", "params.json", "variant.json")
 # Of two copies the first is kept, and JSON has more digits than Stable-Baselines3's CSV.
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _OTHER_NAMES = ("progress.txt", "evaluations.npz")
-_OUR_EVENT_FILES = "events.out.tfevents.*." + "[0-9]" * 9
 _SET_ASIDE = re.compile(r"earlier-\d+/")  # Where `tfmetrics run` moves the last run's logs.
 _JSON_ARRAY = re.compile(r'\s*\[\s*(\[\s*\d|\{\s*")')
 _HEAD_BYTES = 1 << 18
@@ -53,7 +53,7 @@ def event_files(folder: Path) -> list[Path]:
     """Returns those in the folder or one level down, and ours at any depth, as of "eval/hard"."""
     places = [folder, *filter(Path.is_dir, _visible(folder))]
     near = [path for place in places for path in _visible(place) if "tfevents" in path.name]
-    ours = sorted(folder.rglob(_OUR_EVENT_FILES))
+    ours = sorted(folder.rglob(OUR_EVENT_FILES))
     deep = [path for path in ours if not _SET_ASIDE.match(category_of(path, folder))]
     paths = dict.fromkeys([*near, *deep])
     return [path for path in paths if path.is_file() and reader_of(path) is EventLog]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfmetrics_logs import folder
+from tfmetrics_logs.append_file import local_path
 from tfmetrics_logs.readers.documents import Document
 from tfmetrics_logs.readers.events import EventLog
 from tfmetrics_logs.readers.files import NotALogError
@@ -78,6 +79,7 @@ class Follower:
     """
 
     def __init__(self, path: PathLike, step_key: str | None = None) -> None:
+        local_path(path, "path")
         self._path, self._step_key = Path(path), step_key
         self._logs: dict[Path, _Log] = {}
 

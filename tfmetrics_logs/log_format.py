@@ -10,8 +10,13 @@ LEADING_COLUMNS = {
     "episodes": EPISODE_COLUMNS,
     "samples": ("caseid", "reward"),
 }
-# The field or column of a marker that abandons the earlier rows after that step.
+# The field or column of a marker, with which format 2 abandoned the earlier rows after that step.
 RESUME_COLUMN = "resumed_from"
+# Marks a property that was added to a log with rows of an earlier start.
+CONTINUES = "continues"
+# The folder beside a log for the rows that have left it.
+EARLIER = "earlier"
+OUR_EVENT_FILES = "events.out.tfevents.*." + "[0-9]" * 9
 
 _QUOTE = "'"
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from tfmetrics_logs.log_format import EARLIER
 from tfmetrics_logs.series import PathLike
 
 
@@ -19,7 +20,9 @@ def find_paths(patterns: Sequence[PathLike], field: str = r"\w+") -> dict[str, d
     for pattern in (os.path.normpath(os.path.expanduser(p)) for p in patterns):
         wildcards = fields.sub("*", pattern)
         is_path = os.path.exists(pattern)
-        if not (paths := [pattern] if is_path else sorted(glob.glob(wildcards, recursive=True))):
+        paths = [pattern] if is_path else sorted(glob.glob(wildcards, recursive=True))
+        named = pattern.split(os.sep).count(EARLIER)  # Abandoned rows are no run of their own.
+        if not (paths := [path for path in paths if path.split(os.sep).count(EARLIER) == named]):
             raise ValueError(f"Nothing matches {pattern!r}.")
         names = [] if is_path else fields.findall(pattern)
         for path in paths:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tfmetrics_logs import folder
+from tfmetrics_logs.labels import leaves
 from tfmetrics_logs.readers.events import EventLog
 from tfmetrics_logs.readers.files import MAX_RECORD_BYTES, first_bytes
-from tfmetrics_logs.readers.json_reader import leaves
 
 Logged = Mapping[tuple[str, str], Any]  # By category and key.
 

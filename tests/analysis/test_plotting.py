@@ -1,5 +1,6 @@
 """What the figures show, read back from their artists, and where they are written."""
 
+import pathlib
 import statistics
 from xml.etree import ElementTree
 
@@ -8,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from tests.analysis.logs import SB3, report, write, write_run
+from tfmetrics_logs import analysis
 from tfmetrics_logs.analysis import plot
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -104,3 +106,17 @@ def test_a_failed_save_leaves_the_old_figure_and_no_litter(tmp_path, monkeypatch
 def test_bad_arguments(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         plot(**{"paths": SB3, "out": tmp_path / "a.png", **options})
+
+
+@pytest.mark.parametrize("url", ["ram://b/a.png", pathlib.Path("gs://b/a.png")])
+def test_a_url_never_becomes_a_local_folder(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "log.csv").write_text("step,r\n1,1\n2,2\n")
+    for call in (
+        lambda: analysis.plot("log.csv", url),
+        lambda: analysis.plot(url, "a.png"),
+        lambda: analysis.compare({"a": "log.csv"}, out=url),
+    ):
+        with pytest.raises(ValueError, match="must be a path on a mounted file system"):
+            call()
+    assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]

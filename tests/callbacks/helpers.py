@@ -6,12 +6,13 @@ import gymnasium as gym
 import pytest
 
 import tfmetrics as tfm
-from tests.report.helpers import ListWriter
+from tests.report.helpers import ListWriter, as_others_read
 from tfmetrics.analysis import load
 
 EVERY_STEP = tfm.Schedule(steps=1)
 EVERY_30 = tfm.Schedule(steps=30)
 NEVER = tfm.Schedule(steps=10**9)
+STATS_LOGS = ["run.jsonl", "run.csv", "events"]
 
 
 class Scores(tfm.Callback):
@@ -68,6 +69,17 @@ class Paying(gym.Env):
 def history(path, key):
     series = load(path)[key]
     return list(zip(series.axes["steps"].tolist(), series.values.tolist(), strict=True))
+
+
+def writers_in(folder):
+    kinds = (tfm.JsonlWriter, tfm.CsvWriter, tfm.TensorBoardWriter)
+    return [kind(folder / name) for kind, name in zip(kinds, STATS_LOGS, strict=True)]
+
+
+def assert_history(folder, expected):
+    """Of the stat "by", as we, pandas and TensorBoard read it."""
+    for name in STATS_LOGS:
+        assert history(folder / name, "by") == as_others_read(folder / name, "by") == expected
 
 
 def attempt(callbacks, iterations, work, crashes):

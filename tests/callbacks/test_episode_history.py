@@ -8,25 +8,33 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.callbacks.helpers import EVERY_30, NEVER, Paying, attempt, history, run
-from tfmetrics.report.lineage import Lineage
+from tests.report.helpers import as_others_read
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-def collect(folder, number, iterations, length=10, warm_up=0, counts=True, crashes=True):
+def collect(
+    folder, number, iterations, length=10, warm_up=0, counts=True, crashes=True, hands=True
+):
     counter = tfm.EnvironmentSteps()
     with tfm.EpisodeLog(folder / "episodes.csv") as log:
         driver = tfm.Driver(Paying(number, length), None, [counter] * counts, episode_log=log)
         if warm_up:
             driver.run(warm_up)
         if iterations:
-            saver = tfm.CheckpointCallback(folder / "ckpt", {"counter": counter}, EVERY_30)
+            saver = tfm.CheckpointCallback(
+                folder / "ckpt", {"counter": counter}, EVERY_30, logs=[log] * hands
+            )
             attempt([saver], iterations, lambda _: driver.run(10), crashes)
-    return history(folder / "episodes.csv", "return")
+    found = history(folder / "episodes.csv", "return")
+    assert as_others_read(folder / "episodes.csv", "return") == found
+    return found
 
 
-@pytest.mark.parametrize("counts", [True, False])
+@pytest.mark.parametrize(("counts", "hands"), [(True, True), (True, False), (False, True)])
 @pytest.mark.parametrize("warm_up", [0, 8, 20])
-def test_episodes_follow_the_restore_whenever_it_comes(counts, warm_up, tmp_path):
-    program = functools.partial(collect, tmp_path, counts=counts)
+def test_episodes_follow_the_restore_whenever_it_comes(counts, hands, warm_up, tmp_path):
+    program = functools.partial(collect, tmp_path, counts=counts, hands=hands)
     before = program(1, iterations=5)[:3]
     assert program(2, iterations=4, length=99, warm_up=warm_up, crashes=False) == before
     found = program(3, iterations=5, length=4, warm_up=warm_up, crashes=False)
@@ -70,7 +78,53 @@ def test_a_crash_in_the_warm_up_is_undone_by_the_next_restore(tmp_path):
     with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
         tfm.Driver(Paying(2, 4), episode_log=log).run(8)
     assert collect(tmp_path, 3, iterations=4, crashes=False) == [*before, (40, 3)]
-    assert len((tmp_path / ".episodes.csv.cut").read_text().splitlines()) == 2
+    moved = sorted(history(path, "return") for path in tmp_path.glob("earlier/*"))
+    assert moved == [[(4, 2), (8, 2)], [(40, 1), (50, 1)]]
+
+
+@pytest.mark.parametrize("new_drivers", [False, True])
+@pytest.mark.parametrize("length", [2, 3])
+def test_a_reset_of_the_metrics_costs_no_episodes(length, new_drivers, tmp_path):
+    metrics, driver = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric()]), None
+    with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+        for episodes in (2, 3):
+            if new_drivers or not driver:
+                driver = tfm.Driver(Paying(1, length), None, metrics, episode_log=log)
+            driver.run(num_episodes=episodes)
+            metrics.reset()
+    assert history(tmp_path / "episodes.csv", "return") == [(length * n, 1) for n in range(1, 6)]
+
+
+def test_steps_go_on_from_a_checkpoint_whose_counter_had_been_reset(tmp_path):
+    for number, iterations in [(1, 5), (2, 4)]:
+        counter = tfm.EnvironmentSteps()
+        with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+            driver = tfm.Driver(Paying(number, 10), None, [counter], episode_log=log)
+            saver = tfm.CheckpointCallback(tmp_path / "ckpt", {"c": counter}, EVERY_30, logs=[log])
+            attempt(
+                [saver], iterations, lambda _, c=counter, d=driver: (c.reset(), d.run(10)), True
+            )
+    assert history(tmp_path / "episodes.csv", "return") == [(10, 1), (20, 1), (30, 1), (40, 2)]
+
+
+def test_a_log_that_no_checkpoint_was_handed_is_untouched(tmp_path):
+    logs = [tfm.EpisodeLog(tmp_path / "episodes.csv") for _ in range(2)]
+    for log, steps in zip(logs, [[1, 2, 3], [4]], strict=True):
+        with log:
+            log.write_episodes(steps, steps, steps, steps)
+    before = (tmp_path / "episodes.csv").read_bytes()
+    for iterations in (1, 2):
+        run([tfm.CheckpointCallback(tmp_path / "ckpt", {}, NEVER)], iterations)
+    assert (tmp_path / "episodes.csv").read_bytes() == before
+    assert len(history(tmp_path / "episodes.csv", "return")) == 4
+
+
+def test_a_fresh_run_moves_all_the_old_episodes(tmp_path):
+    for number, length in [(1, 2), (2, 5)]:
+        with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+            tfm.Driver(Paying(number, length), episode_log=log).run(6)
+    assert history(tmp_path, "return") == [(5, 2)]
+    assert history(tmp_path / "earlier" / "episodes.1.csv", "return") == [(2, 1), (4, 1), (6, 1)]
 
 
 @pytest.mark.parametrize("warm_up", [0, 7])
@@ -80,15 +134,15 @@ def test_a_crash_before_the_first_checkpoint_leaves_no_episodes(warm_up, tmp_pat
     assert found == [(step, 2) for step in range(7, 11 + warm_up, 7)]
 
 
-def test_a_run_can_be_moved_and_make_its_log_late(tmp_path):
+def test_a_run_can_be_moved_and_make_its_drivers_late(tmp_path):
     def work(iteration):
-        log = tfm.EpisodeLog(folder / "episodes.csv")
         tfm.Driver(Paying(2, 7), episode_log=log).run(10)
 
     before = collect(tmp_path / "old", 1, iterations=5)[:3]
     folder = shutil.move(tmp_path / "old", tmp_path / "new")
-    saver = tfm.CheckpointCallback(folder / "ckpt", {"counter": tfm.EnvironmentSteps()}, NEVER)
-    run([saver], 5, work)
+    with tfm.EpisodeLog(folder / "episodes.csv") as log:
+        trackables = {"counter": tfm.EnvironmentSteps()}
+        run([tfm.CheckpointCallback(folder / "ckpt", trackables, NEVER, logs=[log])], 5, work)
     assert history(folder / "episodes.csv", "return") == [*before, (37, 2), (47, 2)]
 
 
@@ -103,7 +157,7 @@ def test_the_log_of_another_run_in_the_process_is_left_alone(tmp_path):
     assert (tmp_path / "b" / "episodes.csv").read_bytes() == before
 
 
-def test_a_counter_that_is_restored_by_hand_marks_the_episode_log(tmp_path):
+def test_a_counter_that_is_restored_by_hand_takes_the_episode_log_back(tmp_path):
     for number, length, steps in [(1, 10, 20), (2, 15, 15)]:
         counter = tfm.EnvironmentSteps()
         checkpoint = tf.train.Checkpoint(counter=counter)
@@ -117,7 +171,6 @@ def test_a_counter_that_is_restored_by_hand_marks_the_episode_log(tmp_path):
     assert history(tmp_path / "episodes.csv", "return") == [(10, 1), (20, 1), (35, 2)]
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_resume_by_hand_undoes_the_warm_up(tmp_path):
     for number in (1, 2):
         counter = tfm.EnvironmentSteps()
@@ -134,23 +187,19 @@ def test_a_resume_by_hand_undoes_the_warm_up(tmp_path):
 
 
 @pytest.mark.parametrize("counts", [True, False])
-def test_a_checkpoint_that_does_not_know_the_episode_log(counts, tmp_path, absl_log):
+def test_a_checkpoint_that_does_not_know_the_episode_log(counts, tmp_path):
     before = collect(tmp_path / "old", 1, iterations=5, counts=counts)[:3]
     (tmp_path / "old" / "ckpt").rename(tmp_path / "ckpt")
     counter = tfm.EnvironmentSteps()
     with tfm.EpisodeLog(tmp_path / "old" / "episodes.csv") as log:
         driver = tfm.Driver(Paying(2, 7), None, [counter] * counts, episode_log=log)
-        saver = tfm.CheckpointCallback(tmp_path / "ckpt", {"counter": counter}, NEVER)
+        saver = tfm.CheckpointCallback(tmp_path / "ckpt", {"counter": counter}, NEVER, logs=[log])
         run([saver], 4, lambda _: driver.run(10) and None)
     assert history(tmp_path / "old" / "episodes.csv", "return") == [*before, (37, 2)]
-    assert any("goes on from step 30" in message for message in absl_log()) != counts
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_a_warm_up_before_a_checkpoint_of_format_1(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(Lineage, "save", lambda self: {})
-        before = collect(tmp_path, 1, iterations=5)[:3]
+def test_a_warm_up_before_a_checkpoint_from_before_the_log_was_handed(tmp_path):
+    before = collect(tmp_path, 1, iterations=5, hands=False)[:3]
     assert collect(tmp_path, 2, iterations=4, warm_up=20, crashes=False) == [*before, (40, 2)]
 
 
@@ -165,4 +214,4 @@ def test_rows_that_have_gone_since_the_checkpoint_are_pointed_out(tmp_path, absl
     path = tmp_path / "episodes.csv"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
     assert collect(tmp_path, 2, iterations=4, crashes=False) == [(10, 1), (40, 2)]
-    assert sum("has 1 rows, but had 3" in message for message in absl_log()) == 1
+    assert sum("lacks the checkpoint's last row" in message for message in absl_log()) == 1

@@ -40,9 +40,12 @@ def test_two_workers_act_together_and_resume(tmp_path):
     assert run_two_workers(tmp_path, 9) == [[0, 9, [9, mean_return], [5]]] * 2
     # Only the chief's scores count, and they run out of patience in the seventh iteration.
     assert run_two_workers(tmp_path, 99) == [[9, 21, [21, mean_return], [7]]] * 2
-    reports = [line for line in read_jsonl(tmp_path / "run.jsonl") if "resumed_from" not in line]
+    reports = read_jsonl(tmp_path / "run.jsonl")
     assert all(report["step"] == report["stats"]["EnvironmentSteps"] for report in reports)
     assert reports[-1]["step"] == 21
+    stats = [report["stats"] for report in reports]
+    assert {(each["loss"], each["best_reward"]) for each in stats} == {(2, 9)}
+    assert sum(each["workers"] for each in stats) == 2 * 7
 
 
 def test_the_example_resumes_and_learns(tmp_path):

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.callbacks.helpers import Scores
-from tests.oracle import parse, steps_of
+from tests.oracle import feed, parse, steps_of
 
 SCORES = ([1, 5, None, 2, 7, 3, 3, 3], [9, 0, 9, 9, 0, 0, 0, 0])
 
@@ -21,7 +21,11 @@ def main(folder, num_steps):
         reporter = tfm.StatsReporter("train", [tfm.JsonlWriter(f"{folder}/run.jsonl")], metrics)
         every = tfm.Schedule(seconds=0.05)
         saver = tfm.CheckpointCallback(folder, {"metrics": metrics}, every, best_key="score")
+        best = tfm.BestRewardCallback(reporter, lambda row: row.reward * 2)
         callbacks = [
+            best,
+            tfm.LossCallback(reporter),
+            tfm.TimeCallback(reporter),
             Scores(SCORES[index]),
             tfm.ReportCallback(reporter, every),
             tfm.EarlyStoppingCallback("score", patience=2),
@@ -34,7 +38,10 @@ def main(folder, num_steps):
         while loop.begin_iteration():
             time.sleep(0.02 * index)
             strategy.run(lambda: metrics(row))
-            loop.end_iteration(index + 1, index + 1)
+            feed(best, f"FL:{1 + 8 * index}")
+            reporter.add_stat("workers", 1, tfm.Aggregation.SUM)
+            loop.end_iteration(index + 1, index + 1, loss=1 + 2 * index)
+        assert (best.best_reward, best.best_input) == (9, [18])
         results = [float(result) for result in metrics.results().values()]
     print(json.dumps([resumed_at, loop.state.step, results, [score for _, score in saver.best]]))
 

@@ -12,6 +12,7 @@ import pytest
 
 from tests.faults import kill_run
 from tests.faults.kill_run import KEEP_BEST, KEEP_LAST, WINDOW, score_of
+from tests.report.helpers import as_others_read
 from tfmetrics.analysis import load
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cut short|unfinished)")
@@ -67,6 +68,7 @@ def check_logs(folder, last_report):
         steps = run["score"].axes["steps"].tolist()
         assert steps in (list(range(1, last_report + 1)), list(range(1, last_report + 2)))
         assert run["score"].values.tolist() == [score_of(step) for step in steps]
+        assert as_others_read(folder / name, "score") == [(step, score_of(step)) for step in steps]
         assert run["EnvironmentSteps"].values.tolist() == steps
         if last_report >= 3:
             expected = [mean_return_at(int(step)) for step in steps[2:]]

@@ -10,14 +10,14 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import NEVER, reporter_and_reports, run
-from tests.report.helpers import read_jsonl
+from tests.callbacks.helpers import NEVER, STATS_LOGS, reporter_and_reports, run, writers_in
+from tests.report.helpers import as_others_read, read_jsonl
 from tfmetrics.analysis import load
 
 
 def train(folder, work):
     weight = tf.Variable(0)
-    with tfm.StatsReporter("train", [tfm.JsonlWriter(folder / "run.jsonl")]) as reporter:
+    with tfm.StatsReporter("train", writers_in(folder)) as reporter:
         saver = tfm.CheckpointCallback(folder, {"weight": weight}, NEVER)
         callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, NEVER), saver]
         run(callbacks, 5, lambda iteration: work(iteration) or weight.assign_add(1))
@@ -68,6 +68,8 @@ def test_the_run_reports_saves_ends_and_goes_on_from_there(work, tmp_path):
     train(tmp_path, lambda iteration: None)
     loss = load(tmp_path / "run.jsonl")["loss"]
     assert (loss.axes["steps"].tolist(), loss.values.tolist()) == ([30, 50], [2, 4.5])
+    for name in STATS_LOGS:
+        assert as_others_read(tmp_path / name, "loss") == [(30, 2), (50, 4.5)]
 
 
 @pytest.mark.parametrize("work", [signal_twice_inside_tensorflow, signal_and_fail])

@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from examples.two_workers import local_configs
+from tests.report.helpers import as_others_read
 from tfmetrics.analysis import load
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
@@ -46,6 +47,13 @@ def test_sigterm_to_either_worker_saves_and_ends_both(tmp_path):
         next_step = steps[-1] + 30
         run = load(tmp_path / "run.jsonl")
         assert run["EnvironmentSteps"].values[-1] == next_step
+        reported = run["EnvironmentSteps"].values.tolist()
+        assert reported == sorted(set(reported))
+        for name, key in [
+            ("run.jsonl", "EnvironmentSteps"),
+            ("events", "Metrics/EnvironmentSteps"),
+        ]:
+            assert as_others_read(tmp_path / name, key) == [(step, step) for step in reported]
         lengths = [load(tmp_path / f"episodes{index}.csv")["length"] for index in range(2)]
         assert sum(len(each.values) for each in lengths) == run["NumberOfEpisodes"].values[-1]
         for share, each in zip((1 / 3, 2 / 3), lengths, strict=True):

@@ -15,9 +15,10 @@ def main(folder, timeout, num_steps, stalls_at):
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
     strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     index = strategy.cluster_resolver.task_id
+    writers = [tfm.JsonlWriter(f"{folder}/run.jsonl"), tfm.TensorBoardWriter(f"{folder}/events")]
     with strategy.scope():
         metrics = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.NumberOfEpisodes()])
-        reporter = tfm.StatsReporter("train", [tfm.JsonlWriter(f"{folder}/run.jsonl")], metrics)
+        reporter = tfm.StatsReporter("train", writers, metrics)
         callbacks = [
             tfm.ReportCallback(reporter, tfm.Schedule(steps=50)),
             tfm.CheckpointCallback(f"{folder}/ckpt", {"m": metrics}, tfm.Schedule(steps=10**9)),

@@ -66,7 +66,7 @@ def test_the_episode_log_loads():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_the_logs_go_back_with_the_checkpoint_and_on_in_format_2(tmp_path):
+def test_the_logs_go_back_with_the_checkpoint_and_go_on(tmp_path):
     folder = shutil.copytree(FOLDER, tmp_path / "run")
     # What the first release would have logged between that checkpoint and a kill.
     abandoned = {
@@ -83,7 +83,9 @@ def test_the_logs_go_back_with_the_checkpoint_and_on_in_format_2(tmp_path):
     log = tfm.EpisodeLog(folder / "episodes.csv")
     with log, tfm.StatsReporter("train", writers) as reporter:
         driver = tfm.Driver(Paying(7, 2), episode_log=log)
-        saver = tfm.CheckpointCallback(folder / "checkpoints", {"metrics": metrics}, NEVER)
+        saver = tfm.CheckpointCallback(
+            folder / "checkpoints", {"metrics": metrics}, NEVER, logs=[log]
+        )
         callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, NEVER), saver]
         with tfm.CallbackManager(callbacks, num_steps=8) as loop:
             while loop.begin_iteration():

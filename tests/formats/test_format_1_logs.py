@@ -11,6 +11,7 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfmetrics as tfm
+from tests.report.helpers import as_others_read
 from tfmetrics import analysis
 
 FOLDER = pathlib.Path(__file__).with_name("1")
@@ -26,15 +27,13 @@ def test_event_files_load_with_the_replayed_step_once():
 
 def test_event_files_can_be_continued(tmp_path):
     folder = shutil.copytree(FOLDER / "events", tmp_path / "events")
-    # Files are read in order of name, which starts with the time: put these before any clock's.
-    for index, file in enumerate(sorted((folder / "train").iterdir())):
-        file.rename(file.with_name(f"events.out.tfevents.100000000{index}.0"))
     with tfm.StatsReporter("train", [tfm.TensorBoardWriter(folder)]) as reporter:
         reporter.add_stat("loss", 0.125)
         reporter.write_stats(12)
     loss = analysis.load(folder)["loss"]
     assert loss.values.tolist() == [0.5, 0.25, np.inf, 0.125]
     assert loss.axes["steps"].tolist() == [3, 6, 9, 12]
+    assert as_others_read(folder, "loss") == [(3, 0.5), (6, 0.25), (9, np.inf), (12, 0.125)]
     tags = EventAccumulator(str(folder / "train")).Reload().Tags()["tensors"]
     assert {"advantage", "Metrics/ChosenActionHistogram", "Properties/hyperparameters"} <= set(tags)
 

@@ -1,7 +1,7 @@
 """Logs at format 2, and their checkpoint. Every later release must open them: never rewrite them.
 
-They are what `program` left after three attempts. The first saved at step 30 and crashed at 50, the
-second crashed at 40, and the third ended there.
+They are what that release's `program` left after three attempts. The first saved at step 30 and
+crashed at 50, the second crashed at 40, and the third ended there.
 """
 
 import pathlib
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.callbacks.helpers import EVERY_30, EVERY_STEP, Paying, attempt, history
-from tests.report.helpers import read_csv, read_events, read_jsonl
+from tests.report.helpers import as_others_read, read_csv, read_events, read_jsonl
 from tfmetrics.analysis import load
 
 FOLDER = pathlib.Path(__file__).with_name("2")
@@ -28,7 +28,7 @@ class Costly(gym.Wrapper):
         return *self.env.step(action)[:4], {"task": self.env.attempt % 2, "cost": self.env.time / 4}
 
 
-def program(folder, number, iterations, crashes):
+def program(folder, number, iterations, crashes, hands=False):
     """Attempt `number` reports that number, and is paid it for each episode of ten steps."""
     writers = [
         tfm.JsonlWriter(folder / "stats.jsonl"),
@@ -44,7 +44,9 @@ def program(folder, number, iterations, crashes):
     ):
         driver = tfm.Driver(Costly(Paying(number, 10)), None, [metrics, best], episode_log=log)
         reporter.add_property("settings", {"attempt": number})
-        saver = tfm.CheckpointCallback(folder / "checkpoints", {"metrics": metrics}, EVERY_30)
+        saver = tfm.CheckpointCallback(
+            folder / "checkpoints", {"metrics": metrics}, EVERY_30, logs=[log] * hands
+        )
         callbacks = [best, tfm.ReportCallback(reporter, EVERY_STEP), saver]
         attempt(
             callbacks,
@@ -71,14 +73,20 @@ def test_the_logs_give_the_surviving_history():
         assert load(FOLDER / name).properties == {"settings/attempt": 3}
 
 
-def test_the_run_goes_on(tmp_path):
+@pytest.mark.parametrize("hands", [False, True])
+def test_the_run_goes_on(hands, tmp_path):
     folder = shutil.copytree(FOLDER, tmp_path / "run")
-    # TensorBoard reads files in order of name, which has the time: put these before any clock's.
-    for index, file in enumerate(sorted(folder.glob("events/train/*.tfevents.[1-9]*"))):
-        file.rename(file.with_name(f"events.out.tfevents.100000000{index}.0"))
-    program(folder, 4, iterations=5, crashes=True)
-    program(folder, 6, iterations=6, crashes=False)
+    program(folder, 4, iterations=5, crashes=True, hands=hands)
+    program(folder, 6, iterations=6, crashes=False, hands=hands)
     check(folder, [*SURVIVING, (50, 6), (60, 6)])
+    for name, key in [*((name, "by") for name in STATS_LOGS), ("episodes.csv", "return")]:
+        assert as_others_read(folder / name, key) == [*SURVIVING, (50, 6), (60, 6)]
+    assert len(as_others_read(folder / "samples.csv", "reward")) == 60
+    moved = [read_jsonl(path) for path in folder.glob("earlier/*.jsonl")]
+    steps = sorted(line["step"] for lines in moved for line in lines if "step" in line)
+    assert steps == [40, 40, 50, 50]
+    labels = {"settings/attempt": 3, "settings/attempt after step 40": 6}
+    assert load(folder / "stats.jsonl").properties == load(folder / "events").properties == labels
     last = read_jsonl(folder / "stats.jsonl")[-1]["stats"]
     assert (last["AverageReturnByGroup/=odd"], last["AverageReturnByGroup/even"]) == (1.5, 6)
 
@@ -88,12 +96,6 @@ def without_times(folder):
     for name in ("stats.csv", "episodes.csv", "samples.csv"):
         files[name] = [c for c in zip(*read_csv(folder / name), strict=True) if c[0] != "time"]
     return files
-
-
-def test_this_release_writes_the_same(tmp_path):
-    for number, iterations, crashes in [(1, 5, True), (2, 4, True), (3, 4, False)]:
-        program(tmp_path, number, iterations, crashes)
-    assert without_times(tmp_path) == without_times(FOLDER)
 
 
 def test_the_markers_are_as_documented():

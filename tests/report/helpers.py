@@ -2,7 +2,11 @@
 
 import csv
 import json
+import pathlib
+import subprocess
+import sys
 
+import pandas as pd
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
@@ -36,6 +40,22 @@ def read_events(run):
         tag: [(event.step, make_ndarray(event.tensor_proto)) for event in events.Tensors(tag)]
         for tag in events.Tags()["tensors"]
     }
+
+
+def as_others_read(path, key, category="train"):
+    """The `(step, value)` of each row, by pandas, or for a folder by TensorBoard's data server."""
+    if path.is_dir():
+        command = [sys.executable, pathlib.Path(__file__).with_name("data_server.py")]
+        output = subprocess.check_output([*command, path / category], timeout=120)
+        return list(map(tuple, json.loads(output)[key]))
+    if path.suffix == ".csv":
+        frame = pd.read_csv(path, float_precision="round_trip")
+    else:
+        frame = pd.read_json(path, lines=True, precise_float=True)
+        frame = pd.json_normalize(frame.to_dict("records")).rename(columns={f"stats.{key}": key})
+    if "category" in frame:
+        frame = frame[frame["category"] == category].dropna(subset=key)
+    return list(zip(frame.get("step", frame.get("caseid")), frame[key], strict=True))
 
 
 class ListWriter:

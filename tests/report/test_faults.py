@@ -153,12 +153,13 @@ def test_an_unwritable_folder_is_found_on_opening(tmp_path, writer_class):
 
 
 def test_threads_can_share_a_writer_and_close_it_at_any_time(tmp_path, writer_class):
-    def write_and_close(first_step):
-        write_steps(writer, range(first_step, 80, 4))
+    def write_and_close(thread):
+        for _ in range(20):
+            writer.write(report_of(1, {"loss": thread}))
         writer.close()
         writer.close()
 
     writer = writer_class(tmp_path / "log")
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(write_and_close, range(4)))
-    assert sorted(READ_STEPS[writer_class](tmp_path / "log")) == list(range(80))
+    assert READ_STEPS[writer_class](tmp_path / "log") == [1] * 80

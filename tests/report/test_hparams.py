@@ -45,14 +45,17 @@ def test_every_property_is_in_the_table_beside_the_scalars(tmp_path):
     assert list(load(tmp_path / "a")) == ["loss"]
 
 
-def test_a_resumed_run_shows_its_newest_properties(tmp_path):
+def test_a_resumed_run_shows_what_it_has_changed_beside_the_first_value(tmp_path):
+    with tfm.StatsReporter("train", [tfm.TensorBoardWriter(tmp_path)]) as reporter:
+        reporter.add_property("of an old run", 1)
+        reporter.write_stats(9)
     for step in (1, 2):
         with tfm.StatsReporter("train", [tfm.TensorBoardWriter(tmp_path)]) as reporter:
             reporter.add_property("steps", step)
             reporter.resume(step - 1)
             reporter.set_stat("loss", step)
             reporter.write_stats(step)
-    assert table_of(tmp_path) == {"train": ({"steps": 2}, {"loss": 2})}
+    assert table_of(tmp_path) == {"train": ({"steps": 1, "steps after step 1": 2}, {"loss": 2})}
 
 
 def test_a_resumed_run_keeps_the_properties_that_it_does_not_repeat(tmp_path):

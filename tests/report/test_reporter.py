@@ -147,10 +147,8 @@ def test_awkward_fields_do_not_stop_a_property(tmp_path):
         assert load(tmp_path / name).properties == {"config/rest": [0.5, "\udc80", "..."]}
 
 
-def test_a_closed_reporter_names_what_it_dropped_and_takes_no_more(reporter, caplog):
-    reporter.add_stat("loss", 1)
+def test_a_closed_reporter_takes_no_more(reporter):
     reporter.close()
-    assert "closed before it reported loss" in caplog.text
     with pytest.raises(ValueError, match="closed"):
         reporter.add_stat("loss", 1)
     with pytest.raises(ValueError, match="closed"):

@@ -1,9 +1,12 @@
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests.report.helpers import read_events, read_jsonl
 from tfmetrics import (
+    ActionFrequencyMetric,
     AverageReturnMetric,
     ChosenActionHistogram,
     EnvironmentSteps,
@@ -94,14 +97,20 @@ def test_a_list_without_a_return_metric_reports_no_returns():
     assert (report.step, report.stats["EnvironmentSteps"].value, report.returns) == (1, 1, None)
 
 
-def test_a_stat_named_like_a_metric_is_refused_and_kept():
-    steps = EnvironmentSteps()
-    steps(row(FIRST, LAST, 1))
-    reporter = StatsReporter("train", [], [steps])
-    reporter.add_stat("EnvironmentSteps", 5)
-    with pytest.raises(ValueError, match=r"name of a metric.*EnvironmentSteps"):
-        reporter.write_stats(1)
-    assert reporter.get_stats_summaries("EnvironmentSteps").mean == 5
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_a_stat_named_like_a_metric_is_refused_when_it_is_recorded(in_graph):
+    metrics = [EnvironmentSteps(), ActionFrequencyMetric(2, name="actions")]
+    reporter = StatsReporter("train", [], metrics)
+    for key in ("EnvironmentSteps", "actions/0", "EnvironmentSteps/per_second"):
+
+        def record(key=key):
+            reporter.add_stat(key, 5)
+
+        is_free = key.endswith("second")
+        with contextlib.nullcontext() if is_free else pytest.raises(ValueError, match="metric"):
+            (tf.function(record) if in_graph else record)()
+    values = {key: summary.value for key, summary in reporter.write_stats(1).stats.items()}
+    assert values == {"EnvironmentSteps/per_second": 5, "EnvironmentSteps": 0}
 
 
 class Foreign:

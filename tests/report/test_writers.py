@@ -1,5 +1,6 @@
 import logging
 import math
+import pathlib
 import time
 
 import numpy as np
@@ -70,15 +71,15 @@ def test_the_episode_log_has_a_row_per_episode(tmp_path):
     path = tmp_path / "episodes.csv"
     with EpisodeLog(path) as log:
         log.write_episodes([], [], [], [])
-        log.write_episodes(np.array([4, 2**40]), np.array([0, 1]), np.array([1.5, np.nan]), [2, 3])
+        log.write_episodes(np.array([4, 8]), np.array([0, 1]), np.array([1.5, np.nan]), [2, 3])
     with EpisodeLog(path) as log:
-        log.write_episodes(tf.constant([9]), [0], tf.constant([-2.0]), [5])
+        log.write_episodes(tf.constant([2**40]), [0], tf.constant([-2.0]), [5])
     header, *rows = read_csv(path)
     assert header == ["format_version", "step", "time", "environment", "return", "length"]
     assert [row[:2] + row[3:] for row in rows] == [
         ["2", "4", "0", "1.5", "2"],
-        ["2", str(2**40), "1", "nan", "3"],
-        ["2", "9", "0", "-2.0", "5"],
+        ["2", "8", "1", "nan", "3"],
+        ["2", str(2**40), "0", "-2.0", "5"],
     ]
 
 
@@ -149,8 +150,8 @@ def test_tensorboard_stays_inside_its_folder(tmp_path):
         TensorBoardWriter(tmp_path / "logs").write(report_of(1, {"a": 1}, category="../out"))
 
 
-@pytest.mark.parametrize("path", ["", None, "gs://bucket/logs"])
-@pytest.mark.parametrize("writer_class", [CsvWriter, TensorBoardWriter])
+@pytest.mark.parametrize("path", ["", None, "gs://bucket/logs", pathlib.Path("ram://b/run")])
+@pytest.mark.parametrize("writer_class", [CsvWriter, JsonlWriter, TensorBoardWriter, EpisodeLog])
 def test_a_path_must_be_local(writer_class, path):
     with pytest.raises(ValueError, match="must be a path on a mounted file system"):
         writer_class(path)

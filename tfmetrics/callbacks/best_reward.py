@@ -17,6 +17,8 @@ from tfmetrics.collect.info import StepInfo
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import as_floats, as_integers, check_name
 from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.workers import Workers
+from tfmetrics.runtime.distribute import Replicas
 from tfmetrics.trajectory import StepType
 
 
@@ -35,7 +37,8 @@ class BestRewardCallback(Callback):
         key: the name of the stat.
 
     Attributes:
-        best_reward: the best so far, never NaN; None until there is one.
+        best_reward: the best so far, never NaN; None until there is one. After an iteration, it
+            is the best of all workers.
         best_input: the input that first gave it, as a flat list of Python values.
     """
 
@@ -53,11 +56,13 @@ class BestRewardCallback(Callback):
         if not (inputs is None or isinstance(inputs, str) or callable(inputs)):
             raise ValueError(f"inputs must be a key of info or a function, but is {inputs!r}.")
         _check_input_names(input_names)
-        self._reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
+        self.reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
         self._inputs = inputs
         mode = mode if mode is not None else "max" if env is None else _mode_of(env)
         self.objective = Objective("key", key, mode)
-        self._log = None if path is None else SampleLog(path, input_names, self._offer)
+        self.log = None if path is None else SampleLog(path, input_names, self._offer)
+        self._replicas = Replicas.of_scope()
+        self._workers: Workers | None = None  # A mere observer needs none.
         self.best_reward: float | None = None
         self.best_input: list[Any] | None = None
 
@@ -75,25 +80,30 @@ class BestRewardCallback(Callback):
         parts = _per_row(row.reward, step_type.shape, "reward")
         rewards = as_floats(np.concatenate(parts, axis=1), "reward")[live].sum(axis=1)
         columns = _per_row(self._read_inputs(row, info, live), step_type.shape, "inputs")
-        if self._log is not None:
-            self._log.write(rewards.tolist(), [_flat(columns, index) for index in live.tolist()])
+        if self.log is not None:
+            self.log.write(rewards.tolist(), [_flat(columns, index) for index in live.tolist()])
         comparable = np.flatnonzero(~np.isnan(rewards))
         if comparable.size:
             winner = comparable[np.argmax(self.objective.sign * rewards[comparable])]
             self._offer(float(rewards[winner]), _flat(columns, live[winner]))
 
     def on_iteration_end(self, state: RunState) -> None:
-        if self._reporter is not None and self.best_reward is not None:
-            self._reporter.set_stat(self.objective.key, self.best_reward)
+        self._workers = self._workers or Workers("BestRewardCallback", self._replicas)
+        bests = self._workers.gather([self.best_reward, self.best_input])
+        self.best_reward = self.best_input = None  # Of equals, every worker takes the chief's.
+        for best in bests:
+            self._offer(*best)
+        if self.reporter is not None and self.best_reward is not None:
+            self.reporter.set_stat(self.objective.key, self.best_reward)
 
     def __enter__(self) -> "BestRewardCallback":
-        if self._log is not None:
-            self._log.open()
+        if self.log is not None:
+            self.log.open()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._log is not None:
-            self._log.close()
+        if self.log is not None:
+            self.log.close()
 
     def get_state(self) -> dict[str, Any]:
         return {"mode": self.objective.mode, "reward": self.best_reward, "input": self.best_input}
@@ -104,7 +114,7 @@ class BestRewardCallback(Callback):
         # The file may know of a better one, sampled between the checkpoint and a kill.
         known = self.best_reward, self.best_input
         self.best_reward, self.best_input = saved["reward"], saved["input"]
-        if self._log is not None:
+        if self.log is not None:
             self._offer(*known)
 
     def _offer(self, reward: float | None, values: list[Any] | None) -> None:

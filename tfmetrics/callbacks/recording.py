@@ -7,6 +7,7 @@ from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation
+from tfmetrics.runtime.distribute import is_chief
 
 
 @configurable
@@ -14,11 +15,11 @@ class LossCallback(Callback):
     """Records each iteration's losses and rewards, so that a report has their means."""
 
     def __init__(self, reporter: StatsReporter) -> None:
-        self._reporter = instance_of(StatsReporter, "reporter", reporter)
+        self.reporter = instance_of(StatsReporter, "reporter", reporter)
 
     def on_iteration_end(self, state: RunState) -> None:
         for key, values in state.values.items():
-            self._reporter.add_stat(key, values)
+            self.reporter.add_stat(key, values)
 
 
 @configurable
@@ -26,14 +27,16 @@ class TimeCallback(Callback):
     """Records `time/seconds`, `time/seconds_per_step` and `time/seconds_per_episode`.
 
     They cover the iterations since the last report, without evaluations, reports and checkpoints.
+    With several workers, they are the chief's.
     """
 
     _TOTAL = "time/seconds"
 
     def __init__(self, reporter: StatsReporter) -> None:
-        self._reporter = instance_of(StatsReporter, "reporter", reporter)
+        self.reporter = instance_of(StatsReporter, "reporter", reporter)
         self._start_time: float | None = None
-        self._steps = self._episodes = 0
+        self._seconds, self._steps, self._episodes = 0.0, 0, 0
+        self._is_chief = is_chief()
 
     def on_iteration_begin(self, state: RunState) -> None:
         self._start_time = time.perf_counter()
@@ -42,14 +45,16 @@ class TimeCallback(Callback):
         if self._start_time is None:
             raise ValueError("TimeCallback needs on_iteration_begin before each on_iteration_end.")
         elapsed, self._start_time = time.perf_counter() - self._start_time, None
-        self._reporter.add_stat(self._TOTAL, elapsed, Aggregation.SUM)
-        total = self._reporter.get_stats_summaries(self._TOTAL)
-        if total.num == 1:  # A report has closed the interval.
-            self._steps = self._episodes = 0
+        if not self._is_chief:  # The reporter would add up the workers' seconds.
+            return
+        self.reporter.add_stat(self._TOTAL, elapsed, Aggregation.SUM)
+        if self.reporter.get_stats_summaries(self._TOTAL).num == 1:  # A report has come.
+            self._seconds, self._steps, self._episodes = 0.0, 0, 0
         # Ratios of totals: a mean of ratios would give short iterations too much weight.
+        self._seconds += elapsed
         self._steps += state.step - state.previous.step
         self._episodes += state.episodes - state.previous.episodes
         if self._steps:
-            self._reporter.set_stat("time/seconds_per_step", total.sum / self._steps)
+            self.reporter.set_stat("time/seconds_per_step", self._seconds / self._steps)
         if self._episodes:
-            self._reporter.set_stat("time/seconds_per_episode", total.sum / self._episodes)
+            self.reporter.set_stat("time/seconds_per_episode", self._seconds / self._episodes)

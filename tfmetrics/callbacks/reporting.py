@@ -19,7 +19,7 @@ class ReportCallback(Callback):
     """
 
     def __init__(self, reporter: StatsReporter, every: Schedule) -> None:
-        self._reporter = instance_of(StatsReporter, "reporter", reporter)
+        self.reporter = instance_of(StatsReporter, "reporter", reporter)
         self._every = instance_of(Schedule, "every", every)
         self._has_resumed = False
         self._reported = {"iterations": 0, "episodes": 0}
@@ -32,11 +32,11 @@ class ReportCallback(Callback):
     def on_iteration_begin(self, state: RunState) -> None:
         if not self._has_resumed:
             self._has_resumed = True
-            self._reporter.resume(state.step)
+            self.reporter.resume(state.step)
 
     def on_iteration_end(self, state: RunState) -> None:
         # Left for a later report, a score would be logged at the wrong step and be offered twice.
-        holds_score = any(self._reporter.get_stats_summaries(key).num for key in state.scores)
+        holds_score = any(self.reporter.get_stats_summaries(key).num for key in state.scores)
         if holds_score or self._every.is_due(state):
             self._report(state)
 
@@ -51,7 +51,7 @@ class ReportCallback(Callback):
         self._reported = dict(saved)
 
     def _report(self, state: RunState) -> None:
-        report = self._reporter.write_stats(state.step)
+        report = self.reporter.write_stats(state.step)
         stale = report.tags if state.episodes == self._reported["episodes"] else ()
         is_one_of_several = sum(isinstance(c, ReportCallback) for c in state.callbacks) > 1
         prefix = f"{report.category}/" if is_one_of_several else ""

@@ -3,7 +3,7 @@
 import functools
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,7 +36,7 @@ class EpisodeFeed:
             raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
         self._log = log
         # A user's own writer takes four arrays, and follows nothing.
-        self._can_follow = self._is_yet_to_follow = hasattr(log, "follow")
+        self._can_follow = hasattr(log, "follow")
         if self._can_follow:
             # The log will keep the backlog. A cycle would keep its file locked once it is dropped.
             write = functools.partial(_write_with_columns, weakref.ref(log))
@@ -48,19 +48,16 @@ class EpisodeFeed:
         weakref.finalize(self, _flush_into, self._backlog, log)  # It also runs at exit.
 
     def before_rows(self, rows: Trajectory) -> None:
-        """Call this before the metrics get `rows`: the log must learn where feeding began."""
+        """Call this before the metrics get `rows`: the log must learn where they begin."""
         if not isinstance(rows.step_type, np.ndarray):
             raise ValueError(
                 "A graph or a replica cannot write to episode_log. Return the rewards and flags "
                 "from the tf.function, and give them to Recorder.rollout outside it."
             )
-        backlog = self._backlog
-        if self._is_yet_to_follow:
-            self._log.follow(backlog.get_step, backlog.set_step, self.flush)
-            self._is_yet_to_follow = False
-            backlog.accept_restores()  # Following has seen to them.
-        elif self._can_follow and backlog.has_jumped():
-            self._log.resume(backlog.get_step())
+        if self._can_follow and not self._backlog.is_followed:
+            self._log.follow(self._backlog)
+        elif not self._backlog.is_followed:
+            self._backlog.go_on_from(self._backlog.flush(), or_later=True)
 
     def after_rows(self, rows: Trajectory) -> None:
         """Call this with a `[B]` step or a `[T, B]` rollout, once the metrics have got it."""
@@ -77,6 +74,9 @@ class _Backlog:
 
     It writes on `flush`, and before the counter of steps among `metrics` is saved, restored or
     reset. Its columns are the group in the first `GroupedMetric`, and the info keys' last values.
+
+    Attributes:
+        is_followed: whether its steps are known to be the log's, as from `go_on_from` to `flush`.
     """
 
     def __init__(self, metrics: Any, keys: Sequence[str], write: Callable[..., object]) -> None:
@@ -91,31 +91,36 @@ class _Backlog:
                 self._group_names, groups = [*spec.details["groups"], None], spec.signal
         self.tape = Tape(keys, groups)
         self.info_keys = info_keys_of(self.tape.sources)
-        self._offset = self._restores = 0
+        self._ahead_of_count = self._ahead_of_tape = 0
+        self.is_followed = False
         if self._counter is not None:
             self._counter.engine.watchers.add(self)
 
-    def get_step(self) -> int:
-        """This worker's share of the counter, or else the steps seen."""
-        steps = self.tape.num_steps if self._counter is None else self._counter.local_count()
-        return steps + self._offset
+    def count(self) -> int:
+        """This worker's share of the counter."""
+        return 0 if self._counter is None else self._counter.local_count()
 
-    def set_step(self, step: int) -> None:
-        self.flush()
-        self._offset += step - self.get_step()
-        self.accept_restores()
+    def last_restore(self) -> Hashable:
+        engine = self._counter and self._counter.engine
+        return (id(engine), engine.restores) if engine and engine.restores else None
 
-    def accept_restores(self) -> None:
-        """Takes note that the step is right after the restores so far."""
-        if self._counter is not None:
-            self._restores = self._counter.engine.restores
+    def go_on_from(self, step: int, or_later: bool) -> None:
+        count = self.count()
+        if or_later and self._counter is not None:
+            step = max(step, count + self._ahead_of_count)
+        self._ahead_of_count, self._ahead_of_tape = step - count, step - self.tape.num_steps
+        self.is_followed = True
 
-    def has_jumped(self) -> bool:
-        """Whether the counter has been restored since the last that was accepted."""
-        return self._counter is not None and self._counter.engine.restores != self._restores
+    def flush(self) -> int:
+        """Writes the episodes, and returns the step. If that raises, they are kept for later."""
+        if self.is_followed and self._counter is not None:  # Others may have fed the counter too.
+            counted = self.count() + self._ahead_of_count - self.tape.num_steps
+            self._ahead_of_tape = max(self._ahead_of_tape, counted)
+        self.is_followed = False
+        self._write_episodes()
+        return self.tape.num_steps + self._ahead_of_tape
 
-    def flush(self) -> None:
-        """Writes the episodes. If that raises, they are kept for the next call."""
+    def _write_episodes(self) -> None:
         with self.tape.draining() as episodes:
             if episodes is None:
                 return
@@ -123,7 +128,7 @@ class _Backlog:
             if episodes.groups is not None:
                 columns["group"] = [self._group_names[index] for index in episodes.groups]
             columns |= {key: v.tolist() for key, v in zip(self._keys, episodes.infos, strict=True)}
-            steps = episodes.steps + (self.get_step() - self.tape.num_steps)
+            steps = episodes.steps + self._ahead_of_tape
             self._write(steps, episodes.environments, episodes.returns, episodes.lengths, columns)
 
 

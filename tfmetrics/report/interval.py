@@ -1,6 +1,6 @@
 """The stats recorded since the last report, by the host and by graphs."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -56,14 +56,15 @@ class Interval:
                 self._summaries[key] = self._summaries.get(key, StatsSummary()).merge(taken)
         return self._summaries.get(key)
 
-    def take(self, metric_keys: Collection[str] = ()) -> dict[str, StatsSummary]:
-        """Returns and forgets every summary, unless one has the key of a metric."""
+    def summaries(self) -> dict[str, StatsSummary]:
         for key in self._in_graphs:
             self.get(key)
-        if clashes := sorted(self._summaries.keys() & metric_keys):
-            raise ValueError(f"key must not be the name of a metric, got {clashes}.")
-        summaries, self._summaries = self._summaries, {}
-        return summaries
+        return dict(self._summaries)
+
+    def replace(self, summaries: Mapping[str, StatsSummary]) -> dict[str, StatsSummary]:
+        """Returns and forgets every summary, and holds `summaries` in their place."""
+        taken, self._summaries = self.summaries(), dict(summaries)
+        return taken
 
     def close(self) -> None:
         """Makes the graphs refuse further values."""

@@ -35,9 +35,8 @@ class Report:
 class Writer(Protocol):
     """Formats reports.
 
-    A writer may also have `open()`, to fail early, `write_property(category, key, value)`, and two
-    that void reports: `resume(category, step)` those after `step`, where 0 is a fresh start, and
-    `retract(category, since)` this process's reports and resumes from the time `since` on.
+    A writer may also have `open()`, to fail early, `write_property(category, key, value)`, and
+    `resume(category, step)`, which voids the reports after `step`; 0 is a fresh start.
     """
 
     def write(self, report: Report) -> None: ...

@@ -5,23 +5,26 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from absl import logging
-
 from tfmetrics.config import configurable
+from tfmetrics.engine import members_in
 from tfmetrics.report.arguments import as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing
 from tfmetrics.report.interval import Entry, Interval, entries_of
+from tfmetrics.report.log import Log, Position
+from tfmetrics.report.metric_keys import MetricKeys
 from tfmetrics.report.metrics_interval import MetricsInterval
 from tfmetrics.report.reading import Reading, read_metrics
 from tfmetrics.report.record import Report, Writer
-from tfmetrics.report.report_history import ReportHistory
-from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation
+from tfmetrics.report.secrets import masked
+from tfmetrics.report.step_counter import StepCounter
+from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation, as_json, from_json
+from tfmetrics.report.workers import Workers
 from tfmetrics.report.writer_group import WriterGroup
 from tfmetrics.runtime.distribute import is_chief
-from tfmetrics_logs.strict_json import to_json_value
 
 
 @configurable
@@ -33,6 +36,9 @@ class StatsReporter:
         writers: Objects with `write(report)` and `close()`. Only the chief uses them.
         metrics: A `MetricSet` or a list of metrics, read for each report.
         is_training: Whether the agent is learning; also an attribute that can be changed.
+
+    Attributes:
+        reports_at_close: Whether `close` reports the stats that are left. An error turns it off.
     """
 
     def __init__(
@@ -45,18 +51,27 @@ class StatsReporter:
     ) -> None:
         check_name(category, "category")
         self.is_training = is_training
-        self._category = category
-        self._metrics = [] if metrics is None else metrics
+        self.category = category
+        self.metrics = [] if metrics is None else metrics
+        self.reports_at_close = True
+        scopes = (member.replicas for member in members_in(self.metrics))
+        self._workers = Workers(
+            "StatsReporter", next((r for r in scopes if r and r.strategy), None)
+        )
+        self._metric_keys = MetricKeys(self.metrics, can_read=self._workers.is_alone)
+        self._counter = StepCounter(self.metrics, self._workers)
         self._interval = Interval()
         self._reported: dict[str, float] = {}
-        self._closed = False
-        self._stats_lock = threading.Lock()  # Not the history's, which waits for disks.
+        self._last_report: Report | None = None
+        self._step: int | None = None  # That of the last report or resume.
+        self._has_just_resumed = self._closed = False
+        self._stats_lock = threading.Lock()
+        self._writing_lock = threading.RLock()  # Apart from the stats', since it waits for disks.
         with contextlib.ExitStack() as resources:
-            self._metrics_interval = MetricsInterval(self._metrics)
+            self._metrics_interval = MetricsInterval(self.metrics)
             resources.callback(self._metrics_interval.close)
-            self._writers = WriterGroup(writers, active=is_chief())
-            self._history = ReportHistory(category, self._writers)
-            resources.callback(self._history.close)
+            self._writers = WriterGroup(category, writers, active=is_chief())
+            resources.callback(self._writers.close)
             self._resources = resources.pop_all()
 
     def add_stat(
@@ -110,7 +125,7 @@ class StatsReporter:
                 return summary.value
             if key in self._reported:
                 return self._reported[key]
-        readings = read_metrics(self._metrics)
+        readings = read_metrics(self.metrics)
         return next((_summarize(reading).value for reading in readings if reading.key == key), None)
 
     def add_property(self, key: str, value: Any) -> None:
@@ -119,74 +134,149 @@ class StatsReporter:
         A dataclass or an `argparse.Namespace` gives its fields.
         """
         check_name(key, "key")
-        with self._history.lock:
-            self._check_open()
-            self._writers.call("write_property", self._category, key, to_json_value(value))
+        with self._writing():
+            self._writers.call("write_property", self.category, key, masked(key, value))
 
     def write_stats(self, step: Any) -> Report:
         """Closes the interval at `step`, an integer scalar, and returns the report it wrote.
 
-        Every worker must call this. If a writer fails, the others still get the report.
+        Every worker must call this, and the report has the stats of all. If a writer fails, the
+        others still get the report; after an OSError, that one gets it with the next.
         """
         if is_tracing():
             raise ValueError("write_stats must be called outside any tf.function.")
         step = as_index(step, "step")
-        with self._history.lock:
-            self._check_open()
+        with self._writing():
+            if (start := self._counter.start_of(step)) is not None:
+                self.resume(start)
+            if self._step is not None and step < self._step:
+                raise ValueError(
+                    f"step is {step}, but {self.category!r} has reached {self._step}, and steps "
+                    "never go back in a log. If the run has gone back, call resume(step) first. "
+                    "Report what counts other steps through a reporter of another category."
+                )
             with self._metrics_interval.closing() as (readings, moments):
-                stats = self._take_stats(metric_keys={reading.key for reading in readings})
-            stats.update({reading.key: _summarize(reading) for reading in readings})
-            tags = {reading.key: reading.tag for reading in readings}
-            returns = None if moments is None else StatsSummary.from_moments(*moments)
-            report = Report(
-                self._category, step, time.time(), stats, self.is_training, returns, tags
-            )
-            self._history.write(report)
-        return report
+                stats = self._take_stats()
+            last = self._last_report
+            if last and last.step == step and self._writers.is_behind and not stats:
+                self._writers.write()  # The caller is trying again.
+                return last
+            return self._write(step, stats, readings, moments)
 
     def resume(self, step: Any) -> None:
-        """Tells the writers that the run has gone back to `step`, so that later reports are void.
+        """Says that the run has gone back to `step`, so that the logs give up their later reports.
 
-        The callbacks call this. A start at 0 keeps what this reporter has itself reported before.
+        A start at 0 keeps what this reporter has itself reported before.
         """
         step = as_index(step, "step")
-        with self._history.lock:
-            self._check_open()
-            self._history.resume(step)
+        with self._writing():
+            if not (self._has_just_resumed and step == self._step):
+                self._writers.write()
+                self._writers.call("resume", self.category, step)
+                self._note_step(step, is_resume=True)
+
+    def logs(self) -> list[Log]:
+        """Those of its writers that a checkpoint can take back."""
+        return [] if self._closed else self._writers.logs()
+
+    def progress(self) -> dict[str, Any]:
+        """For a checkpoint, in JSON values: its step, and all workers' stats since then."""
+        with self._writing_lock:
+            self._writers.write()
+            with self._stats_lock:
+                own = self._interval.summaries()
+            stats = {key: as_json(summary) for key, summary in self._of_all_workers(own).items()}
+            return {"step": self._step, "stats": stats}
+
+    def go_back(
+        self, progress: Mapping[str, Any], positions: Mapping[Path, Position], run_step: int
+    ) -> None:
+        """Returns to a checkpoint at the loop's `run_step`, which has its logs' `positions`."""
+        with self._writing():
+            was_reported = self._writers.go_back(positions, progress["step"] or 0, run_step)
+            stats = {} if was_reported or self._workers.index else progress["stats"]
+            with self._stats_lock:
+                self._interval.replace({key: from_json(fields) for key, fields in stats.items()})
+            self._note_step(progress["step"], is_resume=True)
 
     def close(self) -> None:
-        """Closes the writers. Stats recorded since the last report are not written."""
-        with self._history.lock:
+        """Reports the stats recorded since the last report, if any, and closes the writers.
+
+        Every worker must call this.
+        """
+        with self._writing_lock:
             with self._stats_lock:
                 if self._closed:
                     return
                 self._closed = True
-                unwritten = ", ".join(self._interval.take())
                 self._interval.close()
-            if unwritten:
-                logging.warning("%s was closed before it reported %s.", self._category, unwritten)
-            self._resources.close()
+            with self._resources:
+                if self.reports_at_close and (stats := self._take_stats()):
+                    step = self._counter.step_after(self._step)
+                    if (start := self._counter.start_of(step)) is not None:
+                        self._writers.call("resume", self.category, start)
+                    self._write(step, stats, [], None)
 
     def __enter__(self) -> StatsReporter:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.reports_at_close &= exception[0] is None
         self.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._writing_lock:
+            self._check_open()
+            yield
 
     def _check_open(self) -> None:
         if self._closed:
-            raise ValueError(f"The reporter {self._category!r} is closed.")
+            raise ValueError(f"The reporter {self.category!r} is closed.")
 
     def _record(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._metric_keys.refuse(entry.key)
         with self._stats_lock:
             self._check_open()
             self._interval.record(entries)
 
-    def _take_stats(self, metric_keys: set[str]) -> dict[str, StatsSummary]:
+    def _take_stats(self) -> dict[str, StatsSummary]:
         with self._stats_lock:
-            stats = self._interval.take(metric_keys)
+            stats = self._interval.replace({})
             self._reported.update({key: summary.value for key, summary in stats.items()})
+        stats = self._of_all_workers(stats)
+        self._reported.update({key: summary.value for key, summary in stats.items()})
         return stats
+
+    def _of_all_workers(self, own: dict[str, StatsSummary]) -> dict[str, StatsSummary]:
+        """The chief's values count as the most recent."""
+        if self._workers.is_alone:
+            return own
+        merged: dict[str, StatsSummary] = {}
+        for stats in self._workers.gather({key: as_json(each) for key, each in own.items()}):
+            for key, fields in stats.items():
+                merged[key] = from_json(fields).merge(merged.get(key, StatsSummary()))
+        return merged
+
+    def _write(
+        self, step: int, stats: dict[str, StatsSummary], readings: list[Reading], moments: Any
+    ) -> Report:
+        for reading in readings:
+            if reading.key in stats:  # A metric of one number has turned into several.
+                stats[f"{reading.key} (stat)"] = stats[reading.key]
+            stats[reading.key] = _summarize(reading)
+        tags = {reading.key: reading.tag for reading in readings}
+        returns = None if moments is None else StatsSummary.from_moments(*moments)
+        report = Report(self.category, step, time.time(), stats, self.is_training, returns, tags)
+        self._last_report = report
+        self._note_step(step, is_resume=False)
+        self._writers.write(report)
+        return report
+
+    def _note_step(self, step: int | None, is_resume: bool) -> None:
+        self._step, self._has_just_resumed = step, is_resume
+        self._counter.note_step()
 
 
 def _summarize(reading: Reading) -> StatsSummary:

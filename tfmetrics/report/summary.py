@@ -144,6 +144,19 @@ def _summarize_number(
     return StatsSummary(aggregation, 1, number, number, number, number, deviation, histogram)
 
 
+def as_json(summary: StatsSummary) -> list[Any]:
+    """Values that `json` can write, for `from_json`."""
+    return list(dataclasses.astuple(summary))
+
+
+def from_json(fields: list[Any]) -> StatsSummary:
+    aggregation, num, total, mean, low, high, deviations, bins = fields
+    histogram = bins and Histogram(bins[0], bins[1], {int(i): n for i, n in bins[2].items()})
+    return StatsSummary(
+        Aggregation(aggregation), num, total, mean, low, high, deviations, histogram
+    )
+
+
 def as_aggregation(aggregation: Any) -> Aggregation:
     """Returns the member with that number; a ValueError if there is none."""
     if isinstance(aggregation, Aggregation):

@@ -1,18 +1,22 @@
 """Calls several writers so that none suffers from the failure of another."""
 
+import collections
 import contextlib
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from absl import logging
 
-from tfmetrics.report.record import Writer
+from tfmetrics.report.log import Log, Position
+from tfmetrics.report.record import Report, Writer
 
 
 class WriterGroup:
-    """Checks the writers and opens them. Unless `active`, it never calls them."""
+    """Checks the writers of `category` and opens them. Unless `active`, it never calls them."""
 
-    def __init__(self, writers: Iterable[Writer], active: bool) -> None:
+    def __init__(self, category: str, writers: Iterable[Writer], active: bool) -> None:
         listed = list(writers) if isinstance(writers, Iterable) else None
         if listed is None or not all(map(_is_writer, listed)):
             raise ValueError(
@@ -20,9 +24,9 @@ class WriterGroup:
             )
         if len(set(map(id, listed))) < len(listed):
             raise ValueError("writers holds the same writer twice, which would repeat every row.")
-        self._writers = listed if active else []
-        paths = (getattr(writer, "path", None) for writer in self._writers)
-        self.paths = [path for path in paths if isinstance(path, Path)]
+        self._category = category
+        self._writers: list[Any] = listed if active else []
+        self._unsent = {id(writer): collections.deque[Report]() for writer in self._writers}
         try:
             self.call("open")
         except BaseException:
@@ -31,19 +35,68 @@ class WriterGroup:
                 self.call("close")
             raise
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether a writer has yet to take a report."""
+        return any(self._unsent.values())
+
+    def logs(self) -> list[Log]:
+        return [each.log_of(self._category) for each in self._writers if hasattr(each, "log_of")]
+
     def call(self, method: str, *arguments: object) -> None:
-        """Calls `method` on each writer that has it; then raises the first error, if any."""
-        errors = []
+        """Calls `method` on each writer that has it."""
+        having = [writer for writer in self._writers if hasattr(writer, method)]
+        _call_all(functools.partial(getattr(writer, method), *arguments) for writer in having)
+
+    def write(self, *reports: Report) -> None:
+        """Sends `reports`, after those that an OSError, such as a full disk, has held up."""
+        for unsent in self._unsent.values():
+            unsent.extend(reports)
+        _call_all(functools.partial(self._send, writer) for writer in self._writers)
+
+    def go_back(self, positions: Mapping[Path, Position], step: int, run_step: int) -> bool:
+        """Takes each log to its position, and every other writer to `step`.
+
+        Returns whether a report at `run_step` had come right after the checkpoint, and stays.
+        """
+        has_late_report = False
         for writer in self._writers:
+            self._unsent[id(writer)].clear()
+            log = writer.log_of(self._category) if hasattr(writer, "log_of") else None
+            if log and log.path in positions:
+                # A log of a single category does not name it.
+                late = log.go_back(positions[log.path], run_step)
+                has_late_report |= not late.isdisjoint([self._category, ""])
+            elif step and hasattr(writer, "resume"):
+                writer.resume(self._category, step)
+        return has_late_report
+
+    def close(self) -> None:
+        _call_all([self.write, functools.partial(self.call, "close")])
+
+    def _send(self, writer: Writer) -> None:
+        unsent = self._unsent[id(writer)]
+        while unsent:
+            report = unsent.popleft()
             try:
-                if hasattr(writer, method):
-                    getattr(writer, method)(*arguments)
-            except Exception as error:
-                errors.append(error)
-        for later_error in errors[1:]:
-            logging.error("Another writer failed in %s too.", method, exc_info=later_error)
-        if errors:
-            raise errors[0]
+                writer.write(report)
+            except OSError:
+                unsent.appendleft(report)
+                raise
+
+
+def _call_all(calls: Iterable[Callable[[], object]]) -> None:
+    """Makes every call; then raises the first error, if any."""
+    errors = []
+    for call in calls:
+        try:
+            call()
+        except Exception as error:
+            errors.append(error)
+    for later_error in errors[1:]:
+        logging.error("Another writer failed too.", exc_info=later_error)
+    if errors:
+        raise errors[0]
 
 
 def _is_writer(writer: object) -> bool:

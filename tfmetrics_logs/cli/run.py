@@ -5,6 +5,8 @@ import importlib
 import os
 import pathlib
 
+from tfmetrics_logs.append_file import local_path
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -19,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    if args.logdir is not None:
+        local_path(args.logdir, "--logdir")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Its notice ignores the log level.
     # By name, and only now: this is the command's one way into TensorFlow.

@@ -6,9 +6,6 @@ checksums in Python, which triples the time, and it cannot tell a damaged tail f
 
 import array
 import collections
-import contextlib
-import json
-import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -21,11 +18,11 @@ from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.util.tensor_util import make_ndarray
 
+from tfmetrics_logs.labels import PROPERTY_TAG, Labels
 from tfmetrics_logs.readers.files import MAX_RECORD_BYTES, GrowingFile
 
 # A record is a length and its checksum, then the event and its checksum.
 _HEADER, _CHECKSUM, _FLOAT32 = struct.Struct("<QI"), struct.Struct("<I"), struct.Struct("<f")
-_PROPERTY = "Properties/"
 _COMPLEX = (types_pb2.DT_COMPLEX64, types_pb2.DT_COMPLEX128)
 
 
@@ -42,7 +39,9 @@ class EventLog:
         self.file = GrowingFile(path)
         self.scalars: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
         self.starts: list[tuple[int, int]] = []
-        self.properties: dict[str, Any] = {}
+        self._labels = Labels()
+        self._last_step: int | None = None
+        self.properties = self._labels.values
         self.began = 0.0
         self.record_count = 0
         self._rest = bytearray()
@@ -97,6 +96,7 @@ class EventLog:
             if (number := self._number(value)) is not None:
                 row = (event.step, event.wall_time, number, self.record_count)
                 self.scalars[value.tag].extend(row)
+                self._last_step = event.step
 
     def _number(self, value: Any) -> float | None:
         tag, kind = value.tag, value.WhichOneof("value")
@@ -106,8 +106,8 @@ class EventLog:
         if tag not in self.scalars and (plugin := value.metadata.plugin_data.plugin_name):
             self._plugins[tag] = plugin
         if tensor.dtype == types_pb2.DT_STRING:
-            if tag.startswith(_PROPERTY) and tensor.string_val:
-                self.properties[tag.removeprefix(_PROPERTY)] = _property(tensor.string_val[0])
+            if tag.startswith(PROPERTY_TAG) and tensor.string_val:
+                self._labels.add_summary(value, self._last_step)
             return None
         if self._plugins.get(tag, "scalars") != "scalars" or tensor.dtype in _COMPLEX:
             return None
@@ -123,11 +123,3 @@ class EventLog:
 def _checksum(data: bytes) -> int:
     crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-def _property(block: bytes) -> Any:
-    """Undoes our writer, which shows text as it is and the rest as JSON, in an indented block."""
-    text = re.sub(r"(?m)^    ", "", block.decode(errors="replace"))
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return text

@@ -9,15 +9,16 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from tfmetrics_logs import log_format
+from tfmetrics_logs.labels import KeyPath, Labels, leaves
 from tfmetrics_logs.readers.files import ARROW_BLOCK_BYTES, Lines
 from tfmetrics_logs.readers.table import CUT_SHORT, Table
 
 _ARROW_TYPES = {int: pa.float64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 _QUOTED_NUMBER = re.compile(r': "(NaN|-?Infinity)"')  # Arrow takes these only without quotes.
-_KeyPath = tuple[str, ...]
 
 
 class JsonReader:
@@ -29,12 +30,19 @@ class JsonReader:
 
     def __init__(self, table: Table) -> None:
         self._table, table.is_json = table, True
-        self._seen: dict[_KeyPath, tuple[str, pa.DataType]] = {}  # Each field's column and type.
+        self._seen: dict[KeyPath, tuple[str, pa.DataType]] = {}  # Each field's column and type.
+        self._labels: dict[str, Labels] = collections.defaultdict(Labels)  # By category.
+        self._last_steps: dict[str, Any] = {}  # By category.
 
     def read(self, lines: Lines) -> None:
         columns = self._familiar_columns(lines)
         for name, cells in columns.items():
             self._table.add(name, pd.RangeIndex(lines.numbers), cells)
+        if columns and self._table.kind == "reports":
+            categories = columns["category"]
+            for category in categories.unique():
+                steps = columns["step"].filter(pc.equal(categories, category))
+                self._last_steps[category.as_py()] = steps[-1].as_py()
         if not columns:
             texts = zip(lines.numbers, lines.text.split("\n"), strict=False)
             self.add((line, self._parse(text, line)) for line, text in texts if text.strip())
@@ -88,7 +96,9 @@ class JsonReader:
             self._seen = {(name,): (name, pa.float64()) for name in log_format.REPORT_COLUMNS}
             self._seen["category",] = "category", pa.string()
         if isinstance(properties := record.get("properties"), dict):
-            self._table.properties |= {(str(category), k): v for k, v in properties.items()}
+            self._add_properties(str(category), properties, record.get(log_format.CONTINUES))
+        if isinstance(record.get("step"), int | float):
+            self._last_steps[str(category)] = record["step"]
         if "stats" in record and not (isinstance(category, str) and isinstance(stats, dict)):
             raise self._table.error(line, "a report needs a category and an object of stats.")
         if "stats" in record or log_format.RESUME_COLUMN in record:
@@ -98,6 +108,12 @@ class JsonReader:
             if ("stats", key) not in self._seen:
                 self._seen["stats", key] = log_format.escape_cell(key), pa.float64()
             yield self._seen["stats", key][0], value
+
+    def _add_properties(self, category: str, properties: dict[str, Any], continues: Any) -> None:
+        labels = self._labels[category]
+        for key, value in properties.items():
+            labels.add(key, value, self._last_steps.get(category) if continues else None)
+        self._table.properties |= {(category, key): v for key, v in labels.values.items()}
 
     def _familiar_columns(self, lines: Lines) -> dict[str, pa.Array]:
         """Returns the cells, by Arrow, if every line is an object of fields that have been seen."""
@@ -125,17 +141,6 @@ class JsonReader:
         return {}
 
 
-def leaves(tree: dict[str, Any]) -> Iterator[tuple[_KeyPath, Any]]:
-    """Yields what nested dicts hold, in order, each with the keys that lead to it."""
-    stack: list[tuple[_KeyPath, Any]] = [((key,), tree[key]) for key in reversed(tree)]
-    while stack:
-        path, value = stack.pop()
-        if isinstance(value, dict) and value:
-            stack += [((*path, key), value[key]) for key in reversed(value)]
-        else:
-            yield path, value
-
-
 def _cells(values: list[Any]) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {bool}:
@@ -147,8 +152,8 @@ def _cells(values: list[Any]) -> pa.Array:
     return pa.array(texts, pa.string())
 
 
-def _struct(kinds: dict[_KeyPath, pa.DataType]) -> pa.StructType:
-    children: dict[str, dict[_KeyPath, pa.DataType]] = collections.defaultdict(dict)
+def _struct(kinds: dict[KeyPath, pa.DataType]) -> pa.StructType:
+    children: dict[str, dict[KeyPath, pa.DataType]] = collections.defaultdict(dict)
     for path, kind in kinds.items():
         children[path[0]][path[1:]] = kind
     if any(() in child and len(child) > 1 for child in children.values()):
@@ -158,7 +163,7 @@ def _struct(kinds: dict[_KeyPath, pa.DataType]) -> pa.StructType:
     )
 
 
-def _arrays(cells: pa.Array, path: _KeyPath = ()) -> Iterator[tuple[_KeyPath, pa.Array]]:
+def _arrays(cells: pa.Array, path: KeyPath = ()) -> Iterator[tuple[KeyPath, pa.Array]]:
     if not pa.types.is_struct(cells.type):
         yield path, cells
         return

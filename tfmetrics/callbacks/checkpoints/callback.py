@@ -4,22 +4,21 @@ import functools
 import math
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from absl import logging
 
 from tfmetrics.callbacks.base import Callback, instance_of
-from tfmetrics.callbacks.checkpoints import snapshot
-from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder
+from tfmetrics.callbacks.checkpoints import run_logs, snapshot
+from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder, whole_checkpoint_at
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
-from tfmetrics.callbacks.workers import Workers
 from tfmetrics.config import configurable, positive_int
-from tfmetrics.report.lineage import Lineage
+from tfmetrics.report.workers import Workers
 from tfmetrics_logs.append_file import local_path
 
 
@@ -27,8 +26,9 @@ from tfmetrics_logs.append_file import local_path
 class CheckpointCallback(Callback):
     """Resumes from `directory`, and saves on a schedule, at a best score and at the end.
 
-    A checkpoint holds `trackables`, the loop's counts and the state of the manager's callbacks,
-    and where the run's logs stood, so that they go back with it.
+    A checkpoint holds `trackables`, the loop's counts and the state of the manager's callbacks.
+    For their reporters, and for `logs`, it holds the metrics, the stats that are yet to be
+    reported and the last row of each file, so that the files go back with it.
     With several workers, make this in the strategy's scope, with a `directory` that all can read.
 
     Args:
@@ -40,6 +40,10 @@ class CheckpointCallback(Callback):
         best_key: the score that ranks checkpoints, such as "eval/AverageReturn".
         mode: "max" or "min".
         keep_best: how many of the best to keep.
+        resume_from: "best", or the path of a checkpoint or a folder of them. By default, the newest
+            in `directory`, if there is one.
+        logs: any `EpisodeLog`, and any `StatsReporter` or `BestRewardCallback` that is not among
+            the manager's callbacks and their reporters.
 
     Attributes:
         best: `(path, score)` of the best checkpoints, best first, once the run has begun.
@@ -55,71 +59,88 @@ class CheckpointCallback(Callback):
         best_key: str | None = None,
         mode: str = "max",
         keep_best: int = 1,
+        resume_from: str | os.PathLike[str] | None = None,
+        logs: Iterable[run_logs.Handed] = (),
     ) -> None:
         self._directory = local_path(directory, "directory")
-        self._snapshot = snapshot.Snapshot(trackables)
+        self._reported_metrics: dict[str, Any] = {}
+        self._snapshot = snapshot.Snapshot(trackables, self._reported_metrics)
+        is_path = resume_from not in (None, "best")
+        self._resume_from = local_path(resume_from or "", "resume_from") if is_path else resume_from
+        self._handed = run_logs.checked(logs)
         self._every = instance_of(Schedule, "every", every)
         self._keep_last = positive_int("keep_last", keep_last)
         self.objective = None if best_key is None else Objective("best_key", best_key, mode)
         self._keep_best = 0 if best_key is None else positive_int("keep_best", keep_best)
         self._workers = Workers("CheckpointCallback")
         self._folder: CheckpointFolder | None = None
-        self._lineage: Lineage | None = None
-        self._saved: dict[str, Any] | None = None
+        self._logs: run_logs.RunLogs | None = None
+        self._saved: tuple[dict[str, Any], str] | None = None
         self.best: list[tuple[str, float]] = []
 
     def on_run_begin(self, state: RunState) -> None:
-        newest = None
+        logs = run_logs.RunLogs(self._directory, self._handed, state.callbacks, self._workers)
+        self._reported_metrics.update(logs.metrics())
+        relative = None
         if self._workers.is_chief:
             self._folder = CheckpointFolder(
                 self._directory, self._keep_last, self._keep_best, self._merit_of
             )
-            newest = self._folder.newest_whole()
-        relative = self._workers.chiefs(newest and str(newest.relative_to(self._directory)))
-        logs = None
+            chosen = self._chosen(self._folder)
+            relative = chosen and os.path.relpath(chosen, self._directory)
+        was_used = self._folder is not None and self._folder.was_used
+        relative, was_used = self._workers.chiefs([relative, was_used])
         if relative is not None:
-            by_worker = self._snapshot.restore(self._directory / relative, state).get("logs", {})
-            logs = by_worker.get(str(self._workers.index), {})
-            logging.info("Resumed from %s at step %d.", self._directory / relative, state.step)
+            prefix = Path(os.path.normpath(self._directory / relative))
+            saved = self._snapshot.restore(prefix, state)
+            logging.info("Resumed from %s at step %d.", prefix, state.step)
         if self._folder is not None:
             self._folder.tidy()
-        is_retry = self._workers.chiefs(self._folder is not None and self._folder.was_used)
-        self._lineage = Lineage(self._directory, lambda: state.step, logs, is_retry)
+        if relative is not None:
+            logs.restore(saved, state.step)
+        elif was_used:
+            logs.start_over()
+        self._logs = logs
         self._note_saved(state)
-
-    def on_iteration_begin(self, state: RunState) -> None:
-        if self._lineage is not None:
-            self._lineage.compare_steps()
 
     def on_iteration_end(self, state: RunState) -> None:
         self._save_if(self._every.is_due(state), state)
 
     def on_run_end(self, state: RunState) -> None:
-        has_logged = self._lineage is not None and self._lineage.has_rows_after_its_save()
-        self._save_if(has_logged or snapshot.of_loop(state) != self._saved, state)
+        self._save_if(self._now(state) != self._saved, state)
         if self.objective is not None and self._workers.is_chief and not self.best:
             self.objective.warn_if_unseen()
 
     def __exit__(self, *exception: object) -> None:
         if self._folder is not None:
             self._folder.close()
-        if self._lineage is not None:
-            self._lineage.close()
-        self._folder = self._lineage = self._saved = None
+        if self._logs is not None and exception[0] is not None:
+            self._logs.abandon()
+        self._folder = self._logs = self._saved = None
+
+    def _chosen(self, folder: CheckpointFolder) -> Path | None:
+        """The checkpoint to resume from."""
+        whole = folder.whole_ones()
+        if isinstance(self._resume_from, Path):
+            return whole_checkpoint_at(self._resume_from)
+        if self._resume_from is None:
+            return whole[-1] if whole else None
+        merits = {prefix: _merit_as_saved(prefix) for prefix in whole}
+        if ranked := [prefix for prefix in whole if not math.isnan(merits[prefix])]:
+            return max(ranked, key=merits.__getitem__)
+        raise ValueError(
+            f'resume_from is "best", but no checkpoint in {self._directory} has a score. Only a '
+            "run with a best_key saves one; leave resume_from out to take the newest."
+        )
 
     def _save_if(self, is_due: bool, state: RunState) -> None:
-        if self._lineage is None:
-            raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
-        self._lineage.catch_up()
-        self._lineage.compare_steps()
-        scores = {}
+        logs, scores = self._begun(), {}
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
             scores = {self.objective.describe(): score}
         is_best = self._folder is not None and self._folder.would_be_best(self._merit(scores))
         if not self._workers.chiefs(is_due or is_best):
             return
-        logs = dict(enumerate(self._workers.gather(self._lineage.save())))
-        run = {**snapshot.of_loop(state), "scores": scores, "logs": logs}
+        run = {**snapshot.of_loop(state), "scores": scores, **logs.save()}
         if self._folder is not None:
             self._folder.save(functools.partial(self._snapshot.write, run))
         else:  # The chief's save gathers from this worker's, which nobody needs afterwards.
@@ -127,8 +148,16 @@ class CheckpointCallback(Callback):
                 self._snapshot.write(run, Path(scratch, "ckpt"))
         self._note_saved(state)
 
+    def _begun(self) -> run_logs.RunLogs:
+        if self._logs is None:
+            raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
+        return self._logs
+
+    def _now(self, state: RunState) -> tuple[dict[str, Any], str]:
+        return snapshot.of_loop(state), self._begun().fingerprint()
+
     def _note_saved(self, state: RunState) -> None:
-        self._saved = snapshot.of_loop(state)
+        self._saved = self._now(state)
         best = []
         if self._folder is not None and self.objective is not None:
             best = [(str(p), self.objective.sign * m) for p, m in self._folder.best.items()]
@@ -146,3 +175,9 @@ class CheckpointCallback(Callback):
 
     def _merit_of(self, prefix: Path) -> float:
         return self._merit(snapshot.read(prefix)["scores"])
+
+
+def _merit_as_saved(prefix: Path) -> float:
+    """By the mode of the run that saved it. NaN if it has no score."""
+    scores = snapshot.read(prefix)["scores"].items()
+    return next((x if about.startswith("max") else -x for about, x in scores), math.nan)

@@ -56,6 +56,18 @@ def is_unfinished(prefix: Path) -> bool:
     return bool(_scratch_folders(prefix))
 
 
+def claim(folder: Path, above: int) -> Path:
+    """Marks a new checkpoint as unfinished, under a number that no other run can get."""
+    number = max([above, *map(number_of, prefixes_in(folder))])
+    while True:
+        prefix = folder / f"ckpt-{(number := number + 1)}"
+        with contextlib.suppress(FileExistsError):
+            _marker(prefix).mkdir()
+            if not _files(prefix):
+                return prefix
+            _marker(prefix).rmdir()  # Another run has just finished it.
+
+
 def create(prefix: Path, write: Callable[[Path], object]) -> None:
     """Has `write` make a checkpoint, which counts as unfinished until it is on the disk."""
     _mark_unfinished(prefix)
@@ -83,7 +95,7 @@ def remove(prefix: Path) -> None:
     """Deletes a checkpoint. Whatever a kill leaves of it counts as unfinished."""
     _mark_unfinished(prefix)
     for path in _files(prefix):
-        path.unlink()
+        path.unlink(missing_ok=True)
     _remove_scratch(prefix)
 
 
@@ -117,8 +129,12 @@ def write_state_file(folder: Path, prefixes: Sequence[Path]) -> None:
 
 
 def _mark_unfinished(prefix: Path) -> None:
+    _marker(prefix).mkdir(parents=True, exist_ok=True)
+
+
+def _marker(prefix: Path) -> Path:
     # Not TensorFlow's own `_temp`, which it deletes before the files are synced.
-    Path(f"{prefix}_temp_unfinished").mkdir(parents=True, exist_ok=True)
+    return Path(f"{prefix}_temp_unfinished")
 
 
 def _remove_scratch(prefix: Path) -> None:

@@ -2,11 +2,15 @@
 
 Each checkpoint carries its own score, so there is no list of scores that a kill could put out of
 step with the files. A save syncs before it removes, and `tidy` finishes one that was cut off.
+
+Without file locks, nothing tells a run that is going from one that was killed. So the folder is
+that of the run that began last, and any other stops before it changes what that one relies on.
 """
 
 import contextlib
 import errno
 import math
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -16,6 +20,20 @@ from absl import logging
 from tfmetrics.callbacks.checkpoints import files
 from tfmetrics_logs.append_file import Lock
 from tfmetrics_logs.replace import naming_errors
+
+
+def whole_checkpoint_at(path: Path) -> Path:
+    """The checkpoint that `path` is the prefix or the index of, or the newest in that folder."""
+    named = [path.with_name(path.name.removesuffix(".index"))]
+    faults = []
+    for prefix in reversed(files.prefixes_in(path)) if path.is_dir() else named:
+        if (damage := files.damage_of(prefix)) is None:
+            return prefix
+        faults.append(damage)
+    raise ValueError(
+        f'resume_from must be "best", a whole checkpoint or a folder with one, but is {path} '
+        f"({'; '.join(faults) or 'it has none'})."
+    )
 
 
 class CheckpointFolder:
@@ -41,30 +59,35 @@ class CheckpointFolder:
         with naming_errors(path):
             self.was_used = (path / ".lock").exists()
             self._lock = Lock(path / ".lock", if_busy="another run is using it.")
+        self._owner = uuid.uuid4().hex
 
     def close(self) -> None:
         self._lock.release()
 
-    def newest_whole(self) -> Path | None:
-        """Reads every checkpoint, and changes nothing. None says that none was ever finished."""
+    def whole_ones(self) -> list[Path]:
+        """Takes the folder over and reads every checkpoint, oldest first. It changes none."""
+        with naming_errors(self._path):
+            (self._path / ".owner").write_text(self._owner)
         found = [*files.prefixes_in(self._best_path), *files.prefixes_in(self._path)]
         self._damage = {p: files.damage_of(p) for p in sorted(found, key=files.number_of)}
         self._last_number = max(map(files.number_of, found), default=0)
         if whole := self._whole():
-            return whole[-1]
+            return whole
         faults = [f"{p}: {self._damage[p]}" for p in found if not files.is_unfinished(p)]
         if faults or (self._path / "checkpoint").exists():
             raise ValueError(
                 f"directory {self._path} has had checkpoints, and none is whole "
                 f"({'; '.join(faults) or 'their files are gone'}). Move it away to start afresh."
             )
-        return None
+        return []
 
     def tidy(self) -> None:
-        """After `newest_whole`, finishes any save that was cut off, and moves damage away."""
+        """After `whole_ones`, finishes any save that was cut off, and moves damage away."""
         merits = {prefix: self._merit_of(prefix) for prefix in self._whole()}
         self.best = {p: merit for p, merit in merits.items() if p.parent == self._best_path}
         self._last = [prefix for prefix in merits if prefix not in self.best]
+        with naming_errors(self._path):
+            self._check_owner()
         with self._writing():
             for prefix in self._damage:
                 self._clear_up(prefix)
@@ -80,16 +103,23 @@ class CheckpointFolder:
 
     def save(self, write: Callable[[Path], None]) -> None:
         """Has `write` add a checkpoint, or raises and leaves the earlier ones whole."""
-        self._last_number += 1
-        prefix = self._path / f"ckpt-{self._last_number}"
         with self._writing():
+            self._check_owner()
+            prefix = files.claim(self._path, above=self._last_number)
+            self._last_number = files.number_of(prefix)
             files.create(prefix, write)
+            self._check_owner()
             self._last.append(prefix)
             files.write_state_file(self._path, self._last[-self._keep_last :])
             while len(self._last) > self._keep_last:
                 files.remove(self._last.pop(0))
             self._offer(prefix, self._merit_of(prefix))
             self._drop_displaced()
+
+    def _check_owner(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if (self._path / ".owner").read_text() != self._owner:
+                raise BlockingIOError(errno.EAGAIN, "another run has taken it over.")
 
     def _whole(self) -> list[Path]:
         return [prefix for prefix, damage in self._damage.items() if damage is None]
@@ -103,7 +133,7 @@ class CheckpointFolder:
         else:
             aside = self._path / "damaged"
             files.set_aside(prefix, aside)
-            message = "The checkpoint %s is damaged (%s). Moved it into %s; resuming from %s."
+            message = "The checkpoint %s is damaged (%s). Moved it into %s; the newest is now %s."
             logging.warning(message, prefix, self._damage[prefix], aside, self._whole()[-1])
 
     def _offer(self, prefix: Path, merit: float) -> None:

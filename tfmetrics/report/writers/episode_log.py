@@ -3,18 +3,32 @@
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
-from absl import logging
 
 from tfmetrics.config import configurable
-from tfmetrics.report import lineage
 from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_name
-from tfmetrics.report.csv_log import Row
-from tfmetrics.report.rewindable_log import RewindableLog
-from tfmetrics_logs.log_format import EPISODE_COLUMNS, FORMAT_VERSION, RESUME_COLUMN, escape_cell
+from tfmetrics.report.csv_log import CsvLog
+from tfmetrics.report.log import Position
+from tfmetrics_logs.log_format import EPISODE_COLUMNS, FORMAT_VERSION, escape_cell
+
+
+class Feed(Protocol):
+    """What a `Driver`, `RecordMetrics` or `Recorder` gives its episodes through."""
+
+    def flush(self) -> int:
+        """Writes the episodes that it holds back, and returns the step that it has reached."""
+
+    def count(self) -> int:
+        """That of its `EnvironmentSteps`; 0 without one."""
+
+    def last_restore(self) -> Hashable:
+        """What tells the latest restore of that counter from others; None before any."""
+
+    def go_on_from(self, step: int, or_later: bool) -> None:
+        """Gives its next rows the steps after `step`, `or_later` if its counter has gone on."""
 
 
 @configurable
@@ -22,6 +36,7 @@ class EpisodeLog:
     """Appends a row per episode to `path`.
 
     Attributes:
+        path: that of the file.
         info: the keys of the environment's info whose last value in each episode is logged too.
     """
 
@@ -31,7 +46,13 @@ class EpisodeLog:
         for key in self.info:
             _column_of(key, "info", taken=(*EPISODE_COLUMNS, "group"))
         self._file = _EpisodeFile(path)
-        weakref.finalize(self, self._file.close)  # A run may hold on to the file for longer.
+        self.path = self._file.path
+        weakref.finalize(self, self._file.close)
+        self._feed: Feed | None = None
+        self._step: int | None = None  # That which the run has reached, once that is known.
+        self._run_step = 0
+        self._restores: set[Hashable] = {None}
+        self._has_gone_back = self._has_just_gone_back = False
 
     def write_episodes(
         self,
@@ -63,31 +84,62 @@ class EpisodeLog:
         shapes = {name: array.shape for name, array in arrays.items()}
         if len(set(shapes.values())) > 1 or arrays["step"].ndim != 1:
             raise ValueError(f"Expected 1-D arrays of equal length, got the shapes {shapes}.")
-        self._file.write(arrays)
+        order = np.argsort(arrays["step"], kind="stable")
+        self._file.write({name: array[order].tolist() for name, array in arrays.items()})
+        self._step = int(arrays["step"].max(initial=self._step or 0))
 
-    def follow(
-        self,
-        get_step: Callable[[], int],
-        set_step: Callable[[int], None],
-        flush: Callable[[], None],
-    ) -> None:
-        """How a `Driver`, `RecordMetrics` or `Recorder` announces that it is about to feed the log.
+    def follow(self, feed: Feed) -> None:
+        """To be called before a feed's first rows, and before its first after each flush.
 
-        The functions read and move its count of steps, and write the episodes that it holds back.
+        Steps go on from where the log stands, also if the feed's counter has been reset. They go
+        back only if it has been restored.
         """
-        self._file.follow(_Feed(get_step, set_step, flush))
+        self._flush()
+        if not self._has_just_gone_back:
+            if feed.last_restore() not in self._restores:
+                self.resume(feed.count())
+            elif self._step is None:
+                self._cut_after(feed.count() or self._run_step)
+        feed.go_on_from(self._step or 0, or_later=not self._has_just_gone_back)
+        self._restores.add(feed.last_restore())
+        self._feed, self._has_just_gone_back = feed, False
 
     def resume(self, step: Any) -> None:
-        """Says that the run has gone back to `step`. A `CheckpointCallback` makes this needless."""
-        self._file.resume(as_index(step, "step"))
+        """Says that the run has gone back to `step`, so the log gives up its later episodes."""
+        step = as_index(step, "step")
+        self._flush()
+        # Only a restore takes a start beyond the steps that it has taken, so those were a warm-up.
+        if not self._has_gone_back and (self._step or 0) < step:
+            self._file.undo_start()
+        self._cut_after(step)
+        self._has_gone_back = self._has_just_gone_back = True
+
+    def position(self) -> Position:
+        """For a checkpoint: puts the log on the disk, and says in JSON values where it ends."""
+        self._flush()
+        return {**self._file.position(), "step": self._step}
+
+    def go_back(self, position: Position) -> None:
+        """Makes the log end at `position`, and its steps go on from there."""
+        self._flush()
+        self._file.go_back(position)
+        self._step = position["step"]
+        self._has_gone_back = self._has_just_gone_back = self._step is not None
+
+    def join_at(self, run_step: int) -> None:
+        """For a checkpoint that does not know the log. Without a counter, it goes on from there."""
+        self._run_step = run_step
 
     def open(self) -> None:
         """Locks the file and checks that it can be continued, ahead of the first write."""
         self._file.open()
 
     def close(self) -> None:
-        """Releases the file."""
-        self._file.close()
+        """Writes the episodes that are held back, and releases the file."""
+        try:
+            self._flush()
+        finally:
+            self._file.close()
 
     def __enter__(self) -> "EpisodeLog":
         return self
@@ -95,87 +147,34 @@ class EpisodeLog:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _flush(self) -> None:
+        if self._feed:
+            self._step = max(self._feed.flush(), self._step or 0)
+            self._feed = None
 
-class _Feed(NamedTuple):
-    get_step: Callable[[], int]
-    set_step: Callable[[int], None]
-    flush: Callable[[], None]
+    def _cut_after(self, step: int) -> None:
+        self._file.cut_after("", step)
+        self._step = step
 
 
-class _EpisodeFile(RewindableLog):
-    """Stands at the step of its feed, which goes on between episodes."""
-
+class _EpisodeFile(CsvLog):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, EPISODE_COLUMNS, "step", can_widen=True)
-        self._feed: _Feed | None = None
-        self._has_resumed = False
+        super().__init__(path, EPISODE_COLUMNS, can_widen=True)
 
-    def write(self, columns: Mapping[str, np.ndarray]) -> None:
-        last_step = int(columns["step"].max(initial=0))
-        lineage.note_feeding(self, None if self._feed or not columns["step"].size else last_step)
-        cells = {name: column.tolist() for name, column in columns.items()}
+    def write(self, columns: dict[str, list[Any]]) -> None:
+        """Adds rows that are in order of step."""
+        steps = columns["step"]
         for name, shared in [("format_version", FORMAT_VERSION), ("time", time.time())]:
-            cells[name] = [str(shared)] * len(cells["step"])
+            columns[name] = [str(shared)] * len(steps)
         with self._writing() as file:
-            self._add_rows(file, cells)
-        self._step = max(self._step, last_step)
-
-    def follow(self, feed: _Feed) -> None:
-        self.flush()
-        reached, self._feed = self.position().step, feed
-        if self._has_resumed:
-            feed.set_step(reached)
-        self._step = start = feed.get_step()
-        # With no run to say so, a counter that is not at 0 has been restored by hand.
-        if not lineage.note_feeding(self) and start not in (0, reached):
-            self.mark(start)
-
-    def resume(self, step: int) -> None:
-        self.flush()
-        start = lineage.take_warm_up(self)
-        # Only a restore takes a process that began at 0 beyond the steps that it has logged.
-        if start and not start.step and not self._has_resumed and self._step < step:
-            self._undo_warm_up(start)
-        self.mark(step)
-        self.go_on_from(step)
-
-    def flush(self) -> None:
-        if self._feed:
-            self._feed.flush()
-
-    def close(self) -> None:
-        try:
-            self.flush()
-        finally:
-            super().close()
-
-    def position(self) -> lineage.Position:
-        step, rows = super().position()
-        return lineage.Position(max(step, self._feed.get_step()) if self._feed else step, rows)
-
-    def go_on_from(self, step: int) -> None:
-        self._step, self._has_resumed = step, True
-        if self._feed:
-            self._feed.set_step(step)
-
-    def join_late(self, run_step: int, before_warm_up: lineage.Position | None) -> None:
-        step, rows = self.position()
-        if not (rows and self._feed):
-            return
-        if before_warm_up:
-            self._undo_warm_up(before_warm_up)
-        if step < run_step:
-            message = "The checkpoint does not say where %s stood. It goes on from step %d."
-            logging.warning(message, self.path, run_step)
-        self.mark(max(step, run_step))
-        self.go_on_from(max(step, run_step))
-
-    def _undo_warm_up(self, start: lineage.Position) -> None:
-        if start.rows:
-            self._remove_warm_up(lambda index, row: index >= start.rows and bool(row["step"]))
-
-    def _marker(self, step: int) -> Row:
-        return {"format_version": FORMAT_VERSION, "time": time.time(), RESUME_COLUMN: step}
+            if steps and self._continued and steps[0] < self._steps.get("", 0):
+                raise ValueError(
+                    f"steps has {steps[0]}, but {self.path} has reached {self._steps['']}, and "
+                    "steps never go back in a log. If the run has gone back, call resume first."
+                )
+            if steps:
+                self._make_way(file, "", steps[0])
+            self._add_rows(file, columns)
 
 
 def _column_of(name: str, argument: str, taken: Iterable[str]) -> str:

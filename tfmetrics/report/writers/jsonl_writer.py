@@ -4,12 +4,16 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tfmetrics.config import configurable
-from tfmetrics.report.line_log import LineLog, check_version
+from tfmetrics.report.line_log import LineLog, as_step, check_version
+from tfmetrics.report.log import Log
 from tfmetrics.report.record import Report
-from tfmetrics_logs.log_format import FORMAT_VERSION
+from tfmetrics.report.rows import Row, Rows
+from tfmetrics_logs.append_file import AppendFile
+from tfmetrics_logs.log_format import CONTINUES, FORMAT_VERSION, RESUME_COLUMN
 from tfmetrics_logs.strict_json import strict_json
 
 
@@ -18,60 +22,61 @@ class JsonlWriter(LineLog):
     """Appends a line of strict JSON to `path` for each report and each property."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, first_bytes=b'{"format_version": ')
-        self._last_steps: dict[str, Any] = {}  # By category.
+        super().__init__(path, _JsonlFormat(), first_bytes=b'{"format_version": ')
 
     def write(self, report: Report) -> None:
         stats = {key: summary.value for key, summary in report.stats.items()}
-        self._write_line(category=report.category, step=report.step, time=report.time, stats=stats)
-        self._last_steps[report.category] = report.step
+        with self._writing() as file:
+            self._make_way(file, report.category, report.step)
+            self._add(
+                file, category=report.category, step=report.step, time=report.time, stats=stats
+            )
 
     def write_property(self, category: str, key: str, value: Any) -> None:
-        self._write_line(category=category, time=time.time(), properties={key: value})
-
-    def resume(self, category: str, step: int) -> None:
-        """Writes the marker that abandons the category's reports after `step`."""
-        self.open()
-        if not step:
-            if category not in self._last_steps:
-                return
-            if self._last_steps[category]:
-                self._warn_of_fresh_start()
-        self._write_line(category=category, time=self._time_of_new_marker(), resumed_from=step)
-
-    def retract(self, category: str, since: float) -> None:
-        """Sets aside the category's reports and markers, from the time `since` on."""
-        times = self._own_times(since)
         with self._writing() as file:
-            kept: list[bytes] = []
-            warm_up: list[bytes] = []
-            for line in self.path.read_bytes().splitlines(keepends=True):
-                record = _parse_object(line) or {}
-                is_history = "properties" not in record and record.get("category") == category
-                is_undone = is_history and (warm_up or record.get("time") in times)
-                (warm_up if is_undone else kept).append(line)
-            if warm_up:
-                self._set_warm_up_aside(b"".join(warm_up))
-                file.replace(kept)
+            flag = {CONTINUES: True} if self._continues_a_run else {}
+            self._add(file, category=category, time=time.time(), properties={key: value}, **flag)
 
-    def _write_line(self, **fields: Any) -> None:
+    def log_of(self, category: str) -> Log:
+        """The log that a checkpoint takes back. All categories share it."""
+        return self
+
+    def _add(self, file: AppendFile, **fields: Any) -> None:
         line = strict_json({"format_version": FORMAT_VERSION, **fields})
-        with self._writing() as file:
-            file.append(line.encode() + b"\n")
+        file.append(line.encode() + b"\n")
+        self._note_added(Row(fields["category"], fields.get("step"), line))
 
     def _check_lines(self, lines: Iterator[str]) -> None:
-        self._last_steps = {}
         for number, line in enumerate(lines, 1):
             if line.strip():
                 record = _parse_object(line)
                 if record is None or "format_version" not in record:
                     raise ValueError(f"line {number} is not a JSON object with a format_version")
                 check_version(record["format_version"], number)
-                if "stats" in record:
-                    self._last_steps[str(record.get("category"))] = record.get("step")
 
     def _is_whole(self, unterminated_line: bytes) -> bool:
         return _parse_object(unterminated_line) is not None
+
+
+class _JsonlFormat:
+    """A row's content is its line."""
+
+    def read(self, path: Path) -> Iterator[Row]:
+        with path.open(encoding="utf-8-sig", newline="\n") as content:
+            for line in filter(None, map(str.strip, content)):
+                record = _parse_object(line) or {}
+                is_marker = RESUME_COLUMN in record and "stats" not in record
+                step = as_step(record.get(RESUME_COLUMN if is_marker else "step"))
+                yield Row(str(record.get("category")), step, line, is_marker)
+
+    def encode(self, rows: Rows) -> Iterator[bytes]:
+        return (f"{row.content}\n".encode() for row in rows())
+
+    def identity(self, row: Row) -> object:
+        return row.content
+
+    def keys(self, row: Row) -> set[str]:
+        return set(json.loads(row.content).get("stats", ()))
 
 
 def _parse_object(line: str | bytes) -> dict[str, Any] | None:

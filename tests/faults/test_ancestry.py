@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.report.helpers import read_events
+from tests.report.helpers import as_others_read, read_events
 from tfmetrics.analysis import load
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cut short|unfinished)")
@@ -116,8 +116,12 @@ def pairs(series):
     return np.transpose([series.axes["steps"], series.values]).tolist()
 
 
+def as_lists(*arguments):
+    return list(map(list, as_others_read(*arguments)))
+
+
 @pytest.mark.slow
-def test_the_logs_are_the_lineage_of_the_last_checkpoint(tmp_path):
+def test_the_logs_are_the_history_of_the_last_checkpoint(tmp_path):
     rng, ancestry = np.random.default_rng(0), Ancestry()
     attempt(tmp_path, 0, 10, kill_after=(8, 0))  # Too soon for a checkpoint.
     for seed in range(1, 13):
@@ -130,11 +134,14 @@ def test_the_logs_are_the_lineage_of_the_last_checkpoint(tmp_path):
         rows = ancestry.rows
         assert pairs(load(tmp_path / "episodes.csv")["return"]) == rows["episodes"]
         assert load(tmp_path / "samples.csv")["reward"].values.tolist() == rows["samples"]
+        assert as_lists(tmp_path / "episodes.csv", "return") == rows["episodes"]
+        assert [pair[1] for pair in as_lists(tmp_path / "samples.csv", "reward")] == rows["samples"]
         for category in ("train", "eval"):
             for name in ("run.jsonl", "run.csv", "events"):
                 assert pairs(load(tmp_path / name)[f"{category}/token"]) == rows[category]
+                assert as_lists(tmp_path / name, "token", category) == rows[category]
             shown = read_events(tmp_path / "events" / category)["token"]
             assert [list(pair) for pair in shown] == rows[category]
     assert len(rows["episodes"]) > 100
-    written = (tmp_path / "episodes.csv").read_text().count("\n")
-    assert written > len(rows["episodes"]) + 50, "The kills must have abandoned something."
+    moved = sum(len(load(path)["return"].values) for path in tmp_path.glob("earlier/episodes.*"))
+    assert moved > 50, "The kills must have abandoned something."

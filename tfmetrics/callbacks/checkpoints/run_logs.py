@@ -1,0 +1,112 @@
+"""The reporters and logs that a checkpoint has been handed, and where each of them stands."""
+
+import collections
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfmetrics.callbacks.base import Callback
+from tfmetrics.callbacks.best_reward import BestRewardCallback
+from tfmetrics.callbacks.reporting import ReportCallback
+from tfmetrics.engine import metrics_in
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.workers import Workers
+from tfmetrics.report.writers.episode_log import EpisodeLog
+from tfmetrics.runtime.tf_private import is_trackable
+
+Handed = StatsReporter | EpisodeLog | BestRewardCallback
+
+
+def checked(logs: Iterable[Handed]) -> list[Handed]:
+    listed = list(logs) if isinstance(logs, Iterable) else None
+    if listed is None or not all(isinstance(each, Handed) for each in listed):
+        raise ValueError(
+            "logs must be a list of StatsReporter, EpisodeLog and BestRewardCallback, but is "
+            f"{logs!r}. For a writer, give its reporter."
+        )
+    return listed
+
+
+class RunLogs:
+    """Those in `handed`, and those of `callbacks`. All workers make each call together.
+
+    A log goes by its path relative to `folder`, so that a run can be moved.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        handed: Sequence[Handed],
+        callbacks: Sequence[Callback],
+        workers: Workers,
+    ) -> None:
+        self._folder, self._workers = folder, workers
+        owners: list[Any] = [*callbacks, *handed]
+        reporters = [getattr(owner, "reporter", None) for owner in owners]
+        given = {id(each): each for each in [*owners, *reporters]}.values()
+        self._episodes = [each for each in given if isinstance(each, EpisodeLog)]
+        self._samples = [x.log for x in given if isinstance(x, BestRewardCallback) and x.log]
+        self._in_loop_steps = [x.reporter for x in given if isinstance(x, ReportCallback)]
+        self._reporters: dict[str, StatsReporter] = {}
+        seen: collections.Counter[str] = collections.Counter()
+        for reporter in (each for each in given if isinstance(each, StatsReporter)):
+            seen[name := reporter.category] += 1
+            self._reporters[name if seen[name] == 1 else f"{name} {seen[name]}"] = reporter
+
+    def metrics(self) -> dict[str, Any]:
+        """The reporters', by name. One of Keras 3 is not trackable, but its variables are."""
+        return {
+            f"{name}/{m.name}": m if is_trackable(m) else list(getattr(m, "variables", ()))
+            for name, reporter in self._reporters.items()
+            for m in metrics_in(reporter.metrics)
+        }
+
+    def save(self) -> dict[str, Any]:
+        """Puts the logs on the disk, and gives the entries for a checkpoint, as JSON values."""
+        reporters = {name: reporter.progress() for name, reporter in self._reporters.items()}
+        logs: list[Any] = [log for each in self._reporters.values() for log in each.logs()]
+        logs += [*self._episodes, *self._samples]
+        positions = {self._name(log.path): log.position() for log in logs}
+        return {"reporters": reporters, "positions": self._workers.gather(positions)}
+
+    def fingerprint(self) -> str:
+        """Changes when a save would hold more."""
+        reporters = [reporter.progress() for reporter in self._reporters.values()]
+        others = [log.position() for log in [*self._episodes, *self._samples]]
+        return json.dumps([reporters, self._workers.gather(others)])
+
+    def restore(self, saved: Mapping[str, Any], step: int) -> None:
+        """Takes everything back to a checkpoint at the loop's `step`."""
+        index = self._workers.index
+        by_name = dict(enumerate(saved.get("positions", ()))).get(index, {})
+        positions = {Path(os.path.normpath(self._folder / k)): v for k, v in by_name.items()}
+        # Format 2 has only steps, and format 1 has nothing.
+        old = saved.get("logs", {}).get(str(index), {})
+        for name, reporter in self._reporters.items():
+            progress = saved.get("reporters", {}).get(name)
+            progress = progress or {"step": old.get("reports", {}).get(name), "stats": {}}
+            if reporter in self._in_loop_steps:
+                progress = {**progress, "step": step}
+            reporter.go_back(progress, positions, step)
+        for log in [*self._episodes, *self._samples]:
+            if log.path in positions:
+                log.go_back(positions[log.path])
+            elif old_position := old.get("files", {}).get(self._name(log.path)):
+                log.go_back({"steps": {"": old_position[0]}, "step": old_position[0]})
+            elif isinstance(log, EpisodeLog):
+                log.join_at(step)
+
+    def start_over(self) -> None:
+        """For a run whose earlier start saved nothing. Other logs see that by their steps."""
+        for log in self._samples:
+            log.resume("", 0)
+
+    def abandon(self) -> None:
+        """After an error: what has been recorded is in a checkpoint, or will be made again."""
+        for reporter in self._reporters.values():
+            reporter.reports_at_close = False
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path, self._folder)

@@ -1,0 +1,208 @@
+"""A log holds one history, whatever its format.
+
+1. Steps never go back. The rows that a new one would contradict move to `earlier/`.
+2. `position` names the last row, and `go_back` makes the log end there.
+3. If that row has been moved, `go_back` brings it back, with all that led to it.
+
+A row is written to its new file before it leaves its old one, so a kill can only repeat it.
+"""
+
+import abc
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from absl import logging
+
+from tfmetrics.report.earlier import Branch, Earlier, Trail
+from tfmetrics.report.log_file import LogFile
+from tfmetrics.report.rows import Format, Row, RowFile, Rows, apply_markers, name_of, picked
+from tfmetrics_logs.append_file import AppendFile
+
+Position = Mapping[str, Any]
+
+
+class Log(LogFile):
+    """One object is one start of a run. `name` names its files in `earlier/`, by default `path`."""
+
+    def __init__(self, path: Path, format: Format, name: Path | None = None) -> None:
+        super().__init__(path)
+        self._format, self._earlier = format, Earlier(name or path, format)
+        self._count = 0
+        self._last: Row | None = None
+        self._steps: dict[str, int] = {}  # The highest of each category.
+        self._inherited = range(0)  # The rows of earlier starts that no checkpoint vouches for.
+        self._found_end: str | None = None  # The last row when this start opened the file.
+        self._continued: set[str] = set()  # The categories that may repeat their last step.
+        self._new_properties: set[str] = set()  # This start's, while no checkpoint knows them.
+        self._last_cut: Branch | None = None
+        self._continues_a_run = False
+
+    def position(self) -> Position:
+        """Puts the log on the disk, and says in JSON values where it ends."""
+        with self._writing() as file:
+            file.sync()
+            self._new_properties.clear()
+            return {"row": self._end(), "steps": dict(self._steps)}
+
+    def go_back(self, position: Position, step: int | None = None) -> set[str]:
+        """Makes the log end at `position`, followed by the properties that this start has added.
+
+        Reports at `step` that came right after that position stay too. Returns their categories.
+        """
+        with self._writing() as file:
+            if "row" in position and (trail := self._trail_to(file, position["row"])):
+                return self._follow(file, trail, step)
+            if "row" in position and self._count:
+                message = "%s lacks the checkpoint's last row, so it goes back by its steps."
+                logging.warning(message, self.path)
+        for category in list(self._steps):
+            self.resume(category, position["steps"].get(category, 0))
+        return set()
+
+    def resume(self, category: str, step: int) -> None:
+        """Moves the category's rows after `step` to `earlier/`; for 0, those of earlier starts."""
+        if step and set(self._steps.values()) == {0}:  # A first evaluation came before the restore.
+            self.undo_start()
+        if step:
+            return self.cut_after(category, step)
+        with self._writing() as file:
+            self._cut(file, category, lambda index, _: index in self._inherited)
+            self._continues_a_run &= bool(self._inherited.stop)
+
+    def cut_after(self, category: str, step: int) -> None:
+        """Moves the category's rows after `step` to `earlier/`."""
+        with self._writing() as file:
+            if self._steps.get(category, step) > step:
+                self._cut(file, category, lambda _, at: at > step)
+            self._continued.add(category)
+
+    def undo_start(self) -> None:
+        """If this start has replaced the history that it found, brings that back."""
+        with self._writing() as file:
+            if self._last_cut and (trail := self._trail_to(file, self._found_end)):
+                self._follow(file, trail, None)
+                self._inherited = range(self._inherited.stop)
+
+    @abc.abstractmethod
+    def _repair(self, file: AppendFile) -> None:
+        """Makes the file end in a whole row, or raises a ValueError if it is not such a log."""
+
+    def _make_way(self, file: AppendFile, category: str, step: int) -> None:
+        """To be called before rows from `step` on are added. A start may repeat its own step."""
+        last = self._steps.get(category, step - 1)
+        if step < last or (step == last and category not in self._continued):
+            self._cut(file, category, lambda i, at: at >= step + (i not in self._inherited))
+
+    def _note_added(self, last: Row, count: int = 1) -> None:
+        self._count, self._last = self._count + count, last
+        if last.step is None:
+            self._new_properties.add(name_of(last, self._format))
+        else:
+            self._steps[last.category] = last.step
+            self._continued.add(last.category)
+
+    def _take_over(self, file: AppendFile) -> None:
+        count = self._count
+        self._repair(file)
+        if self._survey(file):
+            self._drop_markers(file, self._rows_of(file).rows)
+        if self._count != count:
+            self._inherited, self._found_end = range(self._count), self._end()
+            self._continued, self._continues_a_run = set(), True
+
+    def _survey(self, file: AppendFile) -> bool:
+        """Reads the file through. Returns whether it has markers."""
+        self._count, self._last, self._steps, has_markers = 0, None, {}, False
+        for row in self._format.read(file.path):
+            self._count, self._last, has_markers = self._count + 1, row, has_markers | row.is_marker
+            if row.step is not None:
+                self._steps[row.category] = max(row.step, self._steps.get(row.category, row.step))
+        return has_markers
+
+    def _drop_markers(self, file: AppendFile, rows: Rows) -> None:
+        """Makes the file hold those of `rows` that the markers among them leave standing."""
+        abandoned, markers = apply_markers(rows(), self._format)
+        if abandoned:
+            self._earlier.add(None, picked(rows, abandoned.__contains__))
+        self._replace(file, picked(rows, lambda i: i not in abandoned and i not in markers))
+
+    def _cut(self, file: AppendFile, category: str, is_past: Callable[[int, int], bool]) -> None:
+        """Moves the category's rows that are past, and all that earlier starts wrote after them."""
+        log, moved, first_report = self._rows_of(file), set[int](), None
+        for index, row in enumerate(log.rows()):
+            if first_report is None and row.step is not None:
+                first_report = index
+            if row.step is not None and row.category == category:
+                moved.update([index] if is_past(index, row.step) else ())
+            elif moved and index in self._inherited:
+                moved.add(index)
+        if not moved:
+            return
+        if (first := min(moved)) == first_report:  # The properties above are of the run that goes.
+            moved.update(index for index in self._inherited if index < first)
+        # When several categories go back in turn, their rows end up in one file.
+        joined = self._last_cut
+        if not (joined and joined.follows == log.name_at(max(moved) + 1)):
+            joined = None
+        leaving = picked(log.rows, moved.__contains__)
+        self._last_cut = self._earlier.add(
+            log.name_at(min(moved)),
+            lambda: itertools.chain(leaving(), joined.file.rows() if joined else ()),
+        )
+        self._replace(file, picked(log.rows, lambda index: index not in moved))
+        if joined:
+            joined.file.path.unlink()
+        ends = self._inherited.start, self._inherited.stop
+        self._inherited = range(*(end - sum(index < end for index in moved) for end in ends))
+        message = "The run goes back, so %d rows of %s have moved to %s."
+        logging.warning(message, len(moved), self.path, self._last_cut.file.path)
+
+    def _trail_to(self, file: AppendFile, name: str | None) -> Trail | None:
+        if name == self._end():
+            return Trail(self._count, [])
+        return self._earlier.trail_to(name, self._rows_of(file))
+
+    def _follow(self, file: AppendFile, trail: Trail, step: int | None) -> set[str]:
+        log, (kept, parts) = self._rows_of(file), trail
+        settled = kept + sum(count for _, count in parts)
+        after = parts[-1][0].file.rows(parts[-1][1]) if parts else log.rows(kept)
+        late = list(itertools.takewhile(lambda row: row.step == step, after if step else ()))
+        if parts:
+            parts[-1] = parts[-1][0], parts[-1][1] + len(late)
+        else:
+            kept += len(late)
+        own = {
+            index: row
+            for index, row in enumerate(log.rows(kept), kept)
+            if row.step is None and name_of(row, self._format) in self._new_properties
+        }
+
+        def history() -> Iterator[Row]:
+            yield from log.rows(0, kept)
+            for branch, count in parts:
+                yield from branch.file.rows(0, count)
+            yield from own.values()
+
+        if moving := self._count - kept - len(own):
+            leaving = picked(log.rows, lambda index: index >= kept and index not in own)
+            added = self._earlier.add(log.name_at(kept), leaving)
+            logging.info("Moved %d rows of %s to %s.", moving, self.path, added.file.path)
+        if moving or parts:
+            self._replace(file, history)
+        for part in parts:
+            self._earlier.shorten(*part)
+        self._inherited, self._last_cut = range(settled, settled + len(late)), None
+        self._continued, self._continues_a_run = set(), True
+        return {row.category for row in late}
+
+    def _replace(self, file: AppendFile, rows: Rows) -> None:
+        file.replace(self._format.encode(rows))
+        self._survey(file)
+
+    def _rows_of(self, file: AppendFile) -> RowFile:
+        return RowFile(file.path, self._format)
+
+    def _end(self) -> str | None:
+        return self._last and name_of(self._last, self._format)

@@ -1,10 +1,9 @@
 """Redraws the plot of a log while it grows."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfmetrics_logs import plotter
+from tfmetrics_logs import plotter, printable
 from tfmetrics_logs.loading import Follower
 from tfmetrics_logs.run import Run
 from tfmetrics_logs.series import PathLike, unknown_key
@@ -50,7 +49,7 @@ class LivePlot:
         unmet, self._unmet = self._unmet, None
         self._follower, self._undrawn = Follower(self._path), None
         if unmet:
-            warnings.warn(str(unmet), stacklevel=2)
+            printable.warn(str(unmet), stacklevel=2)
 
     def _choose_keys(self, run: Run) -> list[str]:
         """Returns the keys that can be drawn so far. The rest may yet be logged."""

@@ -1,10 +1,9 @@
 """Loads a file, or the logs in a run's folder: at once, split into runs, or as it grows."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfmetrics_logs import folder
+from tfmetrics_logs import folder, printable
 from tfmetrics_logs.append_file import local_path
 from tfmetrics_logs.readers.documents import Document
 from tfmetrics_logs.readers.events import EventLog
@@ -114,7 +113,7 @@ class Follower:
             except ValueError as error:
                 if not (is_extra[path] or isinstance(error, NotALogError)):
                     raise
-                warnings.warn(f"Skipped {error}", stacklevel=2)
+                printable.warn(f"Skipped {error}", stacklevel=2)
         tables = [log.table for log in logs.values() if not isinstance(log, EventLog)]
         if is_folder and not any(map(_has_reports, tables)):  # Events would only repeat them.
             news += map(update, folder.event_files(self._path))

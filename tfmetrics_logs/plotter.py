@@ -1,7 +1,6 @@
 """Draws series as the mean, spread and range of groups of rows."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tfmetrics_logs import figure
+from tfmetrics_logs import figure, printable
 from tfmetrics_logs.arguments import positive_int
 from tfmetrics_logs.series import AXES, Series
 
@@ -94,7 +93,7 @@ def _points(series: Series, axis: str | None, what: str) -> tuple[np.ndarray, np
     x = series.axes[axis] if axis else np.arange(1.0, len(series.values) + 1)
     placed = np.isfinite(x)
     if not placed.all():
-        warnings.warn(f"{what}: rows that lack {axis} are not drawn.", stacklevel=2)
+        printable.warn(f"{what}: rows that lack {axis} are not drawn.", stacklevel=2)
     return x[placed], series.values[placed]
 
 

@@ -2,11 +2,10 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfmetrics_logs import plotter
+from tfmetrics_logs import plotter, printable
 from tfmetrics_logs.loading import load
 from tfmetrics_logs.series import PathLike, Series, find_key, unknown_key
 
@@ -77,7 +76,7 @@ def _select(runs: plotter.Runs, keys: Sequence[str]) -> dict[str, dict[str, Seri
             known = dict.fromkeys(known_key for run in runs.values() for known_key in run)
             raise unknown_key(key, known, ", ".join(runs))
         if lacking:
-            warnings.warn(f"No key {key!r} in {', '.join(lacking)}.", stacklevel=3)
+            printable.warn(f"No key {key!r} in {', '.join(lacking)}.", stacklevel=3)
     return selected
 
 
@@ -93,7 +92,7 @@ def _keys_with_axis(
         fault = f"The log gives no {x} for {', '.join(map(repr, lacking))}"
         if required or lacking == keys:
             raise ValueError(f"{fault}. Choose another x.")
-        warnings.warn(f"{fault}, which are not drawn.", stacklevel=3)
+        printable.warn(f"{fault}, which are not drawn.", stacklevel=3)
     return [key for key in keys if key not in lacking]
 
 

@@ -2,12 +2,11 @@
 
 import collections
 import json
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfmetrics_logs import folder
+from tfmetrics_logs import folder, printable
 from tfmetrics_logs.labels import leaves
 from tfmetrics_logs.readers.events import EventLog
 from tfmetrics_logs.readers.files import MAX_RECORD_BYTES, first_bytes
@@ -46,7 +45,7 @@ def _settings(path: Path) -> dict[str, Any]:
         if not isinstance(settings, dict):
             raise ValueError("it is not an object")
     except (ValueError, RecursionError) as error:
-        warnings.warn(f"{path} gives no properties, for want of valid JSON: {error}", stacklevel=2)
+        printable.warn(f"{path} gives no properties, for want of valid JSON: {error}", stacklevel=2)
         return {}
     return settings
 

@@ -2,13 +2,12 @@
 
 import collections
 import functools
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfmetrics_logs import folder
-from tfmetrics_logs.formats import foreign, monitor, ours, rows, scalars
+from tfmetrics_logs import folder, printable
+from tfmetrics_logs.formats import monitor, ours, rows, scalars, wandb
 from tfmetrics_logs.naming import Source, categories_of, name_series
 from tfmetrics_logs.properties import read_properties
 from tfmetrics_logs.readers.events import EventLog
@@ -78,11 +77,11 @@ def _sources(
         elif table.kind != "monitor":
             is_extra = table.path in extras
             try:
-                yield Source(table.path.name, foreign.foreign_series(table, step_key), is_extra)
+                yield Source(table.path.name, wandb.series_by_category(table, step_key), is_extra)
             except ValueError as error:
                 if not is_extra:  # An extra is taken for a log only by its name or its first line.
                     raise
-                warnings.warn(f"Skipped {error}", stacklevel=2)
+                printable.warn(f"Skipped {error}", stacklevel=2)
     if monitors := [table for table in tables if table.kind == "monitor"]:
         yield Source("monitor", _against(monitor.monitor_series(monitors), step_key))
     for category, logs in events.items():

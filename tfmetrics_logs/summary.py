@@ -1,10 +1,10 @@
 """A few numbers for each series."""
 
 import math
-import warnings
 
 import numpy as np
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.loading import load
 from tfmetrics_logs.series import PathLike
 
@@ -19,7 +19,7 @@ def summarize(path: PathLike) -> dict[str, dict[str, float]]:
     for key, series in load(path).items():
         finite = series.values[np.isfinite(series.values)]
         if left_out := len(series.values) - len(finite):
-            warnings.warn(
+            printable.warn(
                 f"{path}: {left_out} of the {len(series.values)} values of {key!r} are NaN or "
                 "infinite, and are left out of all but `last`.",
                 stacklevel=2,

@@ -58,4 +58,5 @@ class ReportCallback(Callback):
         for key, summary in report.stats.items():
             if key not in stale:
                 state.scores.setdefault(prefix + key, summary.value)
+                state.is_fair[prefix + key] = report.is_fair.get(key, True)
         self._reported = {"iterations": state.iterations, "episodes": state.episodes}

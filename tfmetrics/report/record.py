@@ -20,6 +20,8 @@ class Report:
         returns: The returns of all episodes that finished in the interval; None if the
             reporter's metrics track no returns.
         tags: The TensorBoard tag of each metric, by key. Other stats go by their keys.
+        is_fair: By the key of each metric, whether every environment has finished an episode since
+            the start or the restore; None if that is unknown.
     """
 
     category: str
@@ -29,6 +31,7 @@ class Report:
     is_training: bool = True
     returns: StatsSummary | None = None
     tags: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    is_fair: Mapping[str, bool | None] = dataclasses.field(default_factory=dict)
 
 
 @runtime_checkable

@@ -267,8 +267,11 @@ class StatsReporter:
                 stats[f"{reading.key} (stat)"] = stats[reading.key]
             stats[reading.key] = _summarize(reading)
         tags = {reading.key: reading.tag for reading in readings}
+        is_fair = {reading.key: reading.is_fair for reading in readings}
         returns = None if moments is None else StatsSummary.from_moments(*moments)
-        report = Report(self.category, step, time.time(), stats, self.is_training, returns, tags)
+        report = Report(
+            self.category, step, time.time(), stats, self.is_training, returns, tags, is_fair
+        )
         self._last_report = report
         self._note_step(step, is_resume=False)
         self._writers.write(report)

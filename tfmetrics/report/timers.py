@@ -48,7 +48,7 @@ def hierarchical_timer(name: str) -> Iterator[None]:
     """Times a block as a child of the timer that this thread is in. Not inside a `tf.function`."""
     check_name(name, "name")
     if is_tracing():
-        _warn_once(f"The timer {name!r}", "Put it around the call of that function.")
+        _warn_once(name)
         yield
         return
     parent = _innermost.get()
@@ -83,8 +83,10 @@ def set_gauge(name: str, value: Any) -> None:
     check_name(name, "name")
     reading = as_floats(value, "value")
     if is_tracing():
-        _warn_once(f"The gauge {name!r}", "Use StatsReporter.set_stat, which works there.")
-        return
+        raise ValueError(
+            f"The gauge {name!r} cannot be set inside a tf.function, where that would happen only "
+            "while tracing. Use StatsReporter.set_stat, which works there."
+        )
     if reading.ndim:
         raise ValueError(f"value must be a scalar, got shape {reading.shape}.")
     with _lock:
@@ -110,7 +112,9 @@ def get_timer_tree() -> dict[str, Any]:
 
 @tf.autograph.experimental.do_not_convert
 @functools.cache
-def _warn_once(subject: str, remedy: str) -> None:
+def _warn_once(name: str) -> None:
     logging.warning(
-        "%s is ignored: inside a tf.function it would run only while tracing. %s", subject, remedy
+        "The timer %r is inside a tf.function, so its time counts for the timer around the call of "
+        "that function. Put it there.",
+        name,
     )

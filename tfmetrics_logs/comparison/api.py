@@ -2,13 +2,13 @@
 
 import numbers
 import os
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.comparison import bounds as task_bounds
 from tfmetrics_logs.comparison import figures, results, scoring, tables
 from tfmetrics_logs.comparison.estimates import SIGNS, Bootstrap
@@ -94,7 +94,7 @@ def compare(
 
     pairs = task_bounds.by_task(bounds, tasks, mode)
     if bounds is None and runs and len(tasks) > 1:
-        warnings.warn("Without bounds, the tasks with the largest scores dominate.", stacklevel=2)
+        printable.warn("Without bounds, the tasks with the largest scores dominate.", stacklevel=2)
     bootstrap = Bootstrap(resamples, confidence, seed, SIGNS[mode])
     result |= {"tasks": tasks, "confidence": confidence, "target": target, "mode": mode}
     result |= {
@@ -105,7 +105,7 @@ def compare(
     result |= results.of_curves(runs, tasks, pairs, x, bootstrap)
     no_gap = not any(m["optimality_gap"]["estimate"] for m in result["methods"].values())
     if no_gap and target == 1 and (bounds is None or mode == "min"):
-        warnings.warn("The optimality gap is 0: set a target or bounds for it.", stacklevel=2)
+        printable.warn("The optimality gap is 0: set a target or bounds for it.", stacklevel=2)
 
     if table is not None:
         result["table"] = tables.FORMATS[table](result)

@@ -2,9 +2,9 @@
 
 import collections
 import os
-import warnings
 from collections.abc import Sequence
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.patterns import find_paths
 from tfmetrics_logs.series import PathLike
 
@@ -19,7 +19,7 @@ def find_runs(patterns: Sequence[PathLike]) -> dict[str, list[str]]:
         tasks[fields.get("task", ONLY_TASK)].append(path)
     monitor_folders = [os.path.dirname(path) for path in found if path.endswith("monitor.csv")]
     if len(set(monitor_folders)) < len(monitor_folders):
-        warnings.warn(
+        printable.warn(
             "Monitor files in one folder each count as a seed. If they are the environments of "
             "one run, match the folder instead.",
             stacklevel=2,

@@ -2,10 +2,10 @@
 
 import collections
 import numbers
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.series import find_key
 
 Properties = Mapping[str, Any]
@@ -81,7 +81,7 @@ def warn_if_mixed(method: str, runs: Sequence[tuple[str, Properties]]) -> None:
         if 1 < len(set(seen)) < len(seen) + (task in one_seed)
     }
     if settings := [key for key in mixed if "seed" not in key.lower()]:
-        warnings.warn(
+        printable.warn(
             f"The runs of {method} count as seeds, but differ in {', '.join(map(repr, settings))}. "
             "If that is a setting, add it to group_by; if it is the task, give it as task_by.",
             stacklevel=5,

@@ -2,12 +2,12 @@
 
 import itertools
 import statistics
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.comparison import scoring
 from tfmetrics_logs.comparison.bounds import normalize
 from tfmetrics_logs.comparison.estimates import AGGREGATES, Bootstrap, Scores
@@ -67,7 +67,7 @@ def _count(name: str, scores: Scores) -> dict[str, Any]:
     seeds = statistics.median_high(counts) if min(counts) > 1 else 1
     enough = seeds >= _MIN_SEEDS and sum(counts) >= _MIN_RUNS
     if not enough:
-        warnings.warn(
+        printable.warn(
             f"{name} has too few seeds to say ({seeds}), and its intervals are too narrow. "
             f"Use at least {_MIN_SEEDS} seeds a task and {_MIN_RUNS} runs in all.",
             stacklevel=4,

@@ -1,11 +1,11 @@
 """Turns runs, or arrays, into each method's scores and curves."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.comparison import seeds
 from tfmetrics_logs.comparison.estimates import Scores
 from tfmetrics_logs.comparison.tasks import Runs, common
@@ -44,7 +44,7 @@ def budgets(runs: Runs, tasks: Sequence[str], axis: str) -> tuple[dict[str, floa
     if faults:
         worst = " ".join(faults[share] for share in sorted(faults)[:_MAX_NAMED])
         more = f" In all, {len(faults)} tasks are cut short." if len(faults) > _MAX_NAMED else ""
-        warnings.warn(f"{worst}{more} If a run died, resume it or leave it out.", stacklevel=3)
+        printable.warn(f"{worst}{more} If a run died, resume it or leave it out.", stacklevel=3)
     return ends, cut_short
 
 

@@ -2,10 +2,10 @@
 
 import collections
 import dataclasses
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.comparison import globs, properties, seeds, tasks
 from tfmetrics_logs.loading import NoStepKeyError, load_split
 from tfmetrics_logs.series import PathLike, Series, find_key, unknown_key
@@ -88,7 +88,7 @@ class Selection:
         if len(lacking) == len(logs):
             raise next(iter(lacking.values()))
         if lacking:
-            warnings.warn(
+            printable.warn(
                 f"No {self.step_key!r} in {', '.join(lacking)}. Such methods keep their own steps: "
                 "check that both count the same thing.",
                 stacklevel=4,
@@ -129,7 +129,7 @@ class Selection:
             keys[name] = choices[0]
         if not everywhere and not self.keys:
             chosen = " with ".join(map(repr, dict.fromkeys(keys.values())))
-            warnings.warn(f"Comparing {chosen}. To confirm, give each as a key.", stacklevel=4)
+            printable.warn(f"Comparing {chosen}. To confirm, give each as a key.", stacklevel=4)
         return keys
 
     def _group(self, logs: Mapping[str, Sequence[_Log]]) -> dict[tuple[str, str], Sequence[_Log]]:

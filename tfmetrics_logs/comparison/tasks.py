@@ -1,9 +1,9 @@
 """Makes sure that methods are compared on the same tasks, with about the same weight on each."""
 
 import statistics
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.comparison import atari
 from tfmetrics_logs.comparison.seeds import Run
 
@@ -30,7 +30,9 @@ def align(runs: Runs, published: Collection[str], are_games: bool) -> tuple[list
     for name in runs:
         if name in published and wanted and wanted < set(found[name]):
             further = [task for task in found[name] if task not in wanted]
-            warnings.warn(f"Left out tasks of {name} that your runs lack: {further}.", stacklevel=4)
+            printable.warn(
+                f"Left out tasks of {name} that your runs lack: {further}.", stacklevel=4
+            )
             found[name] = sorted(wanted)
     tasks = common(found)
     for name, by_task in runs.items():
@@ -72,6 +74,6 @@ def _check_seeds(name: str, counts: Mapping[str, int]) -> None:
             f"{fault}. It needs about the same number of seeds on every task: "
             f"at most {_MAX_UNEVEN_SHARE:.0%} of its runs may be missing or extra."
         )
-    warnings.warn(
+    printable.warn(
         f"{fault}. The runs that there are count; add any that are missing.", stacklevel=5
     )

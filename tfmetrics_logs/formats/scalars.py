@@ -1,11 +1,10 @@
 """TensorBoard's scalars. Within a file every value counts; a START or a later file is a resume."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from tfmetrics_logs import resume
+from tfmetrics_logs import printable, resume
 from tfmetrics_logs.formats.rows import with_episodes
 from tfmetrics_logs.readers.events import EventLog
 from tfmetrics_logs.series import Categorized, Series, elapsed_seconds
@@ -83,4 +82,4 @@ def _not_replayed(history: _Rows, later: _Rows, log: EventLog) -> _Rows:
 
 
 def _warn(log: EventLog, doubt: str, remedy: str = "To see one file alone, load it.") -> None:
-    warnings.warn(f"{log.file.path} {doubt}. {remedy}", stacklevel=2)
+    printable.warn(f"{log.file.path} {doubt}. {remedy}", stacklevel=2)

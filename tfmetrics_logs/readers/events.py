@@ -7,7 +7,6 @@ checksums in Python, which triples the time, and it cannot tell a damaged tail f
 import array
 import collections
 import struct
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.util.tensor_util import make_ndarray
 
+from tfmetrics_logs import printable
 from tfmetrics_logs.labels import PROPERTY_TAG, Labels
 from tfmetrics_logs.readers.files import MAX_RECORD_BYTES, GrowingFile
 
@@ -60,7 +60,7 @@ class EventLog:
                 self.record_count += 1
         if final and self._rest:
             message = f"cut short or damaged; skipped the last {len(self._rest):,} bytes."
-            warnings.warn(f"{self._place()}: {message}", stacklevel=2)
+            printable.warn(f"{self._place()}: {message}", stacklevel=2)
         return self.record_count > count_before
 
     def _records(self) -> Iterator[bytes]:

@@ -3,7 +3,6 @@
 import collections
 import copy
 import sys
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfmetrics_logs import log_format
+from tfmetrics_logs import log_format, printable
 from tfmetrics_logs.readers import numerals
 from tfmetrics_logs.series import canonical
 
@@ -195,7 +194,7 @@ class Table:
     def warn(self, line: int, message: str) -> None:
         """Warns, naming the file and the line, once for a table and all its parts."""
         if message not in self._warned:
-            warnings.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
+            printable.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
             self._warned.add(message)
 
     def _label(self, cell: str) -> str:

@@ -108,8 +108,8 @@ class CheckpointCallback(Callback):
 
     def on_run_end(self, state: RunState) -> None:
         self._save_if(self._now(state) != self._saved, state)
-        if self.objective is not None and self._workers.is_chief and not self.best:
-            self.objective.warn_if_unseen()
+        if self.objective is not None and not self.best:
+            self.objective.check_seen()
 
     def __exit__(self, *exception: object) -> None:
         if self._folder is not None:

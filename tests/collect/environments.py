@@ -58,6 +58,38 @@ class EpisodicLife(gym.Wrapper):
         return self.env.reset(**arguments)
 
 
+class Renamed(gym.Wrapper):
+    """Clips rewards and ends episodes at lost lives, under a name that does not say so."""
+
+    is_over, lives = True, 3
+
+    def step(self, action):
+        self.last, _, self.is_over, truncated, info = self.env.step(action)
+        has_lost, self.lives = info["lives"] < self.lives, info["lives"]
+        return self.last, 0.5, has_lost, truncated, info
+
+    reset = EpisodicLife.reset
+
+
+class Undeclared(gym.vector.VectorEnv):
+    """Pays `rewards` in turn, resets in the same step, and does not say so."""
+
+    num_envs, action_space = 2, gym.spaces.MultiDiscrete([2, 2])
+
+    def __init__(self, rewards, final_info=None):
+        self.rewards, self.final_info = rewards, final_info or {}
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(2), [{}, {}]
+
+    def step(self, action):
+        reward = np.full(2, self.rewards[self.time])
+        self.time = (self.time + 1) % len(self.rewards)
+        done, info = np.full(2, self.time == 0, np.uint8), {} if self.time else self.final_info
+        return np.full(2, self.time), reward, done, np.zeros(2, np.uint8), [info] * 2
+
+
 def for_training(game):
     return gym.wrappers.ClipReward(EpisodicLife(game), -1, 1)
 

@@ -1,3 +1,5 @@
+import copy
+import csv
 import gc
 
 import gin
@@ -7,7 +9,15 @@ import pytest
 
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
-from tests.collect.environments import MODES, Corridor, Game, corridors, for_training, vector
+from tests.collect.environments import (
+    MODES,
+    Corridor,
+    Game,
+    Renamed,
+    corridors,
+    for_training,
+    vector,
+)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -115,42 +125,63 @@ def test_a_game_that_a_reset_may_not_have_restarted_is_played_out_first(mode):
 def test_of_two_recorders_it_takes_that_of_the_metrics_or_the_inner_one():
     clipped = [tfm.MaxReturnMetric()]
     inner = tfm.RecordMetrics(vector([Game] * 2))
-    env = tfm.RecordMetrics(gym.wrappers.vector.ClipReward(inner, -1, 1), clipped)
+    env = tfm.RecordMetrics(gym.wrappers.vector.ClipReward(inner, -1, 1), clipped, as_given=True)
     assert tfm.evaluate(env, None, 2)["MaxReturn"] == 60
     assert tfm.evaluate(env, None, 2, metrics=clipped) == {"MaxReturn": 6}
     assert tfm.evaluate(env, None, 2, reward_key="lives")["MaxReturn"] == 3 + 2 + 2 + 1 + 1
 
 
-def test_environments_without_a_recorder_are_not_left_out(absl_log):
+def test_environments_without_a_recorder_are_not_left_out():
     env = vector([lambda: tfm.RecordMetrics(Corridor(2)), lambda: Corridor(10)])
     assert [summary(tfm.evaluate(env, None, 4)) for _ in range(2)] == [[4, 2, 10]] * 2
-    (warning,) = absl_log()
-    assert "Only some" in warning
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_recorders_in_worker_processes_are_pointed_out(absl_log):
-    env = gym.vector.AsyncVectorEnv([lambda: for_training(tfm.RecordMetrics(Game()))] * 2)
-    assert summary(tfm.evaluate(env, None, 2)) == [2, 2, 2]
-    env.close()
-    (warning,) = absl_log()
-    assert "SyncVectorEnv" in warning
+@pytest.mark.parametrize("mode", [*MODES, "single"])
+def test_a_recorder_marks_the_task_beneath_wrappers_of_any_name(mode):
+    positions = tfm.EpisodeSumMetric(lambda rows: rows.policy_info["next_observation"][:, 0], "sum")
+
+    def make():
+        env = Renamed(tfm.RecordMetrics(Game(), copy.deepcopy(positions)))
+        return gym.wrappers.TransformObservation(env, np.negative, None)
+
+    env = make() if mode == "single" else vector([make] * 2, mode)
+    scores = tfm.evaluate(env, None, 2, metrics=[tfm.AverageReturnMetric(), positions])
+    assert scores == {"AverageReturn": 60, "sum": 21}
+    assert summary(tfm.evaluate(env, None, 6, as_given=True)) == [6, 1, 1]
 
 
-def test_a_time_limit_outside_the_recorder_does_not_hang_it(absl_log):
+def test_a_recorder_that_measures_as_given_is_followed():
+    env = tfm.RecordMetrics(gym.wrappers.ClipReward(Game(), 0, 2), as_given=True)
+    assert summary(tfm.evaluate(gym.wrappers.ClipReward(env, 0, 1), None, 1)) == [1, 12, 12]
+
+
+def test_a_wrapper_that_ends_and_restarts_the_task_is_refused():
+    class Impatient(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:2], True, False, {}
+
+    with pytest.raises(ValueError, match="before the task was over"):
+        tfm.evaluate(Impatient(tfm.RecordMetrics(Game())), None, 2)
+
+
+def test_an_episode_that_never_ends_is_refused(monkeypatch):
+    monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 50)
+    with pytest.raises(ValueError, match=r"still going after 50 steps\. Give max_episode_steps"):
+        tfm.evaluate(Corridor(None), None, 1)
+
+
+def test_a_time_limit_outside_the_recorder_truncates():
     env = gym.wrappers.TimeLimit(tfm.RecordMetrics(Corridor(None)), 5)
     assert summary(tfm.evaluate(env, None, 2)) == [2, 5, 5]
-    assert "time limit inside" in absl_log()[0]
 
 
-def test_episodes_that_it_leaves_unfinished_stay_out_of_training(absl_log):
+def test_episodes_that_it_leaves_unfinished_stay_out_of_training():
     lengths = tfm.MinReturnMetric()
     env = gym.vector.VectorWrapper(tfm.RecordMetrics(corridors(2, 7), lengths))
     tfm.evaluate(env, None, 2)
     for _ in range(9):
         env.step([0, 0])
     assert (lengths.result(), lengths.count()) == (2, 3)
-    assert "left unfinished" in absl_log()[0]
 
 
 @pytest.mark.parametrize("shared_memory", [True, False])
@@ -174,3 +205,90 @@ def test_a_solved_short_task_does_not_hide_a_long_one():
 def test_no_environment_gives_more_than_its_quota():
     scores = tfm.evaluate(gym.make_vec("CartPole-v1", 4, max_episode_steps=5), None, 8, seed=0)
     assert (scores["NumberOfEpisodes"], scores["EnvironmentSteps"]) == (8, 40)
+
+
+class Remembering:
+    """Its action is whether it knows how far along each episode is."""
+
+    time = 0
+
+    def reset(self, mask):
+        self.time = np.where(mask, 0, self.time)
+
+    def __call__(self, observation):
+        knows = self.time == observation[..., 0]
+        self.time = self.time + 1
+        return knows.astype(int).reshape(observation.shape[:-1])
+
+
+@pytest.mark.parametrize("mode", [*MODES, "single"])
+def test_a_policy_is_told_which_episodes_begin(mode):
+    class PaysTheAction(gym.Wrapper):
+        def step(self, action):
+            observation, _, *rest = self.env.step(action)
+            return observation, float(action), *rest
+
+    makers = [lambda n=n: PaysTheAction(Corridor(n)) for n in (4, 6)]
+    env = makers[0]() if mode == "single" else vector(makers, mode)
+    expected = [4, 4 if mode == "single" else 6]
+    assert summary(tfm.evaluate(env, Remembering(), 6))[1:] == expected
+    metrics = [tfm.MinReturnMetric(), tfm.MaxReturnMetric()]
+    tfm.Driver(env, Remembering(), metrics).run(num_episodes=6)
+    assert [metric.result() for metric in metrics] == expected
+
+
+def test_a_reset_that_takes_no_mask_is_left_alone():
+    class Policy:
+        def reset(self):
+            raise AssertionError
+
+        def __call__(self, observation):
+            return 0
+
+    assert tfm.evaluate(Corridor(3), Policy(), 2)["AverageReturn"] == 3
+
+
+def normalised():
+    return gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(Corridor(5)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("where", ["single", "outside", "inside", "workers"])
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_normalisers_are_left_as_they_were(where, is_trained):
+    env = {
+        "single": normalised,
+        "outside": lambda: gym.wrappers.vector.NormalizeObservation(corridors(5)),
+        "inside": lambda: vector([normalised]),
+        "workers": lambda: gym.vector.AsyncVectorEnv([normalised]),
+    }[where]()
+
+    def statistics():
+        if where == "outside":
+            return copy.deepcopy(vars(env.obs_rms))
+        get = env.get_wrapper_attr if where == "single" else lambda name: env.get_attr(name)[0]
+        return copy.deepcopy([vars(get("obs_rms")), vars(get("return_rms"))])
+
+    if is_trained:
+        tfm.Driver(env).run(num_steps=22)
+    before, rows = statistics(), []
+    tfm.evaluate(env, None, 3, observers=rows.append, as_given=True)
+    np.testing.assert_equal(statistics(), before)
+    firsts = {row.observation.item() for row in rows if row.is_first()}
+    assert len(firsts) == (1 if is_trained else 3)
+    tfm.Driver(env).run(num_steps=2)
+    assert str(statistics()) != str(before)
+    env.close()
+
+
+def test_observers_and_the_log_get_the_episodes_that_count(tmp_path):
+    rows, episodes = [], tfm.NumberOfEpisodes()
+    with tfm.EpisodeLog(tmp_path / "a.csv") as log:
+        for _ in range(2):
+            tfm.evaluate(
+                corridors(1, 5), None, 4, observers=[rows.append, episodes], episode_log=log
+            )
+    assert episodes.result() == 8
+    assert sum(row.reward for row in rows).tolist() == [4, 20]
+    logged = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    assert [row["length"] for row in logged] == ["1", "1", "5", "5"] * 2

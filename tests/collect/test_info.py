@@ -71,11 +71,9 @@ def test_a_function_reads_info_and_the_final_observation(form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_key_that_never_comes_is_set_beside_those_that_did(form, absl_log):
-    tfm.evaluate(make(form), None, 2, metrics=[tfm.InfoMetric("costs")])
-    (warning,) = absl_log()
-    assert all(key in warning for key in ("'costs'", "cost,", "end/time"))
-    assert "final_" not in warning
+def test_a_key_that_never_comes_is_refused_with_those_that_did(form):
+    with pytest.raises(ValueError, match=r"'costs'.*\['cost', 'end/time', 'level', 'maybe', "):
+        tfm.evaluate(make(form), None, 2, metrics=[tfm.InfoMetric("costs")])
 
 
 def test_a_plain_function_gets_rows_of_one_structure_and_any_key_that_it_asks_for():

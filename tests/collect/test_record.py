@@ -10,12 +10,20 @@ from gymnasium.utils.env_checker import check_env
 
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
-from tests.collect.environments import MODES, Corridor, Game, corridors, for_training, vector
+from tests.collect.environments import (
+    MODES,
+    Corridor,
+    Game,
+    Undeclared,
+    corridors,
+    for_training,
+    vector,
+)
 
 
-def everything():
+def everything(*first):
     kinds = (tfm.AverageReturnMetric, tfm.MaxReturnMetric, tfm.AverageEpisodeLengthMetric)
-    return tfm.MetricSet([tfm.NumberOfEpisodes(), *(kind(buffer_size=None) for kind in kinds)])
+    return tfm.MetricSet([*first, tfm.NumberOfEpisodes(), *(k(buffer_size=None) for k in kinds)])
 
 
 def watched_cartpole():
@@ -109,9 +117,9 @@ def test_rows_keep_their_values_when_arrays_are_reused():
     assert (columns.step_type, columns.next_step_type) == ([0, 1, 2, 0], [1, 2, 0, 1])
 
 
-def test_a_missing_success_flag_is_pointed_out(absl_log):
-    tfm.Driver(gym.make("CartPole-v1"), None, tfm.SuccessRateMetric(), seed=0).run(num_episodes=2)
-    assert len([line for line in absl_log() if "is_success" in line]) == 1
+def test_a_missing_success_flag_is_refused():
+    with pytest.raises(ValueError, match="no step gave the info key 'is_success'"):
+        tfm.Driver(gym.make("CartPole-v1"), None, tfm.SuccessRateMetric()).run(num_episodes=1)
 
 
 @pytest.mark.parametrize("mode", [*MODES, "single"])
@@ -207,40 +215,156 @@ def test_two_keys_give_the_games_score(mode):
     assert list(metrics.results().values()) == [2, 60, 60, 6]
 
 
-def test_a_key_that_never_comes_is_pointed_out(absl_log):
-    tfm.Driver(Game(), None, everything(), reward_key="scroe").run(num_episodes=2)
-    (warning,) = absl_log()
-    assert "reward_key='scroe'" in warning
-    assert "'score'" in warning
+@pytest.mark.parametrize("argument", ["reward_key", "terminated_key"])
+def test_a_misspelt_key_is_refused_at_the_first_end(argument):
+    with pytest.raises(ValueError, match=rf"{argument}='scroe'.*\['lives', 'over', 'score'\]"):
+        tfm.Driver(Game(), None, everything(), **{argument: "scroe"}).run(num_steps=6)
 
 
-class Undeclared(gym.vector.VectorEnv):
-    """Pays 1 a step for three steps, resets in the same step, and does not say so."""
-
-    num_envs, action_space, time = 2, gym.spaces.MultiDiscrete([2, 2]), 0
-
-    def reset(self, *, seed=None, options=None):
-        self.time = 0
-        return np.zeros(2), [{}, {}]
-
-    def step(self, action):
-        self.time += 1
-        done = np.full(2, self.time % 3 == 0, np.uint8)
-        return np.zeros(2), np.ones(2), done, np.zeros(2, np.uint8), [{}, {}]
+@pytest.mark.parametrize(
+    "env", [Undeclared([1] * 5), Undeclared([0, 0, 0, 0, 5], {"terminal_observation": 5})]
+)
+def test_an_undeclared_mode_is_inferred_where_it_shows(env):
+    metrics = everything()
+    assert tfm.Driver(env, None, metrics).run(num_episodes=8) == (40, 8)
+    assert list(metrics.results().values()) == [8, 5, 5, 5]
 
 
-def test_an_undeclared_mode_is_pointed_out_once(absl_log):
-    env, metrics = Undeclared(), everything()
+def test_and_else_refused_until_it_is_given():
+    env, metrics = Undeclared([0, 0, 3]), everything()
+    with pytest.raises(ValueError, match="declares no autoreset mode"):
+        tfm.Driver(env, None, everything()).run(num_steps=8)
     recorded = tfm.RecordMetrics(env, metrics, autoreset="same_step")
     assert tfm.Driver(recorded).run(num_steps=12) == (12, 4)
-    assert (
-        metrics["AverageReturn"].result() == tfm.evaluate(recorded, None, 4)["AverageReturn"] == 3
-    )
-    assert absl_log() == []
+    assert metrics["AverageEpisodeLength"].result() == 3
+    assert tfm.evaluate(recorded, None, 4)["AverageEpisodeLength"] == 3
+
+
+def test_a_mode_that_was_given_wrongly_is_refused():
+    with pytest.raises(ValueError, match='autoreset="same_step"'):
+        tfm.evaluate(Undeclared([1] * 3), None, 4, autoreset="next_step")
+
+
+def test_a_wrapper_may_pay_the_reset_rows_of_a_declared_mode():
+    env = gym.wrappers.vector.TransformReward(corridors(3, 3), lambda rewards: rewards + 1)
+    assert tfm.evaluate(env, None, 4)["AverageReturn"] == 6
+
+
+def last_position():
+    def at_the_end(rows):
+        return rows.policy_info["next_observation"] * tf.cast(rows.is_last(), tf.int64)
+
+    return tfm.EpisodeSumMetric(at_the_end, "position")
+
+
+def test_a_last_observation_that_is_lost_is_refused_if_it_is_read():
+    env, rewards = Undeclared([1] * 3), tfm.EpisodeSumMetric(lambda rows: rows.reward, "sum")
+    assert tfm.evaluate(env, None, 4, metrics=[rewards]) == {"sum": 3}
+    with pytest.raises(ValueError, match=r"next_observation.*cannot be known"):
+        tfm.evaluate(env, None, 4, metrics=[last_position()])
+
+
+def test_the_last_observation_and_info_under_maniskills_keys():
+    class LikeManiSkill(Undeclared):
+        def reset(self, **arguments):
+            return {"x": super().reset()[0].astype(int)}, {"success": np.zeros(2, bool)}
+
+        def step(self, action):
+            position, reward, done, truncated, _ = super().step(action)
+            info = {"success": np.zeros(2, bool)}
+            if done.any():
+                final = {"final_observation": {"x": np.full(2, 3)}, "final_info": {"success": done}}
+                info |= final | {f"_{key}": done.astype(bool) for key in final}
+            return {"x": position}, reward, done, truncated, info
+
+    position = tfm.EpisodeSumMetric(lambda rows: rows.policy_info["next_observation"]["x"], "x")
+    metrics = [position, tfm.SuccessRateMetric(key="success")]
+    scores = tfm.evaluate(LikeManiSkill([0] * 3), None, 4, metrics=metrics)
+    assert scores == {"x": 1 + 2 + 3, "SuccessRate": 1}
+
+
+def test_an_environment_that_stays_done_is_reset_when_all_are():
+    class Sticky(Undeclared):
+        def step(self, action):
+            self.time += 1
+            return np.zeros(2), np.ones(2), self.time >= np.array([2, 6]), False, {}
+
+    scores = tfm.evaluate(Sticky([]), None, 4, autoreset="never")
+    assert (scores["EnvironmentSteps"], scores["AverageReturn"]) == (16, 4)
+
+
+class Alternating(Corridor):
+    """Its episodes last 3 steps and for ever, in turn."""
+
+    def reset(self, **arguments):
+        self.length = None if self.length else 3
+        return super().reset(**arguments)
+
+
+def play(env, num_episodes, most_steps):
+    for _ in range(num_episodes):
+        env.reset()
+        for _ in range(most_steps):
+            if any(env.step(0)[2:4]):
+                break
+
+
+@pytest.mark.parametrize("is_wrapper", [False, True])
+def test_a_time_limit_that_the_metrics_cannot_see_is_refused(is_wrapper):
+    env = tfm.RecordMetrics(Alternating(None), everything())
+    with pytest.raises(ValueError, match=r"after 10 steps.*TimeLimit inside RecordMetrics"):
+        play(gym.wrappers.TimeLimit(env, 10) if is_wrapper else env, 5, 99 if is_wrapper else 10)
+    metrics = everything()
+    play(tfm.RecordMetrics(gym.wrappers.TimeLimit(Alternating(None), 10), metrics), 4, 99)
+    assert metrics["AverageEpisodeLength"].result() == 6.5
+
+
+def test_so_is_one_on_a_vector_environment():
+    env = tfm.RecordMetrics(corridors(3, None), everything())
     for _ in range(2):
-        tfm.RecordMetrics(env, everything())
-    (warning,) = absl_log()
-    assert 'autoreset="same_step"' in warning
+        env.reset()
+        for _ in range(10):
+            env.step([0, 0])
+    with pytest.raises(ValueError, match="after 10 steps"):
+        env.reset()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_episode_under_way_at_a_restore_is_left_out(mode, tmp_path):
+    rows, metrics = [], everything(tfm.EnvironmentSteps())
+    env = tfm.RecordMetrics(corridors(5, mode=mode), [metrics, rows.append])
+    checkpoint = tf.train.Checkpoint(metrics=metrics)
+
+    def steps(count):
+        for _ in range(count):
+            if env.step([0])[2].any() and mode == "Disabled":
+                env.reset()
+
+    env.reset()
+    steps(4)
+    path = checkpoint.save(tmp_path / "c")
+    env.reset()
+    steps(2)
+    checkpoint.restore(path)
+    steps(3 + 5 + (mode == "NextStep"))
+    assert list(metrics.results().values()) == [4 + 3 + 5, 1, 5, 5, 5]
+    assert sum(row.is_last().sum() for row in rows) == 2
+
+
+def test_a_seeded_driver_plays_new_episodes_after_a_resume(tmp_path):
+    def observations(path=None):
+        rows, steps = [], tfm.EnvironmentSteps()
+        driver = tfm.Driver(gym.make("CartPole-v1"), None, [steps, rows.append], seed=0)
+        tf.train.Checkpoint(steps=steps).restore(path)
+        driver.run(num_steps=20)
+        saved = tf.train.Checkpoint(steps=steps).write(str(tmp_path / str(steps.result().numpy())))
+        return (rows[0].observation.tobytes(), tuple(row.action.item() for row in rows)), saved
+
+    first, path = observations()
+    second, later = observations(path)
+    third, _ = observations(later)
+    assert all(len(set(each)) == 3 for each in zip(first, second, third, strict=True))
+    assert observations(path)[0] == second
 
 
 def test_a_writer_of_ones_own_gets_every_episode_by_the_end_of_a_run():

@@ -192,12 +192,102 @@ def test_a_rollout_carries_info_and_observations(wrap):
     assert results(metrics) == [3, 7]
 
 
-def test_paid_reset_rows_point_to_the_mode(absl_log):
-    metric = tfm.AverageReturnMetric()
-    tfm.Recorder(metric, "next_step").rollout(np.ones((3, 1)), [[1], [0], [1]])
-    metric.result()
-    (warning,) = absl_log()
-    assert "same_step" in warning
+def in_a_graph(feed, jit_compile=False):
+    return lambda recorder, *blocks: tf.function(
+        functools.partial(feed, recorder), jit_compile=jit_compile
+    )(*blocks)
+
+
+ways = pytest.mark.parametrize(
+    "feed", [in_steps, in_a_rollout, in_a_graph(in_steps), in_a_graph(in_a_rollout, True)]
+)
+
+
+def sticky():
+    """Two environments whose done flags stay true, from their steps 2 and 4 on."""
+    done = np.arange(1, 7)[:, None] >= [2, 4]
+    return np.ones((6, 2)), done, np.zeros_like(done)
+
+
+@ways
+def test_under_never_nothing_counts_until_a_reset(feed, absl_log):
+    metrics = totals()
+    recorder = tfm.Recorder(metrics, "never")
+    for _ in range(2):
+        feed(recorder, *sticky())
+    assert results(metrics) == [6, 2, 3, 3]
+    recorder.reset([True, False])
+    feed(recorder, *sticky())
+    assert results(metrics) == pytest.approx([8, 3, 8 / 3, 8 / 3])
+    assert absl_log() == []
+
+
+@ways
+@pytest.mark.parametrize("autoreset", ["disabled", "next_step"])
+def test_rows_that_do_not_fit_the_mode_are_refused(feed, autoreset):
+    metrics = totals()
+    is_eager = feed in (in_steps, in_a_rollout)
+    with pytest.raises(ValueError, match='autoreset="never"' if is_eager else "autoreset mode"):
+        feed(tfm.Recorder(metrics, autoreset), *sticky()), metrics.results()
+
+
+@ways
+def test_under_disabled_only_episodes_of_one_step_need_a_reset(feed):
+    metrics = totals()
+    recorder = tfm.Recorder(metrics, "disabled")
+    for done in ([0, 1, 0, 1], [1]):
+        done = np.array(done, bool)[:, None]
+        feed(recorder, np.ones(done.shape), done, done & False)
+        recorder.reset()
+    assert results(metrics) == pytest.approx([5, 3, 5 / 3, 5 / 3])
+
+
+@ways
+@pytest.mark.parametrize("shape", [(3, 1), (1, 3), (1, 3, 1)])
+@pytest.mark.parametrize("num_envs", [False, True])
+def test_flags_may_have_axes_for_agents(feed, shape, num_envs):
+    data, metrics = stream(3, "next_step", has_dead=True), totals()
+    recorder = tfm.Recorder(metrics, "next_step", shape[0] if num_envs else None)
+    feed(recorder, *(block.reshape(NUM_STEPS, *shape) for block in data))
+    assert results(metrics) == by_hand("next_step", *data)
+
+
+@pytest.mark.parametrize("num_envs", [None, 2])
+def test_agents_share_what_is_given_for_their_environment(num_envs):
+    rows, costs = [], tfm.InfoMetric("cost", buffer_size=None)
+    returns = tfm.GroupedMetric(tfm.AverageReturnMetric(), ["a", "b"], by="task")
+    recorder = tfm.Recorder([returns, costs, rows.append], "same_step", num_envs)
+    recorder.reset(info={"task": np.array([1, 0])})
+    nobody, info = np.zeros((2, 3), bool), {"cost": np.arange(6).reshape(2, 3)}
+    recorder.step([10, 20], nobody, info=info, observation=np.zeros((2, 3, 7)))
+    recorder.reset([False, True], info=[{}, {"task": 0}])
+    recorder.step([[1, 2, 3], [4, 5, 6]], nobody, [True, True], [{"cost": 1}, {"cost": 2}])
+    assert returns.result() == {"a": 5, "b": 12, "macro": 8.5}
+    assert costs.result() == (1 + 2 + 3 + 2 + 2 + 2) / 6
+    assert rows[0].observation.shape == (6, 7)
+    with pytest.raises(ValueError, match="axes for agents"):
+        recorder.step(np.ones((3, 2)), nobody.T)
+    with pytest.raises(ValueError, match="reward has the shape"):
+        recorder.step(np.ones((2, 2)), nobody)
+
+
+def test_agents_in_a_part_of_the_environments():
+    metrics = totals()
+    recorder = tfm.Recorder(metrics, "same_step", num_envs=3)
+    recorder.step([[1, 2]], [[0, 0]], env_ids=[2])
+    recorder.step([[9, 9], [1, 2]], [[0, 0], [1, 1]], env_ids=[0, 2])
+    assert results(metrics) == [6, 2, 3, 2]
+
+
+@pytest.mark.parametrize("feed", [in_steps, in_a_rollout])
+def test_an_episode_under_way_at_a_restore_is_left_out(feed, tmp_path):
+    metrics = totals()
+    recorder, checkpoint = tfm.Recorder(metrics, "same_step"), tf.train.Checkpoint(m=metrics)
+    recorder.step([100, 100], [0, 1])
+    checkpoint.restore(checkpoint.save(tmp_path / "c"))
+    done = np.array([[0, 0], [1, 1], [1, 0]], bool)
+    feed(recorder, np.ones((3, 2)), done, done & False)
+    assert results(metrics) == pytest.approx([8, 3, (100 + 2 + 1) / 3, 4 / 3])
 
 
 @pytest.mark.parametrize(
@@ -225,7 +315,7 @@ def test_bad_rows_are_refused_and_change_nothing(arguments, message):
     recorder = tfm.Recorder([metrics, tfm.InfoMetric("cost")], "next_step", num_envs=2)
     with pytest.raises(ValueError, match=message):
         recorder.step(**{"reward": [5, 5], "terminated": [1, 1], **arguments})
-    recorder.step([1, 3], [1, 1])
+    recorder.step([1, 3], [1, 1], info={"cost": None})
     assert results(metrics) == [2, 2, 2, 1]
 
 
@@ -298,7 +388,7 @@ def test_a_refused_ending_step_can_be_sent_again(autoreset, bad, tmp_path):
     metrics = tfm.MetricSet([tfm.AverageReturnMultiMetric(tf.TensorSpec([]))])
     with tfm.EpisodeLog(tmp_path / "a.csv", info=["cost"]) as log:
         recorder = tfm.Recorder(metrics, autoreset, episode_log=log)
-        recorder.step([1], [0])
+        recorder.step([1], [0], info=[{"cost": 0}])
         with pytest.raises(ValueError, match=r"reward_spec|one real number"):
             recorder.step(**{"reward": [1], "terminated": [1], **bad})
         recorder.step([1], [1])

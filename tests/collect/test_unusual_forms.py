@@ -92,11 +92,11 @@ def test_keys_that_nobody_reads_may_hold_anything(make):
 
 
 @pytest.mark.parametrize("change", [lambda x: {"a": x, "b": x}, lambda x: np.tile(x, 2)])
-def test_a_final_observation_that_does_not_fit_is_pointed_out(change, absl_log):
+def test_a_final_observation_that_does_not_fit_is_refused_if_it_is_read(change):
     env = changed(corridors(3, 3, mode="SameStep"), observation=change)
     assert average_return(env, lambda row: None) == 3
-    (warning,) = absl_log()
-    assert "next_observation" in warning
+    with pytest.raises(ValueError, match="does not fit the batch"):
+        average_return(env, lambda row: row.policy_info["next_observation"])
 
 
 def test_observations_of_text():

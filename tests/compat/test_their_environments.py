@@ -1,11 +1,17 @@
 """`Driver` and `evaluate` on TF-Agents' environments, with its policies."""
 
+import gym
 import numpy as np
 import pytest
 import tensorflow as tf
-from tf_agents.environments import batched_py_environment, py_environment, tf_py_environment
+from tf_agents.environments import (
+    batched_py_environment,
+    py_environment,
+    suite_gym,
+    tf_py_environment,
+)
 from tf_agents.eval import metric_utils
-from tf_agents.metrics import tf_metrics
+from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies import random_py_policy, random_tf_policy, scripted_py_policy
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.train import actor
@@ -75,11 +81,53 @@ def test_an_environment_that_never_resets_is_refused():
         tfm.evaluate(Scripted("FM" + "L" * 9), None, 3)
 
 
-def test_an_evaluation_cannot_widen_their_windows_and_says_so(absl_log):
-    env, metrics = Scripted("FML"), [tf_metrics.AverageReturnMetric()]
-    assert [tfm.evaluate(env, None, 2, metrics=metrics) for _ in "12"] == [{"AverageReturn": 2}] * 2
-    (warning,) = absl_log()
-    assert "cannot widen" in warning
+@pytest.mark.parametrize("module", [tf_metrics, py_metrics])
+def test_an_evaluation_refuses_their_windows_if_they_are_too_small(module, absl_log):
+    env, metrics = Scripted("FML"), [module.AverageReturnMetric()]
+    assert tfm.evaluate(env, None, 10, metrics=metrics) == {"AverageReturn": 2}
+    assert absl_log() == []
+    with pytest.raises(ValueError, match="holds 10 of the 11 episodes"):
+        tfm.evaluate(env, None, 11, metrics=metrics)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_random_actions_for_an_unbounded_spec_are_of_a_usual_size(dtype):
+    class Unbounded(Scripted):
+        def action_spec(self):
+            return BoundedArraySpec((), dtype)
+
+        def _reset(self):
+            self.time = -1
+            return self._step(dtype(0))
+
+    rows = []
+    tfm.Driver(Unbounded("FML"), None, rows.append, seed=0).run(num_steps=50)
+    assert 1 <= np.abs([row.action for row in rows]).max() < 5
+
+
+def test_clipping_within_their_gym_wrapper_is_refused():
+    class ClipRewardEnv(gym.RewardWrapper):
+        reward = staticmethod(np.sign)
+
+    env = tf_py_environment.TFPyEnvironment(
+        suite_gym.load("CartPole-v1", gym_env_wrappers=[ClipRewardEnv])
+    )
+    with pytest.raises(ValueError, match="clips rewards"):
+        tfm.evaluate(env, None, 1)
+
+
+def test_a_function_with_a_reset_is_told_of_first_steps():
+    class Counting:
+        starts = 0
+
+        def reset(self, mask):
+            self.starts += mask.sum()
+
+        def __call__(self, observation):
+            assert self.starts == observation // 4 + 1
+            return np.int32(0)
+
+    assert tfm.evaluate(Scripted("FMML"), Counting(), 3)["NumberOfEpisodes"] == 3
 
 
 def test_a_set_made_for_their_drivers_is_evaluated_as_it_is():

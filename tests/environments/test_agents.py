@@ -1,12 +1,16 @@
 """PettingZoo and SuperSuit."""
 
+import operator
+import warnings
+
 import gymnasium as gym
 import numpy as np
 import pettingzoo
 import pytest
 import supersuit
 from mpe2 import simple_adversary_v3, simple_spread_v4
-from pettingzoo.test import parallel_api_test
+from pettingzoo.classic import tictactoe_v3
+from pettingzoo.test import api_test, parallel_api_test
 
 import tfmetrics as tfm
 
@@ -113,9 +117,81 @@ def test_a_seed_repeats_an_evaluation():
     assert first == second
 
 
-def test_turn_taking_is_refused():
-    with pytest.raises(ValueError, match="parallel_env"):
-        tfm.RecordMetrics(simple_spread_v4.env())
+class Respawning(Mortals):
+    """Its agents stay listed, and are done whenever `is_done(time, death)`. It lasts 12 steps."""
+
+    def __init__(self, is_done, is_paid=lambda time, death: True, **deaths):
+        super().__init__(**deaths)
+        self.is_done, self.is_paid = is_done, is_paid
+
+    def step(self, actions):
+        self.time += 1
+        done = {agent: self.is_done(self.time, self.deaths[agent]) for agent in actions}
+        rewards = {agent: float(self.is_paid(self.time, self.deaths[agent])) for agent in actions}
+        self.agents = self.agents if self.time < 12 else []
+        each = [dict.fromkeys(actions, value) for value in (0, self.time == 12, {})]
+        return each[0], rewards, done, each[1], each[2]
+
+
+@pytest.mark.parametrize(("agents", "expected"), [("each", [6, 24, 4]), ("team", [1, 12, 24])])
+def test_agents_that_respawn_at_once(agents, expected):
+    metrics = tfm.MetricSet(usual())
+    env = Respawning(lambda time, death: time % death == 0, a=3, b=11)
+    tfm.Driver(env, None, metrics, agents=agents).run(num_episodes=expected[0])
+    assert summary(metrics.results()) == expected
+
+
+def test_an_agent_that_stays_listed_and_done_has_not_respawned():
+    assert summary(tfm.evaluate(Respawning(operator.ge, operator.le, a=1, b=5), None, 4)) == [
+        4,
+        12,
+        3,
+    ]
+    with pytest.raises(ValueError, match=r'a was paid while it had no episode.*agents="team"'):
+        tfm.evaluate(Respawning(operator.ge, a=1, b=5), None, 4)
+
+
+def by_agent(env, kind=tfm.AverageReturnMetric):
+    return tfm.GroupedMetric(kind(), env.possible_agents, by="agent")
+
+
+def test_tic_tac_toe_gives_plus_and_minus_one():
+    rows, env = [], tictactoe_v3.env()
+    metrics = [by_agent(env), by_agent(env, tfm.AverageEpisodeLengthMetric)]
+    env, moves = tfm.RecordMetrics(env, [*metrics, rows.append]), iter([0, 3, 1, 4, 2])
+    env.reset()
+    for _ in env.agent_iter():
+        env.step(None if any(env.last()[2:4]) else next(moves))
+    assert [list(metric.result().values())[:2] for metric in metrics] == [[1, -1], [3, 2]]
+    second = [row for row in rows if not row.is_boundary()[1]]
+    assert [row.action[1] for row in second] == [3, 4]
+    assert [row.observation["action_mask"][1].sum() for row in second] == [8, 6]
+    assert [row.policy_info["next_observation"]["observation"][1].sum() for row in second] == [3, 5]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        api_test(tfm.RecordMetrics(tictactoe_v3.env()), num_cycles=20)
+
+
+def test_random_turns_are_legal():
+    env = tictactoe_v3.env()
+    assert tfm.evaluate(env, None, 40, seed=0)["AverageReturn"] == 0
+    team = tfm.evaluate(env, None, 20, seed=0, agents="team")
+    assert (team["NumberOfEpisodes"], team["MinReturn"]) == (20, 0)
+    assert 5 <= team["AverageEpisodeLength"] <= 9
+
+
+@pytest.mark.parametrize("agents", ["each", "team"])
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: supersuit.clip_reward_v0(env, 0, 0)])
+def test_both_apis_give_the_same_returns(agents, wrap):
+    def scores(env):
+        metrics = [tfm.NumberOfEpisodes(), tfm.AverageReturnMetric(), tfm.MinReturnMetric()]
+        return tfm.evaluate(
+            env, lambda seen: dict.fromkeys(seen, 1), 6, metrics=metrics, seed=0, agents=agents
+        )
+
+    expected = pytest.approx(scores(simple_spread_v4.parallel_env()))
+    assert scores(wrap(simple_spread_v4.env())) == expected
+    assert scores(wrap(simple_spread_v4.parallel_env())) == expected
 
 
 @pytest.mark.parametrize("copies", [None, 2])
@@ -123,13 +199,11 @@ def test_supersuits_vector_environment(copies, absl_log):
     env = supersuit.pettingzoo_env_to_vec_env_v1(Mortals(a=3, b=3))
     env = supersuit.concat_vec_envs_v1(env, copies) if copies else env
     metrics = [*usual(), tfm.InfoMetric("cost")]
-    scores = tfm.evaluate(env, None, 8, metrics=metrics, autoreset="same_step")
+    scores = tfm.evaluate(env, None, 8, metrics=metrics)
     assert [*summary(scores), scores["cost"]] == [8, 24, 3, 6]
-    assert absl_log() == []
     tfm.Driver(env, None, metrics).run(num_episodes=8)
     assert metrics[2].result() == 3
-    (warning,) = absl_log()
-    assert "declares no autoreset mode" in warning
+    assert absl_log() == []
 
 
 def test_a_recorder_inside_supersuits_wrappers():
@@ -138,21 +212,26 @@ def test_a_recorder_inside_supersuits_wrappers():
     assert summary(tfm.evaluate(env, None, 2)) == [2, 10, 6]
 
 
-def test_recorders_inside_supersuits_copies():
-    env = supersuit.clip_reward_v0(tfm.RecordMetrics(Mortals(a=3, b=3)), 0, 0.5)
-    env = supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(env), 2)
+@pytest.mark.parametrize("base_class", ["gymnasium", "stable_baselines3"])
+@pytest.mark.parametrize("wrap", [lambda env: env, tfm.RecordMetrics])
+def test_clipping_inside_supersuits_copies(wrap, base_class):
+    env = supersuit.clip_reward_v0(wrap(Mortals(a=3, b=3)), 0, 0.5)
+    env = supersuit.pettingzoo_env_to_vec_env_v1(env)
+    env = supersuit.concat_vec_envs_v1(env, 2, base_class=base_class)
     assert summary(tfm.evaluate(env, None, 8)) == [8, 24, 3]
 
 
-def test_info_that_supersuit_overwrites_is_pointed_out(absl_log):
+def test_info_that_supersuit_overwrites_is_refused_if_it_is_read():
     class Reborn(Mortals):
         def reset(self, seed=None, options=None):
             return super().reset()[0], {agent: {"died": False} for agent in self.agents}
 
-    metrics = [tfm.InfoMetric("died"), tfm.InfoMetric("cost")]
     env = supersuit.pettingzoo_env_to_vec_env_v1(Reborn(a=3, b=3))
-    tfm.evaluate(env, None, 2, metrics=metrics, autoreset="same_step")
-    (warning,) = absl_log()
-    assert "['died'] describe the next episode" in warning
-    env = supersuit.pettingzoo_env_to_vec_env_v1(tfm.RecordMetrics(Reborn(a=3, b=3)))
-    assert tfm.evaluate(env, None, 2, metrics=metrics) == {"died": 1, "cost": 6}
+    assert tfm.evaluate(env, None, 2, metrics=[tfm.InfoMetric("cost")]) == {"cost": 6}
+    for keywords in [
+        {"metrics": [tfm.InfoMetric("died")]},
+        {"metrics": [tfm.EpisodeSumMetric(lambda rows: rows.policy_info["died"])]},
+        {"terminated_key": "died"},
+    ]:
+        with pytest.raises(ValueError, match=r"overwrites info\['died'\]"):
+            tfm.evaluate(env, None, 2, **keywords)

@@ -9,11 +9,15 @@ import envpool
 import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3.common.atari_wrappers import AtariWrapper
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
 
 import tfmetrics as tfm
+from tests.collect.environments import Undeclared
 
 gym.register_envs(ale_py)
-KEYS = {"reward_key": "reward", "terminated_key": "terminated"}
 
 
 def usual():
@@ -31,9 +35,10 @@ def training_pool():
     )
 
 
-def test_envpool_gives_games_through_the_two_keys(absl_log):
+@pytest.mark.parametrize("keys", [{}, {"reward_key": "reward", "terminated_key": "terminated"}])
+def test_envpool_gives_whole_games(keys, absl_log):
     metrics, rng = usual(), np.random.default_rng(0)
-    env = tfm.RecordMetrics(training_pool(), metrics, **KEYS)
+    env = tfm.RecordMetrics(training_pool(), metrics, **keys)
     env.reset()
     scores, games, lives = np.zeros(2), [], 0
     while len(games) < 4:
@@ -52,9 +57,10 @@ def test_envpool_gives_games_through_the_two_keys(absl_log):
     assert evaluation["AverageEpisodeLength"] > 250
 
 
-def test_envpool_without_the_keys_is_pointed_out(absl_log):
-    tfm.Driver(training_pool(), None, usual())
-    assert [re.search(r"\w+_key", line)[0] for line in absl_log()] == list(KEYS)
+def test_a_pool_that_hides_its_games_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # ViZDoom leaves files there.
+    with pytest.raises(ValueError, match="episodic_life=False"):
+        tfm.Driver(envpool.make_gymnasium("D1Basic-v1", episodic_life=True), None, usual())
 
 
 @pytest.mark.parametrize("task", ["CartPole-v1", "Pendulum-v1"])
@@ -139,22 +145,98 @@ def test_ale_in_both_modes(mode, absl_log):
     assert absl_log() == []
 
 
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("game", ["SpaceInvaders", "BankHeist"])
+def test_ale_with_life_loss_info_scores_as_without(game, mode, absl_log):
+    def played(**settings):
+        settings |= {"autoreset_mode": mode, "reward_clipping": False}
+        env, metrics = gym.make_vec(f"ALE/{game}-v5", 1, **settings), usual()
+        env = gym.wrappers.vector.ClipReward(env, -1, 1) if mode == "NextStep" else env
+        tfm.Driver(env, None, metrics, seed=0).run(num_episodes=2)
+        return results(metrics)
+
+    games = played(life_loss_info=True)
+    assert games == played()
+    assert games[1] > 5
+    assert absl_log() == []
+
+
+def test_as_given_it_scores_lives_and_loses_no_step():
+    env = gym.make_vec("ALE/SpaceInvaders-v5", 1, reward_clipping=False, life_loss_info=True)
+    games, lives = usual(), usual()
+    tfm.Driver(tfm.RecordMetrics(env, lives, as_given=True), None, games, seed=0).run(
+        num_episodes=1
+    )
+    assert results(lives) == pytest.approx([3, *np.divide(results(games)[1:], 3)])
+
+
+def without_lives_to_spare():
+    env = gym.make("ALE/Breakout-v5", frameskip=1)
+    return gym.wrappers.AtariPreprocessing(env, terminal_on_life_loss=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize(
-    "make",
-    [lambda: gym.make_vec("ALE/Breakout-v5", 1), lambda: ale_py.AtariVectorEnv("breakout", 1)],
+    ("make", "remedy"),
+    [
+        (lambda: gym.make_vec("ALE/Breakout-v5", 1), "reward_clipping=False"),
+        (lambda: ale_py.AtariVectorEnv("breakout", 1), "gymnasium.make_vec"),
+        (
+            lambda: gym.make_vec("ALE/Breakout-v5", 1, reward_clipping=False, episodic_life=True),
+            "life_loss_info=True",
+        ),
+        (without_lives_to_spare, "EpisodicLifeEnv"),
+        (lambda: gym.vector.AsyncVectorEnv([without_lives_to_spare]), "EpisodicLifeEnv"),
+    ],
 )
-def test_ales_clipping_is_pointed_out(make, absl_log):
-    tfm.RecordMetrics(make(), usual())
-    (warning,) = absl_log()
-    assert "reward_clipping=False" in warning
+def test_a_score_that_cannot_be_known_is_refused(make, remedy):
+    env = make()
+    with pytest.raises(ValueError, match=f"{remedy}.*as_given=True"):
+        tfm.RecordMetrics(env, usual())
+    assert tfm.evaluate(env, None, 1, as_given=True, seed=0)["NumberOfEpisodes"] == 1
+    env.close()
 
 
-@pytest.mark.parametrize(("mode", "lives"), [("NextStep", 0), ("SameStep", 5)])
-def test_info_that_ale_overwrites_is_pointed_out(mode, lives, absl_log):
-    env = gym.make_vec("ALE/Breakout-v5", 1, autoreset_mode=mode, reward_clipping=False)
-    metrics = [tfm.InfoMetric("lives", over="last")]
-    assert tfm.evaluate(env, None, 1, metrics=metrics, seed=0) == {"lives": lives}
-    assert ["NextStep" in line for line in absl_log()] == ([True] if lives else [])
+def test_info_that_ale_overwrites_is_refused():
+    def last_lives(mode):
+        env = gym.make_vec("ALE/Breakout-v5", 1, autoreset_mode=mode, reward_clipping=False)
+        return tfm.evaluate(env, None, 1, metrics=[tfm.InfoMetric("lives", over="last")], seed=0)
+
+    assert last_lives("NextStep") == {"lives": 0}
+    with pytest.raises(ValueError, match=r"overwrites info\['lives'\].*NextStep"):
+        last_lives("SameStep")
+
+
+def test_ale_does_not_declare_a_mode_for_other_environments():
+    gym.make_vec("ALE/Breakout-v5", 1)
+    assert tfm.evaluate(Undeclared([1] * 5), None, 4)["AverageEpisodeLength"] == 5
+
+
+def test_stable_baselines_atari_wrapper_scores_as_its_monitor():
+    monitor = Monitor(gym.make("SpaceInvadersNoFrameskip-v4"))
+    env, returns = AtariWrapper(monitor), tfm.AverageReturnMetric()
+    tfm.Driver(env, None, returns, seed=0).run(num_episodes=2)
+    assert returns.buffer.ordered.numpy().tolist() == monitor.get_episode_rewards()
+    assert tfm.evaluate(env, None, 1)["AverageReturn"] == monitor.get_episode_rewards()[2] > 20
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|Monitor)")
+@pytest.mark.parametrize(
+    ("kind", "arguments"), [(DummyVecEnv, {}), (SubprocVecEnv, {"start_method": "fork"})]
+)
+def test_so_does_its_vec_env(kind, arguments):
+    inner = make_atari_env(
+        "SpaceInvadersNoFrameskip-v4", 2, 0, vec_env_cls=kind, vec_env_kwargs=arguments
+    )
+    returns = tfm.AverageReturnMetric()
+    env = tfm.RecordMetrics(VecMonitor(VecNormalize(inner, norm_obs=False)), returns)
+    env.reset()
+    rng = np.random.default_rng(0)
+    while returns.count() < 3:
+        env.step(rng.integers(0, 6, 2))
+    games = [score for each in inner.env_method("get_episode_rewards") for score in each]
+    assert sorted(returns.buffer.ordered.numpy()) == sorted(games)
+    env.close()
 
 
 def test_the_command_gives_the_games_score():
@@ -162,4 +244,3 @@ def test_the_command_gives_the_games_score():
     command = [sys.executable, "-m", "tfmetrics", "run", *flags.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert float(re.search(r"AverageReturn\D+([\d.]+)", done.stdout)[1]) > 100
-    assert "clips" not in done.stderr

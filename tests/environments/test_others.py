@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 import torch
 from metaworld.policies import ENV_POLICY_MAP
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import tfmetrics as tfm
 from tests.collect.environments import Corridor
@@ -34,9 +35,24 @@ def test_meta_worlds_expert_succeeds(absl_log):
     assert scores == {"rate": {"reach-v3": 1, "drawer-close-v3": 1, "macro": 1}}
     assert absl_log() == []
 
-    tfm.evaluate(env, policy, 2, metrics=[tfm.SuccessRateMetric()])
-    (warning,) = absl_log()
-    assert " success" in warning
+    with pytest.raises(ValueError, match=r"'is_success'.*'success'"):
+        tfm.evaluate(env, policy, 2, metrics=[tfm.SuccessRateMetric()])
+
+
+def test_a_vec_env_is_scored_beneath_its_normaliser_which_stays_as_it_was():
+    class Named(Corridor):
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], {"task": int(self.truncates)}
+
+    env = VecNormalize(DummyVecEnv([lambda: Named(3), lambda: Named(5, truncates=True)]))
+    kinds = tfm.AverageReturnMetric, tfm.TruncationRateMetric
+    metrics = [tfm.GroupedMetric(kind(), ["a", "b"]) for kind in kinds]
+    expected = [{"a": 3, "b": 5, "macro": 4}, {"a": 0, "b": 1, "macro": 0.5}]
+    tfm.Driver(env, None, metrics).run(num_steps=40)
+    assert [metric.result() for metric in metrics] == expected
+    counts = env.obs_rms.count, env.ret_rms.count
+    assert list(tfm.evaluate(env, None, 4, metrics=metrics).values()) == expected
+    assert (env.obs_rms.count, env.ret_rms.count) == counts
 
 
 class Steps(dm_env.Environment):

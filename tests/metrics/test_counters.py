@@ -19,17 +19,19 @@ def counter_at(dtype, start):
 
 @narrow
 @pytest.mark.parametrize("jit_compile", [None, False, True])
-def test_a_narrow_counter_is_exact_inside(dtype, start, jit_compile, absl_log):
+def test_a_narrow_counter_is_exact_inside(dtype, start, jit_compile):
     counter = counter_at(dtype, start)
     step = counter if jit_compile is None else tf.function(counter, jit_compile=jit_compile)
     feed(step, "MM " * 7)
     assert counter.count().numpy() == start + 7
-    assert counter.result().dtype == dtype
-    assert counter.result().numpy() == min(dtype.as_numpy_dtype(min(start + 7, dtype.max)), 2**31)
+    if dtype.is_floating:
+        assert counter.result().dtype == dtype
+        assert counter.result().numpy() == dtype.as_numpy_dtype(start + 7)
+    else:
+        with pytest.raises(ValueError, match=r"dtype=tf\.int64"):
+            counter.result()
     with tfm.StatsReporter("train", [], [counter]) as reporter:
         assert reporter.write_stats(0).stats["EnvironmentSteps"].value == start + 7
-    (warning,) = absl_log()
-    assert "dtype=tf.int64" in warning
 
 
 @narrow

@@ -7,7 +7,9 @@ from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.driver import Policy
+from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.evaluation import Evaluation
+from tfmetrics.collect.observers import listed
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import check_name
 from tfmetrics.report.reading import read_metrics
@@ -41,10 +43,18 @@ class EvaluationCallback(Callback):
         terminated_key: str | None = None,
         autoreset: str | None = None,
         agents: str = "each",
+        as_given: bool = False,
+        max_episode_steps: int | None = None,
+        observers: Any = (),
+        episode_log: EpisodeWriter | None = None,
     ) -> None:
         # Checked here, since the first evaluation may be hours away.
-        options = Options(reward_key, terminated_key, autoreset, agents)
-        self._evaluation = Evaluation(env, policy, num_episodes, metrics, seed, options)
+        options = Options(reward_key, terminated_key, autoreset, agents, as_given)
+        self._evaluation = Evaluation(
+            env, policy, num_episodes, metrics, options, max_episode_steps
+        )
+        self._seed, self._observers, self._episode_log = seed, listed(observers), episode_log
+        self._evaluation.check(self._observers, episode_log)
         check_name(prefix, "prefix")
         self.reporter = instance_of(StatsReporter, "reporter", reporter)
         self.prefix, self.metrics = prefix, self._evaluation.metrics
@@ -53,7 +63,8 @@ class EvaluationCallback(Callback):
     def on_iteration_end(self, state: RunState) -> None:
         if not self._every.is_due(state):
             return
-        for reading in read_metrics(self._evaluation.run()):
+        results = self._evaluation.run(self._seed, self._observers, self._episode_log)
+        for reading in read_metrics(results):
             key = f"{self.prefix}/{reading.key}"
             if reading.is_histogram:
                 self.reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)

@@ -15,7 +15,7 @@ import tqdm
 from absl import flags, logging
 
 from tfmetrics.cli.policy import load_policy
-from tfmetrics.collect.adapters.base import is_from
+from tfmetrics.collect.adapters.stack import is_from
 from tfmetrics.collect.driver import Driver
 from tfmetrics.config import positive_int, within_memory_limit
 from tfmetrics.metrics.defaults import default_metrics

@@ -50,6 +50,9 @@ class _Host(HostArrays):
     def copy(self, values: Array, dtype: type) -> Array:
         return np.array(values, dtype)
 
+    def repeat(self, values: Array, times: int, axis: int) -> Array:
+        return np.repeat(values, times, axis)
+
     def scan(
         self, function: Callable[..., Array], initial: Array, blocks: Sequence[Array]
     ) -> Array:
@@ -74,7 +77,7 @@ class _Graph(GraphArrays):
     """No value is checked: any flag other than 0 is true."""
 
     FIRST, MID, LAST = StepType.FIRST, StepType.MID, StepType.LAST
-    copy = staticmethod(tf.cast)
+    copy, repeat = staticmethod(tf.cast), staticmethod(tf.repeat)
 
     def flags(self, value: Any, argument: str) -> Array:
         return tf.cast(value, tf.bool)

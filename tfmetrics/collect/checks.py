@@ -12,10 +12,9 @@ from tfmetrics.core.nests import map_arrays
 
 def checked(
     xp: Arrays, reward: Any, terminated: Any, truncated: Any, alive: Any
-) -> tuple[Any, Any, Any, Any]:
-    """`reward`, `terminated`, where episodes end, and `alive`, as arrays of `xp`."""
-    done = terminated = xp.flags(terminated, "terminated")
-    shape = terminated.shape
+) -> tuple[Any, Any, Any]:
+    """`reward`, where episodes end, and `alive`, as arrays of `xp` like `terminated`."""
+    done, shape = terminated, terminated.shape
     if truncated is not None:
         truncated = xp.flags(truncated, "truncated")
         if truncated.shape != shape and truncated.shape != ():  # One flag may stand for all.
@@ -31,10 +30,10 @@ def checked(
         and reward.shape == shape
         and reward.dtype.kind == "f"
     ):
-        return reward, terminated, done, alive
+        return reward, done, alive
     if type(reward) is tuple and reward and _has_fewer_axes(reward[0], shape):
         reward = list(reward)  # Rows, as `zip` gives them, and not the parts of a nest.
-    return map_arrays(lambda part: _reward(xp, part, shape), reward), terminated, done, alive
+    return map_arrays(lambda part: _reward(xp, part, shape), reward), done, alive
 
 
 def check_env_ids(env_ids: Any, shape: Any) -> None:

@@ -41,6 +41,25 @@ def unused_copies(metrics: Any, num_episodes: int, batch_size: int) -> MetricSet
     return Replicas(None).each(copies)[0]
 
 
+def check_windows(metrics: Any, num_episodes: int) -> None:
+    """Raises if a metric of another library has a window that cannot hold so many episodes."""
+    for member in members_in(metrics):
+        held = vars(member.metric).values() if member.is_fed and member.is_foreign else ()
+        size = min((size for each in held for size in _capacities(each)), default=num_episodes)
+        if size < num_episodes:
+            raise ValueError(
+                f"{member.name} is of another library, and its window holds {size:.0f} of the "
+                f"{num_episodes} episodes: those that end last, the long ones. Use tfmetrics' own "
+                f"class, or give it a buffer_size of {num_episodes} or more."
+            )
+
+
+def _capacities(window: Any) -> list[float]:
+    """That of a `collections.deque`, or of one of TF-Agents' deques, which do not publish it."""
+    sizes = (getattr(window, name, None) for name in ("maxlen", "_maxlen", "_max_len"))
+    return [float(size) for size in sizes if size is not None]
+
+
 class _Copy(BuiltinMetric):
     def __init__(self, original: Member, spec: Spec) -> None:
         self._original = original

@@ -30,11 +30,13 @@ class Driver:
         env: any that `RecordMetrics` takes, or one of dm_env or TF-Agents. The driver resets it.
         policy: maps the environment's observations to its actions, in arrays of NumPy,
             TensorFlow, JAX or PyTorch; None acts at random. TF-Agents' environments also take
-            its policies.
+            its policies. If it has a method `reset(mask)`, that gets `[B]` booleans for the
+            episodes that begin, before their first action.
         observers: metrics, sets and functions of a `Trajectory`, as for `RecordMetrics`.
-        seed: for the first reset, and for random actions.
+        seed: for the first reset, and for random actions. If the metrics have been restored, it is
+            mixed with their counts, so that a resumed run plays new episodes.
         episode_log: an `EpisodeLog`, which gets a row for every finished episode.
-        reward_key, terminated_key, autoreset, agents: as for `RecordMetrics`.
+        reward_key, terminated_key, autoreset, agents, as_given: as for `RecordMetrics`.
     """
 
     def __init__(
@@ -49,14 +51,14 @@ class Driver:
         terminated_key: str | None = None,
         autoreset: str | None = None,
         agents: str = "each",
+        as_given: bool = False,
     ) -> None:
-        options = Options(reward_key, terminated_key, autoreset, agents)
+        options = Options(reward_key, terminated_key, autoreset, agents, as_given)
         self._adapter = connected_adapter(env, options, Observers(observers, episode_log))
-        self._adapters = [self._adapter, *adapters_within(env)]
-        self._policy = self._adapter.as_policy(policy, seed)
-        self._seed = seed
+        self._observers = [each.feed.observers for each in (self._adapter, *adapters_within(env))]
+        self._policy = self._adapter.as_policy(policy, None)
+        self._is_random, self._seed = policy is None, seed
         self._token = object()
-        self._is_audited = False
 
     def run(self, num_steps: int | None = None, num_episodes: int | None = None) -> Collected:
         """Goes on from the last call until it has taken `num_steps` or finished `num_episodes`.
@@ -72,10 +74,9 @@ class Driver:
         )
         adapter = self._adapter
         # A checkpoint's episodes in progress are not those of these environments.
-        was_restored = any(each.sink.observers.was_restored for each in self._adapters)
+        was_restored = any(observers.was_restored for observers in self._observers)
         if was_restored or adapter.notes.driver is not self._token:
-            adapter.start(self._seed)
-            adapter.notes.driver, self._seed = self._token, None
+            self._start()
         steps = episodes = 0
         try:
             while steps < step_limit and episodes < episode_limit:
@@ -84,9 +85,16 @@ class Driver:
                 steps += int(np.count_nonzero(live))
                 episodes += int(np.count_nonzero(adapter.row.next_step_type[live] == StepType.LAST))
         finally:
-            for each in self._adapters:
-                each.sink.observers.flush()
-        if episodes and not self._is_audited:
-            self._is_audited = True
-            adapter.sink.observers.audit()
+            for observers in self._observers:
+                observers.flush()
         return Collected(steps, episodes)
+
+    def _start(self) -> None:
+        seed = self._seed
+        if seed is not None and (count := sum(each.restored_count() for each in self._observers)):
+            seed = int(np.random.default_rng([seed, count]).integers(2**30))
+        if seed is not None and self._is_random:
+            self._policy = self._adapter.as_policy(None, seed)
+        self._adapter.notes.driver = token = object()
+        self._adapter.start(seed)
+        self._token, self._seed = token, None

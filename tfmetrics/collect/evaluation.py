@@ -1,7 +1,8 @@
 """Scoring a policy over a fair sample of episodes."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,22 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.collect.adapters.base import Adapter, Options
-from tfmetrics.collect.copies import unused_copies
+from tfmetrics.collect.adapters.normalisers import normalisers_kept
+from tfmetrics.collect.adapters.stack import inside
+from tfmetrics.collect.copies import check_windows, unused_copies
 from tfmetrics.collect.driver import Policy
+from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.fair_sample import FairSample
-from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.record import (
-    RecordMetrics,
-    adapter_around,
-    adapters_within,
-    inside,
-    records_in_workers,
-)
+from tfmetrics.collect.observers import listed
+from tfmetrics.collect.policy_info import NEXT_OBSERVATION
+from tfmetrics.collect.record import RecordMetrics, adapter_around, adapters_within
 from tfmetrics.config import configurable, positive_int, within_memory_limit
-from tfmetrics.engine import members_in, metrics_in
+from tfmetrics.engine import metrics_in
 from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet
+from tfmetrics.trajectory import Trajectory
 
-MAX_EPISODE_STEPS = 100_000
+_ENDLESS = 100_000
 
 
 @configurable
@@ -36,40 +36,47 @@ def evaluate(
     *,
     metrics: Any = None,
     seed: int | None = None,
-    max_episode_steps: int = MAX_EPISODE_STEPS,
+    max_episode_steps: int | None = None,
     reward_key: str | None = None,
     terminated_key: str | None = None,
     autoreset: str | None = None,
     agents: str = "each",
+    as_given: bool = False,
+    observers: Any = (),
+    episode_log: EpisodeWriter | None = None,
 ) -> dict[str, Any]:
     """Resets `env`, runs `policy` in it, and returns each metric's value over all the episodes.
 
     Every environment gets the same quota, `num_episodes / B` rounded up. Taking the first episodes
-    to finish would favour short ones.
+    to finish would favour short ones. Normalisers in `env` are left as they were, and one that has
+    been trained is not updated meanwhile.
 
     Args:
         env: any that `Driver` takes. If it holds a `RecordMetrics`, rewards and ends are measured
-            there, as in training, and that wrapper's own metrics see none of these steps.
+            as there, and that wrapper's own metrics see none of these steps.
         policy: as for `Driver`.
         num_episodes: how many to run at least.
         metrics: a set or a list to copy; they themselves are left alone. By default, the two
             counters, the mean, deviation, maximum and minimum of the return, and the mean length.
         seed: for the reset, and for random actions.
-        max_episode_steps: an episode is truncated here, with a warning.
-        reward_key, terminated_key, autoreset, agents: as for `RecordMetrics`. With a key or a
-            team, it measures outside all wrappers.
+        max_episode_steps: an episode is truncated here. Without it, one that is still going after
+            100,000 steps is an error.
+        reward_key, terminated_key, autoreset, agents, as_given: as for `RecordMetrics`.
+        observers: metrics and functions that get the `[B]` rows too. The rows of an environment
+            that has filled its quota are boundaries.
+        episode_log: an `EpisodeLog`, which gets a row for every episode that counts.
 
     Returns:
         Python numbers by metric name, or NumPy arrays where a result is no scalar.
     """
-    options = Options(reward_key, terminated_key, autoreset, agents)
-    evaluation = Evaluation(env, policy, num_episodes, metrics, seed, options, max_episode_steps)
-    results = evaluation.run().results()
+    options = Options(reward_key, terminated_key, autoreset, agents, as_given)
+    evaluation = Evaluation(env, policy, num_episodes, metrics, options, max_episode_steps)
+    results = evaluation.run(seed, observers, episode_log).results()
     return {name: tf.nest.map_structure(_as_python, result) for name, result in results.items()}
 
 
 class Evaluation:
-    """The arguments of `evaluate`, checked at once, to be run any number of times."""
+    """Some arguments of `evaluate`, checked at once, to be run any number of times."""
 
     def __init__(
         self,
@@ -77,110 +84,112 @@ class Evaluation:
         policy: Policy | None,
         num_episodes: int,
         metrics: Any,
-        seed: int | None,
         options: Options,
-        max_episode_steps: int = MAX_EPISODE_STEPS,
+        max_episode_steps: int | None,
     ) -> None:
-        self._adapter = adapter_around(env, options)
-        self._adapter.as_policy(policy, seed=None)
-        self._env, self._policy, self._seed = env, policy, seed
+        self._env, self._policy = env, policy
         self._num_episodes = within_memory_limit("num_episodes", num_episodes, 8)
-        self._step_limit = positive_int("max_episode_steps", max_episode_steps)
+        self._may_truncate = max_episode_steps is not None
+        step_limit = _ENDLESS if max_episode_steps is None else max_episode_steps
+        self._step_limit = positive_int("max_episode_steps", step_limit)
         self.metrics = metrics_in(default_metrics() if metrics is None else metrics)
         is_as_recorded = options == Options(autoreset=options.autoreset)
-        warn = self._adapter.warn
-        self._sources = _measuring_points(env, self.metrics, warn) if is_as_recorded else []
-        for member in members_in(self.metrics):
-            if member.is_fed and member.is_foreign:
-                warn(
-                    f"{member.name} is of another library, so evaluate cannot widen its window. "
-                    "One that is too small keeps only the episodes that end last, the long ones. "
-                    "Use tfmetrics' own class, or a window that holds every episode."
-                )
+        self._marks = _recording(env, self.metrics) if is_as_recorded else []
+        if self._marks:
+            told = self._marks[0].adapter.options
+            as_given = told.as_given and self._marks[0] is env  # Or else as given to that one.
+            options = dataclasses.replace(told, autoreset=options.autoreset, as_given=as_given)
+        self._options = options
 
-    def run(self) -> MetricSet:
+    def check(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
+        """Raises whatever `run` would raise before its first step."""
+        self._prepare(observers, episode_log)[0].as_policy(self._policy, seed=None)
+
+    def run(
+        self, seed: int | None, observers: Any = (), episode_log: EpisodeWriter | None = None
+    ) -> MetricSet:
         """Copies of the metrics, which have seen the episodes."""
-        sample = self._sample(self._sources or [self._adapter])
-        if self._sources and sample.has_lost_one:
-            logging.warning(
-                "A wrapper outside RecordMetrics cuts its episodes off, so training drops them, "
-                "and evaluate measures outside all wrappers. Put such a time limit inside it; on "
-                "Atari, turn terminal_on_life_loss off."
-            )
-            self._sources = []
-            return self.run()
+        adapter, sample, copies = self._prepare(observers, episode_log)
+        with contextlib.ExitStack() as stack:
+            for inner in adapters_within(self._env):
+                stack.enter_context(inner.muted())
+            stack.enter_context(normalisers_kept(self._env))
+            stack.callback(sample.flush)
+            if isinstance(self._env, RecordMetrics):  # Its caller's observation is out of date.
+                stack.callback(setattr, self._env.adapter, "is_ready", False)
+            self._play(adapter, sample, seed)
         if sample.num_cut_off:
             logging.warning(
-                "%d evaluation episodes had not finished after max_episode_steps=%d steps, and "
-                "count as truncated there.",
-                sample.num_cut_off,
-                self._step_limit,
+                "%d evaluation episodes count as truncated at max_episode_steps=%d.",
+                *(sample.num_cut_off, self._step_limit),
             )
-        return sample.metrics
+        return copies
 
-    def _sample(self, sources: Sequence[Adapter]) -> FairSample:
-        bounds = np.cumsum([0, *(source.num_envs for source in sources)]).tolist()
-        batch_size = bounds[-1]
+    def _prepare(
+        self, observers: Any, episode_log: EpisodeWriter | None
+    ) -> tuple[Adapter, FairSample, MetricSet]:
+        adapter = adapter_around(self._env, self._options)
+        batch_size = adapter.num_envs
         quota = -(-self._num_episodes // batch_size)
+        check_windows(self.metrics, quota * batch_size)
         copies = unused_copies(self.metrics, quota * batch_size, batch_size)
-        sample = FairSample(copies, batch_size, quota, self._step_limit)
-        shared = sources[0].sink_for(sample, batch_size)
-        sinks = {each: each.sink_for(Observers()) for each in adapters_within(self._env)}
-        sinks[self._adapter] = self._adapter.sink_for(Observers())
-        for source, start, stop in zip(sources, bounds, bounds[1:], strict=False):
-            env_ids = None if len(sources) == 1 else np.arange(start, stop)
-            sinks[source] = shared._replace(env_ids=env_ids)
-        sinks = {adapter: sink._replace(is_temporary=True) for adapter, sink in sinks.items()}
-        self._adapter.connect(sinks.pop(self._adapter))
-        try:
-            with contextlib.ExitStack() as stack:
-                for adapter, sink in sinks.items():
-                    stack.enter_context(adapter.diverted(sink))
-                self._play(sample)
-        finally:
-            if isinstance(self._env, RecordMetrics):
-                self._env.adapter.is_ready = False  # Its metrics missed these episodes' starts.
-        return sample
+        everyone = [copies, *listed(observers)]
+        sample = FairSample(everyone, episode_log, batch_size, quota, self._step_limit)
+        inner = [mark for mark in self._marks if mark is not self._env]
+        adapter.connect(sample, {id(mark): mark.adapter.options.as_given for mark in inner})
+        if sum(mark.adapter.num_envs for mark in inner) == batch_size:
+            sample.view = lambda row: _as_seen_by([mark.adapter for mark in inner], row, sample)
+        return adapter, sample, copies
 
-    def _play(self, sample: FairSample) -> None:
-        adapter = self._adapter
-        policy = adapter.as_policy(self._policy, self._seed)
-        adapter.notes.driver = None
-        adapter.start(self._seed)
+    def _play(self, adapter: Adapter, sample: FairSample, seed: int | None) -> None:
+        policy = adapter.as_policy(self._policy, seed)
+        adapter.notes.driver = object()
+        adapter.start(seed)
         last_game = adapter.num_games + sample.quota  # Some agents may never take part.
         # Twice the limit, since a game under way must be played out before one can count.
-        steps_left = 2 * sample.quota * max(self._step_limit, MAX_EPISODE_STEPS)
+        steps_left = 2 * sample.quota * max(self._step_limit, _ENDLESS)
         while sample.wanted.any() and adapter.num_games < last_game:
-            if self._sources and sample.has_lost_one:
-                return
             if not (steps_left := steps_left - 1):
                 raise ValueError("env gives no episode that both starts and ends; see its resets.")
             if sample.is_stuck(adapter.game_length):
                 adapter.start(None)
             if adapter.num_games < last_game:
                 adapter.advance(policy)
+            if sample.num_cut_off:
+                self._check_truncation(adapter)
+
+    def _check_truncation(self, adapter: Adapter) -> None:
+        going_on = f"An evaluation episode is still going after {self._step_limit:,} steps"
+        if any(scoring.pays_at_the_end for scoring in adapter.feed.scorings):
+            raise ValueError(
+                f"{going_on}, and the worker processes tell its return only at its end. Put the "
+                "time limit in the workers, beneath RecordEpisodeStatistics."
+            )
+        if not self._may_truncate:
+            raise ValueError(f"{going_on}. Give max_episode_steps to truncate such episodes.")
 
 
-def _measuring_points(
-    env: Any, metrics: Sequence[Any], warn: Callable[[str], None]
-) -> list[Adapter]:
-    """The adapters of the `RecordMetrics` in `env` that feed `metrics`, or else the innermost."""
-    own: list[Adapter] = [env.adapter] if isinstance(env, RecordMetrics) else []
-    if own and own[0].sink.observers.has_any_of(metrics):
+def _recording(env: Any, metrics: Sequence[Any]) -> list[RecordMetrics]:
+    """The `RecordMetrics` in `env` that feed `metrics`, or else the innermost."""
+    own = [env] if isinstance(env, RecordMetrics) else []
+    if own and env.adapter.feed.observers.has_any_of(metrics):
         return own
-    if records_in_workers(env):
-        warn(
-            "evaluate cannot reach a RecordMetrics in a worker process, so it measures outside "
-            "them, after any clipping or lost life. Evaluate in a SyncVectorEnv."
-        )
-    branches = [_measuring_points(inner, metrics, warn) for inner in inside(env)]
-    if any(branches) and not all(branches):
-        warn(
-            "Only some of the environments hold a RecordMetrics, so evaluate measures outside "
-            "them all. Give each one, or put one around the vector environment."
-        )
-        return own
-    return [each for branch in branches for each in branch] or own
+    return [each for inner in inside(env) for each in _recording(inner, metrics)] or own
+
+
+def _as_seen_by(adapters: Sequence[Adapter], row: Trajectory, sample: FairSample) -> Trajectory:
+    """`row` with the observations and actions that the metrics of `adapters` get in training."""
+    fields = sample.fields.intersection(*(each.feed.observers.fields for each in adapters))
+
+    def joined(parts: Sequence[Any]) -> Any:
+        return tf.nest.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
+
+    for field in fields & {"observation", "action"}:
+        row = row.replace(**{field: joined([getattr(each.row, field) for each in adapters])})
+    if "observation" in fields:
+        after = joined([each.row.policy_info[NEXT_OBSERVATION] for each in adapters])
+        row = row.replace(policy_info={**row.policy_info, NEXT_OBSERVATION: after})
+    return row
 
 
 def _as_python(value: Any) -> Any:

@@ -9,11 +9,12 @@ import numpy as np
 
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.info import Column, find, keys_in, of_each_row
-from tfmetrics.core.nests import on_host
+from tfmetrics.core.nests import map_arrays, on_host
 
 FINAL_INFO = "final_info"
 _MAPPINGS = dict, Mapping  # The first is quicker to check.
-_FINAL_OBSERVATIONS = ("final_obs", "terminal_observation")
+_FINAL_OBSERVATIONS = ("final_obs", "final_observation", "terminal_observation")
+_FINAL_KEYS = FINAL_INFO, *_FINAL_OBSERVATIONS
 
 
 class StepInfo:
@@ -72,12 +73,19 @@ class StepInfo:
         is_dict = isinstance(self._info, Mapping)
         info = self._info if is_dict else self._info[index]
         found = next((info[key] for key in _FINAL_OBSERVATIONS if key in info), None)
+        if is_dict and isinstance(found, Mapping):  # A batch of dicts, as ManiSkill gives it.
+            return map_arrays(lambda rows: rows[index], found)
         return found[index] if is_dict and found is not None else found
+
+    def has_final_entries(self) -> bool:
+        """Whether it keeps a last observation or info apart, which shows a reset in the step."""
+        infos = [self._info] if isinstance(self._info, Mapping) else self._info.flat
+        return any(key in (each or ()) for each in infos for key in _FINAL_KEYS)
 
     def names(self) -> list[str]:
         """Every key that `get` may find."""
         names = dict.fromkeys(name.removeprefix(f"{FINAL_INFO}/") for name in keys_in(self._info))
-        return [n for n in names if n.partition("/")[0] not in (FINAL_INFO, *_FINAL_OBSERVATIONS)]
+        return [n for n in names if n.partition("/")[0] not in _FINAL_KEYS]
 
     def _who_was_reset(self) -> np.ndarray | None:
         info = self._info

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from absl import logging
 
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.policy_info import InfoOnRequest, for_users
+from tfmetrics.collect.step_types import StepTypes
+from tfmetrics.core.episodes import Fold
 from tfmetrics.core.fields import Recorded, for_functions
 from tfmetrics.core.rows import Layout
-from tfmetrics.core.signals import InGroups
+from tfmetrics.core.signals import InGroups, PerEpisode, Signal
 from tfmetrics.core.sources import UserFunction, info_keys_of
 from tfmetrics.engine import Engine, for_each_step, member_of, metrics_in, slots_in
 from tfmetrics.metrics.metric_set import MetricSet
@@ -24,6 +25,10 @@ class Observers:
 
     Attributes:
         members: the observers, with each set replaced by its members.
+        has_metrics: whether any is more than a plain function, or there is a log.
+        follows_episodes, reads_rewards: whether a number of those depends on ends, or on rewards.
+        reads_single_rewards: whether one may depend on more than each episode's sum of them.
+        is_muted: while it holds, nobody is shown anything.
         runs_users_code: whether any of them may read anything, and keep it.
         fields: the fields of a row that any of them may read.
         info_keys, group_keys: the keys of info known to be read, and those that name a group.
@@ -31,13 +36,14 @@ class Observers:
     """
 
     def __init__(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
-        is_one = callable(observers) or not isinstance(observers, Iterable)
-        given = [observers] if is_one else list(observers)
+        given = listed(observers)
         self.members = metrics_in(given)
         _check(given, self.members)
         given = [each for each in given if member_of(each).is_fed or not _is_metric(each)]
         self._informed = [each for each in given if hasattr(each, "observe_with_info")]
-        self._calls = [_calls_of(each) for each in given if not hasattr(each, "observe_with_info")]
+        plain = [each for each in given if not hasattr(each, "observe_with_info")]
+        self._calls = [(_calls_of(each), _is_metric(each)) for each in plain]
+        self._functions = [each for each in plain if not _is_metric(each)]
         self._log = None if episode_log is None else EpisodeFeed(episode_log, self.members)
 
         members = [member_of(each) for each in metrics_in(given)]
@@ -46,8 +52,7 @@ class Observers:
         if any(spec.signal.whole_games for spec in specs):
             raise ValueError(
                 "whole_games=True is for the rows of TF-Agents' own drivers; leave it out here. "
-                "Driver and evaluate score whole games of a TF-Agents environment by themselves, "
-                "and of any other with terminated_key or a RecordMetrics inside the lives wrapper."
+                "RecordMetrics, Driver and evaluate score whole games by themselves."
             )
         sources = [source for spec in specs for source in spec.signal.sources()]
         has_functions = any(isinstance(source.key, UserFunction) for source in sources)
@@ -61,80 +66,150 @@ class Observers:
         self.fields |= {"reward"} if self._log else set()
         self.fields |= set(Trajectory._fields) if self.runs_users_code else set()
 
+        may_read_anything = has_functions or bool(self._informed)
+        may_read_anything |= any(m.has_own_call and _is_metric(m.metric) for m in members)
+        rewarded = [s.signal for s in specs if any(x.key == "reward" for x in s.signal.sources())]
+        self.has_metrics = bool(specs or may_read_anything or self._log)
+        self.follows_episodes = any(spec.signal.of_episodes for spec in specs) or bool(self._log)
+        self.reads_rewards = bool(rewarded or may_read_anything or self._log)
+        self.reads_single_rewards = may_read_anything or not all(map(_is_plain_sum, rewarded))
+        self.is_muted = False
+        self._unseen: np.ndarray | None = None
+        self._withheld: dict[str, str] = {}
+
         # Another batch of environments would mix up the episodes in progress of these.
         slots = (member.fed_slot for member in members)
         self._engines = {s.engine: s.name for s in slots if s and s.spec.signal.tracks}
         self._token = object()
         self._restores: list[int] | None = None
-        self._has_warned = False
 
     @property
     def was_restored(self) -> bool:
         """Whether a checkpoint has replaced the episodes in progress since the last rows."""
         return self._restores not in (None, [engine.restores for engine in self._engines])
 
+    def restored_count(self) -> int:
+        """How much the metrics have counted, if a checkpoint has been restored into them."""
+        return sum(slot.local_count() for slot in slots_in(self.members) if slot.engine.restores)
+
     def has_any_of(self, metrics: Iterable[Any]) -> bool:
         """Whether one of `metrics` is among the members."""
         return not {id(each) for each in self.members}.isdisjoint(map(id, metrics))
 
-    def show(
-        self, rows: Trajectory, info: StepInfo | None, is_rollout: bool, undo: Callable[[], None]
-    ) -> Trajectory:
-        """Shows a `[B]` step or `[T, B]` rows, and returns them as users see them.
+    def hand_over_functions(self) -> "Observers | None":
+        """The plain functions, if there are any. They get no more rows from here."""
+        self._calls = [(calls, is_metric) for calls, is_metric in self._calls if is_metric]
+        return Observers(self._functions) if self._functions else None
 
-        `info` is None in a graph, and if nobody reads it. It calls `undo` if eager rows are refused
-        before any observer has taken them, so that the caller may send them again.
+    def withhold(self, key: str, reason: str) -> None:
+        """Refuses for `reason` whoever reads `key` of `policy_info`, from now on."""
+        if key in self.info_keys:
+            raise ValueError(reason)
+        self._withheld[key] = reason
+
+    def leave_out(self, mask: np.ndarray) -> None:
+        """Hides the next end of the `[B]` environments in `mask` from the metrics.
+
+        So the steps of their episodes count, and the episodes are dropped at the next start.
         """
-        shown, is_taken = rows, False
+        unseen = mask if self._unseen is None else mask | self._unseen
+        self._unseen = unseen if unseen.any() else None
+
+    def restart(self, mask: np.ndarray) -> None:
+        """Takes note that the `[B]` environments in `mask` begin new episodes."""
+        if self._unseen is not None:
+            unseen, self._unseen = self._unseen, None
+            self.leave_out(unseen & ~mask)
+
+    def minds_cuts(self) -> Any:
+        """`[B]` booleans or one, for where a reset would now cut off an episode that counts."""
+        if not self.follows_episodes or self.is_muted or self.was_restored:
+            return False
+        return True if self._unseen is None else ~self._unseen
+
+    def show(
+        self, rows: Trajectory, info: StepInfo | None, is_rollout: bool, types: StepTypes
+    ) -> Trajectory:
+        """Shows a `[B]` step or `[T, B]` rows, and returns them as users' metrics see them.
+
+        `info` is None in a graph, and if nobody reads it. If eager rows are refused before any
+        observer has taken them, it takes them back from `types`, so that they can be sent again.
+        """
+        if self.is_muted:
+            return rows
+        is_taken = False
         try:
             if self._log is not None:
                 self._log.before_rows(rows)
             for engine in self._engines:
                 if engine.recorder is not self._token:
-                    self._take_over(engine, rows.step_type[0] if is_rollout else rows.step_type)
+                    self._take_over(
+                        engine, rows.step_type[0] if is_rollout else rows.step_type, types
+                    )
+            shown = measured = given = rows
+            if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
+                shown = measured = self._without_unseen_ends(rows, is_rollout)
             if self.runs_users_code:
-                rows = Recorded(*rows)
-                rows.for_users = shown = for_users(rows)
-            for calls in self._calls:
-                calls[is_rollout](rows)
+                given = self._for_users(rows)
+                measured = given if measured is rows else self._for_users(measured)
+                shown = for_functions(measured)
+            for calls, is_metric in self._calls:
+                calls[is_rollout](measured if is_metric else given)
                 is_taken = True
         except ValueError:
             if not is_taken and isinstance(rows.step_type, np.ndarray):
-                undo()
+                types.undo()
             raise
+        except KeyError as error:
+            for key, reason in self._withheld.items():
+                if repr(key) in str(error):
+                    raise ValueError(reason) from error
+            raise
+        if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
+            self.restart(rows.is_last().any(axis=0) if is_rollout else rows.is_last())
         for observer in self._informed:
             observer.observe_with_info(shown, info)
         if self._log is not None:
-            self._log.after_rows(rows)
+            self._log.after_rows(measured)
         return shown
-
-    def audit(self) -> None:
-        """Gives the metrics' warnings about the rows so far, which would wait for a read."""
-        for engine in self._engines:
-            engine.check()
 
     def flush(self) -> None:
         """Writes the finished episodes that the log has yet to get."""
         if self._log is not None:
             self._log.flush()
 
-    def _take_over(self, engine: Engine, step_type: Any) -> None:
-        is_under_way = isinstance(step_type, np.ndarray) and StepType.MID in step_type
-        if engine.recorder is not None and is_under_way:
+    def _for_users(self, rows: Trajectory) -> Recorded:
+        recorded = Recorded(*rows)
+        recorded.for_users = for_users(rows, self._withheld)
+        return recorded
+
+    def _without_unseen_ends(self, rows: Trajectory, is_rollout: bool) -> Trajectory:
+        hidden = rows.is_last() & self._unseen
+        hidden &= hidden.cumsum(axis=0) == 1 if is_rollout else True
+        return rows.replace(next_step_type=rows.next_step_type - hidden.view(np.int8))
+
+    def _take_over(self, engine: Engine, step_type: Any, types: StepTypes) -> None:
+        is_eager = isinstance(step_type, np.ndarray)
+        if engine.recorder is not None and is_eager and StepType.MID in step_type:
             name = self._engines[engine]
             raise ValueError(
                 f"{name} is also fed by another Recorder, RecordMetrics or Driver, so their "
                 "episodes would mix. Record the vector environment as a whole, or give each "
                 "environment metrics of its own and use merged_results."
             )
-        if is_under_way and self.was_restored and not self._has_warned:
-            self._has_warned = True
-            logging.warning(
-                "A checkpoint was restored in the middle of episodes, and its own episodes in "
-                "progress now go on with their steps. Unless the environments were restored too, "
-                "that mixes them up: reset the environments after the restore."
-            )
+        if is_eager and self.was_restored:  # The totals are now those of other episodes.
+            self.leave_out(types.under_way(before_last_rows=True))
         engine.recorder, self._restores = self._token, [each.restores for each in self._engines]
+
+
+def listed(observers: Any) -> list[Any]:
+    """One observer or several, as a list."""
+    is_one = callable(observers) or not isinstance(observers, Iterable)
+    return [observers] if is_one else list(observers)
+
+
+def _is_plain_sum(signal: Signal) -> bool:
+    return isinstance(signal, PerEpisode) and signal.fold is Fold.SUM and signal.gamma == 1
 
 
 def _check(given: list[Any], members: list[Any]) -> None:

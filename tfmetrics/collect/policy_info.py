@@ -7,7 +7,7 @@ import numpy as np
 
 from tfmetrics.collect.arrays import GRAPH, HOST
 from tfmetrics.collect.info import StepInfo, overlay
-from tfmetrics.core.info import Column
+from tfmetrics.core.info import Column, missing_key
 from tfmetrics.core.nests import map_arrays
 from tfmetrics.trajectory import Trajectory
 
@@ -30,20 +30,22 @@ class InfoColumns:
         self._groups: dict[str, Column | None] = dict.fromkeys(group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No rows, but the dtype and shape of a key.
         self._others: dict[str, None] = {}
+        self._yet_to_come = set(keys)
 
     def restart(self, mask: np.ndarray, info: StepInfo) -> None:
         """Takes the groups of the `[B]` environments in `mask` from the info of their reset."""
+        if self._yet_to_come:
+            self._note_keys(info)
         for key, old in self._groups.items():
             self._groups[key] = overlay(_only(old, ~mask), _only(info.get_current(key), mask))
 
     def read(self, info: StepInfo, ends: np.ndarray) -> dict[str, Any]:
         """The columns of rows whose `[B]` or `[T, B]` booleans `ends` say where episodes end."""
-        # A metric's warning about a key that never comes lists those that did.
-        if self._takes_all or len(self._examples) < len(self._keys):
-            self._others.update(dict.fromkeys(info.names()))
-            columns: dict[str, Any] = {} if self._takes_all else dict(self._others)
-        else:
-            columns = {}
+        if self._takes_all or self._yet_to_come:
+            self._note_keys(info)
+        if self._yet_to_come and ends.any():
+            raise missing_key(min(self._yet_to_come), self._others)
+        columns: dict[str, Any] = {}
         for key in self._keys:
             column = self._group(key, info, ends) if key in self._groups else info.get(key)
             if column and (column.values.ndim > ends.ndim or column.values.dtype.kind in "OSUc"):
@@ -57,6 +59,12 @@ class InfoColumns:
                 if column is not None or key in self._examples:
                     columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
         return columns
+
+    def _note_keys(self, info: StepInfo) -> None:
+        self._others.update(dict.fromkeys(info.names()))
+        self._yet_to_come = {
+            key for key in self._yet_to_come if key not in self._others and not info.get(key)
+        }
 
     def _check_scalar(self, key: str, values: np.ndarray, num_rows: int) -> None:
         """Refuses now what one observer would refuse after another has counted the step."""
@@ -114,13 +122,15 @@ class InfoColumns:
         return Column(values, present.copy())
 
 
-def for_users(rows: Trajectory) -> Trajectory:
+def for_users(rows: Trajectory, withheld: Collection[str]) -> Trajectory:
     """Copies in the dtypes that users' code is promised, with successes as `[B]` booleans."""
     xp = HOST if isinstance(rows.step_type, np.ndarray) else GRAPH
     info, nobody = rows.policy_info, rows.step_type < 0
     successes = info.get(SUCCESS_KEY, nobody)
     if xp is HOST:
         successes = successes.astype(bool).reshape(*nobody.shape, -1).all(axis=-1)
+    if withheld:
+        info = {key: value for key, value in info.items() if key not in withheld}
     return Trajectory(*rows).replace(
         step_type=xp.copy(rows.step_type, np.int32),
         policy_info={**info, SUCCESS_KEY: successes},

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 
-from tfmetrics.collect.adapters.base import Adapter, Options, is_from
+from tfmetrics.collect.adapters.base import Adapter, Options
 from tfmetrics.collect.adapters.choice import adapter_for
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter
+from tfmetrics.collect.adapters.stack import is_from, is_vec_env, layers
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.observers import Observers
 from tfmetrics.config import configurable
@@ -19,19 +19,22 @@ from tfmetrics.config import configurable
 class RecordMetrics:
     """Wraps an environment, and shows every step to `metrics`.
 
-    The result is a wrapper of the same kind, whose outputs are the environment's own.
+    The result is a wrapper of the same kind, whose outputs are the environment's own. Metrics get
+    the rewards and ends of the task, beneath whatever in `env` clips or normalises rewards or ends
+    an episode at a lost life. Plain functions get those that `env` returns.
 
     Args:
-        env: a Gymnasium `Env` or `VectorEnv`, an EnvPool pool or a PettingZoo `ParallelEnv`.
-            Reset it through this wrapper before the first step.
+        env: a Gymnasium `Env` or `VectorEnv`, an EnvPool pool, a `VecEnv` of Stable-Baselines3 or
+            an environment of PettingZoo. Reset it through this wrapper before the first step.
         metrics: a `MetricSet`, a metric, any function of a `Trajectory`, or a list of those.
             Rows are NumPy arrays of batch shape `[B]`, which is `[1]` for a single environment.
         episode_log: an `EpisodeLog`, which gets a row for every finished episode.
         reward_key: a key of `info` to take the reward from.
         terminated_key: a key of `info` to take `terminated` from. The environment's own ends
             are then only lost lives.
-        autoreset: "next_step", "same_step" or "disabled"; by default, what `env` declares.
+        autoreset: "next_step", "same_step", "disabled" or "never"; by default, what `env` declares.
         agents: for PettingZoo, "each" makes a row of each agent, and "team" one of their sum.
+        as_given: whether metrics get exactly the rewards and ends that `env` returns.
     """
 
     env: Any
@@ -49,8 +52,9 @@ class RecordMetrics:
         terminated_key: str | None = None,
         autoreset: str | None = None,
         agents: str = "each",
+        as_given: bool = False,
     ) -> None:
-        options = Options(reward_key, terminated_key, autoreset, agents)
+        options = Options(reward_key, terminated_key, autoreset, agents, as_given)
         adapter = connected_adapter(env, options, Observers(metrics, episode_log))
         assert isinstance(adapter, WrappableAdapter)
         self.adapter = adapter
@@ -61,7 +65,7 @@ class RecordMetrics:
         super().__init__(env)  # type: ignore[call-arg]
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        """Resets the environment. Episodes that this cuts off are dropped."""
+        """Resets the environment. Episodes that this cuts off are dropped, as by a `Recorder`."""
         return self.adapter.reset(seed, options)
 
     def step(self, action: Any) -> Any:
@@ -75,8 +79,8 @@ class RecordMetrics:
 
     def close(self, **kwargs: Any) -> None:
         """Closes the environment, once every finished episode is in the episode log."""
-        self.adapter.sink.observers.flush()
-        self.env.close(**kwargs)
+        self.adapter.feed.observers.flush()
+        self.adapter.env.close(**kwargs)
 
 
 class _RecordSingle(RecordMetrics, gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -92,14 +96,33 @@ class _RecordVector(RecordMetrics, gym.vector.VectorWrapper):
 
 
 @functools.cache
-def _record_parallel() -> type[RecordMetrics]:
-    from pettingzoo.utils import BaseParallelWrapper
+def _record_agents(takes_turns: bool) -> type[RecordMetrics]:
+    from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 
-    class RecordParallel(RecordMetrics, BaseParallelWrapper):
+    base: Any = BaseWrapper if takes_turns else BaseParallelWrapper
+
+    class RecordAgents(RecordMetrics, base):
         def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
             return super().reset(seed=seed, options=options)
 
-    return RecordParallel
+    return RecordAgents
+
+
+@functools.cache
+def _record_vec_env() -> type[RecordMetrics]:
+    from stable_baselines3.common.vec_env import VecEnvWrapper
+
+    class RecordVecEnv(RecordMetrics, VecEnvWrapper):
+        def reset(self) -> Any:  # type: ignore[override]
+            return super().reset()[0]
+
+        def step_async(self, actions: Any) -> None:
+            self._actions = actions
+
+        def step_wait(self) -> Any:
+            return self.step(self._actions)
+
+    return RecordVecEnv
 
 
 def _wrapper_for(env: Any) -> type[RecordMetrics]:
@@ -108,57 +131,38 @@ def _wrapper_for(env: Any) -> type[RecordMetrics]:
     if isinstance(env, gym.Env):
         return _RecordSingle
     if is_from(env, "pettingzoo"):
-        return _record_parallel()
+        return _record_agents(hasattr(env, "agent_iter"))
+    if is_vec_env(env):
+        return _record_vec_env()
     raise ValueError(
-        f"env must be an environment of Gymnasium, EnvPool or PettingZoo, but is {env!r}. Driver "
-        "also takes those of dm_env and TF-Agents, and a Recorder the rewards and flags of any."
+        "env must be an environment of Gymnasium, EnvPool, Stable-Baselines3 or PettingZoo, but "
+        f"is {env!r}. Driver also takes those of dm_env and TF-Agents, and a Recorder the rewards "
+        "and flags of any."
     )
 
 
-def inside(env: Any) -> list[Any]:
-    """The environments that `env` directly wraps, within this process."""
-    if isinstance(env, gym.vector.SyncVectorEnv):
-        return list(env.envs)
-    if is_from(env, "supersuit") and "vec_envs" in vars(env):
-        return list(env.vec_envs)
-    is_wrapper = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper)
-    if is_wrapper or is_from(env, "pettingzoo") or is_from(env, "supersuit"):
-        return [vars(env)[name] for name in ("env", "aec_env", "par_env") if name in vars(env)][:1]
-    return []
-
-
-def records_in_workers(env: Any) -> bool:
-    """Whether `env` has worker processes that hold a `RecordMetrics`."""
-    if not isinstance(env, gym.vector.AsyncVectorEnv):
-        return False
-    # Asking for an attribute that a worker lacks would end it.
-    return any(f"<{RecordMetrics.__name__}<" in stack for stack in env.call("__str__"))
-
-
-def adapters_within(env: Any) -> Iterator[Adapter]:
+def adapters_within(env: Any) -> list[Adapter]:
     """The adapter of every `RecordMetrics` in `env`, from the outside in."""
-    if isinstance(env, RecordMetrics):
-        yield env.adapter
-    for inner in inside(env):
-        yield from adapters_within(inner)
+    return [layer.adapter for layer in layers(env) if isinstance(layer, RecordMetrics)]
 
 
 def adapter_around(env: Any, options: Options) -> Adapter:
     """An adapter of `env`, in the autoreset mode that a `RecordMetrics` of it was told."""
     unwrapped = getattr(env, "unwrapped", None)
-    told = [each.autoreset for each in adapters_within(env) if each.env.unwrapped is unwrapped]
-    if options.autoreset is None and told and isinstance(env, gym.Env | gym.vector.VectorEnv):
-        options = dataclasses.replace(options, autoreset=told[0])
-    return adapter_for(env, options)
+    told = (
+        each.options.autoreset for each in adapters_within(env) if each.env.unwrapped is unwrapped
+    )
+    autoreset = options.autoreset or next(filter(None, told), None)
+    return adapter_for(env, dataclasses.replace(options, autoreset=autoreset))
 
 
 def connected_adapter(env: Any, options: Options, observers: Observers) -> Adapter:
     """An adapter that shows the steps of `env` to `observers`."""
-    if any(inner.sink.observers.has_any_of(observers.members) for inner in adapters_within(env)):
+    if any(inner.feed.observers.has_any_of(observers.members) for inner in adapters_within(env)):
         raise ValueError(
             "env already records these metrics, so each step would count twice; "
             "give them to RecordMetrics or to Driver, not to both."
         )
     adapter = adapter_around(env, options)
-    adapter.connect(adapter.sink_for(observers))
+    adapter.connect(observers)
     return adapter

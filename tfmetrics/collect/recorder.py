@@ -1,17 +1,21 @@
 """Rows from plain rewards and done flags."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.collect.agent_rows import AgentAxes, AgentRows
 from tfmetrics.collect.arrays import HOST, arrays_for, without_foreign_arrays
 from tfmetrics.collect.checks import check_env_ids, checked
+from tfmetrics.collect.cuts import Cuts
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.info import FINAL_INFO, StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.policy_info import NEXT_OBSERVATION, InfoColumns
-from tfmetrics.collect.step_types import NEXT_STEP, StepTypes, autoreset_mode
+from tfmetrics.collect.step_types import NEVER, StepTypes, autoreset_mode
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.nests import map_arrays
@@ -29,8 +33,12 @@ class Recorder:
         observers: a `MetricSet`, a metric, any function of a `Trajectory`, or a list of those.
         autoreset: "next_step" if the row after an end only resets its environment, and counts for
             nothing. "same_step" or "disabled" if that row is the first step of the next episode.
+            "never" if nothing counts after an end until `reset`.
         num_envs: `B`. By default, that of the first rows; `env_ids` needs it.
         episode_log: an `EpisodeLog`, which gets a row for every finished episode. Eager only.
+
+    Attributes:
+        checks_autoreset: whether rows that do not fit `autoreset` are refused.
     """
 
     def __init__(
@@ -40,18 +48,17 @@ class Recorder:
         num_envs: int | None = None,
         episode_log: EpisodeWriter | None = None,
     ) -> None:
-        self._has_reset_rows = autoreset_mode(autoreset) == NEXT_STEP
+        self._mode = autoreset_mode(autoreset)
         if not isinstance(observers, Observers):
             observers = Observers(observers, episode_log)
         self._observers = observers
-        self._columns = None
-        if "policy_info" in observers.fields:
-            keys = observers.info_keys, observers.group_keys
-            self._columns = InfoColumns(*keys, takes_all=observers.runs_users_code)
+        self.checks_autoreset = observers.has_metrics
+        self._columns = self._new_columns()
         self._reads_extras = not observers.fields.isdisjoint(["observation", "action"])
         self._shape: tuple[int] | None = None
         self._is_single = False
-        self._first_info: Any = None
+        self._agents: AgentAxes | None = None
+        self._first_info: Any = None  # That of a reset, until the shape of the rows is settled.
         if num_envs is not None:
             self._fit((within_memory_limit("num_envs", num_envs, 8),))
 
@@ -59,27 +66,51 @@ class Recorder:
     def reset(self, mask: Any = None, info: Any = None, env_ids: Any = None) -> None:
         """Takes note that you have reset environments. Episodes that this cuts off are dropped.
 
+        Resets that keep cutting episodes off at one length are a time limit, and are refused: mark
+        the last step `truncated` instead.
+
         Args:
-            mask: `[B]` flags for those that were reset; by default, all.
+            mask: `[B]` or `[B, agents]` flags for those that were reset; by default, all.
             info: that of the reset, in which an episode may name its group.
             env_ids: as for `step`.
         """
         xp = arrays_for(mask)
+        if mask is None and env_ids is None and xp is HOST and not self._has_stepped():
+            self._first_info = info
         if mask is None and env_ids is not None:
             mask = xp.asarray(env_ids) >= 0
-        elif mask is None and self._shape is None:
-            if xp is not HOST:  # The graph would hold no reset, at this call or any later one.
-                raise ValueError("A reset() in a graph needs a mask, or Recorder's num_envs.")
-            self._first_info = info
-            return
         elif mask is None:
-            mask = True if self._is_single else np.ones(self._shape, bool)
+            if self._shape is None and xp is not HOST:  # It would hold no reset, now or later.
+                raise ValueError("A reset() in a graph needs a mask, or Recorder's num_envs.")
+            if self._shape is None:
+                return
+            num_envs = self._shape[0] // (self._agents.count if self._agents else 1)
+            mask = True if self._is_single else np.ones(num_envs, bool)
         mask = xp.flags(mask, "mask")
+        if len(mask.shape) > 1 or self._agents:
+            rows = self._by_agent(xp, mask.shape, 1, env_ids)
+            mask, info, env_ids = rows.exactly(mask), rows.info(info), rows.env_ids(env_ids)
         mask, info, present = self._as_full_batch(xp, mask, mask.shape, info, env_ids)
         mask = mask if present is None else mask & present
+        if xp is not HOST:
+            self._types.restart(xp, mask)
+            return
+        cut = mask & self._types.under_way() & self._observers.minds_cuts()
         self._types.restart(xp, mask)
-        if self._columns is not None and xp is HOST:
+        self._observers.restart(mask)
+        if self._columns is not None:
             self._columns.restart(mask, info)
+        self._cuts.note_reset(mask, cut)
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        """Inside, the observers get no rows. They leave out the episodes under way at the end."""
+        self._observers.is_muted = True
+        try:
+            yield
+        finally:
+            self._observers.is_muted = False
+            self._observers.leave_out(self._types.under_way())
 
     def step(
         self,
@@ -98,16 +129,24 @@ class Recorder:
 
         Args:
             reward: `[B, ...]` numbers, or a dict of those. One environment may leave out `B`.
-            terminated: `[B]` flags.
-            truncated: `[B]` flags.
+            terminated: `[B]` or `[B, 1]` flags. With `[B, agents]`, each agent has a row and
+                episodes of its own, and gets whatever else is given for its whole environment.
+            truncated: flags like those.
             info: a dict of `[B, ...]` arrays, as a Gymnasium vector's, or a list of `B` dicts.
             alive: `[B]` flags. A row that is not alive counts for nothing.
             env_ids: `[n]` distinct integers. Then there are `n` rows, of these environments.
             observation, action, next_observation: `[B, ...]` nests, for observers that read them.
         """
         xp = arrays_for(reward)
-        reward, terminated, done, alive = checked(xp, reward, terminated, truncated, alive)
+        terminated = xp.flags(terminated, "terminated")
         extras, present = (observation, action, next_observation), None
+        if len(terminated.shape) > 1:
+            rows = self._by_agent(xp, terminated.shape, 1, env_ids)
+            reward, terminated, truncated, alive = rows.numbers(
+                reward, terminated, truncated, alive
+            )
+            info, extras, env_ids = rows.info(info), rows.nest(extras), rows.env_ids(env_ids)
+        reward, done, alive = checked(xp, reward, terminated, truncated, alive)
         if env_ids is not None or done.shape != self._shape:
             fields = reward, terminated, done, () if alive is None else alive, extras
             fields, info, present = self._as_full_batch(xp, fields, done.shape, info, env_ids)
@@ -115,10 +154,15 @@ class Recorder:
             alive = present if alive is None else given if present is None else given & present
         elif self._columns is not None and xp is HOST:
             info = StepInfo(info, done.shape)
+        if self._mode == NEVER:
+            alive = self._types.yet_to_end(xp, done, alive)
         seen = self._seen(xp, reward, terminated, done, alive, info, extras)
-        before, after = self._types.step(xp, done, alive, present)
+        paid = seen[3] if self.checks_autoreset else None
+        before, after = self._types.step(xp, done, alive, present, paid)
         row = Trajectory(before, seen[0], seen[1], seen[2], after, seen[3], seen[4])
-        return self._observers.show(row, info if xp is HOST else None, False, self._types.undo)
+        row = self._observers.show(row, info if xp is HOST else None, False, self._types)
+        self._cuts.note_step(before)
+        return row
 
     @tf.autograph.experimental.do_not_convert
     def rollout(
@@ -135,7 +179,15 @@ class Recorder:
     ) -> Trajectory:
         """Records `T` steps, and returns their rows. As `step`, with `[T, B]` in place of `[B]`."""
         xp = arrays_for(reward)
-        reward, terminated, done, alive = checked(xp, reward, terminated, truncated, alive)
+        terminated = xp.flags(terminated, "terminated")
+        extras = observation, action, next_observation
+        if len(terminated.shape) > 2:
+            block = self._by_agent(xp, terminated.shape, 2, None)
+            reward, terminated, truncated, alive = block.numbers(
+                reward, terminated, truncated, alive
+            )
+            info, extras = block.info(info), block.nest(extras)
+        reward, done, alive = checked(xp, reward, terminated, truncated, alive)
         if len(done.shape) != 2 or done.shape[0] == 0:
             raise ValueError(
                 f"A rollout has flags of shape [T, B], with a step or more, but terminated has "
@@ -144,20 +196,50 @@ class Recorder:
         self._fit(done.shape[1:])
         if self._columns is not None and xp is HOST:
             info = StepInfo(info, done.shape)
-        extras = observation, action, next_observation
+        if self._mode == NEVER:
+            alive = self._types.yet_to_end(xp, done, alive)
         seen = self._seen(xp, reward, terminated, done, alive, info, extras)
-        before, after = self._types.rollout(xp, done, alive)
+        paid = seen[3] if self.checks_autoreset else None
+        before, after = self._types.rollout(xp, done, alive, paid)
         rows = Trajectory(before, *seen[:3], after, *seen[3:])
-        return self._observers.show(rows, info if xp is HOST else None, True, self._types.undo)
+        rows = self._observers.show(rows, info if xp is HOST else None, True, self._types)
+        self._cuts.note_rollout(before)
+        return rows
+
+    def _new_columns(self) -> InfoColumns | None:
+        observers = self._observers
+        if "policy_info" not in observers.fields:
+            return None
+        return InfoColumns(observers.info_keys, observers.group_keys, observers.runs_users_code)
+
+    def _has_stepped(self) -> bool:
+        return self._shape is not None and self._cuts.steps > 0
+
+    def _by_agent(self, xp: Arrays, shape: Any, rank: int, env_ids: Any) -> AgentRows:
+        """For flags of this `shape`, whose first `rank` axes are time and environments."""
+        agents = AgentAxes.of(shape[rank:]) if len(shape) > rank else self._agents
+        assert agents is not None
+        if agents.count > 1 and self._agents is None and not self._has_stepped():
+            if env_ids is None and self._shape is not None:
+                self._fit(shape[rank - 1 : rank])
+            num_envs = shape[rank - 1] if self._shape is None else self._shape[0]
+            self._agents, self._shape, self._columns = agents, None, self._new_columns()
+            self._fit((num_envs * agents.count,))
+        if agents != (self._agents or AgentAxes(())):
+            raise ValueError(
+                f"The flags have the shape {shape}, whose axes for agents differ from those so "
+                "far. A [T, B] block is for rollout()."
+            )
+        return AgentRows(xp, agents, tuple(shape), rank)
 
     def _fit(self, shape: Any) -> None:
         """Checks the shape of a step's flags against `[B]`, which it learns at first."""
         if self._shape is None and len(shape) == 1 and shape[0]:
             self._shape = (shape[0],)
-            self._types = StepTypes(shape[0], self._has_reset_rows)
-            first_info, self._first_info = self._first_info, None
-            if first_info is not None:
-                self.reset(info=first_info)
+            self._types = StepTypes(shape[0], self._mode)
+            self._cuts = Cuts(shape[0])
+            if self._first_info is not None:
+                self.reset(info=self._first_info)
         if self._shape is None or not tf.TensorShape(shape).is_compatible_with(self._shape):
             raise ValueError(
                 f"Expected a flag for each of the {self._shape[0] if self._shape else 'B'} "

@@ -42,7 +42,10 @@ class Fold(enum.IntEnum):
 
 
 class Counts(NamedTuple):
-    """How many rows there were of each kind. Paid steps are the boundaries that are no reset."""
+    """How many rows there were of each kind. Paid steps are the boundaries that are no reset.
+
+    The last two, the rows that enter LAST and those that start there, are counted only for games.
+    """
 
     steps: Array
     episodes: Array
@@ -50,6 +53,13 @@ class Counts(NamedTuple):
     paid_boundaries: Array
     paid_steps: Array
     bad_types: Array
+    lasts: Array = 0
+    boundaries: Array = 0
+
+    @classmethod
+    def zeros(cls, rule: Rule) -> np.ndarray:
+        """The int64 vector that holds those of `rule`."""
+        return np.zeros(len(cls._fields) - 2 * (rule is not Rule.GAMES), np.int64)
 
 
 class Track(NamedTuple):
@@ -120,7 +130,10 @@ class Episodes:
         paid = ~self._is_live & (rows.reward is not None and xp.cast(rows.reward, tf.bool))
         bad = xp.any_outside(_LAST, rows.step_type, rows.next_step_type)
         steps, ends = self._steps_and_ends(self._rule)
-        return xp.count(Counts(steps, ends, ~self._goes_on, paid, paid & self._may_go_on, bad))
+        masks = [steps, ends, ~self._goes_on, paid, paid & self._may_go_on, bad]
+        if self._rule is Rule.GAMES:
+            masks += [self.ends(Rule.LIVES), ~self._is_live]
+        return xp.count(masks)
 
     def number(self, rule: Rule, of_episodes: bool) -> Array:
         """How many episodes end, or else how many steps there are."""

@@ -5,7 +5,7 @@ vectors; a named tuple of arrays, as in TF-Agents; or a dict for each row. "a/b"
 """
 
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,14 @@ def keys_in(info: Any, depth: int = 0) -> Iterator[str]:
             yield from [key] * (not _is_left_empty(value))
         elif depth < _DEEPEST_LISTED:
             yield from (f"{key}/{inner}" for inner in keys_in(value, depth + 1))
+
+
+def missing_key(key: str, came: Iterable[str]) -> ValueError:
+    """The error for a key that is read, and has not come by the end of the first episode."""
+    return ValueError(
+        f"An episode has ended, and no step gave the info key {key!r}. The keys that came are "
+        f"{sorted(came)}. If the key is right but rare, give it as None in the other steps."
+    )
 
 
 def of_each_row(rows: Any, shape: tuple[int, ...]) -> np.ndarray | None:

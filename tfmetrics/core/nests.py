@@ -21,6 +21,13 @@ def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
+def leaves(nest: Any) -> list[Any]:
+    """The arrays that `map_arrays` would map."""
+    found: list[Any] = []
+    map_arrays(found.append, nest)
+    return found
+
+
 def with_paths(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """The leaves in `tf.nest` order, each with a path such as "arm/0"."""
     if type(nest) is not np.ndarray and isinstance(nest, Mapping | list | tuple):

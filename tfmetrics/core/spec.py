@@ -42,6 +42,10 @@ class Spec:
     def value(self, xp: Arrays, view: Any) -> Value:
         return Value(self.report(xp, view, self.dtype), view.count)
 
+    def result(self, value: Value) -> Any:
+        """What `result()` gives of a value."""
+        return value.result
+
     def doubt(self, view: Any) -> str | None:
         """A warning about a view on the host, to follow the metric's name."""
         return None

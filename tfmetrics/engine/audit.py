@@ -1,4 +1,4 @@
-"""Refusing rows that break the episode rules, and noticing streams that may surprise the user."""
+"""Refusing rows that break the episode rules, and streams that would give a wrong number."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from absl import logging
 from tfmetrics.core.accumulators import Edit
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.episodes import Counts, Rule
+from tfmetrics.core.info import missing_key
 from tfmetrics.core.rows import Rows
 from tfmetrics.engine.intake import InfoReader
 from tfmetrics.engine.state import State
@@ -26,22 +27,24 @@ _PAID_STEPS = (
     'autoreset="same_step" if the step after an end is a real one.'
 )
 _IN_A_GRAPH = " A graph has counted it already, so reset() the metric, or its whole set."
-_BAD_TYPE_IN_A_GRAPH = f"A row holds a step type, {_STEP_TYPES}{_IN_A_GRAPH}"
+_BAD_TYPE_IN_A_GRAPH = (
+    f"A row holds a step type, {_STEP_TYPES} A Recorder marks a row that way if it does not fit "
+    f"its autoreset mode, and says why when it runs eagerly.{_IN_A_GRAPH}"
+)
 _PAID_STEP_IN_A_GRAPH = f"A row {_PAID_STEPS}{_IN_A_GRAPH}"
 
 _PAID_RESETS = (
-    "%s: rows from LAST to FIRST have rewards, which count for nothing. Where the ending step also "
-    'resets, give autoreset="same_step".'
+    "%s: rows from LAST to FIRST have rewards. Such a row only resets its environment, so it is "
+    "part of no episode."
 )
-_DROPPED = {
-    Rule.LIVES: "%s: resets have dropped %d episodes, and only %d have finished. End each with a "
-    "row to LAST before the reset; on Atari, turn terminal_on_life_loss off where you measure.",
-    Rule.GAMES: "%s: resets have dropped %d games, and only %d have finished. With whole_games, "
-    "only a row from LAST to FIRST ends one; leave whole_games out for rows that have none.",
-}
-_NO_KEY = (
-    "Episodes have ended, and none gave the info key %r, so what reads it says nothing true. Name "
-    "one of the keys that came: %s."
+_NO_GAMES = (
+    "With whole_games=True only a row from LAST to FIRST ends a game, but {} rows have led to LAST "
+    "and none has started there. Leave whole_games out for rows that are made of done flags."
+)
+_DROPPED = (
+    "{}: resets have cut off {} episodes and only {} have finished, so the long ones are missing. "
+    "End each episode with a row to LAST before the reset, and mark a time limit as truncated. "
+    "On Atari, turn terminal_on_life_loss off."
 )
 
 
@@ -70,30 +73,30 @@ class Audit:
         self, names: Sequence[str], rule: Rule, refuses_paid: bool, is_quiet: bool, replicas: int
     ) -> None:
         self.on_host, self.in_graphs = (
-            [State([np.zeros(len(Counts._fields), np.int64)]) for _ in range(replicas)]
-            for _ in range(2)
+            [State([Counts.zeros(rule)]) for _ in range(replicas)] for _ in range(2)
         )
-        self._names, self._rule = ", ".join(names), rule
+        self._names = ", ".join(names)
         self._refuses_paid, self._is_quiet = refuses_paid, is_quiet
         self._said: set[object] = set()
 
     def check(self, counts: Counts, width: int, readers: Sequence[InfoReader]) -> None:
-        """Raises for what a graph could not refuse, and warns. `counts` are one replica's."""
+        """Raises for what only a stream shows, or a graph could not refuse, on one replica."""
         if counts.bad_types:
             raise ValueError(_BAD_TYPE_IN_A_GRAPH)
         if counts.paid_steps and self._refuses_paid:
             raise ValueError(_PAID_STEP_IN_A_GRAPH)
+        if counts.lasts > width > 0 and not counts.boundaries:
+            raise ValueError(_NO_GAMES.format(counts.lasts))
         if not (self._names and width):
             return
         if counts.paid_boundaries > counts.paid_steps and not self._is_quiet:
             self.say("paid", _PAID_RESETS, self._names)
         dropped = counts.firsts - counts.episodes - width
         if dropped >= _MOST_DROPPED * max(counts.episodes, width):
-            self.say("dropped", _DROPPED[self._rule], self._names, dropped, counts.episodes)
+            raise ValueError(_DROPPED.format(self._names, dropped, counts.episodes))
         for reader in readers if counts.episodes else ():
             if not reader.has_come:
-                others = ", ".join(sorted(reader.others - {reader.info.key})) or "none"
-                self.say(reader.info, _NO_KEY, reader.info.key, others)
+                raise missing_key(reader.info.key, reader.others)
 
     def assertions(self) -> list[tf.Operation]:
         """Ops that raise as `check` does, for a read in a graph."""
@@ -110,8 +113,12 @@ class Audit:
 
     def pardon(self, replicas: slice) -> list[tuple[State, Edit]]:
         """The edits that forget the rows which `check` raises for."""
-        kept = np.array(Counts(1, 1, 1, 0, 0, 0), np.int64)
-        return [(s, Edit(0, s.read()[0] * kept)) for s in self.in_graphs[replicas]]
+        states = [state for state in self.in_graphs[replicas] if state.variables]
+        if tf.executing_eagerly():
+            states = [*self.on_host[replicas], *self.in_graphs[replicas]]
+        kept = np.array(Counts(1, 1, 0, 0, 0, 0, lasts=0, boundaries=1), np.int64)
+        counts = [(state, state.read()[0]) for state in states]
+        return [(state, Edit(0, each * kept[: each.shape[0]])) for state, each in counts]
 
     def say(self, topic: object, warning: str, *arguments: object) -> None:
         """Warns once of each topic."""

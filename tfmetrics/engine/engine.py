@@ -124,7 +124,7 @@ class Engine:
                 as_of, result = self._results.get(slot, _NO_RESULT)
                 if as_of != episodes:
                     value = self._ledger.value(slot, slot.states[0].arrays)
-                    result = tracing.as_tensors(value.result)
+                    result = tracing.as_tensors(slot.spec.result(value))
                     if slot in self._ledger.waiting and isinstance(result, tf.Tensor):
                         self._results[slot] = episodes, result
                 results.append(result)
@@ -140,8 +140,7 @@ class Engine:
         chosen = slice(None) if replica is None else slice(replica, replica + 1)
         self.tell_watchers()
         with self.changing() as ledger:
-            may_have_faults = ledger.is_exposed or ledger.has_graph_counts
-            forgives = may_have_faults and (is_all or ledger.is_all(slots))
+            forgives = is_all or ledger.is_all(slots)
 
             def clear() -> None:
                 xp = tracing.arrays()
@@ -207,7 +206,8 @@ class Engine:
     def _read_as_tensors(self, slots: Sequence[Slot]) -> list[Any]:
         if context := self.replicas.own_context():  # So that all replicas get the very same.
             return context.merge_call(lambda _: self._read_as_tensors(slots))
-        return [tracing.as_tensors(value.result) for value in self.read(slots)]
+        pairs = zip(slots, self.read(slots), strict=True)
+        return [tracing.as_tensors(slot.spec.result(value)) for slot, value in pairs]
 
     @_unconverted
     def _update_in_graph(self, trajectory: Any, layout: Layout) -> Any:

@@ -118,7 +118,7 @@ class InfoReader:
     """Reads one key of `policy_info`.
 
     Attributes:
-        has_come: whether any row has given the key; in a graph, whether any may.
+        has_come: whether any rows have had the key, even if with no value.
         others: the keys that came before it did.
     """
 
@@ -135,10 +135,7 @@ class InfoReader:
         column = info.find(xp, policy_info, self.info.key, batch.shape)
         if not self.has_come:
             self.others.update(info.keys_in(policy_info))
-            is_in_any = column and (
-                xp is not HOST or column.present is None or column.present.any()
-            )
-            self.has_come = bool(is_in_any)
+            self.has_come = column is not None or self.info.key in self.others
         if column is None:
             column = self._absent(xp, trajectory, batch)
         elif not (

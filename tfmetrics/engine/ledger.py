@@ -56,7 +56,7 @@ class Ledger:
         if tracks and tracing.in_v1_graph():  # Nothing can be learnt there, nor be made later.
             self.open_episodes.fix_batch_size(batch_size or 1)
         rules = {slot: slot.spec.signal.rule for slot in slots if slot.spec.signal.of_episodes}
-        self.rule = Rule.GAMES if set(rules.values()) == {Rule.GAMES} else Rule.LIVES
+        self.rule = Rule.GAMES if Rule.GAMES in rules.values() else Rule.LIVES
         self.waiting = {slot for slot, rule in rules.items() if rule is self.rule}
         self.refuses_paid = any(signal.refuses_paid_boundaries for signal in signals)
         self.intake = Intake((s for signal in signals for s in signal.sources()), self.refuses_paid)

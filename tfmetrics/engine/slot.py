@@ -65,7 +65,7 @@ class Slot:
     def local_count(self) -> int:
         """This worker's share of the count, which it can read by itself."""
         with tf.init_scope(), self.engine.holding():
-            return sum(int(self.store.view(state.read()).count) for state in self.states)
+            return sum(int(self.store.view(state.read()).count.sum()) for state in self.states)
 
     def copy_from(self, other: "Slot") -> None:
         """Takes on the content of a slot that is kept alike."""

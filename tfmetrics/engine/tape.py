@@ -46,7 +46,7 @@ class Tape:
         signals = [_RETURN, _LENGTH, *self._infos, *filter(None, [self._groups])]
         self._tracks = list(dict.fromkeys(track for signal in signals for track in signal.tracks))
         self._intake = Intake((s for signal in signals for s in signal.sources()), False)
-        self._counts = np.zeros(len(Counts._fields), np.int64)
+        self._counts = Counts.zeros(Rule.LIVES)
         self._bytes, self._lock = bytearray(), threading.RLock()
         self.sources = self._intake.sources
         self._path: HostPath | None = None

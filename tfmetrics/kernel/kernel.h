@@ -59,6 +59,7 @@ typedef enum { LIVES, GAMES, EVERY_ROW } Rule;
 typedef enum { FOLD_SUM, FOLD_MAX, FOLD_MIN, FOLD_LAST, FOLD_COUNT } Fold;
 typedef enum { KEEP_COUNT, KEEP_WINDOW, KEEP_MOMENTS, KEEP_LATEST, KEEP_TALLY } Keep;
 enum { STEPS, EPISODES, FIRSTS, PAID_BOUNDARIES, PAID_STEPS, BAD_TYPES, NUM_COUNTS };
+enum { ALL_LASTS = NUM_COUNTS, ALL_BOUNDARIES, NUM_COUNTS_FOR_GAMES };
 enum { NUM_POWERS = 1024 };
 
 /* A total that is carried for each environment. */
@@ -111,7 +112,7 @@ typedef struct {
 typedef struct {
     Rule rule;         /* For `counts`. */
     bool refuses_paid; /* Whether a paid row from LAST to MID or LAST is refused. */
-    int64_t *counts;   /* [NUM_COUNTS] */
+    int64_t *counts;   /* [NUM_COUNTS], or [NUM_COUNTS_FOR_GAMES] */
     Track *tracks;
     Sink *sinks;
     Index num_tracks, num_sinks;

@@ -150,13 +150,14 @@ static bool fill_holder(Holder *holder, PyObject *arguments) {
     plan->rule = (Rule)rule, plan->refuses_paid = refuses_paid;
     holder->num_sources = 1 + PyList_Size(shapes);
     const Index num_tracks = PyList_Size(tracks), num_sinks = PyList_Size(sinks);
+    const Index num_counts = rule == GAMES ? (Index)NUM_COUNTS_FOR_GAMES : (Index)NUM_COUNTS;
     const Index num_views = 4 + num_tracks + 4 * num_sinks + 2 * holder->num_sources;
     if (!(holder->views = allocate(num_views, sizeof(Py_buffer))) ||
         !(holder->shapes = allocate(holder->num_sources, sizeof(Index))) ||
         !(holder->sources = allocate(holder->num_sources, sizeof(Source))) ||
         !(plan->tracks = allocate(num_tracks, sizeof(Track))) ||
         !(plan->sinks = allocate(num_sinks, sizeof(Sink))) ||
-        !(plan->counts = hold(holder, counts, NUM_COUNTS)))
+        !(plan->counts = hold(holder, counts, num_counts)))
         return false;
 
     Index most_components = 0;

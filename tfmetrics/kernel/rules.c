@@ -92,6 +92,10 @@ static void count_rows(const Plan *plan, const Rows *rows, Index first) {
     plan->counts[STEPS] += rows->width - no_steps(plan->rule, scratch).count;
     plan->counts[EPISODES] += ends(plan->rule, scratch).count;
     plan->counts[FIRSTS] += scratch->lists[STARTS].count;
+    if (plan->rule == GAMES) {
+        plan->counts[ALL_LASTS] += scratch->lists[LASTS].count;
+        plan->counts[ALL_BOUNDARIES] += scratch->lists[BOUNDARIES].count;
+    }
     FOR_EACH(env, scratch->lists[BOUNDARIES]) {
         if (!is_paid(rows, first + env)) continue;
         plan->counts[PAID_BOUNDARIES]++;

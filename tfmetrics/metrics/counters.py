@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tfmetrics.config import configurable
 from tfmetrics.core.accumulators import Count, Tallied
-from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.nests import is_tensor
 from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.signals import Counted
 from tfmetrics.core.spec import Spec, Value
@@ -25,13 +26,14 @@ class _CountSpec(Spec):
         shown = view.count if self.dtype is tf.int64 else self.keep.split(xp, view.count)[0]
         return Value(shown, view.count)
 
-    def doubt(self, view: Tallied) -> str | None:
-        if self.dtype is tf.int64 or not self.keep.split(HOST, view.count)[1]:
-            return None
-        return (
-            f"is {view.count}, which a result in {self.dtype.name} cannot hold. count() and "
-            "reports are exact; give it dtype=tf.int64."
-        )
+    def result(self, value: Value) -> Any:
+        is_known = self.dtype is not tf.int64 and not is_tensor(value.count)
+        if is_known and value.count > self.dtype.max:
+            raise ValueError(
+                f"The count is {value.count}, which a result in {self.dtype.name} cannot hold. "
+                "Read count(), or give the counter dtype=tf.int64."
+            )
+        return value.result
 
 
 class _Counter(BuiltinMetric):

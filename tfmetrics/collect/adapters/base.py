@@ -1,71 +1,49 @@
-"""What every adapter does: keep a recorder told of an environment's resets and steps."""
+"""What every adapter does: tell observers of an environment's resets and steps."""
 
 import abc
 import contextlib
 import copy
 import dataclasses
+import inspect
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
-from absl import logging
 
-from tfmetrics.collect.adapters.scoring import Outcome, Scoring
+from tfmetrics.collect.adapters import task
+from tfmetrics.collect.adapters.feed import Feed
+from tfmetrics.collect.adapters.scoring import FromKeys, Notes, Outcome, Scoring, Wanted
 from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.recorder import Recorder
-from tfmetrics.collect.step_types import DISABLED, NEXT_STEP, SAME_STEP
+from tfmetrics.collect.step_types import DISABLED, NEVER, NEXT_STEP, SAME_STEP
 from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
 from tfmetrics.trajectory import Trajectory
+
+_NOTES: dict[int, Notes] = {}
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """The four arguments that `RecordMetrics`, `Driver` and `evaluate` share."""
+    """The arguments that `RecordMetrics`, `Driver` and `evaluate` share."""
 
     reward_key: str | None = None
     terminated_key: str | None = None
     autoreset: Any = None
     agents: str = "each"
+    as_given: bool = False
 
+    def __post_init__(self) -> None:
+        for field, key in self.keys.items():
+            if not isinstance(key, str):
+                raise ValueError(f"{field}_key must be a key of info, but is {key!r}.")
+        if self.as_given not in (False, True):
+            raise ValueError(f"as_given must be True or False, but is {self.as_given!r}.")
 
-class Sink(NamedTuple):
-    """Where an adapter's steps go.
-
-    Attributes:
-        env_ids: the adapter's share of a recorder of more environments.
-        is_temporary: whether it is an evaluation's.
-    """
-
-    observers: Observers
-    recorder: Recorder
-    env_ids: np.ndarray | None = None
-    is_temporary: bool = False
-
-
-@dataclasses.dataclass
-class Notes:
-    """What all the adapters of one environment know of it.
-
-    Attributes:
-        driver: a token for who stepped it last. Anyone else's observation is out of date.
-        warnings: those given so far.
-        ended: `[B]` booleans for who ended in the last step, where that outlasts a reset.
-        in_game: `[B]` booleans for who is within a game of several lives.
-    """
-
-    driver: object = None
-    warnings: set[str] = dataclasses.field(default_factory=set)
-    ended: Any = False
-    in_game: Any = False
-
-
-_NOTES: dict[int, Notes] = {}
-
-
-def is_from(env: Any, package: str) -> bool:
-    """Whether the class of `env`, or one of its bases, belongs to `package`."""
-    return any(kind.__module__.partition(".")[0] == package for kind in type(env).__mro__)
+    @property
+    def keys(self) -> dict[str, str]:
+        """The info keys that were given, by the field that each replaces."""
+        keys = {"reward": self.reward_key, "terminated": self.terminated_key}
+        return {field: key for field, key in keys.items() if key is not None}
 
 
 def batched_copy(value: Any, adds_axis: bool) -> Any:
@@ -87,27 +65,25 @@ class Adapter(abc.ABC):
     Attributes:
         num_envs: the number of rows of a step.
         autoreset: what the environment does after an end.
-        row: the rows of the last step.
+        feed: that of the metrics.
+        row: the rows of the last step, as the metrics got them.
         is_ready: whether the environment has been reset.
         num_games: how often the agents of one shared world have all finished, or been reset.
         game_length: the steps that `advance` has taken in that world since its reset.
     """
 
     row: Trajectory
+    _knows_reset_rows = False  # Whether `_reset_rows` may differ from the rows after ends.
+    _is_mode_certain = False
     _resets_restart_games = False  # A wrapper that ends episodes at lost lives holds resets back.
 
     def __init__(self, env: Any, options: Options, num_envs: int, autoreset: str) -> None:
-        self.env, self.num_envs, self.autoreset = env, num_envs, autoreset
-        self.is_ready = False
+        self.env, self.options, self.num_envs, self.autoreset = env, options, num_envs, autoreset
+        self.is_ready = self._tells_policy = False
         self.num_games = self.game_length = 0
-        self._scoring = Scoring(options.reward_key, options.terminated_key)
-        # The environment's own ends are not those of episodes then, so its reset rows are left out.
-        is_left_out = autoreset == SAME_STEP or options.terminated_key is not None
-        self._recorder_mode = SAME_STEP if is_left_out else NEXT_STEP
-        self._ended = np.zeros(num_envs, bool)
-        self._between_lives = self._ended
-        self._missed: np.ndarray | None = None  # Episodes whose start the sink has not seen.
+        self._nobody = self._ended = self._begins = np.zeros(num_envs, bool)
         self._observation: Any = None
+        self._driver: object = None
 
     @abc.abstractmethod
     def start(self, seed: int | None) -> None:
@@ -125,11 +101,17 @@ class Adapter(abc.ABC):
         """A user's `policy` argument, checked, in the form that `advance` takes."""
         if not (policy is None or callable(policy)):
             raise ValueError(f"policy must map observations to actions, but is {policy!r}.")
-        return self.random_policy(seed) if policy is None else policy
+        self._tells_policy = _has_reset_with_mask(policy)
+        if not self._tells_policy:
+            return self.random_policy(seed) if policy is None else policy
 
-    def doubts(self) -> Iterator[str]:
-        """Reasons why the numbers may not be those that the user expects."""
-        return iter(())
+        def told_policy(observation: Any) -> Any:
+            if self._begins.any():
+                policy.reset(self._begins.copy())
+                self._begins = self._nobody
+            return policy(observation)
+
+        return told_policy
 
     @property
     def notes(self) -> Notes:
@@ -140,31 +122,61 @@ class Adapter(abc.ABC):
             weakref.finalize(env, _NOTES.pop, id(env))
         return _NOTES[id(env)]
 
-    def sink_for(self, observers: Observers, num_envs: int | None = None) -> Sink:
-        """A new recorder for `observers`, of this adapter's environments or of `num_envs`."""
-        if observers.members or observers.fields:
-            for doubt in self.doubts():
-                self.warn(doubt)
-        return Sink(observers, Recorder(observers, self._recorder_mode, num_envs or self.num_envs))
-
-    def connect(self, sink: Sink) -> None:
-        """Sends steps to `sink` from now on, but none of an episode that is under way."""
-        self.sink = sink
-        self._observation = None
-        if self.is_ready:
-            self._missed = np.ones(self.num_envs, bool)
-            self._between_lives = np.zeros(self.num_envs, bool)
-            self._record_reset(self._missed, None)
+    def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
+        """Sends the steps to `observers`. `marks` are as for `task.tapped`."""
+        keyed = [self._from_keys(self.options.keys)] if self.options.keys else []
+        found = [] if self.options.as_given else self._find_task(observers, marks or {})
+        self.feed = self._feed_for(observers, [*found, *keyed])
+        self._taps = [tap for scoring in found for tap in scoring.taps]
+        self._feeds, self._fields = [self.feed], observers.fields
+        # A function may fill a replay buffer, and what the agent learns from must not change.
+        if found and (functions := observers.hand_over_functions()):
+            keyed = [self._from_keys(self.options.keys)] if self.options.keys else []
+            self._feeds.append(self._feed_for(functions, keyed))
 
     @contextlib.contextmanager
-    def diverted(self, sink: Sink) -> Iterator[None]:
-        """Inside, steps go to `sink` and nowhere else."""
-        own = self.sink
-        self.connect(sink)
-        try:
+    def muted(self) -> Iterator[None]:
+        """Inside, no observer gets a step."""
+        with contextlib.ExitStack() as stack:
+            for feed in self._feeds:
+                stack.enter_context(feed.recorder.muted())
             yield
+
+    def _find_task(self, observers: Observers, marks: Mapping[int, bool]) -> list[Scoring]:
+        wanted = Wanted(
+            rewards=observers.reads_rewards and self.options.reward_key is None,
+            ends=self.options.terminated_key is None,
+            single_rewards=observers.reads_single_rewards,
+            is_needed=observers.reads_rewards or observers.follows_episodes,
+        )
+        found = task.tapped(self.env, wanted, marks, self.autoreset == SAME_STEP)
+        return found if any(marks.values()) else found + self._hidden_scorings(wanted)
+
+    def _hidden_scorings(self, wanted: Wanted) -> list[Scoring]:
+        """What gives the task's score where no wrapper in this process has changed it."""
+        return task.in_workers(self.env, wanted, self.notes, self.autoreset == DISABLED)
+
+    def _from_keys(self, keys: dict[str, str]) -> Scoring:
+        notes = None if self._resets_restart_games else self.notes
+        return FromKeys(keys, notes, self.autoreset == DISABLED)
+
+    def _feed_for(self, observers: Observers, scorings: list[Scoring]) -> Feed:
+        mode = {DISABLED: NEXT_STEP}.get(self.autoreset, self.autoreset)  # As under `Autoreset`.
+        feed = Feed(
+            observers, scorings, SAME_STEP if self._knows_reset_rows else mode, self.num_envs
+        )
+        feed.recorder.checks_autoreset &= not self._is_mode_certain
+        return feed
+
+    def _listening(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        """Calls the `method` of the environment that resets or steps it."""
+        try:
+            for tap in self._taps:
+                tap.attach()
+            return getattr(self.env, method)(*arguments, **keywords)
         finally:
-            self.connect(own)
+            for tap in reversed(self._taps):
+                tap.detach()
 
     def _batch(self, value: Any) -> Any:
         """A `[B, ...]` copy of one of the environment's observations or actions."""
@@ -174,62 +186,52 @@ class Adapter(abc.ABC):
         """The batch `observation`, with those restored that a reset within the step replaced."""
         return observation
 
+    def _reset_rows(self, outcome: Outcome) -> np.ndarray:
+        """`[B]` booleans for the rows of a step that only reset their environments."""
+        return self._ended if self.autoreset in (NEXT_STEP, DISABLED) else self._nobody
+
     def _keep_action(self, action: Any) -> Any:
         """The action for `_record_step`, taken before the environment can change it."""
-        return self._batch(action) if "action" in self.sink.observers.fields else ()
+        return self._batch(action) if "action" in self._fields else ()
+
+    def _withhold(self, key: str, reason: str) -> None:
+        for feed in self._feeds:
+            feed.observers.withhold(key, reason)
 
     def _note_reset(self, observation: Any, info: Any, mask: np.ndarray | None = None) -> None:
         """Takes note of a reset of the `[B]` environments in `mask`, or of all."""
-        mask = np.ones(self.num_envs, bool) if mask is None else mask
-        restarted = mask & ~self._between_lives  # A reset between two lives goes on with the game.
-        self._ended, self._between_lives = self._ended & ~mask, self._between_lives & ~mask
-        if self._missed is not None:
-            self._miss(self._missed & ~restarted)
-        if self._scoring.has_own_ends and not self._resets_restart_games:
-            self._miss_too(restarted & self.notes.in_game)
-        self._record_reset(restarted, info)
-        if "observation" in self.sink.observers.fields:
+        mask = ~self._nobody if mask is None else mask
+        self._ended, self._begins, self.is_ready = self._ended & ~mask, self._begins | mask, True
+        if "observation" in self._fields:
             self._observation = self._batch(observation)
-        self.is_ready = True
+        if self._driver is not (driver := self.notes.driver):
+            self._driver = driver
+            for scoring in (scoring for feed in self._feeds for scoring in feed.scorings):
+                scoring.forget()
+        self._record_reset(mask, info)
 
     def _record_reset(self, mask: np.ndarray, info: Any) -> None:
-        self.sink.recorder.reset(mask, info, self.sink.env_ids)
+        for feed in self._feeds:
+            feed.reset(mask, info)
 
     def _record_step(self, action: Any, observation: Any, outcome: Outcome) -> None:
-        observers, recorder, env_ids, is_temporary = self.sink
         seen = {"action": action}
-        if "observation" in observers.fields:
+        if "observation" in self._fields:
             after = self._batch(observation)
-            seen["observation"] = after if self._observation is None else self._observation
+            seen["observation"] = self._observation
             seen["next_observation"] = self._final_observation(after, outcome)
             self._observation = after
-        had_ended, self._ended = self._ended, outcome.done()
-        outcome = self._scoring.rescored(outcome, self.warn)
-        done = self._ended
-        if self._scoring.has_own_ends:
-            done = outcome.done()
-            self._between_lives = self._ended & ~done & (self.autoreset == DISABLED)
-            outcome = outcome if self.autoreset == SAME_STEP else outcome.without(had_ended)
-            alive = True if outcome.alive is None else outcome.alive
-            self.notes.in_game = np.where(alive, ~done, self.notes.in_game)
-        if self._missed is not None:
-            if not is_temporary and (self._missed & ~had_ended).any():
-                self.warn(
-                    "Episodes that were left unfinished, as by evaluate(), are not recorded, since "
-                    "no reset is known to have restarted them. Evaluate in another environment."
-                )
-            outcome = outcome.without(self._missed)
-            self._miss(self._missed & ~(done if self._recorder_mode == SAME_STEP else had_ended))
-        self.row = recorder.step(*outcome, env_ids, **seen)
+        resets, done = self._reset_rows(outcome), outcome.done()
+        self._ended = done | self._ended if self.autoreset == NEVER else done
+        self._begins = done if self.autoreset == SAME_STEP else resets
+        self.row = self.feed.step(outcome, resets, seen)
+        for feed in self._feeds[1:]:
+            feed.step(outcome, resets, seen)
 
-    def _miss(self, mask: np.ndarray) -> None:
-        self._missed = mask if mask.any() else None
 
-    def _miss_too(self, mask: np.ndarray) -> None:
-        self._miss(mask if self._missed is None else mask | self._missed)
-
-    def warn(self, message: str) -> None:
-        """Logs `message`, once for this environment."""
-        if message not in self.notes.warnings:
-            self.notes.warnings.add(message)
-            logging.warning("%s", message)
+def _has_reset_with_mask(policy: Any) -> bool:
+    try:
+        inspect.signature(policy.reset).bind("mask")
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True

@@ -5,30 +5,27 @@ from typing import Any
 import gymnasium as gym
 
 from tfmetrics.collect.adapters.ale import AleAdapter
-from tfmetrics.collect.adapters.base import Adapter, Options, is_from
+from tfmetrics.collect.adapters.base import Adapter, Options
 from tfmetrics.collect.adapters.dm_env import DmEnvAdapter
 from tfmetrics.collect.adapters.envpool import EnvPoolAdapter
 from tfmetrics.collect.adapters.gymnasium import SingleAdapter
-from tfmetrics.collect.adapters.pettingzoo import AgentsAdapter, TeamAdapter
+from tfmetrics.collect.adapters.pettingzoo import ParallelAdapter
+from tfmetrics.collect.adapters.stable_baselines import VecEnvAdapter
+from tfmetrics.collect.adapters.stack import is_from, is_vec_env
 from tfmetrics.collect.adapters.supersuit import SuperSuitAdapter
 from tfmetrics.collect.adapters.tf_agents import TfAgentsAdapter
+from tfmetrics.collect.adapters.turns import TurnsAdapter
 from tfmetrics.collect.adapters.vector import VectorAdapter
 
 _VECTOR_ADAPTERS = {"ale_py": AleAdapter, "envpool": EnvPoolAdapter, "supersuit": SuperSuitAdapter}
-_AGENT_ADAPTERS = {"each": AgentsAdapter, "team": TeamAdapter}
 
 
 def adapter_for(env: Any, options: Options) -> Adapter:
     """An adapter of `env`, yet to be connected."""
-    if options.agents not in list(_AGENT_ADAPTERS):
+    if options.agents not in ("each", "team"):
         raise ValueError(f'agents must be "each" or "team", but is {options.agents!r}.')
     if is_from(env, "pettingzoo"):
-        if hasattr(env, "agent_iter"):
-            raise ValueError(
-                "env must have PettingZoo's parallel API; make it with parallel_env(), or convert "
-                "it with pettingzoo.utils.aec_to_parallel."
-            )
-        return _AGENT_ADAPTERS[options.agents](env, options)
+        return (TurnsAdapter if hasattr(env, "agent_iter") else ParallelAdapter)(env, options)
     if options.agents != "each":
         raise ValueError(f'agents="team" is for a PettingZoo environment, but env is {env!r}.')
     if isinstance(env, gym.vector.VectorEnv):
@@ -38,11 +35,13 @@ def adapter_for(env: Any, options: Options) -> Adapter:
         raise ValueError("env must be a pool from envpool.make_gymnasium, of EnvPool 1.2 or later.")
     if isinstance(env, gym.Env):
         return SingleAdapter(env, options)
+    if is_vec_env(env):
+        return VecEnvAdapter(env, options)
     if is_from(env, "tf_agents") and hasattr(env, "batched"):
         return TfAgentsAdapter(env, options)
     if is_from(env, "dm_env"):
         return DmEnvAdapter(env, options)
     raise ValueError(
-        f"env must be an environment of Gymnasium, EnvPool, PettingZoo, dm_env or TF-Agents, but "
-        f"is {env!r}. Give the rewards and done flags of any other to a Recorder."
+        "env must be an environment of Gymnasium, EnvPool, Stable-Baselines3, PettingZoo, dm_env "
+        f"or TF-Agents, but is {env!r}. Give the rewards and done flags of any other to a Recorder."
     )

@@ -16,7 +16,7 @@ from tfmetrics.trajectory import StepType
 
 class DmEnvAdapter(Adapter):
     def __init__(self, env: Any, options: Options) -> None:
-        if options != Options():
+        if options.keys or options.autoreset is not None:
             raise ValueError(
                 "A dm_env environment has no info and says itself where episodes start; leave out "
                 "reward_key, terminated_key and autoreset."
@@ -65,7 +65,9 @@ def _sample(rng: np.random.Generator, batch_shape: tuple[int, ...], spec: Any) -
     shape, dtype = (*batch_shape, *spec.shape), tf.as_dtype(spec.dtype)
     low: Any = getattr(spec, "minimum", -np.inf)
     high: Any = getattr(spec, "maximum", np.inf)
-    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+    # TF-Agents gives an unbounded spec the limits of its dtype. Those of a byte may be meant.
+    is_wide = dtype.is_floating or dtype.size >= 4
+    if is_wide and (np.any(high >= dtype.max) or (dtype.min < 0 and np.any(low <= dtype.min))):
         values: Any = np.clip(rng.normal(size=shape), low, high)
     elif dtype.is_floating:
         values = rng.uniform(low, high, shape)

@@ -1,18 +1,19 @@
 """EnvPool's Gymnasium pools."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from absl import logging
 
 from tfmetrics.collect.adapters.base import Options
+from tfmetrics.collect.adapters.scoring import Scoring, Wanted
 from tfmetrics.collect.adapters.vector import UnbatchedSpaceAdapter, refuse_asynchronous
 from tfmetrics.collect.arrays import HOST
 from tfmetrics.core.nests import map_arrays
 
-_REMEDIES = {"reward_clip": "reward", "episodic_life": "terminated"}
+_SEEDS_ONLY_ACTIONS = "EnvPool takes its seed in envpool.make; here it seeds random actions only."
 
 
 class EnvPoolAdapter(UnbatchedSpaceAdapter):
@@ -24,20 +25,27 @@ class EnvPoolAdapter(UnbatchedSpaceAdapter):
         if config["max_num_players"] > 1:
             raise ValueError("env has several players; give their rewards to a Recorder.")
         super().__init__(env, options)
-        self._options = options
-
-    def doubts(self) -> Iterator[str]:
-        for setting, key in _REMEDIES.items():
-            if self.env.unwrapped.config.get(setting) and not getattr(self._options, f"{key}_key"):
-                yield (
-                    f"The pool has {setting}=True, so returns are not the game's score; give "
-                    f'{key}_key="{key}".'
-                )
 
     def start(self, seed: int | None) -> None:
         if seed is not None:
-            self.warn("EnvPool takes its seed in envpool.make; here it seeds random actions only.")
+            logging.log_first_n(logging.WARNING, _SEEDS_ONLY_ACTIONS, 1)
         super().start(None)
+
+    def _hidden_scorings(self, wanted: Wanted) -> list[Scoring]:
+        pool, keys = self.env.unwrapped, {}
+        for setting, key, is_wanted in [
+            ("reward_clip", "reward", wanted.rewards),
+            ("episodic_life", "terminated", wanted.ends),
+        ]:
+            if is_wanted and pool.config.get(setting):
+                if f"info:{key}" in pool.spec.state_array_spec:
+                    keys[key] = key
+                else:
+                    wanted.refuse(
+                        f"The pool has {setting}=True, and its info has no {key!r} to tell the "
+                        f"task's score. Make it with {setting}=False."
+                    )
+        return [self._from_keys(keys)] if keys else []
 
     def step(self, action: Any) -> Any:
         ids = action.get("env_id") if isinstance(action, dict) else None

@@ -4,32 +4,42 @@ import abc
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
 from tfmetrics.collect.adapters.scoring import Outcome
+from tfmetrics.collect.adapters.stack import layers
 from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.info import StepInfo
-from tfmetrics.collect.step_types import DISABLED, SAME_STEP, autoreset_mode
+from tfmetrics.collect.policy_info import NEXT_OBSERVATION
+from tfmetrics.collect.step_types import DISABLED, NEVER, NEXT_STEP, SAME_STEP, autoreset_mode
 from tfmetrics.core.nests import is_foreign_array, on_host
 
+_LOST_OBSERVATION = (
+    f"policy_info[{NEXT_OBSERVATION!r}] cannot be known: the environment resets in the step that "
+    'ends an episode, and info["final_obs"] is missing or does not fit the batch of observations. '
+    "Transform observations inside the vector environment, or make it reset in the next step."
+)
 _FLAGS = {flag: np.array([flag]) for flag in (False, True)}
 
 
 class WrappableAdapter(Adapter):
     """Its `reset` and `step` stand in for the environment's, so that a wrapper can call them."""
 
+    _remedy_for_lost_info: str | None = None  # Set if a reset within a step overwrites its info.
+
     def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Resets the environment, and returns what that gives."""
-        outputs = self.env.reset(seed=seed, options=options)
+        outputs = self._listening("reset", seed=seed, options=options)
         self._note_reset(outputs[0], self._batch_info(outputs[1]))
         return outputs
 
     def step(self, action: Any) -> Any:
         """Steps the environment, and returns what that gives."""
         kept = self._keep_action(action)
-        outputs = self.env.step(action)
+        outputs = self._listening("step", action) if self._taps else self.env.step(action)
         self._record_step(kept, outputs[0], self._outcome(*outputs[1:]))
         return outputs
 
@@ -41,12 +51,25 @@ class WrappableAdapter(Adapter):
     def advance(self, policy: Callable[[Any], Any]) -> None:
         if self.autoreset == DISABLED and self._ended.any():
             self._latest = self._reset_ended()
+        elif self.autoreset == NEVER and self._ended.all():
+            self._latest = self.reset()[0]
         action = policy(self._for_the_policy(self._latest))
         self._latest = self.step(numpy_action(action, self._is_foreign))[0]
 
     @abc.abstractmethod
-    def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
-        """What `env.step` gave, as a batch."""
+    def _outcome(self, *outputs: Any) -> Outcome:
+        """What `env.step` gave after the observation, as a batch."""
+
+    def _note_reset(self, observation: Any, info: Any, mask: np.ndarray | None = None) -> None:
+        for key in StepInfo(info, (self.num_envs,)).names() if self._remedy_for_lost_info else ():
+            reason = (
+                f"{type(self.env.unwrapped).__name__} overwrites info[{key!r}] of an episode's "
+                f"last step with the reset's, so it cannot be read. {self._remedy_for_lost_info}"
+            )
+            if key in self.options.keys.values():
+                raise ValueError(reason)
+            self._withhold(key, reason)
+        super()._note_reset(observation, info, mask)
 
     def _batch_info(self, info: Any) -> Any:
         return info
@@ -65,25 +88,23 @@ class WrappableAdapter(Adapter):
         observation = batched_copy(observation, adds_axis=False)
         for index in ended:
             final = info.final_observation(index)
-            if final is not None and not _put(observation, index, final):
-                self.warn(
-                    "The final observation in info does not fit the batch of observations, so at "
-                    'an end policy_info["next_observation"] is that of the reset. If you read it, '
-                    "transform observations inside the vector environment, into arrays."
-                )
+            if final is None or not _put(observation, index, final):
+                self._withhold(NEXT_OBSERVATION, _LOST_OBSERVATION)
         return observation
 
 
 class SingleAdapter(WrappableAdapter):
-    """Undeclared, it also follows the `Autoreset` wrapper, whose step after an end only resets."""
-
     def __init__(self, env: Any, options: Options) -> None:
-        super().__init__(env, options, 1, autoreset_mode(options.autoreset or DISABLED))
+        resets_itself = any(isinstance(each, gym.wrappers.Autoreset) for each in layers(env))
+        mode = autoreset_mode(options.autoreset or (NEXT_STEP if resets_itself else DISABLED))
+        super().__init__(env, options, 1, mode)
+        self._is_mode_certain = resets_itself
 
     def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
         return sampler(self.env.action_space, seed)
 
-    def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
+    def _outcome(self, *outputs: Any) -> Outcome:
+        reward, terminated, truncated, info = outputs
         try:
             return Outcome(np.array([reward], float), _FLAGS[terminated], _FLAGS[truncated], [info])
         except (KeyError, RuntimeError, TypeError, ValueError):  # Arrays in place of scalars.

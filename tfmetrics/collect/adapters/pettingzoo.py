@@ -1,4 +1,4 @@
-"""PettingZoo's parallel environments: a row for each possible agent, or one for the team."""
+"""PettingZoo's environments: a row for each possible agent, or one for the team."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -6,43 +6,48 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.adapters.base import Options, Sink, batched_copy
+from tfmetrics.collect.adapters.base import Options, batched_copy
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter, sampler
 from tfmetrics.collect.adapters.scoring import Outcome
+from tfmetrics.collect.adapters.taps import add_rewards
 from tfmetrics.collect.info import StepInfo
-from tfmetrics.collect.step_types import DISABLED, SAME_STEP, autoreset_mode
+from tfmetrics.collect.observers import Observers
+from tfmetrics.collect.step_types import DISABLED, autoreset_mode
 from tfmetrics.core.nests import map_arrays
 
 AGENT_KEY = "agent"
 
 
-class AgentsAdapter(WrappableAdapter):
-    """An agent's episode runs from its first action until it is done or leaves `env.agents`."""
+class ParallelAdapter(WrappableAdapter):
+    """An agent's episode runs from its first action until it is done or leaves `env.agents`.
 
-    def __init__(self, env: Any, options: Options, num_envs: int | None = None) -> None:
+    A team's rewards are summed, and its episode lasts until all its agents are done at once.
+    """
+
+    _knows_reset_rows = True  # There are none, and an agent may come back without a reset.
+
+    def __init__(self, env: Any, options: Options) -> None:
         if not hasattr(env, "possible_agents"):
             raise ValueError("env must list its possible_agents, since they make up the batch.")
         if autoreset_mode(options.autoreset or DISABLED) != DISABLED:
             raise ValueError("A PettingZoo environment does not reset itself; leave out autoreset.")
-        self._agents = list(env.possible_agents)
-        super().__init__(env, options, num_envs or len(self._agents), DISABLED)
-        self._recorder_mode = SAME_STEP  # An agent may come back without a reset.
-        self._playing: set[Any] = set()
+        self._agents, self._is_team = list(env.possible_agents), options.agents == "team"
+        super().__init__(env, options, 1 if self._is_team else len(self._agents), DISABLED)
+        self._is_over = True
 
-    def connect(self, sink: Sink) -> None:
-        super().connect(sink)
+    def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
+        super().connect(observers, marks)
         names = [str(agent) for agent in self._agents]
-        self._labels = range(len(names)) if sink.observers.group_names.isdisjoint(names) else names
+        self._labels = range(len(names)) if observers.group_names.isdisjoint(names) else names
 
-    def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        outputs = super().reset(seed, options)
-        self.num_games += bool(self._playing)
-        self._playing, self.game_length = set(self.env.agents), 0
+    def step(self, action: Any) -> Any:
+        outputs = super().step(action)
+        self._begins = self._nobody if self._is_team else self._among(self._newcomers)
         return outputs
 
     def advance(self, policy: Callable[[Any], Any]) -> None:
-        super().advance(policy)
-        self.num_games += not self._playing
+        self._take_turn(policy)
+        self.num_games += self._is_over
         self.game_length += 1
 
     def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
@@ -52,45 +57,90 @@ class AgentsAdapter(WrappableAdapter):
         }
         return lambda observations: {agent: policies[agent](None) for agent in observations}
 
+    def _take_turn(self, policy: Callable[[Any], Any]) -> None:
+        super().advance(policy)
+
+    def _note_reset(self, observation: Any, info: Any, mask: np.ndarray | None = None) -> None:
+        self.num_games += not self._is_over
+        self._playing, self._is_over, self.game_length = set(self.env.agents), False, 0
+        self._owed: dict[Any, Any] = {}  # Rewards that are yet to be in a row.
+        self._flags: dict[Any, set[str]] = {}  # Of those that were done, and are still listed.
+        super()._note_reset(observation, info, mask)
+
     def _for_the_policy(self, observation: Any) -> Any:
         return {agent: each for agent, each in observation.items() if agent in self._playing}
 
     def _reset_ended(self) -> Any:
-        return self._latest if self._playing else self.reset()[0]
+        return self.reset()[0] if self._is_over else self._latest
 
-    def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
-        outcome = self._of_each_agent(reward, terminated, truncated, info)
-        if np.any(outcome.reward[~outcome.alive]):
-            self.warn(
-                "An agent was paid for a step that it did not act in, which counts in no episode "
-                'of its own; agents="team" counts it.'
-            )
+    def _reset_rows(self, outcome: Outcome) -> np.ndarray:
+        return self._nobody
+
+    def _outcome(self, *outputs: Any) -> Outcome:
+        reward, terminated, truncated, info = outputs
+        before, self._playing = self._playing, set(self.env.agents)
+        given = {"terminated": terminated, "truncated": truncated}
+        flags = {a: {name for name, each in given.items() if each.get(a)} for a in before}
+        done = {agent for agent in before if flags[agent] or agent not in self._playing}
+        # One that stays listed after its end has respawned, unless it just repeats that end.
+        dead = {a for a in done & self._flags.keys() if not flags[a] or flags[a] & self._flags[a]}
+        self._flags = {agent: flags[agent] for agent in done & self._playing}
+        self._newcomers = (self._playing - before) | (self._flags.keys() - dead)
+        self._is_over = self._playing <= done
+        add_rewards(self._owed, reward)
+        outcome = self._outcome_of(before - dead, done - dead, terminated, truncated, info)
+        for agent in self._owed.keys() - self._newcomers:
+            if np.any(self._owed.pop(agent)) and self.feed.observers.reads_rewards:
+                raise ValueError(
+                    f"{agent} was paid while it had no episode under way, so the reward would be "
+                    'lost. Give agents="team" to count all rewards together.'
+                )
         return outcome
 
-    def _of_each_agent(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Any:
-        acted = self._playing
-        self._playing = {a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))}
-        alive, has_left = self._among(acted), self._among(acted - self._playing)
-        is_truncated = has_left & self._among(
-            a for a in acted if truncated.get(a) and not terminated.get(a)
-        )
-        rewards = self._per_agent(reward) if reward else np.zeros(len(self._agents))
-        infos = self._infos(info)
-        return Outcome(rewards, has_left & ~is_truncated, is_truncated, infos, alive)
+    def _outcome_of(
+        self, due: set[Any], done: set[Any], terminated: Any, truncated: Any, info: Any
+    ) -> Outcome:
+        """The rows of the agents that are `due`, with what they are owed."""
+        paid = list(self._owed) if self._is_team and due else due & self._owed.keys()
+        rewards = {agent: self._owed.pop(agent) for agent in paid}
+        reward = self._per_agent(rewards) if rewards else np.zeros(len(self._agents))
+        ends = self._among(done)
+        is_truncated = self._among(a for a in done if truncated.get(a) and not terminated.get(a))
+        alive = self._among(due)
+        if self._is_team:
+            reward, alive = reward.sum(axis=0, keepdims=True), np.array([bool(due)])
+            ends = alive & self._is_over
+            is_truncated = ends & is_truncated.any()
+        return Outcome(reward, ends & ~is_truncated, is_truncated, self._batch_info(info), alive)
 
     def _among(self, agents: Iterable[Any]) -> np.ndarray:
         chosen = set(agents)
         return np.array([agent in chosen for agent in self._agents])
 
-    def _infos(self, info: Mapping[Any, Any]) -> list[dict[str, Any]]:
+    def _batch_info(self, info: Any) -> Any:
+        if self._is_team:
+            return self._team_info(info)
         pairs = zip(self._agents, self._labels, strict=True)
         return [{**info.get(agent, {}), AGENT_KEY: label} for agent, label in pairs]
 
-    def _batch_info(self, info: Any) -> Any:
-        return self._infos(info)
+    def _team_info(self, info: Any) -> Any:
+        """Numbers are summed and flags hold if any does. A group or a text is the first agent's."""
+        if "policy_info" not in self._fields and not self.options.keys:
+            return None
+        infos = StepInfo([info.get(agent) for agent in self._agents], (len(self._agents),))
+        team = dict.fromkeys(infos.names())
+        for key in team:
+            if (column := infos.get(key)) is not None:
+                values = column.values[column.present]
+                if key in self.feed.observers.group_keys or values.dtype == object:
+                    team[key] = values[0]
+                else:
+                    team[key] = values.any(axis=0) if values.dtype == bool else values.sum(axis=0)
+        return [team]
 
     def _batch(self, value: Any) -> Any:
-        return self._per_agent(value)
+        batch = self._per_agent(value)
+        return map_arrays(lambda rows: rows[None], batch) if self._is_team else batch
 
     def _per_agent(self, values: Mapping[Any, Any]) -> Any:
         """`[A, ...]` arrays with zeros for absent agents, or `()` if agents differ in shape."""
@@ -101,41 +151,3 @@ class AgentsAdapter(WrappableAdapter):
             return tf.nest.map_structure(lambda *parts: np.stack(parts), *rows)
         except (TypeError, ValueError):
             return ()
-
-
-class TeamAdapter(AgentsAdapter):
-    """One row, whose rewards are summed, and whose episode lasts until no agent is left."""
-
-    def __init__(self, env: Any, options: Options) -> None:
-        super().__init__(env, options, num_envs=1)
-
-    def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
-        each = self._of_each_agent(reward, terminated, truncated, info)
-        is_over = each.alive.any() and not self._playing
-        is_truncated = is_over and each.truncated.any()
-        return Outcome(
-            each.reward.sum(axis=0, keepdims=True, dtype=float),
-            [is_over and not is_truncated],
-            [is_truncated],
-            self._batch_info(info),
-            each.alive.any(keepdims=True),
-        )
-
-    def _batch_info(self, info: Any) -> Any:
-        """Numbers are summed and flags hold if any does. A group or a text is the first agent's."""
-        observers = self.sink.observers
-        if "policy_info" not in observers.fields and not self._scoring.is_needed:
-            return None
-        infos = StepInfo([info.get(agent) for agent in self._agents], (len(self._agents),))
-        team = {}
-        for key in infos.names():
-            if (column := infos.get(key)) is not None:
-                values = column.values[column.present]
-                if key in observers.group_keys or values.dtype == object:
-                    team[key] = values[0]
-                else:
-                    team[key] = values.any(axis=0) if values.dtype == bool else values.sum(axis=0)
-        return [team]
-
-    def _batch(self, value: Any) -> Any:
-        return map_arrays(lambda rows: rows[None], self._per_agent(value))

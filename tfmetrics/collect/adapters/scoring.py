@@ -1,12 +1,16 @@
-"""Taking rewards and ends from `info`, where an environment's own are those made for training."""
+"""Ways to replace the rewards and ends that an environment returns by those of its task."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfmetrics.collect.info import StepInfo
+from tfmetrics.core.info import Column
 from tfmetrics.core.nests import on_host
+
+AS_GIVEN = "Or give as_given=True to measure what the environment returns."
 
 
 class Outcome(NamedTuple):
@@ -27,45 +31,141 @@ class Outcome(NamedTuple):
         return self._replace(alive=~mask if self.alive is None else self.alive & ~mask)
 
 
+class Wanted(NamedTuple):
+    """What must be the task's own.
+
+    Attributes:
+        single_rewards: whether the reward of each step matters, and not only an episode's sum.
+        is_needed: whether a number depends on it. If none does, nothing is refused.
+    """
+
+    rewards: bool
+    ends: bool
+    single_rewards: bool
+    is_needed: bool
+
+    def refuse(self, reason: str) -> None:
+        """Raises that the score cannot be known, if it is needed."""
+        if self.is_needed:
+            raise ValueError(f"{reason} {AS_GIVEN}")
+
+
+class Listener(Protocol):
+    def attach(self) -> None: ...
+    def detach(self) -> None: ...
+
+
 class Scoring:
-    """Replaces rewards and `terminated` by the info keys given. A step without a key gave 0."""
+    """Changes nothing.
 
-    def __init__(self, reward_key: str | None, terminated_key: str | None) -> None:
-        keys = {"reward": reward_key, "terminated": terminated_key}
-        self._keys = {field: key for field, key in keys.items() if key is not None}
-        for field, key in self._keys.items():
-            if not isinstance(key, str):
-                raise ValueError(f"{field}_key must be a key of info, but is {key!r}.")
-        self._yet_to_come = set(self._keys)
-        self.keys = frozenset(self._keys.values())
-        self.is_needed = bool(self._keys)
-        self.has_own_ends = terminated_key is not None
+    Attributes:
+        taps: what must listen while the environment resets or steps.
+        has_own_ends: whether some of the environment's ends are only lost lives.
+        pays_at_the_end: whether an episode's last step gets all its rewards.
+        unseen: `[B]` booleans for the games that have just turned out to have begun earlier.
+    """
 
-    def rescored(self, outcome: Outcome, warn: Callable[[str], None]) -> Outcome:
-        """`outcome` with the values of the keys."""
-        if not self._keys:
-            return outcome
-        done = outcome.done()
-        info = StepInfo(outcome.info, done.shape)
-        fields: dict[str, Any] = {}
-        for field, key in self._keys.items():
-            column = info.get(key)
-            if column is None or not column.present.any():
-                fields[field] = np.zeros(done.shape)
-                continue
-            if column.values.dtype.kind not in "biuf":
-                raise ValueError(f"{field}_key is {key!r}, but that holds {column.values!r}.")
-            fields[field] = column.values.astype(np.float64)
-            fields[field][~column.present] = 0
-            self._yet_to_come.discard(field)
-        if self._yet_to_come and done.any():
-            self._warn_of_missing_keys(info, warn)
+    taps: Sequence[Listener] = ()
+    has_own_ends = pays_at_the_end = False
+    unseen: np.ndarray | None = None
+
+    def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
+        """The task's `outcome`. The `[B]` booleans `resets` mark the rows that only reset."""
+        return outcome
+
+    def restarted(self, mask: np.ndarray) -> np.ndarray:
+        """Of the `[B]` environments that were reset, those that do not go on with a known game."""
+        return mask
+
+    def forget(self) -> None:
+        """Takes note that someone else has stepped the environment."""
+
+
+@dataclasses.dataclass
+class Notes:
+    """What all the adapters of one environment know of it.
+
+    Attributes:
+        driver: a token for who stepped it last. Anyone else's observation is out of date.
+        ended: `[B]` booleans for who ended in the last step, where that outlasts a reset.
+        in_game: `[B]` booleans for who is within a game of several lives.
+    """
+
+    driver: object = None
+    ended: Any = False
+    in_game: Any = False
+
+
+class FromInfo(Scoring):
+    """Reads `info`. That cannot show whether a reset has restarted a game, so it keeps `notes`.
+
+    Args:
+        notes: None if every reset restarts the game.
+        resets_between_lives: whether the caller resets the environment after a lost life.
+    """
+
+    def __init__(self, notes: Notes | None, resets_between_lives: bool) -> None:
+        self._notes, self._resets_between_lives = notes, resets_between_lives
+        self._between_lives: Any = np.False_
+
+    def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
+        ended = outcome.done()
+        outcome = self._read(outcome, ended)
+        if self.has_own_ends and self._notes is not None:
+            goes_on, alive = ~outcome.done(), True if outcome.alive is None else outcome.alive
+            self._between_lives = ended & goes_on & self._resets_between_lives
+            self._notes.in_game = np.where(alive, goes_on, self._notes.in_game)
+        return outcome
+
+    def restarted(self, mask: np.ndarray) -> np.ndarray:
+        restarted, self._between_lives = mask & ~self._between_lives, self._between_lives & ~mask
+        if self.has_own_ends and self._notes is not None:
+            self.unseen = restarted & self._notes.in_game
+        return restarted
+
+    def forget(self) -> None:
+        self._between_lives = np.False_
+
+    def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
+        raise NotImplementedError
+
+
+class FromKeys(FromInfo):
+    """Takes rewards and `terminated` from the info keys given. A step without a key gave 0."""
+
+    def __init__(
+        self, keys: dict[str, str], notes: Notes | None, resets_between_lives: bool
+    ) -> None:
+        super().__init__(notes, resets_between_lives)
+        self._keys, self._yet_to_come, self._others = keys, set(keys), set[str]()
+        self.has_own_ends = "terminated" in keys
+
+    def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
+        info = StepInfo(outcome.info, ended.shape)
+        columns = {field: info.get(key) for field, key in self._keys.items()}
+        if self._yet_to_come:
+            self._others.update(info.names())
+            self._yet_to_come -= {f for f, key in self._keys.items() if key in self._others}
+        if self._yet_to_come and ended.any():
+            field = min(self._yet_to_come)
+            raise ValueError(
+                f"The environment has come to an end, and no step gave "
+                f"{field}_key={self._keys[field]!r}. The keys that came are "
+                f"{sorted(self._others)}. If the key is right, give it in every step."
+            )
+        fields: dict[str, Any] = {
+            field: numbers_of(column, self._keys[field], len(ended))
+            for field, column in columns.items()
+        }
         return outcome._replace(**fields)
 
-    def _warn_of_missing_keys(self, info: StepInfo, warn: Callable[[str], None]) -> None:
-        for field in sorted(self._yet_to_come):
-            warn(
-                f"The environment has come to an end without {field}_key={self._keys[field]!r} in "
-                f"its info, which counts as 0. The info has the keys {info.names()}."
-            )
-        self._yet_to_come.clear()
+
+def numbers_of(column: Column | None, key: str, num_envs: int) -> np.ndarray:
+    """Float64 `[B, ...]`, with 0 for those that did not give `key`."""
+    if column is None or not column.present.any():
+        return np.zeros(num_envs)
+    if column.values.dtype.kind not in "biuf":
+        raise ValueError(f"info[{key!r}] must hold numbers, but is {column.values!r}.")
+    numbers = column.values.astype(np.float64)
+    numbers[~column.present] = 0
+    return numbers

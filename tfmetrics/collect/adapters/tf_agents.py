@@ -81,12 +81,13 @@ class TfAgentsAdapter(Adapter):
                 self._time_step, self._policy_state
             )
         else:
+            self._begins = self._copy(self._time_step.step_type) == StepType.FIRST
             action = numpy_action(policy(self._time_step.observation))
-        fields = self.sink.observers.fields
+        fields = self._fields
         kept = self._copy(action) if "action" in fields else ()
         self._time_step = step = self.env.step(action)
         observation = self._copy(step.observation) if "observation" in fields else ()
-        reads_info = "policy_info" in fields or self._scoring.is_needed
+        reads_info = "policy_info" in fields or self.options.keys
         info = self._infos(self._copy(_as_dict(policy_info))) if reads_info else None
         step_type, reward, discount = self._copy((step.step_type, step.reward, step.discount))
         return _Move(kept, step_type, reward, discount, observation, info)

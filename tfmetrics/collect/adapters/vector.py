@@ -1,16 +1,18 @@
 """Gymnasium's `VectorEnv`, in any autoreset mode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tfmetrics.collect.adapters.base import Options, Sink
+from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter, sampler
 from tfmetrics.collect.adapters.scoring import Outcome
+from tfmetrics.collect.arrays import HOST
 from tfmetrics.collect.info import StepInfo
-from tfmetrics.collect.step_types import DISABLED, NEXT_STEP, SAME_STEP, autoreset_mode
+from tfmetrics.collect.observers import Observers
+from tfmetrics.collect.step_types import NEXT_STEP, SAME_STEP, autoreset_mode, is_paid
 
 _ASYNC_KEEPS_ENDS = np.lib.NumpyVersion(gym.__version__) < "1.5.0"
 # These reset everything, whatever the `reset_mask`. Gymnasium 1.0 knows no masks at all.
@@ -18,54 +20,41 @@ _IGNORE_MASKS = "gymnasium.envs." if hasattr(gym.vector, "AutoresetMode") else "
 
 
 class VectorAdapter(WrappableAdapter):
-    _usual_autoreset = NEXT_STEP
-    _remedy_for_lost_info: str | None = None  # Set if a reset within a step overwrites its info.
+    """If nothing declares the mode, it is "same_step" once a step shows that, or else refused."""
 
     def __init__(self, env: Any, options: Options) -> None:
-        inner = env.unwrapped
-        # Up to Gymnasium 1.3, vector environments of one class share their metadata.
-        declared = options.autoreset or getattr(inner, "autoreset_mode", None)
-        declared = declared or env.metadata.get("autoreset_mode")
-        mode = autoreset_mode(declared or self._usual_autoreset)
+        inner, declared = env.unwrapped, self._declared_mode(env)
+        mode = autoreset_mode(options.autoreset or declared or SAME_STEP)
         super().__init__(env, options, env.num_envs, mode)
-        module = type(inner).__module__
-        # Gymnasium 1.0 has a single mode, and does not declare it.
-        self._is_guessing = not (declared or module.startswith("gymnasium."))
-        self._ignores_masks = module.startswith(_IGNORE_MASKS)
+        self._is_guessing = not (options.autoreset or declared)
+        self._is_mode_certain = options.autoreset is None and mode == NEXT_STEP
+        self._ignores_masks = type(inner).__module__.startswith(_IGNORE_MASKS)
         # Without shared memory, a worker that was about to reset does so even after `reset()`.
         is_async = isinstance(inner, gym.vector.AsyncVectorEnv) and mode == NEXT_STEP
         self._keeps_ends = is_async and not inner.shared_memory and _ASYNC_KEEPS_ENDS
+        self._knows_reset_rows |= self._keeps_ends
 
-    def doubts(self) -> Iterator[str]:
-        if self._is_guessing:
-            yield (
-                f"{type(self.env.unwrapped).__name__} declares no autoreset mode, so it is taken "
-                f'to be "{self.autoreset}". The wrong mode loses or adds a step in every episode; '
-                'give autoreset="same_step" or "next_step".'
-            )
-
-    def connect(self, sink: Sink) -> None:
-        super().connect(sink)
-        needs_more = self._scoring.is_needed or self._keeps_ends or self.autoreset == DISABLED
-        reads_more = sink.observers.fields & {"observation", "action"}
-        self._is_direct = not (needs_more or reads_more or sink.is_temporary)
+    def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
+        super().connect(observers, marks)
+        needs_more = self.feed.scorings or self._knows_reset_rows or self._is_guessing
+        reads_more = self._fields & {"observation", "action"}
+        self._is_direct = self.autoreset in (NEXT_STEP, SAME_STEP) and not (
+            needs_more or reads_more
+        )
 
     def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         mask = options.get("reset_mask") if options else None  # The environment pops it.
         mask = None if mask is None or self._ignores_masks else np.array(mask)
-        outputs = self.env.reset(seed=seed, options=options)
+        outputs = self._listening("reset", seed=seed, options=options)
         self._note_reset(outputs[0], outputs[1], mask)
-        if self._remedy_for_lost_info and self.autoreset == SAME_STEP:
-            self._warn_of_lost_info(StepInfo(outputs[1], (self.num_envs,)))
         if self._keeps_ends:
             self._ended = self._ended | self.notes.ended
-            self._miss_too(self._ended)
         return outputs
 
     def step(self, action: Any) -> Any:
-        if self._is_direct and self._missed is None:
+        if self._is_direct and not self._tells_policy:
             outputs = self.env.step(action)
-            self.row = self.sink.recorder.step(outputs[1], outputs[2], outputs[3], outputs[4])
+            self.row = self.feed.recorder.step(outputs[1], outputs[2], outputs[3], outputs[4])
             return outputs
         outputs = super().step(action)
         if self._keeps_ends:
@@ -75,15 +64,30 @@ class VectorAdapter(WrappableAdapter):
     def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
         return sampler(self.env.action_space, seed)
 
-    def _outcome(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
-        return Outcome(reward, terminated, truncated, info)
+    def _declared_mode(self, env: Any) -> Any:
+        # Up to Gymnasium 1.3, vector environments of one class share their metadata. ale-py writes
+        # into that of the base class.
+        metadata = {} if env.metadata is gym.vector.VectorEnv.metadata else env.metadata
+        declared = getattr(env.unwrapped, "autoreset_mode", None) or metadata.get("autoreset_mode")
+        is_gymnasiums = type(env.unwrapped).__module__.startswith("gymnasium.")
+        return declared or (NEXT_STEP if is_gymnasiums else None)  # 1.0 has just the one mode.
 
-    def _warn_of_lost_info(self, of_reset: StepInfo) -> None:
-        read = self.sink.observers.info_keys | self._scoring.keys
-        if lost := sorted(read.intersection(of_reset.names())):
-            self.warn(
-                f"{type(self.env.unwrapped).__name__} overwrites the last step's info with the "
-                f"reset's, so there {lost} describe the next episode. {self._remedy_for_lost_info}"
+    def _outcome(self, *outputs: Any) -> Outcome:
+        outcome = Outcome(*outputs)
+        if self._is_guessing:
+            self._look_for_the_mode(outcome)
+        return outcome
+
+    def _look_for_the_mode(self, outcome: Outcome) -> None:
+        done = outcome.done()
+        is_told = done.any() and StepInfo(outcome.info, done.shape).has_final_entries()
+        if is_told or (self._ended & ~done & is_paid(HOST, outcome.reward, 1)).any():
+            self._is_guessing = False
+        elif self._ended.any():
+            raise ValueError(
+                f"{type(self.env.unwrapped).__name__} declares no autoreset mode, and its steps do "
+                'not show it. Give autoreset="next_step" if the step after an end only resets, or '
+                '"same_step" if it is the first of the next episode.'
             )
 
     def _reset_ended(self) -> Any:

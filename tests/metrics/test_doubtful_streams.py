@@ -54,10 +54,13 @@ def test_a_subclass_follows_its_set_across_lives(observe, absl_log):
     assert not absl_log()
 
 
-def test_whole_games_that_never_end_are_pointed_out(absl_log):
-    assert feed(games(whole_games=True), "FM ML " * 5).results()["NumberOfEpisodes"] == 0
-    (warning,) = absl_log()
-    assert "leave whole_games out" in warning
+@ways
+@pytest.mark.parametrize("stream", ["FM ML FM ML", "MM ML MM ML", "ML:1 ML:1"])
+def test_whole_games_are_refused_for_bare_done_flags(observe, stream):
+    metrics = tfm.MetricSet([tfm.MaxReturnMetric(whole_games=True), tfm.NumberOfEpisodes()])
+    observe(metrics, stream)
+    with pytest.raises(ValueError, match="Leave whole_games out"):
+        metrics.results()
 
 
 def test_with_whole_games_a_paid_reset_is_pointed_out(absl_log):
@@ -119,13 +122,13 @@ def test_gin_sets_whole_games():
 
 
 @ways
-def test_resets_that_drop_nearly_every_episode_are_pointed_out(observe, absl_log):
+def test_resets_that_drop_nearly_every_episode_are_refused(observe):
     metrics = games()
     observe(metrics, "FM:1 MM:1 " * 5)
-    assert metrics["NumberOfEpisodes"].result() == 0
-    (warning,) = absl_log()
-    assert "dropped 4 episodes" in warning
-    assert "terminal_on_life_loss" in warning
+    with pytest.raises(ValueError, match=r"cut off 4 episodes.*terminal_on_life_loss"):
+        metrics.results()
+    metrics.reset()
+    assert feed(metrics, "FL:2").results()["MaxReturn"] == 2
 
 
 def test_an_occasional_reset_is_not(absl_log):
@@ -141,12 +144,16 @@ def test_a_wide_batch_whose_episodes_end_apart_is_fine(observe, absl_log):
     assert not absl_log()
 
 
-def test_a_key_that_never_comes_is_pointed_out_with_those_that_did(absl_log):
+def test_a_key_that_never_comes_is_refused_with_those_that_did():
     metric = feed(tfm.InfoMetric("costs"), "FM ML LF FL")
+    with pytest.raises(ValueError, match=r"'costs'.*'is_success', 'safety/cost'"):
+        metric.result()
+
+
+def test_a_rare_key_may_be_given_as_none():
+    metric, step = tfm.InfoMetric("score"), next(iter(steps_of(parse("FL"))))
+    metric(step.replace(policy_info={"score": None}))
     assert metric.count() == 0
-    (warning,) = absl_log()
-    assert "'costs'" in warning
-    assert "is_success, safety/cost" in warning
 
 
 def test_a_key_may_come_late(absl_log):

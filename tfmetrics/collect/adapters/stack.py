@@ -1,0 +1,84 @@
+"""Looking into an environment: its wrappers, its members, and those in worker processes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+
+_INNER = "env", "venv", "aec_env", "par_env", "gym_env"
+_WRAPPING_PACKAGES = "gym", "pettingzoo", "stable_baselines3", "supersuit"
+
+
+def is_from(env: Any, package: str) -> bool:
+    """Whether the class of `env`, or one of its bases, belongs to `package`."""
+    return any(kind.__module__.partition(".")[0] == package for kind in type(env).__mro__)
+
+
+def is_vec_env(env: Any) -> bool:
+    """Whether `env` is a `VecEnv` of Stable-Baselines3's."""
+    return is_from(env, "stable_baselines3") and not isinstance(env, gym.Env)
+
+
+def inside(env: Any) -> list[Any]:
+    """The environments that `env` directly holds, within this process."""
+    if is_from(env, "tf_agents"):
+        return _inside_tf_agents(env)
+    is_ours = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper | gym.vector.SyncVectorEnv)
+    if not (is_ours or any(is_from(env, package) for package in _WRAPPING_PACKAGES)):
+        return []
+    held = vars(env)
+    members = held.get("envs") or held.get("vec_envs")
+    return [held[name] for name in _INNER if name in held][:1] or list(members or ())
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """`env` and everything in it, from the outside in."""
+    yield env
+    for inner in inside(env):
+        yield from layers(inner)
+
+
+def _inside_tf_agents(env: Any) -> list[Any]:
+    kind = type(env)  # Their wrappers would pass a question to the instance on.
+    if hasattr(kind, "wrapped_env"):
+        return [env.wrapped_env()]
+    single = [getattr(env, name) for name in ("pyenv", "gym") if hasattr(kind, name)]
+    return single or list(env.envs if hasattr(kind, "envs") else ())
+
+
+class WorkerProcesses:
+    """Those of Gymnasium's `AsyncVectorEnv` or of Stable-Baselines3's `SubprocVecEnv`.
+
+    Asking for an attribute that a worker lacks would end it, so see `all_have` first.
+
+    Attributes:
+        stacks: for each worker, the names of its wrappers' classes, from the outside in.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        texts = env.env_method("__str__") if is_vec_env(env) else env.call("__str__")
+        self.stacks = [re.findall(r"<(\w+)", text) for text in texts]
+
+    @classmethod
+    def of(cls, env: Any) -> "WorkerProcesses | None":
+        """Those that run `env`, if it has any."""
+        for layer in layers(env):
+            is_theirs = is_vec_env(layer) and "processes" in vars(layer)
+            if is_theirs or isinstance(layer, gym.vector.AsyncVectorEnv):
+                return cls(layer)
+        return None
+
+    def all_have(self, wrapper: str) -> bool:
+        return all(wrapper in stack for stack in self.stacks)
+
+    def get(self, attribute: str) -> Sequence[Any]:
+        return self.env.get_attr(attribute)
+
+    def set(self, attribute: str, values: Sequence[Any]) -> None:
+        if not is_vec_env(self.env):
+            self.env.set_attr(attribute, list(values))
+            return
+        for index, value in enumerate(values):  # Its `set_attr` reaches only the outermost wrapper.
+            self.env.env_method("set_wrapper_attr", attribute, value, indices=index)

@@ -1,0 +1,183 @@
+"""Finding the task beneath the wrappers that change its score for the sake of training."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfmetrics.collect.adapters.scoring import (
+    AS_GIVEN,
+    FromInfo,
+    Notes,
+    Outcome,
+    Scoring,
+    Wanted,
+    numbers_of,
+)
+from tfmetrics.collect.adapters.stack import WorkerProcesses, inside, is_from, is_vec_env
+from tfmetrics.collect.adapters.taps import (
+    Agents,
+    AgentsTap,
+    Batches,
+    BatchTap,
+    Ends,
+    Games,
+    GameTap,
+)
+from tfmetrics.collect.info import StepInfo
+
+# Wrappers go by the names of their classes, since training scripts have copies of their own.
+_CHANGE = r"(Clip(ped|ping)?|Sign|Norm(ali[sz][a-z]+)?)(?![a-z])"
+_CLIPS = re.compile(rf"{_CHANGE}.*Reward|Reward.*{_CHANGE}|^VecNormalize$")
+_ENDS_AT_LIVES = re.compile("EpisodicLife")
+_CLIPPING_CALLS = frozenset(["clip", "clamp", "sign"])
+_KEEP_TOTALS = "Monitor", "RecordEpisodeStatistics"
+_NO_WHOLE_GAME = (
+    "AtariPreprocessing(terminal_on_life_loss=True) restarts the game at the first lost life, so "
+    "no game is played to its end. Turn it off, and use a wrapper such as Stable-Baselines3's "
+    "EpisodicLifeEnv, which goes on with the game."
+)
+
+
+def tapped(
+    env: Any, wanted: Wanted, marks: Mapping[int, bool], resets_in_the_step: bool
+) -> list[Scoring]:
+    """What scores `env` beneath the wrappers in this process.
+
+    Args:
+        marks: by `id`, further wrappers to measure beneath, and whether to look no deeper.
+    """
+    points = _points(env, wanted, marks, Ends.OUTER)
+    if not points:
+        return []
+    first = points[0][0]
+    if is_from(env, "tf_agents"):
+        wanted.refuse(
+            "A wrapper within env clips rewards or ends episodes at lost lives, and tfmetrics "
+            "cannot measure beneath it in an environment of TF-Agents'. Make one without it."
+        )
+        return []
+    if isinstance(first, gym.vector.VectorEnv) or is_vec_env(first):
+        return [Batches([_batch_tap(inner) for inner, _ in points])]
+    if is_from(first, "pettingzoo"):
+        return [Agents([AgentsTap(inner) for inner, _ in points])]
+    return [Games([GameTap(*point, wanted.refuse) for point in points], resets_in_the_step)]
+
+
+def _points(
+    env: Any, wanted: Wanted, marks: Mapping[int, bool], ends: Ends
+) -> list[tuple[Any, Ends]]:
+    """The environments to listen to, which make up the rows of `env`; none if it needs none."""
+    held = inside(env)
+    if not held:
+        return []
+    if wanted.ends and vars(env).get("terminal_on_life_loss") and isinstance(env, gym.Wrapper):
+        wanted.refuse(_NO_WHOLE_GAME)
+    hides_ends = wanted.ends and _is_named(env, _ENDS_AT_LIVES)
+    if hides_ends and not isinstance(env, gym.Env):
+        wanted.refuse(f"{type(env).__name__} ends episodes at lost lives. Wrap each single one.")
+    elif hides_ends:
+        ends = Ends.TASK
+    elif wanted.ends and id(env) in marks and ends is Ends.OUTER and isinstance(env, gym.Env):
+        ends = Ends.TASK_AND_LIMITS
+    deeper = [[] if marks.get(id(env)) else _points(each, wanted, marks, ends) for each in held]
+    if any(deeper) or hides_ends or id(env) in marks or (wanted.rewards and _clips(env)):
+        pairs = zip(held, deeper, strict=True)
+        return [point for each, found in pairs for point in found or [(each, ends)]]
+    return []
+
+
+def _is_named(wrapper: Any, pattern: re.Pattern[str]) -> bool:
+    return any(pattern.search(kind.__name__) for kind in type(wrapper).__mro__)
+
+
+def _clips(wrapper: Any) -> bool:
+    """Whether it clips or normalises rewards, by its class or by the function that it was given."""
+    if "reward" in type(wrapper).__name__.lower():
+        for names in map(_names_in, _functions_of(wrapper)):
+            if names & _CLIPPING_CALLS or names >= {"min", "max"}:
+                return True
+    return _is_named(wrapper, _CLIPS)
+
+
+def _functions_of(wrapper: Any) -> Iterator[Any]:
+    for name, value in vars(wrapper).items():
+        if callable(value) or name == "wrapper":  # Gymnasium's vector wrappers may hold one.
+            yield getattr(value, "func", value)
+
+
+def _names_in(function: Any) -> set[str]:
+    called = getattr(getattr(function, "__code__", None), "co_names", ())
+    return {*getattr(function, "__name__", "").split("_"), *called}
+
+
+def _batch_tap(env: Any) -> BatchTap:
+    return BatchTap(env, "step_wait" if is_vec_env(env) else "step")
+
+
+def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: bool) -> list[Scoring]:
+    """What scores `env` beneath the wrappers in its worker processes."""
+    workers = WorkerProcesses.of(env)
+    if workers is None:
+        return []
+    has_preprocessing = wanted.ends and workers.all_have("AtariPreprocessing")
+    if has_preprocessing and any(workers.get("terminal_on_life_loss")):
+        wanted.refuse(_NO_WHOLE_GAME)
+    names = {name for stack in workers.stacks for name in stack}
+    clipping = set(filter(_CLIPS.search, names)) if wanted.rewards else set()
+    lives = set(filter(_ENDS_AT_LIVES.search, names)) if wanted.ends else set()
+    if not (clipping or lives):
+        return []
+    where = f"The worker processes of env hold {' and '.join(sorted(clipping | lives))}"
+    if not all(_has_true_totals(stack, clipping | lives) for stack in workers.stacks):
+        wanted.refuse(
+            f"{where}, so the task's score cannot be seen from here. In each worker, put one "
+            "RecordEpisodeStatistics or Monitor right beneath, or run the environments in this "
+            "process."
+        )
+        return []
+    if clipping and wanted.single_rewards:
+        wanted.refuse(
+            f"{where}, so only the return of each episode is known, and a metric may read the "
+            "rewards of single steps. Run the environments in this process."
+        )
+        return []
+    pays = wanted.rewards and not wanted.single_rewards
+    return [_FromTotals(workers.env, pays, bool(lives), notes, resets_between_lives)]
+
+
+def _has_true_totals(stack: Sequence[str], changers: set[str]) -> bool:
+    """Whether `info["episode"]` is made beneath all `changers`, and above the task's wrappers."""
+    keeper = next((index for index, name in enumerate(stack) if name in _KEEP_TOTALS), None)
+    if keeper is None or changers.intersection(stack[keeper:]):
+        return False
+    start = max((index + 1 for index, name in enumerate(stack) if name in changers), default=0)
+    return not any("Reward" in name for name in stack[start:keeper])
+
+
+class _FromTotals(FromInfo):
+    """Reads `info["episode"]` as the workers gave it, before any wrapper here has replaced it."""
+
+    taps: Sequence[BatchTap]
+
+    def __init__(self, env: Any, pays: bool, has_lives: bool, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.taps, self.pays_at_the_end, self.has_own_ends = [_batch_tap(env)], pays, has_lives
+
+    def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
+        column = StepInfo(self.taps[0].info, ended.shape).get("episode/r") if ended.any() else None
+        is_over = np.zeros_like(ended) if column is None else column.present & ended
+        if self.has_own_ends:
+            terminated = is_over & np.asarray(outcome.terminated, bool)
+            outcome = outcome._replace(terminated=terminated, truncated=is_over & ~terminated)
+        elif (ended & ~is_over).any():
+            raise ValueError(
+                'An episode has ended without info["episode"], which is all that tells its return '
+                "beneath the wrappers in the worker processes. Put time limits beneath "
+                f"RecordEpisodeStatistics, and leave its stats_key as it is. {AS_GIVEN}"
+            )
+        if self.pays_at_the_end:
+            outcome = outcome._replace(reward=numbers_of(column, "episode/r", len(ended)))
+        return outcome

@@ -1,0 +1,1 @@
+"""`Run`, which assembles the parts of a training run, and what only it needs."""

@@ -1,0 +1,224 @@
+"""A local folder that a thread keeps copied to a store, so that training never waits for it.
+
+`push` notes what differs from the store as a batch: a folder of hard links, with their sizes. So a
+batch stays whole while logs grow and checkpoints are pruned, and it outlasts a kill.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import threading
+import time
+import uuid
+import weakref
+from pathlib import Path
+from typing import NamedTuple
+
+from absl import logging
+
+from tfmetrics.callbacks.checkpoints import files
+from tfmetrics.report.workers import Workers
+from tfmetrics.training.store import Store
+from tfmetrics_logs.append_file import Lock
+from tfmetrics_logs.log_format import EARLIER
+
+CLOSING_SECONDS = 600.0
+_LONGEST_WAIT_SECONDS = 30.0
+# A log is sent whole each time, so sending logs alone may take only this share of the time.
+_SHARE_FOR_LOGS = 0.05
+_MANIFEST = ".batch.json"
+
+
+class _Stamp(NamedTuple):
+    size: int
+    inode: int
+    nanoseconds: int
+
+
+class _Batch(NamedTuple):
+    folder: Path
+    stamps: dict[str, _Stamp]
+    deleted: list[str]
+
+
+class Mirror:
+    """Fetches the run at `url` into a new local folder. All workers make one together.
+
+    Args:
+        parts: the starts of the names to fetch.
+
+    Attributes:
+        folder: the local one. It lasts as long as this object.
+    """
+
+    def __init__(self, url: str, parts: tuple[str, ...], workers: Workers) -> None:
+        self._store = Store(url)
+        self._owner_file, self._owner = f".owner-{workers.index}", uuid.uuid4().hex
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tfmetrics"
+        digest = hashlib.sha256(self._store.url.rstrip("/").encode()).hexdigest()[:16]
+        self._home = (cache / f"{digest}-{workers.index}").resolve()
+        self._lock = Lock(self._home / ".lock", f"another run is using {self._store.url}.")
+        self._sent: dict[str, _Stamp] = {}
+        self._waiting: _Batch | None = None
+        self._is_sending = self._is_urgent = self._is_closing = False
+        self._fault: OSError | None = None
+        self._changed = threading.Condition()
+        try:
+            self._begin(parts, workers)
+        except BaseException:
+            self._lock.release()
+            raise
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def push(self) -> None:
+        """Has the folder sent as it is now, which must be between two saves."""
+        with self._changed:
+            if isinstance(self._fault, _TakenOverError):
+                raise self._fault
+            stamps = _stamps_in(self.folder)
+            changed = {name: s for name, s in stamps.items() if self._sent.get(name) != s}
+            deleted = [name for name in self._sent if name not in stamps]
+            if not (changed or deleted) or (self._waiting and self._waiting[1:] == (changed, deleted)):
+                return
+            batch = _Batch(self._home / f"batch-{time.time_ns()}", changed, deleted)
+            batch.folder.mkdir()
+            for name in changed:
+                (batch.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                os.link(self.folder / name, batch.folder / name)
+            manifest = {"owner": self._owner, "stamps": changed, "deleted": deleted}
+            (batch.folder / ".new").write_text(json.dumps(manifest))
+            (batch.folder / ".new").rename(batch.folder / _MANIFEST)
+            self._offer(batch)
+
+    def close(self) -> None:
+        """Waits until the store has everything, or raises an OSError if it stays down."""
+        try:
+            self._flush()
+            self._flush()  # What was pruned while it was on its way is known only now.
+        finally:
+            with self._changed:
+                self._is_closing, self._waiting = True, None
+                self._changed.notify_all()
+            self._lock.release()
+
+    def _begin(self, parts: tuple[str, ...], workers: Workers) -> None:
+        self._finish_earlier_start()
+        self._store.write_text(self._owner_file, self._owner)
+        workers.gather(None)  # The chief may have had a checkpoint to send.
+        self.folder = Path(tempfile.mkdtemp(prefix="run-", dir=self._home))
+        weakref.finalize(self, _remove, self.folder, os.getpid())
+        for name in self._store.names():
+            if name.startswith(parts):
+                self._store.download(name, self.folder / name)
+        fetched = _stamps_in(self.folder)
+        for checkpoints in (self.folder / "checkpoints", self.folder / "checkpoints" / "best"):
+            files.remove_unlisted(checkpoints)  # A kill came while they were sent or deleted.
+        self._sent = fetched if workers.is_chief else _stamps_in(self.folder)
+        workers.gather(None)
+
+    def _finish_earlier_start(self) -> None:
+        """Sends what it has left on this machine, unless the run has since gone on elsewhere."""
+        for manifest in sorted(self._home.glob(f"batch-*/{_MANIFEST}"))[-1:]:
+            saved = json.loads(manifest.read_text())
+            if saved["owner"] == self._store.read_text(self._owner_file):
+                stamps = {name: _Stamp(*stamp) for name, stamp in saved["stamps"].items()}
+                self._send(_Batch(manifest.parent, stamps, saved["deleted"]))
+        for leftover in (*self._home.glob("batch-*"), *self._home.glob("run-*")):
+            shutil.rmtree(leftover)
+
+    def _offer(self, batch: _Batch) -> None:
+        """A later batch holds all that an earlier one has yet to send."""
+        if self._waiting is not None:
+            shutil.rmtree(self._waiting.folder)
+        self._waiting = batch
+        self._changed.notify_all()
+
+    def _flush(self) -> None:
+        self.push()
+        with self._changed:
+            self._is_urgent = True
+            self._changed.notify_all()
+            down_since = None
+            while self._waiting or self._is_sending:
+                down_since = (down_since or time.monotonic()) if self._fault else None
+                if down_since and time.monotonic() - down_since > CLOSING_SECONDS:
+                    raise OSError(
+                        f"{self._fault}. What it lacks is kept in {self._home}, and is sent when "
+                        "the run next starts on this machine."
+                    )
+                self._changed.wait(0.1)
+            if self._fault:
+                raise self._fault
+
+    def _work(self) -> None:
+        rest = backoff = 0.0
+        while batch := self._next(rest, backoff):
+            start, fault = time.monotonic(), None
+            try:
+                if self._store.read_text(self._owner_file) not in (self._owner, None):
+                    raise _TakenOverError(f"Another run has taken over {self._store.url}.")
+                self._send(batch)
+            except OSError as error:
+                fault = error
+            if fault and not backoff:
+                logging.warning("%s. Training goes on, and the store will get it all.", fault)
+            rest = (time.monotonic() - start) / _SHARE_FOR_LOGS
+            backoff = min(2 * backoff or 0.5, _LONGEST_WAIT_SECONDS) if fault else 0.0
+            with self._changed:
+                self._fault, self._is_sending = fault, False
+                if isinstance(fault, _TakenOverError):
+                    self._is_closing, self._waiting = True, None
+                elif fault and self._waiting is None:
+                    self._waiting = batch
+                else:
+                    shutil.rmtree(batch.folder)
+                self._changed.notify_all()
+
+    def _next(self, rest: float, backoff: float) -> _Batch | None:
+        def has_save() -> bool:
+            names = self._waiting.stamps if self._waiting else ()
+            return self._is_urgent or any(name.endswith(".index") for name in names)
+
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closing, backoff)
+            self._changed.wait_for(lambda: self._is_closing or backoff or has_save(), rest)
+            self._changed.wait_for(lambda: self._is_closing or self._waiting)
+            if self._is_closing:
+                return None
+            batch, self._waiting, self._is_sending = self._waiting, None, True
+            return batch
+
+    def _send(self, batch: _Batch) -> None:
+        for name in sorted(batch.stamps, key=_turn_of):
+            if self._sent.get(name) != (stamp := batch.stamps[name]):
+                self._store.upload(batch.folder / name, stamp.size, name)
+                with self._changed:
+                    self._sent[name] = stamp
+        for name in batch.deleted:
+            self._store.delete(name)
+            with self._changed:
+                self._sent.pop(name, None)
+
+
+class _TakenOverError(OSError):
+    """Two runs must not prune each other's checkpoints, so the one that began first stops."""
+
+
+def _turn_of(name: str) -> tuple[bool, bool, bool]:
+    """Rows reach `earlier/` before they leave a log, and a save is listed last of all."""
+    *folders, file = name.split("/")
+    return file == "checkpoint", file.endswith(".index"), EARLIER not in folders
+
+
+def _stamps_in(folder: Path) -> dict[str, _Stamp]:
+    """By name. Hidden files, such as locks, belong to this machine."""
+    paths = (path for path in folder.rglob("[!.]*") if path.is_file())
+    statuses = {path.relative_to(folder).as_posix(): path.stat() for path in paths}
+    return {name: _Stamp(s.st_size, s.st_ino, s.st_mtime_ns) for name, s in statuses.items()}
+
+
+def _remove(folder: Path, process: int) -> None:
+    if os.getpid() == process:
+        shutil.rmtree(folder, ignore_errors=True)

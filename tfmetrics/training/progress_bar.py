@@ -1,0 +1,74 @@
+"""A progress bar for a person who is watching."""
+
+import contextlib
+import logging
+import sys
+import time
+from typing import Any
+
+import absl.logging
+from tqdm.contrib import DummyTqdmFile
+
+from tfmetrics.callbacks.base import Callback
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.workers import Workers
+
+_RETURN = "AverageReturn"
+_SECONDS_BETWEEN_READS = 0.5
+
+
+class ProgressBar(Callback):
+    """Shows the steps, the speed, the time left and the latest return, on a terminal or a notebook."""
+
+    def __init__(self, reporter: StatsReporter, workers: Workers) -> None:
+        self._reporter, self._workers = reporter, workers
+        self._bar: Any = None
+        self._undo = contextlib.ExitStack()
+        self._next_read = 0.0
+
+    def on_iteration_begin(self, state: RunState) -> None:
+        is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+        if self._bar is not None or not (is_watched and self._workers.is_chief):
+            return
+        from tqdm.auto import tqdm  # Only now, since it warns in a notebook that has no widgets.
+
+        self._bar = self._undo.enter_context(
+            tqdm(
+                total=state.num_steps,
+                initial=state.step,
+                unit="step",
+                unit_scale=True,
+                dynamic_ncols=True,
+                smoothing=0.05,  # Low, so that the time left allows for evaluations.
+            )
+        )
+        self._write_above_the_bar()
+
+    def on_iteration_end(self, state: RunState) -> None:
+        if self._bar is None:
+            return
+        latest = state.scores.get(_RETURN)
+        # With several workers, all of them would have to read together.
+        if latest is None and self._workers.is_alone and time.monotonic() >= self._next_read:
+            self._next_read = time.monotonic() + _SECONDS_BETWEEN_READS
+            latest = self._reporter.latest_value(_RETURN)
+        if latest is not None:
+            self._bar.set_postfix({"return": f"{latest:.4g}"}, refresh=False)
+        self._bar.update(min(state.step, state.num_steps or state.step) - self._bar.n)
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+        self._bar = None
+
+    def _write_above_the_bar(self) -> None:
+        """Has whatever is printed or logged clear the bar first, and draw it again after."""
+        handlers = [*logging.root.handlers, absl.logging.get_absl_handler().python_handler]
+        for stream, redirect in [
+            (sys.stdout, contextlib.redirect_stdout),
+            (sys.stderr, contextlib.redirect_stderr),
+        ]:
+            self._undo.enter_context(redirect(clearing := DummyTqdmFile(stream)))
+            for handler in handlers:
+                if isinstance(handler, logging.StreamHandler) and handler.stream is stream:
+                    self._undo.callback(handler.setStream, handler.setStream(clearing))

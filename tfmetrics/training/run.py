@@ -1,0 +1,301 @@
+"""A whole training run in one folder."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetrics.callbacks.base import Callback
+from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback, saved_run
+from tfmetrics.callbacks.evaluation import EvaluationCallback
+from tfmetrics.callbacks.guards import NanCallback
+from tfmetrics.callbacks.loop import CallbackManager
+from tfmetrics.callbacks.recording import TimeCallback
+from tfmetrics.callbacks.reporting import ReportCallback
+from tfmetrics.callbacks.schedule import Schedule
+from tfmetrics.callbacks.termination import SIGTERM
+from tfmetrics.collect.adapters.normalisers import statistics_in
+from tfmetrics.collect.driver import Policy
+from tfmetrics.collect.episode_feed import EpisodeFeed
+from tfmetrics.collect.record import RecordMetrics
+from tfmetrics.config import configurable, positive_int
+from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
+from tfmetrics.metrics.returns import AverageReturnMetric
+from tfmetrics.report.record import Writer
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.workers import Workers
+from tfmetrics.report.writers.console_writer import ConsoleWriter
+from tfmetrics.report.writers.episode_log import EpisodeLog
+from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics.report.writers.media_writer import MediaWriter
+from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+from tfmetrics.training.environments import TrainingEnvironments
+from tfmetrics.training.mirror import Mirror
+from tfmetrics.training.progress_bar import ProgressBar
+from tfmetrics.training.run_metrics import Tally, run_metrics
+from tfmetrics.training.stored_config import Config, StoredConfig
+from tfmetrics_logs.append_file import local_path
+
+_PARTS = "config.json", "metrics.jsonl", "episodes", "tensorboard/", "checkpoints/", "media/"
+_MOST_ITERATIONS_WITHOUT_A_STEP = 1000
+
+
+@configurable
+class Run:
+    """Records, reports, evaluates, saves and resumes a training run.
+
+        with Run("runs/ppo", num_steps=1_000_000, config=args, save={"agent": agent}) as run:
+            env = run.record(env)
+            for _ in run:  # Resumes first, if it can.
+                run.log(loss=agent.learn(collect(env, agent)))
+
+    With several workers, make it in the strategy's scope, with a folder that all can read.
+
+    Args:
+        folder: a path, or a URL of fsspec's such as "s3://bucket/run".
+        num_steps: the loop ends at this many environment steps, counting those before a resume.
+        config: the run's settings, as a dict, a dataclass or an `argparse.Namespace`.
+        save: what a checkpoint holds besides the run's own state, by name, as for
+            `CheckpointCallback`: models, optimisers, arrays.
+        metrics: a list to record besides steps, episodes, and the mean return and length since
+            the last report. Or a `MetricSet` to use in their place, with the two counters.
+        writers: those to report to besides the console, JSONL and TensorBoard.
+        callbacks: further ones for the loop.
+        best_key: the score whose best checkpoint is kept; by default, the first evaluation's
+            mean return.
+        mode: "max" or "min", for `best_key`.
+        resume_from: "best", or the path of a checkpoint; by default, the folder's newest.
+        may_change: the keys of `config` in which a resume may differ.
+        report_every: a number of steps or a `Schedule`; by default, every 10 seconds.
+        save_every: likewise; by default, every 10 minutes.
+
+    Attributes:
+        metrics: the `MetricSet` that gives the run its steps. Any driver or graph may update it.
+        reporter: the `StatsReporter`, for histograms, images and videos.
+        callbacks: a list of the further callbacks, which may be added to before the loop.
+        folder: the local folder. For a URL, it is copied there.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        num_steps: int | None = None,
+        *,
+        config: Any = None,
+        save: Mapping[str, Any] | None = None,
+        metrics: Any = (),
+        writers: Iterable[Writer] = (),
+        callbacks: Iterable[Callback] = (),
+        best_key: str | None = None,
+        mode: str = "max",
+        resume_from: str | os.PathLike[str] | None = None,
+        may_change: Iterable[str] = (),
+        report_every: int | Schedule | None = None,
+        save_every: int | Schedule | None = None,
+    ) -> None:
+        self._num_steps = None if num_steps is None else positive_int("num_steps", num_steps)
+        self._report_every = _schedule("report_every", report_every, seconds=10)
+        self._save_every = _schedule("save_every", save_every, seconds=600)
+        self._config, self._save = Config(config, may_change), {} if save is None else save
+        self._best_key, self._mode, self._resume_from = best_key, mode, resume_from
+        self.callbacks, self.metrics = _listed("callbacks", callbacks), run_metrics(metrics)
+        self._tallies = Tally(self.metrics, EnvironmentSteps), Tally(self.metrics, NumberOfEpisodes)
+        self._workers = Workers("Run")
+        self._strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
+        self._environments = TrainingEnvironments()
+        self._evaluations: list[EvaluationCallback] = []
+        self._loop: CallbackManager | None = None
+        self._checkpoints: CheckpointCallback | None = None
+        self._is_entered = self._in_iteration = self._has_finished = False
+        with contextlib.ExitStack() as resources:
+            # It ends last, so that SIGTERM waits for the logs and the upload.
+            self._signals = resources.enter_context(contextlib.ExitStack())
+            self._open(folder, _listed("writers", writers), resources)
+            self._looping = resources.enter_context(contextlib.ExitStack())
+            self._resources = resources.pop_all()
+
+    @property
+    def step(self) -> int:
+        """The environment steps up to the last iteration; before the loop, those to resume at."""
+        return self._saved_step if self._loop is None else self._loop.state.step
+
+    @property
+    def best(self) -> list[tuple[str, float]]:
+        """`(path, score)` of the best checkpoints, best first, once the loop has begun."""
+        return [] if self._checkpoints is None else self._checkpoints.best
+
+    def record(self, env: Any, **options: Any) -> Any:
+        """Returns `env` in a `RecordMetrics` of the run's metrics, with its further keywords.
+
+        The normalisers in `env` are saved with the run, so put no other around the result.
+        """
+        has_normalisers = bool(statistics_in(env))
+        if has_normalisers:
+            self._check_is_before_the_loop("record an environment with normalisers")
+        recorded = RecordMetrics(env, self.metrics, **options)
+        if has_normalisers:
+            self._environments.envs.append(env)
+        return recorded
+
+    def evaluate_every(
+        self,
+        every: int | Schedule,
+        env: Any,
+        policy: Policy | None,
+        num_episodes: int = 10,
+        **options: Any,
+    ) -> None:
+        """Scores the first weights, the last, and those after every so many steps.
+
+        The policy's observations are normalised by the statistics of the recorded environment.
+        The arguments are those of `EvaluationCallback`, such as `video=True`, `seed` and `prefix`.
+        """
+        self._check_is_before_the_loop("call evaluate_every")
+        schedule, options = _schedule("every", every), {"first_and_last": True, **options}
+        self._evaluations.append(
+            EvaluationCallback(self.reporter, env, policy, num_episodes, schedule, **options)
+        )
+
+    def log(self, stats: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Records numbers, arrays or dicts of those, of which the next report has the means.
+
+        It works in a `tf.function` too. A NaN or an infinity under a key with the word "loss"
+        raises `FloatingPointError` when its iteration ends, before anything is saved.
+        """
+        if not isinstance(stats, Mapping | None):
+            raise ValueError(f"log takes keywords, as in log(loss=1), or a dict, not {stats!r}.")
+        for key, value in {**(stats or {}), **named}.items():
+            self.reporter.add_stat(key, value)
+
+    def __enter__(self) -> "Run":
+        if self._is_entered or self._has_finished:
+            raise ValueError("This Run has been entered before; make another to resume it.")
+        self._is_entered = True
+        return self
+
+    def __iter__(self) -> Iterator[int]:
+        """Resumes, and then gives the step at the start of each iteration until the run is over."""
+        if not self._is_entered:
+            raise ValueError("Loop over a Run inside its block: `with Run(...) as run:`.")
+        loop = self._loop or self._begin()
+        self._end_iteration()  # That of an earlier loop, which a `break` has left.
+        while not self._has_finished and loop.begin_iteration():
+            self._in_iteration = True
+            yield loop.state.step
+            self._end_iteration()
+        self._has_finished = True
+        self._looping.close()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._is_entered, self._has_finished = False, True
+        if exception[0] is not None:  # Half an iteration must not be reported or saved.
+            self._resources.__exit__(*exception)
+            return
+        with self._resources:
+            self._end_iteration()
+
+    def _open(self, folder: Any, writers: list[Writer], resources: contextlib.ExitStack) -> None:
+        self._mirror = None
+        if isinstance(folder, str) and "://" in folder:
+            self._mirror = Mirror(folder, (*_PARTS, "earlier/"), self._workers)
+            resources.callback(self._mirror.close)
+        self.folder: Path = self._mirror.folder if self._mirror else local_path(folder, "folder")
+        saved = saved_run(self.folder / "checkpoints", self._resume_from)
+        self._saved_step = saved.counts.step if saved else 0
+        if saved and (config := saved.state_of(StoredConfig)):
+            self._config.check_against(config["text"])
+        has_console = any(isinstance(writer, ConsoleWriter) for writer in writers)
+        own: list[Writer] = [
+            *([] if has_console else [ConsoleWriter()]),
+            JsonlWriter(self.folder / "metrics.jsonl"),
+            TensorBoardWriter(self.folder / "tensorboard"),
+            MediaWriter(self.folder / "media"),
+        ]
+        self.reporter = resources.enter_context(
+            StatsReporter("train", [*own, *writers], self.metrics)
+        )
+        name = "episodes.csv" if self._workers.is_chief else f"episodes-{self._workers.index}.csv"
+        self._episode_log = resources.enter_context(EpisodeLog(self.folder / name))
+        resources.enter_context(EpisodeFeed(self._episode_log, self.metrics).fed_by(self.metrics))
+
+    def _begin(self) -> CallbackManager:
+        for evaluation in self._evaluations:
+            evaluation.normalise_like([*self._environments.envs, *self._save.values()])
+        config_file = self.folder / "config.json" if self._workers.is_chief else None
+        best_key = self._best_key or next(_mean_returns(self._evaluations), None)
+        with self._strategy.scope() if self._strategy else contextlib.nullcontext():
+            self._checkpoints = CheckpointCallback(
+                self.folder / "checkpoints",
+                self._save,
+                self._save_every,
+                best_key=best_key,
+                mode=self._mode,
+                resume_from=self._resume_from,
+                logs=[self._episode_log],
+            )
+            own = [
+                NanCallback(self.reporter),
+                StoredConfig(self._config, self.reporter, config_file),
+                self._environments,
+                TimeCallback(self.reporter),
+                *self._evaluations,
+                ReportCallback(self.reporter, self._report_every),
+                ProgressBar(self.reporter, self._workers),
+            ]
+            callbacks = [*own, *self.callbacks, self._checkpoints]
+            loop = CallbackManager(callbacks, num_steps=self._num_steps)
+        self._signals.enter_context(SIGTERM.held_back())
+        self._loop = self._looping.enter_context(loop)
+        if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
+            for tally in self._tallies:
+                tally.take()
+        self._num_pushed = -1
+        self._push()
+        return loop
+
+    def _end_iteration(self) -> None:
+        if not (self._loop and self._in_iteration):
+            return
+        self._in_iteration, state = False, self._loop.state
+        self._loop.end_iteration(*(tally.take() for tally in self._tallies))
+        self._push()
+        if self._num_steps and not state.step and state.iterations >= _MOST_ITERATIONS_WITHOUT_A_STEP:
+            raise ValueError(
+                f"The run has counted no step in {state.iterations:,} iterations, and would never "
+                "end. Step the environment that run.record returns, or give run.metrics to a "
+                "driver. Leave num_steps out for a loop that takes no steps."
+            )
+
+    def _push(self) -> None:
+        """Has the store sent any new report or checkpoint."""
+        assert self._loop is not None and self._checkpoints is not None
+        num_saves = self._checkpoints.num_saves
+        if self._mirror and (self._loop.state.scores or num_saves != self._num_pushed):
+            self._num_pushed = num_saves
+            self._mirror.push()
+
+    def _check_is_before_the_loop(self, action: str) -> None:
+        if self._loop is not None:
+            raise ValueError(f"The loop has begun, which resumes the run, so {action} before it.")
+
+
+def _schedule(argument: str, every: int | Schedule | None, seconds: float = 0) -> Schedule:
+    if every is None and seconds:
+        return Schedule(seconds=seconds)
+    return every if isinstance(every, Schedule) else Schedule(steps=positive_int(argument, every))
+
+
+def _listed(argument: str, values: Any) -> list[Any]:
+    if not isinstance(values, Iterable):
+        raise ValueError(f"{argument} must be a list, but is {values!r}.")
+    return list(values)
+
+
+def _mean_returns(evaluations: Iterable[EvaluationCallback]) -> Iterator[str]:
+    for evaluation in evaluations:
+        for metric in evaluation.metrics:
+            if isinstance(metric, AverageReturnMetric):
+                yield f"{evaluation.prefix}/{metric.name}"

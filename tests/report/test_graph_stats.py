@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.report.helpers import ListWriter
 
 SUM = tfm.Aggregation.SUM
 with_and_without_xla = pytest.mark.parametrize("jit_compile", [False, True])
@@ -156,18 +157,19 @@ def test_a_key_keeps_the_aggregation_of_its_function(reporter):
         reporter.add_stat("hits", 1)
 
 
-def test_a_closed_reporter_names_what_it_dropped_and_stops_its_functions(reporter, absl_log):
+def test_a_closed_reporter_reports_what_is_left_and_stops_its_functions():
+    reporter = tfm.StatsReporter("train", [writer := ListWriter()])
     record = tf.function(lambda value: reporter.add_stat("loss", value))
     record(1)
     reporter.close()
-    assert absl_log() == ["train was closed before it reported loss."]
+    assert [report.stats["loss"].value for report in writer.reports] == [1]
     with pytest.raises(tf.errors.InvalidArgumentError, match="loss is closed"):
         record(1)
     with pytest.raises(ValueError, match="closed"):
         record(2)
 
 
-def test_a_report_that_overlaps_a_call_warns(reporter, absl_log, monkeypatch):
+def test_a_report_that_overlaps_a_call_is_an_error(reporter, monkeypatch):
     record = tf.function(lambda: reporter.add_stat("hits", 1, SUM))
     record()
     kind = type(tf.Variable(0))
@@ -175,8 +177,35 @@ def test_a_report_that_overlaps_a_call_warns(reporter, absl_log, monkeypatch):
     with monkeypatch.context() as patch:  # Another thread's call lands between read and reset.
         patch.setattr(kind, "assign", lambda *arguments: (record(), assign(*arguments))[1])
         reporter.write_stats(0)
-    reporter.write_stats(1)
-    assert ["hits may have lost" in line for line in absl_log()] == [True]
+    record()
+    with pytest.raises(ValueError, match="Two threads have used the stat 'hits'"):
+        reporter.write_stats(0)
+    assert reported(reporter) == {"hits": 1}
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+def test_all_values_of_a_parallel_map_count_whenever_reports_come(reporter, wrap):
+    @wrap
+    def record(value):
+        reporter.add_stat("x", value, SUM)
+        return value
+
+    reports = []
+    for _ in tf.data.Dataset.range(2000).map(record, num_parallel_calls=8).batch(20).prefetch(50):
+        reports.append(reporter.write_stats(0).stats)
+    parts = [stats["x"] for stats in reports if stats]
+    assert (sum(x.num for x in parts), sum(x.sum for x in parts)) == (2000, sum(range(2000)))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+def test_vectorized_map_is_refused(reporter, wrap):
+    def record(value):
+        reporter.add_stat("x", value)
+        return value
+
+    with pytest.raises(ValueError, match="vectorized_map"):
+        wrap(lambda: tf.vectorized_map(record, tf.range(4.0)))()
+    assert reported(reporter) == {}
 
 
 def test_a_v1_graph_records_on_the_host_only(reporter):

@@ -64,16 +64,20 @@ def test_a_gauge_takes_one_number(value):
     assert "refused" not in get_timer_tree()["gauges"]
 
 
-def test_timers_and_gauges_in_a_function_warn_once_and_record_nothing(absl_log):
+def test_timers_in_a_function_warn_once_and_count_for_the_one_around(absl_log):
     @tf.function
     @timed
     def double(x):
         with hierarchical_timer("traced"):
-            set_gauge("traced", 1)
             return 2 * x
 
     with hierarchical_timer("around"):
         assert [double(1), double(2), double(2)] == [2, 4, 4]
-    tree = get_timer_tree()
-    assert (tree["children"]["around"]["children"], "traced" in tree["gauges"]) == ({}, False)
-    assert ["inside a tf.function" in line for line in absl_log()] == [True] * 3
+    assert get_timer_tree()["children"]["around"]["children"] == {}
+    assert ["inside a tf.function" in line for line in absl_log()] == [True] * 2
+
+
+def test_a_gauge_in_a_function_is_refused():
+    with pytest.raises(ValueError, match="set_stat"):
+        tf.function(lambda: set_gauge("traced", 1))()
+    assert "traced" not in get_timer_tree()["gauges"]

@@ -1,16 +1,17 @@
 """Stats that a `tf.function` records. They wait in variables until the host takes them."""
 
 import concurrent.futures
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from absl import logging
 
 from tfmetrics.core.statistics import Samples, Summary
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.runtime.distribute import replica_context
+from tfmetrics.runtime.tf_private import in_dataset_function, in_xla
 from tfmetrics.runtime.tracing import arrays, needs_static_shapes, refuse_vectorized_map
 
 _EMPTY = np.array([0, 0, 0, np.inf, -np.inf])
@@ -19,6 +20,17 @@ _EMPTY = np.array([0, 0, 0, np.inf, -np.inf])
 def is_tracing() -> bool:
     """Whether the caller's Python runs only once, to build a `tf.function`."""
     return tf.inside_function() and not tf.executing_eagerly()
+
+
+def is_tracing_for_dataset() -> bool:
+    """Whether that function is for `tf.data`, whose threads would race for our variables."""
+    return is_tracing() and not in_xla() and in_dataset_function()
+
+
+@tf.autograph.experimental.do_not_convert
+def send_to_host(values: Any, argument: str, record: Callable[[np.ndarray], None]) -> None:
+    """Has each call of the function being traced give `record` the values, as float64 `[n]`."""
+    tf.numpy_function(record, [as_graph_floats(values, argument)], [])
 
 
 def as_graph_floats(values: Any, argument: str) -> tf.Tensor:
@@ -47,7 +59,6 @@ class GraphStat:
         self.aggregation = aggregation
         self._key = key
         self._tallies: dict[int, _Tally] = {}
-        self._has_warned = False
 
     def add(self, values: tf.Tensor) -> None:
         """Adds the ops that record float64 `[n]` values to the function being traced."""
@@ -65,16 +76,16 @@ class GraphStat:
 
     def take(self) -> StatsSummary:
         """Empties the variables into a summary. The last replica counts as the most recent."""
+        is_counted = self.aggregation is not Aggregation.MOST_RECENT
+        if is_counted and sum(tally.has_raced() for tally in self._tallies.values()):
+            raise ValueError(
+                f"Two threads have used the stat {self._key!r} at once, one of them inside a "
+                "tf.function, which can lose values. Return the values from the function and "
+                "record them outside it, or call it and report in one thread."
+            )
         summary = StatsSummary()
         for _, tally in sorted(self._tallies.items()):
             summary = summary.merge(tally.take(self.aggregation))
-            if not self._has_warned and not tally.is_whole():
-                self._has_warned = True
-                logging.warning(
-                    "%s may have lost or repeated values, since two threads used it at once. "
-                    "Report from the thread that calls the tf.function, or record what it returns.",
-                    self._key,
-                )
         return summary
 
     def close(self) -> None:
@@ -114,8 +125,11 @@ class _Tally:
         self._num_taken += int(count)
         return StatsSummary(aggregation, int(count), total, total / count, low, high, deviations)
 
-    def is_whole(self) -> bool:
-        return int(self._num_added.numpy()) == self._num_taken
+    def has_raced(self) -> bool:
+        """Whether its count has come to differ from the values added, since this was last asked."""
+        missing = int(self._num_added.numpy()) - self._num_taken - int(self._state.numpy()[0])
+        self._num_taken += missing
+        return missing != 0
 
 
 def _packed(summary: Summary) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +13,7 @@ from typing import Any
 from tfmetrics.config import configurable
 from tfmetrics.engine import members_in
 from tfmetrics.report.arguments import as_index, check_name
-from tfmetrics.report.graph_stats import is_tracing
+from tfmetrics.report.graph_stats import is_tracing, is_tracing_for_dataset, send_to_host
 from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.log import Log, Position
 from tfmetrics.report.metric_keys import MetricKeys
@@ -237,6 +238,11 @@ class StatsReporter:
     def _record(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._metric_keys.refuse(entry.key)
+        if is_tracing_for_dataset():
+            for key, values, aggregation in entries:
+                record = functools.partial(self.add_stat, key, aggregation=aggregation)
+                send_to_host(values, f"For key {key!r}, value", record)
+            return
         with self._stats_lock:
             self._check_open()
             self._interval.record(entries)

@@ -42,6 +42,12 @@ def attributes_of(module: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(module).items() if not name.startswith("_self_")}
 
 
+def in_dataset_function() -> bool:
+    """Whether `tf.data` is tracing a function, as for `map`, however deep within that this is."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return "tensorflow.python.data.ops.structured_function" in modules
+
+
 def in_vectorized_map() -> bool:
     """Whether `tf.vectorized_map` is tracing its function, however deep within that this is."""
     return any(frame.f_code.co_name == "_pfor_impl" for frame, _ in traceback.walk_stack(None))

@@ -1,3 +1,0 @@
-from tfmetrics.report.workers import Workers
-
-__all__ = ["Workers"]

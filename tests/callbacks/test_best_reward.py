@@ -93,7 +93,9 @@ def test_a_minimum_cannot_be_followed_as_a_maximum(tmp_path):
     ):
         with pytest.raises(ValueError, match='Callback mode="min" too'):
             tfm.CallbackManager([best, follower])
-    tfm.CallbackManager([best, tfm.EarlyStoppingCallback("best_reward", mode="min", target=0)])
+    reports = tfm.ReportCallback(tfm.StatsReporter("train", []), NEVER)
+    stop = tfm.EarlyStoppingCallback("best_reward", mode="min", target=0)
+    tfm.CallbackManager([best, reports, stop])
 
 
 def test_a_sample_after_the_last_checkpoint_is_recalled_from_the_file(tmp_path):

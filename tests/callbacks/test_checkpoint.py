@@ -129,7 +129,7 @@ def test_a_crash_at_any_file_operation_loses_no_better_checkpoint(tmp_path, monk
 def test_a_first_save_that_was_cut_off_is_no_damage(tmp_path):
     (tmp_path / "ckpt-1_temp").mkdir()
     (tmp_path / "ckpt-1.index").touch()
-    assert train(tmp_path, [None])[0] == [1]
+    assert train(tmp_path, [None], best_key=None)[0] == [1]
     assert weights_in(tmp_path) == [1]
 
 
@@ -241,6 +241,6 @@ def test_a_run_goes_on_where_files_cannot_be_locked(number, tmp_path, monkeypatc
     for step in (1, 2):
         with tfm.StatsReporter("train", [tfm.CsvWriter(tmp_path / "killed" / "a.csv")]) as reporter:
             reporter.write_stats(step)
-        assert train(tmp_path / "killed", [None] * step)[0] == [step]
+        assert train(tmp_path / "killed", [None] * step, best_key=None)[0] == [step]
     assert [row[2] for row in read_csv(tmp_path / "killed" / "a.csv")] == ["step", "1", "2"]
     assert sum("killed has no locks" in message for message in absl_log()) == 1

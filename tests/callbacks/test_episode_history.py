@@ -59,18 +59,20 @@ def test_a_checkpoint_of_ones_own_needs_no_line_after_a_warm_up(wrap, tmp_path):
     assert [metric.result() for metric in metrics] == [33, 5]
 
 
-@pytest.mark.parametrize("resets", [True, False])
-def test_a_restore_in_the_middle_of_recorded_episodes_warns(resets, tmp_path, absl_log):
+@pytest.mark.parametrize(("resets", "expected"), [(True, 9), (False, 0)])
+def test_a_restore_in_the_middle_of_a_recorded_episode_leaves_it_out(resets, expected, tmp_path):
     metrics = tfm.MetricSet([tfm.AverageEpisodeLengthMetric()])
     env, checkpoint = tfm.RecordMetrics(Paying(1, 9), metrics), tf.train.Checkpoint(m=metrics)
     env.reset()
-    for _ in range(2):
-        env.step(0)
-        checkpoint.restore(checkpoint.save(tmp_path / "ckpt"))
-        if resets:
-            env.reset()
-        env.step(0)
-    assert sum("reset the environments" in line for line in absl_log()) == (not resets)
+    env.step(0)
+    saved = checkpoint.save(tmp_path / "ckpt")
+    env.step(0)
+    checkpoint.restore(saved)
+    if resets:
+        env.reset()
+    while not env.step(0)[2]:
+        pass
+    assert metrics.results() == {"AverageEpisodeLength": expected}
 
 
 def test_a_crash_in_the_warm_up_is_undone_by_the_next_restore(tmp_path):
@@ -215,3 +217,18 @@ def test_rows_that_have_gone_since_the_checkpoint_are_pointed_out(tmp_path, absl
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
     assert collect(tmp_path, 2, iterations=4, crashes=False) == [(10, 1), (40, 2)]
     assert sum("lacks the checkpoint's last row" in message for message in absl_log()) == 1
+
+
+def test_a_resume_from_an_unknown_step_is_refused_until_the_log_is_handed(tmp_path):
+    def program(number, iterations, hands):
+        metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
+        with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
+            driver = tfm.Driver(Paying(number, 10), None, metrics, episode_log=log)
+            saver = tfm.CheckpointCallback(tmp_path, {"m": metrics}, NEVER, logs=[log] * hands)
+            run([saver], iterations, lambda _: driver.run(10) and None)
+
+    program(1, iterations=2, hands=False)
+    with pytest.raises(ValueError, match=r"logs=\[log\]"):
+        program(2, iterations=3, hands=False)
+    program(3, iterations=3, hands=True)
+    assert history(tmp_path / "episodes.csv", "return") == [(10, 1), (20, 1), (30, 3)]

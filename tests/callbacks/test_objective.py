@@ -18,14 +18,17 @@ def follower(request, tmp_path):
     return lambda key: tfm.CheckpointCallback(tmp_path, {}, EVERY_STEP, best_key=key)
 
 
+class WithoutCost(Paying):
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": None}
+
+
 def measuring():
     """Reports at each iteration, and evaluates at every second."""
     reporter, _ = reporter_and_reports(tfm.MetricSet([tfm.AverageReturnMetric()]))
-    metrics, every = (
-        [tfm.AverageReturnMetric(), tfm.InfoMetric("cost", name="Cost")],
-        tfm.Schedule(steps=20),
-    )
-    evaluation = tfm.EvaluationCallback(reporter, Paying(1, 1), None, 1, every, metrics=metrics)
+    metrics = [tfm.AverageReturnMetric(), tfm.InfoMetric("cost", name="Cost")]
+    env, every = WithoutCost(1, 1), tfm.Schedule(steps=20)
+    evaluation = tfm.EvaluationCallback(reporter, env, None, 1, every, metrics=metrics)
     return [tfm.LossCallback(reporter), evaluation, tfm.ReportCallback(reporter, EVERY_STEP)]
 
 

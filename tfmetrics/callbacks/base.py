@@ -10,7 +10,7 @@ from tfmetrics.callbacks.checkpoints.loading import from_json
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.runtime.tf_private import PythonState
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _T = TypeVar("_T")
 

@@ -15,6 +15,7 @@ from tfmetrics.report.arguments import check_name
 from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation
+from tfmetrics.report.writers.episode_log import EpisodeLog
 
 
 @configurable
@@ -22,7 +23,8 @@ class EvaluationCallback(Callback):
     """Evaluates on a schedule. Each result is a stat and a score, `<prefix>/<metric>`.
 
     All arguments but `reporter`, `every` and `prefix` are as for `evaluate`. With a seed, every
-    evaluation starts from the same states.
+    evaluation starts from the same states. The rows of `episode_log` have the run's step, and go
+    back with a resume.
 
     Attributes:
         metrics: a list of the metrics that each evaluation copies.
@@ -53,17 +55,27 @@ class EvaluationCallback(Callback):
         self._evaluation = Evaluation(
             env, policy, num_episodes, metrics, options, max_episode_steps
         )
-        self._seed, self._observers, self._episode_log = seed, listed(observers), episode_log
+        self._seed, self._observers, self.episode_log = seed, listed(observers), episode_log
         self._evaluation.check(self._observers, episode_log)
         check_name(prefix, "prefix")
         self.reporter = instance_of(StatsReporter, "reporter", reporter)
         self.prefix, self.metrics = prefix, self._evaluation.metrics
         self._every = instance_of(Schedule, "every", every)
+        self._has_resumed = False
+
+    def on_run_begin(self, state: RunState) -> None:
+        self._has_resumed = False
+
+    def on_iteration_begin(self, state: RunState) -> None:
+        # Only now, since the program may set the step from a checkpoint of its own.
+        if not self._has_resumed and isinstance(self.episode_log, EpisodeLog):
+            self.episode_log.resume(state.step)
+        self._has_resumed = True
 
     def on_iteration_end(self, state: RunState) -> None:
         if not self._every.is_due(state):
             return
-        results = self._evaluation.run(self._seed, self._observers, self._episode_log)
+        results = self._evaluation.run(self._seed, self._observers, self.episode_log, state.step)
         for reading in read_metrics(results):
             key = f"{self.prefix}/{reading.key}"
             if reading.is_histogram:

@@ -17,9 +17,9 @@ from tfmetrics.callbacks.order import in_order
 from tfmetrics.callbacks.scores import Sources
 from tfmetrics.callbacks.state import RunState, counts_of
 from tfmetrics.callbacks.termination import SIGTERM
-from tfmetrics.callbacks.workers import Workers
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
+from tfmetrics.report.workers import Workers
 from tfmetrics_logs.printable import printable
 
 

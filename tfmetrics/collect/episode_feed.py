@@ -32,9 +32,7 @@ class EpisodeFeed:
     """
 
     def __init__(self, log: Any, metrics: Sequence[Any]) -> None:
-        if not hasattr(log, "write_episodes"):
-            raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
-        self._log = log
+        self._log = _checked(log)
         # A user's own writer takes four arrays, and follows nothing.
         self._can_follow = hasattr(log, "follow")
         if self._can_follow:
@@ -69,6 +67,28 @@ class EpisodeFeed:
             self._next_write = max(self._next_write, now - 1) + 1 / _WRITES_A_SECOND
 
 
+class EvaluationLog:
+    """Stands for `log` during one evaluation, whose count of steps is no place in a run.
+
+    Every row gets `step`. Without one, the rows' steps go on from the log's last.
+    """
+
+    def __init__(self, log: Any, step: int | None) -> None:
+        self._log, self._step = _checked(log), step
+        self._is_ours = hasattr(log, "follow")
+        self._start: int | None = None if self._is_ours else 0
+        self.info = log.info if self._is_ours else ()
+
+    def follow(self, feed: "_Backlog") -> None:
+        if self._start is None:
+            self._start = self._log.last_step()
+        feed.go_on_from(feed.tape.num_steps, or_later=False)
+
+    def write_episodes(self, steps: np.ndarray, *parts: np.ndarray, **columns: Any) -> None:
+        steps = steps + self._start if self._step is None else np.full_like(steps, self._step)
+        self._log.write_episodes(steps, *parts, **(columns if self._is_ours else {}))
+
+
 class _Backlog:
     """The episodes that are yet to be written, and the step that the log has reached.
 
@@ -80,7 +100,7 @@ class _Backlog:
     """
 
     def __init__(self, metrics: Any, keys: Sequence[str], write: Callable[..., object]) -> None:
-        slots = slots_in(metrics)
+        self._slots = slots = slots_in(metrics)
         counters = (
             s for s in slots if isinstance(s.store, Count) and not s.spec.signal.of_episodes
         )
@@ -103,6 +123,9 @@ class _Backlog:
     def last_restore(self) -> Hashable:
         engine = self._counter and self._counter.engine
         return (id(engine), engine.restores) if engine and engine.restores else None
+
+    def has_lost_count(self) -> bool:
+        return self._counter is None and any(slot.engine.restores for slot in self._slots)
 
     def go_on_from(self, step: int, or_later: bool) -> None:
         count = self.count()
@@ -130,6 +153,12 @@ class _Backlog:
             columns |= {key: v.tolist() for key, v in zip(self._keys, episodes.infos, strict=True)}
             steps = episodes.steps + self._ahead_of_tape
             self._write(steps, episodes.environments, episodes.returns, episodes.lengths, columns)
+
+
+def _checked(log: Any) -> Any:
+    if not hasattr(log, "write_episodes"):
+        raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
+    return log
 
 
 def _write_with_columns(reference: "weakref.ref[Any]", *parts: Any) -> None:

@@ -14,7 +14,7 @@ from tfmetrics.collect.adapters.normalisers import normalisers_kept
 from tfmetrics.collect.adapters.stack import inside
 from tfmetrics.collect.copies import check_windows, unused_copies
 from tfmetrics.collect.driver import Policy
-from tfmetrics.collect.episode_feed import EpisodeWriter
+from tfmetrics.collect.episode_feed import EpisodeWriter, EvaluationLog
 from tfmetrics.collect.fair_sample import FairSample
 from tfmetrics.collect.observers import listed
 from tfmetrics.collect.policy_info import NEXT_OBSERVATION
@@ -64,7 +64,8 @@ def evaluate(
         reward_key, terminated_key, autoreset, agents, as_given: as for `RecordMetrics`.
         observers: metrics and functions that get the `[B]` rows too. The rows of an environment
             that has filled its quota are boundaries.
-        episode_log: an `EpisodeLog`, which gets a row for every episode that counts.
+        episode_log: an `EpisodeLog`, which gets a row for every episode that counts, after those
+            that it has. Its steps go on from the last.
 
     Returns:
         Python numbers by metric name, or NumPy arrays where a result is no scalar.
@@ -103,13 +104,17 @@ class Evaluation:
 
     def check(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
         """Raises whatever `run` would raise before its first step."""
-        self._prepare(observers, episode_log)[0].as_policy(self._policy, seed=None)
+        self._prepare(observers, episode_log, None)[0].as_policy(self._policy, seed=None)
 
     def run(
-        self, seed: int | None, observers: Any = (), episode_log: EpisodeWriter | None = None
+        self,
+        seed: int | None,
+        observers: Any = (),
+        episode_log: EpisodeWriter | None = None,
+        step: int | None = None,
     ) -> MetricSet:
-        """Copies of the metrics, which have seen the episodes."""
-        adapter, sample, copies = self._prepare(observers, episode_log)
+        """Copies of the metrics, which have seen the episodes. The log gets those at `step`."""
+        adapter, sample, copies = self._prepare(observers, episode_log, step)
         with contextlib.ExitStack() as stack:
             for inner in adapters_within(self._env):
                 stack.enter_context(inner.muted())
@@ -126,7 +131,7 @@ class Evaluation:
         return copies
 
     def _prepare(
-        self, observers: Any, episode_log: EpisodeWriter | None
+        self, observers: Any, episode_log: EpisodeWriter | None, step: int | None
     ) -> tuple[Adapter, FairSample, MetricSet]:
         adapter = adapter_around(self._env, self._options)
         batch_size = adapter.num_envs
@@ -134,7 +139,8 @@ class Evaluation:
         check_windows(self.metrics, quota * batch_size)
         copies = unused_copies(self.metrics, quota * batch_size, batch_size)
         everyone = [copies, *listed(observers)]
-        sample = FairSample(everyone, episode_log, batch_size, quota, self._step_limit)
+        log: Any = None if episode_log is None else EvaluationLog(episode_log, step)
+        sample = FairSample(everyone, log, batch_size, quota, self._step_limit)
         inner = [mark for mark in self._marks if mark is not self._env]
         adapter.connect(sample, {id(mark): mark.adapter.options.as_given for mark in inner})
         if sum(mark.adapter.num_envs for mark in inner) == batch_size:

@@ -42,8 +42,8 @@ class CheckpointCallback(Callback):
         keep_best: how many of the best to keep.
         resume_from: "best", or the path of a checkpoint or a folder of them. By default, the newest
             in `directory`, if there is one.
-        logs: any `EpisodeLog`, and any `StatsReporter` or `BestRewardCallback` that is not among
-            the manager's callbacks and their reporters.
+        logs: any `EpisodeLog`, `StatsReporter` or `BestRewardCallback` that is not one of the
+            manager's callbacks, and that none of those was given.
 
     Attributes:
         best: `(path, score)` of the best checkpoints, best first, once the run has begun.

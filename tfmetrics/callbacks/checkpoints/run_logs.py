@@ -44,8 +44,10 @@ class RunLogs:
     ) -> None:
         self._folder, self._workers = folder, workers
         owners: list[Any] = [*callbacks, *handed]
-        reporters = [getattr(owner, "reporter", None) for owner in owners]
-        given = {id(each): each for each in [*owners, *reporters]}.values()
+        held = [
+            getattr(each, name, None) for name in ("reporter", "episode_log") for each in owners
+        ]
+        given = {id(each): each for each in [*owners, *held]}.values()
         self._episodes = [each for each in given if isinstance(each, EpisodeLog)]
         self._samples = [x.log for x in given if isinstance(x, BestRewardCallback) and x.log]
         self._in_loop_steps = [x.reporter for x in given if isinstance(x, ReportCallback)]

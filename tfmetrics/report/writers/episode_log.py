@@ -27,6 +27,9 @@ class Feed(Protocol):
     def last_restore(self) -> Hashable:
         """What tells the latest restore of that counter from others; None before any."""
 
+    def has_lost_count(self) -> bool:
+        """Whether its metrics have been restored, with no `EnvironmentSteps` among them."""
+
     def go_on_from(self, step: int, or_later: bool) -> None:
         """Gives its next rows the steps after `step`, `or_later` if its counter has gone on."""
 
@@ -99,7 +102,7 @@ class EpisodeLog:
             if feed.last_restore() not in self._restores:
                 self.resume(feed.count())
             elif self._step is None:
-                self._cut_after(feed.count() or self._run_step)
+                self._begin(feed)
         feed.go_on_from(self._step or 0, or_later=not self._has_just_gone_back)
         self._restores.add(feed.last_restore())
         self._feed, self._has_just_gone_back = feed, False
@@ -113,6 +116,11 @@ class EpisodeLog:
             self._file.undo_start()
         self._cut_after(step)
         self._has_gone_back = self._has_just_gone_back = True
+
+    def last_step(self) -> int:
+        """The step that the run has reached, or until that is known, that of the last row."""
+        self._flush()
+        return max(self._step or 0, self._file.last_step())
 
     def position(self) -> Position:
         """For a checkpoint: puts the log on the disk, and says in JSON values where it ends."""
@@ -152,7 +160,19 @@ class EpisodeLog:
             self._step = max(self._feed.flush(), self._step or 0)
             self._feed = None
 
+    def _begin(self, feed: Feed) -> None:
+        step = feed.count() or self._run_step
+        if not step and feed.has_lost_count() and self._file.last_step():
+            raise ValueError(
+                f"The metrics have been restored, but nothing says from which step {self.path} "
+                "goes on. Give the log to CheckpointCallback, as logs=[log], or call its "
+                "resume(step) after the restore."
+            )
+        self._cut_after(step)
+
     def _cut_after(self, step: int) -> None:
+        if not step:  # An earlier start may have evaluated its first weights.
+            self._file.resume("", 0)
         self._file.cut_after("", step)
         self._step = step
 
@@ -160,6 +180,10 @@ class EpisodeLog:
 class _EpisodeFile(CsvLog):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path, EPISODE_COLUMNS, can_widen=True)
+
+    def last_step(self) -> int:
+        with self._writing():
+            return self._steps.get("", 0)
 
     def write(self, columns: dict[str, list[Any]]) -> None:
         """Adds rows that are in order of step."""

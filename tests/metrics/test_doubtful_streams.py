@@ -124,14 +124,18 @@ def test_gin_sets_whole_games():
 @ways
 def test_resets_that_drop_nearly_every_episode_are_refused(observe):
     metrics = games()
-    observe(metrics, "FM:1 MM:1 " * 5)
-    with pytest.raises(ValueError, match=r"cut off 4 episodes.*terminal_on_life_loss"):
+    observe(metrics, "FM:1 MM:1 " * 31)
+    with pytest.raises(ValueError, match=r"cut off 30 episodes.*terminal_on_life_loss"):
         metrics.results()
     metrics.reset()
     assert feed(metrics, "FL:2").results()["MaxReturn"] == 2
 
 
-def test_an_occasional_reset_is_not(absl_log):
+def test_a_few_resets_before_the_first_episode_are_not():
+    assert feed(games(), "FM " * 10 + "FL:2").results()["MaxReturn"] == 2
+
+
+def test_nor_is_an_occasional_one(absl_log):
     assert feed(games(), "FM MM FM ML LF " * 5).results()["NumberOfEpisodes"] == 5
     assert not absl_log()
 

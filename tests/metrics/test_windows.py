@@ -17,7 +17,7 @@ def ending_together(returns):
 def samples(batch_size, size, count, steps_between=0, resets=False):
     """`[count, size]`: the environments that a window keeps, each time that all of them end."""
     metric, step = tfm.AverageReturnMetric(buffer_size=size), ending_together(range(batch_size))
-    between, kept = parse(*["FM " * steps_between] * batch_size) if steps_between else None, []
+    between, kept = parse(*["MM " * steps_between] * batch_size) if steps_between else None, []
     for _ in range(count):
         if between:
             metric.update_rollout(between)

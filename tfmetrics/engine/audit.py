@@ -18,6 +18,7 @@ from tfmetrics.trajectory import StepType
 
 # Resets have dropped nearly every episode once they are this many for each one that finished.
 _MOST_DROPPED = 3
+_FEWEST_TO_JUDGE = 10  # For each environment. Checkers of environments reset them several times.
 
 _STEP_TYPES = "which is no StepType: FIRST is 0, MID is 1 and LAST is 2."
 _PAID_STEPS = (
@@ -92,7 +93,7 @@ class Audit:
         if counts.paid_boundaries > counts.paid_steps and not self._is_quiet:
             self.say("paid", _PAID_RESETS, self._names)
         dropped = counts.firsts - counts.episodes - width
-        if dropped >= _MOST_DROPPED * max(counts.episodes, width):
+        if dropped >= _MOST_DROPPED * max(counts.episodes, _FEWEST_TO_JUDGE * width):
             raise ValueError(_DROPPED.format(self._names, dropped, counts.episodes))
         for reader in readers if counts.episodes else ():
             if not reader.has_come:

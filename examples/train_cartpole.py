@@ -6,13 +6,14 @@ tfmetrics run --policy runs/cartpole/policy.keras
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import gin
 import gymnasium as gym
 import keras
 import numpy as np
 import tensorflow as tf
-from absl import logging
+from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 
 import tfmetrics as tfm
 
@@ -24,12 +25,13 @@ def network(num_outputs: int) -> keras.Model:
 
 
 @gin.configurable
-class Agent:
+class Agent(tf.Module):
     """PPO with generalised advantage estimation. `actor` maps [B, 4] to [B, 2] logits."""
 
     def __init__(
         self, learning_rate: float, discount: float, gae_lambda: float, clip: float, updates: int
     ) -> None:
+        super().__init__()
         self.actor, self.critic = network(2), network(1)
         self.weights = [*self.actor.trainable_variables, *self.critic.trainable_variables]
         self.optimizer = keras.optimizers.Adam(learning_rate)
@@ -45,13 +47,18 @@ class Agent:
     def exploit(self, observations: tf.Tensor) -> tf.Tensor:
         return tf.argmax(self.actor(observations), axis=1)
 
+    def export(self, path: Path, statistics: Any) -> None:
+        """Saves the actor behind a layer that normalises raw observations by `statistics`."""
+        normalise = keras.layers.Normalization(mean=statistics.mean, variance=statistics.var)
+        keras.Sequential([keras.Input([4]), normalise, self.actor]).save(path)
+
     def learn(self, rows: list[tfm.Trajectory]) -> dict[str, tf.Tensor]:
         """Learns from consecutive [B] rows, and returns the losses."""
         rollout = tf.nest.map_structure(lambda *steps: np.stack(steps), *rows)
         values = self.critic(rollout.observation.reshape(-1, 4)).numpy().reshape(len(rows), -1)
         # The row after an episode's end holds its last observation, so a truncation bootstraps.
         future = self.discount * rollout.discount[:-1] * values[1:]
-        advantages = (1 - self.discount) * rollout.reward[:-1] + future - values[:-1]
+        advantages = rollout.reward[:-1] + future - values[:-1]
         decay = self.discount * self.gae_lambda * ~rollout.is_last()
         for time in reversed(range(len(advantages) - 1)):
             advantages[time] += decay[time] * advantages[time + 1]
@@ -84,56 +91,33 @@ class Agent:
 
 
 @gin.configurable
-def train(logdir: Path, seed: int, num_envs: int, batch_steps: int, every: tfm.Schedule) -> None:
+def train(logdir: str, seed: int, num_envs: int, batch_steps: int, eval_steps: int) -> None:
     keras.utils.set_random_seed(seed)
-    agent = Agent()  # type: ignore[call-arg]
-    env, eval_env = (gym.make_vec("CartPole-v1", num_envs, "sync") for _ in range(2))
-    metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), tfm.AverageReturnMetric()])
-    log = logdir / "run.jsonl"
-    writers = (tfm.ConsoleWriter(), tfm.TensorBoardWriter(logdir), tfm.JsonlWriter(log))
+    agent, rows = Agent(), []  # type: ignore[call-arg, var-annotated]
+    config = {"seed": seed, "batch_steps": batch_steps, **gin.get_bindings(Agent)}
+    env = NormalizeReward(NormalizeObservation(gym.make_vec("CartPole-v1", num_envs, "sync")))
+    eval_env = gym.make_vec("CartPole-v1", num_envs, "sync", render_mode="rgb_array")
 
-    with tfm.StatsReporter("train", writers, metrics) as reporter:
-        saved = {"actor": agent.actor, "critic": agent.critic, "optimizer": agent.optimizer}
-        checkpoints = tfm.CheckpointCallback(
-            logdir / "checkpoints", {**saved, "metrics": metrics}, every
-        )
-        callbacks = [
-            tfm.NanCallback(),
-            tfm.LossCallback(reporter),
-            tfm.TimeCallback(reporter),
-            tfm.EvaluationCallback(reporter, eval_env, agent.exploit, num_envs, every),
-            tfm.ReportCallback(reporter, tfm.Schedule(steps=batch_steps)),
-            tfm.EarlyStoppingCallback("eval/AverageReturn"),
-            tfm.ProgressCallback(log, logdir / "progress.png", tfm.Schedule(seconds=10)),
-            checkpoints,
-        ]
-        with tfm.CallbackManager(callbacks) as loop:
-            reporter.add_property("gin", gin.operative_config_str())
-            rows: list[tfm.Trajectory] = []
-            observers = [metrics, rows.append]
-            driver = tfm.Driver(env, agent.explore, observers, seed=seed + loop.state.step)
-            while loop.begin_iteration():
-                steps, episodes = driver.run(num_steps=batch_steps)
-                loop.end_iteration(steps, episodes, loss=agent.learn(rows))
-                rows.clear()
-
-    if not checkpoints.best:
-        raise SystemExit("The run ended before its first evaluation, so there is no best policy.")
-    path, score = checkpoints.best[0]
-    tf.train.Checkpoint(actor=agent.actor).restore(path).expect_partial()
-    agent.actor.save(logdir / "policy.keras")
-    print(f"Saved {logdir / 'policy.keras'}, whose evaluation return was {score:.1f}.")
+    with tfm.Run(logdir, config=config, save={"agent": agent}) as run:
+        driver = tfm.Driver(run.record(env), agent.explore, rows.append, seed=seed)
+        run.evaluate_every(eval_steps, eval_env, agent.exploit, num_episodes=16, video=True)
+        for _ in run:  # Resumes first, if it can.
+            driver.run(num_steps=batch_steps)
+            run.log(loss=agent.learn(rows))
+            rows.clear()
+        score = run.load_best()
+        agent.export(run.folder / "policy.keras", env.env.obs_rms)
+    print(f"Saved policy.keras in the run's folder. Its evaluation return was {score:.1f}.")
 
 
 def main() -> None:
     config = Path(__file__).resolve().parents[1] / "configs" / "train_cartpole.gin"
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--logdir", type=Path, default=Path("runs/cartpole"))
+    parser.add_argument("--logdir", default="runs/cartpole", help="a folder or a URL")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--gin_file", default=str(config))
     parser.add_argument("--gin_param", action="append", help="a binding that overrides the file")
     args = parser.parse_args()
-    logging.set_verbosity("info")
     gin.parse_config_files_and_bindings([args.gin_file], args.gin_param)
     train(args.logdir, args.seed)
 

@@ -52,6 +52,7 @@ from tfmetrics.report.writers.jsonl_writer import JsonlWriter
 from tfmetrics.report.writers.mlflow_writer import MlflowWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.report.writers.wandb_writer import WandbWriter
+from tfmetrics.training.run import Run
 from tfmetrics.trajectory import StepType, Trajectory
 
 __all__ = [
@@ -92,6 +93,7 @@ __all__ = [
     "RegretMetric",
     "Report",
     "ReportCallback",
+    "Run",
     "RunState",
     "Schedule",
     "StatsReporter",

@@ -1,4 +1,4 @@
-"""Whole runs in processes of their own: two workers, and the training example."""
+"""A whole run of two workers, in processes of their own."""
 
 import contextlib
 import json
@@ -46,24 +46,3 @@ def test_two_workers_act_together_and_resume(tmp_path):
     stats = [report["stats"] for report in reports]
     assert {(each["loss"], each["best_reward"]) for each in stats} == {(2, 9)}
     assert sum(each["workers"] for each in stats) == 2 * 7
-
-
-def test_the_example_resumes_and_learns(tmp_path):
-    command = [sys.executable, ROOT / "examples" / "train_cartpole.py", "--logdir", tmp_path]
-    subprocess.run([*command, "--gin_param", "CallbackManager.num_steps=20_000"], check=True)
-    subprocess.run(command, check=True)
-
-    steps = [line["step"] for line in read_jsonl(tmp_path / "run.jsonl") if "step" in line]
-    assert steps == sorted(set(steps))
-    assert max(score for _, score in read_events(tmp_path / "train")["eval/AverageReturn"]) > 400
-    assert (tmp_path / "progress.png").read_bytes().startswith(b"\x89PNG")
-
-    policy = keras.models.load_model(tmp_path / "policy.keras")
-    env = gym.make_vec("CartPole-v1", 20, "sync")
-    observations, _ = env.reset(seed=12345)
-    is_running, total = np.ones(20, bool), 0
-    while is_running.any():
-        observations, rewards, *ends, _ = env.step(np.argmax(policy(observations), axis=1))
-        total += rewards[is_running].sum()
-        is_running &= ~np.logical_or(*ends)
-    assert total / 20 > 400

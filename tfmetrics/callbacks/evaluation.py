@@ -1,30 +1,40 @@
 """Scoring the policy as it learns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfmetrics.callbacks.base import Callback, instance_of
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
+from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.evaluation import Evaluation
+from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import check_name
+from tfmetrics.report.media import VideoEncoder, as_picture
 from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.writers.episode_log import EpisodeLog
+from tfmetrics.runtime.distribute import is_chief
 
 
 @configurable
 class EvaluationCallback(Callback):
     """Evaluates on a schedule. Each result is a stat and a score, `<prefix>/<metric>`.
 
-    All arguments but `reporter`, `every` and `prefix` are as for `evaluate`. With a seed, every
+    The arguments that are not listed here are as for `evaluate`. With a seed, every
     evaluation starts from the same states. The rows of `episode_log` have the run's step, and go
     back with a resume.
+
+    Args:
+        video: whether to film one episode of each evaluation, as `<prefix>/video`. `env` needs
+            `render_mode="rgb_array"`.
+        first_and_last: whether to evaluate before the first iteration and after the last too.
 
     Attributes:
         metrics: a list of the metrics that each evaluation copies.
@@ -49,6 +59,8 @@ class EvaluationCallback(Callback):
         max_episode_steps: int | None = None,
         observers: Any = (),
         episode_log: EpisodeWriter | None = None,
+        video: bool = False,
+        first_and_last: bool = False,
     ) -> None:
         # Checked here, since the first evaluation may be hours away.
         options = Options(reward_key, terminated_key, autoreset, agents, as_given)
@@ -61,10 +73,22 @@ class EvaluationCallback(Callback):
         self.reporter = instance_of(StatsReporter, "reporter", reporter)
         self.prefix, self.metrics = prefix, self._evaluation.metrics
         self._every = instance_of(Schedule, "every", every)
-        self._has_resumed = False
+        self._has_resumed, self._first_and_last = False, first_and_last
+        self._evaluated_after: int | None = None  # So many iterations.
+        self._is_chief = is_chief()
+        self._fps = Camera(env).fps if video else None
+        if video:
+            as_picture(self._evaluation.first_frame(seed), "What env renders")
+
+    def normalise_like(self, envs: Sequence[Any]) -> None:
+        """Has observations normalised by the statistics of the first of `envs` that has any."""
+        self._evaluation.normalise_like(envs)
 
     def on_run_begin(self, state: RunState) -> None:
         self._has_resumed = False
+        if self._first_and_last and not state.iterations and self._evaluated_after is None:
+            self.on_iteration_begin(state)
+            self._evaluate(state)
 
     def on_iteration_begin(self, state: RunState) -> None:
         # Only now, since the program may set the step from a checkpoint of its own.
@@ -73,9 +97,30 @@ class EvaluationCallback(Callback):
         self._has_resumed = True
 
     def on_iteration_end(self, state: RunState) -> None:
-        if not self._every.is_due(state):
-            return
-        results = self._evaluation.run(self._seed, self._observers, self.episode_log, state.step)
+        is_last = state.num_steps is not None and state.step >= state.num_steps
+        if self._every.is_due(state) or (self._first_and_last and is_last):
+            self._evaluate(state)
+
+    def on_run_end(self, state: RunState) -> None:
+        is_new = self._evaluated_after != state.iterations
+        if self._first_and_last and is_new and not SIGTERM.has_come:
+            self._evaluate(state)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"evaluated_after": self._evaluated_after} if self._first_and_last else {}
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        self._evaluated_after = saved.get("evaluated_after")
+
+    def _evaluate(self, state: RunState) -> None:
+        arguments = self._seed, self._observers, self.episode_log, state.step
+        if self._fps is None or not self._is_chief:
+            results = self._evaluation.run(*arguments)
+        else:
+            with VideoEncoder(self._fps, "what env renders") as video:
+                results = self._evaluation.run(*arguments, video.add)
+                self.reporter.add_media(f"{self.prefix}/video", video.finish())
+        self._evaluated_after = state.iterations
         for reading in read_metrics(results):
             key = f"{self.prefix}/{reading.key}"
             if reading.is_histogram:

@@ -1,14 +1,18 @@
 """Callbacks that end a run."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
 
-from tfmetrics.callbacks.base import Callback, finite_number
+from tfmetrics.callbacks.base import Callback, finite_number, instance_of
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable, positive_int
+from tfmetrics.report.reporter import StatsReporter
+
+_LOSS = re.compile(r"((?<![a-zA-Z])loss|Loss|LOSS)(es|ES)?(?![a-z])")
 
 
 @configurable
@@ -17,10 +21,20 @@ class NanCallback(Callback):
 
     It raises rather than requests a stop, so that the ruined weights are not saved. It sees the
     scores of the callbacks before it.
+
+    Args:
+        reporter: its stats whose keys have the word "loss" count as losses too.
     """
+
+    def __init__(self, reporter: StatsReporter | None = None) -> None:
+        self._reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
 
     def on_iteration_end(self, state: RunState) -> None:
         measured: list[tuple[str, Any]] = [*state.values.items(), *state.scores.items()]
+        if self._reporter is not None:
+            losses = filter(_LOSS.search, self._reporter.stat_keys())
+            summaries = {key: self._reporter.get_stats_summaries(key) for key in losses}
+            measured += [(key, each.value) for key, each in summaries.items() if each.num]
         for key, values in measured:
             finite = np.isfinite(values)
             if not finite.all():

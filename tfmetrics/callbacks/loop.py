@@ -13,7 +13,7 @@ from tfmetrics.callbacks.best_reward import BestRewardCallback
 from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
 from tfmetrics.callbacks.guards import EarlyStoppingCallback
 from tfmetrics.callbacks.objective import Objective
-from tfmetrics.callbacks.order import in_order
+from tfmetrics.callbacks.order import acts_on_scores, in_order
 from tfmetrics.callbacks.scores import Sources
 from tfmetrics.callbacks.state import RunState, counts_of
 from tfmetrics.callbacks.termination import SIGTERM
@@ -60,7 +60,7 @@ class CallbackManager:
         self._entered: contextlib.ExitStack | None = None
         self._has_begun = self._in_iteration = False
         self.state = RunState()
-        self.state.callbacks = self._callbacks
+        self.state.callbacks, self.state.num_steps = self._callbacks, num_steps
 
     def __enter__(self) -> "CallbackManager":
         if self._has_begun:
@@ -76,6 +76,8 @@ class CallbackManager:
             ):
                 callback.on_run_begin(self.state)
             self.state.previous = counts_of(self.state)
+            if self.state.scores:  # Those of the first weights.
+                self._call_after_work("on_iteration_end", filter(acts_on_scores, self._callbacks))
             self._start_time = time.monotonic() - self.state.seconds
             self._entered = entered.pop_all()
         return self
@@ -105,7 +107,7 @@ class CallbackManager:
         self.state.advance(sum(all_steps), sum(all_episodes), loss=loss, reward=reward)
         self.state.seconds = clocks[0]
         self._in_iteration = False
-        self._call_after_work("on_iteration_end")
+        self._call_after_work("on_iteration_end", self._callbacks)
 
     def __exit__(self, *exception: Any) -> bool | None:
         assert self._entered is not None
@@ -114,15 +116,15 @@ class CallbackManager:
             return entered.__exit__(*exception)
         with entered:
             self.state.scores = {}  # They have been acted on.
-            self._call_after_work("on_run_end")
+            self._call_after_work("on_run_end", self._callbacks)
             # No worker ends before all have saved.
             if self._must_stop() and self._workers.is_chief:
                 reason = printable(str(self.state.stop_reason))
                 logging.info("Stopped at step %d: %s.", self.state.step, reason)
         return None
 
-    def _call_after_work(self, hook: str) -> None:
-        for callback in self._callbacks:
+    def _call_after_work(self, hook: str, callbacks: Iterable[Callback]) -> None:
+        for callback in callbacks:
             if _followed_by(callback):
                 scores = {key: float(score) for key, score in self.state.scores.items()}
                 self.state.scores = self._workers.chiefs(scores)

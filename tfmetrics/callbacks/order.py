@@ -39,3 +39,8 @@ def in_order(callbacks: Any) -> tuple[Callback, ...]:
         stages[id(callback)] = stage
         reached = max(reached, stage) if stage < _FIRST_TO_DECIDE else reached
     return tuple(sorted(listed, key=lambda callback: stages[id(callback)]))
+
+
+def acts_on_scores(callback: Callback) -> bool:
+    """Whether it is one of ours that has something to do for a score, even with no iteration."""
+    return isinstance(callback, ReportCallback | EarlyStoppingCallback | CheckpointCallback)

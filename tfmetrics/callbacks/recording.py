@@ -24,7 +24,7 @@ class LossCallback(Callback):
 
 @configurable
 class TimeCallback(Callback):
-    """Records `time/seconds`, `time/seconds_per_step` and `time/seconds_per_episode`.
+    """Records `time/seconds`, `time/steps_per_second`, and the seconds per step and per episode.
 
     They cover the iterations since the last report, without evaluations, reports and checkpoints.
     With several workers, they are the chief's.
@@ -54,6 +54,8 @@ class TimeCallback(Callback):
         self._seconds += elapsed
         self._steps += state.step - state.previous.step
         self._episodes += state.episodes - state.previous.episodes
+        if self._seconds:
+            self.reporter.set_stat("time/steps_per_second", self._steps / self._seconds)
         if self._steps:
             self.reporter.set_stat("time/seconds_per_step", self._seconds / self._steps)
         if self._episodes:

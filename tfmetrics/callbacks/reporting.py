@@ -11,8 +11,9 @@ from tfmetrics.report.reporter import StatsReporter
 
 @configurable
 class ReportCallback(Callback):
-    """Calls `reporter.write_stats` on a schedule, after an evaluation, and at the end of the run.
+    """Calls `reporter.write_stats` on a schedule, and at the end of the run.
 
+    It also does after an evaluation, an image or a video, so that those have their own step.
     A report's values become scores; those of metrics only if an episode has finished since the
     report before. If a manager has several of these callbacks, the keys are `<category>/<key>`.
     When the run begins, the reporter's logs go back to the run's step.
@@ -35,13 +36,11 @@ class ReportCallback(Callback):
             self.reporter.resume(state.step)
 
     def on_iteration_end(self, state: RunState) -> None:
-        # Left for a later report, a score would be logged at the wrong step and be offered twice.
-        holds_score = any(self.reporter.get_stats_summaries(key).num for key in state.scores)
-        if holds_score or self._every.is_due(state):
+        if self._holds_news(state) or self._every.is_due(state):
             self._report(state)
 
     def on_run_end(self, state: RunState) -> None:
-        if state.iterations != self._reported["iterations"]:
+        if self._holds_news(state) or state.iterations != self._reported["iterations"]:
             self._report(state)
 
     def get_state(self) -> dict[str, Any]:
@@ -49,6 +48,11 @@ class ReportCallback(Callback):
 
     def set_state(self, saved: dict[str, Any]) -> None:
         self._reported = dict(saved)
+
+    def _holds_news(self, state: RunState) -> bool:
+        # Left for a later report, a score would be logged at the wrong step and be offered twice.
+        holds_score = any(self.reporter.get_stats_summaries(key).num for key in state.scores)
+        return holds_score or self.reporter.has_media_to_report
 
     def _report(self, state: RunState) -> None:
         report = self.reporter.write_stats(state.step)

@@ -31,6 +31,7 @@ class RunState:
         scores: the numbers measured since it ended, by key. A callback may add its own.
         is_fair: for those of training metrics, whether every environment has finished an episode
             since the start or the restore; None if that is unknown.
+        num_steps: the step at which the run is to stop, or None.
         stop_reason: why the run is to stop, or None.
         callbacks: those of the manager, in the order in which they act.
     """
@@ -39,6 +40,7 @@ class RunState:
         self.values: dict[str, np.ndarray] = {}
         self.scores: dict[str, float] = {}
         self.is_fair: dict[str, bool | None] = {}
+        self.num_steps: int | None = None
         self.stop_reason: str | None = None
         self.callbacks: Sequence[Any] = ()
         self.step, self.episodes, self.iterations, self.seconds = self.previous = Counts()

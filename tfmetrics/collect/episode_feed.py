@@ -7,11 +7,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+import tensorflow as tf
 
 from tfmetrics.core.accumulators import Count
+from tfmetrics.core.rows import Layout
 from tfmetrics.core.signals import InGroups
 from tfmetrics.core.sources import info_keys_of
 from tfmetrics.engine import Tape, slots_in
+from tfmetrics.runtime.distribute import replica_context
 from tfmetrics.trajectory import Trajectory
 
 _WRITES_A_SECOND = 20
@@ -43,6 +46,8 @@ class EpisodeFeed:
             self._backlog = _Backlog(metrics, (), lambda *parts: log.write_episodes(*parts[:4]))
         self.info_keys, self.flush = self._backlog.info_keys, self._backlog.flush
         self._next_write = -np.inf
+        self._sees_every_step = True
+        self._restore: Hashable = None
         weakref.finalize(self, _flush_into, self._backlog, log)  # It also runs at exit.
 
     def before_rows(self, rows: Trajectory) -> None:
@@ -52,19 +57,39 @@ class EpisodeFeed:
                 "A graph or a replica cannot write to episode_log. Return the rewards and flags "
                 "from the tf.function, and give them to Recorder.rollout outside it."
             )
-        if self._can_follow and not self._backlog.is_followed:
-            self._log.follow(self._backlog)
-        elif not self._backlog.is_followed:
-            self._backlog.go_on_from(self._backlog.flush(), or_later=True)
+        if not self._backlog.is_followed:
+            self._join_the_log()
 
-    def after_rows(self, rows: Trajectory) -> None:
-        """Call this with a `[B]` step or a `[T, B]` rollout, once the metrics have got it."""
+    def after_rows(self, rows: Trajectory, layout: Layout) -> None:
+        """Call this with a step or a rollout, once the metrics have got it."""
         tape = self._backlog.tape
-        tape.observe(rows)
+        tape.observe(rows, layout)
         if tape and (now := time.monotonic()) >= self._next_write:
             self.flush()
             # Up to a second's worth of writes that were not needed can be made at once.
             self._next_write = max(self._next_write, now - 1) + 1 / _WRITES_A_SECOND
+
+    @tf.autograph.experimental.do_not_convert
+    def relay(self, update: Callable[..., Any], rows: Any, layout: Layout = Layout.STEP) -> Any:
+        """For `MetricSet.updated_through`. The log ends once a graph or a replica makes updates."""
+        if not tf.executing_eagerly() or replica_context() is not None:
+            self._sees_every_step = False
+        if not self._sees_every_step:
+            return update(rows, layout)
+        if not self._backlog.is_followed:
+            self._join_the_log()
+            if self._restore != (restore := self._backlog.last_restore()):
+                self._restore = restore
+                self._backlog.tape.leave_out_unfinished()
+        update(rows, layout)
+        self.after_rows(rows, layout)
+        return rows
+
+    def _join_the_log(self) -> None:
+        if self._can_follow:
+            self._log.follow(self._backlog)
+        else:
+            self._backlog.go_on_from(self._backlog.flush(), or_later=True)
 
 
 class EvaluationLog:
@@ -109,7 +134,8 @@ class _Backlog:
         for spec in (slot.spec for slot in slots):
             if groups is None and isinstance(spec.signal, InGroups):
                 self._group_names, groups = [*spec.details["groups"], None], spec.signal
-        self.tape = Tape(keys, groups)
+        whole_games = next((s.spec.signal.whole_games for s in slots if s.spec.signal.tracks), None)
+        self.tape = Tape(keys, groups, whole_games)
         self.info_keys = info_keys_of(self.tape.sources)
         self._ahead_of_count = self._ahead_of_tape = 0
         self.is_followed = False

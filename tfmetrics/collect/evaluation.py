@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,22 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.collect.adapters.base import Adapter, Options
-from tfmetrics.collect.adapters.normalisers import normalisers_kept
+from tfmetrics.collect.adapters.normalisers import (
+    NormalisingPolicy,
+    check_normalises_alike,
+    normalisers_kept,
+    normalises_observations,
+)
 from tfmetrics.collect.adapters.stack import inside
 from tfmetrics.collect.copies import check_windows, unused_copies
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.episode_feed import EpisodeWriter, EvaluationLog
 from tfmetrics.collect.fair_sample import FairSample
+from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
 from tfmetrics.collect.policy_info import NEXT_OBSERVATION
 from tfmetrics.collect.record import RecordMetrics, adapter_around, adapters_within
+from tfmetrics.collect.step_types import SAME_STEP
 from tfmetrics.config import configurable, positive_int, within_memory_limit
 from tfmetrics.engine import metrics_in
 from tfmetrics.metrics.defaults import default_metrics
@@ -101,6 +108,23 @@ class Evaluation:
             as_given = told.as_given and self._marks[0] is env  # Or else as given to that one.
             options = dataclasses.replace(told, autoreset=options.autoreset, as_given=as_given)
         self._options = options
+        self._trained_in: Any = None
+
+    def normalise_like(self, envs: Sequence[Any]) -> None:
+        """Has observations normalised by the statistics of the first of `envs` that has any."""
+        self._trained_in = next(filter(normalises_observations, envs), None)
+        if self._trained_in is not None and normalises_observations(self._env):
+            check_normalises_alike(self._env, self._trained_in)
+        elif self._trained_in is not None and self._policy is not None:
+            self._policy = NormalisingPolicy(self._policy, self._trained_in)
+
+    def first_frame(self, seed: int | None) -> np.ndarray:
+        """Resets the environment, and renders it."""
+        camera, adapter = Camera(self._env), self._prepare((), None, None)[0]
+        with self._borrowed():
+            adapter.notes.driver = object()
+            adapter.start(seed)
+            return camera.frame()
 
     def check(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
         """Raises whatever `run` would raise before its first step."""
@@ -112,23 +136,37 @@ class Evaluation:
         observers: Any = (),
         episode_log: EpisodeWriter | None = None,
         step: int | None = None,
+        show: Callable[[np.ndarray], object] | None = None,
     ) -> MetricSet:
-        """Copies of the metrics, which have seen the episodes. The log gets those at `step`."""
+        """Copies of the metrics, which have seen the episodes. The log gets those at `step`.
+
+        `show` gets each frame of the first environment's first episode.
+        """
+        if isinstance(self._policy, NormalisingPolicy):
+            self._policy.refresh()
         adapter, sample, copies = self._prepare(observers, episode_log, step)
-        with contextlib.ExitStack() as stack:
-            for inner in adapters_within(self._env):
-                stack.enter_context(inner.muted())
-            stack.enter_context(normalisers_kept(self._env))
-            stack.callback(sample.flush)
-            if isinstance(self._env, RecordMetrics):  # Its caller's observation is out of date.
-                stack.callback(setattr, self._env.adapter, "is_ready", False)
-            self._play(adapter, sample, seed)
+        with self._borrowed():
+            try:
+                self._play(adapter, sample, seed, show)
+            finally:
+                sample.flush()
         if sample.num_cut_off:
             logging.warning(
                 "%d evaluation episodes count as truncated at max_episode_steps=%d.",
                 *(sample.num_cut_off, self._step_limit),
             )
         return copies
+
+    @contextlib.contextmanager
+    def _borrowed(self) -> Iterator[None]:
+        """Inside, steps of the environment leave no trace in its metrics and normalisers."""
+        with contextlib.ExitStack() as stack:
+            for inner in adapters_within(self._env):
+                stack.enter_context(inner.muted())
+            stack.enter_context(normalisers_kept(self._env, self._trained_in))
+            if isinstance(self._env, RecordMetrics):  # Its caller's observation is out of date.
+                stack.callback(setattr, self._env.adapter, "is_ready", False)
+            yield
 
     def _prepare(
         self, observers: Any, episode_log: EpisodeWriter | None, step: int | None
@@ -147,20 +185,27 @@ class Evaluation:
             sample.view = lambda row: _as_seen_by([mark.adapter for mark in inner], row, sample)
         return adapter, sample, copies
 
-    def _play(self, adapter: Adapter, sample: FairSample, seed: int | None) -> None:
+    def _play(self, adapter: Adapter, sample: FairSample, seed: int | None, show: Any) -> None:
         policy = adapter.as_policy(self._policy, seed)
         adapter.notes.driver = object()
         adapter.start(seed)
         last_game = adapter.num_games + sample.quota  # Some agents may never take part.
         # Twice the limit, since a game under way must be played out before one can count.
         steps_left = 2 * sample.quota * max(self._step_limit, _ENDLESS)
+        camera = None if show is None else Camera(self._env)
         while sample.wanted.any() and adapter.num_games < last_game:
             if not (steps_left := steps_left - 1):
                 raise ValueError("env gives no episode that both starts and ends; see its resets.")
             if sample.is_stuck(adapter.game_length):
                 adapter.start(None)
+            if camera is not None:
+                show(camera.frame())
             if adapter.num_games < last_game:
                 adapter.advance(policy)
+            if camera is not None and sample.wanted[0] < sample.quota:
+                if adapter.autoreset != SAME_STEP:  # There it shows the next episode already.
+                    show(camera.frame())
+                camera = None
             if sample.num_cut_off:
                 self._check_truncation(adapter)
 

@@ -170,7 +170,7 @@ class Observers:
         for observer in self._informed:
             observer.observe_with_info(shown, info)
         if self._log is not None:
-            self._log.after_rows(measured)
+            self._log.after_rows(measured, Layout.TIME_MAJOR if is_rollout else Layout.STEP)
         return shown
 
     def flush(self) -> None:

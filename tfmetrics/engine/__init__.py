@@ -11,6 +11,7 @@ from tfmetrics.engine.checkpoint import (
     state_saver,
 )
 from tfmetrics.engine.deque import TFDeque
+from tfmetrics.engine.display import result_texts, results_as_html, series_shown
 from tfmetrics.engine.engine import Engine
 from tfmetrics.engine.loops import for_each_step
 from tfmetrics.engine.members import (
@@ -44,6 +45,9 @@ __all__ = [
     "members_in",
     "merged_results",
     "metrics_in",
+    "result_texts",
+    "results_as_html",
+    "series_shown",
     "slot_alone",
     "slots_in",
     "state_saver",

@@ -139,6 +139,8 @@ class Engine:
         replica = self.replicas.calling()
         chosen = slice(None) if replica is None else slice(replica, replica + 1)
         self.tell_watchers()
+        for slot in slots if tf.executing_eagerly() else ():
+            slot.resets += 1
         with self.changing() as ledger:
             forgives = is_all or ledger.is_all(slots)
 

@@ -29,11 +29,13 @@ class Slot:
     is_reported: whether a reporter asks which environments have finished an episode.
     emptied_by: for one that each report empties, a weak reference to what does so.
     stays_apart: whether it must not join a table, since it may move on to another engine.
+    resets: how often it has been reset in eager code.
     states: one for each local replica. The slots of a table share theirs.
     store: how its content lies in those.
     """
 
     engine: "Engine"
+    resets = 0
     is_rider = is_reported = stays_apart = False
     emptied_by: "weakref.ref[Any] | None" = None
 

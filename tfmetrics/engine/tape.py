@@ -1,14 +1,16 @@
-"""Every finished episode of a recorder's rows, for an episode log."""
+"""Every finished episode of some rows, for an episode log."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfmetrics.core.arrays import HOST
-from tfmetrics.core.episodes import Counts, Fold, Rule
+from tfmetrics.core.episodes import Counts, Fold
+from tfmetrics.core.fields import step_type_of
 from tfmetrics.core.rows import Batch, Layout
 from tfmetrics.core.signals import InGroups, PerEpisode
 from tfmetrics.core.sources import REWARD, info_source
@@ -16,9 +18,6 @@ from tfmetrics.engine.host import HostPath
 from tfmetrics.engine.intake import Intake
 from tfmetrics.engine.plan import Plan
 from tfmetrics.engine.state import State
-from tfmetrics.trajectory import Trajectory
-
-_RETURN, _LENGTH = PerEpisode(REWARD), PerEpisode(None, Fold.COUNT)
 
 
 class Finished(NamedTuple):
@@ -40,17 +39,22 @@ class Finished(NamedTuple):
 class Tape:
     """Has the kernel write down each episode that ends, with its group and some info keys."""
 
-    def __init__(self, info_keys: Iterable[str], groups: InGroups | None) -> None:
-        self._infos = [PerEpisode(info_source(key), Fold.LAST) for key in info_keys]
-        self._groups = groups and _RETURN.in_groups(groups.by, groups.size)
-        signals = [_RETURN, _LENGTH, *self._infos, *filter(None, [self._groups])]
+    def __init__(
+        self, info_keys: Iterable[str], groups: InGroups | None, whole_games: bool | None
+    ) -> None:
+        signal = functools.partial(PerEpisode, whole_games=whole_games)
+        self._return, self._length = signal(REWARD), signal(None, Fold.COUNT)
+        self._infos = [signal(info_source(key), Fold.LAST) for key in info_keys]
+        self._groups = groups and self._return.in_groups(groups.by, groups.size)
+        signals = [self._return, self._length, *self._infos, *filter(None, [self._groups])]
         self._tracks = list(dict.fromkeys(track for signal in signals for track in signal.tracks))
         self._intake = Intake((s for signal in signals for s in signal.sources()), False)
-        self._counts = Counts.zeros(Rule.LIVES)
+        self._counts = Counts.zeros(self._return.rule)
         self._bytes, self._lock = bytearray(), threading.RLock()
         self.sources = self._intake.sources
         self._path: HostPath | None = None
-        self._step: Callable[[Trajectory], None] | None = None
+        self._step: tuple[Any, Callable[[Any], None]] | None = None
+        self._knows_starts = True
 
     def __bool__(self) -> bool:
         """Whether it holds any episode."""
@@ -60,16 +64,20 @@ class Tape:
     def num_steps(self) -> int:
         return Counts(*self._counts.tolist()).steps
 
-    def observe(self, rows: Trajectory) -> None:
-        """Takes a `[B]` step or a `[T, B]` rollout of NumPy arrays. B never changes."""
-        if rows.step_type.ndim == 1 and self._step is not None:
-            return self._step(rows)
-        layout = Layout.STEP if rows.step_type.ndim == 1 else Layout.TIME_MAJOR
-        batch = Batch(HOST, rows.step_type, layout, None)
+    def observe(self, rows: Any, layout: Layout) -> None:
+        """Takes a step or a rollout, in eager code. B never changes."""
+        shape = getattr(rows.step_type, "shape", None) if layout is Layout.STEP else None
+        if self._step is not None and shape == self._step[0]:
+            return self._step[1](rows)
+        batch = Batch(HOST, step_type_of(HOST, rows), layout, None)
         path = self._path = self._path or self._path_for(batch.width)
         path.apply(self._intake.rows(HOST, rows, batch))
-        if layout is Layout.STEP:
-            self._step = self._intake.stepper(lambda: path, batch)
+        if shape is not None:
+            self._step = shape, self._intake.stepper(lambda: path, batch)
+
+    def leave_out_unfinished(self) -> None:
+        """Takes the next rows to be within episodes whose starts it has not seen."""
+        self._path, self._step, self._knows_starts = None, None, False
 
     @contextlib.contextmanager
     def draining(self) -> Iterator[Finished | None]:
@@ -81,18 +89,20 @@ class Tape:
 
     def _finished(self) -> Finished:
         table = np.frombuffer(bytes(self._bytes)).reshape(-1, 2 + len(self._tracks)).T
+        table = table[:, table[2 + self._tracks.index(self._length.total)] > 0]
         steps, environments = table[:2].astype(np.int64)
         totals = dict(zip(self._tracks, table[2:], strict=True))
         return Finished(
             steps,
             environments,
-            totals[_RETURN.total],
-            totals[_LENGTH.total].astype(np.int64),
+            totals[self._return.total],
+            totals[self._length.total].astype(np.int64),
             self._groups.groups(HOST, totals, environments) if self._groups else None,
             [np.ma.array(totals[s.total], mask=totals[s.tracks[0]] == 0) for s in self._infos],
         )
 
     def _path_for(self, width: int) -> HostPath:
-        totals, counts = State(track.start(width) for track in self._tracks), State([self._counts])
-        plan = Plan(self.sources, self._tracks, totals, [], counts, Rule.LIVES, False)
+        totals = State(track.start(width, self._knows_starts) for track in self._tracks)
+        counts, rule = State([self._counts]), self._return.rule
+        plan = Plan(self.sources, self._tracks, totals, [], counts, rule, False)
         return HostPath(plan, self._bytes)

@@ -10,7 +10,7 @@ from tfmetrics.core.fields import standardised
 from tfmetrics.core.rows import Layout
 from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.spec import Value
-from tfmetrics.engine import Member, for_each_step, write_summaries
+from tfmetrics.engine import Member, for_each_step, results_as_html, write_summaries
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
 from tfmetrics.runtime.fork import check_tensorflow_runs
@@ -87,6 +87,9 @@ class TFStepMetric(tf.Module):
             step_metrics: each gives the step for a tag `<prefix>_vs_<its name>/<name>`.
         """
         return write_summaries(self.__member__, train_step, step_metrics)
+
+    def _repr_html_(self) -> str:
+        return results_as_html([self])
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
         return scalars(xp, self.name, *value)

@@ -1,6 +1,8 @@
 """Many metrics as one observer."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import tensorflow as tf
@@ -35,6 +37,7 @@ class MetricSet(Checkpointed):
             raise ValueError(f"metrics must be a list of metrics, but is {metrics!r}.")
         members = engine.members_in(metrics)
         self._engine = engine.join(members, whole_games)
+        self._observe: Callable[..., Any] = self._engine.observe
         self._metrics: Mapping[str, Any]
         self._members: Sequence[engine.Member]
         self._slots: Sequence[engine.Slot]
@@ -64,11 +67,21 @@ class MetricSet(Checkpointed):
 
     def __call__(self, trajectory: Any) -> Any:
         """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
-        return self._engine.observe(trajectory)
+        return self._observe(trajectory)
 
     def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
         """Observes a `[T, B]` block of steps, or `[B, T]` if not `time_major`, and returns it."""
-        return self._engine.observe(rollout, Layout.of_rollout(time_major))
+        return self._observe(rollout, Layout.of_rollout(time_major))
+
+    @contextlib.contextmanager
+    def updated_through(self, relay: Callable[..., Any]) -> Iterator[None]:
+        """For `Run`: inside, an update is `relay(update, trajectory, layout)`."""
+        update = self._observe
+        tracing.set_untracked(self, "_observe", functools.partial(relay, update))
+        try:
+            yield
+        finally:
+            tracing.set_untracked(self, "_observe", update)
 
     def results(self) -> dict[str, Any]:
         """Each member's `result()` by its name, in the members' order."""
@@ -101,6 +114,9 @@ class MetricSet(Checkpointed):
     ) -> list[tf.Tensor]:
         """Calls `tf_summaries` on every member, and returns all their writes."""
         return engine.summarise(self._members, self._engine.replicas, train_step, step_metrics)
+
+    def _repr_html_(self) -> str:
+        return engine.results_as_html(self)
 
     def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
         """By name, so that their order does not matter."""

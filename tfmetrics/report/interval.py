@@ -56,6 +56,10 @@ class Interval:
                 self._summaries[key] = self._summaries.get(key, StatsSummary()).merge(taken)
         return self._summaries.get(key)
 
+    def keys(self) -> list[str]:
+        """Those that have values, and those that a graph records."""
+        return list({**self._summaries, **self._in_graphs})
+
     def summaries(self) -> dict[str, StatsSummary]:
         for key in self._in_graphs:
             self.get(key)

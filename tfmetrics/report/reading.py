@@ -8,10 +8,8 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.config import configurable
-from tfmetrics.core.arrays import HOST
-from tfmetrics.core.series import Series, join_tag
-from tfmetrics.core.spec import Value
-from tfmetrics.engine import Member, member_of, members_in, metrics_in, values_of
+from tfmetrics.core.series import join_tag
+from tfmetrics.engine import Member, members_in, result_texts, series_shown, values_of
 from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.printable import printable
 
@@ -37,7 +35,7 @@ def read_metrics(
     """Every series of a set or a list of metrics, but for those with nothing behind them."""
     members, readings = members_in(metrics), []
     for member, value in zip(members, values_of(members), strict=True):
-        for key, series, _, is_histogram in _shown(member, value):
+        for key, series, _, is_histogram in series_shown(member, value):
             values = np.asarray(series, np.float64)
             values = values.ravel() if is_histogram else values
             if values.size:
@@ -62,23 +60,4 @@ def log_metrics(metrics: Any, prefix: str = "") -> None:
 
 def result_lines(metrics: Any) -> list[str]:
     """A `name = value` line for each metric."""
-    members = [member_of(metric) for metric in metrics_in(metrics)]
-    return [
-        f"{member.name} = {_as_text(*value) if _shown(member, value) else 'n/a'}"
-        for member, value in zip(members, values_of(members), strict=True)
-    ]
-
-
-def _shown(member: Member, value: Value) -> list[Series]:
-    series = [] if value.result is None else member.series(HOST, value)
-    return [each for each in series if each.count is None or each.count > 0]
-
-
-def _as_text(result: Any, count: Any = None) -> str:
-    if isinstance(count, dict):  # Each group has its own.
-        result = {key: item if count[key] else "n/a" for key, item in result.items()}
-    if isinstance(result, dict):
-        return "{" + ", ".join(f"{key}: {_as_text(item)}" for key, item in result.items()) + "}"
-    if isinstance(result, list | tuple):
-        return "[" + ", ".join(map(_as_text, result)) + "]"
-    return " ".join(str(np.asarray(result)[()]).split())
+    return [f"{name} = {text}" for name, text in result_texts(metrics)]

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Protocol, runtime_checkable
 
+from tfmetrics.report.media import Media
 from tfmetrics.report.summary import StatsSummary
 
 
@@ -22,6 +23,7 @@ class Report:
         tags: The TensorBoard tag of each metric, by key. Other stats go by their keys.
         is_fair: By the key of each metric, whether every environment has finished an episode since
             the start or the restore; None if that is unknown.
+        media: The images and videos, by key.
     """
 
     category: str
@@ -32,6 +34,7 @@ class Report:
     returns: StatsSummary | None = None
     tags: Mapping[str, str] = dataclasses.field(default_factory=dict)
     is_fair: Mapping[str, bool | None] = dataclasses.field(default_factory=dict)
+    media: Mapping[str, Media] = dataclasses.field(default_factory=dict)
 
 
 @runtime_checkable

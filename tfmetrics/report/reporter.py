@@ -16,6 +16,7 @@ from tfmetrics.report.arguments import as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing, is_tracing_for_dataset, send_to_host
 from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.log import Log, Position
+from tfmetrics.report.media import Media, image_of, video_of
 from tfmetrics.report.metric_keys import MetricKeys
 from tfmetrics.report.metrics_interval import MetricsInterval
 from tfmetrics.report.reading import Reading, read_metrics
@@ -62,6 +63,7 @@ class StatsReporter:
         self._metric_keys = MetricKeys(self.metrics, can_read=self._workers.is_alone)
         self._counter = StepCounter(self.metrics, self._workers)
         self._interval = Interval()
+        self._media: dict[str, Media] = {}
         self._reported: dict[str, float] = {}
         self._last_report: Report | None = None
         self._step: int | None = None  # That of the last report or resume.
@@ -89,6 +91,42 @@ class StatsReporter:
     def set_stat(self, key: str, value: Any) -> None:
         """Records a value that replaces the key's previous one."""
         self.add_stat(key, value, Aggregation.MOST_RECENT)
+
+    def add_image(self, key: str, array: Any) -> None:
+        """Records an image for the next report, in place of any other of this key.
+
+        Args:
+            array: `[H, W]`, or `[H, W, C]` with 1, 3 or 4 channels, of any library. Integers go
+                from 0 to 255, and floats from 0 to 1.
+        """
+        self._check_media(key)
+        self.add_media(key, image_of(array, f"The image {key!r}"))
+
+    def add_video(self, key: str, frames: Any, fps: float = 30) -> None:
+        """Records a video for the next report, in place of any other of this key.
+
+        Args:
+            frames: a `[T, H, W, C]` array, or any iterable of images as for `add_image`. They are
+                encoded one at a time, so a generator takes bounded memory.
+        """
+        self._check_media(key)
+        self.add_media(key, video_of(frames, fps, f"the video {key!r}"))
+
+    def add_media(self, key: str, media: Media) -> None:
+        """Records an image or a video that has been encoded."""
+        with self._stats_lock:
+            self._check_open()
+            self._media[key] = media
+
+    @property
+    def has_media_to_report(self) -> bool:
+        """Whether that calls for a report. Never with several workers, which must all agree."""
+        return bool(self._media) and self._workers.is_alone
+
+    def stat_keys(self) -> list[str]:
+        """Returns those that may have values since the last report."""
+        with self._stats_lock:
+            return self._interval.keys()
 
     def record_environment_stats(
         self, stats: Mapping[str, Iterable[tuple[Any, Aggregation]]], worker_id: int
@@ -212,7 +250,8 @@ class StatsReporter:
                 self._closed = True
                 self._interval.close()
             with self._resources:
-                if self.reports_at_close and (stats := self._take_stats()):
+                stats = self._take_stats() if self.reports_at_close else {}
+                if stats or (self.reports_at_close and self._workers.chiefs(bool(self._media))):
                     step = self._counter.step_after(self._step)
                     if (start := self._counter.start_of(step)) is not None:
                         self._writers.call("resume", self.category, start)
@@ -234,6 +273,14 @@ class StatsReporter:
     def _check_open(self) -> None:
         if self._closed:
             raise ValueError(f"The reporter {self.category!r} is closed.")
+
+    def _check_media(self, key: str) -> None:
+        check_name(key, "key")
+        if is_tracing():
+            raise ValueError(f"Return {key!r} from the tf.function, and record it outside.")
+        self._metric_keys.refuse(key)
+        if key in self.stat_keys() or key in self._reported:
+            raise ValueError(f"{key!r} is the key of a stat; give an image or a video another.")
 
     def _record(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -275,8 +322,10 @@ class StatsReporter:
         tags = {reading.key: reading.tag for reading in readings}
         is_fair = {reading.key: reading.is_fair for reading in readings}
         returns = None if moments is None else StatsSummary.from_moments(*moments)
+        with self._stats_lock:
+            media, self._media = self._media, {}
         report = Report(
-            self.category, step, time.time(), stats, self.is_training, returns, tags, is_fair
+            self.category, step, time.time(), stats, self.is_training, returns, tags, is_fair, media
         )
         self._last_report = report
         self._note_step(step, is_resume=False)

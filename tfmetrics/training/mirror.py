@@ -80,7 +80,9 @@ class Mirror:
             stamps = _stamps_in(self.folder)
             changed = {name: s for name, s in stamps.items() if self._sent.get(name) != s}
             deleted = [name for name in self._sent if name not in stamps]
-            if not (changed or deleted) or (self._waiting and self._waiting[1:] == (changed, deleted)):
+            if not (changed or deleted) or (
+                self._waiting and self._waiting[1:] == (changed, deleted)
+            ):
                 return
             batch = _Batch(self._home / f"batch-{time.time_ns()}", changed, deleted)
             batch.folder.mkdir()

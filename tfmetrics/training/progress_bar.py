@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_READS = 0.5
 
 
 class ProgressBar(Callback):
-    """Shows the steps, the speed, the time left and the latest return, on a terminal or a notebook."""
+    """Shows the speed, the time left and the latest return, on a terminal or in a notebook."""
 
     def __init__(self, reporter: StatsReporter, workers: Workers) -> None:
         self._reporter, self._workers = reporter, workers

@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from tfmetrics.callbacks.base import Callback
-from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback, saved_run
+from tfmetrics.callbacks.base import Callback, set_state_from_json
+from tfmetrics.callbacks.checkpoints import choice, snapshot
+from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
 from tfmetrics.callbacks.evaluation import EvaluationCallback
 from tfmetrics.callbacks.guards import NanCallback
 from tfmetrics.callbacks.loop import CallbackManager
@@ -40,7 +42,7 @@ from tfmetrics.training.stored_config import Config, StoredConfig
 from tfmetrics_logs.append_file import local_path
 
 _PARTS = "config.json", "metrics.jsonl", "episodes", "tensorboard/", "checkpoints/", "media/"
-_MOST_ITERATIONS_WITHOUT_A_STEP = 1000
+_MOST_EMPTY_ITERATIONS = 1000
 
 
 @configurable
@@ -109,6 +111,7 @@ class Run:
         self._evaluations: list[EvaluationCallback] = []
         self._loop: CallbackManager | None = None
         self._checkpoints: CheckpointCallback | None = None
+        self._num_pushed = -1
         self._is_entered = self._in_iteration = self._has_finished = False
         with contextlib.ExitStack() as resources:
             # It ends last, so that SIGTERM waits for the logs and the upload.
@@ -170,6 +173,18 @@ class Run:
         for key, value in {**(stats or {}), **named}.items():
             self.reporter.add_stat(key, value)
 
+    def load_best(self) -> float:
+        """After the loop, loads the best checkpoint's `save` and normalisers. Returns its score."""
+        if not self._has_finished:
+            raise ValueError('Call load_best after the loop; to train on, use resume_from="best".')
+        if not self.best:
+            raise ValueError("No checkpoint has a score. Call evaluate_every, or give a best_key.")
+        path, score = self.best[0]
+        saved = snapshot.Snapshot(self._save).restore_trackables(Path(path))
+        if statistics := snapshot.state_in(saved, TrainingEnvironments):
+            set_state_from_json(self._environments, statistics)
+        return score
+
     def __enter__(self) -> "Run":
         if self._is_entered or self._has_finished:
             raise ValueError("This Run has been entered before; make another to resume it.")
@@ -203,9 +218,10 @@ class Run:
             self._mirror = Mirror(folder, (*_PARTS, "earlier/"), self._workers)
             resources.callback(self._mirror.close)
         self.folder: Path = self._mirror.folder if self._mirror else local_path(folder, "folder")
-        saved = saved_run(self.folder / "checkpoints", self._resume_from)
-        self._saved_step = saved.counts.step if saved else 0
-        if saved and (config := saved.state_of(StoredConfig)):
+        prefix = choice.foreseen(self.folder / "checkpoints", self._resume_from)
+        saved = snapshot.read(prefix) if prefix else None
+        self._saved_step: int = saved["counts"]["step"] if saved else 0
+        if saved and (config := snapshot.state_in(saved, StoredConfig)):
             self._config.check_against(config["text"])
         has_console = any(isinstance(writer, ConsoleWriter) for writer in writers)
         own: list[Writer] = [
@@ -219,7 +235,14 @@ class Run:
         )
         name = "episodes.csv" if self._workers.is_chief else f"episodes-{self._workers.index}.csv"
         self._episode_log = resources.enter_context(EpisodeLog(self.folder / name))
-        resources.enter_context(EpisodeFeed(self._episode_log, self.metrics).fed_by(self.metrics))
+        self._logging = resources.enter_context(contextlib.ExitStack())
+        if not saved:  # A resume takes back any steps before the loop, so those are not logged.
+            self._log_episodes()
+
+    def _log_episodes(self) -> None:
+        self._logging.close()
+        feed = EpisodeFeed(self._episode_log, self.metrics)
+        self._logging.enter_context(self.metrics.updated_through(feed.relay))
 
     def _begin(self) -> CallbackManager:
         for evaluation in self._evaluations:
@@ -252,28 +275,32 @@ class Run:
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
             for tally in self._tallies:
                 tally.take()
-        self._num_pushed = -1
-        self._push()
+            self._log_episodes()
+        self._push(loop)
         return loop
 
     def _end_iteration(self) -> None:
         if not (self._loop and self._in_iteration):
             return
         self._in_iteration, state = False, self._loop.state
-        self._loop.end_iteration(*(tally.take() for tally in self._tallies))
-        self._push()
-        if self._num_steps and not state.step and state.iterations >= _MOST_ITERATIONS_WITHOUT_A_STEP:
-            raise ValueError(
-                f"The run has counted no step in {state.iterations:,} iterations, and would never "
-                "end. Step the environment that run.record returns, or give run.metrics to a "
-                "driver. Leave num_steps out for a loop that takes no steps."
-            )
+        try:
+            self._loop.end_iteration(*(tally.take() for tally in self._tallies))
+            self._push(self._loop)
+            if self._num_steps and not state.step and state.iterations >= _MOST_EMPTY_ITERATIONS:
+                raise ValueError(
+                    f"The run has counted no step in {state.iterations:,} iterations, and would "
+                    "never end. Step the environment that run.record returns, or give run.metrics "
+                    "to a driver. Leave num_steps out for a loop that takes no steps."
+                )
+        except BaseException:  # Even if the caller catches it, ruined weights must not be saved.
+            self._has_finished = True
+            self._looping.__exit__(*sys.exc_info())
+            raise
 
-    def _push(self) -> None:
+    def _push(self, loop: CallbackManager) -> None:
         """Has the store sent any new report or checkpoint."""
-        assert self._loop is not None and self._checkpoints is not None
-        num_saves = self._checkpoints.num_saves
-        if self._mirror and (self._loop.state.scores or num_saves != self._num_pushed):
+        num_saves = self._checkpoints.num_saves if self._checkpoints else 0
+        if self._mirror and (loop.state.scores or num_saves != self._num_pushed):
             self._num_pushed = num_saves
             self._mirror.push()
 

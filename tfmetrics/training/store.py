@@ -43,11 +43,15 @@ class Store:
 
     def download(self, name: str, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with self._failures(), self._files.open(self._path(name)) as source, path.open("wb") as file:
+        with (
+            self._failures(),
+            self._files.open(self._path(name)) as source,
+            path.open("wb") as file,
+        ):
             shutil.copyfileobj(source, file, _CHUNK_BYTES)
 
     def upload(self, path: Path, size: int, name: str) -> None:
-        """Replaces a file with the first `size` bytes of `path`, or raises and leaves it as it was."""
+        """Replaces a file with the first `size` bytes of `path`, or raises and leaves it alone."""
         with (
             path.open("rb") as source,
             self._failures(),
@@ -91,6 +95,10 @@ def file_system_of(url: str) -> tuple[Any, str]:
 
 def without_credentials(text: str, url: str) -> str:
     found = re.findall(r"://(.*)@", url) + re.findall(r"\?(.*)", url)
-    for secret in sorted({p for each in found for p in [each, *re.split("[:/&]", each)] if len(p) > 3}, key=len, reverse=True):
+    for secret in sorted(
+        {p for each in found for p in [each, *re.split("[:/&]", each)] if len(p) > 3},
+        key=len,
+        reverse=True,
+    ):
         text = text.replace(secret, "***")
     return text

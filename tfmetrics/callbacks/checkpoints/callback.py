@@ -11,8 +11,8 @@ from typing import Any
 from absl import logging
 
 from tfmetrics.callbacks.base import Callback, instance_of
-from tfmetrics.callbacks.checkpoints import run_logs, snapshot
-from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder, whole_checkpoint_at
+from tfmetrics.callbacks.checkpoints import choice, run_logs, snapshot
+from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.schedule import Schedule
@@ -47,6 +47,8 @@ class CheckpointCallback(Callback):
 
     Attributes:
         best: `(path, score)` of the best checkpoints, best first, once the run has begun.
+        has_resumed: whether the run began from a checkpoint.
+        num_saves: how many this object has made.
     """
 
     def __init__(
@@ -65,8 +67,7 @@ class CheckpointCallback(Callback):
         self._directory = local_path(directory, "directory")
         self._reported_metrics: dict[str, Any] = {}
         self._snapshot = snapshot.Snapshot(trackables, self._reported_metrics)
-        is_path = resume_from not in (None, "best")
-        self._resume_from = local_path(resume_from or "", "resume_from") if is_path else resume_from
+        self._resume_from = choice.checked(resume_from)
         self._handed = run_logs.checked(logs)
         self._every = instance_of(Schedule, "every", every)
         self._keep_last = positive_int("keep_last", keep_last)
@@ -77,6 +78,7 @@ class CheckpointCallback(Callback):
         self._logs: run_logs.RunLogs | None = None
         self._saved: tuple[dict[str, Any], str] | None = None
         self.best: list[tuple[str, float]] = []
+        self.has_resumed, self.num_saves = False, 0
 
     def on_run_begin(self, state: RunState) -> None:
         logs = run_logs.RunLogs(self._directory, self._handed, state.callbacks, self._workers)
@@ -86,7 +88,7 @@ class CheckpointCallback(Callback):
             self._folder = CheckpointFolder(
                 self._directory, self._keep_last, self._keep_best, self._merit_of
             )
-            chosen = self._chosen(self._folder)
+            chosen = choice.among(self._folder.whole_ones(), self._directory, self._resume_from)
             relative = chosen and os.path.relpath(chosen, self._directory)
         was_used = self._folder is not None and self._folder.was_used
         relative, was_used = self._workers.chiefs([relative, was_used])
@@ -100,7 +102,7 @@ class CheckpointCallback(Callback):
             logs.restore(saved, state.step)
         elif was_used:
             logs.start_over()
-        self._logs = logs
+        self._logs, self.has_resumed = logs, relative is not None
         self._note_saved(state)
 
     def on_iteration_end(self, state: RunState) -> None:
@@ -118,21 +120,6 @@ class CheckpointCallback(Callback):
             self._logs.abandon()
         self._folder = self._logs = self._saved = None
 
-    def _chosen(self, folder: CheckpointFolder) -> Path | None:
-        """The checkpoint to resume from."""
-        whole = folder.whole_ones()
-        if isinstance(self._resume_from, Path):
-            return whole_checkpoint_at(self._resume_from)
-        if self._resume_from is None:
-            return whole[-1] if whole else None
-        merits = {prefix: _merit_as_saved(prefix) for prefix in whole}
-        if ranked := [prefix for prefix in whole if not math.isnan(merits[prefix])]:
-            return max(ranked, key=merits.__getitem__)
-        raise ValueError(
-            f'resume_from is "best", but no checkpoint in {self._directory} has a score. Only a '
-            "run with a best_key saves one; leave resume_from out to take the newest."
-        )
-
     def _save_if(self, is_due: bool, state: RunState) -> None:
         logs, scores = self._begun(), {}
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
@@ -146,6 +133,7 @@ class CheckpointCallback(Callback):
         else:  # The chief's save gathers from this worker's, which nobody needs afterwards.
             with tempfile.TemporaryDirectory() as scratch:
                 self._snapshot.write(run, Path(scratch, "ckpt"))
+        self.num_saves += 1
         self._note_saved(state)
 
     def _begun(self) -> run_logs.RunLogs:
@@ -175,9 +163,3 @@ class CheckpointCallback(Callback):
 
     def _merit_of(self, prefix: Path) -> float:
         return self._merit(snapshot.read(prefix)["scores"])
-
-
-def _merit_as_saved(prefix: Path) -> float:
-    """By the mode of the run that saved it. NaN if it has no score."""
-    scores = snapshot.read(prefix)["scores"].items()
-    return next((x if about.startswith("max") else -x for about, x in scores), math.nan)

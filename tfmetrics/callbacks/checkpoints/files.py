@@ -28,6 +28,11 @@ def prefixes_in(folder: Path) -> list[Path]:
     return sorted({folder / f"ckpt-{match[1]}" for match in matches if match}, key=number_of)
 
 
+def prefixes_of_run(folder: Path) -> list[Path]:
+    """Those in `folder` and in its `best`, oldest first. A copy comes before its original."""
+    return sorted([*prefixes_in(folder / "best"), *prefixes_in(folder)], key=number_of)
+
+
 def damage_of(prefix: Path) -> str | None:
     """What is wrong with the checkpoint, or None if every tensor matches its checksum."""
     try:
@@ -97,6 +102,15 @@ def remove(prefix: Path) -> None:
     for path in _files(prefix):
         path.unlink(missing_ok=True)
     _remove_scratch(prefix)
+
+
+def remove_unlisted(folder: Path) -> None:
+    """Deletes the checkpoints that the folder's state file does not list."""
+    state = tf.train.get_checkpoint_state(for_tensorflow(folder))
+    listed = {Path(path).name for path in state.all_model_checkpoint_paths} if state else set()
+    for prefix in prefixes_in(folder):
+        if prefix.name not in listed:
+            remove(prefix)
 
 
 def set_aside(prefix: Path, folder: Path) -> None:

@@ -22,20 +22,6 @@ from tfmetrics_logs.append_file import Lock
 from tfmetrics_logs.replace import naming_errors
 
 
-def whole_checkpoint_at(path: Path) -> Path:
-    """The checkpoint that `path` is the prefix or the index of, or the newest in that folder."""
-    named = [path.with_name(path.name.removesuffix(".index"))]
-    faults = []
-    for prefix in reversed(files.prefixes_in(path)) if path.is_dir() else named:
-        if (damage := files.damage_of(prefix)) is None:
-            return prefix
-        faults.append(damage)
-    raise ValueError(
-        f'resume_from must be "best", a whole checkpoint or a folder with one, but is {path} '
-        f"({'; '.join(faults) or 'it has none'})."
-    )
-
-
 class CheckpointFolder:
     """Keeps other processes out of `path` until it is closed. Only the chief has one.
 
@@ -68,8 +54,8 @@ class CheckpointFolder:
         """Takes the folder over and reads every checkpoint, oldest first. It changes none."""
         with naming_errors(self._path):
             (self._path / ".owner").write_text(self._owner)
-        found = [*files.prefixes_in(self._best_path), *files.prefixes_in(self._path)]
-        self._damage = {p: files.damage_of(p) for p in sorted(found, key=files.number_of)}
+        found = files.prefixes_of_run(self._path)
+        self._damage = {prefix: files.damage_of(prefix) for prefix in found}
         self._last_number = max(map(files.number_of, found), default=0)
         if whole := self._whole():
             return whole

@@ -31,6 +31,11 @@ def read(prefix: Path) -> dict[str, Any]:
     return decode(text)
 
 
+def state_in(saved: Mapping[str, Any], kind: type[Callback]) -> Any:
+    """The JSON state of the first callback of a kind, in what `read` gave; None if it has none."""
+    return saved["callbacks"].get(f"{kind.__name__} 1")
+
+
 def of_loop(state: RunState) -> dict[str, Any]:
     """The counts, and the state of the callbacks that have any, as JSON values."""
     states = {name: state_as_json(callback) for name, callback in _named(state.callbacks).items()}
@@ -84,8 +89,8 @@ class Snapshot:
         checkpoint.save_counter.assign_add(1)  # A restore expects it, as after `save`.
         checkpoint.write(for_tensorflow(prefix))
 
-    def restore(self, prefix: Path, state: RunState) -> dict[str, Any]:
-        """Loads everything from a whole checkpoint, or raises. Returns what `read` gives."""
+    def restore_trackables(self, prefix: Path) -> dict[str, Any]:
+        """Loads those of a whole checkpoint, or raises. Returns what `read` gives."""
         saved, path = read(prefix), for_tensorflow(prefix)
         try:
             self._restore_python(path)
@@ -102,6 +107,11 @@ class Snapshot:
                 "shapes that were saved, and all their variables: build a Keras model, and call "
                 f"optimizer.build(model.trainable_variables), before the run begins. {error}."
             ) from error
+        return saved
+
+    def restore(self, prefix: Path, state: RunState) -> dict[str, Any]:
+        """Likewise, and loads the loop's counts and its callbacks too."""
+        saved = self.restore_trackables(prefix)
         callbacks = _named(state.callbacks)
         for name in of_loop(state)["callbacks"].keys() - saved["callbacks"].keys():
             logging.warning("%s is not in the checkpoint %s, and starts afresh.", name, prefix)

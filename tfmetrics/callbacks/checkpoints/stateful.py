@@ -1,6 +1,7 @@
 """Objects that say what their state is, and those for which we say it."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-_STATISTICS = ("obs_rms", "return_rms")  # Of NormalizeObservation and NormalizeReward.
+from tfmetrics.collect.adapters.normalisers import set_statistics, statistics_in
+from tfmetrics.collect.adapters.stack import is_vec_env
 
 
 class Stateful(NamedTuple):
@@ -27,40 +29,9 @@ def stateful(value: Any) -> Stateful | None:
     if isinstance(value, np.random.Generator):
         bits = value.bit_generator
         return Stateful(bits.state, functools.partial(setattr, bits, "state"))
-    if isinstance(value, RunningMeanStd | gym.Env | gym.vector.VectorEnv) and (
-        statistics := _statistics_in(value)
-    ):
-        state = [dict(vars(each)) for each in statistics]
-        return Stateful(state, functools.partial(_set_statistics, value))
-    return None
-
-
-def _statistics_in(value: Any) -> list[RunningMeanStd]:
-    """Those of every normaliser, outermost first. Of worker processes, they are copies."""
     if isinstance(value, RunningMeanStd):
-        return [value]
-    own = [each for each in vars(value).values() if isinstance(each, RunningMeanStd)]
-    if isinstance(value, gym.Wrapper | gym.vector.VectorWrapper):
-        return own + _statistics_in(value.env)
-    if isinstance(value, gym.vector.SyncVectorEnv):
-        return [each for env in value.envs for each in _statistics_in(env)]
-    return own + [each for name in _names_in_workers(value) for each in value.get_attr(name)]
-
-
-def _names_in_workers(env: Any) -> list[str]:
-    # Asking a worker for an attribute that it lacks would end it.
-    is_async = isinstance(env, gym.vector.AsyncVectorEnv)
-    return [name for name in _STATISTICS if is_async and all(env.call("has_wrapper_attr", name))]
-
-
-def _set_statistics(value: Any, saved: list[dict[str, Any]]) -> None:
-    statistics = _statistics_in(value)
-    ours, theirs = [s.mean.shape for s in statistics], [s["mean"].shape for s in saved]
-    if ours != theirs:
-        raise ValueError(f"its normalisers have the shapes {ours}, and those saved {theirs}")
-    for each, attributes in zip(statistics, saved, strict=True):
-        vars(each).update(attributes)
-    env = getattr(value, "unwrapped", None)
-    for name in reversed(_names_in_workers(env)):
-        env.set_attr(name, statistics[-env.num_envs :])  # type: ignore[union-attr]
-        del statistics[-env.num_envs :]  # type: ignore[union-attr]
+        value = types.SimpleNamespace(statistics=value)
+    elif not (isinstance(value, gym.Env | gym.vector.VectorEnv) or is_vec_env(value)):
+        return None
+    statistics = statistics_in(value)
+    return Stateful(statistics, functools.partial(set_statistics, value)) if statistics else None

@@ -82,3 +82,7 @@ class WorkerProcesses:
             return
         for index, value in enumerate(values):  # Its `set_attr` reaches only the outermost wrapper.
             self.env.env_method("set_wrapper_attr", attribute, value, indices=index)
+
+    def all_have_attribute(self, attribute: str) -> bool:
+        call = self.env.env_method if is_vec_env(self.env) else self.env.call
+        return all(call("has_wrapper_attr", attribute))

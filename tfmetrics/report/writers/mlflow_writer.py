@@ -4,6 +4,8 @@ import functools
 import json
 import posixpath
 import re
+import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,6 +14,7 @@ from absl import logging
 
 from tfmetrics.config import configurable
 from tfmetrics.report import last_calls
+from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
 from tfmetrics.report.secrets import masked
 from tfmetrics.report.writers.outbox import Outbox
@@ -26,6 +29,7 @@ _Key = tuple[str | None, str]  # A run, and the name of a parameter.
 class MlflowWriter:
     """Logs each stat as the metric `<category>/<key>`, and properties as parameters.
 
+    Images and videos are the artifacts `media/<category>/<key>/<step>.png` and `.mp4`.
     It uses the tracking URI that is set at each write. What MLflow fails to take is sent again,
     and a server that hangs is left to catch up in the background.
 
@@ -40,6 +44,7 @@ class MlflowWriter:
         self._follows_active_run = run_id is None
         self._run_id = run_id
         self._metric_names, self._parameter_names = Names(_is_accepted), Names(_is_accepted)
+        self._media_names = Names(_is_accepted)
         # MLflow's own queue has no bound, and drops what fails.
         self._outbox = Outbox("MLflow")
         self._texts: dict[_Key, str] = {}  # So that a repeated call brings back no older text.
@@ -53,6 +58,9 @@ class MlflowWriter:
     def write(self, report: Report) -> None:
         values = {(report.category, key): stat.value for key, stat in report.stats.items()}
         self._log(values, report.step, report.time)
+        for key, media in report.media.items():
+            folder = f"media/{self._media_names.of(report.category, key)}"
+            self._send(functools.partial(_log_media, media, folder, report.step))
 
     def write_property(self, category: str, key: str, value: Any) -> None:
         self.open()
@@ -117,6 +125,12 @@ class MlflowWriter:
                     functools.partial(client.set_tag, run_id, name, text, synchronous=True)
                 )
         self._outbox.attempt_all(calls)
+
+
+def _log_media(media: Media, folder: str, step: int, client: Any, run_id: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:  # An artifact takes the name of its file.
+        named = shutil.copyfile(media.path, f"{scratch}/{step}{media.path.suffix}")
+        client.log_artifact(run_id, named, folder)
 
 
 def _is_accepted(name: str) -> bool:

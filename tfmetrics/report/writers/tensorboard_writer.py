@@ -14,12 +14,14 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.histogram.metadata import create_summary_metadata
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.image.metadata import create_summary_metadata as image_metadata
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from tfmetrics.config import configurable
 from tfmetrics.report.event_log import EventLog, Record, file_header
+from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
 from tfmetrics.report.rows import Rows
 from tfmetrics.report.summary import Aggregation, StatsSummary
@@ -37,7 +39,7 @@ _LONGEST_HPARAM = 200
 
 @configurable
 class TensorBoardWriter:
-    """Writes scalars, histograms and properties to the run `<dir>/<category>`.
+    """Writes scalars, histograms, images and properties to the run `<dir>/<category>`.
 
     Events bypass `tf.summary`, so that no recording condition or default writer of the caller can
     drop them, and so that a full disk leaves no half of a record behind.
@@ -59,6 +61,8 @@ class TensorBoardWriter:
         for key, summary in report.stats.items():
             for part in _summaries(report.tags.get(key, key), summary):
                 event.summary.MergeFrom(part)
+        for key, media in report.media.items():
+            event.summary.MergeFrom(_image(key, media))
         self.log_of(report.category).add(event)
 
     def write_property(self, category: str, key: str, value: Any) -> None:
@@ -161,6 +165,14 @@ def _summaries(tag: str, summary: StatsSummary) -> Iterator[Summary]:
         yield Summary(value=[Summary.Value(tag=tag, metadata=metadata, tensor=tensor)])
     if non_finite := summary.num - buckets[:, 2].sum():
         yield _scalar(f"{tag}/non_finite", non_finite)
+
+
+def _image(tag: str, media: Media) -> Summary:
+    """TensorBoard has no player for videos, but shows a GIF among its images."""
+    metadata = image_metadata(display_name=None, description=None)
+    # The first two strings are for the width and the height, which it does not read.
+    tensor = make_tensor_proto([b"", b"", media.preview])
+    return Summary(value=[Summary.Value(tag=tag, metadata=metadata, tensor=tensor)])
 
 
 def _scalar(tag: str, value: float) -> Summary:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfmetrics.config import configurable
 from tfmetrics.report import last_calls
+from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
 from tfmetrics.report.secrets import masked
 from tfmetrics.report.summary import Aggregation
@@ -45,7 +46,7 @@ class WandbWriter:
         last_calls.register(self._end_service)
 
     def write(self, report: Report) -> None:
-        row = {}
+        row: dict[str, Any] = {}
         for key, summary in report.stats.items():
             name, buckets = self._names.of(report.category, key), summary.buckets
             if summary.aggregation is not Aggregation.HISTOGRAM:
@@ -56,6 +57,8 @@ class WandbWriter:
                 row[name] = self._wandb.Histogram(np_histogram=(buckets[:, 2], edges))
             if non_finite := summary.num - buckets[:, 2].sum():
                 row[self._names.of(report.category, key, "non_finite")] = non_finite
+        for key, media in report.media.items():
+            row[self._names.of(report.category, key)] = media
         self._send(functools.partial(self._log, report.category, report.step, row))
 
     def write_property(self, category: str, key: str, value: Any) -> None:
@@ -97,8 +100,13 @@ class WandbWriter:
 
         self._outbox.send(to_its_run)
 
+    def _as_theirs(self, media: Media) -> Any:
+        path = str(media.path)
+        return self._wandb.Video(path, format="mp4") if media.is_video else self._wandb.Image(path)
+
     def _log(self, category: str, step: int, row: dict[str, Any], run: Any) -> None:
         axis = self._names.of(f"{category}_step")
+        row = {name: self._as_theirs(v) if isinstance(v, Media) else v for name, v in row.items()}
         for name in row:
             if (run.dir, name) not in self._defined:
                 run.define_metric(name, step_metric=axis)

@@ -1,0 +1,61 @@
+"""Which checkpoint a run resumes from."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfmetrics.callbacks.checkpoints import files, snapshot
+from tfmetrics_logs.append_file import local_path
+
+
+def checked(resume_from: str | os.PathLike[str] | None) -> Path | str | None:
+    """None, "best" or an absolute path."""
+    if resume_from is None or resume_from == "best":
+        return None if resume_from is None else "best"
+    return local_path(resume_from, "resume_from")
+
+
+def among(whole: Sequence[Path], directory: Path, resume_from: Path | str | None) -> Path | None:
+    """The one to resume from, given the `whole` ones of `directory`, oldest first."""
+    if isinstance(resume_from, Path):
+        return _whole_checkpoint_at(resume_from)
+    if resume_from is None:
+        return whole[-1] if whole else None
+    merits = {prefix: _merit_as_saved(prefix) for prefix in whole}
+    if ranked := [prefix for prefix in whole if not math.isnan(merits[prefix])]:
+        return max(ranked, key=merits.__getitem__)
+    raise ValueError(
+        f'resume_from is "best", but no checkpoint in {directory} has a score. Only a '
+        "run with a best_key saves one; leave resume_from out to take the newest."
+    )
+
+
+def foreseen(directory: Path, resume_from: str | os.PathLike[str] | None) -> Path | None:
+    """The one that a run would resume from. It takes no lock, and changes nothing."""
+    whole: list[Path] = []
+    for prefix in reversed(files.prefixes_of_run(directory)):
+        if (resume_from == "best" or not whole) and files.damage_of(prefix) is None:
+            whole.insert(0, prefix)
+    return among(whole, directory, checked(resume_from))
+
+
+def _whole_checkpoint_at(path: Path) -> Path:
+    """That of which `path` is the prefix or the index, or the newest in that folder or run."""
+    named = [path.with_name(path.name.removesuffix(".index"))]
+    found = files.prefixes_in(path) or files.prefixes_in(path / "checkpoints")
+    faults = []
+    for prefix in reversed(found) if path.is_dir() else named:
+        if (damage := files.damage_of(prefix)) is None:
+            return prefix
+        faults.append(damage)
+    raise ValueError(
+        f'resume_from must be "best", a whole checkpoint or a folder with one, but is {path} '
+        f"({'; '.join(faults) or 'it has none'})."
+    )
+
+
+def _merit_as_saved(prefix: Path) -> float:
+    """By the mode of the run that saved it. NaN if it has no score."""
+    scores = snapshot.read(prefix)["scores"].items()
+    return next((x if about.startswith("max") else -x for about, x in scores), math.nan)

@@ -1,0 +1,46 @@
+"""The results of metrics as text, for logs and notebooks."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from tfmetrics.core.arrays import HOST
+from tfmetrics.core.series import Series
+from tfmetrics.core.spec import Value
+from tfmetrics.engine.members import Member, member_of, metrics_in, values_of
+
+
+def series_shown(member: Member, value: Value) -> list[Series]:
+    """Those that have anything behind them."""
+    series = [] if value.result is None else member.series(HOST, value)
+    return [each for each in series if each.count is None or each.count > 0]
+
+
+def result_texts(metrics: Any) -> list[tuple[str, str]]:
+    """Each metric's name and result, which is "n/a" if it is empty."""
+    members = [member_of(metric) for metric in metrics_in(metrics)]
+    return [
+        (member.name, _as_text(*value) if series_shown(member, value) else "n/a")
+        for member, value in zip(members, values_of(members), strict=True)
+    ]
+
+
+def results_as_html(metrics: Any) -> str:
+    """A table of `result_texts`."""
+    rows = (
+        f"<tr><th>{html.escape(name)}</th><td>{html.escape(text)}</td></tr>"
+        for name, text in result_texts(metrics)
+    )
+    # The classes keep a notebook from reading a pair of dollar signs as mathematics.
+    return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+
+
+def _as_text(result: Any, count: Any = None) -> str:
+    if isinstance(count, dict):  # Each group has its own.
+        result = {key: item if count[key] else "n/a" for key, item in result.items()}
+    if isinstance(result, dict):
+        return "{" + ", ".join(f"{key}: {_as_text(item)}" for key, item in result.items()) + "}"
+    if isinstance(result, list | tuple):
+        return "[" + ", ".join(map(_as_text, result)) + "]"
+    return " ".join(str(np.asarray(result)[()]).split())

@@ -59,7 +59,7 @@ clean:
 
 .venv/installed: $(BUILD)
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install -q -e ".[analysis,test,lint]"
+	.venv/bin/pip install -q -e ".[analysis,cloud,test,lint]" "moto[s3]" flask flask-cors pyte
 	touch $@
 
 .venv-compat/installed: $(BUILD)
@@ -81,7 +81,7 @@ clean:
 .venv-newest/installed: RESOLUTION = highest
 .venv-oldest/installed .venv-newest/installed: $(BUILD) .venv-uv/installed
 	$(UV) venv -q --clear --python $(PYTHON_VERSION) $(@D)
-	$(UV) pip install -q --python $(@D) --resolution $(RESOLUTION) -e ".[analysis,mlflow,wandb,test]"
+	$(UV) pip install -q --python $(@D) --resolution $(RESOLUTION) -e ".[analysis,cloud,mlflow,wandb,test]"
 	touch $@
 
 .venv-uv/installed:

@@ -201,3 +201,14 @@ def test_the_queue_is_sent_before_sigterm_ends_the_process(client, run_id, monke
 def test_a_run_id_must_be_text(client, run_id):
     with pytest.raises(ValueError, match=r"run\.info\.run_id"):
         tfm.MlflowWriter(client.get_run(run_id))
+
+
+def test_images_and_videos_are_artifacts(client, run_id, tmp_path):
+    frames = [[[0, 255], [255, 0]]] * 3
+    with tfm.StatsReporter("train", [tfm.MlflowWriter(run_id)]) as reporter:
+        reporter.add_image("map", frames[0])
+        reporter.add_video("eval/video", frames)
+        reporter.write_stats(7)
+    client.download_artifacts(run_id, "media", str(tmp_path))
+    assert (tmp_path / "media/train/map/7.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "media/train/eval/video/7.mp4").read_bytes()[4:8] == b"ftyp"

@@ -229,3 +229,16 @@ def test_sigterm_loses_no_report(start, tmp_path):
     assert process.returncode == -signal.SIGTERM
     rows = records_in(next(tmp_path.glob("wandb/offline-run-*")), "history")
     assert [as_dict(row.item)["train_step"] for row in rows] == [20, 40, 50]
+
+
+def test_images_and_videos_are_logged(start):
+    run, frames = start(), np.zeros((3, 16, 16, 3), np.uint8)
+    folder = pathlib.Path(run.dir)
+    with tfm.StatsReporter("train", [tfm.WandbWriter(run)]) as reporter:
+        reporter.add_image("map", frames[0])
+        reporter.add_video("agent", frames)
+        reporter.write_stats(7)
+    [row] = [as_dict(record.item) for record in records_of(run, "history")]
+    assert (row["train_step"], row["train/map|width"]) == (7, 16)
+    assert (folder / row["train/map|path"]).read_bytes().startswith(b"\x89PNG")
+    assert (folder / row["train/agent|path"]).read_bytes()[4:8] == b"ftyp"

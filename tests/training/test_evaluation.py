@@ -82,7 +82,11 @@ def test_a_film_is_one_whole_episode(tmp_path, make):
 
 @pytest.mark.parametrize(
     ("mode", "frame", "message"),
-    [(None, 0, "render_mode is None"), ("rgb_array", None, "nothing"), ("rgb_array", [[1]], "shape")],
+    [
+        (None, 0, "render_mode is None"),
+        ("rgb_array", None, "nothing"),
+        ("rgb_array", [[1]], "shape"),
+    ],
 )
 def test_an_environment_that_cannot_be_filmed_is_refused_at_once(tmp_path, mode, frame, message):
     env = Corridor(render_mode=mode)
@@ -96,7 +100,10 @@ STACKS = {
     "vector": lambda: vector.NormalizeReward(vector.NormalizeObservation(corridors())),
     "members": lambda: corridors(lambda env: NormalizeObservation(NormalizeReward(env)), size=3),
     "workers": lambda: corridors(
-        lambda env: NormalizeReward(NormalizeObservation(gym.Wrapper(env))), gym.vector.AsyncVectorEnv
+        lambda env: NormalizeReward(
+            NormalizeObservation(gym.wrappers.RecordEpisodeStatistics(env))
+        ),
+        gym.vector.AsyncVectorEnv,
     ),
 }
 

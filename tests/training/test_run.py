@@ -13,7 +13,7 @@ from tests.report.helpers import ListWriter, read_events
 from tests.training.helpers import Corridor, Crash, assert_is_whole, episodes, play, series, train
 from tfmetrics.analysis import load
 
-FIRST, MID, LAST = map(int, tfm.StepType)
+FIRST, MID, LAST = 0, 1, 2
 
 
 def test_a_run_needs_only_its_folder(tmp_path, capsys):
@@ -26,7 +26,9 @@ def test_a_run_needs_only_its_folder(tmp_path, capsys):
     expected |= {"AverageEpisodeLength": 5, "loss/actor": 2, "a/b": 2.5}
     for key, value in expected.items():
         assert series(tmp_path, key) == [(10, value)]
-    [(_, speed)], [(_, seconds)] = (series(tmp_path, f"time/{k}") for k in ("steps_per_second", "seconds"))
+    [(_, speed)], [(_, seconds)] = (
+        series(tmp_path, f"time/{k}") for k in ("steps_per_second", "seconds")
+    )
     assert speed == pytest.approx(10 / seconds)
     assert episodes(tmp_path) == [(5, 5), (10, 10)]
     assert read_events(tmp_path / "tensorboard" / "train")["Metrics/AverageReturn"] == [(10, 7.5)]
@@ -80,7 +82,9 @@ def test_a_break_ends_its_iteration_and_a_second_loop_goes_on(tmp_path):
 def block():
     """`[2, 1]` rows, one episode that returns 3."""
     column = np.array([[FIRST], [MID], [LAST]], np.int32)
-    return tfm.Trajectory(column[:-1], (), (), (), column[1:], np.float32([[1], [2]]), np.ones((2, 1)))
+    return tfm.Trajectory(
+        column[:-1], (), (), (), column[1:], np.float32([[1], [2]]), np.ones((2, 1))
+    )
 
 
 def by_steps(metrics):
@@ -115,7 +119,9 @@ def test_its_metrics_may_be_fed_in_any_way(tmp_path, way):
 
 
 def row(before, after, reward):
-    return tfm.Trajectory(np.int32([before]), (), (), (), np.int32([after]), np.float32([reward]), np.ones(1))
+    return tfm.Trajectory(
+        np.int32([before]), (), (), (), np.int32([after]), np.float32([reward]), np.ones(1)
+    )
 
 
 def test_the_log_leaves_out_an_episode_that_it_sees_from_the_middle(tmp_path):
@@ -180,7 +186,10 @@ def test_gin_configures_it(tmp_path):
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
 def test_a_nan_loss_stops_it_unsaved_even_if_that_is_caught(tmp_path, key, wrap):
     with tfm.Run(tmp_path, 50, save_every=5) as run:
-        env, log = run.record(Corridor()), wrap(lambda value: run.log({key: value}, glossiness=math.nan))
+        env, log = (
+            run.record(Corridor()),
+            wrap(lambda value: run.log({key: value}, glossiness=math.nan)),
+        )
 
         def loop():
             for step in run:

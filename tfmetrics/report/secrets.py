@@ -11,7 +11,7 @@ MASK = "***"
 _SECRET_WORDS = re.compile(
     r"(password|passwd|passphrase|\bsecret|\bcredential|\bauthorization)s?\b"
     r"|(api|access|private|secret|auth|account|license|ssh|wandb|openai) ?keys?\b"
-    r"|(\bauth|\bpwd|(api|access|auth) tokens)$"
+    r"|(\bauth|\bpwd|^sig|amz signature|goog signature|(api|access|auth) tokens)$"
     r"|(?<![be]os )(?<!pad )(?<!unk )(?<!sep )(?<!cls )(?<!mask )(?<!per )token$"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -24,7 +24,7 @@ _ASSIGNMENT = re.compile(
 _QUOTED = r"""[bru]?(?:'{3}[\s\S]*?'{3}|"{3}[\s\S]*?"{3}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
 _VALUE = re.compile(rf"{_QUOTED}|(?:Bearer |Basic )?\S*[^\s,'\")\]}}]")
 _QUOTED_OR_BRACKET = re.compile(rf"{_QUOTED}|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])")
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+/)[^\s,]+(?=@)")
 _NOTHING = ("None", "True", "False", "null", "true", "false", "''", '""')
 
 

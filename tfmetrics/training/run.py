@@ -223,12 +223,13 @@ class Run:
         self._saved_step: int = saved["counts"]["step"] if saved else 0
         if saved and (config := snapshot.state_in(saved, StoredConfig)):
             self._config.check_against(config["text"])
+        self._media = MediaWriter(self.folder / "media")
         has_console = any(isinstance(writer, ConsoleWriter) for writer in writers)
         own: list[Writer] = [
             *([] if has_console else [ConsoleWriter()]),
             JsonlWriter(self.folder / "metrics.jsonl"),
             TensorBoardWriter(self.folder / "tensorboard"),
-            MediaWriter(self.folder / "media"),
+            self._media,
         ]
         self.reporter = resources.enter_context(
             StatsReporter("train", [*own, *writers], self.metrics)
@@ -276,6 +277,8 @@ class Run:
             for tally in self._tallies:
                 tally.take()
             self._log_episodes()
+            if self._workers.is_chief:
+                self._media.cut_after(loop.state.step)
         self._push(loop)
         return loop
 

@@ -9,7 +9,7 @@ from tfmetrics.report.writers.tracker import Names
 from tfmetrics_logs.log_format import EARLIER
 from tfmetrics_logs.replace import naming_errors, replacing
 
-_PART = re.compile(r"\w[\w -]{0,100}")
+_PART = re.compile(r"\w[\w -]{0,59}")
 _FILE = re.compile(r"(\d+)\.(png|mp4)")
 
 
@@ -23,7 +23,7 @@ class MediaWriter:
 
     def write(self, report: Report) -> None:
         for key, media in report.media.items():
-            path = self._folder / self._names.of(key) / f"{report.step}{media.path.suffix}"
+            path = self._folder_of(key) / f"{report.step}{media.path.suffix}"
             if path.exists():
                 self._move_to_earlier(path)
             with media.path.open("rb") as source, replacing(path, locked=True) as file:
@@ -31,12 +31,23 @@ class MediaWriter:
 
     def resume(self, category: str, step: int) -> None:
         """Moves the files after `step` to `earlier/`; for 0, those of earlier starts."""
+        if step:
+            return self.cut_after(step)
+        for path in self._inherited & self._files().keys():
+            self._move_to_earlier(path)
+
+    def cut_after(self, step: int) -> None:
+        """Moves the files after `step` to `earlier/`."""
         for path, its_step in self._files().items():
-            if its_step > step if step else path in self._inherited:
+            if its_step > step:
                 self._move_to_earlier(path)
 
     def close(self) -> None:
         """No file stays open."""
+
+    def _folder_of(self, key: str) -> Path:
+        name = self._names.of(key)  # A changed one ends in a digest. File names have 255 bytes.
+        return self._folder / (name if name == key else name.replace("/", "_")[-60:])
 
     def _files(self) -> dict[Path, int]:
         return {

@@ -1,0 +1,51 @@
+"""`helpers.train` as a program: the folder, the steps, and when to send itself which signal."""
+
+import itertools
+import logging
+import os
+import signal
+import sys
+import time
+
+import numpy as np
+
+import tfmetrics as tfm
+from tests.training.helpers import Corridor, play
+
+
+def kill_within_upload(number):
+    """Once a part of that checkpoint's data has gone to the server."""
+    import s3fs
+
+    upload, calls = s3fs.S3File._upload_chunk, itertools.count(1)
+
+    def upload_and_die(file, final=False):
+        result = upload(file, final)
+        if ".data-" in file.path and next(calls) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    s3fs.S3File._upload_chunk = upload_and_die
+
+
+def main(folder, num_steps, fault="none", when="0"):
+    if fault == "kill":
+        kill_within_upload(int(when))
+    logging.basicConfig()
+    saved = {"weight": np.zeros(()), "ballast": np.zeros(10**6)}
+    with tfm.Run(folder, int(num_steps), save=saved, report_every=5, save_every=10) as run:
+        env = run.record(Corridor())
+        print("starts at", run.step, flush=True)
+        for step in run:
+            saved["weight"] = saved["weight"] + 1
+            play(env, int(saved["weight"]))
+            run.log(loss=saved["weight"])
+            print("printed", step)
+            logging.warning("logged %d", step)
+            if fault == "term" and step == int(when):
+                os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.12)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

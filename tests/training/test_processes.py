@@ -5,6 +5,7 @@ import os
 import pathlib
 import re
 import signal
+import struct
 import subprocess
 import sys
 import textwrap
@@ -26,10 +27,10 @@ EXAMPLE = ROOT / "examples" / "train_cartpole.py"
 
 @pytest.mark.slow
 def test_the_bar_on_a_terminal_is_torn_by_no_line(tmp_path):
-    pty, termios, pyte = map(pytest.importorskip, ("pty", "termios", "pyte"))
+    fcntl, pty, termios, pyte = map(pytest.importorskip, ("fcntl", "pty", "termios", "pyte"))
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (500, 200)) if hasattr(termios, "tcsetwinsize") else None
-    environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "COLUMNS": "200"}
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 500, 200, 0, 0))
+    environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
     command, screen = [*SCRIPT, tmp_path, "30"], pyte.Screen(200, 500)
     with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=theirs, stderr=theirs):
         os.close(theirs)

@@ -17,9 +17,9 @@ if __name__ == "__main__":
         run = tfm.Run(sys.argv[1], int(sys.argv[2]), save={"weight": weight}, report_every=10)
     with run:
         env = run.record(gym.wrappers.NormalizeReward(Corridor()))
-        run.evaluate_every(20, Corridor("rgb_array"), lambda _: int(weight), 1, video=True)
+        run.evaluate_every(20, Corridor("rgb_array"), lambda _: weight.numpy(), 1, video=True)
         for _ in run:
             play(env, pay)
             weight.assign_add(1)
             run.log(loss=pay)
-    print(run.step, int(weight), run.best[0][1])
+    print(run.step, weight.numpy(), run.best[0][1])

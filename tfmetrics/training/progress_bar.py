@@ -7,7 +7,6 @@ import time
 from typing import Any
 
 import absl.logging
-from tqdm.contrib import DummyTqdmFile
 
 from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.state import RunState
@@ -68,7 +67,29 @@ class ProgressBar(Callback):
             (sys.stdout, contextlib.redirect_stdout),
             (sys.stderr, contextlib.redirect_stderr),
         ]:
-            self._undo.enter_context(redirect(clearing := DummyTqdmFile(stream)))
+            clearing: Any = _AboveTheBar(stream, self._bar)
+            self._undo.enter_context(redirect(clearing))
             for handler in handlers:
                 if isinstance(handler, logging.StreamHandler) and handler.stream is stream:
                     self._undo.callback(handler.setStream, handler.setStream(clearing))
+
+
+class _AboveTheBar:
+    """Stands for `stream`. tqdm's own stand-in clears no bar that is on the other stream."""
+
+    def __init__(self, stream: Any, bar: Any) -> None:
+        self._stream, self._bar = stream, bar
+        self._is_mid_line = False
+
+    def write(self, text: str) -> int:
+        if text and not self._is_mid_line:
+            self._bar.clear()
+        count = self._stream.write(text)
+        self._is_mid_line = not text.endswith("\n") if text else self._is_mid_line
+        if text and not self._is_mid_line:
+            self._stream.flush()
+            self._bar.refresh()
+        return count
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -21,11 +21,12 @@ class Objective:
         self.sign = 1 if mode == "max" else -1  # More of `sign * score` is always better.
         self._argument = argument
         self._seen: set[str] = set()
-        self._sources: Sources | None = None
+        self._sources = Sources(())
         self._has_run = self._has_counted = False
 
     def check_may_come(self, sources: Sources) -> None:
         """Before a run, raises if the key cannot come, or is a slip for a metric's."""
+        self._sources = sources
         if sources.is_of_metric(self.key):
             return
         self._refuse_slip(sources.meant_by(self.key))
@@ -34,7 +35,6 @@ class Objective:
 
     def fresh_score(self, state: RunState) -> float | None:
         """The score, if it was measured in this iteration and is of a fair sample of episodes."""
-        self._sources = self._sources or Sources(state.callbacks)
         self._has_run = self._has_run or state.iterations > state.previous.iterations
         news = sorted(state.scores.keys() - self._seen)
         self._seen.update(news)
@@ -70,7 +70,7 @@ class Objective:
         return f"{self.mode} {self.key}"
 
     def _awaits_evaluation(self) -> bool:
-        prefix = self._sources and self._sources.evaluation_of(self.key)
+        prefix = self._sources.evaluation_of(self.key)
         return prefix is not None and not any(key.startswith(prefix) for key in self._seen)
 
     def _refuse_slip(self, meant: str | None) -> None:

@@ -15,7 +15,8 @@ def series_by_category(table: Table, step_key: str | None) -> Categorized:
     is_export = table.find("_step") or not table.find_all(AXIS_COLUMNS["steps"])
     if step_key is not None or not is_export:
         return foreign_series(table, step_key)
-    columns, found = table.numeric_columns(), {}
+    columns = table.numeric_columns()
+    found: Categorized = {}
     # Longest first, so that the category "a/b" takes its keys before "a" does.
     for axis in sorted((k for k in columns if k.endswith("_step")), key=len, reverse=True):
         category = axis.removesuffix("_step")

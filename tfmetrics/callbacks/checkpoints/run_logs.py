@@ -11,6 +11,7 @@ from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.best_reward import BestRewardCallback
 from tfmetrics.callbacks.reporting import ReportCallback
 from tfmetrics.engine import metrics_in
+from tfmetrics.report.log import Log
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.episode_log import EpisodeLog
@@ -48,8 +49,9 @@ class RunLogs:
             getattr(each, name, None) for name in ("reporter", "episode_log") for each in owners
         ]
         given = {id(each): each for each in [*owners, *held]}.values()
-        self._episodes = [each for each in given if isinstance(each, EpisodeLog)]
         self._samples = [x.log for x in given if isinstance(x, BestRewardCallback) and x.log]
+        episodes = [each for each in given if isinstance(each, EpisodeLog)]
+        self._files: list[EpisodeLog | Log] = [*episodes, *self._samples]
         self._in_loop_steps = [x.reporter for x in given if isinstance(x, ReportCallback)]
         self._reporters: dict[str, StatsReporter] = {}
         seen: collections.Counter[str] = collections.Counter()
@@ -68,15 +70,14 @@ class RunLogs:
     def save(self) -> dict[str, Any]:
         """Puts the logs on the disk, and gives the entries for a checkpoint, as JSON values."""
         reporters = {name: reporter.progress() for name, reporter in self._reporters.items()}
-        logs: list[Any] = [log for each in self._reporters.values() for log in each.logs()]
-        logs += [*self._episodes, *self._samples]
+        logs = self._files + [log for each in self._reporters.values() for log in each.logs()]
         positions = {self._name(log.path): log.position() for log in logs}
         return {"reporters": reporters, "positions": self._workers.gather(positions)}
 
     def fingerprint(self) -> str:
         """Changes when a save would hold more."""
         reporters = [reporter.progress() for reporter in self._reporters.values()]
-        others = [log.position() for log in [*self._episodes, *self._samples]]
+        others = [log.position() for log in self._files]
         return json.dumps([reporters, self._workers.gather(others)])
 
     def restore(self, saved: Mapping[str, Any], step: int) -> None:
@@ -92,7 +93,7 @@ class RunLogs:
             if reporter in self._in_loop_steps:
                 progress = {**progress, "step": step}
             reporter.go_back(progress, positions, step)
-        for log in [*self._episodes, *self._samples]:
+        for log in self._files:
             if log.path in positions:
                 log.go_back(positions[log.path])
             elif old_position := old.get("files", {}).get(self._name(log.path)):

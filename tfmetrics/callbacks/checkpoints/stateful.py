@@ -8,6 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from tfmetrics.collect.adapters.stack import layers
+
 _STATISTICS = ("obs_rms", "return_rms")  # Of NormalizeObservation and NormalizeReward.
 
 
@@ -39,12 +41,11 @@ def _statistics_in(value: Any) -> list[RunningMeanStd]:
     """Those of every normaliser, outermost first. Of worker processes, they are copies."""
     if isinstance(value, RunningMeanStd):
         return [value]
-    own = [each for each in vars(value).values() if isinstance(each, RunningMeanStd)]
-    if isinstance(value, gym.Wrapper | gym.vector.VectorWrapper):
-        return own + _statistics_in(value.env)
-    if isinstance(value, gym.vector.SyncVectorEnv):
-        return [each for env in value.envs for each in _statistics_in(env)]
-    return own + [each for name in _names_in_workers(value) for each in value.get_attr(name)]
+    found = []
+    for layer in layers(value):
+        found += [each for each in vars(layer).values() if isinstance(each, RunningMeanStd)]
+        found += [each for name in _names_in_workers(layer) for each in layer.get_attr(name)]
+    return found
 
 
 def _names_in_workers(env: Any) -> list[str]:
@@ -60,7 +61,7 @@ def _set_statistics(value: Any, saved: list[dict[str, Any]]) -> None:
         raise ValueError(f"its normalisers have the shapes {ours}, and those saved {theirs}")
     for each, attributes in zip(statistics, saved, strict=True):
         vars(each).update(attributes)
-    env = getattr(value, "unwrapped", None)
+    env: Any = getattr(value, "unwrapped", None)
     for name in reversed(_names_in_workers(env)):
-        env.set_attr(name, statistics[-env.num_envs :])  # type: ignore[union-attr]
-        del statistics[-env.num_envs :]  # type: ignore[union-attr]
+        env.set_attr(name, statistics[-env.num_envs :])
+        del statistics[-env.num_envs :]

@@ -179,7 +179,7 @@ ENVIRONMENTS = {
     "one": normalised,
     "vector": lambda: normalised(gym.make_vec("Pendulum-v1", 2), gym.wrappers.vector),
     "sync": lambda: gym.vector.SyncVectorEnv([normalised] * 2),
-    "async": lambda: gym.vector.AsyncVectorEnv([normalised] * 2),
+    "async": lambda: gym.vector.AsyncVectorEnv([lambda: gym.Wrapper(normalised())] * 2),
     "recorded": lambda: tfm.RecordMetrics(
         gym.wrappers.NormalizeObservation(gym.make("Pendulum-v1")), []
     ),
@@ -203,6 +203,34 @@ def test_an_environment_goes_on_normalising_as_it_did(make, tmp_path):
     assert reward_variance(second) == reward_variance(first)
     np.testing.assert_array_equal(play(second, seed=1), play(first, seed=1))
     first.close(), second.close()
+
+
+def test_a_workers_outermost_normaliser_is_restored_or_refused(tmp_path):
+    first, second = (gym.vector.AsyncVectorEnv([normalised]) for _ in range(2))
+    first.reset(seed=0)
+    train(tmp_path, {"env": first}, work=lambda: first.step(first.action_space.high))
+    if gym.__version__.startswith("1.0."):
+        with pytest.raises(ValueError, match=r"Gymnasium 1\.0"):
+            train(tmp_path, {"env": second})
+    else:
+        train(tmp_path, {"env": second})
+        assert second.get_attr("return_rms")[0].mean == first.get_attr("return_rms")[0].mean != 0
+    first.close(), second.close()
+
+
+def test_a_keras_model_that_has_been_fitted_resumes(tmp_path):
+    def compiled():
+        inputs = tf.keras.Input([3])
+        hidden = tf.keras.layers.Dropout(0.5)(tf.keras.layers.BatchNormalization()(inputs))
+        model = tf.keras.Model(inputs, tf.keras.layers.Dense(1)(hidden))
+        model.compile("adam", "mse")
+        model.train_on_batch(np.ones((2, 3)), np.ones((2, 1)))
+        return model
+
+    first, second = compiled(), compiled()
+    train(tmp_path, {"m": first}, work=lambda: first.fit(np.eye(3), np.ones((3, 1)), verbose=0))
+    train(tmp_path, {"m": second})
+    np.testing.assert_equal(second.get_weights(), first.get_weights())
 
 
 def test_other_normalisers_are_an_error(tmp_path):

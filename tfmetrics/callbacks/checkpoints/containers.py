@@ -13,7 +13,10 @@ from tfmetrics.runtime.tf_private import is_trackable
 def parts_of(value: Any) -> tuple[str, dict[Any, Any]] | None:
     """The kind of container, and its parts by key, index or field. None if it is no container."""
     if isinstance(value, Mapping):
-        return "dict", dict(value.items())
+        try:
+            return "dict", dict(value.items())
+        except TypeError:  # Keras 2 keeps books by the identity of objects that have no hash.
+            return None
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return "namedtuple", dict(zip(value._fields, value, strict=True))
     for kind in (list, tuple, collections.deque):

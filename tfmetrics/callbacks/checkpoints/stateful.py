@@ -65,3 +65,8 @@ def _set_statistics(value: Any, saved: list[dict[str, Any]]) -> None:
     for name in reversed(_names_in_workers(env)):
         env.set_attr(name, statistics[-env.num_envs :])
         del statistics[-env.num_envs :]
+    if [each.count for each in _statistics_in(value)] != [each["count"] for each in saved]:
+        raise ValueError(
+            "its worker processes did not take their normalisers' statistics. Gymnasium 1.0 "
+            "cannot reach a worker's outermost wrapper; upgrade it"
+        )

@@ -220,9 +220,9 @@ def test_a_workers_outermost_normaliser_is_restored_or_refused(tmp_path):
 
 def test_a_keras_model_that_has_been_fitted_resumes(tmp_path):
     def compiled():
-        inputs = tf.keras.Input([3])
-        hidden = tf.keras.layers.Dropout(0.5)(tf.keras.layers.BatchNormalization()(inputs))
-        model = tf.keras.Model(inputs, tf.keras.layers.Dense(1)(hidden))
+        inputs = keras.Input([3])
+        hidden = keras.layers.Dropout(0.5)(keras.layers.BatchNormalization()(inputs))
+        model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
         model.compile("adam", "mse")
         model.train_on_batch(np.ones((2, 3)), np.ones((2, 1)))
         return model

@@ -146,9 +146,10 @@ class Capture:
             return list(saved.values())
         if kind == "dict" and all(type(key) is str and key != KIND for key in saved):
             return saved
-        key_place = (
-            place if self._num_found == num_found and place is _Place.MODULE else _Place.STATE
-        )
+        is_setting = self._num_found == num_found and place is _Place.MODULE
+        if is_setting and any(map(is_trackable, saved)):  # Keras 2 keeps books by layer.
+            return _UNSAVED
+        key_place = place if is_setting else _Place.STATE
         items = [[self._of(k, f"a key of {name}", key_place), part] for k, part in saved.items()]
         return {KIND: kind, "items": items, "most": value.maxlen if kind == "deque" else None}
 

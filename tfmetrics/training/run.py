@@ -65,7 +65,7 @@ class Run:
         metrics: a list to record besides steps, episodes, and the mean return and length since
             the last report. Or a `MetricSet` to use in their place, with the two counters.
         writers: those to report to besides the console, JSONL and TensorBoard.
-        callbacks: further ones for the loop.
+        callbacks: further ones, which act after the evaluations and before the report.
         best_key: the score whose best checkpoint is kept; by default, the first evaluation's
             mean return.
         mode: "max" or "min", for `best_key`.
@@ -260,16 +260,17 @@ class Run:
                 resume_from=self._resume_from,
                 logs=[self._episode_log],
             )
-            own = [
+            callbacks = [
                 NanCallback(self.reporter),
                 StoredConfig(self._config, self.reporter, config_file),
                 self._environments,
                 TimeCallback(self.reporter),
                 *self._evaluations,
+                *self.callbacks,
                 ReportCallback(self.reporter, self._report_every),
                 ProgressBar(self.reporter, self._workers),
+                self._checkpoints,
             ]
-            callbacks = [*own, *self.callbacks, self._checkpoints]
             loop = CallbackManager(callbacks, num_steps=self._num_steps)
         self._signals.enter_context(SIGTERM.held_back())
         self._loop = self._looping.enter_context(loop)

@@ -1,6 +1,7 @@
 import copy
 import csv
 import gc
+import types
 
 import gin
 import gymnasium as gym
@@ -150,6 +151,18 @@ def test_a_recorder_marks_the_task_beneath_wrappers_of_any_name(mode):
     assert summary(tfm.evaluate(env, None, 6, as_given=True)) == [6, 1, 1]
 
 
+def test_info_that_repeated_actions_would_lose_is_refused():
+    recorded = tfm.RecordMetrics(Game())
+    env = gym.wrappers.MaxAndSkipObservation(recorded, 2)
+    with pytest.raises(ValueError, match=r"several steps at once.*info\['score'\]"):
+        tfm.evaluate(env, None, 2, metrics=[tfm.InfoMetric("score")])
+    metrics = [tfm.AverageReturnMetric(), tfm.InfoMetric("lives", over="last")]
+    assert tfm.evaluate(env, None, 2, metrics=metrics) == {"AverageReturn": 60, "lives": 0}
+    tfm.evaluate(recorded, None, 1)
+    sums = tfm.evaluate(gym.Wrapper(recorded), None, 2, metrics=[tfm.InfoMetric("score")])
+    assert sums == {"score": 60}
+
+
 def test_a_recorder_that_measures_as_given_is_followed():
     env = tfm.RecordMetrics(gym.wrappers.ClipReward(Game(), 0, 2), as_given=True)
     assert summary(tfm.evaluate(gym.wrappers.ClipReward(env, 0, 1), None, 1)) == [1, 12, 12]
@@ -168,6 +181,12 @@ def test_an_episode_that_never_ends_is_refused(monkeypatch):
     monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 50)
     with pytest.raises(ValueError, match=r"still going after 50 steps\. Give max_episode_steps"):
         tfm.evaluate(Corridor(None), None, 1)
+
+
+def test_a_misspelt_key_is_refused_though_the_environment_never_ends():
+    for keywords in [{"reward_key": "scores"}, {"metrics": [tfm.InfoMetric("scores")]}]:
+        with pytest.raises(ValueError, match=r"'scores'.*'score'"):
+            tfm.evaluate(Game(), None, 2, max_episode_steps=3, **keywords)
 
 
 def test_a_time_limit_outside_the_recorder_truncates():
@@ -237,10 +256,10 @@ def test_a_policy_is_told_which_episodes_begin(mode):
     assert [metric.result() for metric in metrics] == expected
 
 
-def test_a_reset_that_takes_no_mask_is_left_alone():
+@pytest.mark.parametrize("method", [lambda self: 1 / 0, lambda self, seed=None: 1 / 0])
+def test_a_reset_that_takes_no_mask_is_left_alone(method):
     class Policy:
-        def reset(self):
-            raise AssertionError
+        reset = method
 
         def __call__(self, observation):
             return 0
@@ -249,7 +268,8 @@ def test_a_reset_that_takes_no_mask_is_left_alone():
 
 
 def normalised():
-    return gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(Corridor(5)))
+    env = gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(Corridor(5)))
+    return gym.Wrapper(env)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -278,6 +298,40 @@ def test_normalisers_are_left_as_they_were(where, is_trained):
     assert len(firsts) == (1 if is_trained else 3)
     tfm.Driver(env).run(num_steps=2)
     assert str(statistics()) != str(before)
+    env.close()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_so_is_the_outermost_in_a_worker_or_else_it_is_refused():
+    env = gym.vector.AsyncVectorEnv([lambda: gym.wrappers.NormalizeObservation(Corridor(5))])
+    if gym.__version__.startswith("1.0."):
+        with pytest.raises(ValueError, match="Upgrade Gymnasium"):
+            tfm.evaluate(env, None, 1)
+    else:
+        tfm.evaluate(env, None, 1)
+    assert env.get_attr("obs_rms")[0].count < 1
+    env.close()
+
+
+class NormalizeObservation(gym.ObservationWrapper):
+    """A script's own, which keeps its statistics in its own way."""
+
+    def __init__(self, env, attribute):
+        super().__init__(env)
+        self.attribute = attribute
+        setattr(self, attribute, types.SimpleNamespace(seen=0))
+
+    def observation(self, observation):
+        getattr(self, self.attribute).seen += 1
+        return observation
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_normaliser_of_a_scripts_own_is_no_obstacle():
+    env = NormalizeObservation(Corridor(5), "obs_rms")
+    assert (tfm.evaluate(env, None, 1)["AverageReturn"], env.obs_rms.seen) == (5, 0)
+    env = gym.vector.AsyncVectorEnv([lambda: NormalizeObservation(Corridor(5), "moments")])
+    assert tfm.evaluate(env, None, 1)["AverageReturn"] == 5
     env.close()
 
 

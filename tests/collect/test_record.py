@@ -51,7 +51,8 @@ def test_a_vector_environment_with_partial_resets(mode, tmp_path):
         env.reset(seed=0)
         for _ in range(400):
             _, _, terminated, truncated, _ = env.step(rng.integers(0, 2, 3))
-            mask = rng.random(3) < 0.03
+            # Gymnasium 1.0 resets all three, and a stream of mostly dropped episodes is refused.
+            mask = rng.random(3) < (0.03 if hasattr(gym.vector, "AutoresetMode") else 0.01)
             if mode == "Disabled":
                 mask |= terminated | truncated
             if mask.any():
@@ -245,6 +246,11 @@ def test_a_mode_that_was_given_wrongly_is_refused():
         tfm.evaluate(Undeclared([1] * 3), None, 4, autoreset="next_step")
 
 
+def test_naming_the_declared_mode_changes_nothing():
+    env = gym.wrappers.vector.TransformReward(corridors(3), lambda reward: reward + 1)
+    assert tfm.evaluate(env, None, 2, autoreset="next_step")["AverageReturn"] == 6
+
+
 def test_a_wrapper_may_pay_the_reset_rows_of_a_declared_mode():
     env = gym.wrappers.vector.TransformReward(corridors(3, 3), lambda rewards: rewards + 1)
     assert tfm.evaluate(env, None, 4)["AverageReturn"] == 6
@@ -319,6 +325,20 @@ def test_a_time_limit_that_the_metrics_cannot_see_is_refused(is_wrapper):
     assert metrics["AverageEpisodeLength"].result() == 6.5
 
 
+def test_so_is_one_that_no_episode_beats():
+    env = gym.wrappers.TimeLimit(tfm.RecordMetrics(Corridor(None), everything()), 200)
+    with pytest.raises(ValueError, match="after 200 steps"):
+        play(env, 3, 999)
+
+
+def test_and_one_that_follows_other_cuts_but_not_two_equal_cuts_by_chance():
+    env = tfm.RecordMetrics(Alternating(None), everything())
+    for most_steps in [4, 6, 5, 7, 4, 5, 10, 10, 8, 10, 10, 10, 10]:
+        play(env, 2, most_steps)
+    with pytest.raises(ValueError, match="after 10 steps"):
+        play(env, 3, 10)
+
+
 def test_so_is_one_on_a_vector_environment():
     env = tfm.RecordMetrics(corridors(3, None), everything())
     for _ in range(2):
@@ -327,6 +347,17 @@ def test_so_is_one_on_a_vector_environment():
             env.step([0, 0])
     with pytest.raises(ValueError, match="after 10 steps"):
         env.reset()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_smoke_tests_and_checkers_are_no_time_limit():
+    metrics = everything()
+    env = tfm.RecordMetrics(gym.make("MountainCar-v0"), metrics)
+    for _ in range(2):
+        check_env(gym.wrappers.MaxAndSkipObservation(env, 4), skip_render_check=True)
+        play(env, 3, 20)
+        play(env, 1, 999)
+    assert metrics["AverageEpisodeLength"].result() == 200
 
 
 @pytest.mark.parametrize("mode", MODES)

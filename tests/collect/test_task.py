@@ -6,6 +6,7 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import wrappers
 
 import tfmetrics as tfm
@@ -47,6 +48,11 @@ class ClipRewardEnv(gym.RewardWrapper):
         return np.sign(reward)
 
 
+class Bounded(gym.RewardWrapper):
+    def reward(self, reward):
+        return max(-1, min(reward, 1))
+
+
 @everywhere
 @pytest.mark.parametrize(
     "wrap",
@@ -54,6 +60,9 @@ class ClipRewardEnv(gym.RewardWrapper):
         lambda env: wrappers.ClipReward(env, -1, 1),
         wrappers.NormalizeReward,
         ClipRewardEnv,
+        Bounded,
+        lambda env: wrappers.TransformReward(env, lambda x: float(tf.clip_by_value(x, -1, 1))),
+        lambda env: wrappers.TransformReward(env, lambda x: np.minimum(np.maximum(x, -1), 1)),
         lambda env: wrappers.TransformReward(env, np.sign),
         lambda env: wrappers.TransformReward(env, lambda reward: np.clip(reward, -1, 1)),
         lambda env: wrappers.TransformReward(wrappers.NormalizeReward(env), lambda x: x / 2),
@@ -69,6 +78,20 @@ def test_beneath_single_wrappers(wrap, mode):
 )
 def test_beneath_vector_wrappers(wrap, kind):
     assert scores(lambda: wrap(made(sevens, "NextStep", kind))) == [35, 35, 5]
+
+
+def test_a_vector_wrapper_may_take_several_steps_at_once():
+    class Twice(gym.vector.VectorWrapper):
+        def step(self, actions):
+            outputs = self.env.step(actions)
+            is_reset = not outputs[1].any()
+            return outputs if is_reset else self.env.step(actions)
+
+    assert scores(lambda: Twice(wrappers.vector.ClipReward(vector([Game] * 2), 0, 1))) == [
+        60,
+        60,
+        3,
+    ]
 
 
 @everywhere
@@ -87,6 +110,14 @@ def test_a_time_limit_outside_the_clipping_counts(mode):
         return wrappers.TimeLimit(ClipRewardEnv(sevens()), 3)
 
     assert scores(lambda: made(make, mode)) == [21, 21, 3]
+
+
+def test_shaping_that_clips_something_else_is_part_of_the_task():
+    class Shaped(gym.RewardWrapper):
+        def reward(self, reward):
+            return reward + np.clip(self.unwrapped.position[0], 0, 1)
+
+    assert scores(lambda: Shaped(sevens())) == [40, 40, 5]
 
 
 def test_each_member_of_a_vector_has_its_own_wrappers():
@@ -144,6 +175,16 @@ def test_or_else_it_is_refused(make):
             misuse(env, tfm.AverageReturnMetric())
     lengths = tfm.AverageEpisodeLengthMetric()
     assert tfm.evaluate(env, None, 2, metrics=[lengths]) == {"AverageEpisodeLength": 6}
+    env.close()
+
+
+def test_so_is_a_function_in_a_worker_that_may_clip():
+    def make():
+        return wrappers.TransformReward(wrappers.RecordEpisodeStatistics(Game()), np.sign)
+
+    env = in_workers(make)()
+    with pytest.raises(ValueError, match=r"TransformReward.*ClipReward.*as_given"):
+        tfm.evaluate(env, None, 2)
     env.close()
 
 

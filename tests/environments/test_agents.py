@@ -221,6 +221,26 @@ def test_clipping_inside_supersuits_copies(wrap, base_class):
     assert summary(tfm.evaluate(env, None, 8)) == [8, 24, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("base_class", ["gymnasium", "stable_baselines3"])
+def test_supersuits_workers_may_clip_unseen(base_class):
+    env = supersuit.pettingzoo_env_to_vec_env_v1(Mortals(a=3, b=3))
+    env = supersuit.concat_vec_envs_v1(env, 2, num_cpus=2, base_class=base_class)
+    with pytest.raises(ValueError, match=r"num_cpus=0.*as_given=True"):
+        tfm.evaluate(env, None, 8)
+    assert summary(tfm.evaluate(env, None, 8, as_given=True)) == [8, 24, 3]
+    env.close()
+
+
+def test_a_seed_reaches_supersuits_vec_env():
+    env = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env())
+    env = supersuit.concat_vec_envs_v1(env, 2, base_class="stable_baselines3")
+    first, again, other = (
+        tfm.evaluate(env, lambda _: np.zeros(6, int), 6, seed=seed) for seed in (0, 0, 5)
+    )
+    assert first == again != other
+
+
 def test_info_that_supersuit_overwrites_is_refused_if_it_is_read():
     class Reborn(Mortals):
         def reset(self, seed=None, options=None):

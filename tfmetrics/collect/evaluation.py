@@ -16,7 +16,7 @@ from tfmetrics.collect.copies import check_windows, unused_copies
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.fair_sample import FairSample
-from tfmetrics.collect.observers import listed
+from tfmetrics.collect.observers import Observers, listed
 from tfmetrics.collect.policy_info import NEXT_OBSERVATION
 from tfmetrics.collect.record import RecordMetrics, adapter_around, adapters_within
 from tfmetrics.config import configurable, positive_int, within_memory_limit
@@ -119,6 +119,7 @@ class Evaluation:
                 stack.callback(setattr, self._env.adapter, "is_ready", False)
             self._play(adapter, sample, seed)
         if sample.num_cut_off:
+            adapter.feed.check_keys()  # It checks at an end, and may not have seen one.
             logging.warning(
                 "%d evaluation episodes count as truncated at max_episode_steps=%d.",
                 *(sample.num_cut_off, self._step_limit),
@@ -179,7 +180,9 @@ def _recording(env: Any, metrics: Sequence[Any]) -> list[RecordMetrics]:
 
 def _as_seen_by(adapters: Sequence[Adapter], row: Trajectory, sample: FairSample) -> Trajectory:
     """`row` with the observations and actions that the metrics of `adapters` get in training."""
-    fields = sample.fields.intersection(*(each.feed.observers.fields for each in adapters))
+    inner = [each.feed.observers for each in adapters]
+    _check_no_info_is_skipped(inner, sample)
+    fields = sample.fields.intersection(*(each.fields for each in inner))
 
     def joined(parts: Sequence[Any]) -> Any:
         return tf.nest.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
@@ -190,6 +193,19 @@ def _as_seen_by(adapters: Sequence[Adapter], row: Trajectory, sample: FairSample
         after = joined([each.row.policy_info[NEXT_OBSERVATION] for each in adapters])
         row = row.replace(policy_info={**row.policy_info, NEXT_OBSERVATION: after})
     return row
+
+
+def _check_no_info_is_skipped(inner: Sequence[Observers], sample: FairSample) -> None:
+    """Raises if the step just taken was several for the muted `inner`, and that loses info."""
+    most = max(each.num_missed for each in inner)
+    for each in inner:
+        each.num_missed = 0
+    if most > 1 and sample.folded_keys:
+        raise ValueError(
+            "A wrapper outside RecordMetrics takes several steps at once, and evaluate would miss "
+            f"info[{min(sample.folded_keys)!r}] of all but the last. Put that wrapper beneath "
+            "RecordMetrics, and have it combine the values of its steps."
+        )
 
 
 def _as_python(value: Any) -> Any:

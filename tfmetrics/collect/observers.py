@@ -19,6 +19,8 @@ from tfmetrics.engine import Engine, for_each_step, member_of, metrics_in, slots
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.trajectory import StepType, Trajectory
 
+_OF_ALL = Fold.SUM, Fold.MAX, Fold.MIN
+
 
 class Observers:
     """Shows rows to each observer, as `observe_with_info(rows, info)` if it has that.
@@ -29,9 +31,11 @@ class Observers:
         follows_episodes, reads_rewards: whether a number of those depends on ends, or on rewards.
         reads_single_rewards: whether one may depend on more than each episode's sum of them.
         is_muted: while it holds, nobody is shown anything.
+        num_missed: counts the steps for which it held.
         runs_users_code: whether any of them may read anything, and keep it.
         fields: the fields of a row that any of them may read.
         info_keys, group_keys: the keys of info known to be read, and those that name a group.
+        folded_keys: those whose values in every step matter, and not only the last.
         group_names: those of all groups.
     """
 
@@ -61,6 +65,8 @@ class Observers:
         self.group_keys = info_keys_of(label.source for label in labels if label and label.source)
         self.group_names = {name for spec in specs for name in spec.details.get("groups", ())}
         self.info_keys = info_keys_of(sources) | (self._log.info_keys if self._log else frozenset())
+        tracks = [track for spec in specs for track in spec.signal.tracks if track.fold in _OF_ALL]
+        self.folded_keys = info_keys_of(track.source for track in tracks if track.source)
         self.fields = {source.key for source in sources if isinstance(source.key, str)}
         self.fields |= {"policy_info"} if self.info_keys else set()
         self.fields |= {"reward"} if self._log else set()
@@ -73,7 +79,7 @@ class Observers:
         self.follows_episodes = any(spec.signal.of_episodes for spec in specs) or bool(self._log)
         self.reads_rewards = bool(rewarded or may_read_anything or self._log)
         self.reads_single_rewards = may_read_anything or not all(map(_is_plain_sum, rewarded))
-        self.is_muted = False
+        self.is_muted, self.num_missed = False, 0
         self._unseen: np.ndarray | None = None
         self._withheld: dict[str, str] = {}
 
@@ -136,6 +142,7 @@ class Observers:
         observer has taken them, it takes them back from `types`, so that they can be sent again.
         """
         if self.is_muted:
+            self.num_missed += 1
             return rows
         is_taken = False
         try:

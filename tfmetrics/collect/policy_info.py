@@ -44,7 +44,7 @@ class InfoColumns:
         if self._takes_all or self._yet_to_come:
             self._note_keys(info)
         if self._yet_to_come and ends.any():
-            raise missing_key(min(self._yet_to_come), self._others)
+            self.check_keys()
         columns: dict[str, Any] = {}
         for key in self._keys:
             column = self._group(key, info, ends) if key in self._groups else info.get(key)
@@ -59,6 +59,11 @@ class InfoColumns:
                 if column is not None or key in self._examples:
                     columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
         return columns
+
+    def check_keys(self) -> None:
+        """Raises if a key that metrics read has yet to come."""
+        if self._yet_to_come:
+            raise missing_key(min(self._yet_to_come), self._others)
 
     def _note_keys(self, info: StepInfo) -> None:
         self._others.update(dict.fromkeys(info.names()))

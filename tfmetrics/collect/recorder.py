@@ -102,10 +102,15 @@ class Recorder:
             self._columns.restart(mask, info)
         self._cuts.note_reset(mask, cut)
 
+    def check_keys(self) -> None:
+        """Raises if no eager step has given a key of info that metrics read, as an end would."""
+        if self._columns is not None:
+            self._columns.check_keys()
+
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
         """Inside, the observers get no rows. They leave out the episodes under way at the end."""
-        self._observers.is_muted = True
+        self._observers.is_muted, self._observers.num_missed = True, 0
         try:
             yield
         finally:
@@ -161,7 +166,7 @@ class Recorder:
         before, after = self._types.step(xp, done, alive, present, paid)
         row = Trajectory(before, seen[0], seen[1], seen[2], after, seen[3], seen[4])
         row = self._observers.show(row, info if xp is HOST else None, False, self._types)
-        self._cuts.note_step(before)
+        self._cuts.note_step(before, after)
         return row
 
     @tf.autograph.experimental.do_not_convert
@@ -203,7 +208,7 @@ class Recorder:
         before, after = self._types.rollout(xp, done, alive, paid)
         rows = Trajectory(before, *seen[:3], after, *seen[3:])
         rows = self._observers.show(rows, info if xp is HOST else None, True, self._types)
-        self._cuts.note_rollout(before)
+        self._cuts.note_rollout(before, after)
         return rows
 
     def _new_columns(self) -> InfoColumns | None:

@@ -231,7 +231,6 @@ class Adapter(abc.ABC):
 
 def _has_reset_with_mask(policy: Any) -> bool:
     try:
-        inspect.signature(policy.reset).bind("mask")
+        return "seed" not in inspect.signature(policy.reset).bind("mask").arguments
     except (AttributeError, TypeError, ValueError):
         return False
-    return True

@@ -45,6 +45,12 @@ class Feed:
         self._leave_out_unseen()
         return row
 
+    def check_keys(self) -> None:
+        """Raises if a key of info that is read has yet to come."""
+        for scoring in self.scorings:
+            scoring.check_keys()
+        self.recorder.check_keys()
+
     def _leave_out_unseen(self) -> None:
         for scoring in self.scorings:
             if scoring.unseen is not None:

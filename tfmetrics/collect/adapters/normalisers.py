@@ -6,7 +6,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tfmetrics.collect.adapters.stack import WorkerProcesses, layers
+from tfmetrics.core.nests import on_host
 
 # Where Gymnasium and Stable-Baselines3 keep them, and the wrapper that shows it in a worker.
 _STATISTICS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward", "ret_rms": ""}
@@ -22,10 +25,10 @@ def normalisers_kept(env: Any) -> Iterator[None]:
                 if (own := getattr(layer, "__dict__", {}).get(name)) is not None:
                     afterwards.callback(setattr, layer, name, own)
                     setattr(layer, name, _stand_in(getattr(layer, "num_envs", 1), own))
-            if workers is not None and workers.all_have(wrapper):
+            if workers is not None and workers.all_have(wrapper, name):
                 theirs = workers.get(name)
-                afterwards.callback(workers.set, name, theirs)
                 workers.set(name, list(map(functools.partial(_stand_in, 1), theirs)))
+                afterwards.callback(workers.set, name, theirs)
         yield
 
 
@@ -33,6 +36,7 @@ def _stand_in(num_envs: int, statistics: Any) -> Any:
     if isinstance(statistics, dict):
         return {key: _stand_in(num_envs, each) for key, each in statistics.items()}
     stand_in = copy.deepcopy(statistics)
-    if statistics.count >= num_envs + 1:  # It has seen more than one reset.
+    count = getattr(statistics, "count", 0)  # A script's own class may have none.
+    if np.all(on_host(count) >= num_envs + 1):  # It has seen more than one reset.
         stand_in.update = id  # That does nothing, and a worker needs no import to load it.
     return stand_in

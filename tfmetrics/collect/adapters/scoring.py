@@ -80,6 +80,9 @@ class Scoring:
     def forget(self) -> None:
         """Takes note that someone else has stepped the environment."""
 
+    def check_keys(self) -> None:
+        """Raises if a key of info that it reads has yet to come."""
+
 
 @dataclasses.dataclass
 class Notes:
@@ -140,19 +143,23 @@ class FromKeys(FromInfo):
         self._keys, self._yet_to_come, self._others = keys, set(keys), set[str]()
         self.has_own_ends = "terminated" in keys
 
-    def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
-        info = StepInfo(outcome.info, ended.shape)
-        columns = {field: info.get(key) for field, key in self._keys.items()}
+    def check_keys(self) -> None:
         if self._yet_to_come:
-            self._others.update(info.names())
-            self._yet_to_come -= {f for f, key in self._keys.items() if key in self._others}
-        if self._yet_to_come and ended.any():
             field = min(self._yet_to_come)
             raise ValueError(
                 f"The environment has come to an end, and no step gave "
                 f"{field}_key={self._keys[field]!r}. The keys that came are "
                 f"{sorted(self._others)}. If the key is right, give it in every step."
             )
+
+    def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
+        info = StepInfo(outcome.info, ended.shape)
+        columns = {field: info.get(key) for field, key in self._keys.items()}
+        if self._yet_to_come:
+            self._others.update(info.names())
+            self._yet_to_come -= {f for f, key in self._keys.items() if key in self._others}
+            if ended.any():
+                self.check_keys()
         fields: dict[str, Any] = {
             field: numbers_of(column, self._keys[field], len(ended))
             for field, column in columns.items()

@@ -10,7 +10,7 @@ from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter, sampler
 from tfmetrics.collect.adapters.scoring import Outcome
 from tfmetrics.collect.adapters.stack import is_from, is_vec_env, layers
-from tfmetrics.collect.adapters.supersuit import REMEDY_FOR_LOST_INFO
+from tfmetrics.collect.adapters.supersuit import REMEDY_FOR_LOST_INFO, reset_infos
 from tfmetrics.collect.info import FINAL_INFO
 from tfmetrics.collect.step_types import SAME_STEP, autoreset_mode
 
@@ -23,13 +23,16 @@ class VecEnvAdapter(WrappableAdapter):
             raise ValueError("A VecEnv resets in the step that ends an episode; drop autoreset.")
         super().__init__(env, options, env.num_envs, SAME_STEP)
         self._innermost = [layer for layer in layers(env) if is_vec_env(layer)][-1]
-        if is_from(self._innermost, "supersuit"):
+        self._is_supersuits = is_from(self._innermost, "supersuit")
+        if self._is_supersuits:
             self._remedy_for_lost_info = REMEDY_FOR_LOST_INFO
 
     def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        if seed is not None:
+        if seed is not None and self._is_supersuits:  # Its `seed` fails.
+            self._innermost.venv.reset(seed=seed)
+        elif seed is not None:
             self.env.seed(seed)
-        outputs = self._listening("reset"), list(self._innermost.reset_infos)
+        outputs = self._listening("reset"), reset_infos(self.env, list(self._innermost.reset_infos))
         self._note_reset(*outputs)
         return outputs
 
@@ -42,7 +45,8 @@ class VecEnvAdapter(WrappableAdapter):
         for index in done.nonzero()[0]:
             info = infos[index]
             truncated[index] = info.get("TimeLimit.truncated", False)
-            if self.feed.observers.group_keys:  # A reset may name the next episode's group.
+            # A reset may name the next episode's group. SuperSuit has put that into `info`.
+            if self.feed.observers.group_keys and not self._is_supersuits:
                 infos[index] = {**self._innermost.reset_infos[index], FINAL_INFO: info}
                 infos[index]["terminal_observation"] = info.get("terminal_observation")
         return Outcome(reward, done & ~truncated, truncated, infos)

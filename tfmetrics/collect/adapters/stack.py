@@ -8,6 +8,7 @@ import gymnasium as gym
 
 _INNER = "env", "venv", "aec_env", "par_env", "gym_env"
 _WRAPPING_PACKAGES = "gym", "pettingzoo", "stable_baselines3", "supersuit"
+_SKIPS_THE_OUTERMOST = gym.__version__.startswith("1.0.")  # Its `set_wrapper_attr` does.
 
 
 def is_from(env: Any, package: str) -> bool:
@@ -18,6 +19,11 @@ def is_from(env: Any, package: str) -> bool:
 def is_vec_env(env: Any) -> bool:
     """Whether `env` is a `VecEnv` of Stable-Baselines3's."""
     return is_from(env, "stable_baselines3") and not isinstance(env, gym.Env)
+
+
+def has_supersuit_workers(env: Any) -> bool:
+    """Whether `env` is the vector environment of SuperSuit's that runs in worker processes."""
+    return is_from(env, "supersuit") and "procs" in vars(env)
 
 
 def inside(env: Any) -> list[Any]:
@@ -58,8 +64,8 @@ class WorkerProcesses:
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        texts = env.env_method("__str__") if is_vec_env(env) else env.call("__str__")
-        self.stacks = [re.findall(r"<(\w+)", text) for text in texts]
+        self._call = env.env_method if is_vec_env(env) else env.call
+        self.stacks = [re.findall(r"<(\w+)", text) for text in self._call("__str__")]
 
     @classmethod
     def of(cls, env: Any) -> "WorkerProcesses | None":
@@ -70,13 +76,21 @@ class WorkerProcesses:
                 return cls(layer)
         return None
 
-    def all_have(self, wrapper: str) -> bool:
-        return all(wrapper in stack for stack in self.stacks)
+    def all_have(self, wrapper: str, attribute: str) -> bool:
+        """Whether each has a wrapper of this name, and the attribute, which a copy may lack."""
+        is_named = all(wrapper in stack for stack in self.stacks)
+        return is_named and all(self._call("has_wrapper_attr", attribute))
 
     def get(self, attribute: str) -> Sequence[Any]:
         return self.env.get_attr(attribute)
 
     def set(self, attribute: str, values: Sequence[Any]) -> None:
+        if _SKIPS_THE_OUTERMOST and any(attribute in each for each in self._call("__dir__")):
+            raise ValueError(
+                f"Gymnasium 1.0 cannot set {attribute} of the outermost wrapper in a worker "
+                "process, so an evaluation would change it. Upgrade Gymnasium, or run the "
+                "environments in this process."
+            )
         if not is_vec_env(self.env):
             self.env.set_attr(attribute, list(values))
             return

@@ -42,17 +42,22 @@ class BatchTap(Tap):
     """On a vector environment, whose `method` takes a step.
 
     Attributes:
-        reward, info: those of the last step.
+        reward: the sum since `attach`, as a wrapper may take several steps at once.
+        info: that of the last step.
     """
 
     def __init__(self, env: Any, method: str) -> None:
         super().__init__(env, **{method: self.on_step})
         self._method = method
 
-    def on_step(self, *arguments: Any) -> Any:
-        outputs = self._own[self._method](*arguments)
-        # Gymnasium's vector ClipReward changes the array in place.
-        self.reward, self.info = np.array(on_host(outputs[1])), outputs[-1]
+    def attach(self) -> None:
+        super().attach()
+        self.reward: Any = 0
+
+    def on_step(self, *arguments: Any, **keywords: Any) -> Any:
+        outputs = self._own[self._method](*arguments, **keywords)
+        # The sum is a new array, which Gymnasium's vector ClipReward cannot change in place.
+        self.reward, self.info = self.reward + on_host(outputs[1]), outputs[-1]
         return outputs
 
 

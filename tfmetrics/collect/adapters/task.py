@@ -16,7 +16,14 @@ from tfmetrics.collect.adapters.scoring import (
     Wanted,
     numbers_of,
 )
-from tfmetrics.collect.adapters.stack import WorkerProcesses, inside, is_from, is_vec_env
+from tfmetrics.collect.adapters.stack import (
+    WorkerProcesses,
+    has_supersuit_workers,
+    inside,
+    is_from,
+    is_vec_env,
+    layers,
+)
 from tfmetrics.collect.adapters.taps import (
     Agents,
     AgentsTap,
@@ -32,7 +39,16 @@ from tfmetrics.collect.info import StepInfo
 _CHANGE = r"(Clip(ped|ping)?|Sign|Norm(ali[sz][a-z]+)?)(?![a-z])"
 _CLIPS = re.compile(rf"{_CHANGE}.*Reward|Reward.*{_CHANGE}|^VecNormalize$")
 _ENDS_AT_LIVES = re.compile("EpisodicLife")
-_CLIPPING_CALLS = frozenset(["clip", "clamp", "sign"])
+_OF_REWARDS = re.compile("reward", re.IGNORECASE)
+_CLIPPING_CALLS = [
+    {"clip"},
+    {"clip_by_value"},
+    {"clamp"},
+    {"sign"},
+    {"min", "max"},
+    {"minimum", "maximum"},
+]
+_AT_A_LOST_LIFE = "terminal_on_life_loss"
 _KEEP_TOTALS = "Monitor", "RecordEpisodeStatistics"
 _NO_WHOLE_GAME = (
     "AtariPreprocessing(terminal_on_life_loss=True) restarts the game at the first lost life, so "
@@ -73,7 +89,7 @@ def _points(
     held = inside(env)
     if not held:
         return []
-    if wanted.ends and vars(env).get("terminal_on_life_loss") and isinstance(env, gym.Wrapper):
+    if wanted.ends and vars(env).get(_AT_A_LOST_LIFE) and isinstance(env, gym.Wrapper):
         wanted.refuse(_NO_WHOLE_GAME)
     hides_ends = wanted.ends and _is_named(env, _ENDS_AT_LIVES)
     if hides_ends and not isinstance(env, gym.Env):
@@ -94,11 +110,10 @@ def _is_named(wrapper: Any, pattern: re.Pattern[str]) -> bool:
 
 
 def _clips(wrapper: Any) -> bool:
-    """Whether it clips or normalises rewards, by its class or by the function that it was given."""
-    if "reward" in type(wrapper).__name__.lower():
-        for names in map(_names_in, _functions_of(wrapper)):
-            if names & _CLIPPING_CALLS or names >= {"min", "max"}:
-                return True
+    """Whether it clips or normalises rewards, by its class or by its function of the reward."""
+    is_of_rewards = _is_named(wrapper, _OF_REWARDS)
+    if is_of_rewards and any(map(_calls_clipping, _functions_of(wrapper))):
+        return True
     return _is_named(wrapper, _CLIPS)
 
 
@@ -106,11 +121,19 @@ def _functions_of(wrapper: Any) -> Iterator[Any]:
     for name, value in vars(wrapper).items():
         if callable(value) or name == "wrapper":  # Gymnasium's vector wrappers may hold one.
             yield getattr(value, "func", value)
+    for name in "reward", "rewards":  # The methods of a single and of a vector RewardWrapper.
+        method = getattr(type(wrapper), name, None)
+        if _names_in(method).isdisjoint(["env", "unwrapped"]):  # Or else it shapes the task.
+            yield method
+
+
+def _calls_clipping(function: Any) -> bool:
+    names = {*getattr(function, "__name__", "").split("_"), *_names_in(function)}
+    return any(names >= calls for calls in _CLIPPING_CALLS)
 
 
 def _names_in(function: Any) -> set[str]:
-    called = getattr(getattr(function, "__code__", None), "co_names", ())
-    return {*getattr(function, "__name__", "").split("_"), *called}
+    return set(getattr(getattr(function, "__code__", None), "co_names", ()))
 
 
 def _batch_tap(env: Any) -> BatchTap:
@@ -119,15 +142,26 @@ def _batch_tap(env: Any) -> BatchTap:
 
 def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: bool) -> list[Scoring]:
     """What scores `env` beneath the wrappers in its worker processes."""
+    if wanted.rewards and any(map(has_supersuit_workers, layers(env))):
+        wanted.refuse(
+            "The wrappers in SuperSuit's worker processes cannot be seen, and may clip rewards. "
+            "Give concat_vec_envs_v1 num_cpus=0."
+        )
     workers = WorkerProcesses.of(env)
     if workers is None:
         return []
-    has_preprocessing = wanted.ends and workers.all_have("AtariPreprocessing")
-    if has_preprocessing and any(workers.get("terminal_on_life_loss")):
+    has_preprocessing = wanted.ends and workers.all_have("AtariPreprocessing", _AT_A_LOST_LIFE)
+    if has_preprocessing and any(workers.get(_AT_A_LOST_LIFE)):
         wanted.refuse(_NO_WHOLE_GAME)
     names = {name for stack in workers.stacks for name in stack}
     clipping = set(filter(_CLIPS.search, names)) if wanted.rewards else set()
     lives = set(filter(_ENDS_AT_LIVES.search, names)) if wanted.ends else set()
+    if wanted.rewards and not clipping and any(map(_may_clip_its_totals, workers.stacks)):
+        wanted.refuse(
+            "The worker processes of env hold a TransformReward outside RecordEpisodeStatistics or "
+            "Monitor, and whether it clips cannot be seen from here. If it does, use ClipReward. "
+            "If it is part of the task, put it beneath them."
+        )
     if not (clipping or lives):
         return []
     where = f"The worker processes of env hold {' and '.join(sorted(clipping | lives))}"
@@ -146,6 +180,11 @@ def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: boo
         return []
     pays = wanted.rewards and not wanted.single_rewards
     return [_FromTotals(workers.env, pays, bool(lives), notes, resets_between_lives)]
+
+
+def _may_clip_its_totals(stack: Sequence[str]) -> bool:
+    keeper = next((index for index, name in enumerate(stack) if name in _KEEP_TOTALS), 0)
+    return "TransformReward" in stack[:keeper]
 
 
 def _has_true_totals(stack: Sequence[str], changers: set[str]) -> bool:

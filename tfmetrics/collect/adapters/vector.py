@@ -27,7 +27,7 @@ class VectorAdapter(WrappableAdapter):
         mode = autoreset_mode(options.autoreset or declared or SAME_STEP)
         super().__init__(env, options, env.num_envs, mode)
         self._is_guessing = not (options.autoreset or declared)
-        self._is_mode_certain = options.autoreset is None and mode == NEXT_STEP
+        self._is_mode_certain = bool(declared) and mode == autoreset_mode(declared) == NEXT_STEP
         self._ignores_masks = type(inner).__module__.startswith(_IGNORE_MASKS)
         # Without shared memory, a worker that was about to reset does so even after `reset()`.
         is_async = isinstance(inner, gym.vector.AsyncVectorEnv) and mode == NEXT_STEP
@@ -46,7 +46,7 @@ class VectorAdapter(WrappableAdapter):
         mask = options.get("reset_mask") if options else None  # The environment pops it.
         mask = None if mask is None or self._ignores_masks else np.array(mask)
         outputs = self._listening("reset", seed=seed, options=options)
-        self._note_reset(outputs[0], outputs[1], mask)
+        self._note_reset(outputs[0], self._batch_info(outputs[1]), mask)
         if self._keeps_ends:
             self._ended = self._ended | self.notes.ended
         return outputs

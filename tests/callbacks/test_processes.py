@@ -8,12 +8,9 @@ import socket
 import subprocess
 import sys
 
-import gymnasium as gym
-import keras
-import numpy as np
 import pytest
 
-from tests.report.helpers import read_events, read_jsonl
+from tests.report.helpers import read_jsonl
 
 ROOT = pathlib.Path(__file__).parents[2]
 

@@ -178,13 +178,21 @@ def test_or_else_it_is_refused(make):
     env.close()
 
 
-def test_so_is_a_function_in_a_worker_that_may_clip():
+def test_so_is_a_function_in_a_worker_that_clips():
+    env = in_workers(lambda: wrappers.TransformReward(Game(), lambda reward: np.sign(reward)))()
+    with pytest.raises(ValueError, match=r"TransformReward.*RecordEpisodeStatistics.*as_given"):
+        tfm.evaluate(env, None, 2)
+    env.close()
+
+
+@pytest.mark.parametrize(("function", "factor"), [(np.sign, 1), (lambda reward: 2 * reward, 2)])
+def test_a_function_in_a_worker_counts_unless_it_clips(function, factor):
     def make():
-        return wrappers.TransformReward(wrappers.RecordEpisodeStatistics(Game()), np.sign)
+        return wrappers.TransformReward(wrappers.RecordEpisodeStatistics(Game()), function)
 
     env = in_workers(make)()
-    with pytest.raises(ValueError, match=r"TransformReward.*ClipReward.*as_given"):
-        tfm.evaluate(env, None, 2)
+    expected = factor * tfm.evaluate(Game(), None, 1)["AverageReturn"]
+    assert tfm.evaluate(env, None, 2)["AverageReturn"] == expected
     env.close()
 
 

@@ -126,7 +126,7 @@ def _normalisers_in(env: Any) -> list[_Normaliser]:
         found += [
             _Normaliser(name, workers.get(name), functools.partial(workers.set, name), 1)
             for name in _NAMES
-            if workers.all_have_attribute(name)
+            if workers.all_have(name)
         ]
     return found
 

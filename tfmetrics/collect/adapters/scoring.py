@@ -92,8 +92,10 @@ class Notes:
         driver: a token for who stepped it last. Anyone else's observation is out of date.
         ended: `[B]` booleans for who ended in the last step, where that outlasts a reset.
         in_game: `[B]` booleans for who is within a game of several lives.
+        clipping_in_workers: the names of the wrappers that clip there, once that is known.
     """
 
+    clipping_in_workers: frozenset[str] | None = None
     driver: object = None
     ended: Any = False
     in_game: Any = False

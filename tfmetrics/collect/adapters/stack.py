@@ -76,10 +76,8 @@ class WorkerProcesses:
                 return cls(layer)
         return None
 
-    def all_have(self, wrapper: str, attribute: str) -> bool:
-        """Whether each has a wrapper of this name, and the attribute, which a copy may lack."""
-        is_named = all(wrapper in stack for stack in self.stacks)
-        return is_named and all(self._call("has_wrapper_attr", attribute))
+    def all_have(self, attribute: str) -> bool:
+        return all(self._call("has_wrapper_attr", attribute))
 
     def get(self, attribute: str) -> Sequence[Any]:
         return self.env.get_attr(attribute)
@@ -96,7 +94,3 @@ class WorkerProcesses:
             return
         for index, value in enumerate(values):  # Its `set_attr` reaches only the outermost wrapper.
             self.env.env_method("set_wrapper_attr", attribute, value, indices=index)
-
-    def all_have_attribute(self, attribute: str) -> bool:
-        call = self.env.env_method if is_vec_env(self.env) else self.env.call
-        return all(call("has_wrapper_attr", attribute))

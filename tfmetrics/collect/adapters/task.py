@@ -1,5 +1,7 @@
 """Finding the task beneath the wrappers that change its score for the sake of training."""
 
+import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -150,18 +152,14 @@ def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: boo
     workers = WorkerProcesses.of(env)
     if workers is None:
         return []
-    has_preprocessing = wanted.ends and workers.all_have("AtariPreprocessing", _AT_A_LOST_LIFE)
+    has_preprocessing = wanted.ends and workers.all_have(_AT_A_LOST_LIFE)
     if has_preprocessing and any(workers.get(_AT_A_LOST_LIFE)):
         wanted.refuse(_NO_WHOLE_GAME)
     names = {name for stack in workers.stacks for name in stack}
     clipping = set(filter(_CLIPS.search, names)) if wanted.rewards else set()
     lives = set(filter(_ENDS_AT_LIVES.search, names)) if wanted.ends else set()
-    if wanted.rewards and not clipping and any(map(_may_clip_its_totals, workers.stacks)):
-        wanted.refuse(
-            "The worker processes of env hold a TransformReward outside RecordEpisodeStatistics or "
-            "Monitor, and whether it clips cannot be seen from here. If it does, use ClipReward. "
-            "If it is part of the task, put it beneath them."
-        )
+    if wanted.rewards and any(map(_OF_REWARDS.search, names - clipping)):
+        clipping |= _clipping_by_function(workers, wanted, notes, is_known=bool(clipping))
     if not (clipping or lives):
         return []
     where = f"The worker processes of env hold {' and '.join(sorted(clipping | lives))}"
@@ -182,9 +180,29 @@ def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: boo
     return [_FromTotals(workers.env, pays, bool(lives), notes, resets_between_lives)]
 
 
-def _may_clip_its_totals(stack: Sequence[str]) -> bool:
-    keeper = next((index for index, name in enumerate(stack) if name in _KEEP_TOTALS), 0)
-    return "TransformReward" in stack[:keeper]
+def _clipping_by_function(
+    workers: WorkerProcesses, wanted: Wanted, notes: Notes, is_known: bool
+) -> frozenset[str]:
+    """The wrappers whose functions clip. Those cannot leave a worker, so this looks at a twin.
+
+    Args:
+        is_known: whether another wrapper is known to clip.
+    """
+    if notes.clipping_in_workers is None and hasattr(workers.env, "env_fns"):
+        makers = dict(zip(map(tuple, workers.stacks), workers.env.env_fns, strict=True))
+        with contextlib.ExitStack() as opened:
+            twins = [opened.enter_context(contextlib.closing(make())) for make in makers.values()]
+            found = (layer for twin in twins for layer in layers(twin) if _clips(layer))
+            notes.clipping_in_workers = frozenset(type(layer).__name__ for layer in found)
+    if notes.clipping_in_workers is None and not is_known:
+        outer = (itertools.takewhile(lambda n: n not in _KEEP_TOTALS, s) for s in workers.stacks)
+        if "TransformReward" in itertools.chain(*outer):
+            wanted.refuse(
+                "The worker processes of env hold a TransformReward, and whether it clips cannot "
+                "be seen from here. If it does, use ClipReward. If it is part of the task, put a "
+                "Monitor around it."
+            )
+    return notes.clipping_in_workers or frozenset()
 
 
 def _has_true_totals(stack: Sequence[str], changers: set[str]) -> bool:

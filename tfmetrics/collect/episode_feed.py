@@ -3,7 +3,7 @@
 import functools
 import time
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,8 +16,6 @@ from tfmetrics.core.sources import info_keys_of
 from tfmetrics.engine import Tape, slots_in
 from tfmetrics.runtime.distribute import replica_context
 from tfmetrics.trajectory import Trajectory
-
-_WRITES_A_SECOND = 20
 
 
 class EpisodeWriter(Protocol):
@@ -34,7 +32,7 @@ class EpisodeFeed:
         flush: writes the episodes that it holds back.
     """
 
-    def __init__(self, log: Any, metrics: Sequence[Any]) -> None:
+    def __init__(self, log: Any, metrics: Iterable[Any], writes_a_second: int = 20) -> None:
         self._log = _checked(log)
         # A user's own writer takes four arrays, and follows nothing.
         self._can_follow = hasattr(log, "follow")
@@ -46,7 +44,9 @@ class EpisodeFeed:
             self._backlog = _Backlog(metrics, (), lambda *parts: log.write_episodes(*parts[:4]))
         self.info_keys, self.flush = self._backlog.info_keys, self._backlog.flush
         self._next_write = -np.inf
+        self._seconds_a_write = 1 / writes_a_second
         self._sees_every_step = True
+        self._has_replicas = any(slot.replicas.strategy for slot in slots_in(metrics))
         self._restore: Hashable = None
         weakref.finalize(self, _flush_into, self._backlog, log)  # It also runs at exit.
 
@@ -64,15 +64,14 @@ class EpisodeFeed:
         """Call this with a step or a rollout, once the metrics have got it."""
         tape = self._backlog.tape
         tape.observe(rows, layout)
-        if tape and (now := time.monotonic()) >= self._next_write:
+        if (now := time.monotonic()) >= self._next_write and tape:
             self.flush()
             # Up to a second's worth of writes that were not needed can be made at once.
-            self._next_write = max(self._next_write, now - 1) + 1 / _WRITES_A_SECOND
+            self._next_write = max(self._next_write, now - 1) + self._seconds_a_write
 
-    @tf.autograph.experimental.do_not_convert
     def relay(self, update: Callable[..., Any], rows: Any, layout: Layout = Layout.STEP) -> Any:
         """For `MetricSet.updated_through`. The log ends once a graph or a replica makes updates."""
-        if not tf.executing_eagerly() or replica_context() is not None:
+        if not tf.executing_eagerly() or (self._has_replicas and replica_context() is not None):
             self._sees_every_step = False
         if not self._sees_every_step:
             return update(rows, layout)

@@ -1,5 +1,6 @@
 """One spec with its state: what a built-in metric is to the engine."""
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Sequence
@@ -70,7 +71,8 @@ class Slot:
 
     def local_count(self) -> int:
         """This worker's share of the count, which it can read by itself."""
-        with tf.init_scope(), self.engine.holding():
+        outside_graphs = contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()
+        with outside_graphs, self.engine.holding():
             return sum(int(self.store.view(state.read()).count.sum()) for state in self.states)
 
     def copy_from(self, other: "Slot") -> None:

@@ -242,7 +242,7 @@ class Run:
 
     def _log_episodes(self) -> None:
         self._logging.close()
-        feed = EpisodeFeed(self._episode_log, self.metrics)
+        feed = EpisodeFeed(self._episode_log, self.metrics, writes_a_second=2)
         self._logging.enter_context(self.metrics.updated_through(feed.relay))
 
     def _begin(self) -> CallbackManager:

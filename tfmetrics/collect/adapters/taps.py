@@ -68,7 +68,12 @@ class Batches(Scoring):
         self.taps = taps
 
     def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
-        return outcome._replace(reward=np.concatenate([tap.reward for tap in self.taps]))
+        return outcome._replace(reward=self.reward())
+
+    def reward(self) -> np.ndarray:
+        """The task's, of the step just taken."""
+        taps = self.taps
+        return taps[0].reward if len(taps) == 1 else np.concatenate([tap.reward for tap in taps])
 
 
 class Ends(enum.Enum):

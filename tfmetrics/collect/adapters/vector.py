@@ -9,6 +9,7 @@ import numpy as np
 from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter, sampler
 from tfmetrics.collect.adapters.scoring import Outcome
+from tfmetrics.collect.adapters.taps import Batches
 from tfmetrics.collect.arrays import HOST
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
@@ -36,7 +37,9 @@ class VectorAdapter(WrappableAdapter):
 
     def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
         super().connect(observers, marks)
-        needs_more = self.feed.scorings or self._knows_reset_rows or self._is_guessing
+        scorings = list(self.feed.scorings)
+        self._beneath = scorings.pop() if scorings and isinstance(scorings[-1], Batches) else None
+        needs_more = scorings or self._feeds[1:] or self._knows_reset_rows or self._is_guessing
         reads_more = self._fields & {"observation", "action"}
         self._is_direct = self.autoreset in (NEXT_STEP, SAME_STEP) and not (
             needs_more or reads_more
@@ -53,8 +56,11 @@ class VectorAdapter(WrappableAdapter):
 
     def step(self, action: Any) -> Any:
         if self._is_direct and not self._tells_policy:
-            outputs = self.env.step(action)
-            self.row = self.feed.recorder.step(outputs[1], outputs[2], outputs[3], outputs[4])
+            if self._beneath is None:
+                reward = (outputs := self.env.step(action))[1]
+            else:
+                outputs, reward = self._listening("step", action), self._beneath.reward()
+            self.row = self.feed.recorder.step(reward, outputs[2], outputs[3], outputs[4])
             return outputs
         outputs = super().step(action)
         if self._keeps_ends:

@@ -73,3 +73,14 @@ def test_the_timeout_ends_the_wait_for_a_worker_that_lives_but_never_comes(tmp_p
         assert workers[0].wait(120) != 0
         assert json.loads(workers[0].stdout.readlines()[-1])[0] == 90
     assert "DeadlineExceededError" in (tmp_path / ".0.err").read_text()
+
+
+def test_an_episode_log_that_the_checkpoint_lacks_is_refused_and_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("FORGETS_THE_LOG", "1")
+    with two_workers(tmp_path, timeout=30, num_steps=600) as workers:
+        assert [worker.wait(120) for worker in workers] == [0, 0]
+    before = [path.read_bytes() for path in sorted(tmp_path.glob("episodes*"))]
+    with two_workers(tmp_path, timeout=30, num_steps=900) as workers:
+        assert 0 not in [worker.wait(120) for worker in workers]
+    assert "logs=[log]" in (tmp_path / ".1.err").read_text() + (tmp_path / ".0.err").read_text()
+    assert [path.read_bytes() for path in sorted(tmp_path.glob("episodes*"))] == before

@@ -16,15 +16,16 @@ def main(folder, timeout, num_steps, stalls_at):
     strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     index = strategy.cluster_resolver.task_id
     writers = [tfm.JsonlWriter(f"{folder}/run.jsonl"), tfm.TensorBoardWriter(f"{folder}/events")]
+    log = tfm.EpisodeLog(f"{folder}/episodes{index}.csv")
+    logs, never = [] if "FORGETS_THE_LOG" in os.environ else [log], tfm.Schedule(steps=10**9)
     with strategy.scope():
         metrics = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.NumberOfEpisodes()])
         reporter = tfm.StatsReporter("train", writers, metrics)
         callbacks = [
             tfm.ReportCallback(reporter, tfm.Schedule(steps=50)),
-            tfm.CheckpointCallback(f"{folder}/ckpt", {"m": metrics}, tfm.Schedule(steps=10**9)),
+            tfm.CheckpointCallback(f"{folder}/ckpt", {"m": metrics}, never, logs=logs),
         ]
         manager = tfm.CallbackManager(callbacks, num_steps=num_steps)
-    log = tfm.EpisodeLog(f"{folder}/episodes{index}.csv")
     driver = tfm.Driver(gym.make("CartPole-v1"), None, [metrics], episode_log=log)
     with reporter, manager as loop:
         while loop.begin_iteration():

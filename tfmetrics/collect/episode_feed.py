@@ -125,7 +125,9 @@ class _Backlog:
         return (id(engine), engine.restores) if engine and engine.restores else None
 
     def has_lost_count(self) -> bool:
-        return self._counter is None and any(slot.engine.restores for slot in self._slots)
+        # A checkpoint has the sum of all workers' steps, and not each one's share.
+        is_exact = self._counter is not None and not self._counter.replicas.span_workers
+        return not is_exact and any(slot.engine.restores for slot in self._slots)
 
     def go_on_from(self, step: int, or_later: bool) -> None:
         count = self.count()

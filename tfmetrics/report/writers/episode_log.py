@@ -28,7 +28,7 @@ class Feed(Protocol):
         """What tells the latest restore of that counter from others; None before any."""
 
     def has_lost_count(self) -> bool:
-        """Whether its metrics have been restored, with no `EnvironmentSteps` among them."""
+        """Whether its metrics have been restored, and do not tell this process's steps."""
 
     def go_on_from(self, step: int, or_later: bool) -> None:
         """Gives its next rows the steps after `step`, `or_later` if its counter has gone on."""
@@ -100,9 +100,9 @@ class EpisodeLog:
         self._flush()
         if not self._has_just_gone_back:
             if feed.last_restore() not in self._restores:
-                self.resume(feed.count())
+                self.resume(self._count_of(feed))
             elif self._step is None:
-                self._begin(feed)
+                self._cut_after(feed.count() or self._run_step or self._count_of(feed))
         feed.go_on_from(self._step or 0, or_later=not self._has_just_gone_back)
         self._restores.add(feed.last_restore())
         self._feed, self._has_just_gone_back = feed, False
@@ -160,15 +160,14 @@ class EpisodeLog:
             self._step = max(self._feed.flush(), self._step or 0)
             self._feed = None
 
-    def _begin(self, feed: Feed) -> None:
-        step = feed.count() or self._run_step
-        if not step and feed.has_lost_count() and self._file.last_step():
+    def _count_of(self, feed: Feed) -> int:
+        if feed.has_lost_count() and self._file.last_step():
             raise ValueError(
                 f"The metrics have been restored, but nothing says from which step {self.path} "
                 "goes on. Give the log to CheckpointCallback, as logs=[log], or call its "
                 "resume(step) after the restore."
             )
-        self._cut_after(step)
+        return feed.count()
 
     def _cut_after(self, step: int) -> None:
         if not step:  # An earlier start may have evaluated its first weights.

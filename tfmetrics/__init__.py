@@ -1,5 +1,7 @@
 """Streaming reinforcement-learning metrics that live in the TensorFlow graph."""
 
+from typing import TYPE_CHECKING
+
 from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.best_reward import BestRewardCallback
 from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
@@ -15,6 +17,7 @@ from tfmetrics.collect.driver import Driver
 from tfmetrics.collect.evaluation import evaluate
 from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.collect.recorder import Recorder
+from tfmetrics.collect.rlds import from_rlds
 from tfmetrics.engine import TFDeque, merged_results
 from tfmetrics.metrics.bandits import RegretMetric, SuboptimalArmsMetric
 from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric, TFStepMetric
@@ -54,6 +57,9 @@ from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.report.writers.wandb_writer import WandbWriter
 from tfmetrics.trajectory import StepType, Trajectory
 
+if TYPE_CHECKING:
+    from tfmetrics.report.keras_callback import KerasCallback
+
 __all__ = [
     "ActionFrequencyMetric",
     "Aggregation",
@@ -78,6 +84,7 @@ __all__ = [
     "GroupedMetric",
     "InfoMetric",
     "JsonlWriter",
+    "KerasCallback",
     "LossCallback",
     "MaxReturnMetric",
     "MetricSet",
@@ -112,6 +119,7 @@ __all__ = [
     "WandbWriter",
     "Writer",
     "evaluate",
+    "from_rlds",
     "get_timer_tree",
     "hierarchical_timer",
     "log_metrics",
@@ -119,3 +127,11 @@ __all__ = [
     "set_gauge",
     "timed",
 ]
+
+
+def __getattr__(name: str) -> type:
+    if name != "KerasCallback":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tfmetrics.report.keras_callback import KerasCallback  # It alone needs `tf.keras`.
+
+    return KerasCallback

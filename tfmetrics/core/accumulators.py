@@ -85,6 +85,14 @@ class Accumulator:
         """Saved contents, laid out anew for this many replicas."""
         return [np.stack([a] + [np.zeros_like(a)] * (replicas - 1)) for a in self._as_one(*stacked)]
 
+    def condensed(self, content: Parts) -> Parts:
+        """A content on the host in as few numbers as will do, for `extended`. Counts come first."""
+        return content
+
+    def extended(self, content: Parts, later: Parts) -> Parts:
+        """The content, on the host, once the values of another that was `condensed` have come."""
+        return self._as_one(*map(np.stack, zip(content, later, strict=True)))
+
     def _as_one(self, *stacked: np.ndarray) -> Sequence[np.ndarray]:
         return [part.sum(axis=0, dtype=part.dtype) for part in stacked]
 
@@ -210,6 +218,9 @@ class Latest(Moments):
     def add(self, xp: Arrays, state: Parts, offer: Offer) -> list[Edit]:
         newest = (None if a is None else a[-offer.width :] for a in (offer.values, offer.mask))
         return self.load(xp, state, self._summary(xp, Offer(*newest)).to_store())
+
+    def extended(self, content: Parts, later: Parts) -> Parts:
+        return later
 
 
 def is_known(xp: Arrays, values: Array, item_rank: int) -> Array:

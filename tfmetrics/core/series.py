@@ -1,11 +1,12 @@
 """A result as named series, which is how summaries and reports show it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.nests import with_paths
 
 
 class Series(NamedTuple):
@@ -20,7 +21,7 @@ class Series(NamedTuple):
 def scalars(
     xp: Arrays, name: str, result: Any, count: Any, parts: Sequence[str] = ()
 ) -> list[Series]:
-    """Each element of `result`. `parts` names its leaves, or its elements."""
+    """Each element of `result`. `parts` names its leaves or its elements; else a dict's keys do."""
     leaves = [xp.asarray(leaf) for leaf in tf.nest.flatten(result)]
     if len(leaves) == 1 and not (parts or len(leaves[0].shape)):
         return [Series(name, leaves[0], count)]
@@ -28,6 +29,8 @@ def scalars(
     flat = [element for of_leaf in elements for element in of_leaf]
     if len(flat) == 1 and not parts:
         return [Series(name, flat[0], count)]
+    if isinstance(result, Mapping) and not parts:
+        parts = [path for path, _ in with_paths(result)]
     if len(parts) == len(leaves):
         parts = [
             f"{part}{index}" if len(leaf.shape) else part

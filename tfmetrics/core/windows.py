@@ -109,6 +109,16 @@ class Window(Accumulator):
                 slots[replica, group::groups][: len(share)] = share
         return [added, slots]
 
+    def condensed(self, content: Parts) -> Parts:
+        """The number added, and the values that it holds: by group, and then oldest first."""
+        added, slots = content
+        return added, slots[self.written(np.zeros_like(added), added)]
+
+    def extended(self, content: Parts, later: Parts) -> Parts:
+        added, slots = content[ADDED] + later[ADDED], content[SLOTS].copy()
+        slots[self.written(content[ADDED], added)] = later[SLOTS]
+        return added, slots
+
     def _none_added(self) -> np.ndarray:
         return np.zeros((self.groups,) if self.groups else (), np.int64)
 

@@ -24,6 +24,7 @@ from tfmetrics.engine.members import (
     values_of,
 )
 from tfmetrics.engine.merge import merged_results
+from tfmetrics.engine.shares import draining, merging
 from tfmetrics.engine.slot import Slot
 from tfmetrics.engine.summaries import summarise, write_summaries
 from tfmetrics.engine.tape import Tape
@@ -38,11 +39,13 @@ __all__ = [
     "begin_restore_beside",
     "buffer_of",
     "count_saver",
+    "draining",
     "for_each_step",
     "join",
     "member_of",
     "members_in",
     "merged_results",
+    "merging",
     "metrics_in",
     "slot_alone",
     "slots_in",

@@ -45,6 +45,7 @@ class Ledger:
         has_graph_counts: whether a graph may have counted rows, also for the original of a copy.
         was_loaded: whether any of the state came from elsewhere, as by a restore.
         restore: the latest.
+        merged_steps: how many steps actors have added to its counter.
         finishers: None unless a slot is reported.
     """
 
@@ -69,6 +70,7 @@ class Ledger:
         self._counts = list(zip(self.audit.on_host, self.audit.in_graphs, strict=True))
         self._checked: list[int] = []
         self.restore = Restore(0, set(), set())
+        self.merged_steps = 0
         self.finishers: Finishers | None = None
         self.watch_finishers(misses_a_graph=False, restores=0)
 
@@ -104,7 +106,11 @@ class Ledger:
         return all(slot in slots or slot.is_rider for slot in self.slots)
 
     def rows_seen(self) -> int:
-        """A number that grows with every step, in eager code."""
+        """A number that grows with every step, of its own or of an actor's, in eager code."""
+        return self.own_steps() + self.merged_steps
+
+    def own_steps(self) -> int:
+        """How many steps it has been fed, whatever was reset or restored, in eager code."""
         states = itertools.chain(*self._counts)
         return sum(Counts(*state.read()[0].tolist()).steps for state in states)
 

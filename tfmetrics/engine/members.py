@@ -118,6 +118,8 @@ class Member:
     def value(self) -> Value:
         if (slot := self.plain_slot) is not None:
             return slot.value()
+        if self._holds_compiled_metrics and not self.metric.built:
+            return Value(None, None)
         count = getattr(self.metric, "count", None)
         if callable(count):
             count = count()
@@ -127,6 +129,11 @@ class Member:
 
     def reset(self) -> Any:
         return self._reset_method()()
+
+    @property
+    def _holds_compiled_metrics(self) -> bool:
+        """Whether it is the one in which Keras 3 keeps those that a model was compiled with."""
+        return not self.is_fed and type(self.metric).__name__ == "CompileMetrics"
 
     def _reset_method(self) -> Any:
         return getattr(self.metric, "reset", None) or getattr(self.metric, "reset_state", None)
@@ -138,6 +145,13 @@ class Member:
             for_each_step(self.metric, trajectory, layout)
 
     def _foreign_series(self, xp: Arrays, value: Value) -> list[Series]:
+        if self._holds_compiled_metrics:
+            parts = zip(value.result.items(), self.metric.metrics, strict=True)
+            return [
+                series
+                for (name, result), metric in parts
+                for series in scalars(xp, name, result, member_of(metric).value().count)
+            ]
         # TF-Agents is no dependency, so its base class is known by name.
         if any(kind.__name__ == "TFHistogramStepMetric" for kind in type(self.metric).__mro__):
             return [Series(self.name, *value, is_histogram=True)]

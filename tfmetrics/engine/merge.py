@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.core.accumulators import Count
 from tfmetrics.core.statistics import Statistic
-from tfmetrics.engine.members import members_in
+from tfmetrics.engine.members import member_of, members_in
 from tfmetrics.engine.slot import Slot
 from tfmetrics.runtime import tracing
 
-_RULES = {"sum": tf.reduce_sum, "max": tf.reduce_max, "min": tf.reduce_min}
+RULES = {"sum": tf.reduce_sum, "max": tf.reduce_max, "min": tf.reduce_min}
 
 
 def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
     """The results that the actors' states give together, by name. No state changes.
 
     Counters add, a window is the union of the actors' windows, and statistics of all episodes
-    combine exactly. For saved state, restore each actor's checkpoint into a set of its own.
+    combine exactly. A statistic that no actor has a value for is NaN. For saved state, restore
+    each actor's checkpoint into a set of its own.
 
     Args:
         metric_sets: a `MetricSet` or a list of metrics for each actor. They must match in all but
@@ -46,20 +48,38 @@ def _merge(members: Sequence[Any]) -> Any:
 
 
 def _merge_slots(slots: Sequence[Slot]) -> Any:
-    settings = [_settings(slot) for slot in slots]
+    settings = [settings_of(slot) for slot in slots]
     _check_match(slots[0].name, settings)
     # One that has left a setting open has seen no step, and has nothing to add.
     slots = [s for s, its in zip(slots, settings, strict=True) if None not in its.values()] or slots
-    xp, contents = tracing.arrays(), []
+    xp, contents, spec = tracing.arrays(), [], slots[0].spec
     for slot in slots:
         with slot.engine.reading() as ledger:
             contents += [[xp.concat([part]) for part in ledger.stacked(xp, [slot])[0]]]  # Copies.
     with np.errstate(all="ignore"):
         view = slots[0].store.merge(xp, *map(xp.concat, zip(*contents, strict=True)))
-        return tracing.as_tensors(slots[0].spec.value(xp, view).result)
+        result, count = spec.value(xp, view)
+    # Counts, sums and lists of actions are true of no values too.
+    is_total = isinstance(spec.keep, Count) or spec.report == Statistic("sum") or spec.learns_from
+    return _nan_if_empty(tracing.as_tensors(result), None if is_total else count)
 
 
-def _settings(slot: Slot) -> dict[str, Any]:
+def _nan_if_empty(result: Any, count: Any) -> Any:
+    """A mean of 0, or an extreme at its dtype's limit, would pass for a score."""
+    if isinstance(count, dict):  # Each group has its own.
+        return {group: _nan_if_empty(result[group], count[group]) for group in result}
+    if count is None or (tf.executing_eagerly() and count > 0):
+        return result
+
+    def of_leaf(leaf: tf.Tensor) -> tf.Tensor:
+        floats = leaf if leaf.dtype.is_floating else tf.cast(leaf, tf.float64)
+        return tf.where(count > 0, floats, np.nan)
+
+    return tf.nest.map_structure(of_leaf, tracing.as_tensors(result))
+
+
+def settings_of(slot: Slot) -> dict[str, Any]:
+    """What must agree for two slots to be merged, as JSON. None is a setting left open."""
     spec = slot.spec
     return {
         "buffer_size": getattr(spec.keep, "size", spec.keep.covers),
@@ -81,20 +101,29 @@ def _check_match(name: str, settings: Sequence[dict[str, Any]]) -> None:
                 )
 
 
+def rules_of(metric: Any, merged_otherwise: Sequence[tf.Variable] = ()) -> dict[str, str]:
+    """Its `merge_rules`. Raises unless they cover all its other variables."""
+    rules = dict(getattr(metric, "merge_rules", {}))
+    ruled = {*(id(getattr(metric, name, None)) for name in rules), *map(id, merged_otherwise)}
+    unruled = [v.name for v in getattr(metric, "variables", ()) if id(v) not in ruled]
+    if not ruled or unruled or not set(rules.values()) <= RULES.keys():
+        raise ValueError(
+            f"{metric.name} declares no merge rule for {', '.join(unruled) or 'its state'}. Give "
+            f"{type(metric).__name__} `merge_rules`, which maps each attribute that holds a "
+            f"variable to one of {', '.join(RULES)}."
+        )
+    return rules
+
+
 def _merge_by_rules(metrics: Sequence[Any]) -> Any:
     """`result()` of a shallow copy of the first metric, whose variables are the merged ones."""
     first = metrics[0]
-    rules = getattr(first, "merge_rules", {})
-    ruled = {id(getattr(first, attribute, None)) for attribute in rules}
-    unruled = [v.name for v in getattr(first, "variables", ()) if id(v) not in ruled]
-    if not rules or unruled or not set(rules.values()) <= _RULES.keys():
-        raise ValueError(
-            f"{first.name} declares no merge rule for {', '.join(unruled) or 'its state'}. Give "
-            f"{type(first).__name__} `merge_rules`, which maps each attribute that holds a "
-            f"variable to one of {', '.join(_RULES)}."
-        )
     merged = copy.copy(first)
-    for attribute, rule in rules.items():
-        value = _RULES[rule](tf.stack([getattr(metric, attribute) for metric in metrics]), axis=0)
+    for attribute, rule in rules_of(first).items():
+        value = RULES[rule](tf.stack([getattr(metric, attribute) for metric in metrics]), axis=0)
         tracing.set_untracked(merged, attribute, tf.Variable(value, trainable=False))
-    return type(first).result(merged)  # The instance's own might be bound to the original.
+    # The instance's own methods might be bound to the original.
+    count = None if member_of(first).is_foreign else type(first).count(merged)
+    return _nan_if_empty(
+        type(first).result(merged), None if count is None else tf.reduce_sum(count)
+    )

@@ -49,7 +49,8 @@ def write_summaries(
         if other.name != member.name:
             steps["_".join(filter(None, [member.prefix, "vs", other.name]))] = _step_of(other)
     xp, writes = tracing.arrays(), []
-    for series in member.series(xp, member.value()):
+    value = member.value()
+    for series in () if value.result is None else member.series(xp, value):
         has_value = True if series.count is None else series.count > 0
         if xp is HOST and not (has_value and is_recording):
             continue

@@ -1,6 +1,6 @@
 """The stats recorded since the last report, by the host and by graphs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -38,12 +38,15 @@ class Interval:
         if is_tracing():
             self._record_in_graph(entries)
             return
+        self.merge((key, summarize(v, how, f"For key {key!r}, value")) for key, v, how in entries)
+
+    def merge(self, summaries: Iterable[tuple[str, StatsSummary]]) -> None:
+        """Adds all of them or none, each under its key."""
         merged: dict[str, StatsSummary] = {}
-        for key, values, aggregation in entries:
-            summary = summarize(values, aggregation, f"For key {key!r}, value")
+        for key, summary in summaries:
             if summary.num:
                 earlier = merged.get(key) or self.get(key)
-                self._check_aggregation(key, aggregation, earlier)
+                self._check_aggregation(key, summary.aggregation, earlier)
                 merged[key] = earlier.merge(summary) if earlier else summary
         self._summaries.update(merged)
 

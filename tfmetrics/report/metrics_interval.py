@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -15,9 +16,14 @@ from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.sources import REWARD
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import Summary
-from tfmetrics.engine import Engine, Member, Slot, members_in, slots_in
+from tfmetrics.engine import Engine, Member, Slot, draining, members_in, merging, slots_in
+from tfmetrics.report.actors import FORMAT_VERSION, Fleet, Snapshot, Standing, joint
 from tfmetrics.report.reading import Reading, read_metrics
+from tfmetrics.report.summary import StatsSummary, as_json, from_json
+from tfmetrics.report.workers import Workers
 from tfmetrics.runtime.distribute import replica_context
+
+_STANDINGS: dict[bool | None, Standing] = {True: "fair", False: "waiting", None: "unknown"}
 
 
 class MetricsInterval:
@@ -26,8 +32,12 @@ class MetricsInterval:
     A window may be too short for all its returns, so a slot for those rides along in an engine.
     """
 
-    def __init__(self, metrics: Any) -> None:
-        members = members_in(metrics)
+    def __init__(self, metrics: Any, workers: Workers) -> None:
+        self._members = members = members_in(metrics)
+        self._workers, self._fleet = workers, Fleet()
+        self._last_sent: Standing = "idle"
+        # Of actors, or from before a restore. None once an actor has come that tracks none.
+        self._other_returns: StatsSummary | None = StatsSummary()
         self._metrics = [member.metric for member in members]
         self._emptied = [slot for slot in slots_in(metrics) if slot.spec.keep.until_report]
         for slot in self._emptied:
@@ -54,23 +64,69 @@ class MetricsInterval:
             self._rider = carrier.ride("reports", Spec(PerEpisode(REWARD), Moments(), _moments))
 
     @contextlib.contextmanager
-    def closing(self) -> Iterator[tuple[list[Reading], Any]]:
-        """Gives the readings and the returns, and begins the next interval unless the block raises.
-
-        The returns are the arguments of `StatsSummary.from_moments`; None if none are tracked.
-        """
+    def closing(self) -> Iterator[tuple[list[Reading], StatsSummary | None]]:
+        """Gives the readings and returns, and begins the next interval unless the block raises."""
         emptied = [*self._emptied, *filter(None, [self._rider])]
         if (emptied or self._of_episodes) and replica_context() is not None:
             raise ValueError("Write reports outside strategy.run, where all replicas are read.")
         with contextlib.ExitStack() as held:  # So that no episode falls between two intervals.
             for slot in emptied:
                 held.enter_context(slot.engine.holding())
-            engines = dict.fromkeys(slot.engine for slot in self._of_episodes)
-            verdicts = {engine: engine.all_have_finished() for engine in engines}
+            verdicts = {
+                engine: None if standing == "unknown" else standing == "fair"
+                for engine, standing in self._standings().items()
+            }
             readings = read_metrics(self._metrics, functools.partial(_is_fair, verdicts))
-            yield readings, self._rider and self._rider.value().result
+            yield readings, self.returns()
             for slot in emptied:
                 slot.reset()
+            self._other_returns = StatsSummary()
+
+    def returns(self) -> StatsSummary | None:
+        """Those of the interval so far, on all workers; None unless all were tracked."""
+        if self._rider is None:
+            return None
+        own = StatsSummary.from_moments(*self._rider.value().result)
+        others = self._workers.gather(self._other_returns and as_json(self._other_returns))
+        if None in others:
+            return None
+        return functools.reduce(StatsSummary.merge, map(from_json, others), own)
+
+    def start_from(self, returns: StatsSummary | None) -> None:
+        """Holds these returns in place of the interval's."""
+        self._other_returns = returns
+        if self._rider is not None:
+            self._rider.reset()
+
+    def drain(self, take_stats: Callable[[], Mapping[str, StatsSummary]]) -> Snapshot:
+        """Empties the metrics into a snapshot. If they cannot be, the stats are not taken."""
+        _check_caller("drain")
+        if not self._workers.is_alone:
+            raise ValueError("An actor is one process. Make its reporter outside the strategy.")
+        with draining(self._members) as shares:
+            returns = self.returns()
+            standing = joint([*self._standings().values()])
+            snapshot = Snapshot(
+                tfmetrics_snapshot=FORMAT_VERSION,
+                stats={key: as_json(summary) for key, summary in take_stats().items()},
+                metrics=shares,
+                returns=returns and as_json(returns),
+                standing=[self._last_sent, standing],
+            )
+            self._last_sent = standing
+            self.start_from(StatsSummary())
+        return snapshot
+
+    @contextlib.contextmanager
+    def merging(self, snapshot: Snapshot) -> Iterator[None]:
+        """Raises unless the snapshot fits, and adds all but its stats unless the block raises."""
+        _check_caller("merge")
+        returns = snapshot["returns"] and from_json(snapshot["returns"])
+        with merging(self._members, snapshot["metrics"]):
+            yield
+        so_far = self._other_returns
+        self._other_returns = so_far.merge(returns) if so_far and returns else None
+        self._fleet.note(*snapshot["standing"])
 
     def close(self) -> None:
         """Stops tracking, unless a caller's graph does it and needs the variables."""
@@ -79,6 +135,21 @@ class MetricsInterval:
         rider, self._rider, self._emptied = self._rider, None, []
         if rider is not None and not rider.engine.has_traced_update:
             rider.leave()
+
+    def _standings(self) -> dict[Engine, Standing]:
+        """For each engine, that of its environments and the actors'. Every worker must ask."""
+        standings = {}
+        for engine in dict.fromkeys(slot.engine for slot in self._of_episodes):
+            own = _STANDINGS[engine.all_have_finished()]
+            with engine.holding() as ledger:
+                parts = [own if ledger.own_steps() else "idle", self._fleet.standing]
+            standings[engine] = joint([*itertools.chain(*self._workers.gather(parts))])
+        return standings
+
+
+def _check_caller(method: str) -> None:
+    if not tf.executing_eagerly() or replica_context() is not None:
+        raise ValueError(f"{method} must be called outside any tf.function and strategy.run.")
 
 
 def _is_fair(verdicts: Mapping[Engine, bool | None], member: Member) -> bool | None:

@@ -1,5 +1,6 @@
 """Metrics as numbers on the host, for logs and reports."""
 
+import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -43,6 +44,10 @@ def read_metrics(
             if values.size:
                 tag = join_tag(member.prefix, key)
                 readings.append(Reading(key, tag, values, is_histogram, is_fair(member)))
+    keys = collections.Counter(reading.key for reading in readings)
+    if len(keys) < len(readings):
+        twice = keys.most_common(1)[0][0]
+        raise ValueError(f"Two of the metrics give the key {twice!r}; give one another name.")
     return readings
 
 

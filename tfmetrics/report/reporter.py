@@ -11,6 +11,7 @@ from typing import Any
 
 from tfmetrics.config import configurable
 from tfmetrics.engine import members_in
+from tfmetrics.report.actors import Snapshot, check_snapshot
 from tfmetrics.report.arguments import as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing
 from tfmetrics.report.interval import Entry, Interval, entries_of
@@ -68,7 +69,7 @@ class StatsReporter:
         self._stats_lock = threading.Lock()
         self._writing_lock = threading.RLock()  # Apart from the stats', since it waits for disks.
         with contextlib.ExitStack() as resources:
-            self._metrics_interval = MetricsInterval(self.metrics)
+            self._metrics_interval = MetricsInterval(self.metrics, self._workers)
             resources.callback(self._metrics_interval.close)
             self._writers = WriterGroup(category, writers, active=is_chief())
             resources.callback(self._writers.close)
@@ -155,13 +156,43 @@ class StatsReporter:
                     "never go back in a log. If the run has gone back, call resume(step) first. "
                     "Report what counts other steps through a reporter of another category."
                 )
-            with self._metrics_interval.closing() as (readings, moments):
+            with self._metrics_interval.closing() as (readings, returns):
                 stats = self._take_stats()
             last = self._last_report
             if last and last.step == step and self._writers.is_behind and not stats:
                 self._writers.write()  # The caller is trying again.
                 return last
-            return self._write(step, stats, readings, moments)
+            return self._write(step, stats, readings, returns)
+
+    def drain(self) -> Snapshot:
+        """Empties the stats and the metrics into a snapshot for another reporter's `merge`.
+
+        It is a small dict of JSON values. Episodes in progress go on, and are in a later one.
+        """
+
+        def take_stats() -> dict[str, StatsSummary]:
+            with self._stats_lock:
+                return self._interval.replace({})
+
+        with self._writing():
+            return self._metrics_interval.drain(take_stats)
+
+    def merge(self, snapshot: Snapshot) -> None:
+        """Adds what an actor's `drain` gave, as if it had just been recorded here.
+
+        If the actor's metrics or aggregations differ from these, it raises and adds nothing.
+        """
+        check_snapshot(snapshot)
+        stats = [(key, from_json(fields)) for key, fields in snapshot["stats"].items()]
+        for key, _ in stats:
+            self._metric_keys.refuse(key)
+        with self._writing(), self._metrics_interval.merging(snapshot), self._stats_lock:
+            self._interval.merge(stats)
+
+    @property
+    def last_step(self) -> int | None:
+        """The step of the last report or resume; None before any."""
+        return self._step
 
     def resume(self, step: Any) -> None:
         """Says that the run has gone back to `step`, so that the logs give up their later reports.
@@ -180,13 +211,14 @@ class StatsReporter:
         return [] if self._closed else self._writers.logs()
 
     def progress(self) -> dict[str, Any]:
-        """For a checkpoint, in JSON values: its step, and all workers' stats since then."""
+        """For a checkpoint, in JSON values: its step, and all workers' stats and returns since."""
         with self._writing_lock:
             self._writers.write()
             with self._stats_lock:
                 own = self._interval.summaries()
             stats = {key: as_json(summary) for key, summary in self._of_all_workers(own).items()}
-            return {"step": self._step, "stats": stats}
+            returns = self._metrics_interval.returns()
+            return {"step": self._step, "stats": stats, "returns": returns and as_json(returns)}
 
     def go_back(
         self, progress: Mapping[str, Any], positions: Mapping[Path, Position], run_step: int
@@ -194,7 +226,9 @@ class StatsReporter:
         """Returns to a checkpoint at the loop's `run_step`, which has its logs' `positions`."""
         with self._writing():
             was_reported = self._writers.go_back(positions, progress["step"] or 0, run_step)
-            stats = {} if was_reported or self._workers.index else progress["stats"]
+            left = {} if was_reported or self._workers.index else progress
+            stats, returns = left.get("stats", {}), left.get("returns")
+            self._metrics_interval.start_from(from_json(returns) if returns else StatsSummary())
             with self._stats_lock:
                 self._interval.replace({key: from_json(fields) for key, fields in stats.items()})
             self._note_step(progress["step"], is_resume=True)
@@ -260,7 +294,11 @@ class StatsReporter:
         return merged
 
     def _write(
-        self, step: int, stats: dict[str, StatsSummary], readings: list[Reading], moments: Any
+        self,
+        step: int,
+        stats: dict[str, StatsSummary],
+        readings: list[Reading],
+        returns: StatsSummary | None,
     ) -> Report:
         for reading in readings:
             if reading.key in stats:  # A metric of one number has turned into several.
@@ -268,7 +306,6 @@ class StatsReporter:
             stats[reading.key] = _summarize(reading)
         tags = {reading.key: reading.tag for reading in readings}
         is_fair = {reading.key: reading.is_fair for reading in readings}
-        returns = None if moments is None else StatsSummary.from_moments(*moments)
         report = Report(
             self.category, step, time.time(), stats, self.is_training, returns, tags, is_fair
         )

@@ -56,6 +56,6 @@ def _parse(payload: bytes) -> tuple[str, float, Aggregation]:
     if not key.isascii():
         raise ValueError(f"msg has a key that is not ASCII: {key!r}.")
     value, aggregation = _VALUE_AND_AGGREGATION.unpack_from(payload, key_end)
-    if aggregation not in list(Aggregation):
+    if not 0 <= aggregation <= Aggregation.HISTOGRAM:  # Unity has no others.
         raise ValueError(f"msg has the unknown aggregation {aggregation} for the key {key!r}.")
     return key.decode("ascii"), value, Aggregation(aggregation)

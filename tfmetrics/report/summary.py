@@ -16,12 +16,14 @@ from tfmetrics.report.histogram import Histogram
 
 
 class Aggregation(enum.IntEnum):
-    """How the values of an interval become one. The numbers are those that Unity sends."""
+    """How the values of an interval become one. Unity sends the first four numbers."""
 
     AVERAGE = 0
     MOST_RECENT = 1
     SUM = 2
     HISTOGRAM = 3
+    MAX = 4
+    MIN = 5
 
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
@@ -67,7 +69,9 @@ class StatsSummary:
 
     @property
     def value(self) -> float:
-        """The one number that is written: the sum, the last value, or otherwise the mean."""
+        """The one number that is written: as the aggregation says, and a HISTOGRAM's mean."""
+        if self.aggregation in (Aggregation.MAX, Aggregation.MIN):
+            return self.max if self.aggregation is Aggregation.MAX else self.min
         return self.sum if self.aggregation is Aggregation.SUM else self.mean
 
     @property
@@ -146,7 +150,7 @@ def _summarize_number(
 
 def as_json(summary: StatsSummary) -> list[Any]:
     """Values that `json` can write, for `from_json`."""
-    return list(dataclasses.astuple(summary))
+    return [summary.aggregation.value, *dataclasses.astuple(summary)[1:]]
 
 
 def from_json(fields: list[Any]) -> StatsSummary:

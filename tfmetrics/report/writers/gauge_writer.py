@@ -2,6 +2,7 @@
 
 from tfmetrics.config import configurable
 from tfmetrics.report.record import Report
+from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.timers import set_gauge
 
 
@@ -12,7 +13,7 @@ def gauge_name(*parts: str) -> str:
 
 @configurable
 class GaugeWriter:
-    """Sets the gauges `<category>.<key>.mean` and `<category>.<key>.sum`."""
+    """Sets the gauges `<category>.<key>.mean` and `.sum`, and a MAX's `.max` or a MIN's `.min`."""
 
     def __init__(self) -> None:
         """Takes no arguments; gin can only register a class that has a constructor."""
@@ -21,6 +22,9 @@ class GaugeWriter:
         for key, summary in report.stats.items():
             set_gauge(gauge_name(report.category, key, "mean"), summary.mean)
             set_gauge(gauge_name(report.category, key, "sum"), summary.sum)
+            if summary.aggregation in (Aggregation.MAX, Aggregation.MIN):
+                extreme = summary.aggregation.name.lower()
+                set_gauge(gauge_name(report.category, key, extreme), summary.value)
 
     def close(self) -> None:
         """Gauges outlive the writer."""

@@ -1,0 +1,124 @@
+"""Steps in the RLDS format, as the rows of a trajectory."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.nests import as_arrays, is_tensor, map_arrays
+from tfmetrics.runtime import tracing
+from tfmetrics.trajectory import StepType, Trajectory
+
+_FIELDS = {"is_first", "is_last", "is_terminal", "observation", "action", "reward", "discount"}
+_ALL_STEPS = 2**31 - 1
+_NO_STEP_TYPE = -1
+
+_STRAY_STEP = (
+    "In RLDS, is_first marks the step after one with is_last, and a batch cannot begin with the "
+    "last step of an earlier batch's episode, whose end has then been missed. Give from_rlds whole "
+    "episodes, in order and without padding, such as the elements of the dataset of episodes."
+)
+
+
+@tf.autograph.experimental.do_not_convert
+def from_rlds(steps: Mapping[str, Any] | tf.data.Dataset) -> Trajectory:
+    """RLDS steps as a `[T]` trajectory for `update_rollout`. It works in `Dataset.map` too.
+
+    The step with `is_last` holds only an observation. So its episode ends on the row before it, as
+    terminated if `is_terminal` is set and else as truncated, and its own row is a boundary.
+
+    Args:
+        steps: a dict of `[T, ...]` arrays for one episode or several in a row; a `tf.data.Dataset`
+            of single steps; or an RLDS episode, which has either under "steps". `is_first` and
+            `is_last` are needed. Fields that RLDS does not define become the `policy_info`.
+    """
+    fields, xp = _fields_of(steps), tracing.arrays()
+    is_first, is_last = _flags(xp, fields, "is_first"), _flags(xp, fields, "is_last")
+    ends = _next(xp, is_last & ~is_first)
+    step_type = _step_types(xp, is_first, is_last)
+    # Before the first row, only what would be a missed end counts as a stray.
+    strays = xp.concat([is_last[:1], is_last])[:-1] & ~is_first
+    if xp is HOST and strays.any():
+        raise ValueError(f"Step {strays.argmax()} lacks is_first. {_STRAY_STEP}")
+    if xp is not HOST:
+        tf.debugging.Assert(~tf.reduce_any(strays), [_STRAY_STEP])
+        step_type = tf.where(strays, _NO_STEP_TYPE, step_type)  # XLA ignores an assertion.
+    rows = Trajectory(
+        step_type=step_type,
+        observation=fields.get("observation", ()),
+        action=fields.get("action", ()),
+        policy_info={key: value for key, value in fields.items() if key not in _FIELDS},
+        next_step_type=_step_types(xp, is_last, ends),
+        reward=map_arrays(
+            lambda reward: _replaced(xp, reward, is_last, 0), as_arrays(fields.get("reward", ()))
+        ),
+        discount=_discount(xp, fields, ends, is_last),
+    )
+    if xp is HOST and is_tensor(fields["is_first"]):
+        made = "step_type", "next_step_type", "reward", "discount"
+        return rows.replace(**{name: tracing.as_tensors(getattr(rows, name)) for name in made})
+    return rows
+
+
+def _fields_of(steps: Any) -> Mapping[str, Any]:
+    if isinstance(steps, Mapping) and "is_first" not in steps:
+        steps = steps.get("steps", steps)
+    if isinstance(steps, tf.data.Dataset):
+        if isinstance(steps.element_spec, Mapping) and "steps" in steps.element_spec:
+            raise ValueError("steps is a dataset of episodes; use steps.map(tfm.from_rlds).")
+        steps = steps.batch(_ALL_STEPS).get_single_element()
+    if not (isinstance(steps, Mapping) and {"is_first", "is_last"} <= steps.keys()):
+        found = f"the keys {list(steps)}" if isinstance(steps, Mapping) else type(steps).__name__
+        raise ValueError(f"steps must be a dict with is_first and is_last, but got {found}.")
+    return steps
+
+
+def _flags(xp: Arrays, fields: Mapping[str, Any], name: str) -> Array:
+    flags, like = xp.asarray(fields[name]), xp.asarray(fields["is_first"])
+    if len(flags.shape) != 1 or not tf.TensorShape(flags.shape).is_compatible_with(like.shape):
+        raise ValueError(
+            f"{name} must have the shape [T], one flag for each step, but has {flags.shape}. Give "
+            "from_rlds one episode at a time, or several in a row."
+        )
+    return xp.cast(flags, tf.bool)
+
+
+def _next(xp: Arrays, flags: Array) -> Array:
+    """For each row, the flag of the step that it leads to."""
+    return xp.concat([flags, xp.falses(1)])[1:]
+
+
+def _step_types(xp: Arrays, is_first: Array, is_last: Array) -> Array:
+    others = xp.where(is_first, StepType.FIRST, StepType.MID)
+    return xp.cast(xp.where(is_last, StepType.LAST, others), tf.int32)
+
+
+def _replaced(xp: Arrays, values: Array, rows: Array, number: int) -> Array:
+    """`[T, ...]` values, with `number` in the marked rows."""
+    values = xp.asarray(values)
+    if not tf.TensorShape(values.shape[:1]).is_compatible_with(rows.shape):
+        raise ValueError(
+            f"reward and discount must have a value for each of the {rows.shape[0]} steps, the "
+            f"last included, but one has the shape {values.shape}."
+        )
+    return xp.where(~rows, values, xp.cast(number, tf.as_dtype(values.dtype)))
+
+
+def _discount(xp: Arrays, fields: Mapping[str, Any], ends: Array, is_last: Array) -> Any:
+    """0 at a termination and not at a truncation, whatever the given discount says of those."""
+    if "is_terminal" not in fields:
+        given = as_arrays(fields.get("discount", ()))
+        return map_arrays(lambda discount: _replaced(xp, discount, is_last, 1), given)
+    is_terminal = _flags(xp, fields, "is_terminal")
+    terminates = ends & (_next(xp, is_terminal) | is_terminal)
+
+    def corrected(discount: Array) -> Array:
+        discount = _replaced(xp, discount, is_last, 1)
+        discount = discount + xp.cast(
+            xp.where(ends, xp.equal(discount, 0), False), tf.as_dtype(discount.dtype)
+        )
+        return _replaced(xp, discount, terminates, 0)
+
+    given = fields.get("discount", xp.cast(~terminates, tf.float32))
+    return map_arrays(corrected, as_arrays(given))

@@ -1,0 +1,78 @@
+"""What an actor sends its learner, and what the learner remembers of its actors."""
+
+from typing import Any, Literal, TypedDict
+
+FORMAT_VERSION = 1
+
+# Whether each of an actor's environments has finished an episode. An idle one has taken no step.
+Standing = Literal["idle", "waiting", "unknown", "fair"]
+
+_HOLDS_BACK = ("waiting", "unknown")
+_ROUNDS_OF_SILENCE = 2
+
+
+class Snapshot(TypedDict):
+    """What a reporter has gathered between two drains, in JSON values.
+
+    Attributes:
+        returns: the summary of the episodes' returns; None if the actor could not track them.
+        standing: the actor's at the drain before, and at this one.
+    """
+
+    tfmetrics_snapshot: int
+    stats: dict[str, list[Any]]
+    metrics: dict[str, Any]
+    returns: list[Any] | None
+    standing: list[Standing]
+
+
+def check_snapshot(snapshot: Any) -> None:
+    version = snapshot.get("tfmetrics_snapshot") if isinstance(snapshot, dict) else None
+    if version not in (None, FORMAT_VERSION):
+        raise ValueError(
+            f"The snapshot has format {version!r}, and this release reads {FORMAT_VERSION}. "
+            "Install the same release of tfmetrics for the actors and the learner."
+        )
+    if version is None or snapshot.keys() != Snapshot.__required_keys__:
+        raise ValueError(
+            f"snapshot must be what one call of drain() gave, but is a {type(snapshot).__name__}: "
+            f"{snapshot!r:.80}"
+        )
+
+
+class Fleet:
+    """Whether any actor still waits for an environment's first episode, in constant memory.
+
+    It counts actors as their standing changes, and keeps no list of them. One that dies waiting
+    would hold the others back for ever, so those that stay silent for two rounds count as gone.
+    """
+
+    def __init__(self) -> None:
+        self._started = self._waiting = self._fair_in_a_row = 0
+        self._cause: Standing = "waiting"
+
+    @property
+    def standing(self) -> Standing:
+        if not self._started:
+            return "idle"
+        return self._cause if self._waiting else "fair"
+
+    def note(self, before: Standing, now: Standing) -> None:
+        """Takes the standing in a snapshot."""
+        if now == "idle":
+            return
+        # An actor may have started before this learner did.
+        self._started = max(1, self._started + (before == "idle"))
+        self._waiting = max(0, self._waiting - (before in _HOLDS_BACK)) + (now in _HOLDS_BACK)
+        if now in _HOLDS_BACK:
+            self._cause, self._fair_in_a_row = now, 0
+            return
+        self._fair_in_a_row += 1
+        if self._fair_in_a_row >= _ROUNDS_OF_SILENCE * self._started:
+            self._waiting = 0
+
+
+def joint(standings: list[Standing]) -> Standing:
+    """That of all their environments together."""
+    worst_first: list[Standing] = ["unknown", "waiting", "fair"]
+    return next((standing for standing in worst_first if standing in standings), "idle")

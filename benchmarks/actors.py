@@ -3,6 +3,7 @@
 import functools
 import gc
 import pickle
+import sys
 import tracemalloc
 from collections.abc import Sequence
 
@@ -38,6 +39,7 @@ def bytes_held(messages: Sequence[bytes], steps_each: int) -> int:
     tracemalloc.start()
     merge_all(learner := make_reporter(), messages)
     gc.collect()
+    sys._clear_type_cache()  # noqa: SLF001  It keeps some thousands of NumPy's attribute names.
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert learner.latest_value("EnvironmentSteps") == len(messages) * steps_each

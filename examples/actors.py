@@ -2,7 +2,7 @@
 
     python examples/actors.py --logdir runs/actors
 
-Run it again with more `--steps` to resume. A queue carries the snapshots, but any transport will do.
+Run it again with more `--steps` to resume. Any transport could take the queue's place.
 """
 
 import multiprocessing

@@ -16,7 +16,12 @@ def test_live_saved_and_idle_actors_of_any_batch_size(tmp_path):
     tf.train.Checkpoint(metrics=restored).restore(path).assert_consumed()
 
     histories = [History().observe(rollout) for rollout in rollouts]
-    check(tfm.merged_results([idle, live, restored]), *histories)
+    merged = tfm.merged_results([idle, live, restored])
+    for name, empty in idle.results().items():
+        if isinstance(empty, dict):  # The oracle has what one metric gives for an empty group.
+            assert np.isnan(merged[name]["never"])
+            merged[name]["never"] = empty["never"]
+    check(merged, *histories)
     check(live.results(), histories[0])
 
 

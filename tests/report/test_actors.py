@@ -3,8 +3,10 @@
 import gc
 import json
 import math
+import pathlib
 import pickle
 import pickletools
+import subprocess
 import sys
 import threading
 import tracemalloc
@@ -172,6 +174,7 @@ def test_the_learners_memory_does_not_grow_with_the_actors():
         for _ in range(count):
             learner.merge(pickle.loads(pickle.dumps(snapshot)))
         gc.collect()
+        sys._clear_type_cache()  # It keeps some thousands of NumPy's attribute names.
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
@@ -368,15 +371,23 @@ def test_an_actor_holds_the_others_back_for_as_long_as_it_is_heard():
     assert is_fair_after(learner, after(slow, "ML:1"))
 
 
-def train(folder, snapshots, *callbacks, report_every=1, dies=False):
+def test_a_few_restarts_do_not_hold_back_a_large_fleet_that_has_been_fair():
+    learner, fair, late = (
+        usual(buffer_size=5),
+        after(usual(buffer_size=5), "FL:1"),
+        usual(buffer_size=5),
+    )
+    assert not is_fair_after(learner, *[fair] * 39, waiting := after(late, "FM:1"))
+    assert is_fair_after(learner, after(late, "ML:1"))
+    assert is_fair_after(learner, waiting, waiting)
+    assert not is_fair_after(learner, waiting)
+    assert is_fair_after(learner, *[fair] * 2 * 43)  # Those three have died.
+
+
+def train(folder, snapshots, *callbacks, best_key=None, report_every=1, dies=False):
     learner = usual([tfm.JsonlWriter(folder / "log.jsonl"), log := ListWriter()])
-    callbacks = [
-        tfm.ReportCallback(learner, tfm.Schedule(iterations=report_every)),
-        tfm.CheckpointCallback(
-            folder / "saves", {}, tfm.Schedule(iterations=2), best_key="AverageReturn"
-        ),
-        *callbacks,
-    ]
+    saver = tfm.CheckpointCallback(folder, {}, tfm.Schedule(steps=2), best_key=best_key)
+    callbacks = [tfm.ReportCallback(learner, tfm.Schedule(steps=report_every)), saver, *callbacks]
     snapshots = list(snapshots)
     with learner, tfm.CallbackManager(callbacks) as loop:
         while snapshots and loop.begin_iteration():
@@ -385,16 +396,17 @@ def train(folder, snapshots, *callbacks, report_every=1, dies=False):
             loop.end_iteration(steps - loop.state.step, episodes - loop.state.episodes)
         if dies:
             raise KeyboardInterrupt
-    return loop.state, log.reports
+    return loop.state, log.reports, saver
 
 
 def test_a_merged_metric_stops_a_run_and_picks_its_best_checkpoint(tmp_path):
     actor = usual()
     streams = [("FL:99", "FM:1"), ("FL:1", "ML:1"), ("FL:7", "FL:9"), ("FL:1", "FL:1")]
     stopping = tfm.EarlyStoppingCallback("AverageReturn", target=5)
-    state, _ = train(tmp_path, [after(actor, *each) for each in streams], stopping)
+    snapshots = [after(actor, *each) for each in streams]
+    state, _, saver = train(tmp_path, snapshots, stopping, best_key="AverageReturn")
     assert (state.step, state.stop_reason) == (6, "AverageReturn is 8, and the target was 5")
-    assert list((tmp_path / "saves" / "best").glob("*6*"))
+    assert [score for _, score in saver.best] == [8]
 
 
 def test_what_is_merged_is_in_the_learners_checkpoints(tmp_path):
@@ -406,7 +418,7 @@ def test_what_is_merged_is_in_the_learners_checkpoints(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, sent(1, 2, 100), report_every=3, dies=True)
-    _, (report,) = train(tmp_path, sent(6), report_every=3)
+    _, (report,), _ = train(tmp_path, sent(6), report_every=3)
     expected = {"worst": 1, "EnvironmentSteps": 3, "NumberOfEpisodes": 3, "AverageReturn": 3}
     assert values(report) == expected
     assert_summarises(report.returns, [1, 2, 6])
@@ -424,3 +436,18 @@ def test_the_log_goes_back_to_a_restore_and_not_to_the_merged_steps(tmp_path):
         learner.merge(after(usual(), "FL:1 FL:1"))
         learner.write_stats(3)
     assert [row["step"] for row in read_jsonl(tmp_path / "log.jsonl")] == [1, 3]
+
+
+@pytest.mark.slow
+def test_the_example_runs_in_spawned_processes_and_resumes(tmp_path):
+    example = pathlib.Path(__file__).parents[2] / "examples" / "actors.py"
+    for steps in ("8000", "16000"):
+        subprocess.run(
+            [sys.executable, example, "--logdir", tmp_path, "--steps", steps], check=True
+        )
+    rows = read_jsonl(tmp_path / "stats.jsonl")
+    assert [row["step"] // 4000 for row in rows] == [1, 2, 3, 4]
+    episodes = np.diff([0, *(row["stats"]["NumberOfEpisodes"] for row in rows)])
+    paid = episodes @ [row["stats"]["AverageReturn"] for row in rows]
+    # CartPole pays 1 a step, and 16 episodes were left unfinished.
+    assert 0 < rows[-1]["stats"]["EnvironmentSteps"] - paid < 16 * 50

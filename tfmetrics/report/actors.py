@@ -9,6 +9,7 @@ Standing = Literal["idle", "waiting", "unknown", "fair"]
 
 _HOLDS_BACK = ("waiting", "unknown")
 _ROUNDS_OF_SILENCE = 2
+_SHARE_RESTARTING = 0.05
 
 
 class Snapshot(TypedDict):
@@ -45,17 +46,19 @@ class Fleet:
 
     It counts actors as their standing changes, and keeps no list of them. One that dies waiting
     would hold the others back for ever, so those that stay silent for two rounds count as gone.
+    In a large fleet some actor is always restarting, so after a fair report a few may wait.
     """
 
     def __init__(self) -> None:
-        self._started = self._waiting = self._fair_in_a_row = 0
+        self._started = self._waiting = self._patience = self._tolerated = 0
         self._cause: Standing = "waiting"
 
-    @property
-    def standing(self) -> Standing:
-        if not self._started:
-            return "idle"
-        return self._cause if self._waiting else "fair"
+    def close_interval(self) -> Standing:
+        """The standing of all, for a report."""
+        if self._waiting > self._tolerated:
+            return self._cause
+        self._tolerated = int(_SHARE_RESTARTING * self._started)
+        return "fair" if self._started else "idle"
 
     def note(self, before: Standing, now: Standing) -> None:
         """Takes the standing in a snapshot."""
@@ -65,11 +68,10 @@ class Fleet:
         self._started = max(1, self._started + (before == "idle"))
         self._waiting = max(0, self._waiting - (before in _HOLDS_BACK)) + (now in _HOLDS_BACK)
         if now in _HOLDS_BACK:
-            self._cause, self._fair_in_a_row = now, 0
-            return
-        self._fair_in_a_row += 1
-        if self._fair_in_a_row >= _ROUNDS_OF_SILENCE * self._started:
-            self._waiting = 0
+            self._cause, self._patience = now, _ROUNDS_OF_SILENCE * self._started
+        else:
+            self._patience -= 1
+            self._waiting = self._waiting if self._patience > 0 else 0
 
 
 def joint(standings: list[Standing]) -> Standing:

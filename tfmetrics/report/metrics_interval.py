@@ -110,7 +110,7 @@ class MetricsInterval:
                 tfmetrics_snapshot=FORMAT_VERSION,
                 stats={key: as_json(summary) for key, summary in take_stats().items()},
                 metrics=shares,
-                returns=returns and as_json(returns),
+                returns=as_json(returns) if returns else None,
                 standing=[self._last_sent, standing],
             )
             self._last_sent = standing
@@ -138,11 +138,11 @@ class MetricsInterval:
 
     def _standings(self) -> dict[Engine, Standing]:
         """For each engine, that of its environments and the actors'. Every worker must ask."""
-        standings = {}
+        standings, of_actors = {}, self._fleet.close_interval()
         for engine in dict.fromkeys(slot.engine for slot in self._of_episodes):
             own = _STANDINGS[engine.all_have_finished()]
             with engine.holding() as ledger:
-                parts = [own if ledger.own_steps() else "idle", self._fleet.standing]
+                parts = [own if ledger.own_steps() else "idle", of_actors]
             standings[engine] = joint([*itertools.chain(*self._workers.gather(parts))])
         return standings
 

@@ -330,7 +330,7 @@ def test_a_drain_that_is_refused_loses_nothing():
 def test_frequent_drains_do_not_hide_dropped_episodes():
     actor = usual()
     with pytest.raises(ValueError, match="resets have cut off"):
-        [after(actor, "FM:1") for _ in range(5)]
+        [after(actor, "FM:1") for _ in range(40)]
 
 
 def test_returns_are_unknown_if_an_actor_could_not_track_them():

@@ -1,8 +1,10 @@
 """`drain` and `merge`, against one plain-Python history of all that has arrived."""
 
+import contextlib
 import gc
 import json
 import math
+import os
 import pathlib
 import pickle
 import pickletools
@@ -16,10 +18,13 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from examples.two_workers import local_configs
 from tests.catalogue import BUILT_IN, RewardSum, Separate, check, make_set, total
 from tests.oracle import History, cut, feed, parse, random_rollout, steps_of
 from tests.report.helpers import ListWriter, read_jsonl
 from tfmetrics import Aggregation
+
+ROOT = pathlib.Path(__file__).parents[2]
 
 
 def reporter_of(*metrics, writers=()):
@@ -179,11 +184,11 @@ def test_the_learners_memory_does_not_grow_with_the_actors():
 
     tracemalloc.start()
     try:
-        few, many = memory_after(50), memory_after(1000)
+        few, many = memory_after(100), memory_after(2000)
     finally:
         tracemalloc.stop()
-    assert many - few < 4000
-    assert learner.latest_value("NumberOfEpisodes") == 1050
+    assert many - few < 2000 * 6  # Less than a pointer for each.
+    assert learner.latest_value("NumberOfEpisodes") == 2100
 
 
 def test_threads_may_step_drain_merge_and_report_at_once():
@@ -440,7 +445,7 @@ def test_the_log_goes_back_to_a_restore_and_not_to_the_merged_steps(tmp_path):
 
 @pytest.mark.slow
 def test_the_example_runs_in_spawned_processes_and_resumes(tmp_path):
-    example = pathlib.Path(__file__).parents[2] / "examples" / "actors.py"
+    example = ROOT / "examples" / "actors.py"
     for steps in ("8000", "16000"):
         subprocess.run(
             [sys.executable, example, "--logdir", tmp_path, "--steps", steps], check=True
@@ -451,3 +456,21 @@ def test_the_example_runs_in_spawned_processes_and_resumes(tmp_path):
     paid = episodes @ [row["stats"]["AverageReturn"] for row in rows]
     # CartPole pays 1 a step, and 16 episodes were left unfinished.
     assert 0 < rows[-1]["stats"]["EnvironmentSteps"] - paid < 16 * 50
+
+
+@pytest.mark.slow
+def test_one_worker_of_a_learner_merges_and_all_report_alike():
+    actor = reporter_of(tfm.EnvironmentSteps(), tfm.AverageReturnMetric(buffer_size="report"))
+    snapshots = [after(actor, "FL:1", "FM:2"), after(actor, "FL:3", "ML:5")]
+    command = [sys.executable, "-m", "tests.report.merging_worker", json.dumps(snapshots)]
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for config in local_configs(2):
+            environment = {**os.environ, "TF_CONFIG": config}
+            worker = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE)
+            workers.append(stack.enter_context(worker))
+            stack.callback(worker.kill)
+        for worker in workers:
+            refusal, *reports = json.loads(worker.communicate(timeout=180)[0])
+            assert refusal.startswith("An actor is one process")
+            assert reports == [[2, 1, 1, False], [4, 5, 2, True]]

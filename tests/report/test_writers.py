@@ -31,7 +31,7 @@ def test_jsonl_is_strict_and_readable_before_close(tmp_path):
         writer.write(report_of(2, NON_FINITE))
         writer.write_property("train", "agent", {"sizes": np.array([2, 3]), "clip": math.inf})
         first, second, third = read_jsonl(path)
-    stats = {"AVERAGE": 3, "MOST_RECENT": 2, "SUM": 9, "HISTOGRAM": 3}
+    stats = {"AVERAGE": 3, "MOST_RECENT": 2, "SUM": 9, "HISTOGRAM": 3, "MAX": 6, "MIN": 1}
     head = {"format_version": 2, "category": "train"}
     assert first == {**head, "step": 1, "time": 1000.5, "stats": stats}
     assert second["stats"] == {"a": "NaN", "b": "Infinity", "c": "-Infinity"}

@@ -228,8 +228,8 @@ class StatsReporter:
         with self._writing():
             was_reported = self._writers.go_back(positions, progress["step"] or 0, run_step)
             left = {} if was_reported or self._workers.index else progress
-            stats, returns = left.get("stats", {}), left.get("returns")
-            self._metrics_interval.start_from(from_json(returns) if returns else StatsSummary())
+            stats, returns = left.get("stats", {}), left.get("returns", as_json(StatsSummary()))
+            self._metrics_interval.start_from(returns and from_json(returns))
             with self._stats_lock:
                 self._interval.replace({key: from_json(fields) for key, fields in stats.items()})
             self._note_step(progress["step"], is_resume=True)

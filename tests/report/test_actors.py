@@ -1,11 +1,8 @@
 """`drain` and `merge`, against one plain-Python history of all that has arrived."""
 
-import contextlib
 import gc
 import json
 import math
-import os
-import pathlib
 import pickle
 import pickletools
 import subprocess
@@ -18,13 +15,11 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from examples.two_workers import local_configs
 from tests.catalogue import BUILT_IN, RewardSum, Separate, check, make_set, total
+from tests.cluster import ROOT, run_two_workers
 from tests.oracle import History, cut, feed, parse, random_rollout, steps_of
 from tests.report.helpers import ListWriter, read_jsonl
 from tfmetrics import Aggregation
-
-ROOT = pathlib.Path(__file__).parents[2]
 
 
 def reporter_of(*metrics, writers=()):
@@ -462,15 +457,6 @@ def test_the_example_runs_in_spawned_processes_and_resumes(tmp_path):
 def test_one_worker_of_a_learner_merges_and_all_report_alike():
     actor = reporter_of(tfm.EnvironmentSteps(), tfm.AverageReturnMetric(buffer_size="report"))
     snapshots = [after(actor, "FL:1", "FM:2"), after(actor, "FL:3", "ML:5")]
-    command = [sys.executable, "-m", "tests.report.merging_worker", json.dumps(snapshots)]
-    with contextlib.ExitStack() as stack:
-        workers = []
-        for config in local_configs(2):
-            environment = {**os.environ, "TF_CONFIG": config}
-            worker = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE)
-            workers.append(stack.enter_context(worker))
-            stack.callback(worker.kill)
-        for worker in workers:
-            refusal, *reports = json.loads(worker.communicate(timeout=180)[0])
-            assert refusal.startswith("An actor is one process")
-            assert reports == [[2, 1, 1, False], [4, 5, 2, True]]
+    for refusal, *reports in run_two_workers("tests.report.merging_worker", json.dumps(snapshots)):
+        assert refusal.startswith("An actor is one process")
+        assert reports == [[2, 1, 1, False], [4, 5, 2, True]]

@@ -37,7 +37,7 @@ def from_rlds(steps: Mapping[str, Any] | tf.data.Dataset) -> Trajectory:
     is_first, is_last = _flags(xp, fields, "is_first"), _flags(xp, fields, "is_last")
     ends = _next(xp, is_last & ~is_first)
     step_type = _step_types(xp, is_first, is_last)
-    # Before the first row, only what would be a missed end counts as a stray.
+    # A step that follows a last one must be a first. So must a last one that nothing precedes.
     strays = xp.concat([is_last[:1], is_last])[:-1] & ~is_first
     if xp is HOST and strays.any():
         raise ValueError(f"Step {strays.argmax()} lacks is_first. {_STRAY_STEP}")
@@ -106,7 +106,7 @@ def _replaced(xp: Arrays, values: Array, rows: Array, number: int) -> Array:
 
 
 def _discount(xp: Arrays, fields: Mapping[str, Any], ends: Array, is_last: Array) -> Any:
-    """0 at a termination and not at a truncation, whatever the given discount says of those."""
+    """As given, but 0 where `is_terminal` shows a termination, and 1 at a truncation."""
     if "is_terminal" not in fields:
         given = as_arrays(fields.get("discount", ()))
         return map_arrays(lambda discount: _replaced(xp, discount, is_last, 1), given)
@@ -114,11 +114,7 @@ def _discount(xp: Arrays, fields: Mapping[str, Any], ends: Array, is_last: Array
     terminates = ends & (_next(xp, is_terminal) | is_terminal)
 
     def corrected(discount: Array) -> Array:
-        discount = _replaced(xp, discount, is_last, 1)
-        discount = discount + xp.cast(
-            xp.where(ends, xp.equal(discount, 0), False), tf.as_dtype(discount.dtype)
-        )
-        return _replaced(xp, discount, terminates, 0)
+        return _replaced(xp, _replaced(xp, discount, ends | is_last, 1), terminates, 0)
 
     given = fields.get("discount", xp.cast(~terminates, tf.float32))
     return map_arrays(corrected, as_arrays(given))

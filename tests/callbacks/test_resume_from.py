@@ -58,6 +58,20 @@ def test_from_another_run_which_stays_as_it_is(path, weight, tmp_path):
     assert contents() == before
 
 
+def test_another_runs_checkpoint_is_not_spliced_onto_the_rows_that_were_here(tmp_path):
+    train(tmp_path / "a", 1, 2)
+    train(tmp_path / "b", 3, 4)
+    train(tmp_path / "b", 2, 4, resume_from=tmp_path / "a" / "ckpt")
+    assert_history(tmp_path / "b", [(30, 2), (40, 2)])
+
+
+def test_a_checkpoint_from_another_folder_keeps_the_rows_that_led_to_it(tmp_path):
+    train(tmp_path, 1, 2)
+    (tmp_path / "ckpt").rename(tmp_path / "first")
+    train(tmp_path, 2, 3, resume_from=tmp_path / "first")
+    assert_history(tmp_path, [(10, 1), (20, 1), (30, 2)])
+
+
 @pytest.mark.parametrize(
     "where", ["best", "nowhere/ckpt-1", ".", "gs://b/c", pathlib.Path("gs://b")]
 )

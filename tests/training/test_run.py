@@ -16,7 +16,7 @@ from tfmetrics.analysis import load
 FIRST, MID, LAST = 0, 1, 2
 
 
-def test_a_run_needs_only_its_folder(tmp_path, capsys):
+def test_a_run_needs_only_its_folder(tmp_path, absl_log):
     with tfm.Run(tmp_path, num_steps=10) as run:
         env = run.record(Corridor())
         for step in run:
@@ -32,7 +32,7 @@ def test_a_run_needs_only_its_folder(tmp_path, capsys):
     assert speed == pytest.approx(10 / seconds)
     assert episodes(tmp_path) == [(5, 5), (10, 10)]
     assert read_events(tmp_path / "tensorboard" / "train")["Metrics/AverageReturn"] == [(10, 7.5)]
-    assert "mean return 7.5" in capsys.readouterr().err
+    assert any("mean return 7.5" in line for line in absl_log())
     assert load(tmp_path)["AverageReturn"].values.tolist() == [7.5]
     assert tf.train.latest_checkpoint(tmp_path / "checkpoints")
     assert (run.step, run.best) == (10, [])
@@ -200,6 +200,23 @@ def test_a_nan_loss_stops_it_unsaved_even_if_that_is_caught(tmp_path, key, wrap)
             loop()
     with tfm.Run(tmp_path) as run:
         assert run.step == 10
+
+
+def test_actors_feed_a_run(tmp_path):
+    means = tfm.AverageReturnMetric, tfm.AverageEpisodeLengthMetric
+    usual = [
+        tfm.EnvironmentSteps(),
+        tfm.NumberOfEpisodes(),
+        *(m(buffer_size="report") for m in means),
+    ]
+    actor = tfm.StatsReporter("actor", [], tfm.MetricSet(usual))
+    env = tfm.RecordMetrics(Corridor(), actor.metrics)
+    with tfm.Run(tmp_path, 10, report_every=5, best_key="AverageReturn") as run:
+        for step in run:
+            play(env, 2 - step // 5)
+            run.reporter.merge(actor.drain())
+    assert series(tmp_path, "AverageReturn") == [(5, 10), (10, 5)]
+    assert run.best[0][1] == 10
 
 
 def test_a_loop_that_takes_no_step_is_refused(tmp_path):

@@ -71,6 +71,12 @@ class Log(LogFile):
             self._cut(file, category, lambda index, _: index in self._inherited)
             self._continues_a_run &= bool(self._inherited.stop)
 
+    def start_afresh(self) -> None:
+        """Moves the rows of all earlier starts to `earlier/`."""
+        self.open()
+        for category in list(self._steps):
+            self.resume(category, 0)
+
     def cut_after(self, category: str, step: int) -> None:
         """Moves the category's rows after `step` to `earlier/`."""
         with self._writing() as file:

@@ -99,6 +99,8 @@ class CheckpointCallback(Callback):
         if self._folder is not None:
             self._folder.tidy()
         if relative is not None:
+            if "positions" in saved and not prefix.is_relative_to(self._directory):
+                logs.clear_for_another_run()
             logs.restore(saved, state.step)
         elif was_used:
             logs.start_over()

@@ -101,6 +101,14 @@ class RunLogs:
             elif isinstance(log, EpisodeLog):
                 log.join_at(step)
 
+    def clear_for_another_run(self) -> None:
+        """Before a restore of its checkpoint, which brings back the rows that it knows, if any."""
+        for log in [
+            *(log for each in self._reporters.values() for log in each.logs()),
+            *self._files,
+        ]:
+            log.start_afresh()
+
     def start_over(self) -> None:
         """For a run whose earlier start saved nothing. Other logs see that by their steps."""
         for log in self._samples:

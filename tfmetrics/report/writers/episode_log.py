@@ -134,6 +134,10 @@ class EpisodeLog:
         self._step = position["step"]
         self._has_gone_back = self._has_just_gone_back = self._step is not None
 
+    def start_afresh(self) -> None:
+        """Moves the rows of all earlier starts to `earlier/`."""
+        self._file.start_afresh()
+
     def join_at(self, run_step: int) -> None:
         """For a checkpoint that does not know the log. Without a counter, it goes on from there."""
         self._run_step = run_step

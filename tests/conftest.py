@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -39,3 +40,9 @@ def absl_log(caplog):
     """A function that gives the messages logged through absl so far."""
     caplog.set_level(logging.INFO, logger="absl")
     return lambda: [record.getMessage() for record in caplog.records if record.name == "absl"]
+
+
+def pytest_collection_finish():
+    # Tracing makes many small objects, and each collection would walk all of TensorFlow again.
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -1,7 +1,5 @@
 """The episodes of evaluations, in an episode log."""
 
-import types
-
 import pytest
 
 import tfmetrics as tfm
@@ -63,13 +61,3 @@ def test_a_fresh_run_replaces_the_rows_at_step_0_too(tmp_path):
         log.write_episodes([0, 9], [0, 0], [1, 1], [1, 1])
     assert train(tmp_path, 2, iterations=2) == [(20, 2)]
     assert episodes_in(tmp_path / "earlier" / "a.1.csv") == [(0, 1), (9, 1)]
-
-
-def test_a_users_own_log_gets_four_arrays():
-    steps = []
-    log = types.SimpleNamespace(write_episodes=lambda at, _, __, ___: steps.extend(at))
-    reporter = tfm.StatsReporter("train", [])
-    callback = tfm.EvaluationCallback(reporter, Paying(1, 4), None, 2, EVERY_30, episode_log=log)
-    attempt([callback], 3, lambda _: None, crashes=False)
-    tfm.evaluate(Paying(1, 4), None, 2, episode_log=log)
-    assert steps == [30, 30, 4, 8]

@@ -1,5 +1,4 @@
 import csv
-import types
 
 import gymnasium as gym
 import numpy as np
@@ -396,10 +395,3 @@ def test_a_seeded_driver_plays_new_episodes_after_a_resume(tmp_path):
     third, _ = observations(later)
     assert all(len(set(each)) == 3 for each in zip(first, second, third, strict=True))
     assert observations(path)[0] == second
-
-
-def test_a_writer_of_ones_own_gets_every_episode_by_the_end_of_a_run():
-    lengths = []
-    writer = types.SimpleNamespace(write_episodes=lambda *columns: lengths.extend(columns[3]))
-    tfm.Driver(Corridor(2), episode_log=writer).run(num_episodes=5)
-    assert lengths == [2] * 5

@@ -198,8 +198,14 @@ def in_a_graph(feed, jit_compile=False):
     )(*blocks)
 
 
+def in_traced_steps(recorder, *blocks):
+    step = tf.function(lambda *rows: in_steps(recorder, *rows))
+    for t in range(len(blocks[0])):
+        step(*(tf.constant(block[t : t + 1]) for block in blocks))
+
+
 ways = pytest.mark.parametrize(
-    "feed", [in_steps, in_a_rollout, in_a_graph(in_steps), in_a_graph(in_a_rollout, True)]
+    "feed", [in_steps, in_a_rollout, in_traced_steps, in_a_graph(in_a_rollout, True)]
 )
 
 

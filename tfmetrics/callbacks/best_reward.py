@@ -15,6 +15,7 @@ from tfmetrics.callbacks.sample_log import SampleLog
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.config import configurable
+from tfmetrics.core.fields import Recorded, for_functions
 from tfmetrics.report.arguments import as_floats, as_integers, check_name
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
@@ -68,11 +69,11 @@ class BestRewardCallback(Callback):
 
     def __call__(self, trajectory: Any) -> Any:
         """Observes an eager step or rollout of any batch shape, and returns it."""
-        self.observe_with_info(trajectory, None)
+        info = trajectory.info if isinstance(trajectory, Recorded) else None
+        self._observe(for_functions(trajectory), info)
         return trajectory
 
-    def observe_with_info(self, row: Any, info: StepInfo | None) -> None:
-        """How `Driver` and `RecordMetrics` call it."""
+    def _observe(self, row: Any, info: StepInfo | None) -> None:
         step_type = as_integers(row.step_type, "step_type")
         live = np.flatnonzero(step_type != StepType.LAST)
         if not live.size:

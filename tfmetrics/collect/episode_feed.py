@@ -19,9 +19,9 @@ from tfmetrics.trajectory import Trajectory
 
 
 class EpisodeWriter(Protocol):
-    def write_episodes(
-        self, steps: np.ndarray, environments: np.ndarray, returns: np.ndarray, lengths: np.ndarray
-    ) -> None: ...
+    """An `EpisodeLog`, whose package this one may not import."""
+
+    def take_feed(self, feed: Any) -> None: ...
 
 
 class EpisodeFeed:
@@ -34,14 +34,9 @@ class EpisodeFeed:
 
     def __init__(self, log: Any, metrics: Iterable[Any], writes_a_second: int = 20) -> None:
         self._log = _checked(log)
-        # A user's own writer takes four arrays, and follows nothing.
-        self._can_follow = hasattr(log, "follow")
-        if self._can_follow:
-            # The log will keep the backlog. A cycle would keep its file locked once it is dropped.
-            write = functools.partial(_write_with_columns, weakref.ref(log))
-            self._backlog = _Backlog(metrics, log.info, write)
-        else:
-            self._backlog = _Backlog(metrics, (), lambda *parts: log.write_episodes(*parts[:4]))
+        # The log will keep the backlog. A cycle would keep its file locked once it is dropped.
+        write = functools.partial(_write_with_columns, weakref.ref(log))
+        self._backlog = _Backlog(metrics, log.info, write)
         self.info_keys, self.flush = self._backlog.info_keys, self._backlog.flush
         self._next_write = -np.inf
         self._seconds_a_write = 1 / writes_a_second
@@ -58,7 +53,7 @@ class EpisodeFeed:
                 "from the tf.function, and give them to Recorder.rollout outside it."
             )
         if not self._backlog.is_followed:
-            self._join_the_log()
+            self._log.take_feed(self._backlog)
 
     def after_rows(self, rows: Trajectory, layout: Layout) -> None:
         """Call this with a step or a rollout, once the metrics have got it."""
@@ -76,19 +71,13 @@ class EpisodeFeed:
         if not self._sees_every_step:
             return update(rows, layout)
         if not self._backlog.is_followed:
-            self._join_the_log()
+            self._log.take_feed(self._backlog)
             if self._restore != (restore := self._backlog.last_restore()):
                 self._restore = restore
                 self._backlog.tape.leave_out_unfinished()
         update(rows, layout)
         self.after_rows(rows, layout)
         return rows
-
-    def _join_the_log(self) -> None:
-        if self._can_follow:
-            self._log.follow(self._backlog)
-        else:
-            self._backlog.go_on_from(self._backlog.flush(), or_later=True)
 
 
 class EvaluationLog:
@@ -99,18 +88,17 @@ class EvaluationLog:
 
     def __init__(self, log: Any, step: int | None) -> None:
         self._log, self._step = _checked(log), step
-        self._is_ours = hasattr(log, "follow")
-        self._start: int | None = None if self._is_ours else 0
-        self.info = log.info if self._is_ours else ()
+        self._start: int | None = None
+        self.info = log.info
 
-    def follow(self, feed: "_Backlog") -> None:
+    def take_feed(self, feed: "_Backlog") -> None:
         if self._start is None:
             self._start = self._log.last_step()
         feed.go_on_from(feed.tape.num_steps, or_later=False)
 
     def write_episodes(self, steps: np.ndarray, *parts: np.ndarray, **columns: Any) -> None:
         steps = steps + self._start if self._step is None else np.full_like(steps, self._step)
-        self._log.write_episodes(steps, *parts, **(columns if self._is_ours else {}))
+        self._log.write_episodes(steps, *parts, **columns)
 
 
 class _Backlog:
@@ -183,7 +171,7 @@ class _Backlog:
 
 
 def _checked(log: Any) -> Any:
-    if not hasattr(log, "write_episodes"):
+    if not hasattr(log, "take_feed"):
         raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
     return log
 

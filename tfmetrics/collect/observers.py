@@ -23,7 +23,7 @@ _OF_ALL = Fold.SUM, Fold.MAX, Fold.MIN
 
 
 class Observers:
-    """Shows rows to each observer, as `observe_with_info(rows, info)` if it has that.
+    """Shows rows to each observer.
 
     Attributes:
         members: the observers, with each set replaced by its members.
@@ -44,14 +44,11 @@ class Observers:
         self.members = metrics_in(given)
         _check(given, self.members)
         given = [each for each in given if member_of(each).is_fed or not _is_metric(each)]
-        self._informed = [each for each in given if hasattr(each, "observe_with_info")]
-        plain = [each for each in given if not hasattr(each, "observe_with_info")]
-        self._calls = [(_calls_of(each), _is_metric(each)) for each in plain]
-        self._functions = [each for each in plain if not _is_metric(each)]
+        self._calls = [(_calls_of(each), not _is_function(each)) for each in given]
+        self._functions = list(filter(_is_function, given))
         self._log = None if episode_log is None else EpisodeFeed(episode_log, self.members)
 
-        members = [member_of(each) for each in metrics_in(given)]
-        members = [m for m in members if m.is_fed or hasattr(m.metric, "observe_with_info")]
+        members = [member for member in map(member_of, metrics_in(given)) if member.is_fed]
         specs = [slot.spec for slot in slots_in(given)]
         if any(spec.signal.whole_games for spec in specs):
             raise ValueError(
@@ -72,8 +69,8 @@ class Observers:
         self.fields |= {"reward"} if self._log else set()
         self.fields |= set(Trajectory._fields) if self.runs_users_code else set()
 
-        may_read_anything = has_functions or bool(self._informed)
-        may_read_anything |= any(m.has_own_call and _is_metric(m.metric) for m in members)
+        has_own_calls = any(m.has_own_call and not _is_function(m.metric) for m in members)
+        may_read_anything = has_functions or has_own_calls
         rewarded = [s.signal for s in specs if any(x.key == "reward" for x in s.signal.sources())]
         self.has_metrics = bool(specs or may_read_anything or self._log)
         self.follows_episodes = any(spec.signal.of_episodes for spec in specs) or bool(self._log)
@@ -157,8 +154,8 @@ class Observers:
             if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
                 shown = measured = self._without_unseen_ends(rows, is_rollout)
             if self.runs_users_code:
-                given = self._for_users(rows)
-                measured = given if measured is rows else self._for_users(measured)
+                given = self._for_users(rows, info)
+                measured = given if measured is rows else self._for_users(measured, info)
                 shown = for_functions(measured)
             for calls, is_metric in self._calls:
                 calls[is_rollout](measured if is_metric else given)
@@ -174,8 +171,6 @@ class Observers:
             raise
         if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
             self.restart(rows.is_last().any(axis=0) if is_rollout else rows.is_last())
-        for observer in self._informed:
-            observer.observe_with_info(shown, info)
         if self._log is not None:
             self._log.after_rows(measured, Layout.TIME_MAJOR if is_rollout else Layout.STEP)
         return shown
@@ -185,9 +180,9 @@ class Observers:
         if self._log is not None:
             self._log.flush()
 
-    def _for_users(self, rows: Trajectory) -> Recorded:
+    def _for_users(self, rows: Trajectory, info: StepInfo | None) -> Recorded:
         recorded = Recorded(*rows)
-        recorded.for_users = for_users(rows, self._withheld)
+        recorded.for_users, recorded.info = for_users(rows, self._withheld), info
         return recorded
 
     def _without_unseen_ends(self, rows: Trajectory, is_rollout: bool) -> Trajectory:
@@ -223,7 +218,7 @@ def _check(given: list[Any], members: list[Any]) -> None:
     if len({id(member) for member in members}) < len(members):
         raise ValueError("A metric is among the observers twice, and would count twice.")
     for observer in given:
-        if not (callable(observer) or hasattr(observer, "observe_with_info")):
+        if not callable(observer):
             raise ValueError(f"An observer must be a metric or a function, not {observer!r}.")
 
 
@@ -231,11 +226,18 @@ def _is_metric(observer: Any) -> bool:
     return isinstance(observer, MetricSet) or hasattr(observer, "result")
 
 
+def _is_function(observer: Any) -> bool:
+    """As against a metric, or a callback that follows the task's rewards for an objective."""
+    return not (_is_metric(observer) or hasattr(observer, "objective"))
+
+
 def _calls_of(observer: Any) -> tuple[Callable[[Any], object], Callable[[Any], object]]:
     """Functions that show the observer a step and a rollout, in the form that it expects."""
     if isinstance(observer, MetricSet) or member_of(observer).fed_slot:  # Engines see to that.
         return observer.__call__, observer.update_rollout
     is_metric = _is_metric(observer)
+    if not (is_metric or _is_function(observer)):
+        return observer, observer
     form = member_of(observer).as_expected if is_metric else for_functions
     step = observer if is_metric else functools.partial(_show_function, observer)
     by_steps = functools.partial(for_each_step, step, layout=Layout.TIME_MAJOR)

@@ -16,9 +16,11 @@ class Recorded(Trajectory):
 
     Attributes:
         for_users: the same rows in the form that users' code is promised, which may round.
+        info: all that the environment's info held, texts and objects too; None in a graph.
     """
 
     for_users: Trajectory
+    info: Any
 
 
 def for_functions(trajectory: Any) -> Any:

@@ -91,7 +91,7 @@ class EpisodeLog:
         self._file.write({name: array[order].tolist() for name, array in arrays.items()})
         self._step = int(arrays["step"].max(initial=self._step or 0))
 
-    def follow(self, feed: Feed) -> None:
+    def take_feed(self, feed: Feed) -> None:
         """To be called before a feed's first rows, and before its first after each flush.
 
         Steps go on from where the log stands, also if the feed's counter has been reset. They go

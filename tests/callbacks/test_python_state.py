@@ -137,6 +137,22 @@ def test_a_modules_settings_may_change_and_a_keras_models_arrays_are_saved(tmp_p
     assert agent.model.layers[0].seen.tolist() == [1, 1]
 
 
+def test_a_modules_number_is_saved_once_the_run_has_changed_it(tmp_path):
+    def program(rate, iterations):
+        agent = module(epsilon=1.0, counts={"updates": 0}, rate=rate, shape=(rate, 9))
+
+        def work():
+            agent.epsilon /= 2
+            agent.counts["updates"] += 1
+
+        return train(tmp_path, {"agent": agent}, iterations, work)["agent"]
+
+    program(1, 2)
+    agent = program(2, 1)
+    assert (agent.epsilon, agent.counts["updates"]) == (1 / 8, 3)
+    assert (agent.rate, agent.shape) == (2, (2, 9))
+
+
 @pytest.mark.parametrize(
     ("value", "name"),
     [
@@ -145,7 +161,7 @@ def test_a_modules_settings_may_change_and_a_keras_models_arrays_are_saved(tmp_p
         (module(b=np.array([None])), "trackables['a'].b"),
         (module(b=Box({"c": object()})), "trackables['a'].b.get_state()['c']"),
         (np.ma.array([1]), "trackables['a']"),
-        ({object(): np.zeros(1)}, "a key of trackables['a']"),
+        ({object(): np.zeros(1)}, "a key of trackables['a'] (number 1)"),
         (gym.make("CartPole-v1"), "trackables['a']"),
     ],
 )

@@ -32,6 +32,7 @@ def shown_by_tensorboard(run, tag):
         (PICTURE, PICTURE),
         (tf.constant(PICTURE / 255), PICTURE),
         (PICTURE.tolist(), PICTURE),
+        (np.array([[-1e-7, 1 + 1e-7]]), [[0, 255]]),
         (PICTURE[..., :1], PICTURE[..., 0]),
         (PICTURE[..., 0] > 99, 255 * (PICTURE[..., 0] > 99)),
         (PICTURE[..., [0, 1, 2, 0]], PICTURE[..., [0, 1, 2, 0]]),

@@ -24,8 +24,7 @@ def evaluated(folder, actions, num_steps, stop=None, error=None, **options):
                 raise error
             if step == stop:
                 break
-        else:
-            run.load_best()
+        run.load_best()
     return run, saved["iterations"]
 
 
@@ -43,9 +42,20 @@ def test_the_first_and_the_last_weights_are_scored_once(tmp_path):
 
 
 def test_so_are_those_at_a_break(tmp_path):
-    run, _ = evaluated(tmp_path, [1, 2], None, stop=0)
-    assert series(tmp_path, "eval/AverageReturn") == [(0, 5), (5, 10)]
-    assert run.best[0][1] == 10
+    run, iterations = evaluated(tmp_path, [1, 0, 4, 2], None, stop=10)
+    assert series(tmp_path, "eval/AverageReturn") == [(0, 5), (10, 20), (15, 10)]
+    assert (run.best[0][1], iterations) == (20, 2)
+    with tfm.Run(tmp_path) as run:
+        assert run.step == 15
+
+
+def test_the_best_is_not_loaded_inside_the_loop(tmp_path):
+    with tfm.Run(tmp_path) as run:
+        run.evaluate_every(10, Corridor(), None, 1)
+        for _ in run:
+            with pytest.raises(ValueError, match="after the loop"):
+                run.load_best()
+            break
 
 
 def test_the_first_may_be_the_best_also_after_a_crash(tmp_path):

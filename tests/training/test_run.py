@@ -107,7 +107,8 @@ FEEDS = {
 
 
 @pytest.mark.parametrize("way", FEEDS)
-def test_its_metrics_may_be_fed_in_any_way(tmp_path, way):
+def test_its_metrics_may_be_fed_in_any_way(tmp_path, way, monkeypatch):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")  # Its warnings become errors.
     for limit in (4, 6):
         with tfm.Run(tmp_path, limit, report_every=2) as run:
             feed = FEEDS[way](run.metrics)
@@ -202,9 +203,23 @@ def test_a_nan_loss_stops_it_unsaved_even_if_that_is_caught(tmp_path, key, wrap)
         assert run.step == 10
 
 
-def test_a_loop_that_takes_no_step_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="no step in 1,000"), tfm.Run(tmp_path, 5) as run:
-        list(run)
+def test_a_loop_that_takes_no_step_for_long_is_warned_once_and_goes_on(tmp_path, absl_log):
+    with tfm.Run(tmp_path, 5) as run:
+        env = run.record(Corridor())
+        for iteration, _ in enumerate(run):
+            if iteration == 1500:
+                play(env)
+    assert run.step == 5
+    assert sum("no step in 1000 iterations" in line for line in absl_log()) == 1
+
+
+def test_a_config_whose_values_cannot_be_compared_is_refused(tmp_path):
+    class Settings:
+        rate = 0.1
+
+    for config in (Settings, Settings()):
+        with pytest.raises(ValueError, match=r"config must be a dict.*vars\(config\)"):
+            tfm.Run(tmp_path, config=config)
 
 
 def test_misuse_is_named(tmp_path):

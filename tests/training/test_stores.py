@@ -54,6 +54,13 @@ def stored():
     return {path: file.getvalue() for path, file in list(Memory.store.items())}
 
 
+def wait_until(is_done):
+    deadline = time.monotonic() + 60
+    while not is_done():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def fetched(tmp_path):
     for path, content in stored().items():
         target = tmp_path / "copy" / path.removeprefix("/bucket/run/")
@@ -117,12 +124,68 @@ def test_saves_are_sent_while_the_run_goes_on():
         env = run.record(Corridor())
         for step in run:
             if step:
-                deadline = time.monotonic() + 60
-                while "/bucket/run/checkpoints/checkpoint" not in stored():
-                    assert time.monotonic() < deadline
-                    time.sleep(0.01)
+                wait_until(lambda: "/bucket/run/checkpoints/checkpoint" in stored())
                 break
             play(env)
+
+
+def test_the_last_save_is_sent_before_the_block_ends():
+    with tfm.Run(URL, 5) as run:
+        env = run.record(Corridor())
+        for _ in run:
+            play(env)
+        wait_until(lambda: "/bucket/run/checkpoints/checkpoint" in stored())
+
+
+def test_a_file_of_the_users_is_continued(tmp_path, new_machine):
+    for line in ("first\n", "second\n"):
+        with tfm.Run(URL) as run, (run.folder / "notes.txt").open("a") as notes:
+            notes.write(line)
+        new_machine()
+    assert (fetched(tmp_path) / "notes.txt").read_text() == "first\nsecond\n"
+
+
+@pytest.mark.parametrize("damage", [Memory.rm_file, lambda files, path: files.pipe(path, b"?")])
+def test_a_damaged_list_of_checkpoints_costs_none(tmp_path, damage):
+    train(URL, 20)
+    damage(Memory(), "/bucket/run/checkpoints/checkpoint")
+    with tfm.Run(URL) as run:
+        assert run.step == 20
+    assert train(URL, 30)[1] == 6
+    assert_is_whole(fetched(tmp_path), 30)
+
+
+def test_urls_that_differ_only_before_an_at_sign_are_two_runs():
+    with tfm.Run("memory://bucket/first@0"), tfm.Run("memory://bucket/second@0") as second:
+        assert second.step == 0
+
+
+def test_a_kill_while_a_sent_batch_is_deleted_does_not_block_the_next_start(monkeypatch):
+    remove = mirror.shutil.rmtree
+
+    def cut_short(folder, **options):
+        if not folder.name.startswith("batch-"):
+            return remove(folder, **options)
+        for path in folder.glob("[!.]*.*"):
+            path.unlink()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mirror.shutil, "rmtree", cut_short)
+        train(URL, 20)
+    assert train(URL, 30)[1] == 6
+
+
+def test_a_run_that_is_overtaken_during_an_upload_sends_no_further_file(on_upload):
+    def take_over(path):
+        if ".data-" in path:
+            Memory().pipe("/bucket/run/.owner-0", b"another")
+
+    on_upload(take_over)
+    with pytest.raises(OSError, match="taken over"):
+        train(URL, 10)
+    assert [path for path in stored() if "/checkpoints/" in path] == [
+        "/bucket/run/checkpoints/ckpt-1.data-00000-of-00001"
+    ]
 
 
 def test_a_store_that_is_down_for_a_while_loses_nothing(tmp_path, on_upload, absl_log):

@@ -77,7 +77,8 @@ class EpisodeFeed:
             return update(rows, layout)
         if not self._backlog.is_followed:
             self._join_the_log()
-            if self._restore != (restore := self._backlog.last_restore()):
+            restore = self._backlog.last_restore()  # AutoGraph warns of a `:=`.
+            if self._restore != restore:
                 self._restore = restore
                 self._backlog.tape.leave_out_unfinished()
         update(rows, layout)

@@ -79,12 +79,13 @@ def as_picture(array: Any, argument: str) -> Image.Image:
         if not np.can_cast(pixels.dtype, np.float64, "same_kind"):
             raise ValueError(f"{argument} must hold real numbers, but has {pixels.dtype}.")
         white, values = 255 if pixels.dtype.kind in "iu" else 1, pixels.astype(np.float64)
-        if not 0 <= values.min() <= values.max() <= white:
+        levels = np.rint(values * (255 / white))  # So that a rounding error is no fault.
+        if not 0 <= levels.min() <= levels.max() <= 255:
             raise ValueError(
                 f"{argument} must hold integers from 0 to 255 or floats from 0 to 1, but has "
                 f"{pixels.dtype} from {values.min():g} to {values.max():g}. Scale or clip it."
             )
-        pixels = np.rint(values * (255 / white)).astype(np.uint8)
+        pixels = levels.astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 

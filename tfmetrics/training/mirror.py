@@ -42,22 +42,23 @@ class _Batch(NamedTuple):
     stamps: dict[str, _Stamp]
     deleted: list[str]
 
+    def discard(self) -> None:
+        (self.folder / _MANIFEST).unlink()  # First, so that what a kill leaves is no batch.
+        shutil.rmtree(self.folder)
+
 
 class Mirror:
     """Fetches the run at `url` into a new local folder. All workers make one together.
-
-    Args:
-        parts: the starts of the names to fetch.
 
     Attributes:
         folder: the local one. It lasts as long as this object.
     """
 
-    def __init__(self, url: str, parts: tuple[str, ...], workers: Workers) -> None:
+    def __init__(self, url: str, workers: Workers) -> None:
         self._store = Store(url)
         self._owner_file, self._owner = f".owner-{workers.index}", uuid.uuid4().hex
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tfmetrics"
-        digest = hashlib.sha256(self._store.url.rstrip("/").encode()).hexdigest()[:16]
+        digest = hashlib.sha256(self._store.identity.encode()).hexdigest()[:16]
         self._home = (cache / f"{digest}-{workers.index}").resolve()
         self._lock = Lock(self._home / ".lock", f"another run is using {self._store.url}.")
         self._sent: dict[str, _Stamp] = {}
@@ -66,7 +67,7 @@ class Mirror:
         self._fault: OSError | None = None
         self._changed = threading.Condition()
         try:
-            self._begin(parts, workers)
+            self._begin(workers)
         except BaseException:
             self._lock.release()
             raise
@@ -105,19 +106,20 @@ class Mirror:
                 self._changed.notify_all()
             self._lock.release()
 
-    def _begin(self, parts: tuple[str, ...], workers: Workers) -> None:
+    def _begin(self, workers: Workers) -> None:
         self._finish_earlier_start()
         self._store.write_text(self._owner_file, self._owner)
+        for leftover in (*self._home.glob("batch-*"), *self._home.glob("run-*")):
+            shutil.rmtree(leftover)  # Only now, since a part of them must never be sent.
         workers.gather(None)  # The chief may have had a checkpoint to send.
         self.folder = Path(tempfile.mkdtemp(prefix="run-", dir=self._home))
         weakref.finalize(self, _remove, self.folder, os.getpid())
         for name in self._store.names():
-            if name.startswith(parts):
+            if not Path(name).name.startswith("."):
                 self._store.download(name, self.folder / name)
-        fetched = _stamps_in(self.folder)
         for checkpoints in (self.folder / "checkpoints", self.folder / "checkpoints" / "best"):
-            files.remove_unlisted(checkpoints)  # A kill came while they were sent or deleted.
-        self._sent = fetched if workers.is_chief else _stamps_in(self.folder)
+            files.mark_unlisted(checkpoints)  # A kill may have come as they were sent or deleted.
+        self._sent = _stamps_in(self.folder)
         workers.gather(None)
 
     def _finish_earlier_start(self) -> None:
@@ -126,14 +128,12 @@ class Mirror:
             saved = json.loads(manifest.read_text())
             if saved["owner"] == self._store.read_text(self._owner_file):
                 stamps = {name: _Stamp(*stamp) for name, stamp in saved["stamps"].items()}
-                self._send(_Batch(manifest.parent, stamps, saved["deleted"]))
-        for leftover in (*self._home.glob("batch-*"), *self._home.glob("run-*")):
-            shutil.rmtree(leftover)
+                self._send(_Batch(manifest.parent, stamps, saved["deleted"]), saved["owner"])
 
     def _offer(self, batch: _Batch) -> None:
         """A later batch holds all that an earlier one has yet to send."""
         if self._waiting is not None:
-            shutil.rmtree(self._waiting.folder)
+            self._waiting.discard()
         self._waiting = batch
         self._changed.notify_all()
 
@@ -159,9 +159,7 @@ class Mirror:
         while batch := self._next(rest, backoff):
             start, fault = time.monotonic(), None
             try:
-                if self._store.read_text(self._owner_file) not in (self._owner, None):
-                    raise _TakenOverError(f"Another run has taken over {self._store.url}.")
-                self._send(batch)
+                self._send(batch, self._owner)
             except OSError as error:
                 fault = error
             if fault and not backoff:
@@ -175,7 +173,7 @@ class Mirror:
                 elif fault and self._waiting is None:
                     self._waiting = batch
                 else:
-                    shutil.rmtree(batch.folder)
+                    batch.discard()
                 self._changed.notify_all()
 
     def _next(self, rest: float, backoff: float) -> _Batch | None:
@@ -192,16 +190,23 @@ class Mirror:
             batch, self._waiting, self._is_sending = self._waiting, None, True
             return batch
 
-    def _send(self, batch: _Batch) -> None:
+    def _send(self, batch: _Batch, owner: str) -> None:
         for name in sorted(batch.stamps, key=_turn_of):
             if self._sent.get(name) != (stamp := batch.stamps[name]):
+                self._check_is_owned_by(owner)
                 self._store.upload(batch.folder / name, stamp.size, name)
                 with self._changed:
                     self._sent[name] = stamp
         for name in batch.deleted:
+            self._check_is_owned_by(owner)
             self._store.delete(name)
             with self._changed:
                 self._sent.pop(name, None)
+
+    def _check_is_owned_by(self, owner: str) -> None:
+        """Before each file, since another run may begin while a large one is sent."""
+        if self._store.read_text(self._owner_file) not in (owner, None):
+            raise _TakenOverError(f"Another run has taken over {self._store.url}.")
 
 
 class _TakenOverError(OSError):

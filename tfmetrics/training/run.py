@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from absl import logging
 
 from tfmetrics.callbacks.base import Callback, set_state_from_json
 from tfmetrics.callbacks.checkpoints import choice, snapshot
@@ -41,8 +42,7 @@ from tfmetrics.training.run_metrics import Tally, run_metrics
 from tfmetrics.training.stored_config import Config, StoredConfig
 from tfmetrics_logs.append_file import local_path
 
-_PARTS = "config.json", "metrics.jsonl", "episodes", "tensorboard/", "checkpoints/", "media/"
-_MOST_EMPTY_ITERATIONS = 1000
+_MANY_EMPTY_ITERATIONS = 1000
 
 
 @configurable
@@ -112,7 +112,7 @@ class Run:
         self._loop: CallbackManager | None = None
         self._checkpoints: CheckpointCallback | None = None
         self._num_pushed = -1
-        self._is_entered = self._in_iteration = self._has_finished = False
+        self._is_entered = self._in_iteration = self._is_in_body = self._has_finished = False
         with contextlib.ExitStack() as resources:
             # It ends last, so that SIGTERM waits for the logs and the upload.
             self._signals = resources.enter_context(contextlib.ExitStack())
@@ -176,7 +176,11 @@ class Run:
     def load_best(self) -> float:
         """After the loop, loads the best checkpoint's `save` and normalisers. Returns its score."""
         if not self._has_finished:
-            raise ValueError('Call load_best after the loop; to train on, use resume_from="best".')
+            if self._loop is None or self._is_in_body:
+                raise ValueError(
+                    'Call load_best after the loop; to train on, use resume_from="best".'
+                )
+            self._finish()  # A `break` has left it.
         if not self.best:
             raise ValueError("No checkpoint has a score. Call evaluate_every, or give a best_key.")
         path, score = self.best[0]
@@ -198,11 +202,13 @@ class Run:
         loop = self._loop or self._begin()
         self._end_iteration()  # That of an earlier loop, which a `break` has left.
         while not self._has_finished and loop.begin_iteration():
-            self._in_iteration = True
-            yield loop.state.step
+            self._in_iteration = self._is_in_body = True
+            try:
+                yield loop.state.step
+            finally:  # A `break` comes here too.
+                self._is_in_body = False
             self._end_iteration()
-        self._has_finished = True
-        self._looping.close()
+        self._finish()
 
     def __exit__(self, *exception: Any) -> None:
         self._is_entered, self._has_finished = False, True
@@ -215,7 +221,7 @@ class Run:
     def _open(self, folder: Any, writers: list[Writer], resources: contextlib.ExitStack) -> None:
         self._mirror = None
         if isinstance(folder, str) and "://" in folder:
-            self._mirror = Mirror(folder, (*_PARTS, "earlier/"), self._workers)
+            self._mirror = Mirror(folder, self._workers)
             resources.callback(self._mirror.close)
         self.folder: Path = self._mirror.folder if self._mirror else local_path(folder, "folder")
         prefix = choice.foreseen(self.folder / "checkpoints", self._resume_from)
@@ -290,16 +296,26 @@ class Run:
         try:
             self._loop.end_iteration(*(tally.take() for tally in self._tallies))
             self._push(self._loop)
-            if self._num_steps and not state.step and state.iterations >= _MOST_EMPTY_ITERATIONS:
-                raise ValueError(
-                    f"The run has counted no step in {state.iterations:,} iterations, and would "
-                    "never end. Step the environment that run.record returns, or give run.metrics "
-                    "to a driver. Leave num_steps out for a loop that takes no steps."
-                )
         except BaseException:  # Even if the caller catches it, ruined weights must not be saved.
             self._has_finished = True
             self._looping.__exit__(*sys.exc_info())
             raise
+        # No error, since a learner may wait for its actors, or train on a dataset first.
+        if self._num_steps and not state.step and state.iterations == _MANY_EMPTY_ITERATIONS:
+            logging.warning(
+                "The run has counted no step in %d iterations, and ends only at num_steps. If you "
+                "have taken steps, step the environment that run.record returns, or give "
+                "run.metrics to your driver.",
+                state.iterations,
+            )
+
+    def _finish(self) -> None:
+        """Ends the loop, with its last evaluation, report and save."""
+        self._end_iteration()
+        self._has_finished = True
+        self._looping.close()
+        if self._loop:  # The rest of the `with` block may take long, or be killed.
+            self._push(self._loop)
 
     def _push(self, loop: CallbackManager) -> None:
         """Has the store sent any new report or checkpoint."""

@@ -16,6 +16,7 @@ class Store:
 
     Attributes:
         url: the folder's, fit to be shown.
+        identity: tells folders apart even where `url` masks the part in which they differ.
     """
 
     def __init__(self, url: str) -> None:
@@ -23,6 +24,7 @@ class Store:
         with self._failures():
             self._files, root = file_system_of(url)
         self._root = root.rstrip("/")
+        self.identity = f"{self.url.rstrip('/')} {self._root}"
 
     def names(self) -> list[str]:
         with self._failures():

@@ -21,7 +21,14 @@ class Config:
     """`value` as JSON text, with its secrets masked. Nested keys are called "a.b"."""
 
     def __init__(self, value: Any, may_change: Iterable[str]) -> None:
-        self.text = _ADDRESS.sub("", json.dumps(masked("config", {} if value is None else value)))
+        plain = masked("config", {} if value is None else value)
+        if not (isinstance(plain, dict) or isinstance(value, str)):
+            raise ValueError(
+                "config must be a dict, a dataclass, an argparse.Namespace or text, so that a "
+                f"resume can compare it, but is of the class {type(value).__name__}. Give its "
+                "settings as a dict, such as vars(config)."
+            )
+        self.text = _ADDRESS.sub("", json.dumps(plain))
         is_one = isinstance(may_change, str) or not isinstance(may_change, Iterable)
         free: list[Any] = [may_change] if is_one else list(may_change)
         if not all(isinstance(key, str) for key in free):

@@ -58,6 +58,7 @@ class Capture:
         self.blobs: list[np.ndarray] = []
         self.forms: dict[str, str] = {}
         self.arrays: dict[str, weakref.ref[np.ndarray]] = {}
+        self._numbers: dict[str, float] = {}
         self._start, self._has_blobs = start, place is not _Place.STATE
         self._visited: set[int] = set()
         self._num_found = 0
@@ -68,7 +69,8 @@ class Capture:
         if arrays.is_array(value) or _is_saved_tensor(value, place):
             return self._of_array(value, name, place)
         if value is None or isinstance(value, str | int | float | bytes):
-            self._num_found += place is _Place.TRACKABLES and value is not None
+            is_state = place is _Place.TRACKABLES or self._has_changed(value, name, place)
+            self._num_found += is_state and value is not None
             return {KIND: "bytes", "data": _as_text(value)} if isinstance(value, bytes) else value
         if place is not _Place.STATE and is_module(value):
             return self._of_object(value, name) or self._of_module(value, name)
@@ -83,6 +85,13 @@ class Capture:
             return _UNSAVED
         cause = "it holds itself" if container else f"it is of the class {type(value).__name__}"
         raise _refusal(name, cause)
+
+    def _has_changed(self, value: Any, name: str, place: _Place) -> bool:
+        """A module's number is a setting until the run changes it, as it does a counter."""
+        if place is not _Place.MODULE or type(value) not in (int, float):
+            return False
+        self._numbers[name] = value
+        return self._start is not None and self._start._numbers.get(name, value) != value
 
     def _of_array(self, value: Any, name: str, place: _Place) -> dict[str, Any]:
         try:
@@ -150,7 +159,10 @@ class Capture:
         if is_setting and any(map(is_trackable, saved)):  # Keras 2 keeps books by layer.
             return _UNSAVED
         key_place = place if is_setting else _Place.STATE
-        items = [[self._of(k, f"a key of {name}", key_place), part] for k, part in saved.items()]
+        items = [
+            [self._of(key, f"a key of {name} (number {index})", key_place), part]
+            for index, (key, part) in enumerate(saved.items(), 1)
+        ]
         return {KIND: kind, "items": items, "most": value.maxlen if kind == "deque" else None}
 
 

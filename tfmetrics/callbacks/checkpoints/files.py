@@ -104,13 +104,13 @@ def remove(prefix: Path) -> None:
     _remove_scratch(prefix)
 
 
-def remove_unlisted(folder: Path) -> None:
-    """Deletes the checkpoints that the folder's state file does not list."""
+def mark_unlisted(folder: Path) -> None:
+    """Has those that the state file does not list count as unfinished, so a resume checks them."""
     state = tf.train.get_checkpoint_state(for_tensorflow(folder))
     listed = {Path(path).name for path in state.all_model_checkpoint_paths} if state else set()
     for prefix in prefixes_in(folder):
         if prefix.name not in listed:
-            remove(prefix)
+            _mark_unfinished(prefix)
 
 
 def set_aside(prefix: Path, folder: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import gin
 from absl import logging
 
-from tfmetrics_logs.arguments import positive_int as positive_int
+from tfmetrics_logs.files.arguments import positive_int as positive_int
 
 _T = TypeVar("_T")
 

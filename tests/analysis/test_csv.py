@@ -8,7 +8,7 @@ import pytest
 
 from tests.analysis.logs import SB3, values, write
 from tfmetrics_logs.analysis import load
-from tfmetrics_logs.readers import files
+from tfmetrics_logs.read.parsers import files
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.analysis.logs import report, values, write
 from tfmetrics_logs.analysis import compare, load, summarize
-from tfmetrics_logs.loading import load_split
+from tfmetrics_logs.read.loading import load_split
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

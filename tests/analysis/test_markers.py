@@ -10,7 +10,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tests.analysis.logs import EPISODE_HEADER, START, report, values, write
 from tfmetrics_logs.analysis import load
-from tfmetrics_logs.loading import Follower, load_split
+from tfmetrics_logs.read.loading import Follower, load_split
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -20,7 +20,7 @@ from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.callbacks.workers import Workers
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
-from tfmetrics_logs.printable import printable
+from tfmetrics_logs.files.printable import printable
 
 
 @configurable

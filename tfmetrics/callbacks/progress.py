@@ -10,7 +10,7 @@ from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
 from tfmetrics.runtime.distribute import is_chief
-from tfmetrics_logs.append_file import local_path
+from tfmetrics_logs.files.append_file import local_path
 
 
 @configurable
@@ -35,7 +35,7 @@ class ProgressCallback(Callback):
         group: int | None = None,
     ) -> None:
         import tfmetrics_logs.analysis  # noqa: F401  # Names the extra, if that is missing.
-        from tfmetrics_logs.live import LivePlot
+        from tfmetrics_logs.plot.live import LivePlot
 
         self._every = instance_of(Schedule, "every", every)
         self._plot = LivePlot(

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfmetrics.report.csv_log import CsvLog
-from tfmetrics_logs.append_file import AppendFile
-from tfmetrics_logs.log_format import RESUME_COLUMN, escape_cell, unescape_cell
+from tfmetrics_logs.files.append_file import AppendFile
+from tfmetrics_logs.files.log_format import RESUME_COLUMN, escape_cell, unescape_cell
 
 _COLUMNS = ("caseid", "reward")
 

@@ -25,7 +25,7 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.jsonl_writer import JsonlWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
-from tfmetrics_logs.replace import naming_errors
+from tfmetrics_logs.files.replace import naming_errors
 
 _NUM_REPORTS = 100
 _REPORTS_PER_LOG = 20

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tfmetrics.report.line_log import LineLog, as_step, check_version
 from tfmetrics.report.rows import Row, Rows
-from tfmetrics_logs.append_file import AppendFile
-from tfmetrics_logs.log_format import RESUME_COLUMN, unescape_cell
+from tfmetrics_logs.files.append_file import AppendFile
+from tfmetrics_logs.files.log_format import RESUME_COLUMN, unescape_cell
 
 _ROWS_AT_ONCE = 1000
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfmetrics.report.rows import Format, RowFile, Rows
-from tfmetrics_logs.log_format import EARLIER
-from tfmetrics_logs.replace import replacing
+from tfmetrics_logs.files.log_format import EARLIER
+from tfmetrics_logs.files.replace import replacing
 
 
 class Branch(NamedTuple):

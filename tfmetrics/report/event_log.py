@@ -13,9 +13,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tfmetrics.report.log import Log
 from tfmetrics.report.log_file import cut_tail
 from tfmetrics.report.rows import Row, Rows
-from tfmetrics_logs.append_file import AppendFile
-from tfmetrics_logs.log_format import OUR_EVENT_FILES
-from tfmetrics_logs.replace import naming_errors
+from tfmetrics_logs.files.append_file import AppendFile
+from tfmetrics_logs.files.log_format import OUR_EVENT_FILES
+from tfmetrics_logs.files.replace import naming_errors
 
 _FRAME_BYTES = 16  # Around each event: its length, and two checksums.
 

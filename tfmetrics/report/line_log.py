@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from tfmetrics.report.log import Log
 from tfmetrics.report.log_file import cut_tail
 from tfmetrics.report.rows import Format
-from tfmetrics_logs.append_file import AppendFile, hidden_beside, local_path
-from tfmetrics_logs.log_format import FORMAT_VERSION
-from tfmetrics_logs.replace import naming_errors
+from tfmetrics_logs.files.append_file import AppendFile, hidden_beside, local_path
+from tfmetrics_logs.files.log_format import FORMAT_VERSION
+from tfmetrics_logs.files.replace import naming_errors
 
 
 def check_version(version: object, line_number: int) -> None:

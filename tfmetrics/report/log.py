@@ -18,7 +18,7 @@ from absl import logging
 from tfmetrics.report.earlier import Branch, Earlier, Trail
 from tfmetrics.report.log_file import LogFile
 from tfmetrics.report.rows import Format, Row, RowFile, Rows, apply_markers, name_of, picked
-from tfmetrics_logs.append_file import AppendFile
+from tfmetrics_logs.files.append_file import AppendFile
 
 Position = Mapping[str, Any]
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from absl import logging
 
-from tfmetrics_logs.append_file import AppendFile
-from tfmetrics_logs.replace import naming_errors
+from tfmetrics_logs.files.append_file import AppendFile
+from tfmetrics_logs.files.replace import naming_errors
 
 _File = TypeVar("_File", bound="LogFile")
 

@@ -13,7 +13,7 @@ from tfmetrics.core.series import Series, join_tag
 from tfmetrics.core.spec import Value
 from tfmetrics.engine import Member, member_of, members_in, metrics_in, values_of
 from tfmetrics.runtime.distribute import is_chief
-from tfmetrics_logs.printable import printable
+from tfmetrics_logs.files.printable import printable
 
 
 class Reading(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tfmetrics_logs.strict_json import to_json_value
+from tfmetrics_logs.files.strict_json import to_json_value
 
 MASK = "***"
 

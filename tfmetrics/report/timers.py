@@ -17,7 +17,7 @@ from absl import logging
 from tfmetrics.report.arguments import as_floats, check_name
 from tfmetrics.report.graph_stats import is_tracing
 from tfmetrics.report.summary import StatsSummary
-from tfmetrics_logs.strict_json import to_json_value
+from tfmetrics_logs.files.strict_json import to_json_value
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from absl.logging import get_absl_logger
 
-from tfmetrics_logs.printable import printable
+from tfmetrics_logs.files.printable import printable
 
 _PACKAGES = {Path(__file__).parents[2] / name for name in ("tfmetrics", "tfmetrics_logs")}
 

@@ -5,7 +5,7 @@ import glob
 from collections.abc import Sequence
 from typing import Any
 
-from tfmetrics_logs.strict_json import strict_json
+from tfmetrics_logs.files.strict_json import strict_json
 
 _FIGURES = ("curves", "aggregates", "improvement", "profile", "efficiency")
 
@@ -62,8 +62,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from tfmetrics_logs import analysis, terminal  # Its libraries are optional.
-    from tfmetrics_logs.comparison import verdicts
+    from tfmetrics_logs import analysis  # Its libraries are optional.
+    from tfmetrics_logs.cli import terminal  # Its libraries are optional.
+    from tfmetrics_logs.compare import verdicts
 
     methods: dict[str, list[str]] = {}
     for text in args.methods:

@@ -15,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from tfmetrics_logs import analysis, terminal  # Its libraries are optional.
+    from tfmetrics_logs import analysis  # Its libraries are optional.
+    from tfmetrics_logs.cli import terminal  # Its libraries are optional.
 
     with terminal.one_line_warnings():
         files = analysis.plot(

@@ -5,7 +5,7 @@ import importlib
 import os
 import pathlib
 
-from tfmetrics_logs.append_file import local_path
+from tfmetrics_logs.files.append_file import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tfmetrics_logs.strict_json import strict_json
+from tfmetrics_logs.files.strict_json import strict_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,7 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from tfmetrics_logs import analysis, terminal  # Its libraries are optional.
+    from tfmetrics_logs import analysis  # Its libraries are optional.
+    from tfmetrics_logs.cli import terminal  # Its libraries are optional.
 
     with terminal.one_line_warnings():
         summary = analysis.summarize(args.path)

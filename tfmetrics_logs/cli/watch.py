@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from tfmetrics_logs import analysis, watching  # noqa: F401  # Its libraries are optional.
+    from tfmetrics_logs import analysis  # noqa: F401  # Its libraries are optional.
+    from tfmetrics_logs.cli import watching  # Its libraries are optional.
 
     watching.watch(args.paths, args.keys or (), args.step_key, args.interval, args.once)

@@ -19,7 +19,7 @@ from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.workers import Workers
-from tfmetrics_logs.append_file import local_path
+from tfmetrics_logs.files.append_file import local_path
 
 
 @configurable

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.runtime.tf_private import checkpoint_keys
-from tfmetrics_logs.replace import replacing
+from tfmetrics_logs.files.replace import replacing
 
 _FILE_NAME = re.compile(r"ckpt-(\d+)(\.index|\.data-.*|_temp.*)")
 

@@ -18,8 +18,8 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.callbacks.checkpoints import files
-from tfmetrics_logs.append_file import Lock
-from tfmetrics_logs.replace import naming_errors
+from tfmetrics_logs.files.append_file import Lock
+from tfmetrics_logs.files.replace import naming_errors
 
 
 def whole_checkpoint_at(path: Path) -> Path:

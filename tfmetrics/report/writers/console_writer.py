@@ -11,7 +11,7 @@ from tfmetrics.config import configurable
 from tfmetrics.report.record import Report
 from tfmetrics.report.timers import set_gauge
 from tfmetrics.report.writers.gauge_writer import gauge_name
-from tfmetrics_logs.printable import printable
+from tfmetrics_logs.files.printable import printable
 
 
 @configurable

@@ -7,7 +7,7 @@ from tfmetrics.report.arguments import check_name
 from tfmetrics.report.csv_log import CsvLog
 from tfmetrics.report.log import Log
 from tfmetrics.report.record import Report
-from tfmetrics_logs.log_format import (
+from tfmetrics_logs.files.log_format import (
     FORMAT_VERSION,
     REPORT_COLUMNS,
     RESUME_COLUMN,

@@ -12,7 +12,7 @@ from tfmetrics.config import configurable
 from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_name
 from tfmetrics.report.csv_log import CsvLog
 from tfmetrics.report.log import Position
-from tfmetrics_logs.log_format import EPISODE_COLUMNS, FORMAT_VERSION, escape_cell
+from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, FORMAT_VERSION, escape_cell
 
 
 class Feed(Protocol):

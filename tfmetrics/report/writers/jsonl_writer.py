@@ -12,9 +12,9 @@ from tfmetrics.report.line_log import LineLog, as_step, check_version
 from tfmetrics.report.log import Log
 from tfmetrics.report.record import Report
 from tfmetrics.report.rows import Row, Rows
-from tfmetrics_logs.append_file import AppendFile
-from tfmetrics_logs.log_format import CONTINUES, FORMAT_VERSION, RESUME_COLUMN
-from tfmetrics_logs.strict_json import strict_json
+from tfmetrics_logs.files.append_file import AppendFile
+from tfmetrics_logs.files.log_format import CONTINUES, FORMAT_VERSION, RESUME_COLUMN
+from tfmetrics_logs.files.strict_json import strict_json
 
 
 @configurable

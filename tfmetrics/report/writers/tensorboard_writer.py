@@ -23,11 +23,11 @@ from tfmetrics.report.event_log import EventLog, Record, file_header
 from tfmetrics.report.record import Report
 from tfmetrics.report.rows import Rows
 from tfmetrics.report.summary import Aggregation, StatsSummary
-from tfmetrics_logs.append_file import AppendFile, local_path
-from tfmetrics_logs.labels import PROPERTY_TAG, Labels
-from tfmetrics_logs.log_format import CONTINUES
-from tfmetrics_logs.replace import naming_errors, replacing
-from tfmetrics_logs.strict_json import strict_json
+from tfmetrics_logs.files.append_file import AppendFile, local_path
+from tfmetrics_logs.files.labels import PROPERTY_TAG, Labels
+from tfmetrics_logs.files.log_format import CONTINUES
+from tfmetrics_logs.files.replace import naming_errors, replacing
+from tfmetrics_logs.files.strict_json import strict_json
 
 # TensorBoard keeps the first hyperparameters that it meets, so they have a file of their own that
 # is read first and is replaced as they change.

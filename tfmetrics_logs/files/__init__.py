@@ -1,0 +1,1 @@
+"""What the writers and the readers of logs share. It imports without the `analysis` extra."""

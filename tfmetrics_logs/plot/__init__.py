@@ -1,0 +1,1 @@
+"""Figures of runs, and the page that every figure is drawn on."""

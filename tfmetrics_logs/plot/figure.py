@@ -1,0 +1,146 @@
+"""What all figures share: a grid of panels, colours, safe labels and atomic saving."""
+
+import contextlib
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from tfmetrics_logs.files.append_file import local_path
+from tfmetrics_logs.files.replace import replacing
+
+X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: "Row"}
+# In inches: the width of a column, and of the text, on a page of two columns.
+COLUMN, PAGE = 3.25, 6.75
+
+_FORMATS = ("png", "svg", "pdf")
+# Okabe and Ito's palette for colour-blind readers, without its yellow, which fades on white.
+_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
+_SETTINGS: dict[Any, Any] = {
+    "text.parse_math": False,  # A key with dollar signs is text.
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "agg.path.chunksize": 10_000,
+    "axes.formatter.limits": (-3, 5),
+    "axes.formatter.use_mathtext": False,
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "grid.alpha": 0.25,
+}
+_PAPER_TICKS = {"size": 2, "width": 0.5, "pad": 1.5}
+_PAPER_SETTINGS: dict[Any, Any] = {
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "figure.labelsize": 7,
+    "axes.linewidth": 0.5,
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1,
+    **{f"{axis}tick.major.{k}": v for axis in "xy" for k, v in _PAPER_TICKS.items()},
+    "figure.constrained_layout.w_pad": 0.02,
+    "figure.constrained_layout.h_pad": 0.02,
+    "legend.borderaxespad": 0.1,
+    "legend.columnspacing": 1,
+    "legend.handlelength": 1.5,
+    "legend.handletextpad": 0.5,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+}
+# In inches. Fixed margins draw a large grid in half the time that a layout engine takes.
+_PANEL_WIDTH, _PANEL_HEIGHT = 3.9, 2.5
+_LEFT, _RIGHT, _TOP, _BOTTOM = 1.1, 0.25, 0.35, 0.55
+_LEGEND_ROW, _LEGEND_HANDLE, _CHARACTER = 0.22, 0.65, 0.07
+_DPI, _PAPER_DPI, _MAX_PIXELS = 130, 300, 50e6
+
+
+def check_format(out: Path) -> None:
+    """Refuses a file name whose suffix is none of ours, and a URL."""
+    local_path(out, "out")
+    if out.suffix[1:].lower() not in _FORMATS:
+        raise ValueError(f"out must end in .png, .svg or .pdf, got {str(out)!r}.")
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """Returns the colour and dashes of the run with this index."""
+    lap, color = divmod(index, len(_COLORS))
+    return {"color": _COLORS[color], "linestyle": _DASHES[lap % len(_DASHES)]}
+
+
+def run_handles(names: Sequence[str]) -> list[Artist]:
+    """Returns a legend entry for each run."""
+    return [Line2D([], [], label=name, **line_style(i)) for i, name in enumerate(names)]
+
+
+def label(text: str, width: int = 36) -> str:
+    """Wraps a name to fit beside an axis, without the control characters that break an SVG."""
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return "\n".join(textwrap.wrap(printable, width, max_lines=3, placeholder="..."))
+
+
+@contextlib.contextmanager
+def panels(out: Path, count: int, legend: Sequence[Artist]) -> Iterator[list[Axes]]:
+    """Yields `count` panels to draw on, then replaces `out` with the figure in one step."""
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    width = columns * (_LEFT + _PANEL_WIDTH + _RIGHT)
+    labels, legend_columns, legend_height = _fit_legend(legend, width, scale=1)
+    height = rows * (_TOP + _PANEL_HEIGHT + _BOTTOM) + legend_height
+
+    # A figure made without pyplot needs no display, and is in no registry that could leak it.
+    with matplotlib.rc_context(_SETTINGS):
+        figure = Figure(figsize=(width, height))
+        grid = figure.add_gridspec(
+            rows,
+            columns,
+            left=_LEFT / width,
+            right=1 - _RIGHT / width,
+            top=1 - (_TOP + legend_height) / height,
+            bottom=_BOTTOM / height,
+            wspace=(_LEFT + _RIGHT) / _PANEL_WIDTH,
+            hspace=(_TOP + _BOTTOM) / _PANEL_HEIGHT,
+        )
+        yield [figure.add_subplot(grid[index]) for index in range(count)]
+        if legend:
+            figure.legend(legend, labels, loc="upper center", ncols=legend_columns, frameon=False)
+        _save(figure, out, _DPI)
+
+
+@contextlib.contextmanager
+def for_paper(
+    out: Path, size: tuple[float, float], legend: Sequence[Artist] = ()
+) -> Iterator[Figure]:
+    """Yields a figure to be printed unscaled, of `size` inches below its legend, then saves it."""
+    width, height = size
+    labels, columns, legend_height = _fit_legend(legend, width, scale=0.7)
+    with matplotlib.rc_context(_SETTINGS | _PAPER_SETTINGS):
+        figure = Figure(figsize=(width, height + legend_height), layout="constrained")
+        yield figure
+        if legend:
+            figure.legend(legend, labels, loc="outside upper center", ncols=columns, frameon=False)
+        _save(figure, out, _PAPER_DPI)
+
+
+def _fit_legend(
+    legend: Sequence[Artist], width: float, scale: float
+) -> tuple[list[str], int, float]:
+    """Returns the labels, how many fit side by side, and their height in inches."""
+    characters = min(60, int((width / scale - _LEGEND_HANDLE) / _CHARACTER))
+    labels = [label(str(handle.get_label()), characters) for handle in legend]
+    entry = _LEGEND_HANDLE + _CHARACTER * min(characters, max(map(len, labels), default=0))
+    columns = max(1, int(width / scale // entry))
+    lines = max((text.count("\n") + 1 for text in labels), default=0)
+    return labels, columns, scale * _LEGEND_ROW * lines * math.ceil(len(legend) / columns)
+
+
+def _save(figure: Figure, out: Path, dpi: float) -> None:
+    dpi = min(dpi, math.sqrt(_MAX_PIXELS / figure.get_size_inches().prod()))
+    with replacing(out) as file:
+        figure.savefig(file, format=out.suffix[1:].lower(), dpi=dpi)

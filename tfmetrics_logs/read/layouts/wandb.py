@@ -1,0 +1,48 @@
+"""A history exported from W&B, in which each category of `WandbWriter` has a column of steps."""
+
+import numpy as np
+
+from tfmetrics_logs.read import resume
+from tfmetrics_logs.read.layouts.axes import AXIS_COLUMNS
+from tfmetrics_logs.read.layouts.foreign import foreign_series
+from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, with_episodes
+from tfmetrics_logs.read.parsers.table import Column, Table
+from tfmetrics_logs.read.series import Categorized, elapsed_seconds
+
+
+def series_by_category(table: Table, step_key: str | None) -> Categorized:
+    """Returns our keys at their own steps, and all others as those of any foreign table."""
+    is_export = table.find("_step") or not table.find_all(AXIS_COLUMNS["steps"])
+    if step_key is not None or not is_export:
+        return foreign_series(table, step_key)
+    columns, found = table.numeric_columns(), {}
+    # Longest first, so that the category "a/b" takes its keys before "a" does.
+    for axis in sorted((k for k in columns if k.endswith("_step")), key=len, reverse=True):
+        category = axis.removesuffix("_step")
+        if category and axis in columns:
+            found |= _take_category(table, columns, category)
+    if not found:
+        return foreign_series(table, step_key)
+    if all(key.startswith("_") or not key for key in columns):  # W&B's own, and pandas' index.
+        return found
+    return foreign_series(table.part(columns, all_lines(columns)), None) | found
+
+
+def _take_category(table: Table, columns: dict[str, Column], category: str) -> Categorized:
+    """Takes its columns out of `columns`. One that also stands in other rows is the user's."""
+    steps = columns[f"{category}_step"]
+    keys = [key for key in columns if key.startswith(f"{category}/")]
+    own = {key: columns.pop(key) for key in keys if columns[key].lines.isin(steps.lines).all()}
+    if not own:
+        return {}
+    del columns[f"{category}_step"]
+    resumes = columns.pop(f"{category}_resumed_from", Column())
+    markers = list(map(resume.Marker, resumes.lines, resumes.values))
+    kept = resume.not_abandoned(steps.lines, steps.values, markers)
+    lines = steps.lines[kept][np.argsort(steps.values[kept], kind="stable")]
+    axes = {"steps": steps.at(lines)}
+    if clock := table.find("_runtime") or table.find("_timestamp"):
+        times = table.column(clock)
+        axes["time"] = elapsed_seconds(times.at(lines), among=times.values)
+    series = on_lines({k.removeprefix(f"{category}/"): c for k, c in own.items()}, lines, axes)
+    return {("", f"{category}/{key}"): each for key, each in with_episodes(series).items()}

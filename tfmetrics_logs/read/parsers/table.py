@@ -1,0 +1,212 @@
+"""The columns of numbers in one file. A row is known by the line that it stands on."""
+
+import collections
+import copy
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfmetrics_logs.files import log_format, printable
+from tfmetrics_logs.read.parsers import numerals
+from tfmetrics_logs.read.series import canonical
+
+CUT_SHORT = "skipped the last line, which has no line end and may be cut short."
+_VERSIONS = (1, 2)
+
+
+class Column:
+    """Float64 `[N]` values on ascending `lines`. An empty cell takes no room; a NaN does."""
+
+    def __init__(self) -> None:
+        self.values = self._buffer = np.empty(0)
+        self.text_count = self.flag_count = 0
+        self.first_text = (0, "")  # Its line, and the cell.
+        self._pieces: list[pd.Index] = [pd.RangeIndex(0)]
+
+    def extend(self, lines: pd.Index, values: np.ndarray) -> None:
+        # Joining a list of blocks at the end would need twice the memory.
+        start, end = len(self.values), len(self.values) + len(values)
+        if end > len(self._buffer):
+            self._buffer = np.empty(3 * start + end)  # Pages cost nothing until they are used.
+            self._buffer[:start] = self.values
+        self._buffer[start:end] = values
+        self.values = self._buffer[:end]
+        self._pieces.append(lines)
+
+    @property
+    def lines(self) -> pd.Index:
+        if len(self._pieces) > 1:
+            self._pieces = [self._pieces[0].append(self._pieces[1:])]
+        return self._pieces[0]
+
+    def at(self, lines: pd.Index) -> np.ndarray:
+        """Returns float64 `[N]`: the values on those lines, NaN where there is none."""
+        if self.lines.equals(lines):
+            return self.values
+        return np.append(self.values, np.nan)[self.lines.get_indexer(lines)]
+
+    def only(self, lines: pd.Index) -> "Column":
+        """Returns the part that is on those ascending lines."""
+        places, part = self.lines.get_indexer(lines), Column()
+        part.extend(lines[places >= 0], self.values[places[places >= 0]])
+        return part
+
+
+class Table:
+    """The columns of one file, under the names that the file gives them.
+
+    Args:
+        keeps_text: whether `labels` will be asked for any column, not only for our categories.
+    """
+
+    def __init__(self, path: Path, keeps_text: bool = False) -> None:
+        self.path = path
+        self.title = ""  # The text above a CSV's header.
+        self.columns: dict[str, Column] = collections.defaultdict(Column)
+        self.properties: dict[tuple[str, str], Any] = {}  # By category and key.
+        self.format_2_from = sys.maxsize  # The first line of that format.
+        self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
+        self.is_json = False
+        self.kind = "plain"
+        self.keeps_text = keeps_text
+        self._texts: dict[str, list[tuple[pd.Index, pa.Array]]] = collections.defaultdict(list)
+        self._spellings: dict[str, str] = {}
+        self._warned: set[str] = set()
+        self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
+
+    def declare(self, names: list[str]) -> None:
+        """Adds columns, and tells `kind` from them.
+
+        That is "reports", "episodes" or "samples" (ours), "monitor" or "progress"
+        (Stable-Baselines3's), or else "plain".
+        """
+        self.columns.update({name: Column() for name in names if name not in self.columns})
+        if not self.is_verbatim:
+            self._spellings = {_letters(name): name for name in reversed(self.columns)}
+        if self.find("format_version"):
+            is_episode_log = self.find("environment") and not self.find("category")
+            is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
+            self.kind = "episodes" if is_episode_log else "reports"
+            texts = ["category", "group"] if is_episode_log else ["category"]
+            self.roles = {self.find(name): name for name in ["format_version", *texts]}
+        elif self.find("caseid") and self.find("reward"):
+            self.kind = "samples"
+        elif all(map(self.find, "rlt")) and ("t_start" in self.title or len(self.columns) == 3):
+            self.kind = "monitor"
+        else:
+            self.kind = "progress" if self.find("time/total_timesteps") else "plain"
+
+    def add(self, name: str, lines: pd.Index, cells: pa.Array, decimal: str = ".") -> None:
+        """Appends `[N]` cells, as text, numbers or flags, to a column. Null is an empty cell."""
+        if cells.null_count:
+            lines = lines[cells.is_valid().to_numpy(zero_copy_only=False)]
+            cells = cells.drop_null()
+        role, column = self.roles.get(name), self.columns[name]
+        if role == "format_version":
+            for version in cells.unique():
+                self.check_version(version.as_py(), lines[pc.index(cells, version).as_py()])
+        elif role or self.keeps_text:
+            self._texts[name].append((lines, cells.cast(pa.string()).dictionary_encode()))
+        if role or not len(cells):
+            return
+        numbers, texts, flag_count = numerals.parse(cells, decimal)
+        if len(texts) and not column.text_count:
+            column.first_text = (lines[texts[0].as_py()], cells[texts[0].as_py()].as_py())
+        column.text_count += len(texts)
+        column.flag_count += flag_count
+        if numbers.null_count:
+            lines = lines[numbers.is_valid().to_numpy(zero_copy_only=False)]
+        column.extend(lines, numbers.drop_null().to_numpy())
+
+    def find_all(self, names: Iterable[str]) -> list[str]:
+        """Returns those of the names that columns have, as the file spells them."""
+        found = (n if n in self.columns else self._spellings.get(_letters(n)) for n in names)
+        return list(filter(None, found))
+
+    def find(self, name: str) -> str | None:
+        return next(iter(self.find_all([name])), None)
+
+    def column(self, name: str) -> Column:
+        """Returns the column that `find` names, or an empty one."""
+        return self.columns.get(self.find(name) or "", Column())
+
+    def labels(self, name: str) -> pd.Series:
+        """Returns a column's cells that are not empty as text, indexed by line."""
+        if not (blocks := self._texts.get(self.find(name) or "")):
+            return pd.Series([], pd.RangeIndex(0), "category")
+        lines, cells = zip(*blocks, strict=True)
+        labels = pa.chunked_array(cells).to_pandas().set_axis(lines[0].append(list(lines[1:])))
+        return labels if self.is_json else labels.map(self._label)
+
+    def numeric_columns(self) -> dict[str, Column]:
+        """Returns the columns that hold numbers. Stray text among numbers is an error."""
+        numeric = {}
+        for name, column in self.columns.items():
+            line, cell = column.first_text
+            has_other_mark = numerals.decimal_marks(cell)
+            reason = "has another decimal mark" if has_other_mark else "is not a number"
+            fault = f"{cell[:40]!r} in column {name!r} {reason}"
+            number_count = len(column.values) - column.flag_count
+            if len(column.values) and not column.text_count:
+                numeric[name] = column
+            elif number_count >= column.text_count > 0 and not self._takes_any_value(name):
+                raise self.error(line, f"{fault}. Correct the cell, or empty it.")
+            elif number_count or has_other_mark or numerals.is_dressed_number(cell):
+                self.warn(
+                    line, f"{fault}; the column is left out as text. Save it as plain numbers."
+                )
+        return numeric
+
+    def part(self, columns: dict[str, Column], lines: pd.Index) -> "Table":
+        """Returns a table of those columns on those lines."""
+        part = copy.copy(self)
+        part.columns = {name: Column() for name in self.columns}
+        part.columns |= {name: column.only(lines) for name, column in columns.items()}
+        return part
+
+    def check_version(self, version: Any, line: int) -> None:
+        """Refuses a row of one of our logs that this release cannot be sure to understand."""
+        if not (cell := str(version).strip()):
+            return
+        try:
+            number = float(cell.replace(",", "."))
+        except ValueError:
+            raise self.error(line, f"{cell[:40]!r} is not a format_version.") from None
+        if number not in _VERSIONS:
+            raise self.error(
+                line,
+                f"the format_version is {number:g}, and this tfmetrics reads up to version "
+                f"{_VERSIONS[-1]}. A newer log needs a newer tfmetrics.",
+            )
+        if number >= 2:
+            self.format_2_from = min(self.format_2_from, line)
+
+    def error(self, line: int, message: str) -> ValueError:
+        """Returns an error that names the file and the line."""
+        return ValueError(f"{self.path}, line {line}: {message}")
+
+    def warn(self, line: int, message: str) -> None:
+        """Warns, naming the file and the line, once for a table and all its parts."""
+        if message not in self._warned:
+            printable.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
+            self._warned.add(message)
+
+    def _label(self, cell: str) -> str:
+        # Our writers quote text that starts with a space, so such a cell has been padded.
+        cell = cell if self.is_verbatim and cell == cell.lstrip() else cell.strip()
+        return log_format.unescape_cell(cell) if self.kind in log_format.LEADING_COLUMNS else cell
+
+    def _takes_any_value(self, name: str) -> bool:
+        """A sampled input, or an episode's info, may be "auto" in one row and 3 in the next."""
+        is_free = self.kind in ("episodes", "samples")
+        return is_free and name not in self.find_all(log_format.LEADING_COLUMNS[self.kind])
+
+
+def _letters(name: str) -> str:
+    return canonical(name).replace("_", "")

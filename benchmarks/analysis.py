@@ -24,7 +24,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfmetrics_logs import analysis
 from tfmetrics_logs.plot.live import LivePlot
-from tfmetrics_logs.read.parsers.files import MAX_FILE_BYTES
+from tfmetrics_logs.read.parsers.growing import MAX_FILE_BYTES
 
 KEYS = ("AverageReturn", "AverageEpisodeLength", "loss", "entropy")
 START = 1_800_000_000

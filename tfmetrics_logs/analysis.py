@@ -13,10 +13,9 @@ except ModuleNotFoundError as error:
         f'Analysis needs {error.name}: run `pip install ".[analysis]"` in a clone of tfmetrics.'
     ) from error
 
-from tfmetrics_logs.compare import compare
+from tfmetrics_logs.compare.api import compare
 from tfmetrics_logs.plot.api import plot
 from tfmetrics_logs.read.frame import to_frame
-from tfmetrics_logs.read.loading import load
-from tfmetrics_logs.read.summary import summarize
+from tfmetrics_logs.read.loading import load, summarize
 
 __all__ = ["compare", "load", "plot", "summarize", "to_frame"]

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 from tfmetrics_logs.analysis import load
+from tfmetrics_logs.read.loading import load_runs
+from tfmetrics_logs.read.splitting import Split
 
 # A real run of Stable-Baselines3 2.9.2: A2C on two CartPole-v1 environments.
 SB3 = Path(__file__).parent / "sb3"
@@ -24,6 +26,10 @@ def report(step, category="train", **stats):
 
 def values(path):
     return {key: series.values.tolist() for key, series in load(path).items()}
+
+
+def load_split(path, columns):
+    return {run.name: run for run in load_runs(path, None, Split(columns))}
 
 
 def write_run(path, steps, returns):

@@ -68,13 +68,13 @@ def test_too_few_seeds(shape, enough, recwarn):
     assert np.isnan(method["iqm"]["low"]) == (shape[0] == 1)
 
 
-def test_unequal_runs_are_scored_at_one_step_and_never_extrapolated(tmp_path):
+def test_at_the_shortest_run_nothing_is_extrapolated(tmp_path):
     runs = {"a0": (0, 1000, 1), "a1": (100, 900, 3), "b0": (0, 2000, 4), "b1": (0, 2000, 6)}
     for name, (first, last, slope) in runs.items():
         steps = np.arange(first, last + 1, 50)
         write_run(tmp_path / f"{name}.csv", steps, slope * steps)
-    with pytest.warns(UserWarning, match=r"at step 900, where .*a1\.csv ends"):
-        result = compare({n: tmp_path / f"{n}*" for n in "ab"}, target=9000, resamples=200)
+    result = compare({n: tmp_path / f"{n}*" for n in "ab"}, at="shortest", resamples=200)
+    assert result["cut_short"] == {"": str(tmp_path / "a1.csv")}
     assert result["methods"]["a"]["scores"] == [[875], [3 * 875]]  # Steps 850 and 900.
     assert result["methods"]["b"]["scores"] == [[4 * 875], [6 * 875]]
     a, b = result["curves"][""].values()
@@ -122,18 +122,20 @@ def test_faulty_sets_of_runs(tmp_path, tasks):
     refused("for task 'car'", {"a": tasks}, bounds={"pole": (0, 1)})
     refused("No key 'loss' .* 'return'", {"a": tasks}, key="loss")
     refused("Name the key .* 'loss'", {"a": write(tmp_path / "x", "step,loss\n1,2\n")})
-    refused("does not give a step", {"a": write(tmp_path / "x", "reward\n1\n")})
+    refused("does not give the steps", {"a": write(tmp_path / "x", "episode,reward\n1,1\n")})
+    refused("several values and no steps", {"a": write(tmp_path / "x", "reward\n1\n2\n")})
     refused("NaN or infinite at step 2", {"a": write_run(tmp_path / "x", [1, 2], [1, "nan"])})
     early, late = write_run(tmp_path / "x", [1], [1]), write_run(tmp_path / "y", [2], [1])
-    refused("ends at step 1, before .* begins", {"a": early, "b": late})
+    refused("y begins after step 1", {"a": early, "b": late}, at="shortest")
     write_run(tmp_path / "run_car_s2" / "log.csv", [1], [0])
     refused("same number of seeds", {"a": tasks})
 
 
-def test_environments_taken_for_seeds_and_a_useless_target_are_warned_of():
-    with pytest.warns(UserWarning, match="match the folder instead|set a target") as caught:
+def test_the_monitor_files_of_one_folder_are_seeds_only_on_request():
+    with pytest.raises(ValueError, match=r"match the folder instead.* --repeats seeds"):
         compare({"a": SB3 / "*.monitor.csv"}, resamples=100)
-    assert sum("too few" not in str(warning.message) for warning in caught) == 2
+    result = compare({"a": SB3 / "*.monitor.csv"}, resamples=100, repeats="seeds")
+    assert result["methods"]["a"]["seeds"] == 2
 
 
 @pytest.mark.parametrize(
@@ -150,6 +152,12 @@ def test_environments_taken_for_seeds_and_a_useless_target_are_warned_of():
         {"seed": -1},
         {"bounds": (1, 1)},
         {"out": "a.txt"},
+        {"at": "best"},
+        {"at": -1},
+        {"scale": {"a": 0}},
+        {"exclude": "0"},
+        {"repeats": "mean"},
+        {"statistic": "max"},
     ],
 )
 def test_bad_arguments_are_named(options):

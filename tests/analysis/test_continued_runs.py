@@ -42,11 +42,9 @@ def test_only_a_clock_that_begins_again_is_carried_on(tmp_path, times, expected)
 )
 def test_the_clock_after_steps_go_back(tmp_path, resumed, expected):
     log = table(tmp_path, [1, 2, 3, 4, 5, 6, 3, 4, 5], [10, 20, 30, 40, 50, 60, *resumed])
-    with pytest.warns(UserWarning, match="the steps go back"):
-        assert load(log)["return"].axes["time"].tolist() == [10, 20, *expected, 60]
+    assert load(log)["return"].axes["time"].tolist() == [10, 20, *expected, 60]
 
 
 def test_each_run_of_a_table_keeps_its_own_clock(tmp_path):
     log = table(tmp_path, [1, 2, 3] * 2, [10, 20, 30] * 2)
-    with pytest.warns(UserWarning, match="the steps start over"):
-        assert load(log)["return"].axes["time"].tolist() == [10, 20, 30] * 2
+    assert load(log)["return"].axes["time"].tolist() == [10, 20, 30] * 2

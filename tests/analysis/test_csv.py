@@ -1,6 +1,7 @@
 """Tables as people save them."""
 
 import csv
+import gzip
 import io
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from tests.analysis.logs import SB3, values, write
 from tfmetrics_logs.analysis import load
-from tfmetrics_logs.read.parsers import files
+from tfmetrics_logs.read.parsers import growing
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -38,6 +39,10 @@ SAVED = {
     "trailing delimiters": lambda t: t.replace("\n", ",\n"),
     "quoted": quote_all,
     "header repeated": lambda t: t + t.splitlines()[0] + "\n",
+    "no last line end": lambda t: t.rstrip(),
+    "delimiters after the header only": lambda t: t.replace("\n", ",,\n", 1),
+    "spaces before quotes": lambda t: quote_all(t).replace(",", ", "),
+    "gzip": lambda t: gzip.compress(t.encode()),
     "comment": lambda t: t + "# done\n",
 }
 
@@ -92,9 +97,9 @@ def test_every_digit_survives_across_blocks_and_batches(tmp_path):
         ("a,b\n1,2\n2,3,5\n", "line 3: 3 cells under a header of 2"),
         ("a,a\n1,2\n", "line 1: two columns are named 'a'"),
         ('a,b\n1,2\n2,"3\n4,5\n', "line 3: a quote is never closed"),
-        ("1,2\n3,4\nx,y\n5,6\n", "lines 1 to 4: found neither"),
-        ("1\n2\n3\nx\n5\n", "lines 1 to 5: found neither"),
-        ("a,1,2\nb,3,4\n", "lines 1 to 2: found neither"),
+        ("a,b,c\n1,2,3\n\n4,6\n", "line 4: 2 cells under a header of 3"),
+        ("r,l,t21.0,764,3.2\n5,9,4.1\n6,9,5\n", "line 2: 3 cells .* the header a line of its own"),
+        ("step\t\ta\n1\t2\t\n2\t3\t4\n", "line 2: column 2 has numbers but no name"),
     ],
 )
 def test_an_ambiguous_file_names_cause_file_and_line(tmp_path, table, message):
@@ -107,14 +112,11 @@ def test_an_ambiguous_file_names_cause_file_and_line(tmp_path, table, message):
     [
         ("a,b\n1,2\n3", "line 3: skipped the last line", {"a": [1], "b": [2]}),
         ("a,b\n1,2\n3,1e-", "line 3: skipped the last line", {"a": [1], "b": [2]}),
-        ("a,b\n1,2\n3,4", "line 3: .* It counts", {"a": [1, 3], "b": [2, 4]}),
-        ("a,b\n1,2\n3\n", "line 3: 1 cells under", {"a": [1, 3], "b": [2]}),
-        ("a,b\n1,x\n2,y\n3,7\n", "line 2: .* left out as text", {"a": [1, 2, 3]}),
-        ("step,a\n1,1\n2,2\n3,3\n2,5\n3,6\n", "line 5: the steps go back", {"a": [1, 5, 6]}),
-        ("step,a\n1,1\n2,2\n1,3\n2,4\n", "line 4: the steps start over", {"a": [1, 2, 3, 4]}),
+        ("a,b\n1,x\n2,y\n3,7\n", "line 2: .* the column is no series", {"a": [1, 2, 3]}),
+        ('a,b\n1,"[1, 2]"\n', "line 2: .* the column is no series", {"a": [1]}),
     ],
 )
-def test_a_doubtful_reading_is_warned_of(tmp_path, table, message, expected):
+def test_what_is_no_number_is_warned_of(tmp_path, table, message, expected):
     with pytest.warns(UserWarning, match=rf"a\.csv, {message}"):
         found = values(write(tmp_path / "a.csv", table))
     assert {key: found[key] for key in found if key != "step"} == expected
@@ -143,15 +145,15 @@ def test_time_is_elapsed_seconds(tmp_path, times):
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\0" * 99])
 def test_a_file_without_numbers_is_refused(tmp_path, content):
-    with pytest.raises(ValueError, match=r"no numeric series|neither"):
+    with pytest.raises(ValueError, match=r"no numeric series|in no format that tfmetrics reads"):
         load(write(tmp_path / "a.csv", content))
 
 
 def test_limits(tmp_path, monkeypatch):
-    path = write(tmp_path / "a.csv", "a,b\n1,2\n" + "1" * (files.MAX_LINE_CHARACTERS + 1) + "\n")
+    path = write(tmp_path / "a.csv", "a,b\n1,2\n" + "1" * (growing.MAX_LINE_CHARACTERS + 1) + "\n")
     with pytest.raises(ValueError, match="line 3: longer than the limit of 1,048,576"):
         load(path)
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(growing, "MAX_FILE_BYTES", 1000)
     with pytest.raises(ValueError, match="past the limit of 1,000"):
         load(path)
 
@@ -171,3 +173,15 @@ def test_what_first_comes_after_the_first_megabyte(tmp_path):
 def test_zeros_from_a_power_cut_cost_only_the_last_line(tmp_path):
     with pytest.warns(UserWarning, match="line 3: skipped the last line"):
         assert values(write(tmp_path / "a.csv", "a\n1\n2" + "\0" * 3_000_000)) == {"a": [1]}
+
+
+def test_limits_apply_to_what_gzip_unpacks_to(tmp_path, monkeypatch):
+    line = gzip.compress(b"a,b\n1,2\n" + b"1" * (growing.MAX_LINE_CHARACTERS + 1))
+    with pytest.raises(ValueError, match="line 3: longer than the limit"):
+        load(write(tmp_path / "a.csv.gz", line))
+    with pytest.raises(ValueError, match="damaged gzip"):
+        load(write(tmp_path / "a.csv.gz", line[:30]))
+    monkeypatch.setattr(growing, "MAX_FILE_BYTES", 100_000)
+    for text in ("a\n" + "1\n" * 100_000, "[" + "1," * 100_000 + "1]"):
+        with pytest.raises(ValueError, match="past the limit of 100,000 bytes"):
+            load(write(tmp_path / "a.gz", gzip.compress(text.encode())))

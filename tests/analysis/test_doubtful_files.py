@@ -7,7 +7,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from tests.analysis.logs import START, values, write
-from tfmetrics_logs.analysis import load
+from tfmetrics_logs.analysis import compare, load
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -29,35 +29,29 @@ def events(folder, value, marked_start=None, **steps):
 
 
 def test_a_second_run_in_one_event_file(tmp_path):
-    with pytest.warns(UserWarning, match="takes 'a' back to its first steps") as caught:
-        run = load(events(tmp_path, 1, a=[1, 2, 3, 1, 2], b=[1, 2, 3, 1]))
-    assert (run["a"].axes["steps"].tolist(), len(caught)) == ([1, 1, 2, 2, 3], 1)
+    log = events(tmp_path, 1, **{"return": [1, 2, 3, 1, 2]})
+    assert load(log)["return"].axes["steps"].tolist() == [1, 2, 3, 1, 2]
+    with pytest.raises(ValueError, match="its steps start over"):
+        compare({"a": log})
 
 
-def test_a_start_at_step_0_drops_earlier_files(tmp_path):
+def test_a_start_at_step_0_abandons_earlier_files(tmp_path):
     assert values(events(tmp_path, 1, marked_start=0, a=[1, 2])) == {"a": [1, 1]}
     events(tmp_path, 2, marked_start=0, b=[1])
-    with pytest.warns(UserWarning, match=r"tfevents\.2 marks a start at step 0"):
-        assert values(tmp_path) == {"b": [2]}
+    assert values(tmp_path) == {"b": [2]}
 
 
 def test_a_key_with_its_own_counter_that_starts_over(tmp_path):
     events(tmp_path, 1, a=[10, 20, 30], own=[0, 1], setting=[0])
-    events(tmp_path, 2, a=[40], own=[0, 1], setting=[0])
-    with pytest.warns(UserWarning, match="starts 'own' over while other keys go on"):
-        assert values(tmp_path) == {"a": [1, 1, 1, 2], "own": [2, 2], "setting": [2]}
-    events(tmp_path, 2, a=[20, 30], own=[0, 1])  # A resume accounts for it.
-    assert values(tmp_path) == {"a": [1, 2, 2], "own": [2, 2], "setting": [1]}
-    events(tmp_path, 2, a=[40], setting=[0])
-    assert values(tmp_path) == {"a": [1, 1, 1, 2], "own": [1, 1], "setting": [2]}
+    events(tmp_path, 2, a=[20, 30, 40], own=[0, 1], setting=[0])
+    assert values(tmp_path) == {"a": [1, 2, 2, 2], "own": [1, 1, 2, 2], "setting": [2]}
 
 
-def test_an_event_file_with_a_damaged_start_is_named(tmp_path):
+def test_damage_before_whole_records_is_an_error(tmp_path):
     data = (damaged := events(tmp_path, 1, a=[1])).read_bytes()
     write(damaged, data[:5] + b"\7" + data[6:])
-    events(tmp_path, 2, a=[2])
-    with pytest.warns(UserWarning, match=r"tfevents\.1, record 1: cut short or damaged"):
-        assert values(tmp_path) == {"a": [2]}
+    with pytest.raises(ValueError, match=r"tfevents\.1, record 1: damaged"):
+        load(tmp_path)
 
 
 def test_a_complex_number_is_no_series(tmp_path):

@@ -13,9 +13,9 @@ from tensorboard.summary.writer.record_writer import masked_crc32c
 
 import tfmetrics as tfm
 from tests.analysis.logs import EPISODE_HEADER, SB3, report, values, write
-from tfmetrics_logs.analysis import load
+from tfmetrics_logs.analysis import compare, load, plot
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
 
 EVENTS = SB3 / "events.out.tfevents.0"
 
@@ -57,14 +57,14 @@ def test_event_subfolders_are_categories(tmp_path):
 
 def test_cut_and_damaged_event_files(tmp_path):
     data = EVENTS.read_bytes()
-    with pytest.warns(UserWarning, match="cut short"):
+    with pytest.warns(UserWarning, match="unfinished"):
         cut = values(write(tmp_path / "cut", data[:-3]))
     assert sum(map(len, cut.values())) == sum(map(len, values(EVENTS).values())) - 1
     flipped = data[:-6] + bytes([data[-6] ^ 1]) + data[-5:]
     for tail_damaged in (flipped, data[:-9] + bytes(5000)):
-        with pytest.warns(UserWarning, match="damaged; skipped the last"):
+        with pytest.warns(UserWarning, match="unfinished; skipped"):
             assert values(write(tmp_path / "tail", tail_damaged)) == cut
-    with pytest.warns(UserWarning, match="damaged; skipped the last 16 bytes"):
+    with pytest.warns(UserWarning, match="unfinished; skipped 16 bytes"):
         assert values(write(tmp_path / "litter", data + b"\xff" * 16)) == values(EVENTS)
     with pytest.raises(ValueError, match="damaged"):
         load(write(tmp_path / "flipped", flipped + data))
@@ -166,3 +166,27 @@ def test_a_faulty_file_that_would_only_add_keys_is_skipped(tmp_path, name, text)
         load(write(tmp_path / name, text))
     with pytest.warns(UserWarning, match=f"Skipped .*{name}, line"):
         assert values(tmp_path) == {"step": [1], "r": [5]}
+
+
+@pytest.mark.parametrize("categories", [["train"], ["train", "eval"]])
+def test_a_training_folder_is_one_run_with_no_flag(tmp_path, categories):
+    for category in categories * 2:  # The second start moves the first to earlier/.
+        writers = [tfm.JsonlWriter(tmp_path / "metrics.jsonl")]
+        writers.append(tfm.TensorBoardWriter(tmp_path / "tensorboard"))
+        with tfm.StatsReporter(category, writers) as reporter:
+            for step in (10, 20):
+                reporter.add_stat("AverageReturn", step)
+                reporter.write_stats(step)
+    write(tmp_path / "config.json", json.dumps({"step": 4, "net": {"sizes": [8, 8]}}))
+    write(tmp_path / "media/train/video.csv", "a\n1\n")
+    keys = ["AverageReturn"] if len(categories) == 1 else [f"{c}/AverageReturn" for c in categories]
+    assert (values(tmp_path), (tmp_path / "earlier").is_dir()) == (
+        {key: [10, 20] for key in keys},
+        True,
+    )
+    assert compare({"a": tmp_path})["methods"]["a"]["scores"] == [[20]]
+    episodes = "2,5,0,0,1,5,x\n2,5,0,1,1,5,y\n2,20,1,0,6,15,x\n2,20,1,1,8,15,y\n"
+    write(tmp_path / "episodes.csv", EPISODE_HEADER.replace("\n", ",group\n") + episodes)
+    assert compare({"a": tmp_path})["methods"]["a"]["scores"] == [[7]]
+    assert [panel.get_ylabel() for panel in plot(tmp_path).axes] == [*keys, "return", "length"]
+    assert load(tmp_path).properties == {"step": 4, "net/sizes": [8, 8]}

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.analysis.logs import report, values, write
+from tests.analysis.logs import load_split, report, values, write
 from tfmetrics_logs.analysis import compare, load, summarize
-from tfmetrics_logs.read.loading import load_split
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -51,15 +50,8 @@ def test_a_layout_gives_its_curve(path, key, steps, expected):
 @pytest.mark.parametrize(
     ("path", "message", "key", "expected"),
     [
-        ("zero_tail", "skipped the last 300 bytes", "loss", [3, 2, 1]),
-        ("started_over", "starts over. Its values are kept", "rollout/ep_rew_mean", [9, 9]),
-        (
-            "started_over.csv",
-            "line 4: .* Only this last run is kept",
-            "rollout/ep_rew_mean",
-            [3, 4],
-        ),
-        ("accounting.csv", "column 'entropy_loss' .* left out", "reward", [1.5, 2.5]),
+        ("zero_tail", "skipped 300 bytes", "loss", [3, 2, 1]),
+        ("accounting.csv", "column 'entropy_loss' .* no series", "reward", [1.5, 2.5]),
     ],
 )
 def test_what_is_left_out_is_warned_of(path, message, key, expected):

@@ -8,9 +8,9 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tests.analysis.logs import EPISODE_HEADER, START, report, values, write
-from tfmetrics_logs.analysis import load
-from tfmetrics_logs.read.loading import Follower, load_split
+from tests.analysis.logs import EPISODE_HEADER, START, load_split, report, values, write
+from tfmetrics_logs.analysis import compare, load
+from tfmetrics_logs.read.loading import Follower
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -95,16 +95,14 @@ def test_rows_at_one_step_all_count_but_a_report_that_is_repeated_after_a_marker
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "episodes"])
-def test_a_resume_without_a_marker_is_guessed_with_a_warning(tmp_path, kind):
+def test_a_resume_without_a_marker_replaces_what_it_replays(tmp_path, kind):
     WRITERS[kind](tmp_path / "log", [(1, 1), (3, 2), (2, 3), (3, 4)])
-    with pytest.warns(UserWarning, match="no resume is marked. The later rows replace"):
-        assert values(tmp_path / "log")["return"] == [1, 3, 4]
+    assert values(tmp_path / "log")["return"] == [1, 3, 4]
 
 
 def test_episodes_that_were_written_at_once_in_any_order_all_count(tmp_path):
     log = EPISODE_HEADER + "2,3,0,0,1,1\n2,2,0,1,2,1\n2,3,0,0,3,1\n"
-    with pytest.warns(UserWarning, match="line 3: .* every row counts"):
-        assert values(write(tmp_path / "log", log))["return"] == [2, 1, 3]
+    assert values(write(tmp_path / "log", log))["return"] == [2, 1, 3]
 
 
 def test_a_marker_may_be_of_one_category_and_follow_format_1(tmp_path):
@@ -120,10 +118,9 @@ def test_format_1_may_have_a_key_named_like_the_marker(tmp_path):
     assert values(write(tmp_path / "log", log)) == {"resumed_from": [1]}
 
 
-def test_a_second_run_in_a_format_1_log_is_warned_of(tmp_path):
+def test_a_second_run_in_a_format_1_log_replaces_nothing(tmp_path):
     log = "format_version,category,step,time,a\n1,t,1,0,1\n1,t,2,1,1\n1,t,1,2,9\n"
-    with pytest.warns(UserWarning, match="line 4: the steps start over"):
-        assert values(write(tmp_path / "log", log)) == {"a": [9, 1]}
+    assert values(write(tmp_path / "log", log)) == {"a": [1, 1, 9]}
 
 
 def test_markers_hold_in_every_part_of_a_split_log(tmp_path):
@@ -133,28 +130,29 @@ def test_markers_hold_in_every_part_of_a_split_log(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("began", "message", "expected"),
+    ("began", "expected"),
     [
-        (START + 100, "goes back and stops early", [1, 2, 2, 2, 1]),
-        (START + 1, "written beside another file", [1, 2, 1, 1, 2, 2, 1]),
+        (START + 100, [1, 2, 2, 2, 1]),
+        (START + 1, [1, 2, 1, 1, 2, 2, 1]),
     ],
 )
-def test_a_later_event_file_without_a_marker(tmp_path, began, message, expected):
+def test_a_later_event_file_without_a_marker(tmp_path, began, expected):
     as_events(tmp_path / "a.tfevents", [(100, 1), (203, 1), (301, 1), (900, 1)])
     as_events(tmp_path / "b.tfevents", [(201, 2), (304, 2), (304, 2)], began)
-    with pytest.warns(UserWarning, match=message):
-        assert values(tmp_path)["return"] == expected
+    assert values(tmp_path)["return"] == expected
+    with pytest.raises(ValueError, match="its steps go back"):
+        compare({"a": tmp_path})
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "events"])
 def test_a_follower_sees_each_row_and_each_resume_once_it_is_whole(tmp_path, kind):
     WRITERS[kind](tmp_path / "whole", [(1, 1), (2, 2), (1, RESUME), (3, 3)])
     data, follower, seen = (tmp_path / "whole").read_bytes(), Follower(tmp_path / "run"), []
-    assert follower.read() is None
+    assert follower.read() == []
     name = "a.tfevents" if kind == "events" else f"a.{kind}"
     for end in [*range(0, len(data), 7), len(data)]:
         write(tmp_path / "run" / name, data[:end])
-        if run := follower.read():
+        for run in filter(None, follower.read()):
             seen.append(run["return"].values.tolist())
     assert seen == [[1], [1, 2], [1], [1, 3]]
-    assert follower.read() is None
+    assert follower.read() == []

@@ -105,10 +105,9 @@ def test_a_resume_supersedes_the_episodes_that_it_replays(tmp_path, rows, kept):
     assert run["return"].axes["episodes"].tolist() == list(range(1, len(kept) + 1))
 
 
-def test_a_sorted_episode_log_is_not_silently_taken_for_a_resume(tmp_path):
+def test_a_sorted_episode_log_is_not_taken_for_a_resume(tmp_path):
     log = EPISODE_HEADER + "1,8,2,0,1,1\n1,4,1,0,2,1\n1,9,3,0,3,1\n"
-    with pytest.warns(UserWarning, match="line 3: step and time both go back"):
-        load(write(tmp_path / "log", log))
+    assert values(write(tmp_path / "log", log))["return"] == [2, 1, 3]
 
 
 def test_summary_keeps_non_finite_values_out_of_the_statistics_and_says_so(tmp_path):

@@ -9,9 +9,7 @@ import scipy.stats
 from tests.analysis.logs import write, write_run
 from tfmetrics_logs.analysis import compare
 
-pytestmark = pytest.mark.filterwarnings(
-    "error::UserWarning", "ignore:.*too few seeds", "ignore:The optimality gap"
-)
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
 
 
 def test_nan_before_the_first_number_is_passed_over(tmp_path):
@@ -34,11 +32,15 @@ def test_a_seed_that_died_is_named_with_the_step(tmp_path, died):
     for task, seed in np.ndindex(2, 2):
         steps = range(1000, 1000 * (died if (task, seed) == (1, 1) else 100) + 1, 1000)
         write_run(tmp_path / f"t{task}" / f"s{seed}.csv", steps, steps)
-    message = rf"on t1 is taken at step {died},000, where .*s1\.csv ends; .* to step 100,000"
-    with pytest.warns(UserWarning, match=message):
-        result = compare({"a": tmp_path / "{task}/*"}, bounds=(0, 1), table="markdown")
+    options = {"methods": {"a": tmp_path / "{task}/*"}, "bounds": (0, 1), "table": "markdown"}
+    result, dead = compare(**options, last=0), str(tmp_path / "t1" / "s1.csv")
+    assert result["scored_at"] == {"t0": 100_000, "t1": 100_000}
+    assert result["methods"]["a"]["scores"] == [[100_000, 100_000], [100_000, died * 1000]]
+    assert result["short_runs"] == [{"method": "a", "task": "t1", "run": dead, "end": died * 1000}]
+    assert f"s1.csv ends at step {died},000, and keeps its last score." in result["table"]
+    result = compare(**options, at="shortest")
     assert result["scored_at"] == {"t0": 100_000, "t1": died * 1000}
-    assert result["cut_short"] == {"t1": str(tmp_path / "t1" / "s1.csv")}
+    assert result["cut_short"] == {"t1": dead}
     assert f"| t1 (at step {died},000) |" in result["table"]
 
 
@@ -93,24 +95,27 @@ def test_a_profile_steps_at_every_score_and_resamples_within_tasks():
     assert profile["low"][2] < 5 / 8 < profile["high"][2]
 
 
-def test_efficiency_pools_normalised_runs_over_the_steps_that_all_have(tmp_path):
+def test_efficiency_pools_normalised_runs_up_to_the_budget(tmp_path):
     for seed in range(2):
         write_run(tmp_path / f"short{seed}.csv", [10, 20], [seed, 10 + seed])
         write_run(tmp_path / f"long{seed}.csv", [0, 20, 40], [0, 400, 400])
     bounds = {"short": (0, 10), "long": (0, 100)}
-    curve = compare({"a": tmp_path / "{task}?.csv"}, bounds=bounds)["efficiency"]["a"]
-    assert curve["steps"] == [10, 20]
-    assert curve["estimate"] == pytest.approx([(0.1 + 2) / 2, (1.1 + 4) / 2])
+    result = compare({"a": tmp_path / "{task}?.csv"}, bounds=bounds)
+    assert (result["scored_at"], result["short_runs"]) == ({"long": 40, "short": 20}, [])
+    curve = result["efficiency"]["a"]
+    assert curve["steps"] == [10, 20, 40]
+    assert curve["estimate"] == pytest.approx([(0.1 + 2) / 2, (1.1 + 4) / 2, (1.1 + 4) / 2])
 
 
 def test_wall_time_is_the_axis_and_the_budget(tmp_path):
     slow = write(tmp_path / "slow.csv", "step,time,return\n1,20,1\n2,40,2\n3,60,3\n")
     fast = write(tmp_path / "fast.csv", "step,time,return\n1,10,1\n2,20,2\n3,30,3\n")
-    with pytest.warns(UserWarning, match=r"at 30.0 s, where .*fast\.csv ends"):
-        result = compare({"slow": slow, "fast": fast}, x="time")
+    with pytest.raises(ValueError, match=r"30\.0 s for fast, and 60\.0 s for slow"):
+        compare({"slow": slow, "fast": fast}, x="time")
+    result = compare({"slow": slow, "fast": fast}, x="time", at=30)
     assert result["curves"][""]["fast"]["time"] == [10, 20, 30]
     assert [m["scores"] for m in result["methods"].values()] == [[[1.5]], [[3]]]
-    with pytest.raises(ValueError, match="does not give a time"):
+    with pytest.raises(ValueError, match="does not give the time"):
         compare({"a": write_run(tmp_path / "a.csv", [1], [1])}, x="time")
 
 

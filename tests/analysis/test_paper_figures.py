@@ -86,3 +86,24 @@ def test_a_few_huge_scores_do_not_squeeze_a_profile(tmp_path, figures):
     scores = np.append(np.linspace(0, 1, 49), 500)
     compare({"a": scores}, resamples=100, figure="profile", out=tmp_path / "a.png")
     assert figures[0].axes[0].get_xlim() == pytest.approx((0, 1), abs=0.05)
+
+
+def legend(figure):
+    return [text.get_text() for text in figure.legends[0].texts]
+
+
+def test_a_figure_says_what_it_shows(tmp_path, figures):
+    for seed, last in enumerate([1, 2, 3, 94]):
+        write_run(tmp_path / f"a{seed}.csv", [0, 50, 100], [0, 0, last])
+    methods = {"a": tmp_path / "a*", "b": write_run(tmp_path / "b.csv", [0, 50], [0, 5])}
+    texts = {"title": "Walk", "xlabel": "Frames", "ylabel": "Return"}
+    compare(methods, at=50, statistic="mean", figure="curves", out=tmp_path / "c.png", **texts)
+    assert legend(figures[0]) == [
+        *("a (4 seeds, too few)", "b (1 seed, too few)", "95% bootstrap interval"),
+        *("1 seed: error unknown", "where it is scored"),
+    ]
+    many, single, dotted = figures[0].axes[0].lines
+    assert (many.get_ydata()[-1], dotted.get_xdata()[0]) == (25, 50)
+    assert (many.get_marker(), single.get_marker()) == ("None", "o")
+    found = figures[0].legends[0].get_title(), *figures[0].texts
+    assert [text.get_text() for text in found] == list(texts.values())

@@ -114,9 +114,38 @@ def test_a_url_never_becomes_a_local_folder(url, tmp_path, monkeypatch):
     (tmp_path / "log.csv").write_text("step,r\n1,1\n2,2\n")
     for call in (
         lambda: analysis.plot("log.csv", url),
-        lambda: analysis.plot(url, "a.png"),
+        lambda: analysis.plot(pathlib.Path(url), "a.png"),
         lambda: analysis.compare({"a": "log.csv"}, out=url),
     ):
         with pytest.raises(ValueError, match="must be a path on a mounted file system"):
             call()
     assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]
+
+
+def test_a_table_gets_a_line_for_each_seed_a_colour_for_each_agent_and_a_panel_for_each_task(
+    tmp_path,
+):
+    rows = [
+        f"{agent},{game},{seed},{step},{100 * i + 10 * seed + step}\n"
+        for step in (1, 2)
+        for i, agent in enumerate(["dqn", "c51"])
+        for game in ("Pong", "Hero")
+        for seed in range(2)
+    ]
+    log = write(tmp_path / "a.csv", "agent,game,seed,step,r\n" + "".join(rows))
+    figure = plot(log, title="Atari", xlabel="Frames", ylabel="Score")
+    assert [panel.get_title("left") for panel in figure.axes] == ["Pong", "Hero"]
+    lines = figure.axes[1].lines
+    assert [line.get_ydata()[-1] for line in lines] == [2, 12, 102, 112]
+    assert lines[0].get_color() == lines[1].get_color() != lines[2].get_color()
+    assert figure.legends[0].texts[0].get_text() == "agent=dqn (2 seeds, a line each)"
+    texts = figure.texts[0].get_text(), figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()
+    assert texts == ("Atari", "Frames", "Score")
+
+
+def test_steps_that_start_over_begin_another_line(tmp_path):
+    log = write_run(tmp_path / "a.csv", [1, 2, 1, 2], [1, 2, 3, 4])
+    assert [line.get_ydata().tolist() for line in plot(log).axes[0].lines] == [[1, 2], [3, 4]]
+    assert [line.get_ydata().tolist() for line in plot(log, repeats="last").axes[0].lines] == [
+        [3, 4]
+    ]

@@ -8,9 +8,7 @@ import pytest
 from tests.analysis.logs import write, write_run
 from tfmetrics_logs.analysis import compare
 
-pytestmark = pytest.mark.filterwarnings(
-    "error::UserWarning", "ignore:.*too few seeds", "ignore:The optimality gap"
-)
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
 
 
 def scores(methods, **options):
@@ -41,9 +39,10 @@ def test_a_sweep_becomes_methods_in_the_order_of_its_values(sweep):
     assert found["y optimizer/lr=10"] == [[2], [3]]
 
 
-def test_a_setting_that_is_not_grouped_by_is_warned_of(sweep):
-    with pytest.warns(UserWarning, match=r"lr=(2|10) count as seeds, but differ in 'env'\. "):
+def test_a_setting_that_is_not_grouped_by_is_refused(sweep):
+    with pytest.raises(ValueError, match=r"lr=2 differ in 'env'\. .* --repeats seeds"):
         scores(sweep, group_by="lr")
+    assert scores(sweep, group_by="lr", repeats="seeds")["lr=2"] == [[4], [5], [6], [7]]
 
 
 def test_a_baseline_without_the_property_stays_whole(sweep, tmp_path):
@@ -83,13 +82,11 @@ def test_a_published_table_stands_beside_runs_with_other_names_and_fewer_tasks(p
         write_run(tmp_path / "MsPacman-v5" / f"{seed}.csv", [10], [7 + seed])
     methods = {"ours": tmp_path / "{task}-v5/*", "paper": published}
     options = {"split_by": "seed", "group_by": "agent", "task_by": "game", "bounds": "atari"}
-    with pytest.warns(UserWarning, match=r"Left out tasks of paper .*\['boxing'\]"):
-        result = compare(methods, key=["return", "episode_reward"], resamples=100, **options)
+    result = compare(methods, key=["return", "episode_reward"], resamples=100, **options)
     means = {name: m["by_task"]["MsPacman"]["mean"] for name, m in result["methods"].items()}
+    assert result["left_out"] == ["boxing"]
     assert means == {"ours": 7.5, "paper drq": 1.5, "paper sac": 3.5}
-    with pytest.warns(
-        UserWarning, match="Left out|Comparing 'return' with 'episode_reward'"
-    ) as caught:
+    with pytest.warns(UserWarning, match="Comparing 'return' with 'episode_reward'") as caught:
         compare(methods, resamples=100, **options)
     assert sum("Comparing" in str(warning.message) for warning in caught) == 1
 
@@ -97,8 +94,7 @@ def test_a_published_table_stands_beside_runs_with_other_names_and_fewer_tasks(p
 def test_a_schedule_in_a_log_does_not_split_it(published, tmp_path):
     ours = write(tmp_path / "log.csv", "step,agent,episode_reward\n5,1,0\n10,2,9\n")
     methods = {"ours": ours, "paper": published}
-    with pytest.warns(UserWarning, match="differ in 'game'"):
-        assert scores(methods, split_by=["game", "seed"], group_by="agent")["ours"] == [[9]]
+    assert scores(methods, group_by="agent", exclude="boxing")["ours"] == [[9]]
 
 
 def test_a_column_that_no_table_has(published):
@@ -110,8 +106,7 @@ def test_step_key_holds_for_the_methods_that_have_it(tmp_path):
     odd = write(tmp_path / "odd.csv", "step,ticks,return\n1,50,1\n2,100,2\n")
     plain = write_run(tmp_path / "plain.csv", [50, 100], [3, 4])
     assert compare({"a": odd}, step_key="ticks")["scored_at"] == {"": 100}
-    with pytest.warns(UserWarning, match=r"No 'ticks' in .*plain\.csv. Such methods keep"):
-        assert scores({"a": odd, "b": plain}, step_key="ticks") == {"a": [[2]], "b": [[4]]}
+    assert scores({"a": odd, "b": plain}, step_key="ticks") == {"a": [[2]], "b": [[4]]}
     for paths in ([plain], [odd, plain], [plain, odd]):
         with pytest.raises(ValueError, match=r"No key 'ticks' in .*plain"):
             compare({"a": paths}, step_key="ticks")
@@ -125,24 +120,20 @@ def test_a_name_need_not_be_text(tmp_path):
 def test_runs_of_one_seed_are_no_seeds(tmp_path):
     for index, gamma in enumerate([0.9, 0.99]):
         configured(tmp_path / f"run{index}", index, lr=1, gamma=gamma, seed=0)
-    with pytest.warns(UserWarning, match="lr=1 count as seeds, but differ in 'gamma'"):
-        assert scores(tmp_path / "run*", group_by="lr") == {"lr=1": [[0], [1]]}
+    with pytest.raises(ValueError, match="lr=1 differ in 'gamma'"):
+        scores(tmp_path / "run*", group_by="lr")
 
 
 @pytest.mark.parametrize("by_step", [False, True])
-def test_agents_that_are_not_told_apart_are_warned_of_once(published, by_step):
+def test_agents_that_are_not_told_apart_are_refused(published, by_step):
     header, *rows = published.read_text().splitlines(keepends=True)
     if by_step:
         write(published, header + "".join(sorted(rows, key=lambda row: int(row.split(",")[3]))))
-    with pytest.warns(UserWarning, match="several values at each step|start over") as caught:
-        found = scores({"a": published}, split_by="seed", task_by="game", bounds=(0, 1))
-    assert found == {"a": [[2, 2], [3, 3]]}
-    for words, count in {"give it as group_by": 1, "start over": not by_step}.items():
-        assert sum(words in str(warning.message) for warning in caught) == count
+    with pytest.raises(ValueError, match=r"differ in 'agent'\. Give --group_by agent"):
+        scores({"a": published}, bounds=(0, 1))
 
 
-def test_a_column_is_no_property_until_the_table_is_split(tmp_path):
-    table = write(tmp_path / "a.csv", "agent,step,return\nx,1,1\ny,1,2\n")
-    with pytest.raises(ValueError, match=r"No property 'agent' .* with split_by"):
-        scores(table, group_by="agent")
-    assert scores(table, group_by="agent", split_by="agent") == {"x": [[1]], "y": [[2]]}
+def test_a_column_is_a_property(tmp_path):
+    table = write(tmp_path / "a.csv", "net,lr,step,return\nx,1,1,1\ny,2,1,2\n")
+    assert scores(table, group_by="net", split_by="lr") == {"x": [[1]], "y": [[2]]}
+    assert scores(table, group_by="lr") == {"lr=1": [[1]], "lr=2": [[2]]}

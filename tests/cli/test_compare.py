@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.analysis.logs import write, write_run
-from tfmetrics_logs.cli.main import main
+from tfmetrics_command import main
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def test_verdicts(capsys):
     assert main(["compare", *methods, "--resamples", "500"]) == 0
     out, err = capsys.readouterr()
     lines = out.splitlines()
-    assert lines[0] == "return at step 100; 95% intervals; gap to 1"
+    assert lines[0] == "return at step 100; 95% intervals"
     assert lines[2].split()[:3] == ["a", "10", "4.5"]
     assert lines[6].startswith("P(a > b) = 0.45 [")
     verdicts = [line.split(": ")[1] for line in lines[6:9]]
@@ -54,12 +54,22 @@ def test_a_sweep_whose_folders_hold_equals_signs(tmp_path, capsys):
     assert "Share of runs with a score &lt; " in (tmp_path / "a.svg").read_text()
 
 
-def test_the_step_of_a_task_cut_short_is_shown(tmp_path, capsys):
+def test_a_run_that_falls_short_is_listed(tmp_path, capsys):
     for task, end in {"pong": 82, "hero": 100}.items():
         write_run(tmp_path / task / "0.csv", [0, 100], [0, 0])
         write_run(tmp_path / task / "1.csv", [0, end], [0, 0])
     assert main(["compare", "a\x1b={task}/*", "--bounds", "atari", "--resamples", "100"]) == 0
     heading, _, row, cut = capsys.readouterr().out.splitlines()
-    assert heading.startswith("return, normalised, over 2 tasks at step 82 to step 100;")
+    assert heading.startswith("return, normalised, over 2 tasks at step 100;")
     assert row.startswith(r"a\x1b ")
-    assert cut == "pong is scored at step 82, where pong/1.csv ends"
+    assert cut == "pong/1.csv ends at step 82, and keeps its last score."
+
+
+def test_flags_for_budgets(tmp_path, capsys):
+    write_run(tmp_path / "frames.csv", [200, 400, 800], [1, 2, 3])
+    words = ["compare", "a=low*", "b=frames.csv", "--exclude", "low9.csv", "--json"]
+    assert main(words) == 1
+    assert "step 100 for a, and step 800 for b. Give --at" in capsys.readouterr().err
+    assert main([*words, "--scale", "b=0.25", "--at", "1e2"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["methods"]["b"]["scores"], result["methods"]["a"]["seeds"]) == ([[2]], 9)

@@ -5,7 +5,7 @@ from tests.analysis.logs import SB3
 
 COMMANDS = """
 import contextlib, sys
-from tfmetrics_logs.cli.main import main
+from tfmetrics_command import main
 
 sb3, out = sys.argv[1:]
 for words in (["--help"], ["run", "--help"]):
@@ -16,7 +16,7 @@ assert main(["summary", f"{sb3}/events.out.tfevents.0"]) == 0
 assert main(["plot", f"{sb3}/0.monitor.csv", "--out", out]) == 0
 assert main(["watch", sb3, "--once"]) == 0
 assert "scipy.stats" not in sys.modules
-assert main(["compare", f"a={sb3}/*.monitor.csv", "--resamples", "100"]) == 0
+assert main(["compare", f"a={sb3}", "--resamples", "100"]) == 0
 assert not {"gin", "gymnasium", "tensorflow", "tfmetrics"} & set(sys.modules)
 """
 

@@ -7,7 +7,7 @@ import pytest
 from rich.text import Text
 
 from tests.analysis.logs import START, report, write
-from tfmetrics_logs.cli.main import main
+from tfmetrics_command import main
 
 
 @pytest.fixture(autouse=True)
@@ -138,3 +138,17 @@ def test_errors(tmp_path, capsys, words, message):
     write(tmp_path / "a", report(1, r=1))
     assert main(["watch", *words.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_warning_goes_with_its_cause(tmp_path, follow):
+    write(tmp_path / "run" / "a.jsonl", report(1, a=1))
+    notes = write(tmp_path / "run" / "notes.csv", "who,what\n" * 200)
+    before, after = follow(["run"], notes.unlink)
+    assert before[1].startswith("Skipped run/notes.csv")
+    assert after[1:] == ["a 1 ▄"]
+
+
+def test_it_waits_for_the_end_of_the_last_line(tmp_path, capsys):
+    write(tmp_path / "a.csv", "step,return\n100,395.5\n200,4")
+    assert main(["watch", "a.csv", "--once"]) == 0
+    assert capsys.readouterr().out.splitlines()[1].split()[:2] == ["return", "395.5"]

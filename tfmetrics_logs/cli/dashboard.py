@@ -9,7 +9,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Column, Table
 from rich.text import Text
 
-from tfmetrics_logs.cli.terminal import printable
+from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.read.series import Series
 
 _BARS, _NOT_FINITE = "▁▂▃▄▅▆▇█", "!"
@@ -40,7 +40,7 @@ class Section:
             expand=True,
         )
         for key in keys:
-            values = _up_to_newest(self.shown[key]).values
+            values = self.shown[key].values
             table.add_row(_line(key), Text(f"{values[-1]:.6g}"), _Curve(values))
         yield table
         if len(keys) < min(len(self.shown), room):
@@ -69,13 +69,9 @@ def heading(name: str, run: Mapping[str, Series], age: float | None) -> Text:
     """Returns a line with the run's step, its speed, and the seconds since its last report."""
     facts = []
     if stepped := [series for series in run.values() if "steps" in series.axes]:
-        current = list(map(_up_to_newest, stepped))
         # Keys that a resumed run has yet to log again still end where the killed one did.
-        resumed = [new for new, old in zip(current, stepped, strict=True) if new is not old]
-        newest = max(
-            resumed or current, key=lambda s: (np.fmax.reduce(s.axes["steps"]), len(s.values))
-        )
-        facts.append(f"step {np.fmax.reduce(newest.axes['steps']):,.0f}")
+        newest = max(stepped, key=lambda s: (_end(s, "time"), _end(s, "steps"), len(s.values)))
+        facts.append(f"step {_end(newest, 'steps'):,.0f}")
         if (speed := _speed(newest)) is not None:
             facts.append(f"{speed:,.{0 if speed >= 100 else 2}f} steps/s")
     if run and age is not None:
@@ -83,15 +79,8 @@ def heading(name: str, run: Mapping[str, Series], age: float | None) -> Text:
     return Text.assemble((printable(name), "bold"), *(f"  {fact}" for fact in facts))
 
 
-def _up_to_newest(series: Series) -> Series:
-    """Leaves out the older rows at later steps, which a resume without a marker has yet to pass."""
-    steps, times = series.axes.get("steps"), series.axes.get("time")
-    if steps is None or times is None or not times[-1] < (latest := np.fmax.reduce(times)):
-        return series
-    if np.any(steps[1:] < steps[:-1]):  # Then the rows are as written, and the last is the newest.
-        return series
-    end = np.flatnonzero(times == latest)[-1] + 1
-    return Series(series.values[:end], {axis: x[:end] for axis, x in series.axes.items()})
+def _end(series: Series, axis: str) -> float:
+    return np.fmax.reduce(series.axes.get(axis, []), initial=0)
 
 
 def _line(text: str, style: str = "") -> Text:

@@ -11,9 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from tfmetrics_logs import analysis  # Its libraries are optional.
-    from tfmetrics_logs.cli import terminal  # Its libraries are optional.
+    from tfmetrics_logs.analysis import summarize  # Its libraries are optional.
+    from tfmetrics_logs.read import summary
 
-    with terminal.one_line_warnings():
-        summary = analysis.summarize(args.path)
-    print(strict_json(summary) if args.json else terminal.summary_table(summary))
+    found = summarize(args.path)
+    print(strict_json(found) if args.json else summary.text(summary.frame(found)))

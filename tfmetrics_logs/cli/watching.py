@@ -2,16 +2,17 @@
 
 import math
 import time
-import warnings
 from collections.abc import Sequence
 
 from rich.console import Console, Group
 from rich.live import Live
 
 from tfmetrics_logs.cli import dashboard
-from tfmetrics_logs.plot.api import name_runs
 from tfmetrics_logs.read.loading import Follower
+from tfmetrics_logs.read.patterns import short_names
+from tfmetrics_logs.read.repeats import latest
 from tfmetrics_logs.read.run import Run
+from tfmetrics_logs.read.series import PathLike
 
 _MAX_WARNINGS = 2
 
@@ -19,28 +20,30 @@ _MAX_WARNINGS = 2
 class _Watched:
     """One run as last read, and whatever is amiss with it."""
 
-    def __init__(self, name: str, follower: Follower, keys: Sequence[str]) -> None:
-        self._name, self._follower, self._keys = name, follower, keys
+    def __init__(
+        self, name: str, path: PathLike, step_key: str | None, keys: Sequence[str]
+    ) -> None:
+        self._name, self._path, self._keys = name, path, keys
+        self._follower = Follower(path, step_key)
         self._run: Run | None = None
         self._written: float | None = None
-        self._warnings: dict[str, None] = {}
         self.fault: Exception | None = None
 
-    def look(self, final: bool) -> None:
+    def look(self, is_last: bool) -> None:
         """Takes in what is new. A fault in one log leaves the others running, and may heal."""
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            try:
-                if (run := self._follower.read(final)) is not None:
-                    self._run = run
-                self._written, self.fault = self._follower.last_written(), None
-            except (ValueError, OSError) as error:
-                self.fault = error
-        self._warnings |= dict.fromkeys(str(warning.message) for warning in caught)
+        try:
+            for run in self._follower.read():
+                run |= {key: latest(series) for key, series in run.items()}
+                self._run = run
+            if is_last and not self._run:
+                Follower(self._path).read(final=True)  # Says why there is nothing to show.
+            self._written, self.fault = self._follower.last_written(), None
+        except (ValueError, OSError) as error:
+            self.fault = error
 
     def view(self, lines: int | None) -> dashboard.Section:
         """Returns what is shown of the run, in `lines` if that is given."""
-        notes = [*self._warnings][-_MAX_WARNINGS:] + ([str(self.fault)] if self.fault else [])
+        notes = [str(self.fault)] if self.fault else self._follower.notes[-_MAX_WARNINGS:]
         if not (run := self._run):
             notes, shown = notes or ["no report so far"], {}
         elif self._keys:
@@ -58,20 +61,20 @@ def watch(
     """Redraws the runs every `interval` seconds until interrupted, or prints them `once`."""
     if not 0 < interval < math.inf:
         raise ValueError(f"interval must be a positive number of seconds, got {interval}.")
-    runs = [_Watched(n, Follower(path, step_key), keys) for n, path in name_runs(paths).items()]
+    runs = [_Watched(name, path, step_key, keys) for name, path in short_names(paths).items()]
     console = Console()
 
-    def view(lines: int | None, final: bool) -> Group:
+    def view(lines: int | None, is_last: bool) -> Group:
         for run in runs:
-            run.look(final)
+            run.look(is_last)
         return Group(*(run.view(lines) for run in runs))
 
     if once or not console.is_interactive:
-        console.print(view(None, final=True))
+        console.print(view(None, is_last=True))
         if fault := next((run.fault for run in runs if run.fault), None):
             raise fault
         return
     with Live(console=console, auto_refresh=False) as live:
         while True:
-            live.update(view((console.height - 1) // len(runs), final=False), refresh=True)
+            live.update(view((console.height - 1) // len(runs), is_last=False), refresh=True)
             time.sleep(interval)

@@ -3,7 +3,3 @@
 `selection` finds the runs, `scoring` turns them into scores and curves, `results` describes
 those with intervals, and `verdicts`, `tables` and `figures` lay out the result.
 """
-
-from tfmetrics_logs.compare.api import compare
-
-__all__ = ["compare"]

@@ -1,10 +1,12 @@
 """The scores that become 0 and 1, so that tasks of different scales can be pooled."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tfmetrics_logs.compare import atari
+from tfmetrics_logs.read.series import find_key
 
 Bounds = tuple[float, float] | Mapping[str, tuple[float, float]] | str
 
@@ -16,13 +18,15 @@ def by_task(bounds: Bounds | None, tasks: Sequence[str], mode: str) -> list[tupl
     if isinstance(bounds, str):
         bounds = _of_atari(tasks)
     pairs = bounds if isinstance(bounds, Mapping) else dict.fromkeys(tasks, bounds)
-    for task in tasks:
-        pair = pairs.get(task, ())
+    found: list[Any] = [
+        pairs.get(find_key(task, list(map(str, pairs))) or task, ()) for task in tasks
+    ]
+    for task, pair in zip(tasks, found, strict=True):
         if len(pair) != 2 or not np.isfinite(pair).all() or pair[0] == pair[1]:
             raise ValueError(f"bounds needs two different numbers for task {task!r}, got {pair}.")
         if mode == "min" and pair[0] > pair[1]:
             raise ValueError(f"The bounds {pair} already make lower better. Leave out mode.")
-    return [pairs[task] for task in tasks]
+    return found
 
 
 def normalize(

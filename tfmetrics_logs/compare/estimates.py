@@ -12,6 +12,7 @@ import numpy as np
 import scipy  # It loads scipy.stats on first use, which spares the other commands half a second.
 
 AGGREGATES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
+CENTRES = ("iqm", "mean")
 SIGNS = {"max": 1, "min": -1}
 _NUMBERS_PER_BATCH = 1_000_000
 _MAX_BAND_RESAMPLES = 2_000
@@ -59,9 +60,13 @@ class Bootstrap:
         beaten = [self.sign * (task[:, None] - thresholds) > 0 for task in scores]
         return self._band(lambda runs: runs.mean(axis=-1), beaten)
 
-    def curve(self, curves: Sequence[np.ndarray]) -> np.ndarray:
-        """Returns `[points, 3]`: the IQM of all runs, given each task's `[seeds, points]`."""
-        return self._band(_iqm, curves)
+    def curve(self, curves: Sequence[np.ndarray], centre: str) -> np.ndarray:
+        """Returns `[points, 3]`, one of the `CENTRES`, given each task's `[seeds, points]`."""
+        # As among the aggregates, the mean is that of the tasks' means.
+        weights = np.concatenate(
+            [np.full(len(task), 1 / len(task) / len(curves)) for task in curves]
+        )
+        return self._band(_iqm if centre == "iqm" else lambda runs: runs @ weights, curves)
 
     def _band(
         self, over_runs: Callable[[np.ndarray], np.ndarray], curves: Sequence[np.ndarray]

@@ -9,104 +9,101 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from tfmetrics_logs.compare.estimates import AGGREGATES
-from tfmetrics_logs.compare.verdicts import Result, beats, level
+from tfmetrics_logs.compare.verdicts import Result, aggregates, beats, level
 from tfmetrics_logs.plot import figure
-from tfmetrics_logs.read.series import PathLike
+from tfmetrics_logs.plot.figure import Texts
 
 _GREY = "0.3"
 _TASKS_IN_A_ROW, _MAX_ROWS_IN_A_COLUMN = 4, 8
 _PAIR_WIDTH = 26
 _PROFILE_TAIL = 0.05
 _WORD = re.compile(r"[\W_]*(?:[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*)|[\W_]+")
+_DOTTED: dict[str, Any] = {"color": _GREY, "linestyle": ":"}
+_UNSURE: dict[str, Any] = {"marker": "o", "markerfacecolor": "white"}  # For want of an interval.
 
 
-def check_out(out: PathLike | None, name: str | None) -> None:
-    """Refuses a figure that could not be written, before any log is read."""
-    if out is not None:
-        figure.check_format(Path(out))
-    elif name is not None:
-        raise ValueError("figure needs out, the file to write it to.")
-
-
-def draw(result: Result, out: Path, name: str | None) -> None:
+def draw(result: Result, out: Path, name: str | None, texts: Texts) -> None:
     """Writes one of the figures `FOR_PAPER`, or without a name the overview."""
-    (FOR_PAPER[name] if name else _overview)(result, out)
+    (FOR_PAPER[name] if name else _overview)(result, out, texts)
 
 
-def _overview(result: Result, out: Path) -> None:
-    curves, has_pairs = result["curves"], bool(result["improvement"])
-    names = [
-        f"{name} (n={method['seeds']}{'' if method['enough_seeds'] else ', too few seeds'})"
-        for name, method in result["methods"].items()
-    ]
-    interval = Patch(color=_GREY, alpha=0.3, linewidth=0, label=f"{level(result)} interval")
-    legend = [*figure.run_handles(names), interval]
-    with figure.panels(out, len(curves) + len(AGGREGATES) + has_pairs, legend) as panels:
-        for task, panel in zip(curves, panels, strict=False):
-            _draw_bands(panel, result, curves[task], result["x"])
-            panel.axvline(result["scored_at"][task], color=_GREY, linestyle=":")
-            panel.set_xlabel(f"{figure.X_LABELS[result['x']]} (dotted: where scored)")
-            panel.set_ylabel(figure.label(f"IQM: {result['key']}"))
+def _overview(result: Result, out: Path, texts: Texts) -> None:
+    curves, titles, has_pairs = result["curves"], aggregates(result), bool(result["improvement"])
+    count, legend = len(curves) + len(titles) + has_pairs, _legend(result, marks_scoring=True)
+    with figure.panels(out, count, legend, texts.title) as page:
+        for task, panel in zip(curves, page.axes, strict=False):
+            _draw_task(panel, result, task)
+            panel.set_xlabel(_x_label(result, texts))
+            panel.set_ylabel(
+                figure.label(texts.ylabel or _centre(result, ", ".join(result["keys"][task])))
+            )
             panel.set_title(figure.label(task, 60), size=9)
-        for name, panel in zip(AGGREGATES, panels[len(curves) :], strict=False):
+        for name, panel in zip(titles, page.axes[len(curves) :], strict=False):
             _draw_aggregate(panel, result, name, thickness=12)
             panel.set_xlabel(figure.label(f"{_title(result, name)}: {_score(result)}", 60))
         if has_pairs:
-            _draw_improvement(panels[-1], result, thickness=12, width=14)
+            _draw_improvement(page.axes[-1], result, thickness=12, width=14)
 
 
-def _curves(result: Result, out: Path) -> None:
-    curves = _needed(result["curves"], "curves", "logs, not arrays of scores")
+def _curves(result: Result, out: Path, texts: Texts) -> None:
+    curves = _needed(result["curves"], "curves", "logs with steps, not final scores")
     wide = len(curves) > _TASKS_IN_A_ROW * _MAX_ROWS_IN_A_COLUMN
     columns = 2 * _TASKS_IN_A_ROW if wide else min(_TASKS_IN_A_ROW, math.ceil(len(curves) ** 0.5))
     rows, width = math.ceil(len(curves) / columns), figure.PAGE if wide else figure.COLUMN
     height = 0.4 + rows * (0.35 + 0.5 * width / columns)
     is_small = columns >= _TASKS_IN_A_ROW
-    title_size = 6 if is_small else 7
-    with figure.for_paper(out, (width, height), _legend(result)) as page:
+    size = 6 if is_small else 7
+    with figure.for_paper(out, (width, height), _legend(result, True), texts.title) as page:
         titles = _distinct_parts(list(curves)) if is_small else list(curves)
         for index, (task, title) in enumerate(zip(curves, titles, strict=True)):
             panel = page.add_subplot(rows, columns, index + 1)
-            _draw_bands(panel, result, curves[task], result["x"])
-            if task in result["cut_short"]:
-                panel.axvline(result["scored_at"][task], color=_GREY, linestyle=":")
-            characters = int(105 * width / columns / title_size)
-            if len(title) > characters:  # "MontezumaRevenge" can then wrap between its words.
-                title = re.sub("(?<=[a-z])(?=[A-Z])", " ", title)
-            panel.set_title(figure.label(title, characters), size=title_size, pad=2)
-            panel.tick_params(labelsize=title_size - 0.5)
-            bins_of = {panel.xaxis: max(2, 6 // columns), panel.yaxis: 4 if is_small else 6}
-            for axis, bins in bins_of.items():
-                axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
+            _draw_task(panel, result, task)
+            room = int(95 * width / columns / size)  # In characters. A longer word shrinks.
+            longest = max(map(len, (title := figure.label(title, room)).split("\n")))
+            panel.set_title(title, size=size * room / max(room, longest), pad=2)
+            panel.tick_params(labelsize=size - 0.5)
+            panel.yaxis.set_major_locator(MaxNLocator(4 if is_small else 6, steps=[1, 2, 5, 10]))
+            if columns > 2:  # Only the start and one round number have room.
+                end = panel.dataLim.x1
+                panel.set_xticks([0, float(f"{end:.2g}") if 0 < end < np.inf else 1])
+            for axis in (panel.xaxis, panel.yaxis):
                 _shorten_numbers(axis)
-        page.supxlabel(figure.X_LABELS[result["x"]])
-        page.supylabel(figure.label(f"IQM of {result['key']}", int(14 * height)))
+        page.supxlabel(_x_label(result, texts))
+        page.supylabel(
+            figure.label(texts.ylabel or _centre(result, result["key"]), int(14 * height))
+        )
 
 
-def _aggregates(result: Result, out: Path) -> None:
-    height = 0.75 + 2 * _rows_height(list(map(_tick, result["methods"])))
-    with figure.for_paper(out, (figure.COLUMN, height)) as page:
-        for name, panel in zip(AGGREGATES, page.subplots(2, 2, sharey=True).flat, strict=True):
+def _aggregates(result: Result, out: Path, texts: Texts) -> None:
+    titles = aggregates(result)
+    rows, columns = (2, 2) if len(titles) == 4 else (1, 3)
+    height = 0.15 + rows * (0.3 + _rows_height(list(map(_tick, result["methods"]))))
+    with figure.for_paper(out, (figure.COLUMN, height), _legend(result), texts.title) as page:
+        for name, panel in zip(titles, page.subplots(rows, columns, sharey=True).flat, strict=True):
             _draw_aggregate(panel, result, name, thickness=7)
             panel.set_title(_title(result, name))
-            panel.locator_params(axis="x", nbins=3)
-        page.supxlabel(figure.label(_score(result), 50))
+            panel.locator_params(axis="x", nbins=5 - columns)
+            _shorten_numbers(panel.xaxis)
+        page.supxlabel(figure.label(texts.xlabel or _score(result), 50))
+        if texts.ylabel:
+            page.supylabel(figure.label(texts.ylabel))
 
 
-def _improvement(result: Result, out: Path) -> None:
+def _improvement(result: Result, out: Path, texts: Texts) -> None:
     pairs = _needed(result["improvement"], "improvement", "two methods or more")
     height = 0.45 + _rows_height([_pair_tick(result, pair, _PAIR_WIDTH) for pair in pairs])
-    with figure.for_paper(out, (figure.COLUMN, height)) as page:
-        _draw_improvement(page.subplots(), result, thickness=7, width=_PAIR_WIDTH)
+    with figure.for_paper(out, (figure.COLUMN, height), _legend(result), texts.title) as page:
+        _draw_improvement(panel := page.subplots(), result, thickness=7, width=_PAIR_WIDTH)
+        _label_axes(panel, texts, panel.get_xlabel(), "")
 
 
-def _profile(result: Result, out: Path) -> None:
+def _profile(result: Result, out: Path, texts: Texts) -> None:
     profiles, is_max = result["profiles"], result["mode"] == "max"
-    with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result)) as page:
+    with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result), texts.title) as page:
         panel = page.subplots()
         _draw_bands(panel, result, profiles, "thresholds", step="post" if is_max else "pre")
         # One game's huge scores would squeeze all the rest against the edge.
@@ -118,21 +115,20 @@ def _profile(result: Result, out: Path) -> None:
         ]
         if np.ptp(next(iter(profiles.values()))["thresholds"]) > 2 * np.ptp(shown) > 0:
             panel.set_xlim(min(shown), max(shown))
-        panel.set_xlabel(figure.label(f"τ: {_score(result)}", 50))
-        panel.set(ylabel=f"Share of runs with a score {beats(result)} τ", ylim=(-0.02, 1.02))
+        panel.set_ylim(-0.02, 1.02)
+        share = f"Share of runs with a score {beats(result)} τ"
+        _label_axes(panel, texts, f"τ: {_score(result)}", share)
 
 
-def _efficiency(result: Result, out: Path) -> None:
+def _efficiency(result: Result, out: Path, texts: Texts) -> None:
     curves = _needed(result["efficiency"], "efficiency", "logs whose ranges overlap")
-    with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result)) as page:
-        panel = page.subplots()
-        _draw_bands(panel, result, curves, result["x"])
+    with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result), texts.title) as page:
+        _draw_bands(panel := page.subplots(), result, curves, result["x"])
         _shorten_numbers(panel.xaxis)
-        panel.set_xlabel(figure.X_LABELS[result["x"]])
-        panel.set_ylabel(figure.label(f"IQM of {_score(result)}", 30))
+        _label_axes(panel, texts, _x_label(result, texts), _centre(result, _score(result)))
 
 
-FOR_PAPER: dict[str, Callable[[Result, Path], None]] = {
+FOR_PAPER: dict[str, Callable[[Result, Path, Texts], None]] = {
     "curves": _curves,
     "aggregates": _aggregates,
     "improvement": _improvement,
@@ -141,14 +137,30 @@ FOR_PAPER: dict[str, Callable[[Result, Path], None]] = {
 }
 
 
+def _draw_task(panel: Axes, result: Result, task: str) -> None:
+    _draw_bands(panel, result, result["curves"][task], result["x"])
+    if _goes_on(result, task):
+        panel.axvline(result["scored_at"][task], **_DOTTED)
+
+
+def _goes_on(result: Result, task: str) -> bool:
+    """Whether a curve goes visibly past the point at which its task is scored."""
+    ends = (curve[result["x"]][-1] for curve in result["curves"][task].values())
+    return any(end > 1.01 * result["scored_at"][task] for end in ends)
+
+
 def _draw_bands(panel: Axes, result: Result, curves: Result, x: str, step: Any = None) -> None:
     for index, name in enumerate(result["methods"]):
         if curve := curves.get(name):
             style = figure.line_style(index)
             ends = curve["low"], curve["high"]
             panel.fill_between(curve[x], *ends, step=step, color=style["color"], alpha=0.2, lw=0)
-            style["drawstyle"] = f"steps-{step}" if step else "default"
-            panel.plot(curve[x], curve["estimate"], marker="" if curve[x][1:] else ".", **style)
+            style |= {"drawstyle": f"steps-{step}" if step else "default", "markersize": 2.5}
+            if math.isnan(curve["low"][0]):
+                style |= _UNSURE | {"lw": 0.5, "mew": 0.5, "markevery": len(curve[x]) // 8 + 1}
+            elif not curve[x][1:]:
+                style["marker"] = "o"
+            panel.plot(curve[x], curve["estimate"], **style)
 
 
 def _draw_aggregate(panel: Axes, result: Result, name: str, thickness: float) -> None:
@@ -162,8 +174,8 @@ def _draw_aggregate(panel: Axes, result: Result, name: str, thickness: float) ->
 def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int) -> None:
     rows = [(_pair_tick(result, pair, width), pair, _GREY) for pair in result["improvement"]]
     _draw_intervals(panel, rows, thickness)
-    panel.axvline(0.5, color=_GREY, linestyle=":")
-    panel.set(xlabel="Probability of improvement", xlim=(-0.02, 1.02))
+    panel.axvline(0.5, **_DOTTED)
+    panel.set(xlabel="Probability of improvement (dotted: even)", xlim=(-0.02, 1.02))
 
 
 def _draw_intervals(
@@ -172,9 +184,9 @@ def _draw_intervals(
     for y, (_, interval, color) in enumerate(rows):
         ends = [interval["low"], interval["high"]]
         panel.plot(ends, [y, y], color=color, alpha=0.35, lw=thickness, solid_capstyle="butt")
-        panel.plot(
-            interval["estimate"], y, "|", color=color, ms=thickness * 4 / 3, mew=thickness / 6
-        )
+        mark = {"marker": "|", "ms": thickness * 4 / 3, "mew": thickness / 6}
+        style: Any = _UNSURE | {"ms": thickness * 0.6} if math.isnan(ends[0]) else mark
+        panel.plot(interval["estimate"], y, color=color, **style)
     panel.set_yticks(range(len(rows)), [name for name, _, _ in rows])
     panel.set_ylim(len(rows) - 0.5, -0.5)
     panel.grid(axis="y", visible=False)
@@ -186,8 +198,41 @@ def _needed(part: Any, name: str, what: str) -> Any:
     return part
 
 
-def _legend(result: Result) -> list[Artist]:
-    return figure.run_handles(list(result["methods"]))
+def _legend(result: Result, marks_scoring: bool = False) -> list[Artist]:
+    """Says how many seeds each method has, and what the shading and the marks are."""
+    names, methods = [], result["methods"]
+    for name, method in methods.items():
+        short = sum(run["method"] == name for run in result["short_runs"])
+        facts = [figure.seeds(method["seeds"]) + " a task" * (len(result["tasks"]) > 1)]
+        facts += ["too few"] * (not method["enough_seeds"]) + [f"{short} ended early"] * bool(short)
+        names.append(f"{name} ({', '.join(facts)})")
+    legend = figure.run_handles(names)
+    counts = [task["seeds"] for method in methods.values() for task in method["by_task"].values()]
+    if max(counts) > 1:
+        legend.append(
+            Patch(color=_GREY, alpha=0.3, lw=0, label=f"{level(result)} bootstrap interval")
+        )
+    if min(counts) == 1:
+        legend.append(
+            Line2D([], [], lw=0, ms=4, color=_GREY, label="1 seed: error unknown", **_UNSURE)
+        )
+    if marks_scoring and any(_goes_on(result, task) for task in result["curves"]):
+        legend.append(Line2D([], [], label="where it is scored", **_DOTTED))
+    return legend
+
+
+def _label_axes(panel: Axes, texts: Texts, x: str, y: str) -> None:
+    panel.set(
+        xlabel=figure.label(texts.xlabel or x, 50), ylabel=figure.label(texts.ylabel or y, 32)
+    )
+
+
+def _x_label(result: Result, texts: Texts) -> str:
+    return figure.label(texts.xlabel or figure.X_LABELS[result["x"]], 50)
+
+
+def _centre(result: Result, what: str) -> str:
+    return f"{aggregates(result)[result['statistic']]} of {what}"
 
 
 def _score(result: Result) -> str:
@@ -196,7 +241,7 @@ def _score(result: Result) -> str:
 
 def _title(result: Result, aggregate: str) -> str:
     against = f" to {result['target']:g}" if aggregate == "optimality_gap" else ""
-    return AGGREGATES[aggregate] + against
+    return aggregates(result)[aggregate] + against
 
 
 def _tick(name: str) -> str:

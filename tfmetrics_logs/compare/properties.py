@@ -1,35 +1,31 @@
-"""Turns a sweep into methods, by the runs' properties."""
+"""Turns a sweep into methods, by the runs' properties, and keeps different settings apart."""
 
 import collections
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfmetrics_logs.files import printable
-from tfmetrics_logs.read.series import find_key
+from tfmetrics_logs.read import names
+from tfmetrics_logs.read.run import Run
+from tfmetrics_logs.read.series import canonical, find_key, is_among
 
-Properties = Mapping[str, Any]
 
-
-def find(name: str, known: Properties, run: str) -> str | None:
+def find(name: str, run: Run) -> str | None:
     """Returns the property that `name` means: all of its key, or the last part of only one."""
-    if (key := find_key(name, known)) is not None:
+    if (key := find_key(name, run.properties)) is not None:
         return key
-    keys = [key for key in known if key.endswith((f"/{name}", f".{name}"))]
+    keys = [key for key in run.properties if key.endswith((f"/{name}", f".{name}"))]
     if len(keys) > 1:
-        raise ValueError(f"In {run}, {name!r} could be {' or '.join(map(repr, keys))}.")
+        raise ValueError(f"In {run.name}, {name!r} could be {' or '.join(map(repr, keys))}.")
     return keys[0] if keys else None
 
 
-def required(name: str, known: Properties, run: str) -> Any:
+def required(name: str, run: Run) -> Any:
     """Returns the value of a property. The error lists those that there are."""
-    if (key := find(name, known, run)) is None:
-        listed = ", ".join(map(repr, known)) or "none"
-        raise ValueError(
-            f"No property {name!r} in {run}. Its properties are: {listed}. "
-            "A table's columns become properties with split_by."
-        )
-    return known[key]
+    if (key := find(name, run)) is None:
+        known = ", ".join(map(repr, run.properties)) or "none"
+        raise ValueError(f"No property {name!r} in {run.name}. Its properties are: {known}.")
+    return run.properties[key]
 
 
 def text(value: Any) -> str:
@@ -37,55 +33,59 @@ def text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def group(
-    runs: Mapping[str, Sequence[tuple[str, Properties]]], by: Sequence[str]
-) -> dict[str, dict[str, list[int]]]:
-    """Sorts each name's `(run, properties)` into methods, and returns their indices.
+def group(runs: Mapping[str, Sequence[Run]], by: Sequence[str]) -> dict[tuple[str, str], list[Run]]:
+    """Returns the runs by the name of their glob and the name of their method.
 
     A name none of whose runs has a property, such as a baseline beside a sweep, is not split by it.
     """
     applied = {
-        name: [
-            key for key in by if not name or any(find(key, known, run) for run, known in of_name)
-        ]
-        for name, of_name in runs.items()
+        name: [key for key in by if not name or any(find(key, run) for run in own)]
+        for name, own in runs.items()
     }
     for key in by:
         if not any(key in keys for keys in applied.values()):
-            run, known = next(iter(runs.values()))[0]
-            required(key, known, run)
-    groups: dict[str, dict[str, list[int]]] = {}
+            required(key, next(iter(runs.values()))[0])
+    groups = collections.defaultdict(list)
     for name, keys in applied.items():
-        settings = [[required(key, known, run) for key in keys] for run, known in runs[name]]
-        groups[name] = collections.defaultdict(list)
-        for index in sorted(range(len(settings)), key=lambda i: [*map(_order, settings[i])]):
-            words = map(_word, keys, settings[index])
-            groups[name][f"{name} {' '.join(words)}".strip() if keys else name].append(index)
+        settings = [([required(key, run) for key in keys], run) for run in runs[name]]
+        for values, run in sorted(settings, key=lambda pair: [*map(_order, pair[0])]):
+            method = f"{name} {' '.join(map(_word, keys, values))}".strip() if keys else name
+            groups[name, method].append(run)
     return groups
 
 
-def warn_if_mixed(method: str, runs: Sequence[tuple[str, Properties]]) -> None:
-    """Warns where the `(task, properties)` of a method look like several settings, not seeds."""
-    values = collections.defaultdict(list)
-    for task, known in runs:
-        for key, value in known.items():
-            values[key, task].append(text(value))
-    seeds = [(task, seen) for (key, task), seen in values.items() if "seed" in key.lower()]
-    reseeded = {task for task, seen in seeds if len(set(seen)) > 1}
-    one_seed = {task for task, seen in seeds if seen[0] != "None"} - reseeded
-    # What is different in every run, such as a folder or a date, is no setting, unless the seed is
-    # the same in all of them.
-    mixed = {
-        key: None
-        for (key, task), seen in values.items()
-        if 1 < len(set(seen)) < len(seen) + (task in one_seed)
-    }
-    if settings := [key for key in mixed if "seed" not in key.lower()]:
-        printable.warn(
-            f"The runs of {method} count as seeds, but differ in {', '.join(map(repr, settings))}. "
-            "If that is a setting, add it to group_by; if it is the task, give it as task_by.",
-            stacklevel=5,
-        )
+def refuse_mixed(
+    method: str,
+    by_task: Mapping[str, Sequence[Run]],
+    split_by: Sequence[str],
+    is_sweep: bool,
+    repeats: str | None,
+) -> None:
+    """Refuses to take runs for seeds that differ in a label, or in a sweep, in a setting."""
+    for runs in by_task.values():
+        values = collections.defaultdict(list)
+        for run in runs:
+            for key, value in (run.properties if is_sweep else run.columns).items():
+                values[key].append(canonical(text(value)) if key in run.columns else text(value))
+        seeds = [set(seen) for key, seen in values.items() if "seed" in key.lower()]
+        has_one_seed = bool(seeds) and all(len(seen) == 1 for seen in seeds) and seeds != [{"None"}]
+        for key, seen in values.items():
+            if "seed" in key.lower() or is_among(key, [*names.SEED_COLUMNS, *split_by]):
+                continue
+            is_label = any(key in run.labels for run in runs) or (
+                key in runs[0].columns and is_among(key, names.METHOD_COLUMNS)
+            )
+            # What differs in every run, such as a folder or a date, is no setting, unless the seed
+            # is the same in all of them.
+            is_setting = repeats != "seeds" and len(set(seen)) < len(seen) + has_one_seed
+            if len(set(seen)) > 1 and (is_label or is_setting):
+                otherwise = f"--split_by {key} if it names seeds" if is_label else "--repeats seeds"
+                raise ValueError(
+                    f"The runs of {method} differ in {key!r}. Give --group_by {key} if it names "
+                    f"methods, --task_by {key} if it names tasks, or else {otherwise}."
+                    + " --repeats pool counts all its rows as one run."
+                    * (is_label and not is_among(key, names.USUAL_LABELS))
+                )
 
 
 def _word(key: str, value: Any) -> str:

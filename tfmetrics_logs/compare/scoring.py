@@ -1,68 +1,147 @@
-"""Turns runs, or arrays, into each method's scores and curves."""
+"""Scores runs of unequal length on one budget, and puts them on one grid."""
 
+import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfmetrics_logs.compare import seeds
-from tfmetrics_logs.compare.estimates import Scores
-from tfmetrics_logs.compare.tasks import Runs, common
-from tfmetrics_logs.files import printable
+from tfmetrics_logs.read.series import Series
 
-_MAX_NAMED = 5
-
-
-def of_arrays(arrays: Mapping[str, Any]) -> tuple[list[str], dict[str, Scores]]:
-    """Returns the tasks and the scores of `[seeds]` or `[seeds, tasks]` arrays."""
-    scores: dict[str, Scores] = {}
-    for name, array in arrays.items():
-        if not isinstance(array, np.ndarray):
-            raise ValueError("methods must give either paths or arrays of scores, not both.")
-        finite = np.isfinite(np.ma.filled(array.astype(np.float64), np.nan))
-        if array.ndim not in (1, 2) or not array.size or not finite.all():
-            raise ValueError(f"methods[{name!r}] must be finite [seeds] or [seeds, tasks] scores.")
-        scores[name] = list(np.asarray(array, np.float64).reshape(len(array), -1).T)
-    tasks = {name: list(map(str, range(len(by_task)))) for name, by_task in scores.items()}
-    return common(tasks), scores
+_GRID_POINTS = 50
+_PLACES = {"steps": "step {:,.0f}", "episodes": "episode {:,.0f}", "time": "{:,.1f} s"}
+# A run that lacks less than the first share of its budget is whole; past the second, it never is.
+_SLACK = (0.01, 0.1)
 
 
-def budgets(runs: Runs, tasks: Sequence[str], axis: str) -> tuple[dict[str, float], dict[str, str]]:
-    """Returns where each task is scored, and for a task that is cut short, the run that does it."""
-    ends, cut_short, faults = {}, {}, {}
-    for task in tasks:
-        of_task = [run for by_task in runs.values() for run in by_task[task]]
-        shortest, longest = seeds.first_to_end(of_task, axis), max(run.x[-1] for run in of_task)
-        ends[task] = float(shortest.x[-1])
-        if seeds.ended_early(shortest, longest):
-            cut_short[task] = shortest.name
-            faults[ends[task] / longest, task] = (
-                f"Every method's score{f' on {task}' if task else ''} is taken at "
-                f"{seeds.place(axis, ends[task])}, where {shortest.name} ends; "
-                f"other runs go on to {seeds.place(axis, longest)}."
-            )
-    if faults:
-        worst = " ".join(faults[share] for share in sorted(faults)[:_MAX_NAMED])
-        more = f" In all, {len(faults)} tasks are cut short." if len(faults) > _MAX_NAMED else ""
-        printable.warn(f"{worst}{more} If a run died, resume it or leave it out.", stacklevel=3)
-    return ends, cut_short
+class Curve(NamedTuple):
+    """One run. A final score has one value and no x."""
+
+    name: str
+    x: np.ndarray  # float64 [N], ascending: steps, episodes or seconds
+    values: np.ndarray  # float64 [N], finite
 
 
-def of_runs(runs: Runs, ends: Mapping[str, float], last: float) -> dict[str, Scores]:
-    """Returns each run's mean over the `last` share of its task's budget."""
+Runs = Mapping[str, Mapping[str, Sequence[Curve]]]  # By method and task.
+Budgets = Mapping[str, Mapping[str, float]]  # By method and task. Final scores have none.
+
+
+def place(axis: str, x: float) -> str:
+    """Returns a point on an axis in words, such as "step 1,000"."""
+    return _PLACES[axis].format(x)
+
+
+def to_curve(name: str, key: str, series: Series, axis: str, scale: float) -> Curve:
+    """Returns the series in the order of `axis`, from its first number on."""
+    x = series.axes.get(axis)
+    if not series.axes and np.isfinite(series.values).all():
+        return Curve(name, np.empty(0), series.values.mean(keepdims=True))
+    if x is None or not np.isfinite(x).all():
+        remedy = " Name their column with --step_key, or give another --x." * (axis == "steps")
+        raise ValueError(f"{name} does not give the {axis} of every value of {key!r}.{remedy}")
+    order = np.argsort(x, kind="stable")
+    # Tools log NaN until an episode has ended. Leaving out a later one would hide a divergence.
+    order = order[np.isnan(series.values[order]).argmin() :]
+    x, values = x[order] * scale, series.values[order]
+    if not (finite := np.isfinite(values)).all():
+        raise ValueError(f"{name}: {key!r} is NaN or infinite at {place(axis, x[~finite][0])}.")
+    return Curve(name, x, values)
+
+
+def budgets(runs: Runs, at: float | str | None) -> Budgets:
+    """Returns the step that most of a method's runs reach, which some tasks may lower or raise."""
+    found = {}
+    ends = {m: {t: [r.x[-1] for r in runs[m][t] if len(r.x)] for t in runs[m]} for m in runs}
+    for method, by_task in ends.items():
+        if all(by_task.values()):
+            usual = statistics.median_high(end for own in by_task.values() for end in own)
+            # Where most of a task's seeds died, any other run shows that it was meant to go on.
+            reach = {task: max(end for m in ends for end in ends[m][task]) for task in by_task}
+            found[method] = {
+                task: min(own)
+                if at == "shortest"
+                else max(statistics.median_high(own), min(usual, reach[task]))
+                for task, own in by_task.items()
+            }
+    return found
+
+
+def scored_at(task: str, budgets: Budgets, at: float | str | None, axis: str) -> float:
+    """Returns where the runs of a task are scored, or with "end" the furthest budget."""
+    own = {method: float(by_task[task]) for method, by_task in budgets.items()}
+    least, most = min(own, key=own.__getitem__), max(own, key=own.__getitem__)
+    if at is None and own[most] - own[least] > _SLACK[1] * abs(own[most]):
+        raise ValueError(
+            f"The budgets differ{task and f' on {task}'}: {place(axis, own[least])} for {least}, "
+            f"and {place(axis, own[most])} for {most}. Give --at a step, 'end' for each run's own, "
+            "or 'shortest'. If one counts frames and the other steps, give --scale."
+        )
+    return own[most if at == "end" else least] if at is None or isinstance(at, str) else float(at)
+
+
+def short_runs(
+    runs: Runs, budgets: Budgets, ends: Mapping[str, float], at: Any
+) -> list[dict[str, Any]]:
+    """Returns the runs that fall short, those of a task in the order in which they end."""
+    found = []
+    for task, end in ends.items():
+        own = sorted(((m, r) for m in budgets for r in runs[m][task]), key=lambda p: p[1].x[-1])
+        for method, run in own[:1] if at == "shortest" else own:
+            goal = {"end": budgets[method][task], "shortest": own[-1][1].x[-1]}.get(at, end)
+            if _ended_early(run, goal):
+                found.append(
+                    {"method": method, "task": task, "run": run.name, "end": float(run.x[-1])}
+                )
+    return found
+
+
+def _ended_early(run: Curve, budget: float) -> bool:
+    """Whether `run` stops so far before `budget` that it should have logged again."""
+    gaps = np.diff(np.unique(run.x)) if run.x[0] < run.x[-1] else np.zeros(1)
+    usual, longest = np.quantile(gaps, [0.25, 1])
+    # Reports come nearly evenly, but the next episode may be much longer than any before.
+    due = 0.9 * usual if longest < 1.5 * usual else 2 * longest
+    return bool(budget - run.x[-1] >= np.clip(due, *np.multiply(_SLACK, budget)) > 0)
+
+
+def score(run: Curve, end: float, last: float, axis: str) -> float:
+    """Returns the mean over the `last` share of the axis, up to `end` or the run's own end."""
+    if not len(run.x):
+        return float(run.values[0])
+    # A run with one score, taken a moment after the others', has the same budget.
+    if run.x[0] - end > _SLACK[1] * abs(end):
+        raise ValueError(f"{run.name} begins after {place(axis, end)}, where it would be scored.")
+    end = min(end, run.x[-1])
+    window = run.values[(run.x >= end * (1 - last)) & (run.x <= end)]
+    return float(window.mean() if len(window) else np.interp(end, run.x, run.values))
+
+
+def curves(runs: Runs, budgets: Budgets, tasks: Sequence[str], at: Any) -> dict[str, Any]:
+    """Returns each method's float64 x `[points]`, and its `[seeds, points]` on each of `tasks`.
+
+    All share one grid, which is where the runs logged if those places are few. A curve goes from
+    where all its runs have begun to its budget. A run that ends before that keeps its last value.
+    """
+    pooled = {name: [run for task in tasks for run in runs[name][task]] for name in budgets}
+    last = min if at == "shortest" else statistics.median_high
+    spans = {
+        name: (max(run.x[0] for run in own), last([budgets[name][task] for task in tasks]))
+        for name, own in pooled.items()
+    }
+    grid, spacing = np.unique(np.concatenate([r.x for own in pooled.values() for r in own])), 0.0
+    if len(grid) > _GRID_POINTS:
+        even = np.linspace(np.min([*spans.values()]), np.max([*spans.values()]), _GRID_POINTS)
+        grid, spacing = np.union1d(even, [*spans.values()]), even[1] - even[0]
     return {
-        name: [
-            np.array([seeds.final_score(run, ends[task], last) for run in of_task])
-            for task, of_task in by_task.items()
-        ]
-        for name, by_task in runs.items()
+        name: (x, [np.array([_on_grid(run, x, spacing) for run in runs[name][t]]) for t in tasks])
+        for name, (first, end) in spans.items()
+        if len(x := grid[(grid >= first) & (grid <= end)])
     }
 
 
-def curves(runs: Runs, tasks: Sequence[str]) -> dict[str, tuple[np.ndarray, list[np.ndarray]]]:
-    """Returns each method's x `[points]`, and its values `[seeds, points]` on each of `tasks`."""
-    pooled = {name: [run for task in tasks for run in runs[name][task]] for name in runs}
-    return {
-        name: (x, np.split(values, np.cumsum([len(runs[name][task]) for task in tasks])[:-1]))
-        for name, (x, values) in seeds.curves(pooled).items()
-    }
+def _on_grid(run: Curve, grid: np.ndarray, spacing: float) -> np.ndarray:
+    # Averaging the rows around each point first lets every episode count, not just the nearest.
+    position = np.round((run.x - grid[0]) / spacing) if spacing else run.x
+    _, cell, count = np.unique(position, return_inverse=True, return_counts=True)
+    x, y = np.bincount(cell, run.x) / count, np.bincount(cell, run.values) / count
+    return np.interp(grid, x, y)

@@ -2,46 +2,23 @@
 
 import collections
 import dataclasses
+import fnmatch
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from tfmetrics_logs.compare import globs, properties, seeds, tasks
-from tfmetrics_logs.files import printable
-from tfmetrics_logs.read.loading import NoStepKeyError, load_split
-from tfmetrics_logs.read.series import PathLike, Series, find_key, unknown_key
+from tfmetrics_logs.compare import keys, properties, scoring, tasks
+from tfmetrics_logs.read import remote, repeats
+from tfmetrics_logs.read.loading import NoStepKeyError, load_runs
+from tfmetrics_logs.read.patterns import find_paths
+from tfmetrics_logs.read.run import Run
+from tfmetrics_logs.read.series import PathLike, Series, is_among
+from tfmetrics_logs.read.splitting import Split
 
 Paths = PathLike | Sequence[PathLike]
 
-_RETURN_KEYS = (
-    "return",
-    "r",
-    "AverageReturn",
-    "Metrics/AverageReturn",
-    "rollout/ep_rew_mean",
-    "reward",
-    "charts/episodic_return",
-    "env_runners/episode_return_mean",
-    "episode_reward_mean",
-    "episode_return",
-    "episode_reward",
-    "AverageEpRet",
-    "eprewmean",
-    "evaluation/Average Returns",
-    "Evaluation/AverageReturn",
-    "episode/score",
-    "eval/mean_reward",
-)
 
-
-class _Log(NamedTuple):
-    name: str
-    task: str
-    properties: Mapping[str, Any]
-    series: Mapping[str, Series]  # Only those that may be compared, to spare memory.
-    is_split: bool
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Selection:
     """The arguments of `compare` that say what is read."""
 
@@ -51,94 +28,116 @@ class Selection:
     group_by: Sequence[str]
     split_by: Sequence[str]
     task_by: str | None
+    repeats: str | None
+    scale: Mapping[str, float]
+    exclude: Sequence[str]
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # Why, by run or task.
 
     def load(
-        self, patterns: Mapping[str, Sequence[PathLike]], are_games: bool
-    ) -> tuple[str, list[str], tasks.Runs]:
-        """Returns the key that is compared, the tasks, and each method's runs by task."""
-        logs = self._read(patterns)
-        keys = self._choose_keys(logs)
-        runs: dict[str, dict[str, list[seeds.Run]]] = {}
-        published = set()
-        for (name, method), members in self._group(logs).items():
-            if method in runs:
+        self, patterns: Mapping[str, Sequence[PathLike]], bounds: Any
+    ) -> tuple[dict[str, list[str]], scoring.Runs]:
+        """Returns the keys that are compared on each task, and each method's runs by task."""
+        found = self._read(patterns)
+        runs = {name: [run for _, run in own] for name, own in found.items()}
+        task_of = tasks.assign(found, bounds, self.exclude, self.left_out)
+        if unused := [word for word in self.exclude if word not in self.left_out.values()]:
+            raise ValueError(f"exclude names {unused[0]!r}, which is no run and no task.")
+        runs = {name: [run for run in own if id(run) in task_of] for name, own in runs.items()}
+        if empty := [name for name, own in runs.items() if not own]:
+            raise ValueError(f"exclude leaves no run of {empty[0] or 'any method'}.")
+        groups = properties.group(runs, self.group_by)
+        if unknown := self.scale.keys() - {word for pair in groups for word in pair}:
+            known = ", ".join(repr(method) for _, method in groups)
+            raise ValueError(f"scale names {unknown.pop()!r}, but the methods are {known}.")
+        cells: dict[str, dict[str, list[Run]]] = {}
+        for (_, method), members in groups.items():
+            if method in cells:
                 raise ValueError(f"Two methods are named {method!r}.")
-            runs[method] = collections.defaultdict(list)
-            for log in members:
-                run = seeds.to_run(log.name, keys[name], log.series[keys[name]], self.axis)
-                runs[method][log.task].append(run)
-            if all(log.is_split for log in members):
-                published.add(method)
-        return ", ".join(dict.fromkeys(keys.values())), *tasks.align(runs, published, are_games)
+            cells[method] = collections.defaultdict(list)
+            for run in members:
+                cells[method][task_of[id(run)]].append(run)
+        aligned = tasks.align(cells, self.left_out)
+        chosen = keys.choose(aligned, self.keys)
+        curves: dict[str, dict[str, list[scoring.Curve]]] = collections.defaultdict(dict)
+        for name, method in groups:
+            scale = self.scale.get(method, self.scale.get(name, 1))
+            properties.refuse_mixed(
+                method, aligned[method], self.split_by, bool(self.group_by), self.repeats
+            )
+            for task, own in aligned[method].items():
+                key = chosen[task][method]
+                curves[method][task] = [
+                    scoring.to_curve(run_name, key, series, self.axis, scale)
+                    for run in own
+                    for run_name, series in self._settled(run, key)
+                ]
+            tasks.check_seeds(method, {task: len(own) for task, own in curves[method].items()})
+        return {task: list(dict.fromkeys(own.values())) for task, own in chosen.items()}, curves
 
-    def _read(self, patterns: Mapping[str, Sequence[PathLike]]) -> dict[str, list[_Log]]:
-        """Returns each name's logs. Of a name's runs, all have `step_key` or none uses it."""
-        logs, lacking = {}, {}
+    def _read(self, patterns: Mapping[str, Sequence[PathLike]]) -> tasks.Found:
+        """Returns each name's runs. Of a name's logs, all have `step_key` or none uses it."""
+        found, lacking = tasks.Found(), []
         for name, given in patterns.items():
-            first, *others = (
-                (task, path) for task, paths in globs.find_runs(given).items() for path in paths
-            )
-            step_key = self.step_key
-            try:
-                logs[name] = [*self._logs(*first, step_key)]
-            except NoStepKeyError as error:
-                lacking[first[1]], step_key = error, None
-                logs[name] = [*self._logs(*first, step_key)]
-            logs[name] += (log for task, path in others for log in self._logs(task, path, step_key))
-        if len(lacking) == len(logs):
-            raise next(iter(lacking.values()))
-        if lacking:
-            printable.warn(
-                f"No {self.step_key!r} in {', '.join(lacking)}. Such methods keep their own steps: "
-                "check that both count the same thing.",
-                stacklevel=4,
-            )
-        split = [log.properties for of_name in logs.values() for log in of_name if log.is_split]
-        if unused := [c for c in self.split_by if not any(find_key(c, known) for known in split)]:
+            paths = [
+                (path, fields.get("task"))
+                for path, fields in find_paths(given, field="task").items()
+                if not self._excludes(remote.shown(path))
+            ]
+            monitors = [os.path.dirname(path) for path, _ in paths if path.endswith("monitor.csv")]
+            if len(set(monitors)) < len(monitors) and self.repeats != "seeds":
+                raise ValueError(
+                    f"The monitor files of {name} share a folder. If they are the environments of "
+                    "one run, match the folder instead. If each is a run, give --repeats seeds."
+                )
+            step_key, found[name] = self.step_key, []
+            for index, (path, task) in enumerate(paths):
+                try:
+                    found[name] += self._runs(path, task, step_key)
+                except NoStepKeyError as error:
+                    if index:
+                        raise
+                    lacking.append(error)
+                    found[name] += self._runs(path, task, step_key := None)
+        if len(lacking) == len(found):
+            raise lacking[0]
+        columns = {column for own in found.values() for _, run in own for column in run.columns}
+        if unused := [column for column in self.split_by if not is_among(column, columns)]:
             raise ValueError(f"split_by names {unused[0]!r}, but no file given has that column.")
-        return logs
+        return found
 
-    def _logs(self, task: str, path: str, step_key: str | None) -> Iterator[_Log]:
-        labels = [*self.group_by, *filter(None, [self.task_by])]
-        for name, run in load_split(path, self.split_by, step_key, also_by=labels).items():
-            choices = self.keys or _RETURN_KEYS
-            series = {key: run[spelt] for key in choices if (spelt := find_key(key, run))}
-            if not series and self.keys:
-                raise unknown_key(self.keys[0], run, name)
-            if not series:
-                keys = ", ".join(map(repr, run))
-                raise ValueError(f"Name the key to compare. Those of {name} are: {keys}.")
-            known, own_task = run.properties if labels or self.split_by else {}, task
-            if self.task_by and task == globs.ONLY_TASK:
-                own_task = properties.text(properties.required(self.task_by, known, name))
-            yield _Log(name, own_task, known, series, is_split=name != path)
+    def _runs(
+        self, path: str, task: str | None, step_key: str | None
+    ) -> Iterator[tuple[str | None, Run]]:
+        named = [*self.group_by, *filter(None, [self.task_by])]
+        runs = load_runs(path, step_key, Split(self.split_by, named, self.repeats == "pool"))
+        # A folder's own logs come before a table of several runs that lies among them.
+        own = [run for run in runs if not run.labels and keys.offered(run, self.keys)]
+        for run in own or [run for run in runs if run.labels] or runs:
+            if not self._excludes(run.name):
+                keys.keep_offered(run, self.keys)
+                if task is None and self.task_by:
+                    yield properties.text(properties.required(self.task_by, run)), run
+                else:
+                    yield task, run
 
-    def _choose_keys(self, logs: Mapping[str, Sequence[_Log]]) -> dict[str, str]:
-        """Returns each name's key: the first that all runs have, or else that all its own have."""
+    def _excludes(self, name: str) -> bool:
+        """A run goes by its name, or by the end of its path. `*` and `?` are wildcards."""
+        for word in self.exclude:
+            pattern = word.rstrip("/").replace("[", "[[]")
+            if fnmatch.fnmatch(name, pattern) or fnmatch.fnmatch(name, f"*/{pattern}"):
+                self.left_out[name] = word
+        return name in self.left_out
 
-        def shared(logs: Sequence[_Log]) -> list[str]:
-            return [key for key in logs[0].series if all(key in log.series for log in logs)]
-
-        everywhere = shared([log for of_name in logs.values() for log in of_name])
-        keys = {}
-        for name, of_name in logs.items():
-            if not (choices := everywhere or shared(of_name)):
-                differing = {tuple(log.series): log.name for log in of_name}
-                having = "; ".join(f"{run} has {list(keys)}" for keys, run in differing.items())
-                raise ValueError(f"Name a key that all runs of a method have: {having}.")
-            keys[name] = choices[0]
-        if not everywhere and not self.keys:
-            chosen = " with ".join(map(repr, dict.fromkeys(keys.values())))
-            printable.warn(f"Comparing {chosen}. To confirm, give each as a key.", stacklevel=4)
-        return keys
-
-    def _group(self, logs: Mapping[str, Sequence[_Log]]) -> dict[tuple[str, str], Sequence[_Log]]:
-        """Returns the logs by the name given to their glob and by the name of their method."""
-        found = {name: [(log.name, log.properties) for log in logs[name]] for name in logs}
-        groups: dict[tuple[str, str], Sequence[_Log]] = {}
-        for name, of_name in properties.group(found, self.group_by).items():
-            for method, indices in of_name.items():
-                members = groups[name, method] = [logs[name][index] for index in indices]
-                if self.group_by:
-                    properties.warn_if_mixed(method, [(m.task, m.properties) for m in members])
-        return groups
+    def _settled(self, run: Run, key: str) -> list[tuple[str, Series]]:
+        series = run[key]
+        if not series.axes and len(series.values) > 1:
+            series = dataclasses.replace(series, doubt="it has several values and no steps")
+        if series.doubt and self.repeats is None:
+            raise ValueError(
+                f"{key!r} in {run.name} may be one run or several: {series.doubt}. If a column "
+                "tells runs apart, name it with --split_by, --group_by or --task_by, and if one "
+                "has the steps, with --step_key. Otherwise give --repeats seeds if they are "
+                "several, pool if all values are of one run, or last if it was restarted."
+            )
+        parts = repeats.settle(series, self.repeats)
+        return [(f"{run.name} #{i}" if parts[1:] else run.name, s) for i, s in enumerate(parts, 1)]

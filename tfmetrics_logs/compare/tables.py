@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from tfmetrics_logs.compare.estimates import AGGREGATES, SIGNS
-from tfmetrics_logs.compare.verdicts import Result, level, scope, scored_at
+from tfmetrics_logs.compare.estimates import SIGNS
+from tfmetrics_logs.compare.scoring import place
+from tfmetrics_logs.compare.verdicts import Result, aggregates, level, notes, scope
 from tfmetrics_logs.files.printable import printable
 
 
@@ -81,7 +82,8 @@ def _task_rows(result: Result) -> Iterator[_Row]:
         found = [method["by_task"][task] for method in methods]
         sign = SIGNS[result["mode"]] if low < high else -1
         show, cells = _numbers([of_task["mean"] for of_task in found], sign)
-        cut = f"(at {scored_at(result, task)})" if task in result["cut_short"] else ""
+        is_cut = result["at"] == "shortest" and task in result["cut_short"]
+        cut = f"(at {place(result['x'], result['scored_at'][task])})" if is_cut else ""
         row = [_Cell(task or result["key"], cut)]
         for cell, of_task, method in zip(cells, found, methods, strict=True):
             spread = f"± {show(of_task['std'])}" if of_task["seeds"] > 1 else ""
@@ -91,7 +93,7 @@ def _task_rows(result: Result) -> Iterator[_Row]:
 
 
 def _aggregate_rows(result: Result) -> Iterator[_Row]:
-    for name, title in AGGREGATES.items():
+    for name, title in aggregates(result).items():
         found = [method[name] for method in result["methods"].values()]
         sign = -1 if name == "optimality_gap" else SIGNS[result["mode"]]
         show, cells = _numbers([interval["estimate"] for interval in found], sign)
@@ -119,9 +121,10 @@ def _numbers(values: Sequence[float], sign: int) -> tuple[Callable[[float], str]
 def _caption(result: Result) -> str:
     counts = {method["seeds"] for method in result["methods"].values()}
     seeds = " to ".join(map(str, sorted({min(counts), max(counts)})))
+    gap = f", and the gap is to {result['target']:g}" * ("optimality_gap" in aggregates(result))
     return (
         f"Mean ± standard deviation of {result['key'] or 'the score'}{scope(result)}, with "
         f"n = {seeds}. Aggregates{' of normalised scores' if result['normalized'] else ''} have "
-        f"{level(result)} bootstrap intervals, and the gap is to {result['target']:g}. "
+        f"{level(result)} bootstrap intervals{gap}. "
         f"The best of each row is bold{'' if result['mode'] == 'max' else '; lower is better'}."
-    )
+    ) + "".join(f" {note}" for note in notes(result))

@@ -1,16 +1,24 @@
-"""Puts the result of `compare` into words, for the terminal and for captions."""
+"""Puts the result of `compare` into words, for the terminal, a notebook and captions."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from tfmetrics_logs.cli.terminal import frame_text
 from tfmetrics_logs.compare.estimates import AGGREGATES
-from tfmetrics_logs.compare.seeds import place
+from tfmetrics_logs.compare.scoring import place
 from tfmetrics_logs.files.printable import printable
+from tfmetrics_logs.read import summary
 
 Result = Mapping[str, Any]
+
+
+class Comparison(dict[str, Any]):
+    """What `compare` returns: a dict that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        return summary.html(_heading(self), _table(self), [*_verdicts(self), *notes(self)])
 
 
 def level(result: Result) -> str:
@@ -23,41 +31,67 @@ def beats(result: Result) -> str:
     return ">" if result["mode"] == "max" else "<"
 
 
-def scored_at(result: Result, task: str) -> str:
-    """Returns where a task is scored, such as "step 1,000"."""
-    return place(result["x"], result["scored_at"][task])
+def aggregates(result: Result) -> dict[str, str]:
+    """Returns the title of each aggregate that means something."""
+    method = next(iter(result["methods"].values()))
+    return {
+        name: title
+        for name, title in AGGREGATES.items()
+        if not math.isnan(method[name]["estimate"])
+    }
 
 
 def scope(result: Result) -> str:
-    """Returns a phrase such as " over 26 tasks at step 1,000", which is empty for arrays."""
-    if not (ends := result["scored_at"]):
-        return ""
-    places = dict.fromkeys(scored_at(result, end(ends, key=ends.get)) for end in (min, max))
-    tasks = f" over {len(ends)} tasks" if len(ends) > 1 else ""
-    return f"{tasks} at {' to '.join(places)}"
+    """Returns a phrase such as " over 26 tasks at step 1,000"."""
+    tasks = f" over {len(result['tasks'])} tasks" if len(result["tasks"]) > 1 else ""
+    if not (ends := result["scored_at"].values()):
+        return tasks
+    places = dict.fromkeys(place(result["x"], end) for end in (min(ends), max(ends)))
+    return f"{tasks} at " + ("each run's end" if result["at"] == "end" else " to ".join(places))
+
+
+def notes(result: Result) -> list[str]:
+    """Returns a sentence for each run that fell short, and one for what was left out."""
+    effect = (
+        "where its task is scored" if result["at"] == "shortest" else "and keeps its last score"
+    )
+    lines = [
+        f"{run['run']} ends at {place(result['x'], run['end'])}, {effect}."
+        for run in result["short_runs"]
+    ]
+    return lines + [f"Left out: {', '.join(result['left_out'])}."] * bool(result["left_out"])
 
 
 def text(result: Result) -> str:
-    """Returns the aggregates, which method is better, and the tasks that were cut short."""
-    methods = result["methods"]
-    heading = (
-        f"{result['key']}{', normalised,' if result['normalized'] else ''}{scope(result)}; "
-        f"{level(result)} intervals; gap to {result['target']:g}"
+    """Returns the aggregates, which method is better, and the notes."""
+    below = map(printable, [*_verdicts(result), *notes(result)])
+    return "\n".join([printable(_heading(result)), summary.text(_table(result)), *below])
+
+
+def _heading(result: Result) -> str:
+    gap = f"; gap to {result['target']:g}" if "optimality_gap" in aggregates(result) else ""
+    return (
+        f"{result['key'] or 'score'}{', normalised,' if result['normalized'] else ''}"
+        f"{scope(result)}; {level(result)} intervals{gap}"
     )
-    rows = [
-        {"seeds": m["seeds"], **{title: _interval(m[name]) for name, title in AGGREGATES.items()}}
-        for m in methods.values()
-    ]
-    table = frame_text(pd.DataFrame(rows, index=list(map(printable, methods))))
-    verdicts = [
-        f"P({pair['a']} {beats(result)} {pair['b']}) = {_interval(pair)}: {_verdict(pair, methods)}"
+
+
+def _table(result: Result) -> pd.DataFrame:
+    titles = aggregates(result)
+    return summary.frame(
+        {
+            name: {"seeds": method["seeds"], **{titles[a]: _interval(method[a]) for a in titles}}
+            for name, method in result["methods"].items()
+        }
+    )
+
+
+def _verdicts(result: Result) -> list[str]:
+    return [
+        f"P({pair['a']} {beats(result)} {pair['b']}) = {_interval(pair)}: "
+        + _verdict(pair, result["methods"])
         for pair in result["improvement"]
     ]
-    cuts = [
-        f"{task or 'The task'} is scored at {scored_at(result, task)}, where {run} ends"
-        for task, run in result["cut_short"].items()
-    ]
-    return "\n".join([printable(heading), table, *map(printable, verdicts + cuts)])
 
 
 def _verdict(pair: Result, methods: Result) -> str:
@@ -69,4 +103,5 @@ def _verdict(pair: Result, methods: Result) -> str:
 
 
 def _interval(interval: Mapping[str, float]) -> str:
-    return "{estimate:.4g} [{low:.4g}, {high:.4g}]".format_map(interval)
+    ends = "" if math.isnan(interval["low"]) else " [{low:.4g}, {high:.4g}]"
+    return ("{estimate:.4g}" + ends).format_map(interval)

@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 from absl import logging
 
+from tfmetrics_logs.files.printable import without_credentials
 from tfmetrics_logs.files.replace import naming_errors, replacing
 
 # What Lustre, NFS and FUSE mounts answer when they have no locks. 524 is Linux's ENOTSUPP.
@@ -23,7 +24,9 @@ def local_path(path: str | os.PathLike[str], argument: str) -> Path:
     """Returns `path` as an absolute one, which a later change of directory cannot move."""
     text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not text or _URL.search(text):
-        raise ValueError(f"{argument} must be a path on a mounted file system, got {path!r}.")
+        # `Path` has made one slash of a URL's two.
+        got = without_credentials(re.sub(":/+", "://", text, count=1)) if text else path
+        raise ValueError(f"{argument} must be a path on a mounted file system, got {got!r}.")
     return Path(text).expanduser().resolve()
 
 

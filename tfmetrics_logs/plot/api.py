@@ -1,100 +1,122 @@
 """Plots logs: picks the runs, the keys and the files to write."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tfmetrics_logs.files import printable
-from tfmetrics_logs.plot import plotter
-from tfmetrics_logs.read.loading import load
-from tfmetrics_logs.read.series import PathLike, Series, find_key, unknown_key
+from tfmetrics_logs.plot import curves, figure
+from tfmetrics_logs.read import names
+from tfmetrics_logs.read.loading import load_runs
+from tfmetrics_logs.read.patterns import short_names
+from tfmetrics_logs.read.repeats import TIED, check_choice, settle
+from tfmetrics_logs.read.run import Run, in_brackets
+from tfmetrics_logs.read.series import PathLike, find_key, is_among, listed, unknown_key
+from tfmetrics_logs.read.splitting import Split
 
 _MAX_KEY_IN_FILE_NAME = 80
 
 
 def plot(
     paths: PathLike | Sequence[PathLike],
-    out: PathLike,
+    out: PathLike | None = None,
     *,
     keys: str | Sequence[str] | None = None,
     x: str | None = None,
     group: int | None = None,
     separate: bool = False,
     step_key: str | None = None,
-) -> list[Path]:
+    split_by: str | Sequence[str] | None = None,
+    group_by: str | Sequence[str] | None = None,
+    task_by: str | None = None,
+    repeats: str | None = None,
+    title: str | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+) -> Any:
     """Draws the mean, a band of one standard deviation, and the min and max of groups of rows.
 
+    A table of several runs gets a line for each seed, a colour for each method and a panel for each
+    task.
+
     Args:
-        paths: a log file or a run's folder, or several, which are overlaid.
+        paths: a log file, a run's folder or a URL, or several, which are overlaid.
         out: a .png, .svg or .pdf file, which is replaced atomically.
         keys: the series to draw. By default, all but the columns that give an axis.
         x: "steps", "episodes" or "time". By default, the first that the series has, or the row.
         group: rows in a group; a last, short group counts too. By default, enough for 50 groups.
         separate: writes `<out's stem>-<key>.<out's suffix>` for each key, instead of one grid.
         step_key: as for `load`.
+        split_by, group_by, task_by: a table's columns of seeds, of methods and of tasks.
+        repeats: as for `compare`. By default, steps that go back begin another line.
+        title, xlabel, ylabel: text for the figure and its axes.
 
     Returns:
-        The files written.
+        The list of files written, or without `out` the Matplotlib figure.
     """
-    out = Path(out)
-    plotter.check_options(out, x, group)
-    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not paths:
+    if out is not None:
+        figure.check_format(out)
+    elif separate:
+        raise ValueError("separate needs out, beside which the files are written.")
+    curves.check_options(x, group)
+    check_choice(repeats)
+    if not listed(paths):
         raise ValueError("paths must name at least one log.")
-    runs: plotter.Runs = {name: load(path, step_key) for name, path in name_runs(paths).items()}
-    if keys is None:
-        keys = _keys_with_axis(runs, plotter.default_keys(runs), x, required=False)
-    else:
-        keys = [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
-        runs = _select(runs, keys)
-        keys = _keys_with_axis(runs, keys, x, required=True)
-    files = {out: keys}
-    if separate:
-        files = {path: [key] for path, key in zip(_file_each(out, keys), keys, strict=True)}
-    for path, keys_in_file in files.items():
-        plotter.draw(runs, keys_in_file, path, x, group)
+    if keys is not None and not listed(keys):
+        raise ValueError("keys must name at least one series.")
+    split = Split(listed(split_by), [*listed(group_by), *listed(task_by)], repeats == "pool")
+    logs = {n: load_runs(path, step_key, split) for n, path in short_names(listed(paths)).items()}
+    runs = [run for own in logs.values() for run in own]
+    for column in (*split.by, *split.also_by):
+        if not any(is_among(column, run.columns) for run in runs):
+            raise ValueError(f"No table given has a column of labels named {column!r}.")
+    lines: list[curves.Line] = []
+    for key in curves.default_keys(runs) if keys is None else dict.fromkeys(listed(keys)):
+        lacking = [name for name, own in logs.items() if not any(find_key(key, r) for r in own)]
+        if len(lacking) == len(logs):
+            raise unknown_key(key, dict.fromkeys(k for run in runs for k in run), ", ".join(logs))
+        if lacking and keys is not None:
+            printable.warn(f"No key {key!r} in {', '.join(lacking)}.", stacklevel=2)
+        for name, own in logs.items():
+            lines += _lines(name if len(logs) > 1 else "", own, key, split, task_by, repeats)
+    if lacking := list(dict.fromkeys(n.key for n in lines if x and x not in n.series.axes)):
+        fault = f"The log gives no {x} for {', '.join(map(repr, lacking))}"
+        if not (lines := [line for line in lines if line.key not in lacking]) or keys is not None:
+            raise ValueError(f"{fault}. Choose another x.")
+        printable.warn(f"{fault}, which are not drawn.", stacklevel=2)
+    texts = figure.Texts(title, xlabel, ylabel)
+    if out is None:
+        return curves.draw(lines, None, x, group, texts)
+    drawn = list(dict.fromkeys(line.key for line in lines))
+    files = (
+        dict(zip(_file_each(Path(out), drawn), drawn, strict=True)) if separate else {Path(out): ""}
+    )
+    for file, key in files.items():
+        curves.draw([n for n in lines if n.key == key or not separate], file, x, group, texts)
     return list(files)
 
 
-def name_runs(paths: Sequence[PathLike]) -> dict[str, PathLike]:
-    """Names each run by its path, without the leading folders that all have in common."""
-    absolute = [Path(os.path.abspath(path)) for path in paths]
-    shared = os.path.commonpath([path.parent for path in absolute])
-    return {str(a.relative_to(shared)): path for a, path in zip(absolute, paths, strict=True)}
-
-
-def _select(runs: plotter.Runs, keys: Sequence[str]) -> dict[str, dict[str, Series]]:
-    if not keys:
-        raise ValueError("keys must name at least one series.")
-    selected: dict[str, dict[str, Series]] = {name: {} for name in runs}
-    for key in keys:
-        for name, run in runs.items():
-            if (spelling := find_key(key, run)) is not None:
-                selected[name][key] = run[spelling]
-        lacking = [name for name in runs if key not in selected[name]]
-        if len(lacking) == len(runs):
-            known = dict.fromkeys(known_key for run in runs.values() for known_key in run)
-            raise unknown_key(key, known, ", ".join(runs))
-        if lacking:
-            printable.warn(f"No key {key!r} in {', '.join(lacking)}.", stacklevel=3)
-    return selected
-
-
-def _keys_with_axis(
-    runs: plotter.Runs, keys: list[str], x: str | None, required: bool
-) -> list[str]:
-    lacking = [
-        key
-        for key in keys
-        if x and any(key in run and x not in run[key].axes for run in runs.values())
-    ]
-    if lacking:
-        fault = f"The log gives no {x} for {', '.join(map(repr, lacking))}"
-        if required or lacking == keys:
-            raise ValueError(f"{fault}. Choose another x.")
-        printable.warn(f"{fault}, which are not drawn.", stacklevel=3)
-    return [key for key in keys if key not in lacking]
+def _lines(
+    log: str, runs: Sequence[Run], key: str, split: Split, task_by: str | None, repeats: str | None
+) -> Iterator[curves.Line]:
+    for run in runs:
+        if (spelling := find_key(key, run)) is None:
+            continue
+        tasks = [n for n in run.labels if is_among(n, listed(task_by) or names.TASK_COLUMNS)][:1]
+        seeds = [
+            *names.SEED_COLUMNS,
+            *(n for n in split.by if not is_among(n, names.METHOD_COLUMNS)),
+        ]
+        labels = {
+            name: value
+            for name, value in run.labels.items()
+            if name not in tasks and (is_among(name, split.also_by) or not is_among(name, seeds))
+        }
+        name = log + in_brackets(labels) if log else in_brackets(labels)[1:-1] or "all runs"
+        series, task = run[spelling], "".join(str(run.labels[name]) for name in tasks)
+        for each in settle(series, repeats or ("pool" if series.doubt == TIED else "seeds")):
+            yield curves.Line(name, key, each, task)
 
 
 def _file_each(out: Path, keys: Sequence[str]) -> list[Path]:

@@ -1,20 +1,21 @@
 """What all figures share: a grid of panels, colours, safe labels and atomic saving."""
 
 import contextlib
+import io
 import math
-import textwrap
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.replace import replacing
+from tfmetrics_logs.read.series import PathLike
 
 X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: "Row"}
 # In inches: the width of a column, and of the text, on a page of two columns.
@@ -61,10 +62,27 @@ _LEGEND_ROW, _LEGEND_HANDLE, _CHARACTER = 0.22, 0.65, 0.07
 _DPI, _PAPER_DPI, _MAX_PIXELS = 130, 300, 50e6
 
 
-def check_format(out: Path) -> None:
+class Texts(NamedTuple):
+    """What the user wants written on a figure, in place of our words."""
+
+    title: str | None = None
+    xlabel: str | None = None
+    ylabel: str | None = None
+
+
+class Page(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        with matplotlib.rc_context(_SETTINGS), io.BytesIO() as file:
+            self.savefig(file, format="png")
+            return file.getvalue()
+
+
+def check_format(out: PathLike) -> None:
     """Refuses a file name whose suffix is none of ours, and a URL."""
     local_path(out, "out")
-    if out.suffix[1:].lower() not in _FORMATS:
+    if Path(out).suffix[1:].lower() not in _FORMATS:
         raise ValueError(f"out must end in .png, .svg or .pdf, got {str(out)!r}.")
 
 
@@ -79,52 +97,74 @@ def run_handles(names: Sequence[str]) -> list[Artist]:
     return [Line2D([], [], label=name, **line_style(i)) for i, name in enumerate(names)]
 
 
-def label(text: str, width: int = 36) -> str:
-    """Wraps a name to fit beside an axis, without the control characters that break an SVG."""
-    printable = "".join(c if c.isprintable() else " " for c in text)
-    return "\n".join(textwrap.wrap(printable, width, max_lines=3, placeholder="..."))
+def seeds(count: int) -> str:
+    """Returns "1 seed" or "5 seeds"."""
+    return f"{count} seed{'s' * (count != 1)}"
+
+
+def label(text: object, width: int = 36) -> str:
+    """Wraps a name between its words, without the control characters that break an SVG."""
+    printable, lines = "".join(c if c.isprintable() else " " for c in str(text)), [""]
+    for word in re.split(r"(?<=[ /_-])|(?<=[a-z])(?=[A-Z][a-z])", printable):
+        if lines[-1] and len((lines[-1] + word).rstrip()) > width:
+            lines.append("")
+        lines[-1] += word if len(word) <= 2 * width else f"{word[:width]}..."
+    return "\n".join(line.strip() for line in lines[:3]) + "..." * (len(lines) > 3)
 
 
 @contextlib.contextmanager
-def panels(out: Path, count: int, legend: Sequence[Artist]) -> Iterator[list[Axes]]:
-    """Yields `count` panels to draw on, then replaces `out` with the figure in one step."""
+def panels(
+    out: Path | None, count: int, legend: Sequence[Artist], title: str | None
+) -> Iterator[Page]:
+    """Yields a figure of `count` panels to draw on, then replaces `out` with it in one step."""
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     width = columns * (_LEFT + _PANEL_WIDTH + _RIGHT)
     labels, legend_columns, legend_height = _fit_legend(legend, width, scale=1)
-    height = rows * (_TOP + _PANEL_HEIGHT + _BOTTOM) + legend_height
+    title_height = _TOP if title else 0
+    height = rows * (_TOP + _PANEL_HEIGHT + _BOTTOM) + legend_height + title_height
 
     # A figure made without pyplot needs no display, and is in no registry that could leak it.
     with matplotlib.rc_context(_SETTINGS):
-        figure = Figure(figsize=(width, height))
+        figure = Page(figsize=(width, height))
         grid = figure.add_gridspec(
             rows,
             columns,
             left=_LEFT / width,
             right=1 - _RIGHT / width,
-            top=1 - (_TOP + legend_height) / height,
+            top=1 - (_TOP + legend_height + title_height) / height,
             bottom=_BOTTOM / height,
             wspace=(_LEFT + _RIGHT) / _PANEL_WIDTH,
             hspace=(_TOP + _BOTTOM) / _PANEL_HEIGHT,
         )
-        yield [figure.add_subplot(grid[index]) for index in range(count)]
+        for index in range(count):
+            figure.add_subplot(grid[index])
+        yield figure
+        if title:
+            figure.suptitle(label(title, 200), y=1 - 0.1 / height)
         if legend:
-            figure.legend(legend, labels, loc="upper center", ncols=legend_columns, frameon=False)
-        _save(figure, out, _DPI)
+            top: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 1 - title_height / height)}
+            figure.legend(legend, labels, ncols=legend_columns, frameon=False, **top)
+        if out:
+            _save(figure, out, _DPI)
 
 
 @contextlib.contextmanager
 def for_paper(
-    out: Path, size: tuple[float, float], legend: Sequence[Artist] = ()
+    out: Path, size: tuple[float, float], legend: Sequence[Artist], title: str | None
 ) -> Iterator[Figure]:
     """Yields a figure to be printed unscaled, of `size` inches below its legend, then saves it."""
     width, height = size
     labels, columns, legend_height = _fit_legend(legend, width, scale=0.7)
     with matplotlib.rc_context(_SETTINGS | _PAPER_SETTINGS):
-        figure = Figure(figsize=(width, height + legend_height), layout="constrained")
+        figure = Figure(
+            figsize=(width, height + legend_height + 0.15 * bool(title)), layout="constrained"
+        )
         yield figure
-        if legend:
-            figure.legend(legend, labels, loc="outside upper center", ncols=columns, frameon=False)
+        heading = title and label(title, int(17 * width))
+        figure.legend(
+            legend, labels, loc="outside upper center", ncols=columns, frameon=False, title=heading
+        )
         _save(figure, out, _PAPER_DPI)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfmetrics_logs.files import printable
-from tfmetrics_logs.plot import plotter
+from tfmetrics_logs.plot import curves, figure
 from tfmetrics_logs.read.loading import Follower
+from tfmetrics_logs.read.repeats import latest
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import PathLike, unknown_key
+from tfmetrics_logs.read.series import PathLike, listed, unknown_key
 
 
 class LivePlot:
@@ -27,8 +28,9 @@ class LivePlot:
         group: int | None = None,
     ) -> None:
         self._path, self._out = Path(path), Path(out)
-        plotter.check_options(self._out, x, group)
-        self._keys = [keys] if isinstance(keys, str) else keys
+        figure.check_format(out)
+        curves.check_options(x, group)
+        self._keys = None if keys is None else listed(keys)
         self._x, self._group = x, group
         self._follower = Follower(path)
         self._undrawn: Run | None = None
@@ -37,11 +39,12 @@ class LivePlot:
     def redraw(self) -> bool:
         """Reads the new lines and replaces the figure. Returns False if nothing new is to draw."""
         # A run that could not be drawn is tried again.
-        if (run := self._follower.read()) is None and (run := self._undrawn) is None:
+        if (run := next(iter(self._follower.read()), self._undrawn)) is None:
             return False
         self._undrawn, keys = run, self._choose_keys(run)
         if keys:
-            plotter.draw({self._path.name: run}, keys, self._out, self._x, self._group)
+            lines = [curves.Line(run.name, k, latest(run[k])) for k in keys]
+            curves.draw(lines, self._out, self._x, self._group, figure.Texts())
         self._undrawn = None
         return bool(keys)
 
@@ -55,7 +58,7 @@ class LivePlot:
     def _choose_keys(self, run: Run) -> list[str]:
         """Returns the keys that can be drawn so far. The rest may yet be logged."""
         self._unmet = None
-        keys = plotter.default_keys({"": run}) if self._keys is None else []
+        keys = curves.default_keys([run]) if self._keys is None else []
         for key in self._keys or ():
             if not (found := run.keys_meant(key)):
                 self._unmet = unknown_key(key, run, self._path)

@@ -1,67 +1,102 @@
-"""Which files of a run's folder are its logs, and which reader each file needs."""
+"""Which files of a run's folder are its logs, and which parser each file needs."""
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from tfmetrics_logs.files.log_format import OUR_EVENT_FILES
-from tfmetrics_logs.read.layouts.axes import AXIS_COLUMNS
-from tfmetrics_logs.read.parsers.documents import ZIP_START, Document
+from tfmetrics_logs.files.log_format import EARLIER, OUR_EVENT_FILES
+from tfmetrics_logs.read.names import AXIS_COLUMNS
+from tfmetrics_logs.read.parsers.documents import NPY_START, NPZ_START, Document, mlflow_key
 from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.parsers.files import first_bytes, text_decoder
+from tfmetrics_logs.read.parsers.growing import GrowingFile, text_decoder
 from tfmetrics_logs.read.parsers.text_log import TextLog
 
 SETTINGS_FILES = ("config.json", "params.json", "variant.json")
 # Of two copies the first is kept, and JSON has more digits than Stable-Baselines3's CSV.
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
-_OTHER_NAMES = ("progress.txt", "evaluations.npz")
-_SET_ASIDE = re.compile(r"earlier-\d+/")  # Where `tfmetrics run` moves the last run's logs.
-_JSON_ARRAY = re.compile(r'\s*\[\s*(\[\s*\d|\{\s*")')
+_OTHER_NAMES = ("progress.txt", "evaluations.npz", "result.json", "metrics.json")
+_SET_ASIDE = re.compile(rf"{EARLIER}(-\d+)?/")  # With a number, by `tfmetrics run`.
+# An array, or an object that goes on in the next line.
+_JSON_DOCUMENT = re.compile(
+    r'\s*(\[\s*((\[\s*)?-?\d[\d.e+-]*\s*,|\{\s*")|\{(.*[,:\[{])?\s*\n\s*[^{\s])'
+)
+_LONE_OBJECT = re.compile(r'\s*\{\s*"(?!format_version)[^\[\n]*\[.*\s*')
 _HEAD_BYTES = 1 << 18
 
 
-def reader_of(path: Path) -> type[TextLog] | type[Document] | type[EventLog]:
+def parser_of(file: GrowingFile) -> type[TextLog] | type[Document] | type[EventLog]:
     """Tells a file's format from its content."""
-    head = first_bytes(path, 64)
+    head, text = _head(file)
     # The first record is short and names the format. A renamed or damaged file lacks one sign.
-    if (head[4:8] == bytes(4)) + (b"brain.Event:" in head) + ("tfevents" in path.name) >= 2:
+    signs = [head[4:8] == bytes(4), b"brain.Event:" in head[:64], "tfevents" in file.path.name]
+    if sum(signs) >= 2:
         return EventLog
-    is_document = head.startswith(ZIP_START) or _JSON_ARRAY.match(text_decoder(head).decode(head))
+    is_json = _JSON_DOCUMENT.match(text) or _LONE_OBJECT.fullmatch(text)
+    is_document = is_json or head.startswith((NPZ_START, NPY_START)) or mlflow_key(file.path)
     return Document if is_document else TextLog
 
 
 def table_files(folder: Path) -> Iterator[tuple[Path, bool]]:
-    """Yields each table, and whether it only adds the keys that those before it lack."""
-    files = list(filter(Path.is_file, _visible(folder)))
-    extras = [path for path in files if path.name in _OTHER_NAMES]
-    for path in (path for suffix in _SUFFIXES for path in files if path.suffix.lower() == suffix):
-        if path.suffix.lower() != ".json":
+    """Yields each table, and whether it is an extra: one that only its name shows to be a log."""
+    files = [p for p in _visible(folder) if p.is_file() and p.name not in SETTINGS_FILES]
+    extras = [path for path in files if _plain(path).name in _OTHER_NAMES]
+    for path in (path for s in _SUFFIXES for path in files if _plain(path).suffix.lower() == s):
+        if _plain(path).suffix.lower() != ".json":
             yield path, False
             continue
         # A run also saves settings and timings as .json.
-        head = first_bytes(path, _HEAD_BYTES)
-        first_line, _, rest = text_decoder(head).decode(head).lstrip().partition("\n")
+        text = _head(GrowingFile(path, path.name))[1]
+        first_line, _, rest = text.lstrip().partition("\n")
         has_steps = any(f'"{name}"' in first_line for name in AXIS_COLUMNS["steps"])
         if '"format_version"' in first_line or '"time/total_timesteps"' in first_line:
             yield path, False
-        elif has_steps and (rest.startswith("{") or path.name == "result.json"):
+        elif (has_steps and rest.startswith("{")) or _plain(path).name == "info.json":
             extras.append(path)
-    yield from ((path, True) for path in extras)
+    yield from ((path, True) for path in dict.fromkeys(extras))
+    yield from ((path, False) for path in mlflow_files(folder, "metrics"))
+
+
+def mlflow_files(folder: Path, part: str) -> list[Path]:
+    """Returns the files of the "metrics" or the "params", if `folder` is a run of MLflow."""
+    paths = sorted((folder / part).rglob("[!.]*")) if (folder / "meta.yaml").is_file() else []
+    return list(filter(Path.is_file, paths))
 
 
 def event_files(folder: Path) -> list[Path]:
     """Returns those in the folder or one level down, and ours at any depth, as of "eval/hard"."""
     places = [folder, *filter(Path.is_dir, _visible(folder))]
     near = [path for place in places for path in _visible(place) if "tfevents" in path.name]
-    ours = sorted(folder.rglob(OUR_EVENT_FILES))
-    deep = [path for path in ours if not _SET_ASIDE.match(category_of(path, folder))]
-    paths = dict.fromkeys([*near, *deep])
-    return [path for path in paths if path.is_file() and reader_of(path) is EventLog]
+    return [
+        path
+        for path in dict.fromkeys([*near, *sorted(folder.rglob(OUR_EVENT_FILES))])
+        if path.is_file() and not _SET_ASIDE.match(path.relative_to(folder).as_posix())
+        if parser_of(GrowingFile(path, path.name)) is EventLog
+    ]
 
 
 def category_of(event_file: Path, run: Path) -> str:
     """Returns the folder of an event file within a run's, or "" if it is the run's own."""
     return "/".join(event_file.relative_to(run).parts[:-1])
+
+
+def may_be_read(name: str) -> bool:
+    """Whether a file at that path within a run's folder could be a log or its settings."""
+    path = PurePosixPath(name.removesuffix(".gz"))
+    if _SET_ASIDE.match(name) or any(part.startswith((".", "/")) for part in path.parts):
+        return False
+    if len(path.parts) == 1 and (path.suffix.lower() in _SUFFIXES or path.name in _OTHER_NAMES):
+        return True
+    return "tfevents" in path.name or name.startswith(("meta.yaml", "metrics/", "params/"))
+
+
+def _head(file: GrowingFile) -> tuple[bytes, str]:
+    with file.open() as stream:
+        head = stream.read(_HEAD_BYTES)
+    return head, text_decoder(head).decode(head)
+
+
+def _plain(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix == ".gz" else path
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -1,15 +1,15 @@
 """All runs as one tidy DataFrame."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.read.loading import load_split
+from tfmetrics_logs.read.loading import load_runs
 from tfmetrics_logs.read.patterns import find_paths
-from tfmetrics_logs.read.series import PathLike, Series, find_key, unknown_key
+from tfmetrics_logs.read.series import PathLike, Series, find_key, listed, unknown_key
+from tfmetrics_logs.read.splitting import Split
 
 _COLUMNS = ("run", "key", "step", "value")
 
@@ -28,13 +28,13 @@ def to_frame(
             column, as in "runs/{method}/{task}/seed*".
         keys: the series to take. By default, all but the columns that give an axis.
         step_key: as for `load`.
-        split_by: columns that tell apart the runs of a table that holds several.
+        split_by: columns that tell apart the runs of a table, besides its labels.
 
     Returns:
         The columns run, key, step (NaN without one) and value; then each `{name}`, as text; then
         each property, as "properties/<name>" if its name is taken. Lists become tuples.
     """
-    paths, wanted = find_paths(_listed(runs)), _listed(keys)
+    paths, wanted = find_paths(listed(runs)), listed(keys)
     fields = dict.fromkeys(name for texts in paths.values() for name in texts)
     if not paths:
         raise ValueError("runs must name at least one log.")
@@ -44,10 +44,10 @@ def to_frame(
     settings = {}
     known: dict[str, None] = {}
     for path, texts in paths.items():
-        for name, run in load_split(path, _listed(split_by), step_key).items():
-            curves += [_rows(name, key, series) for key, series in _chosen(run, wanted).items()]
+        for run in load_runs(path, step_key, Split(listed(split_by))):
+            curves += [_rows(run.name, key, series) for key, series in _chosen(run, wanted).items()]
             known |= dict.fromkeys(run)
-            settings[name] = (
+            settings[run.name] = (
                 dict.fromkeys(fields)
                 | texts
                 | {
@@ -70,10 +70,6 @@ def _chosen(run: Mapping[str, Series], keys: Sequence[str]) -> Mapping[str, Seri
 def _rows(run: str, key: str, series: Series) -> pd.DataFrame:
     cells = (run, key, series.axes.get("steps", np.nan), series.values)
     return pd.DataFrame(dict(zip(_COLUMNS, cells, strict=True)))
-
-
-def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
 
 
 def _hashable(value: Any) -> Any:

@@ -1,19 +1,20 @@
 """Loads a file, or the logs in a run's folder: at once, split into runs, or as it grows."""
 
-from collections.abc import Sequence
+import functools
 from pathlib import Path
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.append_file import local_path
-from tfmetrics_logs.read import folder
+from tfmetrics_logs.read import folder, long_table, remote, summary
 from tfmetrics_logs.read.parsers.documents import Document
 from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.parsers.files import NotALogError
-from tfmetrics_logs.read.parsers.table import Table
+from tfmetrics_logs.read.parsers.growing import GrowingFile, NotALogError
 from tfmetrics_logs.read.parsers.text_log import TextLog
-from tfmetrics_logs.read.run import Run, assemble, has_step_key
+from tfmetrics_logs.read.properties import logged_properties, read_properties
+from tfmetrics_logs.read.run import Run, runs_of
 from tfmetrics_logs.read.series import PathLike, unknown_key
-from tfmetrics_logs.read.splitting import split_table, warn_if_mixed
+from tfmetrics_logs.read.splitting import Split
+from tfmetrics_logs.read.table import Table
 
 _Log = TextLog | Document | EventLog
 
@@ -25,7 +26,10 @@ class NoStepKeyError(ValueError):
 def load(path: PathLike, step_key: str | None = None) -> Run:
     """Reads every numeric series of a log file, or of the logs in a run's folder.
 
+    Of a table that holds several runs it gives all rows. `to_frame` tells them apart.
+
     Args:
+        path: a path, or a URL that fsspec knows.
         step_key: the column or key that gives the steps. By default, one with a well-known name.
 
     Returns:
@@ -36,104 +40,133 @@ def load(path: PathLike, step_key: str | None = None) -> Run:
     Raises:
         ValueError: the log is faulty, ambiguous, past a limit or without numbers.
     """
-    if run := Follower(path, step_key).read(final=True):
-        return run
-    raise ValueError(f"Found no numeric series in {path}.")
+    return load_runs(path, step_key, None)[0]
 
 
-def load_split(
-    path: PathLike,
-    split_by: Sequence[str],
-    step_key: str | None = None,
-    also_by: Sequence[str] = (),
-) -> dict[str, Run]:
-    """Reads a table that holds several runs, told apart by those columns of `split_by` that it has.
+def load_runs(path: PathLike, step_key: str | None, split: Split | None) -> list[Run]:
+    """Reads a log as a run for each combination of its labels, or without `split` as one."""
+    follower = Follower(path, step_key, split)
+    runs = follower.read(final=True)
+    for note in follower.notes:
+        printable.warn(note, stacklevel=3)
+    if not any(runs):
+        raise ValueError(f"Found no numeric series in {follower.name}.")
+    return runs
 
-    If it has any, those of `also_by` tell its runs apart too.
 
-    Returns:
-        Each run under a name like "runs.csv[seed=1]". Every column that has one value within it is
-        among its properties. A folder, or a log without any of the columns, is one run, which is
-        named `str(path)`.
+def summarize(path: PathLike) -> summary.Summary:
+    """Returns `{key: {count, mean, std, min, max, last}}` for a log file or a run's folder.
+
+    `last` is the last value, whatever it is. The others are over the finite values; without any,
+    they are NaN and count is 0. `std` is that of the population.
     """
-    file, runs = Path(path), {}
-    if (
-        split_by
-        and not file.is_dir()
-        and not issubclass(reader := folder.reader_of(file), EventLog)
-    ):
-        log = reader(file, keeps_text=True)
-        log.update(final=True)
-        columns = [*also_by, *split_by] if log.table.find_all(split_by) else []
-        for name, part in split_table(log.table, list(dict.fromkeys(columns))):
-            if run := assemble(file, [part], step_key=step_key):
-                warn_if_mixed(part, run)
-                runs[f"{path}[{name}]"] = _checked(run, [part], step_key, file)
-    return runs or {str(path): load(path, step_key)}
+    found = summary.of_run(run := load(path))
+    for key, series in run.items():
+        if (count := found[key]["count"]) < len(series.values):
+            share = f"{len(series.values) - count} of the {len(series.values)} values of {key!r}"
+            printable.warn(f"{run.name}: {share} are NaN or infinite.", stacklevel=2)
+    return found
 
 
 class Follower:
     """Reads a log file or a run's folder again and again, taking in only the new bytes.
 
-    It follows resumes, new files, and files that are replaced. The arguments are those of `load`.
+    It follows resumes, new files, and files that are replaced.
+
+    Attributes:
+        name: the path, without any credentials.
+        notes: what there is to warn of, as of the last `read`.
     """
 
-    def __init__(self, path: PathLike, step_key: str | None = None) -> None:
-        local_path(path, "path")
-        self._path, self._step_key = Path(path), step_key
+    def __init__(self, path: PathLike, step_key: str | None = None, split: Split | None = None):
+        self.name, self._step_key, self._split = remote.shown(path), step_key, split
+        self._mirror = remote.Mirror(str(path)) if remote.is_url(path) else None
+        if not self._mirror:
+            local_path(path, "path")
+        self._path = self._mirror.path if self._mirror else Path(path).expanduser()
         self._logs: dict[Path, _Log] = {}
+        self.notes: list[str] = []
 
     def last_written(self) -> float | None:
-        """Returns the Unix time at which any of the logs read so far was last written to."""
-        return max((path.stat().st_mtime for path in self._logs), default=None)
+        """Returns the Unix time at which any of the local logs read so far was last written to."""
+        return max((p.stat().st_mtime for p in self._logs if not self._mirror), default=None)
 
-    def read(self, final: bool = False) -> Run | None:
-        """Returns the whole run so far, which may be empty, or None if nothing is new.
+    def read(self, final: bool = False) -> list[Run]:
+        """Returns the runs so far, which may have no series yet, or [] if nothing is new.
 
         Unless `final`, it waits for a path that does not exist, and for an unfinished last line.
         """
+        if self._mirror:
+            self._mirror.update(must_exist=final)
         if not final and not self._path.exists():
-            return None
+            return []
         # If reading fails half way, the next call starts afresh instead of missing rows.
-        known, self._logs = self._logs, {}
-        logs: dict[Path, _Log] = {}
-
-        def update(path: Path) -> bool:
-            reader, log = folder.reader_of(path), known.get(path)
-            if not isinstance(log, reader) or log.file.was_replaced():
-                log = reader(path)
-            is_new, logs[path] = log.update(final), log
-            return is_new
-
-        is_folder = self._path.is_dir()
-        is_extra = dict(folder.table_files(self._path)) if is_folder else {}
-        news = [] if is_folder else [update(self._path)]
-        for path in is_extra:
+        known, self._logs, logs, skipped = self._logs, {}, dict[Path, _Log](), []
+        is_folder, is_new = self._path.is_dir(), final
+        is_extra = dict(folder.table_files(self._path)) if is_folder else {self._path: False}
+        for path, extra in is_extra.items():
             try:
-                news.append(update(path))
+                log = self._opened(path, known.get(path))
+                is_new |= log.update(final)
+                if extra and not isinstance(log, EventLog):
+                    log.table.numeric_columns()
+                logs[path] = log
             except ValueError as error:
-                if not (is_extra[path] or isinstance(error, NotALogError)):
+                if not (extra or (is_folder and isinstance(error, NotALogError))):
                     raise
-                printable.warn(f"Skipped {error}", stacklevel=2)
-        tables = [log.table for log in logs.values() if not isinstance(log, EventLog)]
-        if is_folder and not any(map(_has_reports, tables)):  # Events would only repeat them.
-            news += map(update, folder.event_files(self._path))
-        self._logs = logs
-        if not (final or any(news) or known.keys() - logs):
-            return None
-        events = [log for log in logs.values() if isinstance(log, EventLog)]
-        extras = {path for path in is_extra if is_extra[path]}
-        run = assemble(self._path, tables, events, self._step_key, extras)
-        return _checked(run, tables, self._step_key, self._path) if final else run
+                skipped.append(f"Skipped {error}")
+        if is_folder and not any(map(_has_reports, logs.values())):  # Events would repeat them.
+            for path in folder.event_files(self._path):
+                logs[path] = self._opened(path, known.get(path))
+                is_new |= logs[path].update(final)
+        runs = self._runs(logs, is_extra) if is_new or known.keys() - logs else []
+        notes = (
+            log.notes if isinstance(log, EventLog) else log.table.notes for log in logs.values()
+        )
+        self._logs, self.notes = logs, skipped + [note for own in notes for note in own]
+        return runs
+
+    def _opened(self, path: Path, known: _Log | None) -> _Log:
+        within = "" if path == self._path else "/" + path.relative_to(self._path).as_posix()
+        file = GrowingFile(path, self.name.rstrip("/") + within)
+        if (
+            type(known) is (parser := folder.parser_of(file))
+            and known
+            and not (known.file.has_changed() if parser is Document else known.file.was_replaced())
+        ):
+            return known
+        if issubclass(parser, EventLog):
+            return EventLog(file)
+        return parser(
+            file, Table(file.name, [*self._split.by, *self._split.also_by] if self._split else ())
+        )
+
+    def _runs(self, logs: dict[Path, _Log], is_extra: dict[Path, bool]) -> list[Run]:
+        tables, events = [], []
+        for path, log in logs.items():
+            if isinstance(log, EventLog):
+                events.append((log, folder.category_of(path, self._path)))
+            else:
+                rank = long_table.EXTRA if is_extra[path] else long_table.MAIN
+                tables.append((log.table, path.name, rank))
+        # Files are named by the second and by a process id, so their names may not sort by age.
+        events.sort(key=lambda pair: pair[0].began)
+        logged = logged_properties([table for table, _, _ in tables], events)
+        settings = functools.partial(read_properties, self._path.absolute(), logged, not events)
+        blocks = [*long_table.of_tables(tables, self._step_key, self._split)]
+        blocks += long_table.of_events(events, self._step_key)
+        # A mirror's files may be gone by the time that a run is asked for its properties.
+        runs = runs_of(self.name, blocks, settings().copy if self._mirror else settings)
+        if (key := self._step_key) is not None and blocks:
+            in_table = any(len(table.column(key).values) for table, _, _ in tables)
+            if not in_table and not runs[0].keys_meant(key):
+                raise NoStepKeyError(
+                    *unknown_key(key, runs[0], f"{self.name} to give the steps").args
+                )
+        return runs
 
 
-def _has_reports(table: Table) -> bool:
-    return table.kind in ("reports", "progress") and any(
-        len(column.values) for column in table.columns.values()
-    )
-
-
-def _checked(run: Run, tables: Sequence[Table], step_key: str | None, path: Path) -> Run:
-    if run and step_key is not None and not has_step_key(run, tables, step_key):
-        raise NoStepKeyError(*unknown_key(step_key, run, f"{path} to give the steps").args)
-    return run
+def _has_reports(log: _Log) -> bool:
+    if isinstance(log, EventLog) or log.table.kind not in ("reports", "progress"):
+        return False
+    return any(len(column.values) for column in log.table.columns.values())

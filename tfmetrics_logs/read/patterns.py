@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from tfmetrics_logs.files.log_format import EARLIER
+from tfmetrics_logs.read import remote
 from tfmetrics_logs.read.series import PathLike
 
 
@@ -17,23 +18,43 @@ def find_paths(patterns: Sequence[PathLike], field: str = r"\w+") -> dict[str, d
     """
     found: dict[str, tuple[str, dict[str, str]]] = {}
     fields = re.compile(rf"\{{((?!\d){field})\}}")
-    for pattern in (os.path.normpath(os.path.expanduser(p)) for p in patterns):
-        wildcards = fields.sub("*", pattern)
-        is_path = os.path.exists(pattern)
-        paths = [pattern] if is_path else sorted(glob.glob(wildcards, recursive=True))
-        named = pattern.split(os.sep).count(EARLIER)  # Abandoned rows are no run of their own.
-        if not (paths := [path for path in paths if path.split(os.sep).count(EARLIER) == named]):
-            raise ValueError(f"Nothing matches {pattern!r}.")
-        names = [] if is_path else fields.findall(pattern)
+    for given in patterns:
+        if is_url := remote.is_url(given):
+            paths, pattern = remote.glob(fields.sub("*", str(given))), remote.shown(given)
+        elif os.path.exists(pattern := os.path.normpath(os.path.expanduser(given))):
+            found.setdefault(os.path.realpath(pattern), (pattern, {}))
+            continue
+        else:
+            paths = sorted(glob.glob(fields.sub("*", pattern), recursive=True))
+        named = _parts(pattern).count(EARLIER)  # Abandoned rows are no run of their own.
+        if not (paths := [path for path in paths if _parts(path).count(EARLIER) == named]):
+            raise ValueError(f"Nothing matches {remote.shown(pattern)!r}.")
         for path in paths:
-            texts = {name: _text_of(f"{{{name}}}", path, pattern, fields) for name in names}
-            found.setdefault(os.path.realpath(path), (path, texts))
+            texts = {
+                name: _text_of(f"{{{name}}}", remote.shown(path), pattern, fields)
+                for name in fields.findall(pattern)
+            }
+            found.setdefault(path if is_url else os.path.realpath(path), (path, texts))
     return dict(found.values())
+
+
+def short_names(paths: Sequence[PathLike]) -> dict[str, PathLike]:
+    """Names each path without the leading folders that all have in common."""
+    whole = [
+        _parts(remote.shown(p).rstrip("/") if remote.is_url(p) else os.path.abspath(p))
+        for p in paths
+    ]
+    shared = len(os.path.commonprefix([parts[:-1] for parts in whole]))  # noqa: RUF071
+    return {"/".join(parts[shared:]): path for parts, path in zip(whole, paths, strict=True)}
+
+
+def _parts(path: str) -> list[str]:
+    return path.replace(os.sep, "/").split("/")
 
 
 def _text_of(field: str, path: str, pattern: str, fields: re.Pattern[str]) -> str:
     # Only the part of the path that holds the field needs matching again.
-    parts = pattern.split(os.sep)
+    parts = _parts(pattern)
     index = next(i for i, part in enumerate(parts) if field in part)
     if "**" in parts[:index]:
         index -= len(parts)
@@ -43,7 +64,7 @@ def _text_of(field: str, path: str, pattern: str, fields: re.Pattern[str]) -> st
         f"{_regex(before, around)}(.+{own}){_regex(after, around)}"
         for own, around in (("", "?"), ("?", ""))
     )
-    matches = [re.fullmatch(expression, path.split(os.sep)[index]) for expression in expressions]
+    matches = [re.fullmatch(expression, _parts(path)[index]) for expression in expressions]
     texts = {match[1] if match else None for match in matches}
     if len(texts) > 1 or (text := texts.pop()) is None:
         raise ValueError(f"Cannot tell which part of {path!r} is the {field} of {pattern!r}.")

@@ -1,33 +1,47 @@
 """A run's settings: what was logged as properties, and its config.json or the like."""
 
 import collections
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.labels import leaves
 from tfmetrics_logs.read import folder
+from tfmetrics_logs.read.layouts.monitor import env_id
 from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.parsers.files import MAX_RECORD_BYTES, first_bytes
+from tfmetrics_logs.read.parsers.growing import GrowingFile
+from tfmetrics_logs.read.table import Table
 
-Logged = Mapping[tuple[str, str], Any]  # By category and key.
+Logged = dict[tuple[str, str], Any]  # By category and key.
 
 
-def read_properties(path: Path, logged: Logged, search_events: bool) -> dict[str, Any]:
-    """Returns a flat dict, in which `logged` overrides the files in the folder of `path`.
+def logged_properties(tables: Sequence[Table], events: Sequence[tuple[EventLog, str]]) -> Logged:
+    """Returns those of some tables, and of each `(event file, category)`."""
+    logged = {key: value for table in tables for key, value in table.properties.items()}
+    if len(games := set(filter(None, map(env_id, tables)))) == 1:
+        logged["", "env_id"] = games.pop()
+    return logged | {(c, key): value for log, c in events for key, value in log.properties.items()}
 
-    `search_events` is for a folder whose reports are CSV, which holds no properties.
-    """
+
+def read_properties(path: Path, logged: Logged, events_are_unread: bool) -> dict[str, Any]:
+    """Returns a flat dict, in which `logged` overrides the files in the folder of `path`."""
     found: dict[str, Any] = {}
     for name in folder.SETTINGS_FILES:
         found |= _flat(_settings((path if path.is_dir() else path.parent) / name))
-    for event_file in folder.event_files(path) if search_events else ():
-        log = EventLog(event_file)
-        log.update(final=False)
-        category = folder.category_of(event_file, path)
-        logged = {**logged, **{(category, key): value for key, value in log.properties.items()}}
+    for file in folder.mlflow_files(path, "params"):
+        found[name := file.relative_to(path / "params").as_posix()] = file.read_text(
+            "utf-8", "replace"
+        )
+        with contextlib.suppress(ValueError, RecursionError):
+            found[name] = json.loads(found[name])
+    if path.is_dir() and events_are_unread and not logged:  # Our CSV holds no properties.
+        events = [EventLog(GrowingFile(file, file.name)) for file in folder.event_files(path)]
+        for log in events:
+            log.update(final=False)
+        logged = logged_properties([], [(e, folder.category_of(e.file.path, path)) for e in events])
     versions: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for (category, key), value in logged.items():
         versions[key][category] = value
@@ -42,11 +56,14 @@ def read_properties(path: Path, logged: Logged, search_events: bool) -> dict[str
 
 def _settings(path: Path) -> dict[str, Any]:
     try:
-        settings = json.loads(first_bytes(path, MAX_RECORD_BYTES)) if path.is_file() else {}
-        if not isinstance(settings, dict):
+        content = b"".join(GrowingFile(path, path.name).new_bytes()) if path.is_file() else "{}"
+        if not isinstance(settings := json.loads(content), dict):
             raise ValueError("it is not an object")
     except (ValueError, RecursionError) as error:
-        printable.warn(f"{path} gives no properties, for want of valid JSON: {error}", stacklevel=2)
+        place = f"{path.parent.name}/{path.name}"
+        printable.warn(
+            f"{place} gives no properties, for want of valid JSON: {error}", stacklevel=2
+        )
         return {}
     return settings
 

@@ -1,33 +1,39 @@
-"""A run: the series and the properties that its logs give together."""
+"""A run: the blocks of the long table that have the same labels, each under a name of its own."""
 
 import collections
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tfmetrics_logs.files import printable
-from tfmetrics_logs.read import folder
-from tfmetrics_logs.read.layouts import monitor, ours, rows, scalars, wandb
-from tfmetrics_logs.read.naming import Source, categories_of, name_series
-from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.parsers.table import Table
-from tfmetrics_logs.read.properties import read_properties
-from tfmetrics_logs.read.series import Categorized, Series, find_key
+import numpy as np
+
+from tfmetrics_logs.read import summary
+from tfmetrics_logs.read.long_table import Block
+from tfmetrics_logs.read.series import Series, find_key
+
+_FLOAT32_ROUNDING = 1e-6
 
 
 class Run(dict[str, Series]):
-    """A run's series by key. If it has several `categories`, a key is `<category>/<key>`."""
+    """A run's series by key. If it has several `categories`, a key is `<category>/<key>`.
 
-    def __init__(self, sources: Sequence[Source], settings: "functools.partial[Any]") -> None:
-        super().__init__(name_series(sources))
-        self.categories = categories_of(sources)
-        self._read_properties = settings
+    Attributes:
+        labels: its value in each column that tells the runs of its table apart.
+        columns: those, and its value in every other column of labels.
+        name: its path, and its `labels`, as in "runs.csv[seed=1]".
+    """
+
+    def __init__(self, path: str, blocks: Sequence[Block], settings: Callable[[], Any]) -> None:
+        self.categories = list(dict.fromkeys(block.category for block in blocks if block.category))
+        super().__init__(_named(blocks, len(self.categories) > 1))
+        self.labels = dict(blocks[0].labels) if blocks else {}
+        self.columns = {k: v for block in blocks for k, v in block.constants.items()} | self.labels
+        self.name, self._settings = path + in_brackets(self.labels), settings
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
         """Its settings, flat: `{"lr": 0.001, "model/layers": [64, 64]}`. Read on first use."""
-        return self._read_properties()
+        return self._settings() | self.columns
 
     def keys_meant(self, key: str) -> list[str]:
         """Returns the keys that `key` stands for in a live run, which may yet gain categories."""
@@ -36,64 +42,53 @@ class Run(dict[str, Series]):
             spellings.append(key.removeprefix(f"{self.categories[0]}/"))
         return [name for spelling in spellings if (name := find_key(spelling, self))]
 
-
-def assemble(
-    path: Path,
-    tables: Sequence[Table],
-    events: Sequence[EventLog] = (),
-    step_key: str | None = None,
-    extras: Collection[Path] = (),
-) -> Run:
-    """Returns the run at `path`. The `extras` among its tables only add keys that others lack."""
-    logged = {key: value for table in tables for key, value in table.properties.items()}
-    if len(games := set(filter(None, map(monitor.env_id, tables)))) == 1:
-        logged["", "env_id"] = games.pop()
-    by_category = collections.defaultdict(list)
-    for log in sorted(events, key=lambda log: log.began):
-        by_category[category := folder.category_of(log.file.path, path)].append(log)
-        logged |= {(category, key): value for key, value in log.properties.items()}
-    sources = _sources(tables, dict(sorted(by_category.items())), step_key, extras)
-    search_events = path.is_dir() and not events and not logged
-    settings = functools.partial(read_properties, path.absolute(), logged, search_events)
-    return Run(sorted(sources, key=lambda source: source.is_extra), settings)
+    def _repr_html_(self) -> str:
+        return summary.html(self.name, summary.frame(summary.of_run(self)))
 
 
-def has_step_key(run: Run, tables: Sequence[Table], step_key: str) -> bool:
-    """Whether a column or a key of that name is there to give the steps."""
-    spellings = [step_key, *(f"{category}/{step_key}" for category in run.categories)]
-    in_table = any(len(table.column(step_key).values) for table in tables)
-    return in_table or any(find_key(spelling, run) for spelling in spellings)
+def runs_of(path: str, blocks: Iterable[Block], settings: Callable[[], Any]) -> list[Run]:
+    """Groups the long table by its labels."""
+    groups = collections.defaultdict(list)
+    for block in sorted(blocks, key=lambda block: block.rank):
+        groups[block.labels].append(block)
+    return [Run(path, own, settings) for own in groups.values() or [[]]]
 
 
-def _sources(
-    tables: Sequence[Table],
-    events: Mapping[str, Sequence[EventLog]],
-    step_key: str | None,
-    extras: Collection[Path],
-) -> Iterator[Source]:
-    for table in tables:
-        if table.kind in ("reports", "episodes"):
-            read = ours.report_series if table.kind == "reports" else ours.episode_series
-            yield Source(table.path.name, _against(read(table), step_key))
-        elif table.kind != "monitor":
-            is_extra = table.path in extras
-            try:
-                yield Source(table.path.name, wandb.series_by_category(table, step_key), is_extra)
-            except ValueError as error:
-                if not is_extra:  # An extra is taken for a log only by its name or its first line.
-                    raise
-                printable.warn(f"Skipped {error}", stacklevel=2)
-    if monitors := [table for table in tables if table.kind == "monitor"]:
-        yield Source("monitor", _against(monitor.monitor_series(monitors), step_key))
-    for category, logs in events.items():
-        yield Source("events", _against(scalars.event_series(logs, category), step_key))
+def in_brackets(labels: dict[str, Any]) -> str:
+    """Returns "[agent=dqn, seed=1]", or "" without labels."""
+    return f"[{', '.join(f'{name}={value}' for name, value in labels.items())}]" if labels else ""
 
 
-def _against(found: Categorized, step_key: str | None) -> Categorized:
-    """Replaces a log's own steps with the values of `step_key`, in the categories that have it."""
-    found = dict(found)
-    for category in dict.fromkeys(category for category, _ in found) if step_key else ():
-        own = {key: series for (c, key), series in found.items() if c == category}
-        if (key := find_key(step_key or "", own)) and "steps" in own[key].axes:
-            found |= {(category, k): s for k, s in rows.with_axis(own, "steps", own[key]).items()}
-    return found
+def _named(blocks: Sequence[Block], has_categories: bool) -> dict[str, Series]:
+    """Gives each series the shortest name that keeps it apart, and counts copies once."""
+    versions: dict[str, list[Block]] = collections.defaultdict(list)
+    for new in blocks:
+        known = versions[
+            f"{new.category}/{new.key}" if new.category and has_categories else new.key
+        ]
+        copy = next((i for i, other in enumerate(known) if _are_copies(new, other)), None)
+        if copy is None:
+            known.append(new)
+        elif len(new.series.values) > len(known[copy].series.values):
+            known[copy] = known[copy]._replace(series=new.series)
+    plain = {k: v[0].series for k, v in versions.items() if len(v) == 1 or v[0].rank < v[1].rank}
+    taken, ordered = dict(plain), {}
+    for key, known in versions.items():
+        for block in known:
+            name = key if plain.get(key) is block.series else f"{block.source}/{key}"
+            # Such as the key "b/c" of the category "a", and the key "c" of "a/b".
+            while taken.setdefault(name, block.series) is not block.series:
+                name += f" ({block.category or block.source})"
+            ordered[name] = block.series
+    return ordered
+
+
+def _are_copies(first: Block, second: Block) -> bool:
+    """Whether both are one series, written twice. A killed run may leave one copy shorter."""
+    a, b = first.series, second.series
+    count = min(len(a.values), len(b.values))
+    if first.source == second.source or "steps" not in a.axes or "steps" not in b.axes:
+        return False
+    return np.array_equal(a.axes["steps"][:count], b.axes["steps"][:count], True) and np.allclose(
+        a.values[:count], b.values[:count], rtol=_FLOAT32_ROUNDING, atol=0, equal_nan=True
+    )

@@ -1,8 +1,10 @@
-"""What every log is read into, and how a series is picked by its key."""
+"""The values of one key, and how a key is picked."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +23,21 @@ class Series:
         axes: those of "steps", "episodes" and "time" (seconds) that the log gives, each float64
             `[N]`, NaN where a row lacks it. Series of one log may share these arrays.
         is_axis: whether this is a column that positions the others, such as a step counter.
+        doubt: why these may be the values of several runs, or "".
+        attempts: None, or int `[N]`: which start of the program logged each value.
     """
 
     values: np.ndarray
     axes: dict[str, np.ndarray]
     is_axis: bool = False
+    doubt: str = ""
+    attempts: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Series":
+        """Returns the rows that an index or a mask picks."""
+        axes = {axis: x[rows] for axis, x in self.axes.items()}
+        attempts = None if self.attempts is None else self.attempts[rows]
+        return Series(self.values[rows], axes, self.is_axis, self.doubt, attempts)
 
 
 # Series by (category, key). A log without categories has the category "".
@@ -42,9 +54,15 @@ def elapsed_seconds(times: np.ndarray, among: np.ndarray) -> np.ndarray:
     return (times - earliest) / per_second if per_second > 1 else times - earliest
 
 
+@functools.lru_cache(1 << 14)
 def canonical(name: str) -> str:
-    """Folds the letter case and the spacing that people change in a header."""
-    return "_".join(name.casefold().replace("-", " ").split())
+    """Folds the letter case and the spacing that people change in a name."""
+    return "".join(name.casefold().replace("-", " ").replace("_", " ").split())
+
+
+def is_among(name: str, names: Iterable[str]) -> bool:
+    """Whether one of `names` is `name`, in any case and spacing."""
+    return canonical(name) in map(canonical, names)
 
 
 def find_key(key: str, known: Collection[str]) -> str | None:
@@ -58,3 +76,8 @@ def find_key(key: str, known: Collection[str]) -> str | None:
 def unknown_key(key: str, known: Iterable[str], where: object) -> ValueError:
     """Returns the error for a key that is not there, which lists those that are."""
     return ValueError(f"No key {key!r} in {where}. The keys are: {', '.join(map(repr, known))}.")
+
+
+def listed(given: Any) -> list[Any]:
+    """Returns an argument that is one name or path, several, or None, as a list."""
+    return [given] if isinstance(given, str | os.PathLike) else list(given or ())

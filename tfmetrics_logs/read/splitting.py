@@ -1,56 +1,122 @@
-"""Cuts a table that holds several runs into a table for each."""
+"""Decides which columns of a table are labels, and cuts it into a part for each run and key."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tfmetrics_logs.read import names, repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, take_markers
-from tfmetrics_logs.read.parsers.table import Column, Table
-from tfmetrics_logs.read.series import Series
+from tfmetrics_logs.read.series import is_among
+from tfmetrics_logs.read.table import Column, Table
+
+_FEW_ROWS = 20
 
 
-def split_table(table: Table, split_by: Sequence[str]) -> Iterator[tuple[str, Table]]:
-    """Yields a name like "seed=1" and a table for each combination of those columns' values.
+class Split(NamedTuple):
+    """What the user has said of the columns that tell a table's runs apart."""
 
-    A column that has one value within such a table is among its properties.
-    """
-    if not (names := table.find_all(split_by)) or not (columns := table.numeric_columns()):
+    by: Sequence[str] = ()  # These always do.
+    also_by: Sequence[str] = ()  # These count like the usual labels.
+    pools: bool = False  # Whether no other column does.
+
+
+class Part(NamedTuple):
+    metric: str | None  # What the column of keys says, if there is one.
+    labels: tuple[tuple[str, Any], ...]
+    constants: dict[str, Any]
+    table: Table
+
+
+def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[Part]:
+    """Yields the rows of each key of each run. Without `split`, of each key."""
+    key_column, is_plain = _key_column(table, split or Split()), table.kind == "plain"
+    named = table.find_all([*split.by, *split.also_by] if split else [])
+    candidates = [name for name in table.texts if is_plain or name in named]
+    steps = next(
+        map(table.column, table.find_all([step_key or "", *names.AXIS_COLUMNS["steps"]])), None
+    )
+    needs_labels = split or key_column or (steps and len(repeats.falls(steps.values)))
+    if not (candidates and needs_labels):
+        yield Part(None, (), {}, table)
         return
+    columns = table.numeric_columns()
     markers = take_markers(table, dict(columns), "caseid" if table.kind == "samples" else "step")
-    shared_lines = pd.Index([marker.position for marker in markers], dtype=int)
-    lines = all_lines(columns).difference(shared_lines)
-    cells = pd.DataFrame({name: table.labels(name) for name in table.columns}, index=lines)
-    for name in names:
-        if len(lacking := lines[cells[name].isna() | (cells[name] == "")]):
-            raise table.error(lacking[0], f"the row needs a value for {name!r}, which splits runs.")
-    series = {name: column for name, column in columns.items() if name not in names}
-    for labels, own in cells.groupby(names, sort=False, observed=True):
-        part = table.part(series, own.index.union(shared_lines))
-        constants = own.loc[:, own.nunique(dropna=False) == 1].iloc[0].dropna()
-        part.properties = table.properties | {
-            ("", name): _value(text, columns.get(name), own.index[:1])
-            for name, text in constants.items()
-        }
-        yield ", ".join(f"{n}={label}" for n, label in zip(names, labels, strict=True)), part
+    shared = pd.Index([marker.position for marker in markers], dtype=int)
+    lines = all_lines({k: c for k, c in columns.items() if k not in candidates}).difference(shared)
+    cells = pd.DataFrame({name: table.labels(name, lines) for name in candidates}, index=lines)
+    x = pd.Series(steps.at(lines), lines) if steps else None
+    by = _label_columns(table, cells.drop(columns=key_column or []), x, split or Split())
+    if split is None:
+        table.has_several_runs, by = bool(by), []
+    if not (groups := [*by, *filter(None, [key_column])]):
+        yield Part(None, (), _constants(cells, columns) if split else {}, table)
+        return
+    for name in groups:
+        if len(lacking := lines[cells[name].isna()]):
+            raise table.error(lacking[0], f"the row needs a value for {name!r}, which is a label.")
+    numbers = {key: column for key, column in columns.items() if key not in by}
+    for _, own in cells.groupby(groups, sort=False, observed=True):
+        constants = _constants(own, columns)
+        metric = constants.pop(key_column) if key_column else None
+        labels = tuple((name, constants.pop(name)) for name in by)
+        yield Part(metric, labels, constants, table.part(numbers, own.index.union(shared)))
 
 
-def warn_if_mixed(part: Table, run: Mapping[str, Series]) -> None:
-    """Warns if a part still has several values at its steps, as when it holds two agents."""
-    steps = [s.axes["steps"] for s in run.values() if "steps" in s.axes and not s.is_axis]
-    if part.kind == "plain" and steps and all(len(x) >= 2 * len(np.unique(x)) for x in steps):
-        part.warn(
-            all_lines(part.columns)[0],
-            "this run has several values at each step, which all count as its own. If a column "
-            "tells agents or tasks apart, give it as group_by, task_by or split_by.",
+def _key_column(table: Table, split: Split) -> str | None:
+    """Returns the column that names each row's key, if there is one."""
+    for name in table.find_all(names.KEY_COLUMNS) if table.kind == "plain" else ():
+        column = table.columns[name]
+        if column.text_count and (
+            table.find("value")
+            or (is_among(name, ["metric"]) and len(table.labels(name, pd.Index([])).categories) > 1)
+        ):
+            if is_among(name, [*split.by, *split.also_by]):
+                raise ValueError(f"{name!r} names the keys of {table.name}. Pick one with --key.")
+            return name
+    return None
+
+
+def _label_columns(
+    table: Table, cells: pd.DataFrame, x: pd.Series | None, split: Split
+) -> list[str]:
+    """Returns the columns whose values are different runs, in the order of the file."""
+    by, doubtful = [name for name in table.find_all(split.by) if name in cells], list[str]()
+    for name, column in cells.items():
+        if name in by or (count := column.nunique()) < 2:
+            continue
+        if is_among(name, names.SEED_COLUMNS):
+            # Each episode of one run may have a seed of its own.
+            if x is None or count < len(column) or x.max() <= 2 * x.min():
+                by.append(name)
+        elif table.is_label(name):
+            (by if x is None or table.columns[name].text_count else doubtful).append(name)
+        elif not split.pools and count <= max(_FEW_ROWS, len(column) / 2):
+            doubtful.append(name)
+    places = cells.index.to_series() if x is None else x
+    for name in doubtful:
+        # A date or a schedule changes as a run goes on. The values of a label run side by side.
+        spans = places.groupby([cells[n] for n in (*by, name)], observed=True).agg(["min", "max"])
+        spans = spans.sort_values("min", kind="stable")
+        runs = [spans.index.get_level_values(n) for n in by] or np.zeros(len(spans))
+        reached = (
+            spans["max"].groupby(runs, observed=True).cummax().groupby(runs, observed=True).shift()
         )
+        if 2 * (spans["min"] <= reached).sum() >= reached.notna().sum() > 0:
+            by.append(name)
+    return [name for name in cells if name in by]
 
 
-def _value(text: str, column: Column | None, line: pd.Index) -> Any:
-    if column is None or not len(number := column.only(line).values):
-        return text
-    with contextlib.suppress(ValueError):
-        return int(text)  # A seed may have more digits than a float.
-    return bool(number[0]) if column.flag_count else float(number[0])
+def _constants(cells: pd.DataFrame, numeric: dict[str, Column]) -> dict[str, Any]:
+    """Returns the value of each column that has only one."""
+    found = {}
+    for name, column in cells.items():
+        if len(texts := column.dropna().drop_duplicates()) == 1:
+            found[name] = texts.iloc[0]
+            if name in numeric and not numeric[name].flag_count:
+                found[name] = float(numeric[name].at(texts.index)[0])
+                with contextlib.suppress(ValueError):
+                    found[name] = int(texts.iloc[0])  # A seed may have more digits than a float.
+    return found

@@ -1,40 +1,47 @@
-"""A few numbers for each series."""
+"""A few numbers for each series, and tables as a terminal or a notebook shows them."""
 
 import math
+from collections.abc import Mapping, Sequence
+from html import escape
 
 import numpy as np
+import pandas as pd
 
-from tfmetrics_logs.files import printable
-from tfmetrics_logs.read.loading import load
-from tfmetrics_logs.read.series import PathLike
+from tfmetrics_logs.files.printable import printable
+from tfmetrics_logs.read.series import Series
 
-
-def summarize(path: PathLike) -> dict[str, dict[str, float]]:
-    """Returns `{key: {count, mean, std, min, max, last}}` for a log file or a run's folder.
-
-    `std` is that of the population. `last` is the last value, whatever it is. The others are over
-    the finite values, with a warning if there are more; without any, they are NaN and count is 0.
-    """
-    summary = {}
-    for key, series in load(path).items():
-        finite = series.values[np.isfinite(series.values)]
-        if left_out := len(series.values) - len(finite):
-            printable.warn(
-                f"{path}: {left_out} of the {len(series.values)} values of {key!r} are NaN or "
-                "infinite, and are left out of all but `last`.",
-                stacklevel=2,
-            )
-        last = float(series.values[-1])
-        summary[key] = {"count": len(finite), **_statistics(finite), "last": last}
-    return summary
+Summary = dict[str, dict[str, float]]
 
 
-def _statistics(finite: np.ndarray) -> dict[str, float]:
-    if not len(finite):
-        return dict.fromkeys(("mean", "std", "min", "max"), np.nan)
+def of_run(run: Mapping[str, Series]) -> Summary:
+    """Returns what `summarize` does."""
+    return {key: _statistics(s.values) | {"last": float(s.values[-1])} for key, s in run.items()}
+
+
+def _statistics(values: np.ndarray) -> dict[str, float]:
+    if not len(finite := values[np.isfinite(values)]):
+        return {"count": 0} | dict.fromkeys(("mean", "std", "min", "max"), np.nan)
     low, high = float(finite.min()), float(finite.max())
     # Dividing by a power of two is exact, and keeps sums and squares from overflowing.
     unit = math.ldexp(0.5, math.frexp(max(-low, high))[1])
     scaled = finite / unit
     mean, std = float(scaled.mean()) * unit, float(scaled.std()) * unit
-    return {"mean": mean, "std": std, "min": low, "max": high}
+    return {"count": len(finite), "mean": mean, "std": std, "min": low, "max": high}
+
+
+def frame(rows: Mapping[str, Mapping[str, object]]) -> pd.DataFrame:
+    """Returns a table with a row for each name."""
+    return pd.DataFrame(list(rows.values()), index=[printable(str(name)) for name in rows])
+
+
+def text(table: pd.DataFrame) -> str:
+    """Lays out a table in full, however wide."""
+    with pd.option_context("display.max_colwidth", None):
+        return table.to_string(float_format="{:.6g}".format)
+
+
+def html(heading: str, table: pd.DataFrame, notes: Sequence[str] = ()) -> str:
+    """Lays out a table for a notebook, where no name is taken for markup or for mathematics."""
+    above, *below = (f"<p>{escape(printable(line))}</p>" for line in (heading, *notes))
+    body = table.to_html(float_format="{:.6g}".format)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{above}{body}{"".join(below)}</div>'

@@ -5,36 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.read.parsers.table import Column, Table
+from tfmetrics_logs.read.names import AXIS_COLUMNS
+from tfmetrics_logs.read.table import Column, Table
 
-# In order of preference. Letter case and spacing do not matter.
-AXIS_COLUMNS = {
-    "steps": (
-        "caseid",  # Our sample log. First, since the inputs beside it may have any name.
-        *("time/total_timesteps", "total_timesteps"),  # Stable-Baselines3, Stable Baselines
-        "global_step",  # CleanRL
-        *("num_env_steps_sampled_lifetime", "env_runners/num_env_steps_sampled_lifetime"),  # RLlib
-        *("timesteps_total", "num_env_steps_sampled"),  # RLlib's old stack
-        *("TotalEnvInteracts", "TotalEnvSteps"),  # Spinning Up, garage
-        *("exploration/num steps total", "expl/num steps total"),  # rlkit
-        "Number of env steps total",  # rlkit before 0.2
-        *("TimestepsSoFar", "misc/total_timesteps", "total/steps"),  # Baselines
-        "actor_steps",  # Acme
-        *("timesteps", "timestep", "step", "steps", "env_steps", "env_step"),  # Dreamer and others
-        *("frame", "frames"),  # DrQ
-        *("learner_steps", "_step"),  # Acme's learner, W&B
-        *("epoch", "training_iteration", "iteration"),  # Keras and others
-    ),
-    "episodes": (
-        *("time/episodes", "env_runners/num_episodes_lifetime", "num_episodes_lifetime"),
-        *("episodes_total", "exploration/num paths total", "expl/num paths total"),
-        *("EpisodesSoFar", "actor_episodes", "episode", "episodes"),
-    ),
-    "time": (
-        *("time/time_elapsed", "wall_time", "time_total_s", "time/total (s)", "TimeElapsed"),
-        *("misc/time_elapsed", "total_time", "_runtime", "time", "_timestamp", "timestamp"),
-    ),
-}
 _MOST_FALLS = 0.1
 _LEAST_TREND = 0.9
 
@@ -45,6 +18,10 @@ def axis_keys(table: Table, columns: Mapping[str, Column], step_key: str | None)
         axis: [key for key in table.find_all(names) if key in columns]
         for axis, names in AXIS_COLUMNS.items()
     }
+    if any(name.endswith("__MIN") for name in table.columns):  # A chart of W&B: x comes first.
+        x = next(iter(columns))
+        if not any(x in keys for keys in named.values()):
+            named["time" if "time" in x.lower() else "steps"].insert(0, x)
     rising = {axis: [k for k in keys if _counts(columns[k].values)] for axis, keys in named.items()}
     # A tool may log a counter that it never advances.
     rising["steps"].sort(key=lambda key: columns[key].values.min() == columns[key].values.max())
@@ -58,7 +35,7 @@ def axis_keys(table: Table, columns: Mapping[str, Column], step_key: str | None)
     elif named["steps"] and not rising["steps"]:
         key = named["steps"][0]
         message = f"{key!r} does not rise like a count of steps. To use it, name it as step_key."
-        table.warn(columns[key].lines[0], message)
+        table.note(columns[key].lines[0], message)
     if rising["steps"]:
         steps = columns[rising["steps"][0]]
         rising["episodes"] = [k for k in rising["episodes"] if _keeps_up(columns[k], steps)]

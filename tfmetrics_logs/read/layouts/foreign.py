@@ -1,67 +1,60 @@
 """Other tools' tables, and our sample log."""
 
+import dataclasses
+
 import numpy as np
-import pandas as pd
 
 from tfmetrics_logs.files import log_format
-from tfmetrics_logs.read import resume
+from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.axes import axis_keys
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, take_markers
-from tfmetrics_logs.read.parsers.table import Table
 from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
+from tfmetrics_logs.read.table import Table
 
 _RESTART = 0.6  # A count that falls below this share of itself has begun again.
+_MANY_TIES = 1 / 3
 
 
 def foreign_series(table: Table, step_key: str | None) -> Categorized:
     """Returns every numeric column. Some also give an axis."""
     columns = table.numeric_columns()
     markers = take_markers(table, columns, "caseid") if table.kind == "samples" else []
-    if not columns:
+    if not (columns := {key: column for key, column in columns.items() if len(column.values)}):
         return {}
     lines, keys = all_lines(columns), axis_keys(table, columns, step_key)
     if markers:
-        lines = lines[resume.not_abandoned(lines, table.column("caseid").at(lines), markers)]
-    attempts, is_one_run = None, False
-    if "steps" in keys:
-        lines, attempts, is_one_run = _attempts(table, lines, columns[keys["steps"]].at(lines))
+        lines = lines[repeats.not_abandoned(lines, table.column("caseid").at(lines), markers)]
+    steps = repeats.filled(columns[keys["steps"]].at(lines)) if "steps" in keys else np.empty(0)
+    if len(falls := repeats.falls(steps)) and not len(repeats.falls(-steps)):  # Newest first.
+        lines, steps, falls = lines[::-1], steps[::-1], falls[:0]
     axes = {axis: columns[key].at(lines) for axis, key in keys.items()}
-    if is_one_run:
+    if len(steps) and not repeats.starts_over(steps[0], steps[falls - 1], steps[falls]).any():
         axes |= {a: _carried_on(x, axes["steps"]) for a, x in axes.items() if a != "steps"}
     if "time" in axes:
         axes["time"] = elapsed_seconds(axes["time"], among=axes["time"])
-    found = {}
-    for key, series in on_lines(columns, lines, axes).items():
-        keep: resume.Index = resume.ALL_ROWS
-        if attempts is not None:
-            own = attempts[lines.get_indexer(columns[key].lines)]
-            keep = resume.latest_per_step(series.axes["steps"], own)
-        name = log_format.unescape_cell(key) if table.is_verbatim else key
-        own_axes = {axis: x[keep] for axis, x in series.axes.items()}
-        found["", name] = Series(series.values[keep], own_axes, is_axis=key in keys.values())
-    return found
+    rows = Series(np.empty(len(lines)), axes, attempts=repeats.numbered(len(lines), falls))
+    return {
+        ("", log_format.unescape_cell(key) if table.is_verbatim else key): dataclasses.replace(
+            _settled(series, table), is_axis=key in keys.values()
+        )
+        for key, series in on_lines(columns, lines, rows).items()
+    }
 
 
-def _attempts(
-    table: Table, lines: pd.Index, steps: np.ndarray
-) -> tuple[pd.Index, np.ndarray | None, bool]:
-    """Returns the lines that count, each one's attempt if there are several, and if of one run."""
-    if not (known := np.isfinite(steps)).all():
-        steps = pd.Series(steps).where(known).ffill().bfill().to_numpy()
-    if not len(falls := resume.falls(steps)):
-        return lines, None, True
-    fresh = falls[resume.starts_over(steps[0], steps[falls - 1], steps[falls])]
-    if len(fresh) and table.kind == "progress":  # Such a file is of one run at a time.
-        message = "the steps start over. Only this last run is kept; cut the file for the others."
-        table.warn(lines[fresh[-1]], message)
-        return _attempts(table, lines[fresh[-1] :], steps[fresh[-1] :])
-    if len(fresh):
-        message = "the steps start over. Every row counts; split_by can tell several runs apart."
-        table.warn(lines[fresh[0]], message)
-        return lines, None, False
-    message = "the steps go back. Of a replayed step, the later value counts."
-    table.warn(lines[falls[0]], f"{message} If this is no resume, see step_key and split_by.")
-    return lines, np.searchsorted(falls, np.arange(len(lines)), side="right"), True
+def _settled(series: Series, table: Table) -> Series:
+    axes = {axis: x for axis, x in series.axes.items() if not np.isnan(x).all()}
+    if "steps" not in axes:
+        return Series(series.values, axes)
+    series = dataclasses.replace(series, axes=axes)
+    series = repeats.history(series, are_resumes=False if table.has_several_runs else None)
+    steps = series.axes["steps"]
+    ties = steps[1:] == steps[:-1]
+    # A few episodes may end together. Runs share most steps, or at least their first ones.
+    if table.kind == "plain" and not series.doubt and ties.any():
+        second = np.argmin(ties) + 1
+        if ties.mean() >= _MANY_TIES or (ties[0] and ties[second : second + 1].any()):
+            return dataclasses.replace(series, doubt=repeats.TIED)
+    return series
 
 
 def _carried_on(counts: np.ndarray, steps: np.ndarray) -> np.ndarray:

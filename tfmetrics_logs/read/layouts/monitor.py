@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, required
-from tfmetrics_logs.read.parsers.table import Column, Table
 from tfmetrics_logs.read.series import Categorized, Series
+from tfmetrics_logs.read.table import Column, Table
 
 
 def monitor_series(tables: Sequence[Table]) -> Categorized:
@@ -54,7 +54,7 @@ def _merged(tables: Sequence[Table]) -> dict[str, Series]:
     axes = {"episodes": np.arange(1.0, len(order) + 1), "time": merged["t"].values[order]}
     if "l" in merged:
         axes = {"steps": np.cumsum(merged["l"].at(episodes)), **axes}
-    found = on_lines(merged, episodes, axes)
+    found = on_lines(merged, episodes, Series(order, axes))
     return found | {"t": dataclasses.replace(found["t"], is_axis=True)}
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tfmetrics_logs.files import log_format
-from tfmetrics_logs.read.parsers.table import Column, Table
-from tfmetrics_logs.read.resume import Marker
-from tfmetrics_logs.read.series import Series
+from tfmetrics_logs.read.repeats import STARTS_OVER, Marker
+from tfmetrics_logs.read.series import Categorized, Series, find_key
+from tfmetrics_logs.read.table import Column, Table
 
 _EPISODE_COUNTERS = ("NumberOfEpisodes", "Metrics/NumberOfEpisodes")
 
@@ -25,7 +25,7 @@ def required(table: Table, name: str, lines: pd.Index) -> np.ndarray:
 
 def all_lines(columns: Mapping[str, Column]) -> pd.Index:
     """Returns the lines on which any of the columns has a number."""
-    return functools.reduce(pd.Index.union, (column.lines for column in columns.values()))
+    return functools.reduce(pd.Index.union, [c.lines for c in columns.values()] or [Column().lines])
 
 
 def take_markers(table: Table, columns: dict[str, Column], step: str) -> list[Marker]:
@@ -39,17 +39,15 @@ def take_markers(table: Table, columns: dict[str, Column], step: str) -> list[Ma
     return list(map(Marker, column.lines[is_marker], column.values[is_marker]))
 
 
-def on_lines(
-    columns: Mapping[str, Column], lines: pd.Index, axes: dict[str, np.ndarray]
-) -> dict[str, Series]:
-    """Returns each column as a series over those of the lines on which it has a number."""
+def on_lines(columns: Mapping[str, Column], lines: pd.Index, rows: Series) -> dict[str, Series]:
+    """Returns each column as a series. `rows` has an entry for each line, to say where it lies."""
     found = {}
     for key, column in columns.items():
-        if column.lines.equals(lines):
-            found[key] = Series(column.values, axes)
-        elif len(own := np.flatnonzero((rows := lines.get_indexer(column.lines)) >= 0)):
-            own = own[np.argsort(rows[own], kind="stable")]
-            found[key] = Series(column.values[own], {a: x[rows[own]] for a, x in axes.items()})
+        if column.lines.equals(lines) and len(lines):
+            found[key] = dataclasses.replace(rows, values=column.values)
+        elif len(own := np.flatnonzero((places := lines.get_indexer(column.lines)) >= 0)):
+            own = own[np.argsort(places[own], kind="stable")]
+            found[key] = dataclasses.replace(rows.take(places[own]), values=column.values[own])
     return found
 
 
@@ -61,11 +59,26 @@ def with_episodes(run: dict[str, Series]) -> dict[str, Series]:
 
 def with_axis(run: dict[str, Series], axis: str, counter: Series) -> dict[str, Series]:
     """Places every value at the count that was last logged at or before its step."""
-    found, counted_at = {}, counter.axes["steps"]
+
+    def places(series: Series) -> np.ndarray:
+        runs = series.attempts if series.doubt == STARTS_OVER else None
+        return (0 if runs is None else runs) + 1j * series.axes["steps"]  # Sorts by run, then step.
+
+    found = {}
     for key, series in run.items():
         counts = counter.values
-        if not np.array_equal(series.axes["steps"], counted_at):
-            latest = np.searchsorted(counted_at, series.axes["steps"], side="right")
+        if not np.array_equal(series.axes["steps"], counter.axes["steps"]):
+            latest = np.searchsorted(places(counter), places(series), side="right")
             counts = np.append(np.nan, counts)[latest]
         found[key] = dataclasses.replace(series, axes={**series.axes, axis: counts})
+    return found
+
+
+def against(found: Categorized, step_key: str | None) -> Categorized:
+    """Replaces a log's own steps with the values of `step_key`, in the categories that have it."""
+    found = dict(found)
+    for category in dict.fromkeys(category for category, _ in found) if step_key else ():
+        own = {key: series for (c, key), series in found.items() if c == category}
+        if (key := find_key(step_key or "", own)) and "steps" in own[key].axes:
+            found |= {(category, k): s for k, s in with_axis(own, "steps", own[key]).items()}
     return found

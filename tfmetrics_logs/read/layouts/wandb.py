@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from tfmetrics_logs.read import resume
-from tfmetrics_logs.read.layouts.axes import AXIS_COLUMNS
+from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.foreign import foreign_series
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, with_episodes
-from tfmetrics_logs.read.parsers.table import Column, Table
-from tfmetrics_logs.read.series import Categorized, elapsed_seconds
+from tfmetrics_logs.read.names import AXIS_COLUMNS
+from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
+from tfmetrics_logs.read.table import Column, Table
 
 
-def series_by_category(table: Table, step_key: str | None) -> Categorized:
+def exported_series(table: Table, step_key: str | None) -> Categorized:
     """Returns our keys at their own steps, and all others as those of any foreign table."""
     is_export = table.find("_step") or not table.find_all(AXIS_COLUMNS["steps"])
     if step_key is not None or not is_export:
         return foreign_series(table, step_key)
-    columns, found = table.numeric_columns(), {}
+    columns, found = table.numeric_columns(), Categorized()
     # Longest first, so that the category "a/b" takes its keys before "a" does.
     for axis in sorted((k for k in columns if k.endswith("_step")), key=len, reverse=True):
         category = axis.removesuffix("_step")
@@ -37,12 +37,13 @@ def _take_category(table: Table, columns: dict[str, Column], category: str) -> C
         return {}
     del columns[f"{category}_step"]
     resumes = columns.pop(f"{category}_resumed_from", Column())
-    markers = list(map(resume.Marker, resumes.lines, resumes.values))
-    kept = resume.not_abandoned(steps.lines, steps.values, markers)
+    markers = list(map(repeats.Marker, resumes.lines, resumes.values))
+    kept = repeats.not_abandoned(steps.lines, steps.values, markers)
     lines = steps.lines[kept][np.argsort(steps.values[kept], kind="stable")]
     axes = {"steps": steps.at(lines)}
     if clock := table.find("_runtime") or table.find("_timestamp"):
         times = table.column(clock)
         axes["time"] = elapsed_seconds(times.at(lines), among=times.values)
-    series = on_lines({k.removeprefix(f"{category}/"): c for k, c in own.items()}, lines, axes)
+    own = {key.removeprefix(f"{category}/"): column for key, column in own.items()}
+    series = on_lines(own, lines, Series(axes["steps"], axes))
     return {("", f"{category}/{key}"): each for key, each in with_episodes(series).items()}

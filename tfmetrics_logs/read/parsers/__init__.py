@@ -1,1 +1,1 @@
-"""From the bytes of one file to columns of numbers."""
+"""Bytes to columns: one parser for each format."""

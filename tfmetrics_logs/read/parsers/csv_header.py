@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tfmetrics_logs.files import log_format
-from tfmetrics_logs.read.parsers import numerals
+from tfmetrics_logs.read import numerals
 
 _DELIMITERS = "\t;|,"
 

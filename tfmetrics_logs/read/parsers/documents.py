@@ -1,18 +1,21 @@
-"""Files that are written whole: a JSON array, and Stable-Baselines3's evaluations.npz."""
+"""Files that are read whole. Each shape is a function that gives rows, as if of JSONL."""
 
 import io
 import json
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfmetrics_logs.read.parsers.files import MAX_RECORD_BYTES, GrowingFile, NotALogError
-from tfmetrics_logs.read.parsers.json_reader import JsonReader
-from tfmetrics_logs.read.parsers.table import Table
+from tfmetrics_logs.read.names import AXIS_COLUMNS
+from tfmetrics_logs.read.parsers import growing
+from tfmetrics_logs.read.parsers.json_parser import JsonParser
+from tfmetrics_logs.read.series import find_key
+from tfmetrics_logs.read.table import Table
 
-ZIP_START = b"PK\3\4"
+NPZ_START, NPY_START = b"PK\3\4", b"\x93NUMPY"
 _DOWNLOAD_COLUMNS = ("Wall time", "Step", "Value")  # As in the CSV that TensorBoard offers.
 # The names that Stable-Baselines3 gives the same means in its other logs.
 _EVALUATION_KEYS = {
@@ -20,45 +23,108 @@ _EVALUATION_KEYS = {
     "ep_lengths": "eval/mean_ep_length",
     "successes": "eval/success_rate",
 }
+_NO_TASK = re.compile(r"loss|reward|return|score|value|length|success|accuracy|seed", re.I)
+_Rows = list[Any]
 
 
 class Document:
-    """Such a file, and its table, in which the "lines" are its entries."""
+    """Such a file, and its table, in which the "lines" are its rows."""
 
-    def __init__(self, path: Path, keeps_text: bool = False) -> None:
-        self.file = GrowingFile(path)
-        self.table = Table(path, keeps_text)
+    def __init__(self, file: growing.GrowingFile, table: Table) -> None:
+        self.file, self.table = file, table
 
     def update(self, final: bool) -> bool:
-        """Reads the file if it is new, and says if it was."""
+        """Reads the file if it is new, and says if it was. Unless `final`, it may be half there."""
         if not (data := b"".join(self.file.new_bytes())):
             return False
         try:
-            records = _evaluations(data) if data.startswith(ZIP_START) else _entries(data)
-            JsonReader(self.table).add(enumerate(records, 1))
-        except (ValueError, KeyError, RecursionError, zipfile.BadZipFile) as error:
-            raise NotALogError(
-                f"{self.file.path} is neither a JSON array of rows nor an evaluations.npz "
-                f"({error}). Save a workbook as CSV."
-            ) from None
+            JsonParser(self.table).add(enumerate(_rows(data, self.file.path), 1))
+        except (ValueError, TypeError, KeyError, RecursionError, zipfile.BadZipFile) as error:
+            if final:
+                raise growing.not_a_log(self.file.name, error) from None
         return True
 
 
-def _entries(data: bytes) -> list[Any]:
+def mlflow_key(path: Path) -> str | None:
+    """Returns the metric that a file holds, if it is in a run of MLflow's file store."""
+    for folder in path.absolute().parents:
+        if folder.name == "metrics" and folder.with_name("meta.yaml").is_file():
+            return path.absolute().relative_to(folder).as_posix()
+    return None
+
+
+def _rows(data: bytes, path: Path) -> _Rows:
+    if key := mlflow_key(path):
+        cells = [map(float, line.split()[:3]) for line in data.splitlines() if line.strip()]
+        return [{"metric": key, "time": time, "value": y, "step": x} for time, y, x in cells]
+    if data.startswith(NPZ_START):
+        return _evaluations(data)
+    if data.startswith(NPY_START):
+        return _array(np.lib.format.read_array(io.BytesIO(data)))
+    content = json.loads(data)
+    if isinstance(content, dict):
+        return _sacred(content) or _final_scores(content) or _columns(content)
+    if not any(isinstance(item, dict | list) for item in content):
+        return [{"value": content}]
     return [
-        dict(zip(_DOWNLOAD_COLUMNS, entry, strict=True))
-        if isinstance(entry, list) and len(entry) == len(_DOWNLOAD_COLUMNS)
-        else entry
-        for entry in json.loads(data)
+        dict(zip(_DOWNLOAD_COLUMNS, row, strict=True))
+        if isinstance(row, list) and len(row) == 3
+        else row
+        for row in content
     ]
 
 
-def _evaluations(data: bytes) -> list[Any]:
+def _sacred(content: dict[str, Any]) -> _Rows:
+    """PyMARL's info.json has the steps of `key` in `key_T`, and metrics.json has them within."""
+    if all(isinstance(v, dict) and {"steps", "values"} <= v.keys() for v in content.values()):
+        curves = {key: (curve["steps"], curve["values"]) for key, curve in content.items()}
+    elif steps := {key[:-2]: x for key, x in content.items() if key.endswith("_T")}:
+        curves = {k: (steps.get(k), y) for k, y in content.items() if not k.endswith("_T")}
+    else:
+        return []
+    return [
+        # A NumPy scalar is saved as an object.
+        {"metric": key, "step": x, "value": [v["value"] if isinstance(v, dict) else v for v in y]}
+        for key, (x, y) in curves.items()
+        if isinstance(y, list)
+    ]
+
+
+def _final_scores(content: dict[str, Any]) -> _Rows:
+    """`{task: [a score for each seed]}`, unless the names are those of a run's columns."""
+    axes = (name for names in AXIS_COLUMNS.values() for name in names)
+    if any(map(_NO_TASK.search, content)) or any(find_key(name, content) for name in axes):
+        return []
+    if not all(
+        isinstance(v, list) and not any(isinstance(s, dict) for s in v) for v in content.values()
+    ):
+        return []
+    return [{"task": t, "seed": list(range(len(s))), "score": s} for t, s in content.items()]
+
+
+def _columns(content: dict[str, Any]) -> _Rows:
+    if not any(isinstance(value, list) for value in content.values()):
+        raise ValueError("it is one JSON object with no list of results")
+    return [content]
+
+
+def _array(array: np.ndarray) -> _Rows:
+    if array.ndim > 2:
+        raise ValueError(f"it is an array of shape {array.shape}")
+    if array.ndim < 2:
+        return [{"value": array.ravel().tolist()}]
+    return [{f"column {i}": column.tolist() for i, column in enumerate(array.T, 1)}]
+
+
+def _evaluations(data: bytes) -> _Rows:
     with np.load(io.BytesIO(data)) as arrays:
-        if sum(member.file_size for member in arrays.zip.infolist()) > MAX_RECORD_BYTES:
-            raise ValueError(f"it unpacks past the limit of {MAX_RECORD_BYTES:,} bytes")
-        columns = {"timesteps": arrays["timesteps"].tolist()}
-        for name, key in _EVALUATION_KEYS.items():
-            if name in arrays:
-                columns[key] = [float(np.mean(episodes)) for episodes in arrays[name]]
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        if "timesteps" not in arrays:
+            raise ValueError("it is an archive, but no evaluations.npz. Save a workbook as CSV")
+        if sum(member.file_size for member in arrays.zip.infolist()) > growing.MAX_RECORD_BYTES:
+            raise ValueError(f"it unpacks past the limit of {growing.MAX_RECORD_BYTES:,} bytes")
+        means = {
+            key: [float(np.mean(episodes)) for episodes in arrays[name]]
+            for name, key in _EVALUATION_KEYS.items()
+            if name in arrays
+        }
+        return [{"timesteps": arrays["timesteps"].tolist(), **means}]

@@ -6,9 +6,9 @@ checksums in Python, which triples the time, and it cannot tell a damaged tail f
 
 import array
 import collections
+import re
 import struct
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
@@ -17,12 +17,12 @@ from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.util.tensor_util import make_ndarray
 
-from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.labels import PROPERTY_TAG, Labels
-from tfmetrics_logs.read.parsers.files import MAX_RECORD_BYTES, GrowingFile
+from tfmetrics_logs.read.parsers.growing import MAX_RECORD_BYTES, GrowingFile
 
 # A record is a length and its checksum, then the event and its checksum.
 _HEADER, _CHECKSUM, _FLOAT32 = struct.Struct("<QI"), struct.Struct("<I"), struct.Struct("<f")
+_LENGTH = re.compile(rb"(?s)(?=(?!\0{4}).{4}\0{4})")  # What may be the start of a record.
 _COMPLEX = (types_pb2.DT_COMPLEX64, types_pb2.DT_COMPLEX128)
 
 
@@ -35,8 +35,9 @@ class EventLog:
         began: the Unix time of the first event.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.file = GrowingFile(path)
+    def __init__(self, file: GrowingFile) -> None:
+        self.file = file
+        self.notes: list[str] = []
         self.scalars: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
         self.starts: list[tuple[int, int]] = []
         self._labels = Labels()
@@ -48,7 +49,7 @@ class EventLog:
         self._plugins: dict[str, str] = {}  # Some writers name it on a tag's first value only.
 
     def update(self, final: bool) -> bool:
-        """Reads what is new, and says if there was any. `final` warns of a damaged tail."""
+        """Reads what is new, and says if there was any. `final` notes a torn tail."""
         count_before = self.record_count
         for block in self.file.new_bytes():
             self._rest += block
@@ -59,8 +60,9 @@ class EventLog:
                     raise ValueError(f"{self._place()}: damaged ({error}).") from None
                 self.record_count += 1
         if final and self._rest:
-            message = f"cut short or damaged; skipped the last {len(self._rest):,} bytes."
-            printable.warn(f"{self._place()}: {message}", stacklevel=2)
+            if any(self._length_at(m.start()) for m in _LENGTH.finditer(self._rest, 1)):
+                raise ValueError(f"{self._place()}: damaged, though other records follow.")
+            self.notes = [f"{self._place()}: unfinished; skipped {len(self._rest):,} bytes."]
         return self.record_count > count_before
 
     def _records(self) -> Iterator[bytes]:
@@ -70,9 +72,7 @@ class EventLog:
                 return
             record = bytes(self._rest[_HEADER.size : end])
             if _CHECKSUM.unpack_from(self._rest, end)[0] != _checksum(record):
-                if self._length_at(end + _CHECKSUM.size) is None:
-                    return
-                raise ValueError(f"{self._place()}: damaged, though whole records follow.")
+                return
             del self._rest[: end + _CHECKSUM.size]
             yield record
 
@@ -117,7 +117,7 @@ class EventLog:
         return float(make_ndarray(tensor).item()) if is_scalar else None
 
     def _place(self) -> str:
-        return f"{self.file.path}, record {self.record_count + 1}"
+        return f"{self.file.name}, record {self.record_count + 1}"
 
 
 def _checksum(data: bytes) -> int:

@@ -1,12 +1,12 @@
-"""Tells CSV from JSONL, and keeps a file's table up to date."""
+"""Cuts a file into lines, tells CSV from JSONL, and keeps its table up to date."""
 
-from pathlib import Path
+import io
 
+from tfmetrics_logs.read.parsers import growing
 from tfmetrics_logs.read.parsers.csv_header import find_header, is_as_we_write
-from tfmetrics_logs.read.parsers.csv_reader import CsvReader
-from tfmetrics_logs.read.parsers.files import Lines, NotALogError, TextFile
-from tfmetrics_logs.read.parsers.json_reader import JsonReader
-from tfmetrics_logs.read.parsers.table import Table
+from tfmetrics_logs.read.parsers.csv_parser import CsvParser
+from tfmetrics_logs.read.parsers.json_parser import JsonParser
+from tfmetrics_logs.read.table import Table
 
 _HEAD_LINES = 100
 
@@ -14,43 +14,62 @@ _HEAD_LINES = 100
 class TextLog:
     """A CSV or JSONL file, and the table of what has been read from it."""
 
-    def __init__(self, path: Path, keeps_text: bool = False) -> None:
-        self.file = TextFile(path)
-        self.table = Table(path, keeps_text)
-        self._head = ""  # Lines kept until they show the format.
-        self._reader: CsvReader | JsonReader | None = None
+    def __init__(self, file: growing.GrowingFile, table: Table) -> None:
+        self.file, self.table = file, table
+        self._decoder: io.IncrementalNewlineDecoder | None = None
+        self._parser: CsvParser | JsonParser | None = None
+        self._line = 1  # The number of the first line that no parser has had.
+        self._rest = ""  # The text from there on.
 
     def update(self, final: bool) -> bool:
         """Reads what is new, and says if there was any. `final` takes in an unfinished line."""
-        lines_before = self.file.line_count
-        for lines in self.file.new_lines(final):
-            if self._reader:
-                self._reader.read(lines)
-            else:
-                self._head += lines.text
-                self._choose_reader(final=False)
-        if final and not self._reader:
-            self._choose_reader(final=True)
-        if final and self._reader:
-            self._reader.finish(self.file.unfinished, self.file.line_count + 1)
-        return self.file.line_count > lines_before
+        line_before = self._line
+        for block in self.file.new_bytes():
+            self._decoder = self._decoder or growing.text_decoder(block)
+            self._take(self._decoder.decode(block), final=False)
+        if final and self._decoder:
+            self._take(self._decoder.decode(b"", final=True), final=True)
+            if self._parser:
+                self._parser.finish(self._rest, self._line)
+        return self._line > line_before
 
-    def _choose_reader(self, final: bool) -> None:
-        head = self._head.split("\n", _HEAD_LINES)[:-1]
-        is_whole_file, first_row = len(head) < _HEAD_LINES, 1
-        if final:
-            head.append(self.file.unfinished)
+    def _take(self, new_text: str, final: bool) -> None:
+        text = self._rest + new_text
+        if text.endswith("\0"):  # A power cut leaves any number of zeros.
+            text = text.rstrip("\0") + "\0"
+        carried, limit = self._rest.rfind("\n") + 1, growing.MAX_LINE_CHARACTERS
+        if (
+            self.table.is_json
+            or self.table.is_verbatim
+            or text.startswith(("{", "format_version,"))
+        ):
+            limit = growing.MAX_RECORD_BYTES
+        if len(text) - carried > limit and text.find("\n", carried, carried + limit + 1) < 0:
+            line = self._line + text.count("\n", 0, carried)
+            raise self.table.error(line, f"longer than the limit of {limit:,} characters.")
+        text = text if self._parser else self._choose_parser(text, final)
+        if self._parser and (end := text.rfind("\n") + 1):
+            self.table.notes.clear()
+            self._line += self._parser.read(text[:end], self._line)
+            text = text[end:]
+        self._rest = text
+
+    def _choose_parser(self, text: str, final: bool) -> str:
+        """Returns the text below the header, or all of it while the format does not show."""
+        *head, rest = text.split("\n", _HEAD_LINES)
+        whole = len(head)
+        if "\0" in [*head, rest][0][:-1]:
+            raise growing.not_a_log(self.file.name, "it is not text")
+        head += [rest] if final and whole < _HEAD_LINES else []
         filled = [line.lstrip() for line in head if line.strip()]
         if filled and filled[0].startswith("{"):
-            self._reader = JsonReader(self.table)
-        elif (header := find_header(head)) and header.last_line <= self.file.line_count:
+            self._parser = JsonParser(self.table)
+        elif (header := find_header(head)) and header.last_line <= whole:
             self.table.title = "\n".join(head[: header.first_line - 1])
             self.table.is_verbatim = is_as_we_write(header.text)
-            self._reader, first_row = CsvReader(self.table, header), header.last_line + 1
-        elif not is_whole_file or (final and sum(line[0] != "#" for line in filled) > 1):
-            raise NotALogError(
-                f"{self.table.path}, lines 1 to {min(self.file.line_count, _HEAD_LINES)}: found "
-                "neither a JSON object a line nor a header of names above columns of numbers."
-            )
-        if self._reader and (body := self._head.split("\n", first_row - 1)[-1]):
-            self._reader.read(Lines(body, range(first_row, self.file.line_count + 1)))
+            self._parser, self._line = CsvParser(self.table, header), header.last_line + 1
+            return text.split("\n", header.last_line)[-1]
+        elif whole == _HEAD_LINES or (final and sum(line[0] != "#" for line in filled) > 1):
+            reason = f"lines 1 to {whole} have no header of names above columns of numbers"
+            raise growing.not_a_log(self.file.name, reason)
+        return text

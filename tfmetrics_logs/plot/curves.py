@@ -1,9 +1,10 @@
 """Draws series as the mean, spread and range of groups of rows."""
 
+import collections
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,25 +25,67 @@ _BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}
 _RANGE: dict[str, Any] = {"linestyle": ":", "linewidth": 0.9}
 _NOT_FINITE: dict[str, Any] = {"linestyle": "none", "marker": "x"}
 
-Runs = Mapping[str, Mapping[str, Series]]
+
+class Line(NamedTuple):
+    """One run's series. Lines of one name share a colour, and those of one key and task a panel."""
+
+    name: str
+    key: str
+    series: Series
+    task: str = ""
 
 
-def check_options(out: Path, x: str | None, group: int | None) -> None:
+def check_options(x: str | None, group: int | None) -> None:
     """Refuses bad options of `draw` before any log is read."""
-    figure.check_format(out)
     if x is not None and x not in AXES:
         raise ValueError(f"x must be one of {', '.join(AXES)}, got {x!r}.")
     if group is not None:
         positive_int("group", group)
 
 
-def default_keys(runs: Runs) -> list[str]:
+def default_keys(runs: Sequence[Mapping[str, Series]]) -> list[str]:
     """Returns all keys but the columns that give an axis, unless there are no others."""
-    is_axis = {key: series.is_axis for run in runs.values() for key, series in run.items()}
+    is_axis = {key: series.is_axis for run in runs for key, series in run.items()}
     return [key for key in is_axis if not is_axis[key]] or list(is_axis)
 
 
-def group_rows(x: np.ndarray, values: np.ndarray, size: int) -> pd.DataFrame:
+def draw(
+    lines: Sequence[Line], out: Path | None, x: str | None, group: int | None, texts: figure.Texts
+) -> figure.Page:
+    """Draws a panel for each key and task, and writes the figure to `out` if that is given."""
+    panels: dict[tuple[str, str], list[Line]] = collections.defaultdict(list)
+    for line in lines:
+        panels[line.key, line.task].append(line)
+    counts = collections.Counter((line.name, line.key, line.task) for line in lines)
+    seeds = {name: count for (name, _, _), count in sorted(counts.items(), key=lambda c: c[1])}
+    names = list(dict.fromkeys(line.name for line in lines))
+    sizes = [
+        group or math.ceil(max(len(line.series.values) for line in own) / _DEFAULT_GROUPS)
+        for own in panels.values()
+    ]
+    has_seeds = max(seeds.values()) > 1  # Then the spread within each would hide that between them.
+    entries = [f"{n} ({figure.seeds(seeds[n])}, a line each)" if seeds[n] > 1 else n for n in names]
+    all_finite = all(np.isfinite(line.series.values).all() for line in lines)
+    legend = figure.run_handles(entries) if len(names) > 1 or has_seeds else []
+    legend += _marks("0.3" if legend else None, max(sizes) > 1 and not has_seeds, all_finite)
+    with figure.panels(out, len(panels), legend, texts.title) as page:
+        for panel, ((key, task), own), size in zip(page.axes, panels.items(), sizes, strict=True):
+            axis = x or next((a for a in AXES if all(a in line.series.axes for line in own)), None)
+            unit = _unit([line.series for line in own])
+            for line in own:
+                places, values = _points(line.series, axis, f"{key!r} in {line.name}")
+                groups = _group_rows(places, values / unit, size)
+                _draw_groups(panel, groups, size > 1 and not has_seeds, names.index(line.name))
+            in_units = "" if unit == 1 else f"\n(in units of {unit:g})"
+            panel.set_xlabel(figure.label(texts.xlabel or figure.X_LABELS[axis], 60))
+            panel.set_ylabel(figure.label(texts.ylabel or key) + in_units)
+            panel.set_title(figure.label(task, 30), loc="left", size=9)
+            if size > 1:
+                panel.set_title(f"groups of {size:,} rows", loc="right", size=8, color="0.4")
+    return page
+
+
+def _group_rows(x: np.ndarray, values: np.ndarray, size: int) -> pd.DataFrame:
     """Reduces float64 `[N]` points, in the order of x, to `ceil(N / size)` rows.
 
     The columns are x (its mean); mean, std (of the population), min and max of the finite values;
@@ -61,29 +104,6 @@ def group_rows(x: np.ndarray, values: np.ndarray, size: int) -> pd.DataFrame:
     )
 
 
-def draw(runs: Runs, keys: Sequence[str], out: Path, x: str | None, group: int | None) -> None:
-    """Writes a panel for each key to `out`, with the runs that have the key overlaid."""
-    shown = [[run[key] for run in runs.values() if key in run] for key in keys]
-    sizes = [
-        group or math.ceil(max(len(series.values) for series in overlaid) / _DEFAULT_GROUPS)
-        for overlaid in shown
-    ]
-    all_finite = all(np.isfinite(series.values).all() for overlaid in shown for series in overlaid)
-    legend = _legend(list(runs), max(sizes) > 1, all_finite)
-    with figure.panels(out, len(keys), legend) as panels:
-        for panel, key, overlaid, size in zip(panels, keys, shown, sizes, strict=True):
-            axis = x or next((a for a in AXES if all(a in s.axes for s in overlaid)), None)
-            unit = _unit(overlaid)
-            for index, (name, run) in enumerate(runs.items()):
-                if key in run:
-                    places, values = _points(run[key], axis, f"{key!r} in {name}")
-                    _draw_groups(panel, group_rows(places, values / unit, size), size, index)
-            in_units = "" if unit == 1 else f"\n(in units of {unit:g})"
-            panel.set(xlabel=figure.X_LABELS[axis], ylabel=figure.label(key) + in_units)
-            if size > 1:
-                panel.set_title(f"groups of {size:,} rows", loc="right", size=8, color="0.4")
-
-
 def _unit(overlaid: Sequence[Series]) -> float:
     """Returns 1, or a power of ten for values whose squares or whose range would overflow."""
     largest = max(np.abs(s.values).max(initial=0, where=np.isfinite(s.values)) for s in overlaid)
@@ -98,10 +118,10 @@ def _points(series: Series, axis: str | None, what: str) -> tuple[np.ndarray, np
     return x[placed], series.values[placed]
 
 
-def _draw_groups(panel: Axes, groups: pd.DataFrame, size: int, run_index: int) -> None:
+def _draw_groups(panel: Axes, groups: pd.DataFrame, has_spread: bool, run_index: int) -> None:
     style = figure.line_style(run_index)
     color, x, mean = style["color"], groups["x"], groups["mean"]
-    if size > 1:
+    if has_spread:
         panel.fill_between(x, mean - groups["std"], mean + groups["std"], color=color, **_BAND)
         # One group makes neither a line nor a band.
         if len(groups) == 1:
@@ -116,14 +136,14 @@ def _draw_groups(panel: Axes, groups: pd.DataFrame, size: int, run_index: int) -
         )
 
 
-def _legend(names: Sequence[str], grouped: bool, all_finite: bool) -> list[Artist]:
-    handles = figure.run_handles(names) if len(names) > 1 else []
-    color = "0.3" if handles else figure.line_style(0)["color"]
+def _marks(color: str | None, grouped: bool, all_finite: bool) -> list[Artist]:
+    handles: list[Artist] = []
+    color = color or figure.line_style(0)["color"]
     if grouped:
         handles += [
-            Line2D([], [], color=color, label="mean"),
-            Patch(color=color, label="\u00b11\u03c3", **_BAND),
-            Line2D([], [], color=color, label="min, max", **_RANGE),
+            Line2D([], [], color=color, label="mean of a group"),
+            Patch(color=color, label="\u00b11\u03c3 in it", **_BAND),
+            Line2D([], [], color=color, label="its min, max", **_RANGE),
         ]
     if not all_finite:
         handles.append(Line2D([], [], color=color, label="NaN or inf", **_NOT_FINITE))

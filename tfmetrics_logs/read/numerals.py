@@ -11,7 +11,9 @@ _FLAGS = ["false", "true"]
 _GROUP_MARKS = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}  # By decimal mark.
 _NO_ROWS = pa.array([], pa.uint64())
 _CELLS_OF_EVIDENCE = 1_000
-_DRESSED = re.compile(r"[-+]?(\w*\(|[$€£] ?)-?[\d.,]+(e[-+]?\d+)?\)?|-?[\d.,]+ ?([-%$€£kMs]|ms)")
+_DRESSED = re.compile(
+    r"[-+]?(\w*\(|[$€£] ?)-?[\d.,]+(e[-+]?\d+)?\)?|-?[\d.,]+ ?([-%$€£kMs]|ms)|\[+ *-?\d.*\]"
+)
 
 
 def _grammar(decimal: str) -> re.Pattern[str]:
@@ -34,7 +36,7 @@ def decimal_marks(cell: str) -> list[str]:
 
 
 def is_dressed_number(cell: str) -> bool:
-    """Whether text is a number with something around it, like (0.5), 12% or tensor(3.)."""
+    """Whether text is a number with something around it, like 12%, tensor(3.) or [1, 2]."""
     return bool(_DRESSED.fullmatch(cell.strip()))
 
 

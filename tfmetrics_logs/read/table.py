@@ -1,10 +1,13 @@
-"""The columns of numbers in one file. A row is known by the line that it stands on."""
+"""The columns of one file. A row is known by the line that it stands on.
+
+The items of a list in JSON stand between its line and the next, at 3.2, 3.5 and so on. They share
+that line's other values, such as its step or its seed.
+"""
 
 import collections
 import copy
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfmetrics_logs.files import log_format, printable
-from tfmetrics_logs.read.parsers import numerals
-from tfmetrics_logs.read.series import canonical
+from tfmetrics_logs.files import log_format
+from tfmetrics_logs.read import numerals
+from tfmetrics_logs.read.names import USUAL_LABELS
+from tfmetrics_logs.read.series import canonical, is_among
 
-CUT_SHORT = "skipped the last line, which has no line end and may be cut short."
+CUT_SHORT = "skipped the last line, which is unfinished."
 _VERSIONS = (1, 2)
 
 
@@ -49,7 +53,7 @@ class Column:
         """Returns float64 `[N]`: the values on those lines, NaN where there is none."""
         if self.lines.equals(lines):
             return self.values
-        return np.append(self.values, np.nan)[self.lines.get_indexer(lines)]
+        return np.append(self.values, np.nan)[_places(self.lines, lines)]
 
     def only(self, lines: pd.Index) -> "Column":
         """Returns the part that is on those ascending lines."""
@@ -62,11 +66,12 @@ class Table:
     """The columns of one file, under the names that the file gives them.
 
     Args:
-        keeps_text: whether `labels` will be asked for any column, not only for our categories.
+        name: of the file, for messages.
+        label_names: the columns whose text `labels` gives even if it is all numbers.
     """
 
-    def __init__(self, path: Path, keeps_text: bool = False) -> None:
-        self.path = path
+    def __init__(self, name: str, label_names: Iterable[str] = ()) -> None:
+        self.name = name
         self.title = ""  # The text above a CSV's header.
         self.columns: dict[str, Column] = collections.defaultdict(Column)
         self.properties: dict[tuple[str, str], Any] = {}  # By category and key.
@@ -74,11 +79,12 @@ class Table:
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False
         self.kind = "plain"
-        self.keeps_text = keeps_text
-        self._texts: dict[str, list[tuple[pd.Index, pa.Array]]] = collections.defaultdict(list)
-        self._spellings: dict[str, str] = {}
-        self._warned: set[str] = set()
+        self.has_several_runs = False  # Then no row replaces another.
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
+        self.notes: dict[str, None] = {}  # What to warn of.
+        self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
+        self._label_names = list(label_names)
+        self._spellings: dict[str, str] = {}
 
     def declare(self, names: list[str]) -> None:
         """Adds columns, and tells `kind` from them.
@@ -88,7 +94,7 @@ class Table:
         """
         self.columns.update({name: Column() for name in names if name not in self.columns})
         if not self.is_verbatim:
-            self._spellings = {_letters(name): name for name in reversed(self.columns)}
+            self._spellings = {canonical(name): name for name in reversed(self.columns)}
         if self.find("format_version"):
             is_episode_log = self.find("environment") and not self.find("category")
             is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
@@ -102,6 +108,11 @@ class Table:
         else:
             self.kind = "progress" if self.find("time/total_timesteps") else "plain"
 
+    def is_label(self, name: str) -> bool:
+        """Whether a column's text is kept, whatever it holds."""
+        is_usual = self.kind == "plain" and is_among(name, USUAL_LABELS)
+        return is_usual or name in self.roles or is_among(name, self._label_names)
+
     def add(self, name: str, lines: pd.Index, cells: pa.Array, decimal: str = ".") -> None:
         """Appends `[N]` cells, as text, numbers or flags, to a column. Null is an empty cell."""
         if cells.null_count:
@@ -111,22 +122,23 @@ class Table:
         if role == "format_version":
             for version in cells.unique():
                 self.check_version(version.as_py(), lines[pc.index(cells, version).as_py()])
-        elif role or self.keeps_text:
-            self._texts[name].append((lines, cells.cast(pa.string()).dictionary_encode()))
-        if role or not len(cells):
+        if role == "format_version" or not len(cells):
             return
-        numbers, texts, flag_count = numerals.parse(cells, decimal)
-        if len(texts) and not column.text_count:
-            column.first_text = (lines[texts[0].as_py()], cells[texts[0].as_py()].as_py())
-        column.text_count += len(texts)
-        column.flag_count += flag_count
-        if numbers.null_count:
-            lines = lines[numbers.is_valid().to_numpy(zero_copy_only=False)]
-        column.extend(lines, numbers.drop_null().to_numpy())
+        if role is None:
+            numbers, texts, flag_count = numerals.parse(cells, decimal)
+            if len(texts) and not column.text_count:
+                column.first_text = (lines[texts[0].as_py()], cells[texts[0].as_py()].as_py())
+            column.text_count += len(texts)
+            column.flag_count += flag_count
+            is_number = numbers.is_valid().to_numpy(False) if numbers.null_count else slice(None)
+            column.extend(lines[is_number], numbers.drop_null().to_numpy())
+        if column.text_count or self.is_label(name):
+            encoded = cells.cast(pa.string()).dictionary_encode()
+            self.texts.setdefault(name, []).append((lines, encoded))
 
     def find_all(self, names: Iterable[str]) -> list[str]:
         """Returns those of the names that columns have, as the file spells them."""
-        found = (n if n in self.columns else self._spellings.get(_letters(n)) for n in names)
+        found = (n if n in self.columns else self._spellings.get(canonical(n)) for n in names)
         return list(filter(None, found))
 
     def find(self, name: str) -> str | None:
@@ -136,37 +148,43 @@ class Table:
         """Returns the column that `find` names, or an empty one."""
         return self.columns.get(self.find(name) or "", Column())
 
-    def labels(self, name: str) -> pd.Series:
-        """Returns a column's cells that are not empty as text, indexed by line."""
-        if not (blocks := self._texts.get(self.find(name) or "")):
-            return pd.Series([], pd.RangeIndex(0), "category")
-        lines, cells = zip(*blocks, strict=True)
-        labels = pa.chunked_array(cells).to_pandas().set_axis(lines[0].append(list(lines[1:])))
-        return labels if self.is_json else labels.map(self._label)
+    def labels(self, name: str, lines: pd.Index) -> pd.Categorical:
+        """Returns `[N]`: a column's text on those lines, NaN where it is empty."""
+        if not (blocks := self.texts.get(self.find(name) or "")):
+            return pd.Categorical([None] * len(lines))
+        pieces, cells = zip(*blocks, strict=True)
+        found = pa.chunked_array(cells).to_pandas().array
+        numbers, names = pd.factorize(found.categories.map(lambda c: self._label(c) or None))
+        codes, own = numbers.astype(np.int32)[found.codes], pieces[0].append(list(pieces[1:]))
+        codes = codes if own.equals(lines) else np.append(codes, -1)[_places(own, lines)]
+        return pd.Categorical.from_codes(codes, names)
 
     def numeric_columns(self) -> dict[str, Column]:
         """Returns the columns that hold numbers. Stray text among numbers is an error."""
         numeric = {}
         for name, column in self.columns.items():
+            if len(column.values) and not column.text_count:
+                numeric[name] = column
+            if not column.text_count or self.is_label(name):
+                continue
             line, cell = column.first_text
             has_other_mark = numerals.decimal_marks(cell)
             reason = "has another decimal mark" if has_other_mark else "is not a number"
             fault = f"{cell[:40]!r} in column {name!r} {reason}"
             number_count = len(column.values) - column.flag_count
-            if len(column.values) and not column.text_count:
-                numeric[name] = column
-            elif number_count >= column.text_count > 0 and not self._takes_any_value(name):
+            # A sampled input, or an episode's info, may be "auto" in one row and 3 in the next.
+            is_free = self.kind in ("episodes", "samples")
+            is_free = is_free and name not in self.find_all(log_format.LEADING_COLUMNS[self.kind])
+            if number_count >= column.text_count and not is_free:
                 raise self.error(line, f"{fault}. Correct the cell, or empty it.")
-            elif number_count or has_other_mark or numerals.is_dressed_number(cell):
-                self.warn(
-                    line, f"{fault}; the column is left out as text. Save it as plain numbers."
-                )
+            if number_count or has_other_mark or numerals.is_dressed_number(cell):
+                self.note(line, f"{fault}, so the column is no series. Save it as plain numbers.")
         return numeric
 
     def part(self, columns: dict[str, Column], lines: pd.Index) -> "Table":
-        """Returns a table of those columns on those lines."""
+        """Returns a table of those columns on those ascending lines."""
         part = copy.copy(self)
-        part.columns = {name: Column() for name in self.columns}
+        part.columns = dict.fromkeys(self.columns, Column())
         part.columns |= {name: column.only(lines) for name, column in columns.items()}
         return part
 
@@ -187,26 +205,25 @@ class Table:
         if number >= 2:
             self.format_2_from = min(self.format_2_from, line)
 
-    def error(self, line: int, message: str) -> ValueError:
+    def error(self, line: float, message: str) -> ValueError:
         """Returns an error that names the file and the line."""
-        return ValueError(f"{self.path}, line {line}: {message}")
+        return ValueError(f"{self.name}, line {int(line)}: {message}")
 
-    def warn(self, line: int, message: str) -> None:
-        """Warns, naming the file and the line, once for a table and all its parts."""
-        if message not in self._warned:
-            printable.warn(f"{self.path}, line {line}: {message}", stacklevel=2)
-            self._warned.add(message)
+    def note(self, line: float, message: str) -> None:
+        """Adds to the `notes`, which a table's parts share."""
+        self.notes[str(self.error(line, message))] = None
 
     def _label(self, cell: str) -> str:
+        if self.is_json:
+            return cell
         # Our writers quote text that starts with a space, so such a cell has been padded.
         cell = cell if self.is_verbatim and cell == cell.lstrip() else cell.strip()
         return log_format.unescape_cell(cell) if self.kind in log_format.LEADING_COLUMNS else cell
 
-    def _takes_any_value(self, name: str) -> bool:
-        """A sampled input, or an episode's info, may be "auto" in one row and 3 in the next."""
-        is_free = self.kind in ("episodes", "samples")
-        return is_free and name not in self.find_all(log_format.LEADING_COLUMNS[self.kind])
 
-
-def _letters(name: str) -> str:
-    return canonical(name).replace("_", "")
+def _places(own: pd.Index, lines: pd.Index) -> np.ndarray:
+    """Returns where each line is among `own`, or -1. An item of a list falls back to its line."""
+    places = own.get_indexer(lines)
+    if lines.dtype.kind == "f":
+        places = np.where(places < 0, own.get_indexer(lines // 1), places)
+    return places

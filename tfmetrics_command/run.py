@@ -1,7 +1,6 @@
 """Step a Gymnasium environment and log its metrics."""
 
 import argparse
-import importlib
 import os
 import pathlib
 
@@ -25,5 +24,6 @@ def main(args: argparse.Namespace) -> None:
         local_path(args.logdir, "--logdir")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Its notice ignores the log level.
-    # By name, and only now: this is the command's one way into TensorFlow.
-    importlib.import_module("tfmetrics.cli.run").main(args)
+    from tfmetrics.cli import run  # Only now, since it loads TensorFlow.
+
+    run.main(args)

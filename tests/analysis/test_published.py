@@ -1,0 +1,259 @@
+"""Results in the shapes in which people publish them. The numbers in published/ are made up."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.analysis.logs import values, write, write_run
+from tfmetrics_logs.analysis import compare, load, to_frame
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "ignore:.*too few seeds", "ignore:Without bounds"
+)
+
+PUBLISHED = Path(__file__).parent / "published"
+LAYOUTS = Path(__file__).parent / "layouts"
+
+
+def scores(path, **options):
+    """Each task's scores."""
+    result = compare({"a": PUBLISHED / path}, resamples=100, **options)
+    by_task = np.transpose(result["methods"]["a"]["scores"]).round(9).tolist()
+    return dict(zip(result["tasks"], by_task, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "expected"),
+    [
+        ("long_metrics.csv", {"key": "avg_return"}, {"": [500, 600]}),
+        ("long_metrics.csv", {"key": "avg_success", "task_by": "env_name"}, {"dog_run": [0, 0]}),
+        ("other_spelling.csv", {}, {"": [300, 400]}),
+        ("seed_column_by_step.csv", {}, {"": [10, 20, 30]}),
+        ("unlabelled_seeds.json", {"repeats": "seeds"}, {"": [10, 20, 30]}),
+        ("unlabelled_seeds.json", {"repeats": "pool"}, {"": [20]}),
+        ("unlabelled_seeds.json", {"repeats": "last"}, {"": [30]}),
+        ("reward_and_return.csv", {}, {"": [500]}),
+        ("key_by_task/{task}.csv", {"key": ["reward", "success"]}, {"lift": [0.5], "walk": [800]}),
+        ("final_scores.json", {"bounds": "atari"}, {"Boxing": [0, 2], "Pong": [0, 1]}),
+        ("final_scores.csv", {"bounds": "atari"}, {"Boxing": [0, 2], "Pong": [0, 1]}),
+        ("final_scores.csv", {"exclude": "boxing"}, {"Pong": [-20.7, 14.6]}),
+        ("curves_as_lists.json", {}, {"": [10, 20]}),
+        ("curves_as_lists.json.gz", {}, {"": [10, 20]}),
+        ("sacred", {}, {"": [4]}),
+        ("mlflow", {}, {"": [2.5]}),
+        ("two_axes", {"key": "EpRet"}, {"": [2]}),
+        ("curve.npy", {"repeats": "seeds"}, {"": [1, 2, 4]}),
+        (LAYOUTS / "started_over.csv", {"repeats": "last"}, {"": [4]}),
+        (LAYOUTS / "started_over", {"repeats": "last"}, {"": [9]}),
+    ],
+)
+def test_scores(path, options, expected):
+    assert scores(path, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "message"),
+    [
+        ("long_metrics.csv", {"key": "value"}, "No key 'value' .* 'avg_return', 'avg_success'"),
+        ("long_metrics.csv", {"split_by": "metric"}, "'metric' names the keys"),
+        ("unlabelled_seeds.json", {}, "its steps start over.* --repeats seeds"),
+        (LAYOUTS / "started_over", {}, "its steps start over"),
+        ("curve.npy", {}, "several values and no steps"),
+        ("aligned_tabs.txt", {}, "line 2: 5 cells under a header of 6"),
+        ("final_scores.csv", {"exclude": "Qbert"}, "'Qbert', which is no run and no task"),
+        ("final_scores.csv", {"scale": {"b": 2}}, "scale names 'b'"),
+    ],
+)
+def test_refusals(path, options, message):
+    with pytest.raises(ValueError, match=message):
+        scores(path, **options)
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "steps", "expected"),
+    [
+        ("sacred", "test_return_mean", [100, 200, 300], [1, 2, 4]),
+        ("sacred/info.json", "loss", [150, 250], [0.5, 0.25]),
+        ("mlflow", "rollout/ep_rew_mean", [100, 200], [1.5, 2.5]),
+        ("curve.npy", "value", [], [1, 2, 4]),
+        ("chart_export.csv", "a - return", [100, 200, 400], [1, 2, 3]),
+        ("chart_export.csv", "b - return", [200, 400], [5, 6]),
+        ("two_axes", "EpRet", [2048, 4096], [1, 2]),
+        ("cut_last_line.csv", "return", [100, 200], [395.5, 4]),
+        ("curves_as_lists.json", "ys", [100, 300, 100, 200, 300], [-21, 10, -20, -5, 20]),
+    ],
+)
+def test_series(path, key, steps, expected):
+    series = load(PUBLISHED / path)[key]
+    assert (list(series.axes.get("steps", [])), list(series.values)) == (steps, expected)
+
+
+def test_properties_and_labels():
+    assert load(PUBLISHED / "mlflow").properties == {"lr": 0.001}
+    assert load(PUBLISHED / "sacred").properties == {"name": "qmix", "seed": 1}
+    assert "events/EpRet" in load(PUBLISHED / "two_axes")
+    frame = to_frame(PUBLISHED / "curves_as_lists.json").groupby(["task", "method", "seed", "key"])
+    last = {("atari_pong", "m", 0, "ys"): 10, ("atari_pong", "m", 1, "ys"): 20}
+    assert frame["value"].last().to_dict() == last
+
+
+def test_two_spellings_are_one_task():
+    methods = {"a": PUBLISHED / "long_metrics.csv", "b": PUBLISHED / "other_spelling.csv"}
+    result = compare(methods, key=["avg_return", "value"], bounds={"Dog-Run": (0, 100)})
+    assert (result["tasks"], result["methods"]["b"]["scores"]) == (["dog_run"], [[3], [4]])
+
+
+def test_one_dead_seed_moves_nobody_else():
+    names = ("ours", "rival", "baseline")
+    result = compare({name: PUBLISHED / f"short_run/{name}.csv" for name in names}, resamples=100)
+    found = [method["scores"] for method in result["methods"].values()]
+    assert found == [[[1000], [1000]], [[500], [500]], [[100], [20]]]
+    assert result["curves"][""]["baseline"]["steps"][-1] == 100
+    assert [Path(run["run"]).name for run in result["short_runs"]] == ["baseline.csv[seed=1]"]
+
+
+def test_a_task_on_which_most_seeds_died_cuts_no_curve(tmp_path):
+    for task, seed in np.ndindex(5, 3):
+        steps = range(10, 21 if task == 0 and seed else 101, 10)
+        write_run(tmp_path / f"t{task}" / f"{seed}.csv", steps, steps)
+    result = compare({"a": tmp_path / "{task}/*"}, bounds=(0, 100), last=0, resamples=100)
+    assert [row[0] for row in result["methods"]["a"]["scores"]] == [1, 0.2, 0.2]
+    assert (result["efficiency"]["a"]["steps"][-1], len(result["short_runs"])) == (100, 2)
+
+
+def test_last_1_covers_every_episode(tmp_path):
+    methods = {name: PUBLISHED / "evaluation" / name for name in "ab"}
+    with pytest.raises(ValueError, match=r"budgets differ.* --at"):
+        compare(methods, last=1)
+    result = compare(methods, last=1, at="end")
+    assert [method["scores"] for method in result["methods"].values()] == [[[15]], [[20]]]
+    methods["a"] = write(tmp_path / "monitor.csv", "r,l,t\n10,130,1\n20,130,2\n")
+    result = compare(methods, last=1)
+    assert [method["scores"] for method in result["methods"].values()] == [[[15]], [[20]]]
+
+
+def test_final_scores_stand_beside_curves(tmp_path):
+    for game, score in {"pong": 14.6, "boxing": 6.1}.items():
+        write_run(tmp_path / f"{game}.csv", [1, 100], [0, score])
+    methods = {"ours": tmp_path / "{task}.csv", "paper": PUBLISHED / "final_scores.json"}
+    result = compare(methods, key=["return", "score"], bounds="atari", out=tmp_path / "a.svg")
+    assert [m["mean"]["estimate"] for m in result["methods"].values()] == pytest.approx([0.75] * 2)
+    assert list(result["efficiency"]) == ["ours"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message", "options", "expected"),
+    [
+        ("step,r\n1,1\n1,3\n2,5\n2,7\n", "several values at", {"repeats": "seeds"}, [5, 7]),
+        ("step,r\n1,1\n1,3\n2,5\n2,7\n", "several values at", {"repeats": "pool"}, [6]),
+        ("step,r\n1,1\n1,3\n2,5\n2,7\n", "several values at", {"repeats": "last"}, [7]),
+        ("n,step,r\n1,1,1\n2,1,3\n1,2,5\n2,2,7\n", "--split_by", {"split_by": "n"}, [5, 7]),
+        ("step,r\n1,1\n20,2\n40,3\n25,4\n", "steps go back", {"repeats": "last"}, [4]),
+        ("net,step,r\na,10,1\nb,13,2\na,99,3\nb,97,4\n", "'net'", {"split_by": "net"}, [3, 4]),
+        ("end,step,r\nw,10,1\nl,13,2\nw,97,3\nl,99,4\n", "'end'", {"repeats": "pool"}, [3.5]),
+        (
+            "net,seed,score\na,0,1\na,1,1\nb,2,3\nb,3,3\n",
+            "'net'",
+            {"repeats": "seeds"},
+            [1, 1, 3, 3],
+        ),
+    ],
+)
+def test_what_may_be_several_runs_is_refused_until_a_flag_decides(
+    tmp_path, table, message, options, expected
+):
+    path = write(tmp_path / "a.csv", table)
+    with pytest.raises(ValueError, match=message):
+        scores(path)
+    assert scores(path, **options) == {"": expected}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "date,step,r\nMon,10,1\nMon,20,2\nTue,30,3\n",
+        "seed,step,r\n7,10,1\n5,20,2\n9,30,3\n",
+        "note,step,r\n,10,1\nsaved,20,2\n,30,3\n",
+        "step,r\n30,3\n20,2\n10,1\n",
+        "step,r\n1,1\n10,1\n20,9\n30,9\n20,2\n30,3\n",
+        "step,r\n1,1\n5,1\n10,1\n10,1\n20,2\n30,3\n",
+    ],
+    ids=["dates", "episodes' seeds", "a note", "newest first", "a resume", "a tie"],
+)
+def test_what_is_one_run_needs_no_flag(tmp_path, table):
+    assert scores(write(tmp_path / "a.csv", table)) == {"": [3]}
+
+
+def test_a_step_reward_is_not_taken_because_another_method_has_only_that():
+    methods = {"a": PUBLISHED / "reward_and_return.csv", "b": PUBLISHED / "key_by_task/walk.csv"}
+    with pytest.warns(UserWarning, match="Comparing 'episode_reward' with 'reward'"):
+        assert compare(methods)["methods"]["a"]["scores"] == [[500]]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("Train/mean_reward", "Reward / Total reward (mean)", "rewards/step", "test/reward"),
+        *("Environment/Cumulative Reward", "test/returns_stat/mean", "eval/episode_reward"),
+    ],
+)
+def test_the_return_of_other_libraries(tmp_path, key):
+    assert scores(write(tmp_path / "a.csv", f"step,reward,{key}\n1,0,7\n")) == {"": [7]}
+
+
+@pytest.mark.parametrize(
+    ("text", "steps", "expected"),
+    [
+        ('{"step": 1, "r": [1, 2]}\n{"step": 2, "r": [3]}\n', [1, 1, 2], [1, 2, 3]),
+        ('{"steps": [5, 6], "r": [1, 2], "sizes": [8, 8, 8]}', [5, 6], [1, 2]),
+        ('{"steps": [5, 6, 7], "r": [1, 2]}', [], [1, 2]),
+        ('{"r": {"steps": [5, 6], "values": [1, 2], "timestamps": []}}', [5, 6], [1, 2]),
+        ('{"r": [1, 2], "val_loss": [3, 4]}', [], [1, 2]),
+    ],
+)
+def test_lists_in_json_are_neither_dropped_nor_shifted(tmp_path, text, steps, expected):
+    series = load(write(tmp_path / "a.json", text))["r"]
+    assert (list(series.axes.get("steps", [])), list(series.values)) == (steps, expected)
+
+
+def test_a_list_of_lists_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="column 'b' is not a number"):
+        assert values(write(tmp_path / "a.jsonl", '{"a": 1, "b": [[1, 2]]}\n' * 2)) == {"a": [1, 1]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps({"lr": 1, "net": {"depth": 2}}, indent=2),
+        "{'step': 1}\n{'step': 2}\n",
+        "{'step': 1}",
+        pickle.dumps({"a": [1.0]}),
+        "1,2\n3,4\nx,y\n5,6\n",
+        "a,1,2\nb,3,4\n",
+        b"PK\3\4 a workbook",
+    ],
+)
+def test_an_unknown_file_is_refused_as_that(tmp_path, content):
+    with pytest.raises(ValueError, match="is in no format that tfmetrics reads"):
+        load(write(tmp_path / "a.json", content))
+
+
+def test_an_array_of_objects_is_not_unpickled(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([{"a": 1}]))
+    with pytest.raises(ValueError, match="Object arrays cannot be loaded"):
+        load(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize(
+    ("returns", "options", "gap"),
+    [(500, {}, None), (500, {"target": 1}, 0), (500, {"bounds": (0, 2000)}, 0.75), (0.5, {}, 0.5)],
+)
+def test_a_gap_is_shown_only_if_it_means_something(tmp_path, returns, options, gap):
+    log = write_run(tmp_path / "a.csv", [1], [returns])
+    result = compare({"a": log}, table="markdown", **options)
+    assert ("gap" in result["table"]) == ("gap" in result._repr_html_()) == (gap is not None)
+    estimate = result["methods"]["a"]["optimality_gap"]["estimate"]
+    assert np.isnan(estimate) if gap is None else estimate == gap

@@ -1,0 +1,15 @@
+"""The `tfmetrics` command. It stands above both packages, so that only `run` loads TensorFlow."""
+
+import sys
+from collections.abc import Sequence
+
+from tfmetrics_command import run
+from tfmetrics_logs.cli import main as cli
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command line and returns its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or (words[0].startswith("--") and words[0] != "--help"):
+        words.insert(0, "run")
+    return cli.main(words, {"run": run, **cli.SUBCOMMANDS})

@@ -1,0 +1,50 @@
+"""Chooses the key that is compared."""
+
+from collections.abc import Mapping, Sequence
+
+from tfmetrics_logs.files import printable
+from tfmetrics_logs.read.names import RETURN_KEYS, VAGUE_KEYS
+from tfmetrics_logs.read.run import Run
+from tfmetrics_logs.read.series import Series, find_key, unknown_key
+
+
+def offered(run: Run, keys: Sequence[str]) -> dict[str, Series]:
+    """Returns the series of those `keys` that a run has, or without any, its returns."""
+    for choices in [keys] if keys else [RETURN_KEYS, VAGUE_KEYS]:
+        if found := {key: run[spelling] for key in choices if (spelling := find_key(key, run))}:
+            return found
+    return {}
+
+
+def keep_offered(run: Run, keys: Sequence[str]) -> None:
+    """Drops a run's other series, to spare memory."""
+    if not (found := offered(run, keys)):
+        if keys:
+            raise unknown_key(keys[0], run, run.name)
+        known = ", ".join(map(repr, run))
+        raise ValueError(f"Name the key to compare with --key. Those of {run.name} are: {known}.")
+    run.clear()
+    run.update(found)
+
+
+def choose(
+    runs: Mapping[str, Mapping[str, Sequence[Run]]], keys: Sequence[str]
+) -> dict[str, dict[str, str]]:
+    """Returns a key by task and method: the first that all the task's runs have, o, or its own."""
+
+    def shared(runs: Sequence[Run]) -> list[str]:
+        return [key for key in runs[0] if all(key in run for run in runs)]
+
+    chosen: dict[str, dict[str, str]] = {}
+    for task in next(iter(runs.values())):
+        everywhere = shared([run for by_task in runs.values() for run in by_task[task]])
+        for method, by_task in runs.items():
+            if not (choices := everywhere or shared(by_task[task])):
+                differing = {tuple(run): run.name for run in by_task[task]}
+                having = "; ".join(f"{run} has {list(own)}" for own, run in differing.items())
+                raise ValueError(f"Name a key that all seeds of a method have: {having}.")
+            chosen.setdefault(task, {})[method] = choices[0]
+    used = dict.fromkeys(key for by_method in chosen.values() for key in by_method.values())
+    if len(used) > 1 and not keys:
+        printable.warn(f"Comparing {' with '.join(map(repr, used))}.", stacklevel=4)
+    return chosen

@@ -1,0 +1,172 @@
+"""Reads delimited text into a table, with Arrow."""
+
+import collections
+import contextlib
+import csv
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tfmetrics_logs.read import numerals
+from tfmetrics_logs.read.parsers.csv_header import Header, split_rows
+from tfmetrics_logs.read.parsers.growing import BLOCK_BYTES, MAX_LINE_CHARACTERS
+from tfmetrics_logs.read.table import CUT_SHORT, Table
+
+_ALIGN = "Give every row one cell for each name, and the header a line of its own."
+
+
+class CsvParser:
+    """Adds the rows below a header to a table, over any number of calls."""
+
+    def __init__(self, table: Table, header: Header) -> None:
+        self._table, self._delimiter, self._header = table, header.delimiter, header.text
+        cells = [cell if table.is_verbatim else cell.strip() for cell in header.cells]
+        while not cells[-1]:
+            cells.pop()
+        self._names = [cell or f"column {i + 1}" for i, cell in enumerate(cells)]
+        # The first column of pandas has no name. Values under any other gap have slipped.
+        self._gaps = [n for n, cell in zip(self._names[1:], cells[1:], strict=True) if not cell]
+        name, count = collections.Counter(self._names).most_common(1)[0]
+        if count > 1:
+            raise table.error(header.first_line, f"two columns are named {name!r}.")
+        self._decimals: dict[str, str] = {}
+        self._held = ""  # Lines that end within quotes.
+        table.declare(self._names)
+
+    def read(self, text: str, first: int) -> int:
+        """Adds whole lines, the first of which has that number. Returns how many they are."""
+        held, text, self._held = self._held.count("\n"), self._held + text, ""
+        first, count = first - held, text.count("\n")
+        if '"' in text and text.count('"') % 2 and self._open_quote(text, first, final=False):
+            self._held = text
+            return count - held
+        columns = dict(zip(self._names, self._parse(text, first), strict=True))
+        lines = pd.RangeIndex(first, first + len(columns[self._names[0]]))
+        if len(lines) < count:  # Some cells span lines.
+            texts = (cells for cells in columns.values() if cells.type == pa.string())
+            spans = sum(pc.count_substring(c, "\n").fill_null(0).to_numpy() for c in texts)
+            lines = lines + (np.cumsum(spans) - spans)
+        self._learn_decimal_marks(lines, columns)
+        for name, cells in columns.items():
+            self._table.add(name, lines, cells, self._decimals.get(name, "."))
+        if slipped := [name for name in self._gaps if len(self._table.columns[name].values)]:
+            line = self._table.columns[slipped[0]].lines[0]
+            raise self._table.error(line, f"{slipped[0]} has numbers but no name. {_ALIGN}")
+        return count - held
+
+    def finish(self, text: str, line: int) -> None:
+        """Adds a last line that has no line end, unless it shows that it was cut."""
+        if text.strip() and not self._held and self._is_cut(text):
+            self._table.note(line, CUT_SHORT)
+        elif text.strip():
+            line += self.read(text + "\n", line)
+        self._open_quote(self._held, line - self._held.count("\n"), final=True)
+
+    def _is_cut(self, text: str) -> bool:
+        is_ours = self._table.is_verbatim and self._table.kind != "samples"  # We end every line.
+        if is_ours or "\0" in text:
+            return True
+        cells = next(split_rows([text[: csv.field_size_limit() - 1]], self._delimiter))
+        last, column = cells[-1], self._table.columns[self._names[-1]]
+        is_whole = numerals.decimal_marks(last) or numerals.is_missing(last)
+        expects_number = len(column.values) > column.flag_count
+        return len(cells) < len(self._names) or "\n" in last or (expects_number and not is_whole)
+
+    def _open_quote(self, text: str, first: int, final: bool) -> bool:
+        """Whether the text ends within a quoted cell that may yet be closed."""
+        quote = re.search(f'(?<![^{self._delimiter}\n]) *"[^"]*(?:""[^"]*)*\\Z', text)
+        if quote and (final or len(quote[0]) > MAX_LINE_CHARACTERS):
+            line = first + text.count("\n", 0, quote.start())
+            raise self._table.error(line, "a quote is never closed.")
+        return bool(quote)
+
+    def _parse(self, text: str, first: int) -> list[pa.Array]:
+        """Returns each column's cells, one for each row. A blank line is a row of nulls."""
+        if not ('"' in text and ' "' in text) and self._header + "\n" not in text:
+            # Arrow is cancelled by a signal, whose handler may let the program go on.
+            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowCancelled):
+                return self._arrow(text, {name: self._usual_type(name) for name in self._names})
+        faults: list[Any] = []
+        try:
+            return self._arrow(self._tidied(text), dict.fromkeys(self._names, pa.string()), faults)
+        except pa.ArrowCancelled:
+            return self._parse(text, first)
+        except pa.ArrowInvalid as error:
+            if not faults:
+                raise self._table.error(first, f"{error}.") from None
+            row = faults[0]
+            fault = f"{row.actual_columns} cells under a header of {row.expected_columns}."
+            remedy = f"Quote a cell that holds {self._delimiter!r}."
+            raise self._table.error(first + row.number - 1, f"{fault} {_ALIGN} {remedy}") from None
+
+    def _arrow(self, text: str, types: dict[str, Any], faults: Any = None) -> list[pa.Array]:
+        data, is_quick = text.encode(), faults is None  # Only a single thread can number a fault.
+        block_size = BLOCK_BYTES // 4 if is_quick else len(data) + 1
+        cells = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=is_quick, block_size=block_size, column_names=self._names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._delimiter,
+                newlines_in_values='"' in text,
+                ignore_empty_lines=False,
+                invalid_row_handler=None if is_quick else lambda row: faults.append(row) or "error",
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, null_values=[""], strings_can_be_null=True
+            ),
+        )
+        return [column.combine_chunks() for column in cells.columns]
+
+    def _tidied(self, text: str) -> str:
+        """Empties comments and repeated headers, and drops padding and surplus delimiters."""
+        mark, marks = re.escape(self._delimiter), len(self._names) - 1
+        comment = f"#(?!(?:[^{mark}\n]*{mark}){{{marks}}}).*"
+        text = re.sub(f"(?m)^(?:{re.escape(self._header)}|{comment}|[{mark} \t]+)$", "", text)
+        if ' "' in text and not self._table.is_verbatim:
+            text = re.sub(f'(?<![^{mark}\n]) +"', '"', text)
+        cell = f'[^{mark}"\n]*(?:"[^"]*"[^{mark}"\n]*)*'
+        return re.sub(f"(?m)^((?:{cell}{mark}){{{marks}}}{cell}){mark}[{mark} ]*$", r"\1", text)
+
+    def _usual_type(self, name: str) -> pa.DataType:
+        """A column that has held plain numbers so far is parsed at once, which is faster."""
+        column, decimal = self._table.columns[name], self._decimals.get(name)
+        if self._table.roles.get(name) == "format_version":
+            return pa.int64()
+        is_plain = len(column.values) and not (column.text_count or column.flag_count)
+        if not is_plain or decimal == "," or self._table.is_label(name):
+            return pa.string()
+        return pa.float64() if decimal else pa.int64()
+
+    def _learn_decimal_marks(self, lines: pd.Index, columns: dict[str, pa.Array]) -> None:
+        """Settles each column's mark. One whose cells could have either follows the others."""
+        unsettled = {}
+        for name, cells in columns.items():
+            is_open = name not in self._decimals and name not in self._table.roles
+            if is_open and cells.type == pa.string():
+                mark, ambiguous_row = numerals.decimal_evidence(cells)
+                if mark:
+                    self._decimals[name] = mark
+                elif ambiguous_row is not None:
+                    unsettled[name] = ambiguous_row
+        marks = set(self._decimals.values())
+        if self._delimiter == "," and "." in marks:
+            marks = {"."}  # Here a quoted "64,64" is a list, not a number.
+            self._decimals = dict.fromkeys(self._decimals, ".")
+        for name, row in unsettled.items():
+            cell = columns[name][row].as_py()
+            # Without evidence, only the mark that goes with the delimiter is taken for decimals.
+            usual = {"," if self._delimiter == ";" else "."} & set(cell)
+            if len(marks or usual) != 1:
+                raise self._table.error(
+                    lines[row],
+                    f"the mark in {cell!r} may be for decimals or for thousands. "
+                    "Save the file with decimal points and no thousands separators.",
+                )
+            (self._decimals[name],) = marks or usual

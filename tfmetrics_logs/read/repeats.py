@@ -1,0 +1,123 @@
+"""Which rows stand when a log has some steps more than once.
+
+What a resume has replayed is dropped. Where the rows could as well be several runs, all are kept,
+and the series has a `doubt` that the user settles.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tfmetrics_logs.read.series import Series
+
+CHOICES = ("seeds", "pool", "last")
+STARTS_OVER, TIED = "its steps start over", "it has several values at each step"
+_NEAR_THE_START = 0.05
+_MAX_RESUMES = 10_000
+
+
+class Marker(NamedTuple):
+    """A resume that a log records: it abandons the rows above `position` that are past `step`."""
+
+    position: int
+    step: float
+
+
+def not_abandoned(positions: Any, steps: np.ndarray, markers: Sequence[Marker]) -> np.ndarray:
+    """Returns bool `[N]`: the rows that are not past the step of any marker below them."""
+    limits = np.minimum.accumulate([np.inf, *(marker.step for marker in reversed(markers))])[::-1]
+    return ~(steps > limits[np.searchsorted([m.position for m in markers], positions, "right")])
+
+
+def falls(steps: np.ndarray) -> np.ndarray:
+    """Returns the rows whose step is below that of the row above."""
+    return np.flatnonzero(steps[1:] < steps[:-1]) + 1
+
+
+def numbered(count: int, starts: Any) -> np.ndarray | None:
+    """Returns the attempt of each of `count` rows, given the rows at which a new one starts."""
+    return np.searchsorted(np.unique(starts), np.arange(count), "right") if len(starts) else None
+
+
+def starts_over(first: Any, reached: Any, again: Any) -> Any:
+    """Whether going back from `reached` to `again` looks more like a second run than a resume."""
+    return (again < reached) & (again <= first + _NEAR_THE_START * (reached - first))
+
+
+def filled(steps: np.ndarray) -> np.ndarray:
+    """Gives a row without a step that of the row above."""
+    known = np.isfinite(steps)
+    return steps if known.all() else pd.Series(steps).where(known).ffill().bfill().to_numpy()
+
+
+def history(series: Series, are_resumes: bool | None) -> Series:
+    """Returns a series, given as written, in order of step and without what was replayed.
+
+    Args:
+        are_resumes: whether an attempt that goes back part of the way replaces the range of steps
+            that it covers. With None, it does if it logs each of those steps again.
+    """
+    steps = filled(series.axes["steps"])
+    if series.attempts is None:
+        return series.take(np.argsort(steps, kind="stable")) if len(falls(steps)) else series
+    is_first = np.diff(series.attempts, prepend=-1) > 0
+    starts, attempts = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    lows, highs = np.minimum.reduceat(steps, starts), np.maximum.reduceat(steps, starts)
+    runs = np.cumsum(np.append(0, starts_over(lows[0], highs[:-1], lows[1:])))[attempts]
+    order = np.lexsort((steps, runs))
+    places = np.empty(len(steps), int)  # Each run's steps are numbered on from the last's.
+    places[order] = np.cumsum(
+        np.append(0, (np.diff(steps[order]) != 0) | (np.diff(runs[order]) > 0))
+    )
+    may_drop = len(starts) <= _MAX_RESUMES and (
+        are_resumes or (are_resumes is None and not runs[-1])
+    )
+    covered = _covered(places, starts) if may_drop else np.zeros(len(steps), bool)
+    latest = pd.Series(attempts).groupby(places).transform("max").to_numpy()
+    if are_resumes is None and np.any(covered != (attempts < latest)):
+        covered[:] = may_drop = False
+    order = order[~covered[order]]
+    if runs[-1]:
+        return dataclasses.replace(series, doubt=STARTS_OVER, attempts=runs).take(order)
+    is_clear = attempts[order[-1]] == attempts[-1] if may_drop else np.all(lows[1:] > highs[:-1])
+    doubt = "" if is_clear else "its steps go back"
+    return dataclasses.replace(series, doubt=doubt, attempts=attempts if doubt else None).take(
+        order
+    )
+
+
+def _covered(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Returns bool `[N]`: the rows within the range that a later attempt covers."""
+    taken, parts = np.zeros(len(places), bool), []
+    for own in reversed(np.split(places, starts[1:])):
+        parts.append(taken[own])
+        taken[own.min() : own.max() + 1] = True
+    return np.concatenate(parts[::-1])
+
+
+def check_choice(repeats: str | None) -> None:
+    """Refuses a bad `repeats` before any log is read."""
+    if repeats not in (None, *CHOICES):
+        raise ValueError(f"repeats must be {' or '.join(CHOICES)}, got {repeats!r}.")
+
+
+def settle(series: Series, repeats: str | None) -> list[Series]:
+    """Returns the runs that a series in doubt is, by one of the `CHOICES`. None is "pool"."""
+    if not series.doubt or repeats in (None, "pool"):
+        return [series]
+    steps = pd.Series(filled(series.axes.get("steps", np.zeros(len(series.values)))))
+    attempts = steps.groupby(steps).cumcount() if series.attempts is None else series.attempts
+    if repeats == "seeds":
+        return [series.take(rows) for rows in steps.groupby(attempts).indices.values()]
+    if series.attempts is None:
+        return [series.take(~steps.duplicated(keep="last").to_numpy())]
+    next_start = steps.groupby(attempts).min()[::-1].cummin().shift(fill_value=np.inf)
+    return [series.take(steps.to_numpy() < next_start.loc[attempts].to_numpy())]
+
+
+def latest(series: Series) -> Series:
+    """Returns what a live view shows: the history of the newest attempt."""
+    return series if series.attempts is None else settle(series, "last")[0]

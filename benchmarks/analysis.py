@@ -51,6 +51,19 @@ def write_episodes(path: Path, rows: int) -> None:
     write_lines(path, header, rows, "2,%d,%d.25,%s\n", endings)
 
 
+def write_other(path: Path, rows: int) -> None:
+    endings = [str(v)[1:-1].replace(" ", "") for v in VALUES]
+    write_lines(path, f"step,time,{','.join(KEYS)}\n", rows, "%d,%d.25,%s\n", endings)
+
+
+def write_published(path: Path, rows: int) -> None:
+    """Four agents, five games and five seeds."""
+    with path.open("w") as file:
+        file.write("agent,game,seed,step,return\n")
+        for agent, game, seed, step in np.ndindex(4, 5, 5, rows // 100):
+            file.write(f"agent{agent},game{game},{seed},{step},{VALUES[step % 1000][0]}\n")
+
+
 def write_jsonl(path: Path, rows: int) -> None:
     line = '{"format_version": 2, "category": "train", "step": %d, "time": %d.25, "stats": %s}\n'
     write_lines(path, "", rows, line, [json.dumps(dict(zip(KEYS, v, strict=True))) for v in VALUES])
@@ -132,6 +145,7 @@ def alone(path: Path, rows: int) -> None:
     """Runs each case in a process of its own, whose peak memory includes Python and its imports."""
     print("| Case | Seconds | Peak MB |\n|---|--:|--:|")
     for name, write, size, action in [
+        (f"Load CSV, {rows:,} rows", write_csv, rows, load),
         (f"Load CSV, {10 * rows:,} rows", write_csv, 10 * rows, load),
         (f"Plot CSV, {rows:,} rows", write_csv, rows, plot),
         (f"Redraw a live plot, {rows:,} rows", write_csv, rows, redraw),
@@ -153,6 +167,8 @@ def beside_peers(path: Path, rows: int) -> None:
     for name, write, size, peer_name, peer in [
         ("CSV", write_csv, rows, "`pandas.read_csv`", pd.read_csv),
         ("Episode log", write_episodes, rows, "`pandas.read_csv`", pd.read_csv),
+        ("Another tool's CSV", write_other, rows, "`pandas.read_csv`", pd.read_csv),
+        ("A CSV of 100 runs", write_published, rows, "`pandas.read_csv`", pd.read_csv),
         ("JSONL", write_jsonl, rows, "`pandas.read_json`", read_json),
         (
             "Events",

@@ -106,6 +106,13 @@ def test_two_spellings_are_one_task():
     assert (result["tasks"], result["methods"]["b"]["scores"]) == (["dog_run"], [[3], [4]])
 
 
+def test_a_label_may_be_spelt_in_several_ways_but_a_total_is_none(tmp_path):
+    table = "task,seed,score\nw-1-11,0,1\nW_1_11 ,1,2\nw-11-1,0,3\nw-11-1,1,4\n"
+    assert scores(write(tmp_path / "a.csv", table)) == {"w-1-11": [1, 2], "w-11-1": [3, 4]}
+    with pytest.raises(ValueError, match="line 6: 'Total' seems to sum up"):
+        scores(write(tmp_path / "a.csv", table + "Total,2,10\n"))
+
+
 def test_one_dead_seed_moves_nobody_else():
     names = ("ours", "rival", "baseline")
     result = compare({name: PUBLISHED / f"short_run/{name}.csv" for name in names}, resamples=100)

@@ -11,7 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter
 
 from tfmetrics_logs.compare.verdicts import Result, aggregates, beats, level
 from tfmetrics_logs.plot import figure
@@ -55,18 +55,17 @@ def _curves(result: Result, out: Path, texts: Texts) -> None:
     columns = 2 * _TASKS_IN_A_ROW if wide else min(_TASKS_IN_A_ROW, math.ceil(len(curves) ** 0.5))
     rows, width = math.ceil(len(curves) / columns), figure.PAGE if wide else figure.COLUMN
     height = 0.4 + rows * (0.35 + 0.5 * width / columns)
-    is_small = columns >= _TASKS_IN_A_ROW
-    size = 6 if is_small else 7
+    size = 6 if columns >= _TASKS_IN_A_ROW else 7
     with figure.for_paper(out, (width, height), _legend(result, True), texts.title) as page:
-        titles = _distinct_parts(list(curves)) if is_small else list(curves)
+        room = int(95 * width / columns / size)  # In characters. A longer word shrinks.
+        titles = _distinct_parts(list(curves)) if max(map(len, curves)) > room else list(curves)
         for index, (task, title) in enumerate(zip(curves, titles, strict=True)):
             panel = page.add_subplot(rows, columns, index + 1)
             _draw_task(panel, result, task)
-            room = int(95 * width / columns / size)  # In characters. A longer word shrinks.
             longest = max(map(len, (title := figure.label(title, room)).split("\n")))
             panel.set_title(title, size=size * room / max(room, longest), pad=2)
             panel.tick_params(labelsize=size - 0.5)
-            panel.yaxis.set_major_locator(MaxNLocator(4 if is_small else 6, steps=[1, 2, 5, 10]))
+            panel.locator_params(nbins=4 if columns > 1 else 6, steps=[1, 2, 5, 10])
             if columns > 2:  # Only the start and one round number have room.
                 end = panel.dataLim.x1
                 panel.set_xticks([0, float(f"{end:.2g}") if 0 < end < np.inf else 1])
@@ -95,10 +94,10 @@ def _aggregates(result: Result, out: Path, texts: Texts) -> None:
 
 def _improvement(result: Result, out: Path, texts: Texts) -> None:
     pairs = _needed(result["improvement"], "improvement", "two methods or more")
-    height = 0.45 + _rows_height([_pair_tick(result, pair, _PAIR_WIDTH) for pair in pairs])
+    height = 0.55 + _rows_height([_pair_tick(result, pair, _PAIR_WIDTH) for pair in pairs])
     with figure.for_paper(out, (figure.COLUMN, height), _legend(result), texts.title) as page:
         _draw_improvement(panel := page.subplots(), result, thickness=7, width=_PAIR_WIDTH)
-        _label_axes(panel, texts, panel.get_xlabel(), "")
+        panel.set(xlabel=texts.xlabel or panel.get_xlabel(), ylabel=texts.ylabel)
 
 
 def _profile(result: Result, out: Path, texts: Texts) -> None:
@@ -124,6 +123,7 @@ def _efficiency(result: Result, out: Path, texts: Texts) -> None:
     curves = _needed(result["efficiency"], "efficiency", "logs whose ranges overlap")
     with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result), texts.title) as page:
         _draw_bands(panel := page.subplots(), result, curves, result["x"])
+        panel.locator_params(nbins=6)
         _shorten_numbers(panel.xaxis)
         _label_axes(panel, texts, _x_label(result, texts), _centre(result, _score(result)))
 
@@ -175,7 +175,7 @@ def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int)
     rows = [(_pair_tick(result, pair, width), pair, _GREY) for pair in result["improvement"]]
     _draw_intervals(panel, rows, thickness)
     panel.axvline(0.5, **_DOTTED)
-    panel.set(xlabel="Probability of improvement (dotted: even)", xlim=(-0.02, 1.02))
+    panel.set(xlabel="Probability of improvement\n(dotted: an even chance)", xlim=(-0.02, 1.02))
 
 
 def _draw_intervals(

@@ -64,7 +64,7 @@ def draw(
         for own in panels.values()
     ]
     has_seeds = max(seeds.values()) > 1  # Then the spread within each would hide that between them.
-    entries = [f"{n} ({figure.seeds(seeds[n])}, a line each)" if seeds[n] > 1 else n for n in names]
+    entries = [f"{n} ({figure.seeds(seeds[n])})" if has_seeds else n for n in names]
     all_finite = all(np.isfinite(line.series.values).all() for line in lines)
     legend = figure.run_handles(entries) if len(names) > 1 or has_seeds else []
     legend += _marks("0.3" if legend else None, max(sizes) > 1 and not has_seeds, all_finite)

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import os
+import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -57,7 +59,9 @@ def elapsed_seconds(times: np.ndarray, among: np.ndarray) -> np.ndarray:
 @functools.lru_cache(1 << 14)
 def canonical(name: str) -> str:
     """Folds the letter case and the spacing that people change in a name."""
-    return "".join(name.casefold().replace("-", " ").replace("_", " ").split())
+    name = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+    # Before a digit it counts: "1-11" is not "11-1", and "x=-1" is not "x=1".
+    return re.sub(r"(?<=\w)[\s_-]+", "_", re.sub(r"[\s_-]+(?![\s\d_-])", "", name))
 
 
 def is_among(name: str, names: Iterable[str]) -> bool:

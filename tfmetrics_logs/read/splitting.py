@@ -13,6 +13,7 @@ from tfmetrics_logs.read.series import is_among
 from tfmetrics_logs.read.table import Column, Table
 
 _FEW_ROWS = 20
+_SUMS = ("total", "sum", "mean", "average", "median")
 
 
 class Split(NamedTuple):
@@ -57,6 +58,11 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
     for name in groups:
         if len(lacking := lines[cells[name].isna()]):
             raise table.error(lacking[0], f"the row needs a value for {name!r}, which is a label.")
+    for name in by:
+        for label, count in cells[name].value_counts().items():
+            if count == 1 and is_among(label, _SUMS):
+                line = lines[cells[name] == label][0]
+                raise table.error(line, f"{label!r} seems to sum up other rows. Delete the row.")
     numbers = {key: column for key, column in columns.items() if key not in by}
     for _, own in cells.groupby(groups, sort=False, observed=True):
         constants = _constants(own, columns)

@@ -154,7 +154,11 @@ class Table:
             return pd.Categorical([None] * len(lines))
         pieces, cells = zip(*blocks, strict=True)
         found = pa.chunked_array(cells).to_pandas().array
-        numbers, names = pd.factorize(found.categories.map(lambda c: self._label(c) or None))
+        texts = [self._label(cell) or None for cell in found.categories]
+        if self.kind == "plain":  # People spell a label in several ways.
+            first: dict[str, str] = {}
+            texts = [text and first.setdefault(canonical(text), text) for text in texts]
+        numbers, names = pd.factorize(pd.Index(texts, object))
         codes, own = numbers.astype(np.int32)[found.codes], pieces[0].append(list(pieces[1:]))
         codes = codes if own.equals(lines) else np.append(codes, -1)[_places(own, lines)]
         return pd.Categorical.from_codes(codes, names)

@@ -18,9 +18,10 @@ def axis_keys(table: Table, columns: Mapping[str, Column], step_key: str | None)
         axis: [key for key in table.find_all(names) if key in columns]
         for axis, names in AXIS_COLUMNS.items()
     }
-    if any(name.endswith("__MIN") for name in table.columns):  # A chart of W&B: x comes first.
-        x = next(iter(columns))
-        if not any(x in keys for keys in named.values()):
+    if charted := {name.rpartition("__")[0] for name in table.columns if name.endswith("__MIN")}:
+        # In a chart of W&B, every column but x has its least and its greatest beside it.
+        x = next((key for key in columns if not {key, key.rpartition("__")[0]} & charted), None)
+        if x and not any(x in keys for keys in named.values()):
             named["time" if "time" in x.lower() else "steps"].insert(0, x)
     rising = {axis: [k for k in keys if _counts(columns[k].values)] for axis, keys in named.items()}
     # A tool may log a counter that it never advances.

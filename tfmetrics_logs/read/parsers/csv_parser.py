@@ -68,14 +68,14 @@ class CsvParser:
         self._open_quote(self._held, line - self._held.count("\n"), final=True)
 
     def _is_cut(self, text: str) -> bool:
-        is_ours = self._table.is_verbatim and self._table.kind != "samples"  # We end every line.
-        if is_ours or "\0" in text:
-            return True
-        cells = next(split_rows([text[: csv.field_size_limit() - 1]], self._delimiter))
+        cells = next(split_rows([text.strip("\0")[: csv.field_size_limit() - 1]], self._delimiter))
         last, column = cells[-1], self._table.columns[self._names[-1]]
-        is_whole = numerals.decimal_marks(last) or numerals.is_missing(last)
-        expects_number = len(column.values) > column.flag_count
-        return len(cells) < len(self._names) or "\n" in last or (expects_number and not is_whole)
+        is_whole = bool(numerals.decimal_marks(last)) or numerals.is_missing(last)
+        if self._table.is_verbatim and self._table.kind != "samples":
+            is_whole = not last  # We end every line, so this number may lack digits.
+        elif len(column.values) == column.flag_count:
+            is_whole = "\n" not in last
+        return len(cells) < len(self._names) or "\0" in text or not is_whole
 
     def _open_quote(self, text: str, first: int, final: bool) -> bool:
         """Whether the text ends within a quoted cell that may yet be closed."""
@@ -132,7 +132,7 @@ class CsvParser:
         if ' "' in text and not self._table.is_verbatim:
             text = re.sub(f'(?<![^{mark}\n]) +"', '"', text)
         cell = f'[^{mark}"\n]*(?:"[^"]*"[^{mark}"\n]*)*'
-        return re.sub(f"(?m)^((?:{cell}{mark}){{{marks}}}{cell}){mark}[{mark} ]*$", r"\1", text)
+        return re.sub(f'(?m)^((?:{cell}{mark}){{{marks}}}{cell}){mark}[{mark} "]*$', r"\1", text)
 
     def _usual_type(self, name: str) -> pa.DataType:
         """A column that has held plain numbers so far is parsed at once, which is faster."""

@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.arguments import positive_int
 from tfmetrics_logs.plot import figure
+from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import AXES, Series
 
 _DEFAULT_GROUPS = 50
@@ -43,9 +44,9 @@ def check_options(x: str | None, group: int | None) -> None:
         positive_int("group", group)
 
 
-def default_keys(runs: Sequence[Mapping[str, Series]]) -> list[str]:
-    """Returns all keys but the columns that give an axis, unless there are no others."""
-    is_axis = {key: series.is_axis for run in runs for key, series in run.items()}
+def default_keys(runs: Sequence[Run]) -> list[str]:
+    """Returns all keys but the columns that give an axis or a label, unless there are no others."""
+    is_axis = {k: s.is_axis or k in run.columns for run in runs for k, s in run.items()}
     return [key for key in is_axis if not is_axis[key]] or list(is_axis)
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 _MISSING = ["", "-", "na", "n/a", "#n/a", "none", "null"]
 _FLAGS = ["false", "true"]
 _GROUP_MARKS = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}  # By decimal mark.
-_NO_ROWS = pa.array([], pa.uint64())
+_NO_TEXT = pa.array([], pa.bool_())
 _CELLS_OF_EVIDENCE = 1_000
 _DRESSED = re.compile(
     r"[-+]?(\w*\(|[$€£] ?)-?[\d.,]+(e[-+]?\d+)?\)?|-?[\d.,]+ ?[-%$€£a-zA-Z]{1,4}|\[+ *-?\d.*\]"
@@ -44,20 +44,23 @@ def parse(cells: pa.Array, decimal: str) -> tuple[pa.Array, pa.Array, int]:
     """Reads `[N]` cells, of which True and False are 1 and 0.
 
     Returns:
-        Their float64 `[N]` numbers, null where there is none; the indices of those that hold text;
-        and how many are True or False.
+        Their float64 `[N]` numbers, null where there is none; a mask of those that hold text,
+        which may be empty if none does; and how many are True or False.
     """
-    if decimal == "." or cells.type != pa.string():
+    if not pa.types.is_dictionary(cells.type) and (decimal == "." or cells.type != pa.string()):
         with contextlib.suppress(pa.ArrowInvalid):
-            return cells.cast(pa.float64(), safe=False), _NO_ROWS, 0
-    cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+            return cells.cast(pa.float64(), safe=False), _NO_TEXT, 0
+    encoded = cells.dictionary_encode()  # Each different cell is read once.
+    cells, rows = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary)), encoded.indices
     plain = pc.if_else(pc.match_substring_regex(cells, _GRAMMARS[decimal].pattern), cells, None)
     plain = pc.replace_substring_regex(plain, f"[{_GROUP_MARKS[decimal]}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
     flags = pc.index_in(cells, pa.array(_FLAGS)).cast(pa.float64())
     numbers = pc.coalesce(plain.cast(pa.float64()), flags)
-    is_text = pc.and_not(numbers.is_null(), pc.is_in(cells, pa.array([*_MISSING, None])))
-    return numbers, pc.indices_nonzero(is_text), len(flags) - flags.null_count
+    is_text = pc.and_not(numbers.is_null(), pc.is_in(cells, pa.array(_MISSING)))
+    if numbers.null_count == len(numbers):
+        return pa.nulls(len(rows), pa.float64()), is_text.take(rows), 0
+    return numbers.take(rows), is_text.take(rows), flags.is_valid().take(rows).true_count
 
 
 def decimal_evidence(cells: pa.Array) -> tuple[str | None, int | None]:

@@ -39,7 +39,7 @@ def falls(steps: np.ndarray) -> np.ndarray:
 
 def numbered(count: int, starts: Any) -> np.ndarray | None:
     """Returns the attempt of each of `count` rows, given the rows at which a new one starts."""
-    return np.searchsorted(np.unique(starts), np.arange(count), "right") if len(starts) else None
+    return np.bincount(starts, minlength=count).cumsum() if len(starts) else None
 
 
 def starts_over(first: Any, reached: Any, again: Any) -> Any:

@@ -52,23 +52,37 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
     by = _label_columns(table, cells.drop(columns=key_column or []), x, split or Split())
     if split is None:
         table.has_several_runs, by = bool(by), []
-    if not (groups := [*by, *filter(None, [key_column])]):
-        yield Part(None, (), _constants(cells, columns) if split else {}, table)
-        return
+    groups = [*by, *filter(None, [key_column])]
     for name in groups:
-        if len(lacking := lines[cells[name].isna()]):
-            raise table.error(lacking[0], f"the row needs a value for {name!r}, which is a label.")
-    for name in by:
-        for label, count in cells[name].value_counts().items():
-            if count == 1 and is_among(label, _SUMS):
-                line = lines[cells[name] == label][0]
-                raise table.error(line, f"{label!r} seems to sum up other rows. Delete the row.")
+        if cells[name].hasnans:
+            line = lines[cells[name].isna()][0]
+            raise table.error(line, f"the row needs a value for {name!r}, which is a label.")
+        for label in cells[name].cat.categories if name in by else ():
+            if is_among(label, _SUMS) and len(own := lines[cells[name] == label]) == 1:
+                raise table.error(own[0], f"{label!r} seems to sum up other rows. Delete the row.")
     numbers = {key: column for key, column in columns.items() if key not in by}
-    for _, own in cells.groupby(groups, sort=False, observed=True):
-        constants = _constants(own, columns)
+    labelled = {name: column.array for name, column in cells.items() if split or name in groups}
+    for rows in _groups([labelled[name] for name in groups], len(lines)):
+        constants = {}
+        for name, column in labelled.items():
+            if (code := (codes := column.codes[rows]).max()) >= 0 and np.all(
+                (codes == code) | (codes < 0)
+            ):
+                line = lines[rows[codes.argmax()][None]]
+                constants[name] = _value(column.categories[code], columns.get(name), line)
         metric = constants.pop(key_column) if key_column else None
         labels = tuple((name, constants.pop(name)) for name in by)
-        yield Part(metric, labels, constants, table.part(numbers, own.index.union(shared)))
+        part = table.part(numbers, lines[rows].union(shared)) if groups else table
+        yield Part(metric, labels, constants, part)
+
+
+def _groups(columns: Sequence[pd.Categorical], count: int) -> list[np.ndarray]:
+    """Returns the rows of each combination of values, in the order of their first rows."""
+    order = np.lexsort([np.zeros(count, np.int8), *(column.codes for column in columns)])
+    changes = sum((np.diff(column.codes[order]) != 0 for column in columns), np.zeros(1, int))
+    return sorted(
+        filter(len, np.split(order, np.flatnonzero(changes) + 1)), key=lambda rows: rows[0]
+    )
 
 
 def _key_column(table: Table, split: Split) -> str | None:
@@ -91,7 +105,7 @@ def _label_columns(
     """Returns the columns whose values are different runs, in the order of the file."""
     by, doubtful = [name for name in table.find_all(split.by) if name in cells], list[str]()
     for name, column in cells.items():
-        if name in by or (count := column.nunique()) < 2:
+        if name in by or (count := len(column.cat.categories)) < 2:
             continue
         if is_among(name, names.SEED_COLUMNS):
             # Each episode of one run may have a seed of its own.
@@ -115,14 +129,9 @@ def _label_columns(
     return [name for name in cells if name in by]
 
 
-def _constants(cells: pd.DataFrame, numeric: dict[str, Column]) -> dict[str, Any]:
-    """Returns the value of each column that has only one."""
-    found = {}
-    for name, column in cells.items():
-        if len(texts := column.dropna().drop_duplicates()) == 1:
-            found[name] = texts.iloc[0]
-            if name in numeric and not numeric[name].flag_count:
-                found[name] = float(numeric[name].at(texts.index)[0])
-                with contextlib.suppress(ValueError):
-                    found[name] = int(texts.iloc[0])  # A seed may have more digits than a float.
-    return found
+def _value(text: str, column: Column | None, line: pd.Index) -> Any:
+    if column is None or column.flag_count:
+        return text
+    with contextlib.suppress(ValueError):
+        return int(text)  # A seed may have more digits than a float.
+    return float(column.at(line)[0])

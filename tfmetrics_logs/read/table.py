@@ -53,12 +53,14 @@ class Column:
         """Returns float64 `[N]`: the values on those lines, NaN where there is none."""
         if self.lines.equals(lines):
             return self.values
-        return np.append(self.values, np.nan)[_places(self.lines, lines)]
+        return pd.api.extensions.take(self.values, _places(self.lines, lines), allow_fill=True)
 
     def only(self, lines: pd.Index) -> "Column":
         """Returns the part that is on those ascending lines."""
         places, part = self.lines.get_indexer(lines), Column()
-        part.extend(lines[places >= 0], self.values[places[places >= 0]])
+        if not (is_filled := places >= 0).all():
+            lines, places = lines[is_filled], places[is_filled]
+        part.values, part._pieces = self.values[places], [lines]
         return part
 
 
@@ -79,7 +81,7 @@ class Table:
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False
         self.kind = "plain"
-        self.has_several_runs = False  # Then no row replaces another.
+        self.has_several_runs = False  # Then its rows stand as they are.
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
         self.notes: dict[str, None] = {}  # What to warn of.
         self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
@@ -115,9 +117,7 @@ class Table:
 
     def add(self, name: str, lines: pd.Index, cells: pa.Array, decimal: str = ".") -> None:
         """Appends `[N]` cells, as text, numbers or flags, to a column. Null is an empty cell."""
-        if cells.null_count:
-            lines = lines[cells.is_valid().to_numpy(zero_copy_only=False)]
-            cells = cells.drop_null()
+        lines, cells = _filled(lines, cells), cells.drop_null()
         role, column = self.roles.get(name), self.columns[name]
         if role == "format_version":
             for version in cells.unique():
@@ -125,16 +125,17 @@ class Table:
         if role == "format_version" or not len(cells):
             return
         if role is None:
-            numbers, texts, flag_count = numerals.parse(cells, decimal)
-            if len(texts) and not column.text_count:
-                column.first_text = (lines[texts[0].as_py()], cells[texts[0].as_py()].as_py())
-            column.text_count += len(texts)
+            numbers, is_text, flag_count = numerals.parse(cells, decimal)
+            if is_text.true_count and not column.text_count:
+                row = pc.index(is_text, True).as_py()
+                column.first_text = (lines[row], cells[row].as_py())
+            column.text_count += is_text.true_count
             column.flag_count += flag_count
-            is_number = numbers.is_valid().to_numpy(False) if numbers.null_count else slice(None)
-            column.extend(lines[is_number], numbers.drop_null().to_numpy())
+            if numbers.null_count < len(numbers):
+                column.extend(_filled(lines, numbers), numbers.drop_null().to_numpy())
         if column.text_count or self.is_label(name):
-            encoded = cells.cast(pa.string()).dictionary_encode()
-            self.texts.setdefault(name, []).append((lines, encoded))
+            cells = cells if pa.types.is_dictionary(cells.type) else cells.cast(pa.string())
+            self.texts.setdefault(name, []).append((lines, cells.dictionary_encode()))
 
     def find_all(self, names: Iterable[str]) -> list[str]:
         """Returns those of the names that columns have, as the file spells them."""
@@ -223,6 +224,10 @@ class Table:
         # Our writers quote text that starts with a space, so such a cell has been padded.
         cell = cell if self.is_verbatim and cell == cell.lstrip() else cell.strip()
         return log_format.unescape_cell(cell) if self.kind in log_format.LEADING_COLUMNS else cell
+
+
+def _filled(lines: pd.Index, cells: pa.Array) -> pd.Index:
+    return lines[cells.is_valid().to_numpy(zero_copy_only=False)] if cells.null_count else lines
 
 
 def _places(own: pd.Index, lines: pd.Index) -> np.ndarray:

@@ -43,10 +43,9 @@ def foreign_series(table: Table, step_key: str | None) -> Categorized:
 
 def _settled(series: Series, table: Table) -> Series:
     axes = {axis: x for axis, x in series.axes.items() if not np.isnan(x).all()}
-    if "steps" not in axes:
+    if "steps" not in axes or table.has_several_runs:
         return Series(series.values, axes)
-    series = dataclasses.replace(series, axes=axes)
-    series = repeats.history(series, are_resumes=False if table.has_several_runs else None)
+    series = repeats.history(dataclasses.replace(series, axes=axes), are_resumes=None)
     steps = series.axes["steps"]
     ties = steps[1:] == steps[:-1]
     # A few episodes may end together. Runs share most steps, or at least their first ones.

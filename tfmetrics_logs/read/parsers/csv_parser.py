@@ -41,14 +41,14 @@ class CsvParser:
     def read(self, text: str, first: int) -> int:
         """Adds whole lines, the first of which has that number. Returns how many they are."""
         held, text, self._held = self._held.count("\n"), self._held + text, ""
-        first, count = first - held, text.count("\n")
-        if '"' in text and text.count('"') % 2 and self._open_quote(text, first, final=False):
+        first, count = first - held, text.count("\n") if '"' in text else 0
+        if count and text.count('"') % 2 and self._open_quote(text, first, final=False):
             self._held = text
             return count - held
         columns = dict(zip(self._names, self._parse(text, first), strict=True))
         lines = pd.RangeIndex(first, first + len(columns[self._names[0]]))
         if len(lines) < count:  # Some cells span lines.
-            texts = (cells for cells in columns.values() if cells.type == pa.string())
+            texts = (cells.cast(pa.string()) for cells in columns.values())
             spans = sum(pc.count_substring(c, "\n").fill_null(0).to_numpy() for c in texts)
             lines = lines + (np.cumsum(spans) - spans)
         self._learn_decimal_marks(lines, columns)
@@ -57,7 +57,7 @@ class CsvParser:
         if slipped := [name for name in self._gaps if len(self._table.columns[name].values)]:
             line = self._table.columns[slipped[0]].lines[0]
             raise self._table.error(line, f"{slipped[0]} has numbers but no name. {_ALIGN}")
-        return count - held
+        return (count or len(lines)) - held
 
     def finish(self, text: str, line: int) -> None:
         """Adds a last line that has no line end, unless it shows that it was cut."""
@@ -87,10 +87,12 @@ class CsvParser:
 
     def _parse(self, text: str, first: int) -> list[pa.Array]:
         """Returns each column's cells, one for each row. A blank line is a row of nulls."""
-        if not ('"' in text and ' "' in text) and self._header + "\n" not in text:
+        types = {name: self._usual_type(name) for name in self._names}
+        is_strict = any(map(pa.types.is_primitive, types.values()))  # It fails at a second header.
+        if not ('"' in text and ' "' in text) and (is_strict or self._header + "\n" not in text):
             # Arrow is cancelled by a signal, whose handler may let the program go on.
             with contextlib.suppress(pa.ArrowInvalid, pa.ArrowCancelled):
-                return self._arrow(text, {name: self._usual_type(name) for name in self._names})
+                return self._arrow(text, types)
         faults: list[Any] = []
         try:
             return self._arrow(self._tidied(text), dict.fromkeys(self._names, pa.string()), faults)
@@ -106,7 +108,7 @@ class CsvParser:
 
     def _arrow(self, text: str, types: dict[str, Any], faults: Any = None) -> list[pa.Array]:
         data, is_quick = text.encode(), faults is None  # Only a single thread can number a fault.
-        block_size = BLOCK_BYTES // 4 if is_quick else len(data) + 1
+        block_size = BLOCK_BYTES // 8 if is_quick else len(data) + 1
         cells = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
@@ -139,8 +141,9 @@ class CsvParser:
         column, decimal = self._table.columns[name], self._decimals.get(name)
         if self._table.roles.get(name) == "format_version":
             return pa.int64()
-        is_plain = len(column.values) and not (column.text_count or column.flag_count)
-        if not is_plain or decimal == "," or self._table.is_label(name):
+        if column.text_count or column.flag_count or name in self._table.texts:
+            return pa.dictionary(pa.int32(), pa.string())
+        if not len(column.values) or decimal == "," or self._table.is_label(name):
             return pa.string()
         return pa.float64() if decimal else pa.int64()
 

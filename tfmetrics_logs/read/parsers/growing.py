@@ -13,7 +13,7 @@ from typing import Any
 MAX_FILE_BYTES = 4 << 30
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_RECORD_BYTES = 1 << 28  # An event, or a line of JSON or of our CSV: properties can be large.
-BLOCK_BYTES = MAX_LINE_CHARACTERS  # So only a line that is carried into a block can be too long.
+_FIRST_BYTES, BLOCK_BYTES = 1 << 16, 1 << 22  # The first block is slow, as its types are unknown.
 _FINGERPRINT_BYTES = 256
 _GZIP_START, _BEST_GZIP_RATIO = b"\x1f\x8b", 1032
 
@@ -90,7 +90,7 @@ class GrowingFile:
                 while file.read(BLOCK_BYTES):  # Unpacking alone is much quicker than parsing.
                     check_size(self.name, file.tell())
             file.seek(self._offset)
-            while block := file.read(BLOCK_BYTES):
+            while block := file.read(BLOCK_BYTES if self._offset else _FIRST_BYTES):
                 self._offset += len(block)
                 self._fingerprint = block[-_FINGERPRINT_BYTES:]
                 yield block

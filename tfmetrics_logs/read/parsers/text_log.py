@@ -37,16 +37,18 @@ class TextLog:
         text = self._rest + new_text
         if text.endswith("\0"):  # A power cut leaves any number of zeros.
             text = text.rstrip("\0") + "\0"
-        carried, limit = self._rest.rfind("\n") + 1, growing.MAX_LINE_CHARACTERS
+        start, limit = 0, growing.MAX_LINE_CHARACTERS
         if (
             self.table.is_json
             or self.table.is_verbatim
             or text.startswith(("{", "format_version,"))
         ):
             limit = growing.MAX_RECORD_BYTES
-        if len(text) - carried > limit and text.find("\n", carried, carried + limit + 1) < 0:
-            line = self._line + text.count("\n", 0, carried)
-            raise self.table.error(line, f"longer than the limit of {limit:,} characters.")
+        while len(text) - start > limit:
+            if (end := text.rfind("\n", start, start + limit + 1)) < 0:
+                line = self._line + text.count("\n", 0, start)
+                raise self.table.error(line, f"longer than the limit of {limit:,} characters.")
+            start = end + 1
         text = text if self._parser else self._choose_parser(text, final)
         if self._parser and (end := text.rfind("\n") + 1):
             self.table.notes.clear()

@@ -48,7 +48,7 @@ lint: .venv/installed
 # ROWS="eager DQN" picks the rows whose names hold those words; TREE=path measures another checkout.
 bench: export TF_CPP_MIN_LOG_LEVEL = 3
 bench: .venv-bench/installed .venv/installed
-	for name in by_hand cliffs wrappers scale replicas; do \
+	for name in by_hand cliffs wrappers run scale replicas actors; do \
 		.venv/bin/python -m benchmarks.$$name $(ROWS) || exit; done
 	for name in peers summaries dqn; do \
 		TF_USE_LEGACY_KERAS=1 .venv-bench/bin/python -m benchmarks.$$name $(ROWS) || exit; done
@@ -59,7 +59,7 @@ clean:
 
 .venv/installed: $(BUILD)
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install -q -e ".[analysis,test,lint]"
+	.venv/bin/pip install -q -e ".[analysis,cloud,test,lint]" "moto[s3]" flask flask-cors pyte
 	touch $@
 
 .venv-compat/installed: $(BUILD)
@@ -81,7 +81,7 @@ clean:
 .venv-newest/installed: RESOLUTION = highest
 .venv-oldest/installed .venv-newest/installed: $(BUILD) .venv-uv/installed
 	$(UV) venv -q --clear --python $(PYTHON_VERSION) $(@D)
-	$(UV) pip install -q --python $(@D) --resolution $(RESOLUTION) -e ".[analysis,mlflow,wandb,test]"
+	$(UV) pip install -q --python $(@D) --resolution $(RESOLUTION) -e ".[analysis,cloud,mlflow,wandb,test]"
 	touch $@
 
 .venv-uv/installed:

@@ -3,18 +3,19 @@
 import functools
 import time
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+import tensorflow as tf
 
 from tfmetrics.core.accumulators import Count
+from tfmetrics.core.rows import Layout
 from tfmetrics.core.signals import InGroups
 from tfmetrics.core.sources import info_keys_of
 from tfmetrics.engine import Tape, slots_in
+from tfmetrics.runtime.distribute import replica_context
 from tfmetrics.trajectory import Trajectory
-
-_WRITES_A_SECOND = 20
 
 
 class EpisodeWriter(Protocol):
@@ -31,10 +32,8 @@ class EpisodeFeed:
         flush: writes the episodes that it holds back.
     """
 
-    def __init__(self, log: Any, metrics: Sequence[Any]) -> None:
-        if not hasattr(log, "write_episodes"):
-            raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
-        self._log = log
+    def __init__(self, log: Any, metrics: Iterable[Any], writes_a_second: int = 20) -> None:
+        self._log = _checked(log)
         # A user's own writer takes four arrays, and follows nothing.
         self._can_follow = hasattr(log, "follow")
         if self._can_follow:
@@ -45,6 +44,10 @@ class EpisodeFeed:
             self._backlog = _Backlog(metrics, (), lambda *parts: log.write_episodes(*parts[:4]))
         self.info_keys, self.flush = self._backlog.info_keys, self._backlog.flush
         self._next_write = -np.inf
+        self._seconds_a_write = 1 / writes_a_second
+        self._sees_every_step = True
+        self._has_replicas = any(slot.replicas.strategy for slot in slots_in(metrics))
+        self._restore: Hashable = None
         weakref.finalize(self, _flush_into, self._backlog, log)  # It also runs at exit.
 
     def before_rows(self, rows: Trajectory) -> None:
@@ -54,19 +57,60 @@ class EpisodeFeed:
                 "A graph or a replica cannot write to episode_log. Return the rewards and flags "
                 "from the tf.function, and give them to Recorder.rollout outside it."
             )
-        if self._can_follow and not self._backlog.is_followed:
-            self._log.follow(self._backlog)
-        elif not self._backlog.is_followed:
-            self._backlog.go_on_from(self._backlog.flush(), or_later=True)
+        if not self._backlog.is_followed:
+            self._join_the_log()
 
-    def after_rows(self, rows: Trajectory) -> None:
-        """Call this with a `[B]` step or a `[T, B]` rollout, once the metrics have got it."""
+    def after_rows(self, rows: Trajectory, layout: Layout) -> None:
+        """Call this with a step or a rollout, once the metrics have got it."""
         tape = self._backlog.tape
-        tape.observe(rows)
-        if tape and (now := time.monotonic()) >= self._next_write:
+        tape.observe(rows, layout)
+        if (now := time.monotonic()) >= self._next_write and tape:
             self.flush()
             # Up to a second's worth of writes that were not needed can be made at once.
-            self._next_write = max(self._next_write, now - 1) + 1 / _WRITES_A_SECOND
+            self._next_write = max(self._next_write, now - 1) + self._seconds_a_write
+
+    def relay(self, update: Callable[..., Any], rows: Any, layout: Layout = Layout.STEP) -> Any:
+        """For `MetricSet.updated_through`. The log ends once a graph or a replica makes updates."""
+        if not tf.executing_eagerly() or (self._has_replicas and replica_context() is not None):
+            self._sees_every_step = False
+        if not self._sees_every_step:
+            return update(rows, layout)
+        if not self._backlog.is_followed:
+            self._join_the_log()
+            if self._restore != (restore := self._backlog.last_restore()):
+                self._restore = restore
+                self._backlog.tape.leave_out_unfinished()
+        update(rows, layout)
+        self.after_rows(rows, layout)
+        return rows
+
+    def _join_the_log(self) -> None:
+        if self._can_follow:
+            self._log.follow(self._backlog)
+        else:
+            self._backlog.go_on_from(self._backlog.flush(), or_later=True)
+
+
+class EvaluationLog:
+    """Stands for `log` during one evaluation, whose count of steps is no place in a run.
+
+    Every row gets `step`. Without one, the rows' steps go on from the log's last.
+    """
+
+    def __init__(self, log: Any, step: int | None) -> None:
+        self._log, self._step = _checked(log), step
+        self._is_ours = hasattr(log, "follow")
+        self._start: int | None = None if self._is_ours else 0
+        self.info = log.info if self._is_ours else ()
+
+    def follow(self, feed: "_Backlog") -> None:
+        if self._start is None:
+            self._start = self._log.last_step()
+        feed.go_on_from(feed.tape.num_steps, or_later=False)
+
+    def write_episodes(self, steps: np.ndarray, *parts: np.ndarray, **columns: Any) -> None:
+        steps = steps + self._start if self._step is None else np.full_like(steps, self._step)
+        self._log.write_episodes(steps, *parts, **(columns if self._is_ours else {}))
 
 
 class _Backlog:
@@ -80,7 +124,7 @@ class _Backlog:
     """
 
     def __init__(self, metrics: Any, keys: Sequence[str], write: Callable[..., object]) -> None:
-        slots = slots_in(metrics)
+        self._slots = slots = slots_in(metrics)
         counters = (
             s for s in slots if isinstance(s.store, Count) and not s.spec.signal.of_episodes
         )
@@ -89,7 +133,8 @@ class _Backlog:
         for spec in (slot.spec for slot in slots):
             if groups is None and isinstance(spec.signal, InGroups):
                 self._group_names, groups = [*spec.details["groups"], None], spec.signal
-        self.tape = Tape(keys, groups)
+        whole_games = next((s.spec.signal.whole_games for s in slots if s.spec.signal.tracks), None)
+        self.tape = Tape(keys, groups, whole_games)
         self.info_keys = info_keys_of(self.tape.sources)
         self._ahead_of_count = self._ahead_of_tape = 0
         self.is_followed = False
@@ -103,6 +148,11 @@ class _Backlog:
     def last_restore(self) -> Hashable:
         engine = self._counter and self._counter.engine
         return (id(engine), engine.restores) if engine and engine.restores else None
+
+    def has_lost_count(self) -> bool:
+        # A checkpoint has the sum of all workers' steps, and not each one's share.
+        is_exact = self._counter is not None and not self._counter.replicas.span_workers
+        return not is_exact and any(slot.engine.restores for slot in self._slots)
 
     def go_on_from(self, step: int, or_later: bool) -> None:
         count = self.count()
@@ -130,6 +180,12 @@ class _Backlog:
             columns |= {key: v.tolist() for key, v in zip(self._keys, episodes.infos, strict=True)}
             steps = episodes.steps + self._ahead_of_tape
             self._write(steps, episodes.environments, episodes.returns, episodes.lengths, columns)
+
+
+def _checked(log: Any) -> Any:
+    if not hasattr(log, "write_episodes"):
+        raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
+    return log
 
 
 def _write_with_columns(reference: "weakref.ref[Any]", *parts: Any) -> None:

@@ -11,6 +11,7 @@ from tfmetrics.engine.checkpoint import (
     state_saver,
 )
 from tfmetrics.engine.deque import TFDeque
+from tfmetrics.engine.display import result_texts, results_as_html, series_shown
 from tfmetrics.engine.engine import Engine
 from tfmetrics.engine.loops import for_each_step
 from tfmetrics.engine.members import (
@@ -24,6 +25,7 @@ from tfmetrics.engine.members import (
     values_of,
 )
 from tfmetrics.engine.merge import merged_results
+from tfmetrics.engine.shares import draining, merging
 from tfmetrics.engine.slot import Slot
 from tfmetrics.engine.summaries import summarise, write_summaries
 from tfmetrics.engine.tape import Tape
@@ -38,12 +40,17 @@ __all__ = [
     "begin_restore_beside",
     "buffer_of",
     "count_saver",
+    "draining",
     "for_each_step",
     "join",
     "member_of",
     "members_in",
     "merged_results",
+    "merging",
     "metrics_in",
+    "result_texts",
+    "results_as_html",
+    "series_shown",
     "slot_alone",
     "slots_in",
     "state_saver",

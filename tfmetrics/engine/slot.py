@@ -1,5 +1,6 @@
 """One spec with its state: what a built-in metric is to the engine."""
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Sequence
@@ -29,11 +30,13 @@ class Slot:
     is_reported: whether a reporter asks which environments have finished an episode.
     emptied_by: for one that each report empties, a weak reference to what does so.
     stays_apart: whether it must not join a table, since it may move on to another engine.
+    resets: how often it has been reset in eager code.
     states: one for each local replica. The slots of a table share theirs.
     store: how its content lies in those.
     """
 
     engine: "Engine"
+    resets = 0
     is_rider = is_reported = stays_apart = False
     emptied_by: "weakref.ref[Any] | None" = None
 
@@ -68,8 +71,9 @@ class Slot:
 
     def local_count(self) -> int:
         """This worker's share of the count, which it can read by itself."""
-        with tf.init_scope(), self.engine.holding():
-            return sum(int(self.store.view(state.read()).count) for state in self.states)
+        outside_graphs = contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()
+        with outside_graphs, self.engine.holding():
+            return sum(int(self.store.view(state.read()).count.sum()) for state in self.states)
 
     def copy_from(self, other: "Slot") -> None:
         """Takes on the content of a slot that is kept alike."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,10 +12,12 @@ from typing import Any
 
 from tfmetrics.config import configurable
 from tfmetrics.engine import members_in
+from tfmetrics.report.actors import Snapshot, check_snapshot
 from tfmetrics.report.arguments import as_index, check_name
-from tfmetrics.report.graph_stats import is_tracing
+from tfmetrics.report.graph_stats import is_tracing, is_tracing_for_dataset, send_to_host
 from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.log import Log, Position
+from tfmetrics.report.media import Media, image_of, video_of
 from tfmetrics.report.metric_keys import MetricKeys
 from tfmetrics.report.metrics_interval import MetricsInterval
 from tfmetrics.report.reading import Reading, read_metrics
@@ -61,6 +64,7 @@ class StatsReporter:
         self._metric_keys = MetricKeys(self.metrics, can_read=self._workers.is_alone)
         self._counter = StepCounter(self.metrics, self._workers)
         self._interval = Interval()
+        self._media: dict[str, Media] = {}
         self._reported: dict[str, float] = {}
         self._last_report: Report | None = None
         self._step: int | None = None  # That of the last report or resume.
@@ -68,7 +72,7 @@ class StatsReporter:
         self._stats_lock = threading.Lock()
         self._writing_lock = threading.RLock()  # Apart from the stats', since it waits for disks.
         with contextlib.ExitStack() as resources:
-            self._metrics_interval = MetricsInterval(self.metrics)
+            self._metrics_interval = MetricsInterval(self.metrics, self._workers)
             resources.callback(self._metrics_interval.close)
             self._writers = WriterGroup(category, writers, active=is_chief())
             resources.callback(self._writers.close)
@@ -88,6 +92,42 @@ class StatsReporter:
     def set_stat(self, key: str, value: Any) -> None:
         """Records a value that replaces the key's previous one."""
         self.add_stat(key, value, Aggregation.MOST_RECENT)
+
+    def add_image(self, key: str, array: Any) -> None:
+        """Records an image for the next report, in place of any other of this key.
+
+        Args:
+            array: `[H, W]`, or `[H, W, C]` with 1, 3 or 4 channels, of any library. Integers go
+                from 0 to 255, and floats from 0 to 1.
+        """
+        self._check_media(key)
+        self.add_media(key, image_of(array, f"The image {key!r}"))
+
+    def add_video(self, key: str, frames: Any, fps: float = 30) -> None:
+        """Records a video for the next report, in place of any other of this key.
+
+        Args:
+            frames: a `[T, H, W, C]` array, or any iterable of images as for `add_image`. They are
+                encoded one at a time, so a generator takes bounded memory.
+        """
+        self._check_media(key)
+        self.add_media(key, video_of(frames, fps, f"the video {key!r}"))
+
+    def add_media(self, key: str, media: Media) -> None:
+        """Records an image or a video that has been encoded."""
+        with self._stats_lock:
+            self._check_open()
+            self._media[key] = media
+
+    @property
+    def has_media_to_report(self) -> bool:
+        """Whether that calls for a report. Never with several workers, which must all agree."""
+        return bool(self._media) and self._workers.is_alone
+
+    def stat_keys(self) -> list[str]:
+        """Returns those that may have values since the last report."""
+        with self._stats_lock:
+            return self._interval.keys()
 
     def record_environment_stats(
         self, stats: Mapping[str, Iterable[tuple[Any, Aggregation]]], worker_id: int
@@ -155,13 +195,43 @@ class StatsReporter:
                     "never go back in a log. If the run has gone back, call resume(step) first. "
                     "Report what counts other steps through a reporter of another category."
                 )
-            with self._metrics_interval.closing() as (readings, moments):
+            with self._metrics_interval.closing() as (readings, returns):
                 stats = self._take_stats()
             last = self._last_report
             if last and last.step == step and self._writers.is_behind and not stats:
                 self._writers.write()  # The caller is trying again.
                 return last
-            return self._write(step, stats, readings, moments)
+            return self._write(step, stats, readings, returns)
+
+    def drain(self) -> Snapshot:
+        """Empties the stats and the metrics into a snapshot for another reporter's `merge`.
+
+        It is a small dict of JSON values. Episodes in progress go on, and are in a later one.
+        """
+
+        def take_stats() -> dict[str, StatsSummary]:
+            with self._stats_lock:
+                return self._interval.replace({})
+
+        with self._writing():
+            return self._metrics_interval.drain(take_stats)
+
+    def merge(self, snapshot: Snapshot) -> None:
+        """Adds what an actor's `drain` gave, as if it had just been recorded here.
+
+        If the actor's metrics or aggregations differ from these, it raises and adds nothing.
+        """
+        check_snapshot(snapshot)
+        stats = [(key, from_json(fields)) for key, fields in snapshot["stats"].items()]
+        for key, _ in stats:
+            self._metric_keys.refuse(key)
+        with self._writing(), self._metrics_interval.merging(snapshot), self._stats_lock:
+            self._interval.merge(stats)
+
+    @property
+    def last_step(self) -> int | None:
+        """The step of the last report or resume; None before any."""
+        return self._step
 
     def resume(self, step: Any) -> None:
         """Says that the run has gone back to `step`, so that the logs give up their later reports.
@@ -180,13 +250,14 @@ class StatsReporter:
         return [] if self._closed else self._writers.logs()
 
     def progress(self) -> dict[str, Any]:
-        """For a checkpoint, in JSON values: its step, and all workers' stats since then."""
+        """For a checkpoint, in JSON values: its step, and all workers' stats and returns since."""
         with self._writing_lock:
             self._writers.write()
             with self._stats_lock:
                 own = self._interval.summaries()
             stats = {key: as_json(summary) for key, summary in self._of_all_workers(own).items()}
-            return {"step": self._step, "stats": stats}
+            returns = self._metrics_interval.returns()
+            return {"step": self._step, "stats": stats, "returns": returns and as_json(returns)}
 
     def go_back(
         self, progress: Mapping[str, Any], positions: Mapping[Path, Position], run_step: int
@@ -194,7 +265,9 @@ class StatsReporter:
         """Returns to a checkpoint at the loop's `run_step`, which has its logs' `positions`."""
         with self._writing():
             was_reported = self._writers.go_back(positions, progress["step"] or 0, run_step)
-            stats = {} if was_reported or self._workers.index else progress["stats"]
+            left = {} if was_reported or self._workers.index else progress
+            stats, returns = left.get("stats", {}), left.get("returns", as_json(StatsSummary()))
+            self._metrics_interval.start_from(returns and from_json(returns))
             with self._stats_lock:
                 self._interval.replace({key: from_json(fields) for key, fields in stats.items()})
             self._note_step(progress["step"], is_resume=True)
@@ -211,7 +284,8 @@ class StatsReporter:
                 self._closed = True
                 self._interval.close()
             with self._resources:
-                if self.reports_at_close and (stats := self._take_stats()):
+                stats = self._take_stats() if self.reports_at_close else {}
+                if stats or (self.reports_at_close and self._workers.chiefs(bool(self._media))):
                     step = self._counter.step_after(self._step)
                     if (start := self._counter.start_of(step)) is not None:
                         self._writers.call("resume", self.category, start)
@@ -234,9 +308,22 @@ class StatsReporter:
         if self._closed:
             raise ValueError(f"The reporter {self.category!r} is closed.")
 
+    def _check_media(self, key: str) -> None:
+        check_name(key, "key")
+        if is_tracing():
+            raise ValueError(f"Return {key!r} from the tf.function, and record it outside.")
+        self._metric_keys.refuse(key)
+        if key in self.stat_keys() or key in self._reported:
+            raise ValueError(f"{key!r} is the key of a stat; give an image or a video another.")
+
     def _record(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._metric_keys.refuse(entry.key)
+        if is_tracing_for_dataset():
+            for key, values, aggregation in entries:
+                record = functools.partial(self.add_stat, key, aggregation=aggregation)
+                send_to_host(values, f"For key {key!r}, value", record)
+            return
         with self._stats_lock:
             self._check_open()
             self._interval.record(entries)
@@ -260,7 +347,11 @@ class StatsReporter:
         return merged
 
     def _write(
-        self, step: int, stats: dict[str, StatsSummary], readings: list[Reading], moments: Any
+        self,
+        step: int,
+        stats: dict[str, StatsSummary],
+        readings: list[Reading],
+        returns: StatsSummary | None,
     ) -> Report:
         for reading in readings:
             if reading.key in stats:  # A metric of one number has turned into several.
@@ -268,9 +359,10 @@ class StatsReporter:
             stats[reading.key] = _summarize(reading)
         tags = {reading.key: reading.tag for reading in readings}
         is_fair = {reading.key: reading.is_fair for reading in readings}
-        returns = None if moments is None else StatsSummary.from_moments(*moments)
+        with self._stats_lock:
+            media, self._media = self._media, {}
         report = Report(
-            self.category, step, time.time(), stats, self.is_training, returns, tags, is_fair
+            self.category, step, time.time(), stats, self.is_training, returns, tags, is_fair, media
         )
         self._last_report = report
         self._note_step(step, is_resume=False)

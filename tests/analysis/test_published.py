@@ -37,6 +37,7 @@ def scores(path, **options):
         ("unlabelled_seeds.json", {"repeats": "last"}, {"": [30]}),
         ("reward_and_return.csv", {}, {"": [500]}),
         ("key_by_task/{task}.csv", {"key": ["reward", "success"]}, {"lift": [0.5], "walk": [800]}),
+        ("key_by_task/{task}.csv", {"exclude": "lift"}, {"walk": [800]}),
         ("final_scores.json", {"bounds": "atari"}, {"Boxing": [0, 2], "Pong": [0, 1]}),
         ("final_scores.csv", {"bounds": "atari"}, {"Boxing": [0, 2], "Pong": [0, 1]}),
         ("final_scores.csv", {"exclude": "boxing"}, {"Pong": [-20.7, 14.6]}),

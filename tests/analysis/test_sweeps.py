@@ -50,6 +50,11 @@ def test_a_baseline_without_the_property_stays_whole(sweep, tmp_path):
     assert list(scores(methods, group_by="lr")) == ["ppo lr=2", "ppo lr=10", "random"]
 
 
+def test_a_setting_that_a_run_has_twice_is_not_ambiguous(tmp_path):
+    configured(tmp_path, 5, adam={"lr": 1}, config={"adam": {"lr": 1}})
+    assert scores(tmp_path, group_by="lr") == {"lr=1": [[5]]}
+
+
 def test_unclear_or_missing_properties(sweep, tmp_path):
     with pytest.raises(ValueError, match="'name' could be 'optimizer/name' or 'model/name'"):
         scores(sweep, group_by="name")

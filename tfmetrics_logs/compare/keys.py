@@ -17,14 +17,10 @@ def offered(run: Run, keys: Sequence[str]) -> dict[str, Series]:
 
 
 def keep_offered(run: Run, keys: Sequence[str]) -> None:
-    """Drops a run's other series, to spare memory."""
-    if not (found := offered(run, keys)):
-        if keys:
-            raise unknown_key(keys[0], run, run.name)
-        known = ", ".join(map(repr, run))
-        raise ValueError(f"Name the key to compare with --key. Those of {run.name} are: {known}.")
-    run.clear()
-    run.update(found)
+    """Drops a run's other series, to spare memory. One without any stays whole, for `choose`."""
+    if found := offered(run, keys):
+        run.clear()
+        run.update(found)
 
 
 def choose(
@@ -33,6 +29,12 @@ def choose(
     """Returns a key by task and method: the first that all the task's runs have, o, or its own."""
 
     def shared(runs: Sequence[Run]) -> list[str]:
+        for run in runs:
+            if not offered(run, keys):
+                if keys:
+                    raise unknown_key(keys[0], run, run.name)
+                known = ", ".join(map(repr, run))
+                raise ValueError(f"Name the key with --key. Those of {run.name} are: {known}.")
         return [key for key in runs[0] if all(key in run for run in runs)]
 
     chosen: dict[str, dict[str, str]] = {}

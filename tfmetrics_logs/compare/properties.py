@@ -5,17 +5,21 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tfmetrics_logs.compare.tasks import Found
 from tfmetrics_logs.read import names
 from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import canonical, find_key, is_among
 
+_IF_A_LABEL = "Give it as --split_by if it names seeds, or --repeats pool if it is a remark."
+
 
 def find(name: str, run: Run) -> str | None:
-    """Returns the property that `name` means: all of its key, or the last part of only one."""
+    """Returns the property that `name` means: all of its key, or the last part of it."""
     if (key := find_key(name, run.properties)) is not None:
         return key
     keys = [key for key in run.properties if key.endswith((f"/{name}", f".{name}"))]
-    if len(keys) > 1:
+    # A run may have a setting twice, in its config.json and among what it logged.
+    if any(run.properties[key] != run.properties[keys[0]] for key in keys[1:]):
         raise ValueError(f"In {run.name}, {name!r} could be {' or '.join(map(repr, keys))}.")
     return keys[0] if keys else None
 
@@ -33,24 +37,24 @@ def text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def group(runs: Mapping[str, Sequence[Run]], by: Sequence[str]) -> dict[tuple[str, str], list[Run]]:
-    """Returns the runs by the name of their glob and the name of their method.
+def group(found: Found, by: Sequence[str]) -> dict[tuple[str, str], dict[str, list[Run]]]:
+    """Returns the runs of each task, by the name of their glob and the name of their method.
 
     A name none of whose runs has a property, such as a baseline beside a sweep, is not split by it.
     """
     applied = {
-        name: [key for key in by if not name or any(find(key, run) for run in own)]
-        for name, own in runs.items()
+        name: [key for key in by if not name or any(find(key, run) for _, run in own)]
+        for name, own in found.items()
     }
     for key in by:
         if not any(key in keys for keys in applied.values()):
-            required(key, next(iter(runs.values()))[0])
-    groups = collections.defaultdict(list)
+            required(key, next(iter(found.values()))[0][1])
+    groups: dict[tuple[str, str], dict[str, list[Run]]] = collections.defaultdict(dict)
     for name, keys in applied.items():
-        settings = [([required(key, run) for key in keys], run) for run in runs[name]]
-        for values, run in sorted(settings, key=lambda pair: [*map(_order, pair[0])]):
+        settings = [([required(key, run) for key in keys], task, run) for task, run in found[name]]
+        for values, task, run in sorted(settings, key=lambda row: [*map(_order, row[0])]):
             method = f"{name} {' '.join(map(_word, keys, values))}".strip() if keys else name
-            groups[name, method].append(run)
+            groups[name, method].setdefault(task, []).append(run)
     return groups
 
 
@@ -79,12 +83,10 @@ def refuse_mixed(
             # is the same in all of them.
             is_setting = repeats != "seeds" and len(set(seen)) < len(seen) + has_one_seed
             if len(set(seen)) > 1 and (is_label or is_setting):
-                otherwise = f"--split_by {key} if it names seeds" if is_label else "--repeats seeds"
                 raise ValueError(
                     f"The runs of {method} differ in {key!r}. Give --group_by {key} if it names "
-                    f"methods, --task_by {key} if it names tasks, or else {otherwise}."
-                    + " --repeats pool counts all its rows as one run."
-                    * (is_label and not is_among(key, names.USUAL_LABELS))
+                    f"methods, or --task_by {key} if it names tasks. "
+                    + (_IF_A_LABEL if is_label else "If it does not matter, give --repeats seeds.")
                 )
 
 

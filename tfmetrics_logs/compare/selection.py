@@ -37,25 +37,18 @@ class Selection:
         self, patterns: Mapping[str, Sequence[PathLike]], bounds: Any
     ) -> tuple[dict[str, list[str]], scoring.Runs]:
         """Returns the keys that are compared on each task, and each method's runs by task."""
-        found = self._read(patterns)
-        runs = {name: [run for _, run in own] for name, own in found.items()}
-        task_of = tasks.assign(found, bounds, self.exclude, self.left_out)
+        found = tasks.assign(self._read(patterns), bounds, self.exclude, self.left_out)
         if unused := [word for word in self.exclude if word not in self.left_out.values()]:
             raise ValueError(f"exclude names {unused[0]!r}, which is no run and no task.")
-        runs = {name: [run for run in own if id(run) in task_of] for name, own in runs.items()}
-        if empty := [name for name, own in runs.items() if not own]:
+        if empty := [name for name, own in found.items() if not own]:
             raise ValueError(f"exclude leaves no run of {empty[0] or 'any method'}.")
-        groups = properties.group(runs, self.group_by)
+        groups = properties.group(found, self.group_by)
         if unknown := self.scale.keys() - {word for pair in groups for word in pair}:
             known = ", ".join(repr(method) for _, method in groups)
             raise ValueError(f"scale names {unknown.pop()!r}, but the methods are {known}.")
-        cells: dict[str, dict[str, list[Run]]] = {}
-        for (_, method), members in groups.items():
-            if method in cells:
-                raise ValueError(f"Two methods are named {method!r}.")
-            cells[method] = collections.defaultdict(list)
-            for run in members:
-                cells[method][task_of[id(run)]].append(run)
+        cells = {method: by_task for (_, method), by_task in groups.items()}
+        if len(cells) < len(groups):
+            raise ValueError(f"Two of these methods have one name: {[m for _, m in groups]}.")
         aligned = tasks.align(cells, self.left_out)
         chosen = keys.choose(aligned, self.keys)
         curves: dict[str, dict[str, list[scoring.Curve]]] = collections.defaultdict(dict)
@@ -79,7 +72,7 @@ class Selection:
         found, lacking = tasks.Found(), []
         for name, given in patterns.items():
             paths = [
-                (path, fields.get("task"))
+                (path, fields.get("task", ""))
                 for path, fields in find_paths(given, field="task").items()
                 if not self._excludes(remote.shown(path))
             ]
@@ -105,9 +98,7 @@ class Selection:
             raise ValueError(f"split_by names {unused[0]!r}, but no file given has that column.")
         return found
 
-    def _runs(
-        self, path: str, task: str | None, step_key: str | None
-    ) -> Iterator[tuple[str | None, Run]]:
+    def _runs(self, path: str, task: str, step_key: str | None) -> Iterator[tuple[str, Run]]:
         named = [*self.group_by, *filter(None, [self.task_by])]
         runs = load_runs(path, step_key, Split(self.split_by, named, self.repeats == "pool"))
         # A folder's own logs come before a table of several runs that lies among them.
@@ -115,10 +106,8 @@ class Selection:
         for run in own or [run for run in runs if run.labels] or runs:
             if not self._excludes(run.name):
                 keys.keep_offered(run, self.keys)
-                if task is None and self.task_by:
-                    yield properties.text(properties.required(self.task_by, run)), run
-                else:
-                    yield task, run
+                by = "" if task else self.task_by
+                yield properties.text(properties.required(by, run)) if by else task, run
 
     def _excludes(self, name: str) -> bool:
         """A run goes by its name, or by the end of its path. `*` and `?` are wildcards."""

@@ -8,54 +8,44 @@ from tfmetrics_logs.compare import atari
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.read.names import TASK_COLUMNS
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import canonical, find_key
+from tfmetrics_logs.read.series import canonical, find_key, is_among
 
-# By the name of a glob, each run with the task that the user has given it, if any.
-Found = dict[str, list[tuple[str | None, Run]]]
+# By the name of a glob, each run with the task that it is known to have, or "".
+Found = dict[str, list[tuple[str, Run]]]
 Cells = Mapping[str, Mapping[str, Sequence[Run]]]  # By method and task.
 
 # The IQM pools all runs, so a task weighs as much as it has seeds.
 _MAX_UNEVEN_SHARE = 0.15
 
 
-def assign(
-    found: Found, bounds: Any, exclude: Sequence[str], left_out: dict[str, str]
-) -> dict[int, str]:
-    """Returns the task of each run that is not excluded, by its id, as that task is first spelt."""
-
-    def own_task(run: Run) -> str:
-        return next(
-            (str(run.columns[c]) for n in TASK_COLUMNS if (c := find_key(n, run.columns))), ""
-        )
-
-    given = {name: [(task or own_task(run), run) for task, run in found[name]] for name in found}
+def assign(found: Found, bounds: Any, exclude: Sequence[str], left_out: dict[str, str]) -> Found:
+    """Gives each run its task, as that task is first spelt, and leaves out the excluded tasks."""
     spellings: dict[str, str] = {}
-    games: dict[str, str] = {}
-    tasks = {}
-    for own in given.values():
-        versions = {canonical(task): atari.game(task) for task, _ in own}
-        for task, run in own:
-            game = versions[canonical(task)] if bounds == "atari" else None
+    kept = Found({name: [] for name in found})
+    for name, own in found.items():
+        tasks = [task or _task_in_columns(run) for task, run in own]
+        games = {canonical(task): bounds == "atari" and atari.game(task) for task in tasks}
+        for task, (_, run) in zip(tasks, own, strict=True):
             # One method's Pong-v4 and Pong-v5 are two tasks.
-            if game and [*versions.values()].count(game) == 1:
-                task = games.setdefault(game, task)
+            if (game := games[canonical(task)]) and [*games.values()].count(game) == 1:
+                task = spellings.setdefault(canonical(game), task)
             task = spellings.setdefault(canonical(task), task)
-            words = [
-                w
-                for w in exclude
-                if canonical(w) == canonical(task) or (game and atari.game(w) == game)
-            ]
-            if words:
-                left_out[task] = words[0]
+            if word := next((w for w in exclude if is_among(w, [task, game or task])), None):
+                left_out[task] = word
             else:
-                tasks[id(run)] = task
-    is_named = isinstance(bounds, str | Mapping) or any(
-        task for own in found.values() for task, _ in own
-    )
-    kept = set(tasks.values())
+                kept[name].append((task, run))
     # A column that names the only task changes nothing, and need not be in every log.
-    is_only = len(spellings) == 1 or ("" in kept and len(kept) == 2)
-    return dict.fromkeys(tasks, "") if is_only and not is_named else tasks
+    names = {task for own in kept.values() for task, _ in own}
+    is_only = len(spellings) == 1 or ("" in names and len(names) == 2)
+    is_given = any(task for own in found.values() for task, _ in own)
+    if is_only and not is_given and not isinstance(bounds, str | Mapping):
+        return {name: [("", run) for _, run in own] for name, own in kept.items()}
+    return kept
+
+
+def _task_in_columns(run: Run) -> str:
+    columns = filter(None, (find_key(name, run.columns) for name in TASK_COLUMNS))
+    return str(run.columns.get(next(columns, ""), ""))
 
 
 def align(cells: Cells, left_out: dict[str, str]) -> Cells:

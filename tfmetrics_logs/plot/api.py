@@ -89,34 +89,26 @@ def plot(
     if out is None:
         return curves.draw(lines, None, x, group, texts)
     drawn = list(dict.fromkeys(line.key for line in lines))
-    files = (
-        dict(zip(_file_each(Path(out), drawn), drawn, strict=True)) if separate else {Path(out): ""}
-    )
-    for file, key in files.items():
+    files = _file_each(Path(out), drawn) if separate else [Path(out)]
+    for file, key in zip(files, drawn, strict=False):
         curves.draw([n for n in lines if n.key == key or not separate], file, x, group, texts)
-    return list(files)
+    return files
 
 
 def _lines(
     log: str, runs: Sequence[Run], key: str, split: Split, task_by: str | None, repeats: str | None
 ) -> Iterator[curves.Line]:
+    seeds, tasks = [*names.SEED_COLUMNS, *split.by], listed(task_by) or names.TASK_COLUMNS
+    seeds = [name for name in seeds if not is_among(name, [*names.METHOD_COLUMNS, *split.also_by])]
     for run in runs:
         if (spelling := find_key(key, run)) is None:
             continue
-        tasks = [n for n in run.labels if is_among(n, listed(task_by) or names.TASK_COLUMNS)][:1]
-        seeds = [
-            *names.SEED_COLUMNS,
-            *(n for n in split.by if not is_among(n, names.METHOD_COLUMNS)),
-        ]
-        labels = {
-            name: value
-            for name, value in run.labels.items()
-            if name not in tasks and (is_among(name, split.also_by) or not is_among(name, seeds))
-        }
-        name = log + in_brackets(labels) if log else in_brackets(labels)[1:-1] or "all runs"
-        series, task = run[spelling], "".join(str(run.labels[name]) for name in tasks)
+        column = next((name for name in run.labels if is_among(name, tasks)), "")
+        others = {n: value for n, value in run.labels.items() if not is_among(n, [column, *seeds])}
+        method = in_brackets(others)
+        name, series = log + method if log else method[1:-1] or "all runs", run[spelling]
         for each in settle(series, repeats or ("pool" if series.doubt == TIED else "seeds")):
-            yield curves.Line(name, key, each, task)
+            yield curves.Line(name, key, each, str(run.labels.get(column, "")))
 
 
 def _file_each(out: Path, keys: Sequence[str]) -> list[Path]:

@@ -69,12 +69,9 @@ def history(series: Series, are_resumes: bool | None) -> Series:
     runs = np.cumsum(np.append(0, starts_over(lows[0], highs[:-1], lows[1:])))[attempts]
     order = np.lexsort((steps, runs))
     places = np.empty(len(steps), int)  # Each run's steps are numbered on from the last's.
-    places[order] = np.cumsum(
-        np.append(0, (np.diff(steps[order]) != 0) | (np.diff(runs[order]) > 0))
-    )
-    may_drop = len(starts) <= _MAX_RESUMES and (
-        are_resumes or (are_resumes is None and not runs[-1])
-    )
+    moves = (np.diff(steps[order]) != 0) | (np.diff(runs[order]) > 0)
+    places[order] = np.append(0, np.cumsum(moves))
+    may_drop = (not runs[-1] if are_resumes is None else are_resumes) and len(starts) < _MAX_RESUMES
     covered = _covered(places, starts) if may_drop else np.zeros(len(steps), bool)
     latest = pd.Series(attempts).groupby(places).transform("max").to_numpy()
     if are_resumes is None and np.any(covered != (attempts < latest)):
@@ -83,10 +80,9 @@ def history(series: Series, are_resumes: bool | None) -> Series:
     if runs[-1]:
         return dataclasses.replace(series, doubt=STARTS_OVER, attempts=runs).take(order)
     is_clear = attempts[order[-1]] == attempts[-1] if may_drop else np.all(lows[1:] > highs[:-1])
-    doubt = "" if is_clear else "its steps go back"
-    return dataclasses.replace(series, doubt=doubt, attempts=attempts if doubt else None).take(
-        order
-    )
+    if is_clear:
+        return dataclasses.replace(series, attempts=None).take(order)
+    return dataclasses.replace(series, doubt="its steps go back", attempts=attempts).take(order)
 
 
 def _covered(places: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -36,9 +36,8 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
     key_column, is_plain = _key_column(table, split or Split()), table.kind == "plain"
     named = table.find_all([*split.by, *split.also_by] if split else [])
     candidates = [name for name in table.texts if is_plain or name in named]
-    steps = next(
-        map(table.column, table.find_all([step_key or "", *names.AXIS_COLUMNS["steps"]])), None
-    )
+    step_names = table.find_all([step_key or "", *names.AXIS_COLUMNS["steps"]])
+    steps = table.columns[step_names[0]] if step_names else None
     needs_labels = split or key_column or (steps and len(repeats.falls(steps.values)))
     if not (candidates and needs_labels):
         yield Part(None, (), {}, table)
@@ -63,13 +62,7 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
     numbers = {key: column for key, column in columns.items() if key not in by}
     labelled = {name: column.array for name, column in cells.items() if split or name in groups}
     for rows in _groups([labelled[name] for name in groups], len(lines)):
-        constants = {}
-        for name, column in labelled.items():
-            if (code := (codes := column.codes[rows]).max()) >= 0 and np.all(
-                (codes == code) | (codes < 0)
-            ):
-                line = lines[rows[codes.argmax()][None]]
-                constants[name] = _value(column.categories[code], columns.get(name), line)
+        constants = dict(_constants(labelled, columns, lines, rows))
         metric = constants.pop(key_column) if key_column else None
         labels = tuple((name, constants.pop(name)) for name in by)
         part = table.part(numbers, lines[rows].union(shared)) if groups else table
@@ -80,9 +73,8 @@ def _groups(columns: Sequence[pd.Categorical], count: int) -> list[np.ndarray]:
     """Returns the rows of each combination of values, in the order of their first rows."""
     order = np.lexsort([np.zeros(count, np.int8), *(column.codes for column in columns)])
     changes = sum((np.diff(column.codes[order]) != 0 for column in columns), np.zeros(1, int))
-    return sorted(
-        filter(len, np.split(order, np.flatnonzero(changes) + 1)), key=lambda rows: rows[0]
-    )
+    groups = filter(len, np.split(order, np.flatnonzero(changes) + 1))
+    return sorted(groups, key=lambda rows: rows[0])
 
 
 def _key_column(table: Table, split: Split) -> str | None:
@@ -121,17 +113,23 @@ def _label_columns(
         spans = places.groupby([cells[n] for n in (*by, name)], observed=True).agg(["min", "max"])
         spans = spans.sort_values("min", kind="stable")
         runs = [spans.index.get_level_values(n) for n in by] or np.zeros(len(spans))
-        reached = (
-            spans["max"].groupby(runs, observed=True).cummax().groupby(runs, observed=True).shift()
-        )
+        furthest = spans["max"].groupby(runs, observed=True).cummax()
+        reached = furthest.groupby(runs, observed=True).shift()
         if 2 * (spans["min"] <= reached).sum() >= reached.notna().sum() > 0:
             by.append(name)
     return [name for name in cells if name in by]
 
 
-def _value(text: str, column: Column | None, line: pd.Index) -> Any:
-    if column is None or column.flag_count:
-        return text
-    with contextlib.suppress(ValueError):
-        return int(text)  # A seed may have more digits than a float.
-    return float(column.at(line)[0])
+def _constants(
+    labels: dict[str, pd.Categorical], numeric: dict[str, Column], lines: pd.Index, rows: np.ndarray
+) -> Iterator[tuple[str, Any]]:
+    """Yields each label that has just one value on those rows, and the value."""
+    for name, column in labels.items():
+        codes = column.codes[rows]  # That of an empty cell is -1.
+        if (code := codes.max()) >= 0 and np.all((codes == code) | (codes < 0)):
+            value = text = column.categories[code]
+            if name in numeric and not numeric[name].flag_count:
+                value = float(numeric[name].at(lines[rows[[codes.argmax()]]])[0])
+                with contextlib.suppress(ValueError):
+                    value = int(text)  # A seed may have more digits than a float.
+            yield name, value

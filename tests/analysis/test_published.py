@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.logs import values, write, write_run
-from tfmetrics_logs.analysis import compare, load, to_frame
+from tfmetrics_logs.analysis import compare, load, summarize, to_frame
 
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning", "ignore:.*too few seeds", "ignore:Without bounds"
@@ -101,6 +101,11 @@ def test_properties_and_labels():
     assert frame["value"].last().to_dict() == last
 
 
+def test_a_summary_keeps_tasks_apart():
+    found = {key: row["max"] for key, row in summarize(PUBLISHED / "final_scores.csv").items()}
+    assert found == {"score[game=Pong]": 14.6, "score[game=Boxing]": 24.1}
+
+
 def test_two_spellings_are_one_task():
     methods = {"a": PUBLISHED / "long_metrics.csv", "b": PUBLISHED / "other_spelling.csv"}
     result = compare(methods, key=["avg_return", "value"], bounds={"Dog-Run": (0, 100)})
@@ -159,6 +164,12 @@ def test_final_scores_stand_beside_curves(tmp_path):
         ("step,r\n1,1\n1,3\n2,5\n2,7\n", "several values at", {"repeats": "pool"}, [6]),
         ("step,r\n1,1\n1,3\n2,5\n2,7\n", "several values at", {"repeats": "last"}, [7]),
         ("n,step,r\n1,1,1\n2,1,3\n1,2,5\n2,2,7\n", "--split_by", {"split_by": "n"}, [5, 7]),
+        (
+            "step,r\n0,0\n5,1\n0,0\n4,1\n5,2\n0,0\n5,3\n",
+            "start over",
+            {"repeats": "seeds"},
+            [1, 2, 3],
+        ),
         ("step,r\n1,1\n20,2\n40,3\n25,4\n", "steps go back", {"repeats": "last"}, [4]),
         ("net,step,r\na,10,1\nb,13,2\na,99,3\nb,97,4\n", "'net'", {"split_by": "net"}, [3, 4]),
         ("end,step,r\nw,10,1\nl,13,2\nw,97,3\nl,99,4\n", "'end'", {"repeats": "pool"}, [3.5]),

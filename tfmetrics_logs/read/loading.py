@@ -1,18 +1,22 @@
 """Loads a file, or the logs in a run's folder: at once, split into runs, or as it grows."""
 
+import collections
 import functools
 from pathlib import Path
+
+import numpy as np
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.read import folder, long_table, remote, summary
+from tfmetrics_logs.read.names import SEED_COLUMNS
 from tfmetrics_logs.read.parsers.documents import Document
 from tfmetrics_logs.read.parsers.events import EventLog
 from tfmetrics_logs.read.parsers.growing import GrowingFile, NotALogError
 from tfmetrics_logs.read.parsers.text_log import TextLog
 from tfmetrics_logs.read.properties import logged_properties, read_properties
-from tfmetrics_logs.read.run import Run, runs_of
-from tfmetrics_logs.read.series import PathLike, unknown_key
+from tfmetrics_logs.read.run import Run, in_brackets, runs_of
+from tfmetrics_logs.read.series import PathLike, is_among, unknown_key
 from tfmetrics_logs.read.splitting import Split
 from tfmetrics_logs.read.table import Table
 
@@ -54,17 +58,22 @@ def load_runs(path: PathLike, step_key: str | None, split: Split | None) -> list
     return runs
 
 
-def summarize(path: PathLike) -> summary.Summary:
+def summarize(path: PathLike) -> dict[str, dict[str, float]]:
     """Returns `{key: {count, mean, std, min, max, last}}` for a log file or a run's folder.
 
     `last` is the last value, whatever it is. The others are over the finite values; without any,
-    they are NaN and count is 0. `std` is that of the population.
+    they are NaN and count is 0. `std` is that of the population. The seeds of a table are taken
+    together, but its tasks and methods are apart, under keys like "return[game=Pong]".
     """
-    found = summary.of_run(run := load(path))
-    for key, series in run.items():
-        if (count := found[key]["count"]) < len(series.values):
-            share = f"{len(series.values) - count} of the {len(series.values)} values of {key!r}"
-            printable.warn(f"{run.name}: {share} are NaN or infinite.", stacklevel=2)
+    parts = collections.defaultdict(list)
+    for run in load_runs(path, None, Split()):
+        labels = in_brackets({k: v for k, v in run.labels.items() if not is_among(k, SEED_COLUMNS)})
+        for key, series in run.items():
+            parts[key + labels].append(series.values)
+    found = {key: summary.statistics(np.concatenate(own)) for key, own in parts.items()}
+    for key, own in parts.items():
+        if count := sum(map(len, own)) - found[key]["count"]:
+            printable.warn(f"{count} values of {key!r} are NaN or infinite.", stacklevel=2)
     return found
 
 

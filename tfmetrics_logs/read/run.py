@@ -43,7 +43,8 @@ class Run(dict[str, Series]):
         return [name for spelling in spellings if (name := find_key(spelling, self))]
 
     def _repr_html_(self) -> str:
-        return summary.html(self.name, summary.frame(summary.of_run(self)))
+        rows = {key: summary.statistics(series.values) for key, series in self.items()}
+        return summary.html(self.name, summary.frame(rows))
 
 
 def runs_of(path: str, blocks: Iterable[Block], settings: Callable[[], Any]) -> list[Run]:

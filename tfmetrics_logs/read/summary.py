@@ -8,25 +8,19 @@ import numpy as np
 import pandas as pd
 
 from tfmetrics_logs.files.printable import printable
-from tfmetrics_logs.read.series import Series
-
-Summary = dict[str, dict[str, float]]
 
 
-def of_run(run: Mapping[str, Series]) -> Summary:
-    """Returns what `summarize` does."""
-    return {key: _statistics(s.values) | {"last": float(s.values[-1])} for key, s in run.items()}
-
-
-def _statistics(values: np.ndarray) -> dict[str, float]:
+def statistics(values: np.ndarray) -> dict[str, float]:
+    """Returns a row of `summarize`, for float64 `[N]` values."""
+    last = {"last": float(values[-1])}
     if not len(finite := values[np.isfinite(values)]):
-        return {"count": 0} | dict.fromkeys(("mean", "std", "min", "max"), np.nan)
+        return {"count": 0} | dict.fromkeys(("mean", "std", "min", "max"), np.nan) | last
     low, high = float(finite.min()), float(finite.max())
     # Dividing by a power of two is exact, and keeps sums and squares from overflowing.
     unit = math.ldexp(0.5, math.frexp(max(-low, high))[1])
     scaled = finite / unit
     mean, std = float(scaled.mean()) * unit, float(scaled.std()) * unit
-    return {"count": len(finite), "mean": mean, "std": std, "min": low, "max": high}
+    return {"count": len(finite), "mean": mean, "std": std, "min": low, "max": high} | last
 
 
 def frame(rows: Mapping[str, Mapping[str, object]]) -> pd.DataFrame:

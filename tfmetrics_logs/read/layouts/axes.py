@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.names import AXIS_COLUMNS
 from tfmetrics_logs.read.table import Column, Table
 
@@ -50,8 +51,10 @@ def _counts(values: np.ndarray) -> bool:
     if not falls or (falls < rises and falls <= max(1, _MOST_FALLS * rises)):
         return True
     values = values[np.isfinite(values)]
-    grid, repeats = np.unique(values, return_counts=True)
-    is_grid = len(set(np.diff(grid))) == len(set(repeats)) == 1
+    if falls < rises and np.all(values[repeats.falls(values)] == values[0]):
+        return True  # Runs of any length, each from the same first step.
+    grid, counts = np.unique(values, return_counts=True)
+    is_grid = len(set(np.diff(grid))) == len(set(counts)) == 1
     return is_grid or abs(pd.Series(values).corr(pd.Series(range(len(values))))) > _LEAST_TREND
 
 

@@ -269,7 +269,7 @@ def _distinct_parts(tasks: Sequence[str]) -> list[str]:
     """Drops the words that all tasks begin or end with, such as "NoFrameskip-v4"."""
     words = [_WORD.findall(task) for task in tasks]
     for end in (0, -1):
-        while min(map(len, words)) > 1 and len({task[end] for task in words}) == 1:
+        while words[1:] and min(map(len, words)) > 1 and len({task[end] for task in words}) == 1:
             for task in words:
                 del task[end]
     return ["".join(task).strip("-_ /") for task in words]

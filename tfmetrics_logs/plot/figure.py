@@ -57,7 +57,7 @@ _PAPER_SETTINGS: dict[Any, Any] = {
 }
 # In inches. Fixed margins draw a large grid in half the time that a layout engine takes.
 _PANEL_WIDTH, _PANEL_HEIGHT = 3.9, 2.5
-_LEFT, _RIGHT, _TOP, _BOTTOM = 1.1, 0.25, 0.35, 0.55
+_LEFT, _RIGHT, _TOP, _BOTTOM = 1.1, 0.25, 0.35, 0.62
 _LEGEND_ROW, _LEGEND_HANDLE, _CHARACTER = 0.22, 0.65, 0.07
 _DPI, _PAPER_DPI, _MAX_PIXELS = 130, 300, 50e6
 

@@ -49,11 +49,11 @@ class LivePlot:
         return bool(keys)
 
     def close(self) -> None:
-        """Frees the history, and warns of a key or an axis that never came. It does not redraw."""
-        unmet, self._unmet = self._unmet, None
+        """Frees the history, and warns of what it could not draw. It does not redraw."""
+        notes, self._unmet = [*self._follower.notes, *filter(None, [self._unmet])], None
         self._follower, self._undrawn = Follower(self._path), None
-        if unmet:
-            printable.warn(str(unmet), stacklevel=2)
+        for note in notes:
+            printable.warn(str(note), stacklevel=2)
 
     def _choose_keys(self, run: Run) -> list[str]:
         """Returns the keys that can be drawn so far. The rest may yet be logged."""

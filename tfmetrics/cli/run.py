@@ -1,4 +1,4 @@
-"""Steps a Gymnasium environment and logs its metrics. tfmetrics_logs/cli/run.py has the flags."""
+"""Steps a Gymnasium environment and logs its metrics. tfmetrics_command/run.py has the flags."""
 
 import argparse
 import contextlib
@@ -25,7 +25,7 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.jsonl_writer import JsonlWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
-from tfmetrics_logs.replace import naming_errors
+from tfmetrics_logs.files.replace import naming_errors
 
 _NUM_REPORTS = 100
 _REPORTS_PER_LOG = 20

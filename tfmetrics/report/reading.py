@@ -12,7 +12,7 @@ from tfmetrics.config import configurable
 from tfmetrics.core.series import join_tag
 from tfmetrics.engine import Member, members_in, result_texts, series_shown, values_of
 from tfmetrics.runtime.distribute import is_chief
-from tfmetrics_logs.printable import printable
+from tfmetrics_logs.files.printable import printable
 
 
 class Reading(NamedTuple):

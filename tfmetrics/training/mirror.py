@@ -21,8 +21,8 @@ from absl import logging
 from tfmetrics.callbacks.checkpoints import files
 from tfmetrics.report.workers import Workers
 from tfmetrics.training.store import Store
-from tfmetrics_logs.append_file import Lock
-from tfmetrics_logs.log_format import EARLIER
+from tfmetrics_logs.files.append_file import Lock
+from tfmetrics_logs.files.log_format import EARLIER
 
 CLOSING_SECONDS = 600.0
 _LONGEST_WAIT_SECONDS = 30.0

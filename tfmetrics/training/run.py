@@ -40,7 +40,7 @@ from tfmetrics.training.mirror import Mirror
 from tfmetrics.training.progress_bar import ProgressBar
 from tfmetrics.training.run_metrics import Tally, run_metrics
 from tfmetrics.training.stored_config import Config, StoredConfig
-from tfmetrics_logs.append_file import local_path
+from tfmetrics_logs.files.append_file import local_path
 
 _MANY_EMPTY_ITERATIONS = 1000
 

@@ -10,7 +10,7 @@ from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.secrets import masked
-from tfmetrics_logs.replace import replacing
+from tfmetrics_logs.files.replace import replacing
 
 # In the text of a function or an object. It differs from one process to the next.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")

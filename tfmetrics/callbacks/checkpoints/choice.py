@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfmetrics.callbacks.checkpoints import files, snapshot
-from tfmetrics_logs.append_file import local_path
+from tfmetrics_logs.files.append_file import local_path
 
 
 def checked(resume_from: str | os.PathLike[str] | None) -> Path | str | None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tfmetrics.report.record import Report
 from tfmetrics.report.writers.tracker import Names
-from tfmetrics_logs.log_format import EARLIER
-from tfmetrics_logs.replace import naming_errors, replacing
+from tfmetrics_logs.files.log_format import EARLIER
+from tfmetrics_logs.files.replace import naming_errors, replacing
 
 _PART = re.compile(r"\w[\w -]{0,59}")
 _FILE = re.compile(r"(\d+)\.(png|mp4)")

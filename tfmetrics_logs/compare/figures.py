@@ -1,0 +1,275 @@
+"""Draws the result of `compare`: an overview, or one figure for a paper's column."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import EngFormatter
+
+from tfmetrics_logs.compare.verdicts import Result, aggregates, beats, level
+from tfmetrics_logs.plot import figure
+from tfmetrics_logs.plot.figure import Texts
+
+_GREY = "0.3"
+_TASKS_IN_A_ROW, _MAX_ROWS_IN_A_COLUMN = 4, 8
+_PAIR_WIDTH = 26
+_PROFILE_TAIL = 0.05
+_WORD = re.compile(r"[\W_]*(?:[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*)|[\W_]+")
+_DOTTED: dict[str, Any] = {"color": _GREY, "linestyle": ":"}
+_UNSURE: dict[str, Any] = {"marker": "o", "markerfacecolor": "white"}  # For want of an interval.
+
+
+def draw(result: Result, out: Path, name: str | None, texts: Texts) -> None:
+    """Writes one of the figures `FOR_PAPER`, or without a name the overview."""
+    (FOR_PAPER[name] if name else _overview)(result, out, texts)
+
+
+def _overview(result: Result, out: Path, texts: Texts) -> None:
+    curves, titles, has_pairs = result["curves"], aggregates(result), bool(result["improvement"])
+    count, legend = len(curves) + len(titles) + has_pairs, _legend(result, marks_scoring=True)
+    with figure.panels(out, count, legend, texts.title) as page:
+        for task, panel in zip(curves, page.axes, strict=False):
+            _draw_task(panel, result, task)
+            panel.set_xlabel(_x_label(result, texts))
+            panel.set_ylabel(
+                figure.label(texts.ylabel or _centre(result, ", ".join(result["keys"][task])))
+            )
+            panel.set_title(figure.label(task, 60), size=9)
+        for name, panel in zip(titles, page.axes[len(curves) :], strict=False):
+            _draw_aggregate(panel, result, name, thickness=12)
+            panel.set_xlabel(figure.label(f"{_title(result, name)}: {_score(result)}", 60))
+        if has_pairs:
+            _draw_improvement(page.axes[-1], result, thickness=12, width=14)
+
+
+def _curves(result: Result, out: Path, texts: Texts) -> None:
+    curves = _needed(result["curves"], "curves", "logs with steps, not final scores")
+    wide = len(curves) > _TASKS_IN_A_ROW * _MAX_ROWS_IN_A_COLUMN
+    columns = 2 * _TASKS_IN_A_ROW if wide else min(_TASKS_IN_A_ROW, math.ceil(len(curves) ** 0.5))
+    rows, width = math.ceil(len(curves) / columns), figure.PAGE if wide else figure.COLUMN
+    height = 0.4 + rows * (0.35 + 0.5 * width / columns)
+    size = 6 if columns >= _TASKS_IN_A_ROW else 7
+    with figure.for_paper(out, (width, height), _legend(result, True), texts.title) as page:
+        room = int(95 * width / columns / size)  # In characters. A longer word shrinks.
+        titles = _distinct_parts(list(curves)) if max(map(len, curves)) > room else list(curves)
+        for index, (task, title) in enumerate(zip(curves, titles, strict=True)):
+            panel = page.add_subplot(rows, columns, index + 1)
+            _draw_task(panel, result, task)
+            longest = max(map(len, (title := figure.label(title, room)).split("\n")))
+            panel.set_title(title, size=size * room / max(room, longest), pad=2)
+            panel.tick_params(labelsize=size - 0.5)
+            panel.locator_params(nbins=4 if columns > 1 else 6, steps=[1, 2, 5, 10])
+            if columns > 2:  # Only the start and one round number have room.
+                end = panel.dataLim.x1
+                panel.set_xticks([0, float(f"{end:.2g}") if 0 < end < np.inf else 1])
+            for axis in (panel.xaxis, panel.yaxis):
+                _shorten_numbers(axis)
+        page.supxlabel(_x_label(result, texts))
+        page.supylabel(
+            figure.label(texts.ylabel or _centre(result, result["key"]), int(14 * height))
+        )
+
+
+def _aggregates(result: Result, out: Path, texts: Texts) -> None:
+    titles = aggregates(result)
+    rows, columns = (2, 2) if len(titles) == 4 else (1, 3)
+    height = 0.15 + rows * (0.3 + _rows_height(list(map(_tick, result["methods"]))))
+    with figure.for_paper(out, (figure.COLUMN, height), _legend(result), texts.title) as page:
+        for name, panel in zip(titles, page.subplots(rows, columns, sharey=True).flat, strict=True):
+            _draw_aggregate(panel, result, name, thickness=7)
+            panel.set_title(_title(result, name))
+            panel.locator_params(axis="x", nbins=5 - columns)
+            _shorten_numbers(panel.xaxis)
+        page.supxlabel(figure.label(texts.xlabel or _score(result), 50))
+        if texts.ylabel:
+            page.supylabel(figure.label(texts.ylabel))
+
+
+def _improvement(result: Result, out: Path, texts: Texts) -> None:
+    pairs = _needed(result["improvement"], "improvement", "two methods or more")
+    height = 0.55 + _rows_height([_pair_tick(result, pair, _PAIR_WIDTH) for pair in pairs])
+    with figure.for_paper(out, (figure.COLUMN, height), _legend(result), texts.title) as page:
+        _draw_improvement(panel := page.subplots(), result, thickness=7, width=_PAIR_WIDTH)
+        panel.set(xlabel=texts.xlabel or panel.get_xlabel(), ylabel=texts.ylabel)
+
+
+def _profile(result: Result, out: Path, texts: Texts) -> None:
+    profiles, is_max = result["profiles"], result["mode"] == "max"
+    with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result), texts.title) as page:
+        panel = page.subplots()
+        _draw_bands(panel, result, profiles, "thresholds", step="post" if is_max else "pre")
+        # One game's huge scores would squeeze all the rest against the edge.
+        shown = [
+            threshold
+            for profile in profiles.values()
+            for threshold, share in zip(profile["thresholds"], profile["estimate"], strict=True)
+            if share >= _PROFILE_TAIL
+        ]
+        if np.ptp(next(iter(profiles.values()))["thresholds"]) > 2 * np.ptp(shown) > 0:
+            panel.set_xlim(min(shown), max(shown))
+        panel.set_ylim(-0.02, 1.02)
+        share = f"Share of runs with a score {beats(result)} τ"
+        _label_axes(panel, texts, f"τ: {_score(result)}", share)
+
+
+def _efficiency(result: Result, out: Path, texts: Texts) -> None:
+    curves = _needed(result["efficiency"], "efficiency", "logs whose ranges overlap")
+    with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result), texts.title) as page:
+        _draw_bands(panel := page.subplots(), result, curves, result["x"])
+        panel.locator_params(nbins=6)
+        _shorten_numbers(panel.xaxis)
+        _label_axes(panel, texts, _x_label(result, texts), _centre(result, _score(result)))
+
+
+FOR_PAPER: dict[str, Callable[[Result, Path, Texts], None]] = {
+    "curves": _curves,
+    "aggregates": _aggregates,
+    "improvement": _improvement,
+    "profile": _profile,
+    "efficiency": _efficiency,
+}
+
+
+def _draw_task(panel: Axes, result: Result, task: str) -> None:
+    _draw_bands(panel, result, result["curves"][task], result["x"])
+    if _goes_on(result, task):
+        panel.axvline(result["scored_at"][task], **_DOTTED)
+
+
+def _goes_on(result: Result, task: str) -> bool:
+    """Whether a curve goes visibly past the point at which its task is scored."""
+    ends = (curve[result["x"]][-1] for curve in result["curves"][task].values())
+    return any(end > 1.01 * result["scored_at"][task] for end in ends)
+
+
+def _draw_bands(panel: Axes, result: Result, curves: Result, x: str, step: Any = None) -> None:
+    for index, name in enumerate(result["methods"]):
+        if curve := curves.get(name):
+            style = figure.line_style(index)
+            ends = curve["low"], curve["high"]
+            panel.fill_between(curve[x], *ends, step=step, color=style["color"], alpha=0.2, lw=0)
+            style |= {"drawstyle": f"steps-{step}" if step else "default", "markersize": 2.5}
+            if math.isnan(curve["low"][0]):
+                style |= _UNSURE | {"lw": 0.5, "mew": 0.5, "markevery": len(curve[x]) // 8 + 1}
+            elif not curve[x][1:]:
+                style["marker"] = "o"
+            panel.plot(curve[x], curve["estimate"], **style)
+
+
+def _draw_aggregate(panel: Axes, result: Result, name: str, thickness: float) -> None:
+    rows = [
+        (_tick(method), found[name], figure.line_style(index)["color"])
+        for index, (method, found) in enumerate(result["methods"].items())
+    ]
+    _draw_intervals(panel, rows, thickness)
+
+
+def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int) -> None:
+    rows = [(_pair_tick(result, pair, width), pair, _GREY) for pair in result["improvement"]]
+    _draw_intervals(panel, rows, thickness)
+    panel.axvline(0.5, **_DOTTED)
+    panel.set(xlabel="Probability of improvement\n(dotted: an even chance)", xlim=(-0.02, 1.02))
+
+
+def _draw_intervals(
+    panel: Axes, rows: Sequence[tuple[str, Mapping[str, float], str]], thickness: float
+) -> None:
+    for y, (_, interval, color) in enumerate(rows):
+        ends = [interval["low"], interval["high"]]
+        panel.plot(ends, [y, y], color=color, alpha=0.35, lw=thickness, solid_capstyle="butt")
+        mark = {"marker": "|", "ms": thickness * 4 / 3, "mew": thickness / 6}
+        style: Any = _UNSURE | {"ms": thickness * 0.6} if math.isnan(ends[0]) else mark
+        panel.plot(interval["estimate"], y, color=color, **style)
+    panel.set_yticks(range(len(rows)), [name for name, _, _ in rows])
+    panel.set_ylim(len(rows) - 0.5, -0.5)
+    panel.grid(axis="y", visible=False)
+
+
+def _needed(part: Any, name: str, what: str) -> Any:
+    if not part:
+        raise ValueError(f"The figure {name} needs {what}.")
+    return part
+
+
+def _legend(result: Result, marks_scoring: bool = False) -> list[Artist]:
+    """Says how many seeds each method has, and what the shading and the marks are."""
+    names, methods = [], result["methods"]
+    for name, method in methods.items():
+        short = sum(run["method"] == name for run in result["short_runs"])
+        facts = [figure.seeds(method["seeds"]) + " a task" * (len(result["tasks"]) > 1)]
+        facts += ["too few"] * (not method["enough_seeds"]) + [f"{short} ended early"] * bool(short)
+        names.append(f"{name} ({', '.join(facts)})")
+    legend = figure.run_handles(names)
+    counts = [task["seeds"] for method in methods.values() for task in method["by_task"].values()]
+    if max(counts) > 1:
+        legend.append(
+            Patch(color=_GREY, alpha=0.3, lw=0, label=f"{level(result)} bootstrap interval")
+        )
+    if min(counts) == 1:
+        legend.append(
+            Line2D([], [], lw=0, ms=4, color=_GREY, label="1 seed: error unknown", **_UNSURE)
+        )
+    if marks_scoring and any(_goes_on(result, task) for task in result["curves"]):
+        legend.append(Line2D([], [], label="where it is scored", **_DOTTED))
+    return legend
+
+
+def _label_axes(panel: Axes, texts: Texts, x: str, y: str) -> None:
+    panel.set(
+        xlabel=figure.label(texts.xlabel or x, 50), ylabel=figure.label(texts.ylabel or y, 32)
+    )
+
+
+def _x_label(result: Result, texts: Texts) -> str:
+    return figure.label(texts.xlabel or figure.X_LABELS[result["x"]], 50)
+
+
+def _centre(result: Result, what: str) -> str:
+    return f"{aggregates(result)[result['statistic']]} of {what}"
+
+
+def _score(result: Result) -> str:
+    return "normalised score" if result["normalized"] else result["key"] or "score"
+
+
+def _title(result: Result, aggregate: str) -> str:
+    against = f" to {result['target']:g}" if aggregate == "optimality_gap" else ""
+    return aggregates(result)[aggregate] + against
+
+
+def _tick(name: str) -> str:
+    return figure.label(name, width=12)
+
+
+def _pair_tick(result: Result, pair: Result, width: int) -> str:
+    a, b = figure.label(pair["a"], width), figure.label(f"{beats(result)} {pair['b']}", width)
+    return f"{a} {b}" if len(a + b) < width else f"{a}\n{b}"
+
+
+def _rows_height(ticks: Sequence[str]) -> float:
+    return len(ticks) * (0.17 + 0.11 * max(tick.count("\n") for tick in ticks))
+
+
+def _shorten_numbers(axis: Any) -> None:
+    """Writes 20k for 20000, and leaves 0.2 as it is."""
+    short = EngFormatter(sep="")
+    axis.set_major_formatter(
+        lambda x, _: short(x) if abs(x) >= 1 else short.fix_minus(f"{round(x, 12):g}")
+    )
+
+
+def _distinct_parts(tasks: Sequence[str]) -> list[str]:
+    """Drops the words that all tasks begin or end with, such as "NoFrameskip-v4"."""
+    words = [_WORD.findall(task) for task in tasks]
+    for end in (0, -1):
+        while words[1:] and min(map(len, words)) > 1 and len({task[end] for task in words}) == 1:
+            for task in words:
+                del task[end]
+    return ["".join(task).strip("-_ /") for task in words]

@@ -1,0 +1,107 @@
+"""Puts the result of `compare` into words, for the terminal, a notebook and captions."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from tfmetrics_logs.compare.estimates import AGGREGATES
+from tfmetrics_logs.compare.scoring import place
+from tfmetrics_logs.files.printable import printable
+from tfmetrics_logs.read import summary
+
+Result = Mapping[str, Any]
+
+
+class Comparison(dict[str, Any]):
+    """What `compare` returns: a dict that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        return summary.html(_heading(self), _table(self), [*_verdicts(self), *notes(self)])
+
+
+def level(result: Result) -> str:
+    """Returns the confidence level as a percentage."""
+    return f"{100 * result['confidence']:g}%"
+
+
+def beats(result: Result) -> str:
+    """Returns the sign that stands between a better score and a worse one."""
+    return ">" if result["mode"] == "max" else "<"
+
+
+def aggregates(result: Result) -> dict[str, str]:
+    """Returns the title of each aggregate that means something."""
+    method = next(iter(result["methods"].values()))
+    return {
+        name: title
+        for name, title in AGGREGATES.items()
+        if not math.isnan(method[name]["estimate"])
+    }
+
+
+def scope(result: Result) -> str:
+    """Returns a phrase such as " over 26 tasks at step 1,000"."""
+    tasks = f" over {len(result['tasks'])} tasks" if len(result["tasks"]) > 1 else ""
+    if not (ends := result["scored_at"].values()):
+        return tasks
+    places = dict.fromkeys(place(result["x"], end) for end in (min(ends), max(ends)))
+    return f"{tasks} at " + ("each run's end" if result["at"] == "end" else " to ".join(places))
+
+
+def notes(result: Result) -> list[str]:
+    """Returns a sentence for each run that fell short, and one for what was left out."""
+    effect = (
+        "where its task is scored" if result["at"] == "shortest" else "and keeps its last score"
+    )
+    lines = [
+        f"{run['run']} ends at {place(result['x'], run['end'])}, {effect}."
+        for run in result["short_runs"]
+    ]
+    return lines + [f"Left out: {', '.join(result['left_out'])}."] * bool(result["left_out"])
+
+
+def text(result: Result) -> str:
+    """Returns the aggregates, which method is better, and the notes."""
+    below = map(printable, [*_verdicts(result), *notes(result)])
+    return "\n".join([printable(_heading(result)), summary.text(_table(result)), *below])
+
+
+def _heading(result: Result) -> str:
+    gap = f"; gap to {result['target']:g}" if "optimality_gap" in aggregates(result) else ""
+    return (
+        f"{result['key'] or 'score'}{', normalised,' if result['normalized'] else ''}"
+        f"{scope(result)}; {level(result)} intervals{gap}"
+    )
+
+
+def _table(result: Result) -> pd.DataFrame:
+    titles = aggregates(result)
+    return summary.frame(
+        {
+            name: {"seeds": method["seeds"], **{titles[a]: _interval(method[a]) for a in titles}}
+            for name, method in result["methods"].items()
+        }
+    )
+
+
+def _verdicts(result: Result) -> list[str]:
+    return [
+        f"P({pair['a']} {beats(result)} {pair['b']}) = {_interval(pair)}: "
+        + _verdict(pair, result["methods"])
+        for pair in result["improvement"]
+    ]
+
+
+def _verdict(pair: Result, methods: Result) -> str:
+    if not (methods[pair["a"]]["enough_seeds"] and methods[pair["b"]]["enough_seeds"]):
+        return "too few seeds to say"
+    if pair["low"] <= 0.5 <= pair["high"]:
+        return "no clear difference"
+    return f"{pair['a'] if pair['low'] > 0.5 else pair['b']} is better"
+
+
+def _interval(interval: Mapping[str, float]) -> str:
+    ends = "" if math.isnan(interval["low"]) else " [{low:.4g}, {high:.4g}]"
+    return ("{estimate:.4g}" + ends).format_map(interval)

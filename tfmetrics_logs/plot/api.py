@@ -1,0 +1,124 @@
+"""Plots logs: picks the runs, the keys and the files to write."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfmetrics_logs.files import printable
+from tfmetrics_logs.plot import curves, figure
+from tfmetrics_logs.read import names
+from tfmetrics_logs.read.loading import load_runs
+from tfmetrics_logs.read.patterns import short_names
+from tfmetrics_logs.read.repeats import TIED, check_choice, settle
+from tfmetrics_logs.read.run import Run, in_brackets
+from tfmetrics_logs.read.series import PathLike, find_key, is_among, listed, unknown_key
+from tfmetrics_logs.read.splitting import Split
+
+_MAX_KEY_IN_FILE_NAME = 80
+
+
+def plot(
+    paths: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    *,
+    keys: str | Sequence[str] | None = None,
+    x: str | None = None,
+    group: int | None = None,
+    separate: bool = False,
+    step_key: str | None = None,
+    split_by: str | Sequence[str] | None = None,
+    group_by: str | Sequence[str] | None = None,
+    task_by: str | None = None,
+    repeats: str | None = None,
+    title: str | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+) -> Any:
+    """Draws the mean, a band of one standard deviation, and the min and max of groups of rows.
+
+    A table of several runs gets a line for each seed, a colour for each method and a panel for each
+    task.
+
+    Args:
+        paths: a log file, a run's folder or a URL, or several, which are overlaid.
+        out: a .png, .svg or .pdf file, which is replaced atomically.
+        keys: the series to draw. By default, all but the columns that give an axis.
+        x: "steps", "episodes" or "time". By default, the first that the series has, or the row.
+        group: rows in a group; a last, short group counts too. By default, enough for 50 groups.
+        separate: writes `<out's stem>-<key>.<out's suffix>` for each key, instead of one grid.
+        step_key: as for `load`.
+        split_by, group_by, task_by: a table's columns of seeds, of methods and of tasks.
+        repeats: as for `compare`. By default, steps that go back begin another line.
+        title, xlabel, ylabel: text for the figure and its axes.
+
+    Returns:
+        The list of files written, or without `out` the Matplotlib figure.
+    """
+    if out is not None:
+        figure.check_format(out)
+    elif separate:
+        raise ValueError("separate needs out, beside which the files are written.")
+    curves.check_options(x, group)
+    check_choice(repeats)
+    if not listed(paths):
+        raise ValueError("paths must name at least one log.")
+    if keys is not None and not listed(keys):
+        raise ValueError("keys must name at least one series.")
+    split = Split(listed(split_by), [*listed(group_by), *listed(task_by)], repeats == "pool")
+    logs = {n: load_runs(path, step_key, split) for n, path in short_names(listed(paths)).items()}
+    runs = [run for own in logs.values() for run in own]
+    for column in (*split.by, *split.also_by):
+        if not any(is_among(column, run.columns) for run in runs):
+            raise ValueError(f"No table given has a column of labels named {column!r}.")
+    lines: list[curves.Line] = []
+    for key in curves.default_keys(runs) if keys is None else dict.fromkeys(listed(keys)):
+        lacking = [name for name, own in logs.items() if not any(find_key(key, r) for r in own)]
+        if len(lacking) == len(logs):
+            raise unknown_key(key, dict.fromkeys(k for run in runs for k in run), ", ".join(logs))
+        if lacking and keys is not None:
+            printable.warn(f"No key {key!r} in {', '.join(lacking)}.", stacklevel=2)
+        for name, own in logs.items():
+            lines += _lines(name if len(logs) > 1 else "", own, key, split, task_by, repeats)
+    if lacking := list(dict.fromkeys(n.key for n in lines if x and x not in n.series.axes)):
+        fault = f"The log gives no {x} for {', '.join(map(repr, lacking))}"
+        if not (lines := [line for line in lines if line.key not in lacking]) or keys is not None:
+            raise ValueError(f"{fault}. Choose another x.")
+        printable.warn(f"{fault}, which are not drawn.", stacklevel=2)
+    texts = figure.Texts(title, xlabel, ylabel)
+    if out is None:
+        return curves.draw(lines, None, x, group, texts)
+    drawn = list(dict.fromkeys(line.key for line in lines))
+    files = _file_each(Path(out), drawn) if separate else [Path(out)]
+    for file, key in zip(files, drawn, strict=False):
+        curves.draw([n for n in lines if n.key == key or not separate], file, x, group, texts)
+    return files
+
+
+def _lines(
+    log: str, runs: Sequence[Run], key: str, split: Split, task_by: str | None, repeats: str | None
+) -> Iterator[curves.Line]:
+    seeds, tasks = [*names.SEED_COLUMNS, *split.by], listed(task_by) or names.TASK_COLUMNS
+    seeds = [name for name in seeds if not is_among(name, [*names.METHOD_COLUMNS, *split.also_by])]
+    for run in runs:
+        if (spelling := find_key(key, run)) is None:
+            continue
+        column = next((name for name in run.labels if is_among(name, tasks)), "")
+        others = {n: value for n, value in run.labels.items() if not is_among(n, [column, *seeds])}
+        method = in_brackets(others)
+        name, series = log + method if log else method[1:-1] or "all runs", run[spelling]
+        for each in settle(series, repeats or ("pool" if series.doubt == TIED else "seeds")):
+            yield curves.Line(name, key, each, str(run.labels.get(column, "")))
+
+
+def _file_each(out: Path, keys: Sequence[str]) -> list[Path]:
+    """Returns a file beside `out` for each key, distinct even where letter case is ignored."""
+    files: dict[str, Path] = {}
+    for key in keys:
+        name = safe = re.sub(r"[^A-Za-z0-9_-]+", "_", key)[:_MAX_KEY_IN_FILE_NAME]
+        number = 1
+        while name.lower() in files:
+            number += 1
+            name = f"{safe}-{number}"
+        files[name.lower()] = out.with_name(f"{out.stem}-{name}{out.suffix}")
+    return list(files.values())

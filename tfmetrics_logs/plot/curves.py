@@ -1,0 +1,151 @@
+"""Draws series as the mean, spread and range of groups of rows."""
+
+import collections
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from tfmetrics_logs.files import printable
+from tfmetrics_logs.files.arguments import positive_int
+from tfmetrics_logs.plot import figure
+from tfmetrics_logs.read.run import Run
+from tfmetrics_logs.read.series import AXES, Series
+
+_DEFAULT_GROUPS = 50
+_MAX_DOTS = 60
+_LARGEST_PLAIN_VALUE = 1e100
+_BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}
+_RANGE: dict[str, Any] = {"linestyle": ":", "linewidth": 0.9}
+_NOT_FINITE: dict[str, Any] = {"linestyle": "none", "marker": "x"}
+
+
+class Line(NamedTuple):
+    """One run's series. Lines of one name share a colour, and those of one key and task a panel."""
+
+    name: str
+    key: str
+    series: Series
+    task: str = ""
+
+
+def check_options(x: str | None, group: int | None) -> None:
+    """Refuses bad options of `draw` before any log is read."""
+    if x is not None and x not in AXES:
+        raise ValueError(f"x must be one of {', '.join(AXES)}, got {x!r}.")
+    if group is not None:
+        positive_int("group", group)
+
+
+def default_keys(runs: Sequence[Run]) -> list[str]:
+    """Returns all keys but the columns that give an axis or a label, unless there are no others."""
+    is_axis = {k: s.is_axis or k in run.columns for run in runs for k, s in run.items()}
+    return [key for key in is_axis if not is_axis[key]] or list(is_axis)
+
+
+def draw(
+    lines: Sequence[Line], out: Path | None, x: str | None, group: int | None, texts: figure.Texts
+) -> figure.Page:
+    """Draws a panel for each key and task, and writes the figure to `out` if that is given."""
+    panels: dict[tuple[str, str], list[Line]] = collections.defaultdict(list)
+    for line in lines:
+        panels[line.key, line.task].append(line)
+    counts = collections.Counter((line.name, line.key, line.task) for line in lines)
+    seeds = {name: count for (name, _, _), count in sorted(counts.items(), key=lambda c: c[1])}
+    names = list(dict.fromkeys(line.name for line in lines))
+    sizes = [
+        group or math.ceil(max(len(line.series.values) for line in own) / _DEFAULT_GROUPS)
+        for own in panels.values()
+    ]
+    has_seeds = max(seeds.values()) > 1  # Then the spread within each would hide that between them.
+    entries = [f"{n} ({figure.seeds(seeds[n])})" if has_seeds else n for n in names]
+    all_finite = all(np.isfinite(line.series.values).all() for line in lines)
+    legend = figure.run_handles(entries) if len(names) > 1 or has_seeds else []
+    legend += _marks("0.3" if legend else None, max(sizes) > 1 and not has_seeds, all_finite)
+    with figure.panels(out, len(panels), legend, texts.title) as page:
+        for panel, ((key, task), own), size in zip(page.axes, panels.items(), sizes, strict=True):
+            axis = x or next((a for a in AXES if all(a in line.series.axes for line in own)), None)
+            unit = _unit([line.series for line in own])
+            for line in own:
+                places, values = _points(line.series, axis, f"{key!r} in {line.name}")
+                groups = _group_rows(places, values / unit, size)
+                _draw_groups(panel, groups, size > 1 and not has_seeds, names.index(line.name))
+            in_units = "" if unit == 1 else f"\n(in units of {unit:g})"
+            panel.set_xlabel(figure.label(texts.xlabel or figure.X_LABELS[axis], 60))
+            panel.set_ylabel(figure.label(texts.ylabel or key) + in_units)
+            panel.set_title(figure.label(task, 30), loc="left", size=9)
+            if size > 1:
+                panel.set_title(f"groups of {size:,} rows", loc="right", size=8, color="0.4")
+    return page
+
+
+def _group_rows(x: np.ndarray, values: np.ndarray, size: int) -> pd.DataFrame:
+    """Reduces float64 `[N]` points, in the order of x, to `ceil(N / size)` rows.
+
+    The columns are x (its mean); mean, std (of the population), min and max of the finite values;
+    and all_finite.
+    """
+    order = np.argsort(x, kind="stable")
+    finite = np.isfinite(values)
+    rows = pd.DataFrame({"x": x, "y": np.where(finite, values, np.nan), "finite": finite})
+    groups = rows.take(order).groupby(np.arange(len(x)) // size)
+    return (
+        groups["y"]
+        .agg(["mean", "min", "max"])
+        .assign(
+            std=groups["y"].std(ddof=0), x=groups["x"].mean(), all_finite=groups["finite"].all()
+        )
+    )
+
+
+def _unit(overlaid: Sequence[Series]) -> float:
+    """Returns 1, or a power of ten for values whose squares or whose range would overflow."""
+    largest = max(np.abs(s.values).max(initial=0, where=np.isfinite(s.values)) for s in overlaid)
+    return 10.0 ** math.floor(math.log10(largest)) if largest > _LARGEST_PLAIN_VALUE else 1
+
+
+def _points(series: Series, axis: str | None, what: str) -> tuple[np.ndarray, np.ndarray]:
+    x = series.axes[axis] if axis else np.arange(1.0, len(series.values) + 1)
+    placed = np.isfinite(x)
+    if not placed.all():
+        printable.warn(f"{what}: rows that lack {axis} are not drawn.", stacklevel=2)
+    return x[placed], series.values[placed]
+
+
+def _draw_groups(panel: Axes, groups: pd.DataFrame, has_spread: bool, run_index: int) -> None:
+    style = figure.line_style(run_index)
+    color, x, mean = style["color"], groups["x"], groups["mean"]
+    if has_spread:
+        panel.fill_between(x, mean - groups["std"], mean + groups["std"], color=color, **_BAND)
+        # One group makes neither a line nor a band.
+        if len(groups) == 1:
+            panel.errorbar(x, mean, groups["std"], color=color, alpha=0.3, elinewidth=8)
+        marker = "_" if len(groups) == 1 else ""
+        panel.plot(x, groups[["min", "max"]], color=color, marker=marker, **_RANGE)
+    panel.plot(x, mean, marker="." if len(groups) <= _MAX_DOTS else "", markersize=4, **style)
+    if len(faulty := x[~groups["all_finite"]]):
+        top_edge = panel.get_xaxis_transform()
+        panel.plot(
+            faulty, np.full(len(faulty), 0.98), color=color, transform=top_edge, **_NOT_FINITE
+        )
+
+
+def _marks(color: str | None, grouped: bool, all_finite: bool) -> list[Artist]:
+    handles: list[Artist] = []
+    color = color or figure.line_style(0)["color"]
+    if grouped:
+        handles += [
+            Line2D([], [], color=color, label="mean of a group"),
+            Patch(color=color, label="\u00b11\u03c3 in it", **_BAND),
+            Line2D([], [], color=color, label="its min, max", **_RANGE),
+        ]
+    if not all_finite:
+        handles.append(Line2D([], [], color=color, label="NaN or inf", **_NOT_FINITE))
+    return handles

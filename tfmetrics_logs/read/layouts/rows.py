@@ -1,0 +1,84 @@
+"""What the formats share in lining up sparse columns with their axes."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from tfmetrics_logs.files import log_format
+from tfmetrics_logs.read.repeats import STARTS_OVER, Marker
+from tfmetrics_logs.read.series import Categorized, Series, find_key
+from tfmetrics_logs.read.table import Column, Table
+
+_EPISODE_COUNTERS = ("NumberOfEpisodes", "Metrics/NumberOfEpisodes")
+
+
+def required(table: Table, name: str, lines: pd.Index) -> np.ndarray:
+    """Returns float64 `[N]`: a column that must have a number on each of the lines."""
+    values = table.column(name).at(lines)
+    if not (valid := np.isfinite(values)).all():
+        raise table.error(lines[~valid][0], f"the row needs a number for {name!r}.")
+    return values
+
+
+def all_lines(columns: Mapping[str, Column]) -> pd.Index:
+    """Returns the lines on which any of the columns has a number."""
+    return functools.reduce(pd.Index.union, [c.lines for c in columns.values()] or [Column().lines])
+
+
+def take_markers(table: Table, columns: dict[str, Column], step: str) -> list[Marker]:
+    """Returns the resumes that one of our logs records, and takes them out of its `columns`."""
+    if (name := table.find(log_format.RESUME_COLUMN)) not in columns:
+        return []
+    column = columns.pop(name)
+    is_marker = np.isnan(table.column(step).at(column.lines))
+    if not is_marker.all():  # Format 1 let a key have this name.
+        columns[name] = column.only(column.lines[~is_marker])
+    return list(map(Marker, column.lines[is_marker], column.values[is_marker]))
+
+
+def on_lines(columns: Mapping[str, Column], lines: pd.Index, rows: Series) -> dict[str, Series]:
+    """Returns each column as a series. `rows` has an entry for each line, to say where it lies."""
+    found = {}
+    for key, column in columns.items():
+        if column.lines.equals(lines) and len(lines):
+            found[key] = dataclasses.replace(rows, values=column.values)
+        elif len(own := np.flatnonzero((places := lines.get_indexer(column.lines)) >= 0)):
+            own = own[np.argsort(places[own], kind="stable")]
+            found[key] = dataclasses.replace(rows.take(places[own]), values=column.values[own])
+    return found
+
+
+def with_episodes(run: dict[str, Series]) -> dict[str, Series]:
+    """Gives every series an episode axis, if the run has logged its count of episodes."""
+    counter = next((run[key] for key in _EPISODE_COUNTERS if key in run), None)
+    return run if counter is None else with_axis(run, "episodes", counter)
+
+
+def with_axis(run: dict[str, Series], axis: str, counter: Series) -> dict[str, Series]:
+    """Places every value at the count that was last logged at or before its step."""
+
+    def places(series: Series) -> np.ndarray:
+        runs = series.attempts if series.doubt == STARTS_OVER else None
+        return (0 if runs is None else runs) + 1j * series.axes["steps"]  # Sorts by run, then step.
+
+    found = {}
+    for key, series in run.items():
+        counts = counter.values
+        if not np.array_equal(series.axes["steps"], counter.axes["steps"]):
+            latest = np.searchsorted(places(counter), places(series), side="right")
+            counts = np.append(np.nan, counts)[latest]
+        found[key] = dataclasses.replace(series, axes={**series.axes, axis: counts})
+    return found
+
+
+def against(found: Categorized, step_key: str | None) -> Categorized:
+    """Replaces a log's own steps with the values of `step_key`, in the categories that have it."""
+    found = dict(found)
+    for category in dict.fromkeys(category for category, _ in found) if step_key else ():
+        own = {key: series for (c, key), series in found.items() if c == category}
+        if (key := find_key(step_key or "", own)) and "steps" in own[key].axes:
+            found |= {(category, k): s for k, s in with_axis(own, "steps", own[key]).items()}
+    return found

@@ -1,0 +1,80 @@
+"""Numbers as programs and spreadsheets spell them."""
+
+import contextlib
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MISSING = ["", "-", "na", "n/a", "#n/a", "none", "null"]
+_FLAGS = ["false", "true"]
+_GROUP_MARKS = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}  # By decimal mark.
+_NO_TEXT = pa.array([], pa.bool_())
+_CELLS_OF_EVIDENCE = 1_000
+_DRESSED = re.compile(
+    r"[-+]?(\w*\(|[$€£] ?)-?[\d.,]+(e[-+]?\d+)?\)?|-?[\d.,]+ ?[-%$€£a-zA-Z]{1,4}|\[+ *-?\d.*\]"
+)
+
+
+def _grammar(decimal: str) -> re.Pattern[str]:
+    whole = f"[1-9][0-9]{{0,2}}(?:[{_GROUP_MARKS[decimal]}][0-9]{{3}})+|[0-9]+"
+    finite = f"(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:e[+\u2212-]?[0-9]+)?"
+    return re.compile(f"^[+\u2212-]?(?:{finite}|nan|inf|infinity)$")
+
+
+_GRAMMARS = {decimal: _grammar(decimal) for decimal in _GROUP_MARKS}
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or holds one of the usual words for that."""
+    return cell.strip().lower() in _MISSING
+
+
+def decimal_marks(cell: str) -> list[str]:
+    """Returns the decimal marks under which a cell is a number: none for text."""
+    return [mark for mark, grammar in _GRAMMARS.items() if grammar.match(cell.strip().lower())]
+
+
+def is_dressed_number(cell: str) -> bool:
+    """Whether text is a number with something around it, like 12%, tensor(3.) or [1, 2]."""
+    return bool(_DRESSED.fullmatch(cell.strip()))
+
+
+def parse(cells: pa.Array, decimal: str) -> tuple[pa.Array, pa.Array, int]:
+    """Reads `[N]` cells, of which True and False are 1 and 0.
+
+    Returns:
+        Their float64 `[N]` numbers, null where there is none; a mask of those that hold text,
+        which may be empty if none does; and how many are True or False.
+    """
+    if not pa.types.is_dictionary(cells.type) and (decimal == "." or cells.type != pa.string()):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64(), safe=False), _NO_TEXT, 0
+    encoded = cells.dictionary_encode()  # Each different cell is read once.
+    cells, rows = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary)), encoded.indices
+    plain = pc.if_else(pc.match_substring_regex(cells, _GRAMMARS[decimal].pattern), cells, None)
+    plain = pc.replace_substring_regex(plain, f"[{_GROUP_MARKS[decimal]}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
+    flags = pc.index_in(cells, pa.array(_FLAGS)).cast(pa.float64())
+    numbers = pc.coalesce(plain.cast(pa.float64()), flags)
+    is_text = pc.and_not(numbers.is_null(), pc.is_in(cells, pa.array(_MISSING)))
+    if numbers.null_count == len(numbers):
+        return pa.nulls(len(rows), pa.float64()), is_text.take(rows), 0
+    return numbers.take(rows), is_text.take(rows), flags.is_valid().take(rows).true_count
+
+
+def decimal_evidence(cells: pa.Array) -> tuple[str | None, int | None]:
+    """Looks at the start of a column for its decimal mark.
+
+    Returns the mark of the first cell that is a number under one mark only, such as 0.5 or 0,5,
+    and the index of the first cell before it that is a number under both, such as 1,234.
+    """
+    ambiguous, distinct = None, cells.unique()
+    marked = pc.match_substring_regex(distinct, "[.,]")
+    for cell in distinct.filter(marked)[:_CELLS_OF_EVIDENCE].to_pylist():
+        marks = decimal_marks(cell)
+        if len(marks) == 1:
+            return marks[0], ambiguous
+        if marks and ambiguous is None:
+            ambiguous = pc.index(cells, cell).as_py()
+    return None, ambiguous

@@ -1,0 +1,1 @@
+"""Bytes to columns: one parser for each format."""

@@ -1,0 +1,95 @@
+"""A run: the blocks of the long table that have the same labels, each under a name of its own."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfmetrics_logs.read import summary
+from tfmetrics_logs.read.long_table import Block
+from tfmetrics_logs.read.series import Series, find_key
+
+_FLOAT32_ROUNDING = 1e-6
+
+
+class Run(dict[str, Series]):
+    """A run's series by key. If it has several `categories`, a key is `<category>/<key>`.
+
+    Attributes:
+        labels: its value in each column that tells the runs of its table apart.
+        columns: those, and its value in every other column of labels.
+        name: its path, and its `labels`, as in "runs.csv[seed=1]".
+    """
+
+    def __init__(self, path: str, blocks: Sequence[Block], settings: Callable[[], Any]) -> None:
+        self.categories = list(dict.fromkeys(block.category for block in blocks if block.category))
+        super().__init__(_named(blocks, len(self.categories) > 1))
+        self.labels = dict(blocks[0].labels) if blocks else {}
+        self.columns = {k: v for block in blocks for k, v in block.constants.items()} | self.labels
+        self.name, self._settings = path + in_brackets(self.labels), settings
+
+    @functools.cached_property
+    def properties(self) -> dict[str, Any]:
+        """Its settings, flat: `{"lr": 0.001, "model/layers": [64, 64]}`. Read on first use."""
+        return self._settings() | self.columns
+
+    def keys_meant(self, key: str) -> list[str]:
+        """Returns the keys that `key` stands for in a live run, which may yet gain categories."""
+        spellings = [key, *(f"{category}/{key}" for category in self.categories)]
+        if len(self.categories) == 1:  # Keys have no category until there are two.
+            spellings.append(key.removeprefix(f"{self.categories[0]}/"))
+        return [name for spelling in spellings if (name := find_key(spelling, self))]
+
+    def _repr_html_(self) -> str:
+        rows = {key: summary.statistics(series.values) for key, series in self.items()}
+        return summary.html(self.name, summary.frame(rows))
+
+
+def runs_of(path: str, blocks: Iterable[Block], settings: Callable[[], Any]) -> list[Run]:
+    """Groups the long table by its labels."""
+    groups = collections.defaultdict(list)
+    for block in sorted(blocks, key=lambda block: block.rank):
+        groups[block.labels].append(block)
+    return [Run(path, own, settings) for own in groups.values() or [[]]]
+
+
+def in_brackets(labels: dict[str, Any]) -> str:
+    """Returns "[agent=dqn, seed=1]", or "" without labels."""
+    return f"[{', '.join(f'{name}={value}' for name, value in labels.items())}]" if labels else ""
+
+
+def _named(blocks: Sequence[Block], has_categories: bool) -> dict[str, Series]:
+    """Gives each series the shortest name that keeps it apart, and counts copies once."""
+    versions: dict[str, list[Block]] = collections.defaultdict(list)
+    for new in blocks:
+        known = versions[
+            f"{new.category}/{new.key}" if new.category and has_categories else new.key
+        ]
+        copy = next((i for i, other in enumerate(known) if _are_copies(new, other)), None)
+        if copy is None:
+            known.append(new)
+        elif len(new.series.values) > len(known[copy].series.values):
+            known[copy] = known[copy]._replace(series=new.series)
+    plain = {k: v[0].series for k, v in versions.items() if len(v) == 1 or v[0].rank < v[1].rank}
+    taken, ordered = dict(plain), {}
+    for key, known in versions.items():
+        for block in known:
+            name = key if plain.get(key) is block.series else f"{block.source}/{key}"
+            # Such as the key "b/c" of the category "a", and the key "c" of "a/b".
+            while taken.setdefault(name, block.series) is not block.series:
+                name += f" ({block.category or block.source})"
+            ordered[name] = block.series
+    return ordered
+
+
+def _are_copies(first: Block, second: Block) -> bool:
+    """Whether both are one series, written twice. A killed run may leave one copy shorter."""
+    a, b = first.series, second.series
+    count = min(len(a.values), len(b.values))
+    if first.source == second.source or "steps" not in a.axes or "steps" not in b.axes:
+        return False
+    return np.array_equal(a.axes["steps"][:count], b.axes["steps"][:count], True) and np.allclose(
+        a.values[:count], b.values[:count], rtol=_FLOAT32_ROUNDING, atol=0, equal_nan=True
+    )

@@ -1,0 +1,135 @@
+"""Decides which columns of a table are labels, and cuts it into a part for each run and key."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tfmetrics_logs.read import names, repeats
+from tfmetrics_logs.read.layouts.rows import all_lines, take_markers
+from tfmetrics_logs.read.series import is_among
+from tfmetrics_logs.read.table import Column, Table
+
+_FEW_ROWS = 20
+_SUMS = ("total", "sum", "mean", "average", "median")
+
+
+class Split(NamedTuple):
+    """What the user has said of the columns that tell a table's runs apart."""
+
+    by: Sequence[str] = ()  # These always do.
+    also_by: Sequence[str] = ()  # These count like the usual labels.
+    pools: bool = False  # Whether no other column does.
+
+
+class Part(NamedTuple):
+    metric: str | None  # What the column of keys says, if there is one.
+    labels: tuple[tuple[str, Any], ...]
+    constants: dict[str, Any]
+    table: Table
+
+
+def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[Part]:
+    """Yields the rows of each key of each run. Without `split`, of each key."""
+    key_column, is_plain = _key_column(table, split or Split()), table.kind == "plain"
+    named = table.find_all([*split.by, *split.also_by] if split else [])
+    candidates = [name for name in table.texts if is_plain or name in named]
+    step_names = table.find_all([step_key or "", *names.AXIS_COLUMNS["steps"]])
+    steps = table.columns[step_names[0]] if step_names else None
+    needs_labels = split or key_column or (steps and len(repeats.falls(steps.values)))
+    if not (candidates and needs_labels):
+        yield Part(None, (), {}, table)
+        return
+    columns = table.numeric_columns()
+    markers = take_markers(table, dict(columns), "caseid" if table.kind == "samples" else "step")
+    shared = pd.Index([marker.position for marker in markers], dtype=int)
+    lines = all_lines({k: c for k, c in columns.items() if k not in candidates}).difference(shared)
+    cells = pd.DataFrame({name: table.labels(name, lines) for name in candidates}, index=lines)
+    x = pd.Series(steps.at(lines), lines) if steps else None
+    by = _label_columns(table, cells.drop(columns=key_column or []), x, split or Split())
+    if split is None:
+        table.has_several_runs, by = bool(by), []
+    groups = [*by, *filter(None, [key_column])]
+    for name in groups:
+        if cells[name].hasnans:
+            line = lines[cells[name].isna()][0]
+            raise table.error(line, f"the row needs a value for {name!r}, which is a label.")
+        for label in cells[name].cat.categories if name in by else ():
+            if is_among(label, _SUMS) and len(own := lines[cells[name] == label]) == 1:
+                raise table.error(own[0], f"{label!r} seems to sum up other rows. Delete the row.")
+    numbers = {key: column for key, column in columns.items() if key not in by}
+    labelled = {name: column.array for name, column in cells.items() if split or name in groups}
+    for rows in _groups([labelled[name] for name in groups], len(lines)):
+        constants = dict(_constants(labelled, columns, lines, rows))
+        metric = constants.pop(key_column) if key_column else None
+        labels = tuple((name, constants.pop(name)) for name in by)
+        part = table.part(numbers, lines[rows].union(shared)) if groups else table
+        yield Part(metric, labels, constants, part)
+
+
+def _groups(columns: Sequence[pd.Categorical], count: int) -> list[np.ndarray]:
+    """Returns the rows of each combination of values, in the order of their first rows."""
+    order = np.lexsort([np.zeros(count, np.int8), *(column.codes for column in columns)])
+    changes = sum((np.diff(column.codes[order]) != 0 for column in columns), np.zeros(1, int))
+    groups = filter(len, np.split(order, np.flatnonzero(changes) + 1))
+    return sorted(groups, key=lambda rows: rows[0])
+
+
+def _key_column(table: Table, split: Split) -> str | None:
+    """Returns the column that names each row's key, if there is one."""
+    for name in table.find_all(names.KEY_COLUMNS) if table.kind == "plain" else ():
+        column = table.columns[name]
+        if column.text_count and (
+            table.find("value")
+            or (is_among(name, ["metric"]) and len(table.labels(name, pd.Index([])).categories) > 1)
+        ):
+            if is_among(name, [*split.by, *split.also_by]):
+                raise ValueError(f"{name!r} names the keys of {table.name}. Pick one with --key.")
+            return name
+    return None
+
+
+def _label_columns(
+    table: Table, cells: pd.DataFrame, x: pd.Series | None, split: Split
+) -> list[str]:
+    """Returns the columns whose values are different runs, in the order of the file."""
+    by, doubtful = [name for name in table.find_all(split.by) if name in cells], list[str]()
+    for name, column in cells.items():
+        if name in by or (count := len(column.cat.categories)) < 2:
+            continue
+        if is_among(name, names.SEED_COLUMNS):
+            # Each episode of one run may have a seed of its own.
+            if x is None or count < len(column) or x.max() <= 2 * x.min():
+                by.append(name)
+        elif table.is_label(name):
+            (by if x is None or table.columns[name].text_count else doubtful).append(name)
+        elif not split.pools and count <= max(_FEW_ROWS, len(column) / 2):
+            doubtful.append(name)
+    places = cells.index.to_series() if x is None else x
+    for name in doubtful:
+        # A date or a schedule changes as a run goes on. The values of a label run side by side.
+        spans = places.groupby([cells[n] for n in (*by, name)], observed=True).agg(["min", "max"])
+        spans = spans.sort_values("min", kind="stable")
+        runs = [spans.index.get_level_values(n) for n in by] or np.zeros(len(spans))
+        furthest = spans["max"].groupby(runs, observed=True).cummax()
+        reached = furthest.groupby(runs, observed=True).shift()
+        if 2 * (spans["min"] <= reached).sum() >= reached.notna().sum() > 0:
+            by.append(name)
+    return [name for name in cells if name in by]
+
+
+def _constants(
+    labels: dict[str, pd.Categorical], numeric: dict[str, Column], lines: pd.Index, rows: np.ndarray
+) -> Iterator[tuple[str, Any]]:
+    """Yields each label that has just one value on those rows, and the value."""
+    for name, column in labels.items():
+        codes = column.codes[rows]  # That of an empty cell is -1.
+        if (code := codes.max()) >= 0 and np.all((codes == code) | (codes < 0)):
+            value = text = column.categories[code]
+            if name in numeric and not numeric[name].flag_count:
+                value = float(numeric[name].at(lines[rows[[codes.argmax()]]])[0])
+                with contextlib.suppress(ValueError):
+                    value = int(text)  # A seed may have more digits than a float.
+            yield name, value

@@ -1,0 +1,41 @@
+"""A few numbers for each series, and tables as a terminal or a notebook shows them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from tfmetrics_logs.files.printable import printable
+
+
+def statistics(values: np.ndarray) -> dict[str, float]:
+    """Returns a row of `summarize`, for float64 `[N]` values."""
+    last = {"last": float(values[-1])}
+    if not len(finite := values[np.isfinite(values)]):
+        return {"count": 0} | dict.fromkeys(("mean", "std", "min", "max"), np.nan) | last
+    low, high = float(finite.min()), float(finite.max())
+    # Dividing by a power of two is exact, and keeps sums and squares from overflowing.
+    unit = math.ldexp(0.5, math.frexp(max(-low, high))[1])
+    scaled = finite / unit
+    mean, std = float(scaled.mean()) * unit, float(scaled.std()) * unit
+    return {"count": len(finite), "mean": mean, "std": std, "min": low, "max": high} | last
+
+
+def frame(rows: Mapping[str, Mapping[str, object]]) -> pd.DataFrame:
+    """Returns a table with a row for each name."""
+    return pd.DataFrame(list(rows.values()), index=[printable(str(name)) for name in rows])
+
+
+def text(table: pd.DataFrame) -> str:
+    """Lays out a table in full, however wide."""
+    with pd.option_context("display.max_colwidth", None):
+        return table.to_string(float_format="{:.6g}".format)
+
+
+def html(heading: str, table: pd.DataFrame, notes: Sequence[str] = ()) -> str:
+    """Lays out a table for a notebook, where no name is taken for markup or for mathematics."""
+    above, *below = (f"<p>{escape(printable(line))}</p>" for line in (heading, *notes))
+    body = table.to_html(float_format="{:.6g}".format)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{above}{body}{"".join(below)}</div>'

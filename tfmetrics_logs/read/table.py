@@ -1,0 +1,238 @@
+"""The columns of one file. A row is known by the line that it stands on.
+
+The items of a list in JSON stand between its line and the next, at 3.2, 3.5 and so on. They share
+that line's other values, such as its step or its seed.
+"""
+
+import collections
+import copy
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfmetrics_logs.files import log_format
+from tfmetrics_logs.read import numerals
+from tfmetrics_logs.read.names import USUAL_LABELS
+from tfmetrics_logs.read.series import canonical, is_among
+
+CUT_SHORT = "skipped the last line, which is unfinished."
+_VERSIONS = (1, 2)
+
+
+class Column:
+    """Float64 `[N]` values on ascending `lines`. An empty cell takes no room; a NaN does."""
+
+    def __init__(self) -> None:
+        self.values = self._buffer = np.empty(0)
+        self.text_count = self.flag_count = 0
+        self.first_text = (0, "")  # Its line, and the cell.
+        self._pieces: list[pd.Index] = [pd.RangeIndex(0)]
+
+    def extend(self, lines: pd.Index, values: np.ndarray) -> None:
+        # Joining a list of blocks at the end would need twice the memory.
+        start, end = len(self.values), len(self.values) + len(values)
+        if end > len(self._buffer):
+            self._buffer = np.empty(3 * start + end)  # Pages cost nothing until they are used.
+            self._buffer[:start] = self.values
+        self._buffer[start:end] = values
+        self.values = self._buffer[:end]
+        self._pieces.append(lines)
+
+    @property
+    def lines(self) -> pd.Index:
+        if len(self._pieces) > 1:
+            self._pieces = [self._pieces[0].append(self._pieces[1:])]
+        return self._pieces[0]
+
+    def at(self, lines: pd.Index) -> np.ndarray:
+        """Returns float64 `[N]`: the values on those lines, NaN where there is none."""
+        if self.lines.equals(lines):
+            return self.values
+        return pd.api.extensions.take(self.values, _places(self.lines, lines), allow_fill=True)
+
+    def only(self, lines: pd.Index) -> "Column":
+        """Returns the part that is on those ascending lines."""
+        places, part = self.lines.get_indexer(lines), Column()
+        if not (is_filled := places >= 0).all():
+            lines, places = lines[is_filled], places[is_filled]
+        part.values, part._pieces = self.values[places], [lines]
+        return part
+
+
+class Table:
+    """The columns of one file, under the names that the file gives them.
+
+    Args:
+        name: of the file, for messages.
+        label_names: the columns whose text `labels` gives even if it is all numbers.
+    """
+
+    def __init__(self, name: str, label_names: Iterable[str] = ()) -> None:
+        self.name = name
+        self.title = ""  # The text above a CSV's header.
+        self.columns: dict[str, Column] = collections.defaultdict(Column)
+        self.properties: dict[tuple[str, str], Any] = {}  # By category and key.
+        self.format_2_from = sys.maxsize  # The first line of that format.
+        self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
+        self.is_json = False
+        self.kind = "plain"
+        self.has_several_runs = False  # Then its rows stand as they are.
+        self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
+        self.notes: dict[str, None] = {}  # What to warn of.
+        self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
+        self._label_names = list(label_names)
+        self._spellings: dict[str, str] = {}
+
+    def declare(self, names: list[str]) -> None:
+        """Adds columns, and tells `kind` from them.
+
+        That is "reports", "episodes" or "samples" (ours), "monitor" or "progress"
+        (Stable-Baselines3's), or else "plain".
+        """
+        self.columns.update({name: Column() for name in names if name not in self.columns})
+        if not self.is_verbatim:
+            self._spellings = {canonical(name): name for name in reversed(self.columns)}
+        if self.find("format_version"):
+            is_episode_log = self.find("environment") and not self.find("category")
+            is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
+            self.kind = "episodes" if is_episode_log else "reports"
+            texts = ["category", "group"] if is_episode_log else ["category"]
+            self.roles = {self.find(name): name for name in ["format_version", *texts]}
+        elif self.find("caseid") and self.find("reward"):
+            self.kind = "samples"
+        elif all(map(self.find, "rlt")) and ("t_start" in self.title or len(self.columns) == 3):
+            self.kind = "monitor"
+        else:
+            self.kind = "progress" if self.find("time/total_timesteps") else "plain"
+
+    def is_label(self, name: str) -> bool:
+        """Whether a column's text is kept, whatever it holds."""
+        is_usual = self.kind == "plain" and is_among(name, USUAL_LABELS)
+        return is_usual or name in self.roles or is_among(name, self._label_names)
+
+    def add(self, name: str, lines: pd.Index, cells: pa.Array, decimal: str = ".") -> None:
+        """Appends `[N]` cells, as text, numbers or flags, to a column. Null is an empty cell."""
+        lines, cells = _filled(lines, cells), cells.drop_null()
+        role, column = self.roles.get(name), self.columns[name]
+        if role == "format_version":
+            for version in cells.unique():
+                self.check_version(version.as_py(), lines[pc.index(cells, version).as_py()])
+        if role == "format_version" or not len(cells):
+            return
+        if role is None:
+            numbers, is_text, flag_count = numerals.parse(cells, decimal)
+            if is_text.true_count and not column.text_count:
+                row = pc.index(is_text, True).as_py()
+                column.first_text = (lines[row], cells[row].as_py())
+            column.text_count += is_text.true_count
+            column.flag_count += flag_count
+            if numbers.null_count < len(numbers):
+                column.extend(_filled(lines, numbers), numbers.drop_null().to_numpy())
+        if column.text_count or self.is_label(name):
+            cells = cells if pa.types.is_dictionary(cells.type) else cells.cast(pa.string())
+            self.texts.setdefault(name, []).append((lines, cells.dictionary_encode()))
+
+    def find_all(self, names: Iterable[str]) -> list[str]:
+        """Returns those of the names that columns have, as the file spells them."""
+        found = (n if n in self.columns else self._spellings.get(canonical(n)) for n in names)
+        return list(filter(None, found))
+
+    def find(self, name: str) -> str | None:
+        return next(iter(self.find_all([name])), None)
+
+    def column(self, name: str) -> Column:
+        """Returns the column that `find` names, or an empty one."""
+        return self.columns.get(self.find(name) or "", Column())
+
+    def labels(self, name: str, lines: pd.Index) -> pd.Categorical:
+        """Returns `[N]`: a column's text on those lines, NaN where it is empty."""
+        if not (blocks := self.texts.get(self.find(name) or "")):
+            return pd.Categorical([None] * len(lines))
+        pieces, cells = zip(*blocks, strict=True)
+        found = pa.chunked_array(cells).to_pandas().array
+        texts = [self._label(cell) or None for cell in found.categories]
+        if self.kind == "plain":  # People spell a label in several ways.
+            first: dict[str, str] = {}
+            texts = [text and first.setdefault(canonical(text), text) for text in texts]
+        numbers, names = pd.factorize(pd.Index(texts, object))
+        codes, own = numbers.astype(np.int32)[found.codes], pieces[0].append(list(pieces[1:]))
+        codes = codes if own.equals(lines) else np.append(codes, -1)[_places(own, lines)]
+        return pd.Categorical.from_codes(codes, names)
+
+    def numeric_columns(self) -> dict[str, Column]:
+        """Returns the columns that hold numbers. Stray text among numbers is an error."""
+        numeric = {}
+        for name, column in self.columns.items():
+            if len(column.values) and not column.text_count:
+                numeric[name] = column
+            if not column.text_count or self.is_label(name):
+                continue
+            line, cell = column.first_text
+            has_other_mark = numerals.decimal_marks(cell)
+            reason = "has another decimal mark" if has_other_mark else "is not a number"
+            fault = f"{cell[:40]!r} in column {name!r} {reason}"
+            number_count = len(column.values) - column.flag_count
+            # A sampled input, or an episode's info, may be "auto" in one row and 3 in the next.
+            is_free = self.kind in ("episodes", "samples")
+            is_free = is_free and name not in self.find_all(log_format.LEADING_COLUMNS[self.kind])
+            if number_count >= column.text_count and not is_free:
+                raise self.error(line, f"{fault}. Correct the cell, or empty it.")
+            if number_count or has_other_mark or numerals.is_dressed_number(cell):
+                self.note(line, f"{fault}, so the column is no series. Save it as plain numbers.")
+        return numeric
+
+    def part(self, columns: dict[str, Column], lines: pd.Index) -> "Table":
+        """Returns a table of those columns on those ascending lines."""
+        part = copy.copy(self)
+        part.columns = dict.fromkeys(self.columns, Column())
+        part.columns |= {name: column.only(lines) for name, column in columns.items()}
+        return part
+
+    def check_version(self, version: Any, line: int) -> None:
+        """Refuses a row of one of our logs that this release cannot be sure to understand."""
+        if not (cell := str(version).strip()):
+            return
+        try:
+            number = float(cell.replace(",", "."))
+        except ValueError:
+            raise self.error(line, f"{cell[:40]!r} is not a format_version.") from None
+        if number not in _VERSIONS:
+            raise self.error(
+                line,
+                f"the format_version is {number:g}, and this tfmetrics reads up to version "
+                f"{_VERSIONS[-1]}. A newer log needs a newer tfmetrics.",
+            )
+        if number >= 2:
+            self.format_2_from = min(self.format_2_from, line)
+
+    def error(self, line: float, message: str) -> ValueError:
+        """Returns an error that names the file and the line."""
+        return ValueError(f"{self.name}, line {int(line)}: {message}")
+
+    def note(self, line: float, message: str) -> None:
+        """Adds to the `notes`, which a table's parts share."""
+        self.notes[str(self.error(line, message))] = None
+
+    def _label(self, cell: str) -> str:
+        if self.is_json:
+            return cell
+        # Our writers quote text that starts with a space, so such a cell has been padded.
+        cell = cell if self.is_verbatim and cell == cell.lstrip() else cell.strip()
+        return log_format.unescape_cell(cell) if self.kind in log_format.LEADING_COLUMNS else cell
+
+
+def _filled(lines: pd.Index, cells: pa.Array) -> pd.Index:
+    return lines[cells.is_valid().to_numpy(zero_copy_only=False)] if cells.null_count else lines
+
+
+def _places(own: pd.Index, lines: pd.Index) -> np.ndarray:
+    """Returns where each line is among `own`, or -1. An item of a list falls back to its line."""
+    places = own.get_indexer(lines)
+    if lines.dtype.kind == "f":
+        places = np.where(places < 0, own.get_indexer(lines // 1), places)
+    return places

@@ -9,7 +9,5 @@ from tfmetrics_logs.cli import main as cli
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command line and returns its exit status."""
-    words = list(sys.argv[1:] if argv is None else argv)
-    if not words or (words[0].startswith("--") and words[0] != "--help"):
-        words.insert(0, "run")
+    words = sys.argv[1:] if argv is None else argv
     return cli.main(words, {"run": run, **cli.SUBCOMMANDS})

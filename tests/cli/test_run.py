@@ -33,7 +33,7 @@ def run(capsys, monkeypatch):
 def test_without_arguments_it_logs_cartpole_and_nothing_else(tmp_path):
     environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
     done = subprocess.run(
-        [sys.executable, "-c", "import tfmetrics_command as c; exit(c.main())"],
+        [sys.executable, "-c", "import tfmetrics_command as c; exit(c.main())", "run"],
         cwd=tmp_path,
         env=environment,
         capture_output=True,

@@ -7,6 +7,8 @@ PYTEST_FLAGS ?= -q -n 2
 # uv takes a Python from the PATH, to which this adds pyenv's, or else downloads it.
 PYENV_PATH = $(subst $() ,:,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/*/bin))
 UV = PATH="$$PATH$(PYENV_PATH:%=:%)" .venv-uv/bin/uv
+# Where Python may not write bytecode, each import of TensorFlow would compile it again.
+INSTALL = $(UV) pip install -q --compile-bytecode --python $(@D)
 # Installing compiles the kernel, so an environment is out of date when any of these has changed.
 BUILD = pyproject.toml setup.py $(wildcard tfmetrics/kernel/*.[ch])
 
@@ -57,14 +59,15 @@ bench: .venv-bench/installed .venv/installed
 clean:
 	rm -rf .venv .venv-* build dist runs
 
-.venv/installed: $(BUILD)
+# pip finds no versions of moto and s3fs that agree on botocore. uv does, and is quicker.
+.venv/installed: $(BUILD) .venv-uv/installed
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install -q -e ".[analysis,cloud,test,lint]" "moto[s3]" flask flask-cors pyte
+	$(INSTALL) -e ".[analysis,cloud,test,lint]" "moto[s3]" flask flask-cors pyte
 	touch $@
 
-.venv-compat/installed: $(BUILD)
+.venv-compat/installed: $(BUILD) .venv-uv/installed
 	$(PEER_PYTHON) -m venv .venv-compat
-	.venv-compat/bin/pip install -q -e ".[analysis,test]" tensorflow==2.15.1 tf-agents==0.19.0 \
+	$(INSTALL) -e ".[analysis,test]" tensorflow==2.15.1 tf-agents==0.19.0 \
 		rliable==1.2.0 "pandas<3"
 	touch $@
 
@@ -81,7 +84,7 @@ clean:
 .venv-newest/installed: RESOLUTION = highest
 .venv-oldest/installed .venv-newest/installed: $(BUILD) .venv-uv/installed
 	$(UV) venv -q --clear --python $(PYTHON_VERSION) $(@D)
-	$(UV) pip install -q --python $(@D) --resolution $(RESOLUTION) -e ".[analysis,cloud,mlflow,wandb,test]"
+	$(INSTALL) --resolution $(RESOLUTION) -e ".[analysis,cloud,mlflow,wandb,test]"
 	touch $@
 
 .venv-uv/installed:
@@ -89,7 +92,7 @@ clean:
 	.venv-uv/bin/pip install -q "uv>=0.8"
 	touch $@
 
-.venv-bench/installed: $(BUILD)
+.venv-bench/installed: $(BUILD) .venv-uv/installed
 	$(PEER_PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q -e . tensorflow==2.22.0 tf-agents==0.19.0 tf-keras==2.22.0
+	$(INSTALL) -e . tensorflow==2.22.0 tf-agents==0.19.0 tf-keras==2.22.0
 	touch $@

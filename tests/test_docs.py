@@ -1,11 +1,16 @@
-"""The code in the README and the docs runs as written, a page's blocks as one script.
+"""The examples in the README and the docs run as written, each page's in an empty folder.
 
-A block's first line can set it apart, in the reader's sight:
-`# Needs: package` runs it, after the plain blocks above it, wherever that package is installed;
-`# Not run: reason` leaves it out.
+A page's Python blocks run as one script, and then its `sh` blocks. A block's first line can set it
+apart, in the reader's sight:
+
+- `# name.py` saves it as that file, for the `sh` blocks.
+- `# Needs: package` runs it, after the plain blocks above it, wherever that package is installed.
+- `# This is refused.` expects a command to fail.
+- `# Not run: reason` leaves it out.
 """
 
 import importlib.util
+import os
 import pathlib
 import re
 import subprocess
@@ -16,34 +21,77 @@ import pytest
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-RUN_ELSEWHERE = {"recipes.md"}  # Beside the environments that it is about.
+# Recipes run beside the environments that they are about, and the reference has only signatures.
+RUN_HERE = [page for page in PAGES if page.name not in {"recipes.md", "reference.md"}]
+RUN_BY_CI_ITSELF = ("make ", "pip install ", "python -m venv ")
+FILE_NAME = re.compile(r"# (\w+\.py)\n")
+
+
+def blocks_of(page, language):
+    found = re.findall(rf"^( *)```{language}\n(.*?)^\1```", page.read_text(), re.S | re.M)
+    blocks = (textwrap.dedent(block) for _, block in found)
+    return [block for block in blocks if not block.startswith(("# Not run: ", *RUN_BY_CI_ITSELF))]
 
 
 def scripts_of(page):
-    plain = []
-    for _, block in re.findall(r"^( *)```python\n(.*?)^\1```", page.read_text(), re.S | re.M):
-        block = textwrap.dedent(block)
+    """The page's script for each package that it needs."""
+    scripts, plain = {}, []
+    for block in blocks_of(page, "python"):
         if needs := re.match(r"# Needs: (\w+)", block):
-            yield pytest.param([*plain, block], needs[1], id=f"{page.name}-{needs[1]}")
-        elif not block.startswith("# Not run: "):
+            scripts[needs[1]] = "\n".join([*plain, block])
+        elif not FILE_NAME.match(block):
             plain.append(block)
-    if plain:
-        yield pytest.param(plain, "tfmetrics", id=page.name)
+    return {**scripts, "tfmetrics": "\n".join(plain)} if plain else scripts
+
+
+def run(command, folder):
+    path = os.pathsep.join([str(pathlib.Path(sys.executable).parent), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def run_script(script, folder):
+    (folder / "page.py").write_text(script)
+    done = run([sys.executable, "page.py"], folder)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(
-    ("blocks", "package"),
-    [script for page in PAGES if page.name not in RUN_ELSEWHERE for script in scripts_of(page)],
+    ("script", "package"),
+    [
+        pytest.param(script, package, id=f"{page.name}-{package}")
+        for page in RUN_HERE
+        for package, script in scripts_of(page).items()
+    ],
 )
-def test_code_runs(blocks, package, tmp_path):
+def test_code_runs(script, package, tmp_path):
     if importlib.util.find_spec(package) is None:
         pytest.skip(f"needs {package}")
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    run = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
+    run_script(script, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in RUN_HERE if blocks_of(page, "sh")], ids=lambda page: page.name
+)
+def test_commands_run(page, tmp_path):
+    for name in ("configs", "examples"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    for block in blocks_of(page, "python"):
+        if name := FILE_NAME.match(block):
+            (tmp_path / name[1]).write_text(block)
+    run_script(scripts_of(page).get("tfmetrics", ""), tmp_path)
+    for block in blocks_of(page, "sh"):
+        done = run(["bash", "-e", "-c", block], tmp_path)
+        assert bool(done.returncode) == block.startswith("# This is refused."), block + done.stderr
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+                anchors = {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+                assert anchor in anchors, f"{page.name} links to {target}#{anchor}"

@@ -10,7 +10,7 @@ try:
     import scipy  # noqa: F401
 except ModuleNotFoundError as error:
     raise ImportError(
-        f'Analysis needs {error.name}: run `pip install ".[analysis]"` in a clone of tfmetrics.'
+        f"Analysis needs {error.name}. Install tfmetrics with its [analysis] extra."
     ) from error
 
 from tfmetrics_logs.compare.api import compare

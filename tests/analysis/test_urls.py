@@ -84,7 +84,18 @@ def test_no_traceback_has_them():
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.parametrize("echoed", ["p%40ss9", "p@ss9", "t0ken"])
+def test_an_error_of_the_client_is_masked_however_it_spells_a_secret(monkeypatch, store, echoed):
+    def refuse(*_):
+        raise RuntimeError(f"{echoed} is wrong")
+
+    monkeypatch.setattr(type(store), "info", refuse)
+    with pytest.raises(OSError, match=r"memory://bucket/run\. RuntimeError: \*\*\* is wrong$"):
+        load("memory://me:p%40ss9@bucket/run?sig=t0ken")
+    monkeypatch.undo()
+
+
 def test_without_fsspec_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
-    with pytest.raises(ImportError, match=r"\.\[cloud\]"):
+    with pytest.raises(ImportError, match=r"its \[cloud\] extra, or .*pip install fsspec s3fs"):
         load(f"{ROOT}/pong/0")

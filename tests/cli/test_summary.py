@@ -44,4 +44,4 @@ def test_without_the_extra_it_says_what_to_install(command, monkeypatch, capsys)
     monkeypatch.delattr("tfmetrics_logs.analysis")
     monkeypatch.setitem(sys.modules, "scipy", None)
     assert main(command.split()) == 1
-    assert 'needs scipy: run `pip install ".[analysis]"`' in capsys.readouterr().err
+    assert "scipy. Install tfmetrics with its [analysis] extra" in capsys.readouterr().err

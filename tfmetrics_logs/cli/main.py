@@ -8,7 +8,8 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from tfmetrics_logs.cli import compare, plot, summary, watch
-from tfmetrics_logs.files.printable import printable, without_credentials
+from tfmetrics_logs.files.printable import printable
+from tfmetrics_logs.files.urls import without_credentials
 
 # Each has a docstring, `add_arguments(parser)` and `main(args)`.
 SUBCOMMANDS = {"summary": summary, "plot": plot, "compare": compare, "watch": watch}

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfmetrics_logs.compare import keys, properties, scoring, tasks
-from tfmetrics_logs.read import remote, repeats
+from tfmetrics_logs.files.urls import without_credentials
+from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.loading import NoStepKeyError, load_runs
 from tfmetrics_logs.read.patterns import find_paths
 from tfmetrics_logs.read.run import Run
@@ -74,7 +75,7 @@ class Selection:
             paths = [
                 (path, fields.get("task", ""))
                 for path, fields in find_paths(given, field="task").items()
-                if not self._excludes(remote.shown(path))
+                if not self._excludes(without_credentials(path))
             ]
             monitors = [os.path.dirname(path) for path, _ in paths if path.endswith("monitor.csv")]
             if len(set(monitors)) < len(monitors) and self.repeats != "seeds":

@@ -11,8 +11,8 @@ from pathlib import Path
 import filelock
 from absl import logging
 
-from tfmetrics_logs.files.printable import without_credentials
 from tfmetrics_logs.files.replace import naming_errors, replacing
+from tfmetrics_logs.files.urls import without_credentials
 
 # What Lustre, NFS and FUSE mounts answer when they have no locks. 524 is Linux's ENOTSUPP.
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, 524}

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.append_file import local_path
+from tfmetrics_logs.files.urls import is_url, without_credentials
 from tfmetrics_logs.read import folder, long_table, remote, summary
 from tfmetrics_logs.read.names import SEED_COLUMNS
 from tfmetrics_logs.read.parsers.documents import Document
@@ -88,8 +89,8 @@ class Follower:
     """
 
     def __init__(self, path: PathLike, step_key: str | None = None, split: Split | None = None):
-        self.name, self._step_key, self._split = remote.shown(path), step_key, split
-        self._mirror = remote.Mirror(str(path)) if remote.is_url(path) else None
+        self.name, self._step_key, self._split = without_credentials(path), step_key, split
+        self._mirror = remote.Mirror(str(path)) if is_url(path) else None
         if not self._mirror:
             local_path(path, "path")
         self._path = self._mirror.path if self._mirror else Path(path).expanduser()

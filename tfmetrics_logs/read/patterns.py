@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from tfmetrics_logs.files.log_format import EARLIER
+from tfmetrics_logs.files.urls import is_url, without_credentials
 from tfmetrics_logs.read import remote
 from tfmetrics_logs.read.series import PathLike
 
@@ -19,8 +20,8 @@ def find_paths(patterns: Sequence[PathLike], field: str = r"\w+") -> dict[str, d
     found: dict[str, tuple[str, dict[str, str]]] = {}
     fields = re.compile(rf"\{{((?!\d){field})\}}")
     for given in patterns:
-        if is_url := remote.is_url(given):
-            paths, pattern = remote.glob(fields.sub("*", str(given))), remote.shown(given)
+        if is_remote := is_url(given):
+            paths, pattern = remote.glob(fields.sub("*", str(given))), without_credentials(given)
         elif os.path.exists(pattern := os.path.normpath(os.path.expanduser(given))):
             found.setdefault(os.path.realpath(pattern), (pattern, {}))
             continue
@@ -28,20 +29,20 @@ def find_paths(patterns: Sequence[PathLike], field: str = r"\w+") -> dict[str, d
             paths = sorted(glob.glob(fields.sub("*", pattern), recursive=True))
         named = _parts(pattern).count(EARLIER)  # Abandoned rows are no run of their own.
         if not (paths := [path for path in paths if _parts(path).count(EARLIER) == named]):
-            raise ValueError(f"Nothing matches {remote.shown(pattern)!r}.")
+            raise ValueError(f"Nothing matches {without_credentials(pattern)!r}.")
         for path in paths:
             texts = {
-                name: _text_of(f"{{{name}}}", remote.shown(path), pattern, fields)
+                name: _text_of(f"{{{name}}}", without_credentials(path), pattern, fields)
                 for name in fields.findall(pattern)
             }
-            found.setdefault(path if is_url else os.path.realpath(path), (path, texts))
+            found.setdefault(path if is_remote else os.path.realpath(path), (path, texts))
     return dict(found.values())
 
 
 def short_names(paths: Sequence[PathLike]) -> dict[str, PathLike]:
     """Names each path without the leading folders that all have in common."""
     whole = [
-        _parts(remote.shown(p).rstrip("/") if remote.is_url(p) else os.path.abspath(p))
+        _parts(without_credentials(p).rstrip("/") if is_url(p) else os.path.abspath(p))
         for p in paths
     ]
     shared = len(os.path.commonprefix([parts[:-1] for parts in whole]))  # noqa: RUF071

@@ -112,8 +112,8 @@ def test_an_ambiguous_file_names_cause_file_and_line(tmp_path, table, message):
     [
         ("a,b\n1,2\n3", "line 3: skipped the last line", {"a": [1], "b": [2]}),
         ("a,b\n1,2\n3,1e-", "line 3: skipped the last line", {"a": [1], "b": [2]}),
-        ("a,b\n1,x\n2,y\n3,7\n", "line 2: .* the column is no series", {"a": [1, 2, 3]}),
-        ('a,b\n1,"[1, 2]"\n', "line 2: .* the column is no series", {"a": [1]}),
+        ("a,b\n1,x\n2,y\n3,7\n", "line 2: .* the column is skipped", {"a": [1, 2, 3]}),
+        ('a,b\n1,"[1, 2]"\n', "line 2: .* the column is skipped", {"a": [1]}),
     ],
 )
 def test_what_is_no_number_is_warned_of(tmp_path, table, message, expected):

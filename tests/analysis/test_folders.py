@@ -190,3 +190,18 @@ def test_a_training_folder_is_one_run_with_no_flag(tmp_path, categories):
     assert compare({"a": tmp_path})["methods"]["a"]["scores"] == [[7]]
     assert [panel.get_ylabel() for panel in plot(tmp_path).axes] == [*keys, "return", "length"]
     assert load(tmp_path).properties == {"step": 4, "net/sizes": [8, 8]}
+
+
+@pytest.mark.parametrize("empty", ["", EPISODE_HEADER])
+def test_the_episodes_of_several_workers_are_one_series_at_the_steps_of_the_run(tmp_path, empty):
+    write(tmp_path / "metrics.jsonl", report(30, AverageReturn=5))
+    write(tmp_path / "episodes.csv", empty)
+    assert values(tmp_path) == {"AverageReturn": [5]}
+    write(tmp_path / "episodes-1.csv", EPISODE_HEADER + "2,4,0,0,1,4\n2,10,1,0,6,6\n")
+    write(tmp_path / "episodes-2.csv", EPISODE_HEADER + "2,7,0,0,2,7\n2,10,1,0,8,3\n")
+    run = load(tmp_path)
+    assert set(run) == {"AverageReturn", "return", "length"}
+    assert run["return"].values.tolist() == [1, 2, 6, 8]
+    assert run["return"].axes["steps"].tolist() == [12, 21, 30, 30]
+    result = compare({"a": tmp_path})
+    assert (result["methods"]["a"]["scores"], result["scored_at"]) == ([[7]], {"": 30})

@@ -51,7 +51,7 @@ def test_a_layout_gives_its_curve(path, key, steps, expected):
     ("path", "message", "key", "expected"),
     [
         ("zero_tail", "skipped 300 bytes", "loss", [3, 2, 1]),
-        ("accounting.csv", "column 'entropy_loss' .* no series", "reward", [1.5, 2.5]),
+        ("accounting.csv", "column 'entropy_loss' .* is skipped", "reward", [1.5, 2.5]),
     ],
 )
 def test_what_is_left_out_is_warned_of(path, message, key, expected):

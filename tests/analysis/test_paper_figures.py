@@ -100,10 +100,19 @@ def test_a_figure_says_what_it_shows(tmp_path, figures):
     compare(methods, at=50, statistic="mean", figure="curves", out=tmp_path / "c.png", **texts)
     assert legend(figures[0]) == [
         *("a (4 seeds, too few)", "b (1 seed, too few)", "95% bootstrap interval"),
-        *("1 seed: error unknown", "where it is scored"),
+        *("1 seed: error unknown", "where runs are scored"),
     ]
     many, single, dotted = figures[0].axes[0].lines
     assert (many.get_ydata()[-1], dotted.get_xdata()[0]) == (25, 50)
     assert (many.get_marker(), single.get_marker()) == ("None", "o")
     found = figures[0].legends[0].get_title(), *figures[0].texts
     assert [text.get_text() for text in found] == list(texts.values())
+
+
+@pytest.mark.filterwarnings("ignore:.*too few seeds")
+@pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
+def test_a_profile_shows_where_the_best_method_drops(tmp_path, figures, mode, sign):
+    scores = {name: np.array([sign * score]) for name, score in {"a": 1, "b": 2, "c": 9}.items()}
+    compare(scores, mode=mode, figure="profile", out=tmp_path / "a.svg")
+    low, high = figures[0].axes[0].get_xlim()
+    assert low <= sign * 9 <= high

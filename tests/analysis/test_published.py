@@ -1,5 +1,6 @@
 """Results in the shapes in which people publish them. The numbers in published/ are made up."""
 
+import gzip
 import json
 import pickle
 from pathlib import Path
@@ -276,3 +277,90 @@ def test_a_gap_is_shown_only_if_it_means_something(tmp_path, returns, options, g
     assert ("gap" in result["table"]) == ("gap" in result._repr_html_()) == (gap is not None)
     estimate = result["methods"]["a"]["optimality_gap"]["estimate"]
     assert np.isnan(estimate) if gap is None else estimate == gap
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("savetxt.csv", "# step,return\n1,2\n2,5\n", [5]),
+        ("dead_first.csv", "seed,step,return\n0,20,1\n1,100,6\n2,100.5,7\n", [1, 6, 7]),
+        ("dead_last.csv", "seed,step,return\n0,100,5\n1,100,6\n2,20,1\n", [5, 6, 1]),
+    ],
+)
+def test_more_tables_that_need_no_flag(tmp_path, name, text, expected):
+    assert scores(write(tmp_path / name, text)) == {"": expected}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.json", '{"r": [1, 2], "l": [5, 5]}', "'r' in .* several values and no steps"),
+        ("a.json", '{"Pong": [NaN, 1]}', "'score' is NaN or infinite. --exclude"),
+        ("a.csv", "seed,step,r\nn/a,0,0\n0,9,1\n1,9,2\n1,10,2\n", "line 2: .* value for 'seed'"),
+        ("a.csv", "seed,step,r\nNaN,0,0\n0,9,1\n1,9,2\n1,10,2\n", "line 2: .* value for 'seed'"),
+        ("a.csv", "step,r\n,0\n5,1\n9,2\n" + "0,0\n5,1\n9,2\n" * 2, "its steps start over"),
+    ],
+)
+def test_more_refusals(tmp_path, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        scores(write(tmp_path / name, text))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("eval.csv", "step,episode_return\n1,tensor(5.)\n2,tensor(6.)\n"),
+        ("result.json", '{"step": 1, "episode_return": 5}\n{"step": 2, "episode_return": "x"}\n'),
+    ],
+)
+def test_an_unreadable_return_is_not_replaced_by_another_key(tmp_path, name, text):
+    write(tmp_path / "log.csv", "step,reward\n1,0.1\n2,0.2\n")
+    write(tmp_path / name, text)
+    refusal = pytest.raises(ValueError, match=f"Cannot compare 'episode_return'.*{name}, line")
+    with pytest.warns(UserWarning, match="is not a number"), refusal:
+        scores(tmp_path)
+    with pytest.warns(UserWarning, match="is not a number"):
+        assert scores(tmp_path, key="reward") == {"": [0.2]}
+
+
+def test_with_both_keys_given_a_return_is_still_preferred_to_a_reward():
+    methods = {"a": PUBLISHED / "reward_and_return.csv", "b": PUBLISHED / "key_by_task/walk.csv"}
+    result = compare(methods, key=["episode_reward", "reward"])
+    assert [method["scores"] for method in result["methods"].values()] == [[[500]], [[800]]]
+
+
+MONITOR = '#{"t_start": 0}\nr,l,t\n10,100,1\n'
+
+
+@pytest.mark.parametrize("name", ["1.monitor.csv", "metrics/return"])
+def test_a_damaged_part_of_a_run_is_not_skipped(tmp_path, name):
+    write(tmp_path / "0.monitor.csv", MONITOR)
+    write(tmp_path / "meta.yaml", "run_id: a")
+    write(tmp_path / name, bytes(64) + b"\n30,100,3\n")
+    with pytest.raises(ValueError, match=name):
+        load(tmp_path)
+
+
+def test_monitor_files_in_one_folder_may_be_tasks_but_not_seeds(tmp_path):
+    for game in ("Pong", "Qbert"):
+        write(tmp_path / f"{game}.monitor.csv.gz", gzip.compress(MONITOR.encode()))
+    assert scores(tmp_path / "{task}.monitor.csv.gz") == {"Pong": [10], "Qbert": [10]}
+    with pytest.raises(ValueError, match="share a folder"):
+        scores(tmp_path / "*")
+
+
+def test_a_label_is_no_key_of_a_long_table():
+    assert list(load(PUBLISHED / "long_metrics.csv")) == ["avg_return", "avg_success"]
+
+
+def test_an_array_with_named_fields(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([(1, 2), (9, 3)], [("step", int), ("return", float)]))
+    assert scores(tmp_path / "a.npy") == {"": [3]}
+
+
+def test_an_array_that_claims_a_huge_size_is_refused(tmp_path):
+    with open(tmp_path / "a.npy", "wb") as file:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**15,)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match="is in no format"):
+        load(tmp_path / "a.npy")

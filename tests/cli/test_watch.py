@@ -144,7 +144,7 @@ def test_a_warning_goes_with_its_cause(tmp_path, follow):
     write(tmp_path / "run" / "a.jsonl", report(1, a=1))
     notes = write(tmp_path / "run" / "notes.csv", "who,what\n" * 200)
     before, after = follow(["run"], notes.unlink)
-    assert before[1].startswith("Skipped run/notes.csv")
+    assert before[1].startswith("Skipped a file: run/notes.csv")
     assert after[1:] == ["a 1 ▄"]
 
 

@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,10 @@ from tfmetrics_logs.compare import figures, results, scoring, tables, verdicts
 from tfmetrics_logs.compare.estimates import CENTRES, SIGNS, Bootstrap
 from tfmetrics_logs.compare.selection import Paths, Selection
 from tfmetrics_logs.files import printable
+from tfmetrics_logs.files.arguments import check_choice
 from tfmetrics_logs.plot.figure import Texts, check_format
 from tfmetrics_logs.read.repeats import CHOICES
 from tfmetrics_logs.read.series import AXES, PathLike, listed
-
-
-class _Unchosen(float):
-    """A default that can be told from the same number given on purpose."""
-
-
-_TARGET = _Unchosen(1)
 
 
 def compare(
@@ -31,7 +25,7 @@ def compare(
     key: str | Sequence[str] | None = None,
     last: float = 0.1,
     bounds: task_bounds.Bounds | None = None,
-    target: float = _TARGET,
+    target: float | None = None,
     resamples: int = 10_000,
     confidence: float = 0.95,
     seed: int = 0,
@@ -90,10 +84,10 @@ def compare(
     Returns:
         Plain dicts, lists and numbers, laid out as docs/comparing.md shows.
     """
-    scale = scale or {}
+    scale, group_by, split_by = scale or {}, listed(group_by), listed(split_by)
     for name, value, valid, expected in [
         ("last", last, 0 <= last <= 1, "from 0 to 1"),
-        ("target", target, np.isfinite(target), "finite"),
+        ("target", target, target is None or np.isfinite(target), "finite"),
         ("confidence", confidence, 0 < confidence < 1, "between 0 and 1"),
         ("resamples", resamples, _is_whole(resamples, 100), "a whole number, at least 100"),
         ("seed", seed, _is_whole(seed, 0), "a whole number, at least 0"),
@@ -104,14 +98,14 @@ def compare(
     ]:
         if not valid:
             raise ValueError(f"{name} must be {expected}, got {value!r}.")
-    _check_choice("mode", mode, SIGNS)
-    _check_choice("x", x, AXES)
-    _check_choice("table", table, [None, *tables.FORMATS])
-    _check_choice("figure", figure, [None, *figures.FOR_PAPER])
-    _check_choice("repeats", repeats, [None, *CHOICES])
-    _check_choice("statistic", statistic, CENTRES)
+    check_choice("mode", mode, SIGNS)
+    check_choice("x", x, AXES)
+    check_choice("table", table, [None, *tables.FORMATS])
+    check_choice("figure", figure, [None, *figures.FOR_PAPER])
+    check_choice("repeats", repeats, [None, *CHOICES])
+    check_choice("statistic", statistic, CENTRES)
     if isinstance(bounds, str):
-        _check_choice("bounds", bounds, ["atari"])
+        check_choice("bounds", bounds, ["atari"])
     if out is not None:
         check_format(out)
     named = {"": methods} if not isinstance(methods, Mapping) else methods
@@ -119,15 +113,7 @@ def compare(
         raise ValueError("methods must name at least one method, or come with group_by.")
 
     selection = Selection(
-        listed(key),
-        x,
-        step_key,
-        listed(group_by),
-        listed(split_by),
-        task_by,
-        repeats,
-        scale,
-        listed(exclude),
+        listed(key), x, step_key, group_by, split_by, task_by, repeats, scale, listed(exclude)
     )
     if are_arrays := any(isinstance(given, np.ndarray) for given in named.values()):
         if group_by or split_by or task_by or scale or exclude:
@@ -150,10 +136,11 @@ def compare(
     }
     pairs = task_bounds.by_task(bounds, tasks, mode)
     if bounds is None and not are_arrays and len(tasks) > 1:
-        printable.warn("Without bounds, the tasks with the largest scores dominate.", stacklevel=2)
+        printable.warn("Without bounds, the tasks with the largest scores dominate.")
     bootstrap = Bootstrap(resamples, confidence, seed, SIGNS[mode])
     is_normalized = bounds is not None or results.look_normalized(raw, are_arrays)
-    has_gap = target is not _TARGET or (is_normalized and mode == "max")
+    if target is None and is_normalized and mode == "max":
+        target = 1
     result = verdicts.Comparison(
         key=", ".join(dict.fromkeys(key for own in keys.values() for key in own)) or None,
         keys=keys,
@@ -161,7 +148,7 @@ def compare(
         x=x,
         mode=mode,
         confidence=confidence,
-        target=float(target),
+        target=1.0 if target is None else float(target),
         statistic=statistic,
         normalized=bounds is not None,
         bounds=dict(zip(tasks, map(list, pairs), strict=True)),
@@ -170,7 +157,7 @@ def compare(
         short_runs=short,
         cut_short={run["task"]: run["run"] for run in reversed(short)},
         left_out=list(selection.left_out),
-        **results.of_scores(raw, tasks, pairs, target if has_gap else None, bootstrap),
+        **results.of_scores(raw, tasks, pairs, target, bootstrap),
         **results.of_curves(runs, budgets, pairs, x, at, statistic, bootstrap),
     )
     if table is not None:
@@ -186,11 +173,6 @@ def _is_positive(value: Any) -> bool:
 
 def _is_whole(value: Any, minimum: int) -> bool:
     return isinstance(value, numbers.Integral) and int(value) >= minimum
-
-
-def _check_choice(name: str, value: str | None, choices: Collection[str | None]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(filter(None, choices))}, got {value!r}.")
 
 
 def _paths(name: str, given: Any) -> list[PathLike]:

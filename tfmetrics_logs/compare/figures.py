@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -106,14 +107,11 @@ def _profile(result: Result, out: Path, texts: Texts) -> None:
         panel = page.subplots()
         _draw_bands(panel, result, profiles, "thresholds", step="post" if is_max else "pre")
         # One game's huge scores would squeeze all the rest against the edge.
-        shown = [
-            threshold
-            for profile in profiles.values()
-            for threshold, share in zip(profile["thresholds"], profile["estimate"], strict=True)
-            if share >= _PROFILE_TAIL
-        ]
-        if np.ptp(next(iter(profiles.values()))["thresholds"]) > 2 * np.ptp(shown) > 0:
-            panel.set_xlim(min(shown), max(shown))
+        thresholds = np.array(next(iter(profiles.values()))["thresholds"])
+        is_high = np.max([p["estimate"] for p in profiles.values()], axis=0) >= _PROFILE_TAIL
+        shown = thresholds[scipy.ndimage.binary_dilation(is_high)]  # With the last step down.
+        if np.ptp(thresholds) > 2 * np.ptp(shown) > 0:
+            panel.set_xlim(shown.min(), shown.max())
         panel.set_ylim(-0.02, 1.02)
         share = f"Share of runs with a score {beats(result)} τ"
         _label_axes(panel, texts, f"τ: {_score(result)}", share)
@@ -217,7 +215,7 @@ def _legend(result: Result, marks_scoring: bool = False) -> list[Artist]:
             Line2D([], [], lw=0, ms=4, color=_GREY, label="1 seed: error unknown", **_UNSURE)
         )
     if marks_scoring and any(_goes_on(result, task) for task in result["curves"]):
-        legend.append(Line2D([], [], label="where it is scored", **_DOTTED))
+        legend.append(Line2D([], [], label="where runs are scored", **_DOTTED))
     return legend
 
 

@@ -1,5 +1,6 @@
 """Chooses the key that is compared."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from tfmetrics_logs.files import printable
@@ -7,18 +8,24 @@ from tfmetrics_logs.read.names import RETURN_KEYS, VAGUE_KEYS
 from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import Series, find_key, unknown_key
 
+_USUAL_KEYS = (*RETURN_KEYS, *VAGUE_KEYS)
+
 
 def offered(run: Run, keys: Sequence[str]) -> dict[str, Series]:
-    """Returns the series of those `keys` that a run has, or without any, its returns."""
-    for choices in [keys] if keys else [RETURN_KEYS, VAGUE_KEYS]:
-        if found := {key: run[spelling] for key in choices if (spelling := find_key(key, run))}:
-            return found
-    return {}
+    """Returns the series of those `keys` that a run has, or without `keys`, its returns."""
+    found = {key: run[name] for key in keys or _USUAL_KEYS if (name := find_key(key, run))}
+    if next(iter(found), None) in RETURN_KEYS:  # Then "reward" is likely a single step's.
+        return {key: series for key, series in found.items() if key not in VAGUE_KEYS}
+    return found
 
 
 def keep_offered(run: Run, keys: Sequence[str]) -> None:
-    """Drops a run's other series, to spare memory. One without any stays whole, for `choose`."""
-    if found := offered(run, keys):
+    """Drops a run's other series, to spare memory. Refuses if the best key was unreadable."""
+    found = offered(run, keys)
+    for key in itertools.takewhile(lambda key: key not in found, keys or _USUAL_KEYS):
+        if name := find_key(key, run.unread):
+            raise ValueError(f"Cannot compare {name!r}. {run.unread[name]} Or give another --key.")
+    if found:  # Otherwise `choose` lists the keys that the run has.
         run.clear()
         run.update(found)
 
@@ -26,7 +33,7 @@ def keep_offered(run: Run, keys: Sequence[str]) -> None:
 def choose(
     runs: Mapping[str, Mapping[str, Sequence[Run]]], keys: Sequence[str]
 ) -> dict[str, dict[str, str]]:
-    """Returns a key by task and method: the first that all the task's runs have, o, or its own."""
+    """Returns a key by task and method: the first that all methods share, or else its own first."""
 
     def shared(runs: Sequence[Run]) -> list[str]:
         for run in runs:
@@ -34,7 +41,7 @@ def choose(
                 if keys:
                     raise unknown_key(keys[0], run, run.name)
                 known = ", ".join(map(repr, run))
-                raise ValueError(f"Name the key with --key. Those of {run.name} are: {known}.")
+                raise ValueError(f"Name the key with --key. The keys of {run.name} are: {known}.")
         return [key for key in runs[0] if all(key in run for run in runs)]
 
     chosen: dict[str, dict[str, str]] = {}

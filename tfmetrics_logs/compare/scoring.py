@@ -33,19 +33,19 @@ def place(axis: str, x: float) -> str:
 
 def to_curve(name: str, key: str, series: Series, axis: str, scale: float) -> Curve:
     """Returns the series in the order of `axis`, from its first number on."""
-    x = series.axes.get(axis)
-    if not series.axes and np.isfinite(series.values).all():
-        return Curve(name, np.empty(0), series.values.mean(keepdims=True))
+    x = series.axes.get(axis) if series.axes else np.zeros(len(series.values))
     if x is None or not np.isfinite(x).all():
-        remedy = " Name their column with --step_key, or give another --x." * (axis == "steps")
-        raise ValueError(f"{name} does not give the {axis} of every value of {key!r}.{remedy}")
+        remedy = "Name their column with --step_key, or give" if axis == "steps" else "Give"
+        fault = f"{name} does not give the {axis} of every value of {key!r}."
+        raise ValueError(f"{fault} {remedy} another --x.")
     order = np.argsort(x, kind="stable")
-    # Tools log NaN until an episode has ended. Leaving out a later one would hide a divergence.
-    order = order[np.isnan(series.values[order]).argmin() :]
+    # Tools log NaN until an episode has ended. Leaving out a later NaN would hide a divergence.
+    order = order[np.isnan(series.values[order]).argmin() if series.axes else 0 :]
     x, values = x[order] * scale, series.values[order]
     if not (finite := np.isfinite(values)).all():
-        raise ValueError(f"{name}: {key!r} is NaN or infinite at {place(axis, x[~finite][0])}.")
-    return Curve(name, x, values)
+        where = f" at {place(axis, x[~finite][0])}" if series.axes else ""
+        raise ValueError(f"{name}: {key!r} is NaN or infinite{where}. --exclude leaves a run out.")
+    return Curve(name, x, values) if series.axes else Curve(name, x[:0], values.mean(keepdims=True))
 
 
 def budgets(runs: Runs, at: float | str | None) -> Budgets:

@@ -10,6 +10,7 @@ from typing import Any
 from tfmetrics_logs.compare import keys, properties, scoring, tasks
 from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.read import repeats
+from tfmetrics_logs.read.folder import is_monitor
 from tfmetrics_logs.read.loading import NoStepKeyError, load_runs
 from tfmetrics_logs.read.patterns import find_paths
 from tfmetrics_logs.read.run import Run
@@ -77,7 +78,7 @@ class Selection:
                 for path, fields in find_paths(given, field="task").items()
                 if not self._excludes(without_credentials(path))
             ]
-            monitors = [os.path.dirname(path) for path, _ in paths if path.endswith("monitor.csv")]
+            monitors = [(os.path.dirname(path), task) for path, task in paths if is_monitor(path)]
             if len(set(monitors)) < len(monitors) and self.repeats != "seeds":
                 raise ValueError(
                     f"The monitor files of {name} share a folder. If they are the environments of "

@@ -1,6 +1,7 @@
 """Checks on arguments that both packages take."""
 
 import operator
+from collections.abc import Collection
 from typing import Any
 
 
@@ -13,3 +14,9 @@ def positive_int(argument: str, value: Any) -> int:
     if number < 1:
         raise ValueError(f"{argument} must be an integer of at least 1, but is {value!r}.")
     return number
+
+
+def check_choice(argument: str, value: str | None, choices: Collection[str | None]) -> None:
+    """Refuses a value that is not among `choices`; the error names `argument`."""
+    if value not in choices:
+        raise ValueError(f"{argument} must be {' or '.join(filter(None, choices))}, got {value!r}.")

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tfmetrics_logs.files import printable
+from tfmetrics_logs.files.arguments import check_choice
 from tfmetrics_logs.plot import curves, figure
 from tfmetrics_logs.read import names
 from tfmetrics_logs.read.loading import load_runs
 from tfmetrics_logs.read.patterns import short_names
-from tfmetrics_logs.read.repeats import TIED, check_choice, settle
+from tfmetrics_logs.read.repeats import CHOICES, TIED, settle
 from tfmetrics_logs.read.run import Run, in_brackets
 from tfmetrics_logs.read.series import PathLike, find_key, is_among, listed, unknown_key
 from tfmetrics_logs.read.splitting import Split
@@ -60,7 +61,7 @@ def plot(
     elif separate:
         raise ValueError("separate needs out, beside which the files are written.")
     curves.check_options(x, group)
-    check_choice(repeats)
+    check_choice("repeats", repeats, [None, *CHOICES])
     if not listed(paths):
         raise ValueError("paths must name at least one log.")
     if keys is not None and not listed(keys):
@@ -77,14 +78,14 @@ def plot(
         if len(lacking) == len(logs):
             raise unknown_key(key, dict.fromkeys(k for run in runs for k in run), ", ".join(logs))
         if lacking and keys is not None:
-            printable.warn(f"No key {key!r} in {', '.join(lacking)}.", stacklevel=2)
+            printable.warn(f"No key {key!r} in {', '.join(lacking)}.")
         for name, own in logs.items():
             lines += _lines(name if len(logs) > 1 else "", own, key, split, task_by, repeats)
     if lacking := list(dict.fromkeys(n.key for n in lines if x and x not in n.series.axes)):
         fault = f"The log gives no {x} for {', '.join(map(repr, lacking))}"
         if not (lines := [line for line in lines if line.key not in lacking]) or keys is not None:
             raise ValueError(f"{fault}. Choose another x.")
-        printable.warn(f"{fault}, which are not drawn.", stacklevel=2)
+        printable.warn(f"{fault}, which are not drawn.")
     texts = figure.Texts(title, xlabel, ylabel)
     if out is None:
         return curves.draw(lines, None, x, group, texts)

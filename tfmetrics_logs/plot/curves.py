@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tfmetrics_logs.files import printable
-from tfmetrics_logs.files.arguments import positive_int
+from tfmetrics_logs.files.arguments import check_choice, positive_int
 from tfmetrics_logs.plot import figure
 from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import AXES, Series
@@ -38,8 +38,7 @@ class Line(NamedTuple):
 
 def check_options(x: str | None, group: int | None) -> None:
     """Refuses bad options of `draw` before any log is read."""
-    if x is not None and x not in AXES:
-        raise ValueError(f"x must be one of {', '.join(AXES)}, got {x!r}.")
+    check_choice("x", x, [None, *AXES])
     if group is not None:
         positive_int("group", group)
 
@@ -115,7 +114,7 @@ def _points(series: Series, axis: str | None, what: str) -> tuple[np.ndarray, np
     x = series.axes[axis] if axis else np.arange(1.0, len(series.values) + 1)
     placed = np.isfinite(x)
     if not placed.all():
-        printable.warn(f"{what}: rows that lack {axis} are not drawn.", stacklevel=2)
+        printable.warn(f"{what}: rows that lack {axis} are not drawn.")
     return x[placed], series.values[placed]
 
 

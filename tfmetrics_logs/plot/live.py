@@ -53,7 +53,7 @@ class LivePlot:
         notes, self._unmet = [*self._follower.notes, *filter(None, [self._unmet])], None
         self._follower, self._undrawn = Follower(self._path), None
         for note in notes:
-            printable.warn(str(note), stacklevel=2)
+            printable.warn(str(note))
 
     def _choose_keys(self, run: Run) -> list[str]:
         """Returns the keys that can be drawn so far. The rest may yet be logged."""

@@ -10,6 +10,7 @@ from tfmetrics_logs.read.parsers.documents import NPY_START, NPZ_START, Document
 from tfmetrics_logs.read.parsers.events import EventLog
 from tfmetrics_logs.read.parsers.growing import GrowingFile, text_decoder
 from tfmetrics_logs.read.parsers.text_log import TextLog
+from tfmetrics_logs.read.series import PathLike
 
 SETTINGS_FILES = ("config.json", "params.json", "variant.json")
 # Of two copies the first is kept, and JSON has more digits than Stable-Baselines3's CSV.
@@ -54,6 +55,16 @@ def table_files(folder: Path) -> Iterator[tuple[Path, bool]]:
             extras.append(path)
     yield from ((path, True) for path in dict.fromkeys(extras))
     yield from ((path, False) for path in mlflow_files(folder, "metrics"))
+
+
+def is_monitor(path: PathLike) -> bool:
+    """Whether a file is named as Stable-Baselines3 names its monitor files."""
+    return _plain(Path(path)).name.endswith("monitor.csv")
+
+
+def must_be_a_log(path: Path) -> bool:
+    """Whether a file's name shows that the run's numbers would be wrong without it."""
+    return is_monitor(path) or mlflow_key(path) is not None
 
 
 def mlflow_files(folder: Path, part: str) -> list[Path]:

@@ -74,7 +74,7 @@ def summarize(path: PathLike) -> dict[str, dict[str, float]]:
     found = {key: summary.statistics(np.concatenate(own)) for key, own in parts.items()}
     for key, own in parts.items():
         if count := sum(map(len, own)) - found[key]["count"]:
-            printable.warn(f"{count} values of {key!r} are NaN or infinite.", stacklevel=2)
+            printable.warn(f"{count} values of {key!r} are NaN or infinite.")
     return found
 
 
@@ -112,9 +112,10 @@ class Follower:
             return []
         # If reading fails half way, the next call starts afresh instead of missing rows.
         known, self._logs, logs, skipped = self._logs, {}, dict[Path, _Log](), []
-        is_folder, is_new = self._path.is_dir(), final
+        is_folder, is_new, unread = self._path.is_dir(), final, dict[str, str]()
         is_extra = dict(folder.table_files(self._path)) if is_folder else {self._path: False}
         for path, extra in is_extra.items():
+            log = None
             try:
                 log = self._opened(path, known.get(path))
                 is_new |= log.update(final)
@@ -122,18 +123,23 @@ class Follower:
                     log.table.numeric_columns()
                 logs[path] = log
             except ValueError as error:
-                if not (extra or (is_folder and isinstance(error, NotALogError))):
+                is_stray = isinstance(error, NotALogError) and not folder.must_be_a_log(path)
+                if not (extra or (is_folder and is_stray)):
                     raise
-                skipped.append(f"Skipped {error}")
+                skipped.append(f"Skipped a file: {error}")
+                if isinstance(log, TextLog):
+                    unread |= dict.fromkeys(log.table.columns, str(error))
         if is_folder and not any(map(_has_reports, logs.values())):  # Events would repeat them.
             for path in folder.event_files(self._path):
                 logs[path] = self._opened(path, known.get(path))
                 is_new |= logs[path].update(final)
         runs = self._runs(logs, is_extra) if is_new or known.keys() - logs else []
-        notes = (
-            log.notes if isinstance(log, EventLog) else log.table.notes for log in logs.values()
-        )
-        self._logs, self.notes = logs, skipped + [note for own in notes for note in own]
+        self._logs, self.notes = logs, skipped
+        for log in logs.values():
+            self.notes += log.notes if isinstance(log, EventLog) else log.table.notes
+            unread |= {} if isinstance(log, EventLog) else log.table.unread
+        for run in runs:
+            run.unread = unread
         return runs
 
     def _opened(self, path: Path, known: _Log | None) -> _Log:

@@ -5,6 +5,7 @@ share one array of steps.
 """
 
 import collections
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,25 +42,35 @@ def of_tables(
 ) -> Iterator[Block]:
     """Yields the blocks of each `(table, source, rank)`. Without `split`, a key is one block."""
     monitors = [table for table, _, _ in tables if table.kind == "monitor"]
-    for table, source, rank in tables:
-        if table.kind == "monitor" and len(monitors) > 1:
-            continue
+    workers = _worker_logs(tables)
+    merged = [table for group in (monitors, workers) if len(group) > 1 for table in group]
+    for table, source, rank in (entry for entry in tables if entry[0] not in merged):
         for metric, labels, constants, part in splitting.parts(table, step_key, split):
             if layout := _LAYOUTS.get(table.kind):
                 found = against(layout(part), step_key)
             else:
                 found = wandb.exported_series(part, step_key)
             if metric is not None:
-                keys = [key for (_, key), series in found.items() if not series.is_axis]
-                measures = [key for key in keys if not table.is_label(key)]
-                plain = measures[0] if len(measures) == 1 else table.find("value")
+                keys = [k for (_, k), s in found.items() if not (s.is_axis or table.is_label(k))]
+                plain = keys[0] if len(keys) == 1 else table.find("value")
                 found = {
                     ("", metric if k == plain else f"{metric}/{k}"): found["", k] for k in keys
                 }
             yield from (Block(source, rank, *k, s, labels, constants) for k, s in found.items())
-    if len(monitors) > 1:
-        found = against(monitor.monitor_series(monitors), step_key)
-        yield from (Block("monitor", MAIN, *name, series) for name, series in found.items())
+    for source, group, merge in [
+        ("monitor", monitors, monitor.monitor_series),
+        ("episodes", workers, ours.worker_series),
+    ]:
+        if len(group) > 1:
+            found = against(merge(group), step_key)
+            yield from (Block(source, MAIN, *name, series) for name, series in found.items())
+
+
+def _worker_logs(tables: Sequence[tuple[Table, str, int]]) -> list[Table]:
+    """Returns episodes.csv, episodes-1.csv and so on, which `Run` writes on several workers."""
+    logs = {name: log for log, name, _ in tables if log.kind == "episodes" or not log.columns}
+    names = (f"episodes-{index}.csv" if index else "episodes.csv" for index in itertools.count())
+    return [logs[name] for name in itertools.takewhile(logs.__contains__, names)]
 
 
 def of_events(logs: Sequence[tuple[EventLog, str]], step_key: str | None) -> Iterator[Block]:

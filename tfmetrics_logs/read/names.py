@@ -41,11 +41,8 @@ RETURN_KEYS = (
     *("episode_return", "episode_reward", "AverageEpRet", "eprewmean"),
     *("evaluation/Average Returns", "Evaluation/AverageReturn", "episode/score"),
     *("eval/mean_reward", "eval/AverageReturn", "avg_return", "test_return_mean"),
-    *(
-        "Train/mean_reward",
-        "Reward / Total reward (mean)",
-        "rewards/step",
-    ),  # rsl_rl, skrl, rl_games
+    *("Train/mean_reward", "Reward / Total reward (mean)"),  # rsl_rl, skrl
+    "rewards/step",  # rl_games
     *("Environment/Cumulative Reward", "eval/episode_reward"),  # ML-Agents, Brax
     *("test/returns_stat/mean", "test/reward"),  # Tianshou, and before its 1.0
 )

@@ -30,6 +30,11 @@ def is_missing(cell: str) -> bool:
     return cell.strip().lower() in _MISSING
 
 
+def is_no_value(cell: str) -> bool:
+    """Whether a cell is missing, NaN or infinite."""
+    return is_missing(cell) or cell.strip().lower() in ("nan", "inf", "infinity")
+
+
 def decimal_marks(cell: str) -> list[str]:
     """Returns the decimal marks under which a cell is a number: none for text."""
     return [mark for mark, grammar in _GRAMMARS.items() if grammar.match(cell.strip().lower())]
@@ -59,8 +64,14 @@ def parse(cells: pa.Array, decimal: str) -> tuple[pa.Array, pa.Array, int]:
     numbers = pc.coalesce(plain.cast(pa.float64()), flags)
     is_text = pc.and_not(numbers.is_null(), pc.is_in(cells, pa.array(_MISSING)))
     if numbers.null_count == len(numbers):
-        return pa.nulls(len(rows), pa.float64()), is_text.take(rows), 0
-    return numbers.take(rows), is_text.take(rows), flags.is_valid().take(rows).true_count
+        return pa.nulls(len(rows), pa.float64()), _per_row(is_text, rows), 0
+    return numbers.take(rows), _per_row(is_text, rows), _per_row(flags.is_valid(), rows).true_count
+
+
+def _per_row(mask: pa.Array, rows: pa.Array) -> pa.Array:
+    """`mask.take(rows)`, which is quicker where the mask is the same throughout."""
+    is_mixed = mask.true_count and mask.false_count
+    return mask.take(rows) if is_mixed else pa.repeat(bool(mask.true_count), len(rows))
 
 
 def decimal_evidence(cells: pa.Array) -> tuple[str | None, int | None]:

@@ -32,9 +32,8 @@ def read_properties(path: Path, logged: Logged, events_are_unread: bool) -> dict
     for name in folder.SETTINGS_FILES:
         found |= _flat(_settings((path if path.is_dir() else path.parent) / name))
     for file in folder.mlflow_files(path, "params"):
-        found[name := file.relative_to(path / "params").as_posix()] = file.read_text(
-            "utf-8", "replace"
-        )
+        name = file.relative_to(path / "params").as_posix()
+        found[name] = file.read_text("utf-8", "replace")
         with contextlib.suppress(ValueError, RecursionError):
             found[name] = json.loads(found[name])
     if path.is_dir() and events_are_unread and not logged:  # Our CSV holds no properties.
@@ -58,12 +57,10 @@ def _settings(path: Path) -> dict[str, Any]:
     try:
         content = b"".join(GrowingFile(path, path.name).new_bytes()) if path.is_file() else "{}"
         if not isinstance(settings := json.loads(content), dict):
-            raise ValueError("it is not an object")
+            raise ValueError(f"found a {type(settings).__name__}")
     except (ValueError, RecursionError) as error:
         place = f"{path.parent.name}/{path.name}"
-        printable.warn(
-            f"{place} gives no properties, for want of valid JSON: {error}", stacklevel=2
-        )
+        printable.warn(f"{place} gives no properties: it is not a valid JSON object ({error}).")
         return {}
     return settings
 

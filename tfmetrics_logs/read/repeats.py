@@ -94,12 +94,6 @@ def _covered(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return np.concatenate(parts[::-1])
 
 
-def check_choice(repeats: str | None) -> None:
-    """Refuses a bad `repeats` before any log is read."""
-    if repeats not in (None, *CHOICES):
-        raise ValueError(f"repeats must be {' or '.join(CHOICES)}, got {repeats!r}.")
-
-
 def settle(series: Series, repeats: str | None) -> list[Series]:
     """Returns the runs that a series in doubt is, by one of the `CHOICES`. None is "pool"."""
     if not series.doubt or repeats in (None, "pool"):

@@ -21,6 +21,7 @@ class Run(dict[str, Series]):
         labels: its value in each column that tells the runs of its table apart.
         columns: those, and its value in every other column of labels.
         name: its path, and its `labels`, as in "runs.csv[seed=1]".
+        unread: For each column that was skipped with a warning, the reason.
     """
 
     def __init__(self, path: str, blocks: Sequence[Block], settings: Callable[[], Any]) -> None:
@@ -28,6 +29,7 @@ class Run(dict[str, Series]):
         super().__init__(_named(blocks, len(self.categories) > 1))
         self.labels = dict(blocks[0].labels) if blocks else {}
         self.columns = {k: v for block in blocks for k, v in block.constants.items()} | self.labels
+        self.unread: dict[str, str] = {}
         self.name, self._settings = path + in_brackets(self.labels), settings
 
     @functools.cached_property

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.read import names, repeats
+from tfmetrics_logs.read import names, numerals, repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, take_markers
 from tfmetrics_logs.read.series import is_among
 from tfmetrics_logs.read.table import Column, Table
@@ -53,9 +53,12 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
         table.has_several_runs, by = bool(by), []
     groups = [*by, *filter(None, [key_column])]
     for name in groups:
-        if cells[name].hasnans:
-            line = lines[cells[name].isna()][0]
-            raise table.error(line, f"the row needs a value for {name!r}, which is a label.")
+        is_empty = cells[name].isna()
+        if is_among(name, names.SEED_COLUMNS):  # A method may be called "none", but not a seed.
+            is_empty |= cells[name].isin(filter(numerals.is_no_value, cells[name].cat.categories))
+        if is_empty.any():
+            fault = f"the row needs a value for {name!r}, to say which run or key it belongs to."
+            raise table.error(lines[is_empty][0], fault)
         for label in cells[name].cat.categories if name in by else ():
             if is_among(label, _SUMS) and len(own := lines[cells[name] == label]) == 1:
                 raise table.error(own[0], f"{label!r} seems to sum up other rows. Delete the row.")
@@ -100,8 +103,8 @@ def _label_columns(
         if name in by or (count := len(column.cat.categories)) < 2:
             continue
         if is_among(name, names.SEED_COLUMNS):
-            # Each episode of one run may have a seed of its own.
-            if x is None or count < len(column) or x.max() <= 2 * x.min():
+            # A seed on every row is either that of a final score, or that of one run's episode.
+            if x is None or count < len(column) or x.max() <= max(2 * x.min(), 1.1 * x.median()):
                 by.append(name)
         elif table.is_label(name):
             (by if x is None or table.columns[name].text_count else doubtful).append(name)

@@ -84,6 +84,7 @@ class Table:
         self.has_several_runs = False  # Then its rows stand as they are.
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
         self.notes: dict[str, None] = {}  # What to warn of.
+        self.unread: dict[str, str] = {}  # For each column that was skipped, the reason.
         self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
         self._label_names = list(label_names)
         self._spellings: dict[str, str] = {}
@@ -95,8 +96,8 @@ class Table:
         (Stable-Baselines3's), or else "plain".
         """
         self.columns.update({name: Column() for name in names if name not in self.columns})
-        if not self.is_verbatim:
-            self._spellings = {canonical(name): name for name in reversed(self.columns)}
+        if not self.is_verbatim:  # NumPy's savetxt puts "# " before the first name.
+            self._spellings = {canonical(n.lstrip("#")): n for n in reversed(self.columns)}
         if self.find("format_version"):
             is_episode_log = self.find("environment") and not self.find("category")
             is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
@@ -183,7 +184,8 @@ class Table:
             if number_count >= column.text_count and not is_free:
                 raise self.error(line, f"{fault}. Correct the cell, or empty it.")
             if number_count or has_other_mark or numerals.is_dressed_number(cell):
-                self.note(line, f"{fault}, so the column is no series. Save it as plain numbers.")
+                message = f"{fault}, so the column is skipped. Save it as plain numbers."
+                self.unread[name] = self.note(line, message)
         return numeric
 
     def part(self, columns: dict[str, Column], lines: pd.Index) -> "Table":
@@ -214,9 +216,10 @@ class Table:
         """Returns an error that names the file and the line."""
         return ValueError(f"{self.name}, line {int(line)}: {message}")
 
-    def note(self, line: float, message: str) -> None:
-        """Adds to the `notes`, which a table's parts share."""
-        self.notes[str(self.error(line, message))] = None
+    def note(self, line: float, message: str) -> str:
+        """Adds a warning to the `notes`, which a table's parts share, and returns its text."""
+        self.notes[text := str(self.error(line, message))] = None
+        return text
 
     def _label(self, cell: str) -> str:
         if self.is_json:

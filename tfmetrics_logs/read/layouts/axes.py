@@ -51,7 +51,7 @@ def _counts(values: np.ndarray) -> bool:
     if not falls or (falls < rises and falls <= max(1, _MOST_FALLS * rises)):
         return True
     values = values[np.isfinite(values)]
-    if falls < rises and np.all(values[repeats.falls(values)] == values[0]):
+    if falls < rises and np.all(values[repeats.falls(values)] == values.min()):
         return True  # Runs of any length, each from the same first step.
     grid, counts = np.unique(values, return_counts=True)
     is_grid = len(set(np.diff(grid))) == len(set(counts)) == 1

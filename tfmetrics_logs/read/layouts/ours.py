@@ -1,6 +1,7 @@
 """Our report logs and our episode log."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,22 @@ def episode_series(table: Table) -> Categorized:
     return {
         ("", log_format.unescape_cell(k)): s for k, s in on_lines(columns, lines, history).items()
     }
+
+
+def worker_series(tables: Sequence[Table]) -> Categorized:
+    """Merges the episode logs of a run's workers, each of which counts its share of the steps."""
+    logs = [episode_series(table) for table in tables if table.kind == "episodes"]
+    found = {}
+    for name in dict.fromkeys(name for log in logs for name in log):
+        parts = [log[name] for log in logs if name in log]
+        axes = {
+            "steps": np.concatenate([part.axes["steps"] for part in parts]) * len(tables),
+            "time": np.concatenate([part.axes["time"] for part in parts]),
+        }
+        merged = Series(np.concatenate([part.values for part in parts]), axes)
+        found[name] = merged.take(np.argsort(axes["steps"], kind="stable"))
+        found[name].axes["episodes"] = np.arange(1.0, len(merged.values) + 1)
+    return found
 
 
 def _rows(

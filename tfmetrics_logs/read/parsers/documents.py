@@ -1,6 +1,7 @@
 """Files that are read whole. Each shape is a function that gives rows, as if of JSONL."""
 
 import io
+import itertools
 import json
 import re
 import zipfile
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics_logs.read.names import AXIS_COLUMNS
+from tfmetrics_logs.read.names import AXIS_COLUMNS, RETURN_KEYS
 from tfmetrics_logs.read.parsers import growing
 from tfmetrics_logs.read.parsers.json_parser import JsonParser
 from tfmetrics_logs.read.series import find_key
@@ -24,6 +25,8 @@ _EVALUATION_KEYS = {
     "successes": "eval/success_rate",
 }
 _NO_TASK = re.compile(r"loss|reward|return|score|value|length|success|accuracy|seed", re.I)
+# A damaged array can claim any size.
+_FAULTS = (ValueError, TypeError, KeyError, RecursionError, MemoryError, zipfile.BadZipFile)
 _Rows = list[Any]
 
 
@@ -39,7 +42,7 @@ class Document:
             return False
         try:
             JsonParser(self.table).add(enumerate(_rows(data, self.file.path), 1))
-        except (ValueError, TypeError, KeyError, RecursionError, zipfile.BadZipFile) as error:
+        except _FAULTS as error:
             if final:
                 raise growing.not_a_log(self.file.name, error) from None
         return True
@@ -55,8 +58,8 @@ def mlflow_key(path: Path) -> str | None:
 
 def _rows(data: bytes, path: Path) -> _Rows:
     if key := mlflow_key(path):
-        cells = [map(float, line.split()[:3]) for line in data.splitlines() if line.strip()]
-        return [{"metric": key, "time": time, "value": y, "step": x} for time, y, x in cells]
+        time, y, x = np.loadtxt(io.BytesIO(data), usecols=range(3), ndmin=2).T.tolist()
+        return [{"metric": key, "time": time, "value": y, "step": x}]
     if data.startswith(NPZ_START):
         return _evaluations(data)
     if data.startswith(NPY_START):
@@ -92,8 +95,8 @@ def _sacred(content: dict[str, Any]) -> _Rows:
 
 def _final_scores(content: dict[str, Any]) -> _Rows:
     """`{task: [a score for each seed]}`, unless the names are those of a run's columns."""
-    axes = (name for names in AXIS_COLUMNS.values() for name in names)
-    if any(map(_NO_TASK.search, content)) or any(find_key(name, content) for name in axes):
+    columns = itertools.chain(RETURN_KEYS, *AXIS_COLUMNS.values())
+    if any(map(_NO_TASK.search, content)) or any(find_key(name, content) for name in columns):
         return []
     if not all(
         isinstance(v, list) and not any(isinstance(s, dict) for s in v) for v in content.values()
@@ -111,6 +114,8 @@ def _columns(content: dict[str, Any]) -> _Rows:
 def _array(array: np.ndarray) -> _Rows:
     if array.ndim > 2:
         raise ValueError(f"it is an array of shape {array.shape}")
+    if array.dtype.names:
+        return [{name: array[name].tolist() for name in array.dtype.names}]
     if array.ndim < 2:
         return [{"value": array.ravel().tolist()}]
     return [{f"column {i}": column.tolist() for i, column in enumerate(array.T, 1)}]

@@ -43,8 +43,9 @@ class JsonParser:
         except NotALogError:
             raise
         except ValueError:
-            return self._table.note(line, CUT_SHORT)
-        self.add(records)
+            self._table.note(line, CUT_SHORT)
+        else:
+            self.add(records)
 
     def add(self, records: Iterable[tuple[int, Any]]) -> None:
         """Adds objects, each with its line."""

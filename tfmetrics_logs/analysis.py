@@ -1,4 +1,4 @@
-"""`tfmetrics.analysis`, for programs that would rather not load TensorFlow."""
+"""Loads, plots and compares logs. The same as `tfmetrics.analysis`, but without TensorFlow."""
 
 try:
     import google_crc32c  # noqa: F401

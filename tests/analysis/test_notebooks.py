@@ -30,6 +30,11 @@ def test_a_comparison_is_a_table_of_its_methods():
     assert f"{NAME} is better" in ElementTree.fromstring(html)[-1].text
 
 
+def test_a_large_score_is_written_out():
+    html = compare({"a": np.full(10, 12345.6)}, resamples=100)._repr_html_()
+    assert rows(html)[1][2] == "12346 [12346, 12346]"
+
+
 def test_without_a_file_plot_returns_its_figure(tmp_path):
     log = write(tmp_path / "log", report(1, **{"$\\bad{$": 4}))
     figure = plot(log)

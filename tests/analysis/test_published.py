@@ -364,3 +364,12 @@ def test_an_array_that_claims_a_huge_size_is_refused(tmp_path):
         np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(ValueError, match="is in no format"):
         load(tmp_path / "a.npy")
+
+
+def test_a_sweep_whose_settings_are_unreadable_is_not_pooled(tmp_path):
+    for name, config in {"a": '{"lr": 1}', "b1": '{"lr": 1,}', "b2": '{"lr": 2,}'}.items():
+        write_run(tmp_path / name / "log.csv", [1], [1])
+        write(tmp_path / name / "config.json", config)
+    refusal = pytest.raises(ValueError, match=r"Cannot group .*b1/config\.json")
+    with pytest.warns(UserWarning, match="gives no properties"), refusal:
+        compare({"a": tmp_path / "a", "b": tmp_path / "b*"}, group_by="lr")

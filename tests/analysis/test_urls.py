@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 import traceback
+import zipfile
 
 import fsspec
 import pytest
@@ -66,6 +67,7 @@ def test_a_follower_fetches_what_changes_and_no_checkpoint(tmp_path, store):
         "summary {}/bad.csv",
         "watch {}/none",
         "compare a={}/none*",
+        "compare a={}/pong/* --exclude {}/none",
         "compare a={}/pong/* --key none",
         "plot {}/pong/0 --out {}/a.png",
     ],
@@ -76,6 +78,15 @@ def test_no_message_has_the_credentials(store, words, capsys):
     out, err = capsys.readouterr()
     assert "memory://bucket/" in err
     assert "hunter2" not in out + err
+
+
+@pytest.mark.parametrize("folder", ["", "runs/"])
+def test_a_glob_within_a_chain_of_urls(tmp_path, folder):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for seed in range(2):
+            archive.writestr(f"{folder}{seed}.csv", f"step,return\n1,{seed + 5}\n")
+    frame = to_frame(f"zip://{folder}{{seed}}.csv::{tmp_path}/a.zip")
+    assert frame[["seed", "value"]].to_numpy().tolist() == [["0", 5], ["1", 6]]
 
 
 def test_no_traceback_has_them():

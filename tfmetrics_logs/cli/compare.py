@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("seed", "seeds the resampling (default: 0)", type=int)
     add("out", "a .png, .svg or .pdf file for the figure")
     add("figure", "draw this alone, to fit a paper's column", choices=_FIGURES)
-    add("statistic", "what curves show of their runs (default: iqm)", choices=("iqm", "mean"))
+    add("statistic", "how a curve sums up its runs (default: iqm)", choices=("iqm", "mean"))
     add("table", "print a row for each task, then the aggregates", choices=("markdown", "latex"))
     add("json", "print JSON instead of a table", action="store_true")
     options.add_shared(parser)

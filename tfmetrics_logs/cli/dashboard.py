@@ -49,7 +49,7 @@ class Section:
 
 @dataclasses.dataclass(frozen=True)
 class _Curve:
-    """A whole series in one line, as wide as its column. Each bar is the mean of its rows."""
+    """A series in one line, as wide as its column. Each bar is the mean of its rows."""
 
     values: np.ndarray
 

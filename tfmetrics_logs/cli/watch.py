@@ -5,10 +5,15 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", metavar="RUN", help="log files or runs' folders, which may come later")
+    add(
+        "paths",
+        nargs="+",
+        metavar="RUN",
+        help="log files or runs' folders, present or future",
+    )
     add("--keys", nargs="+", action="extend", metavar="KEY", help="the series (default: all)")
     add("--step_key", metavar="COLUMN", help="the column that gives the steps")
-    add("--interval", type=float, default=1.0, help="seconds between looks (default: %(default)s)")
+    add("--interval", type=float, default=1.0, help="seconds between reads (default: %(default)s)")
     add("--once", action="store_true", help="print the view once, as when output is piped")
 
 

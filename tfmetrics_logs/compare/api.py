@@ -14,6 +14,7 @@ from tfmetrics_logs.compare.estimates import CENTRES, SIGNS, Bootstrap
 from tfmetrics_logs.compare.selection import Paths, Selection
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.arguments import check_choice
+from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.plot.figure import Texts, check_format
 from tfmetrics_logs.read.repeats import CHOICES
 from tfmetrics_logs.read.series import AXES, PathLike, listed
@@ -50,49 +51,76 @@ def compare(
     """Compares methods over seeds and tasks, with stratified bootstrap intervals.
 
     Args:
-        methods: for each name, one or more globs in which every match is a run and `{task}` is a
+        methods: For each name, one or more globs, in which every match is a run and `{task}` is a
             wildcard that names its task. With `group_by`, the globs need no names. Or, for each
             name, an array of scores, `[seeds]` or `[seeds, tasks]`, whose tasks are "0", "1"...
-        key: the series to compare, or its names in different methods or tasks. By default, the
+        key: The series to compare, or its names in different methods or tasks. By default, the
             return.
-        last: a run's score is its mean over this last share of its budget.
-        bounds: the `(low, high)` that become 0 and 1, for all tasks or by task. "atari" stands for
-            each game's random and human score.
-        target: the score, after `bounds`, from which the optimality gap is measured.
-        resamples: the number of bootstrap resamples.
-        confidence: the level of the intervals.
-        seed: seeds the resampling.
-        out: a .png, .svg or .pdf file for the figure.
-        group_by: properties of the runs. Each combination of their values is a method.
-        split_by: columns that tell apart the seeds of a table, besides one named `seed`.
-        task_by: a property or column that names the task, where the path does not.
+        last: A run's score is its mean over this last share of the budget. With no value in that
+            range, the score is interpolated at its end.
+        bounds: The `(low, high)` scores that become 0 and 1, or `{task: (low, high)}`, or "atari"
+            for each game's random and human score. `(1, 0)` turns a cost into a score.
+        target: The score, after `bounds`, from which the optimality gap is measured. By default 1,
+            if higher is better and the scores are normalised: `bounds` is given, or all scores lie
+            from 0 to 1, or an array has a score from -1 to 1. Otherwise no gap is given.
+        resamples: The number of bootstrap resamples. A band uses at most 2,000.
+        confidence: The level of the intervals.
+        seed: The seed of the resampling.
+        out: A .png, .svg or .pdf file for the figure.
+        group_by: Properties or columns. Each combination of their values is a method. The last part
+            of a nested name is enough. A named glob whose runs all lack the property is not split.
+        split_by: Further columns of a table that name seeds.
+        task_by: A property or column that names the task, where the path does not.
         mode: "max" if higher is better, or "min". Scores keep their sign.
-        x: "steps", "episodes" or "time": the curves' axis, and the budget that runs are scored on.
-        step_key: the column that gives the steps, in the logs that have it.
+        x: "steps", "episodes" or "time": the axis of the curves and of the budget. Time includes
+            any pause before a resume.
+        step_key: The column that gives the steps, in the methods whose logs have it.
         figure: "curves", "aggregates", "improvement", "profile" or "efficiency" draws that alone,
             to fit a paper's column. By default, `out` gets an overview.
         table: "markdown" or "latex" adds that text to the result, as "table".
-        at: where runs are scored: a number, "end" for each run's own, or "shortest" for the first
-            end on each task. By default, at the methods' budget, which must be about the same.
-        scale: by method, a factor for its steps, such as 0.25 for one that counts frames.
-        exclude: runs and tasks to leave out, by name.
-        repeats: what steps that repeat within a run mean: several "seeds", one run whose values
-            all count ("pool"), or a restart of which the "last" counts.
-        statistic: "iqm" or "mean": what curves show of their runs.
-        title, xlabel, ylabel: text for the figure and its axes.
+        at: Where runs are scored: a number, "end" for each run's own end, or "shortest" for the
+            earliest end on each task. By default, the methods' budget.
+        scale: For a method's name, a factor for its steps, such as 0.25 if it counts Atari frames.
+        exclude: Tasks to leave out, and runs, by the end of their path. `*` is a wildcard in runs.
+        repeats: What repeated steps within a log mean: several "seeds", one run whose values all
+            count ("pool"), or restarts, of which the "last" counts.
+        statistic: "iqm" or "mean": how a curve sums up its runs.
+        title: The figure's title.
+        xlabel: The label of the x axes.
+        ylabel: The label of the y axes.
 
     Returns:
-        Plain dicts, lists and numbers, laid out as docs/comparing.md shows.
+        A dict of plain lists and numbers. An interval is `{estimate, low, high}`, with NaN ends if
+        a task has one seed. If the runs name no task, their task is "".
+
+        - `methods`: `{name: {seeds, enough_seeds, scores, by_task}}`, and in each the intervals
+          `iqm`, `mean`, `median` and `optimality_gap`. `seeds` is the usual number on a task.
+          `scores` is `[seeds][tasks]`, after `bounds`, with NaN for a missing seed. `by_task` is
+          `{task: {seeds, mean, std}}` of the raw scores.
+        - `improvement`: an interval for each pair of methods, with their names as `a` and `b`.
+        - `profiles` and `efficiency`: `{name: intervals}`, and `curves`: `{task: {name:
+          intervals}}`. Here each field is a list, beside `thresholds` or the axis, such as `steps`.
+        - `short_runs`: `[{method, task, run, end}]`, the runs that ended early. `cut_short` has
+          the first of them for each task.
+        - By task: `keys`, `bounds` and `scored_at`.
+        - `tasks`, `left_out`, `normalized`, and `key`, `x`, `mode`, `confidence`, `target`, `at`
+          and `statistic` as they were used.
     """
     scale, group_by, split_by = scale or {}, listed(group_by), listed(split_by)
+    exclude = [without_credentials(name) for name in listed(exclude)]
     for name, value, valid, expected in [
         ("last", last, 0 <= last <= 1, "from 0 to 1"),
         ("target", target, target is None or np.isfinite(target), "finite"),
         ("confidence", confidence, 0 < confidence < 1, "between 0 and 1"),
-        ("resamples", resamples, _is_whole(resamples, 100), "a whole number, at least 100"),
-        ("seed", seed, _is_whole(seed, 0), "a whole number, at least 0"),
+        ("resamples", resamples, _is_integer(resamples, 100), "an integer, at least 100"),
+        ("seed", seed, _is_integer(seed, 0), "an integer, at least 0"),
         ("at", at, at in (None, "end", "shortest") or _is_positive(at), "a step, end or shortest"),
-        ("scale", scale, all(map(_is_positive, scale.values())), "a positive number by method"),
+        (
+            "scale",
+            scale,
+            all(map(_is_positive, scale.values())),
+            "a positive number for each method",
+        ),
         ("x", x, x == "steps" or not scale, "steps, since scale is given"),
         ("out", out, out or not figure, "the file for the figure"),
     ]:
@@ -110,10 +138,10 @@ def compare(
         check_format(out)
     named = {"": methods} if not isinstance(methods, Mapping) else methods
     if not named or (named is not methods and not group_by):
-        raise ValueError("methods must name at least one method, or come with group_by.")
+        raise ValueError("Give methods as {name: paths}, or give paths and group_by.")
 
     selection = Selection(
-        listed(key), x, step_key, group_by, split_by, task_by, repeats, scale, listed(exclude)
+        listed(key), x, step_key, group_by, split_by, task_by, repeats, scale, exclude
     )
     if are_arrays := any(isinstance(given, np.ndarray) for given in named.values()):
         if group_by or split_by or task_by or scale or exclude:
@@ -136,7 +164,7 @@ def compare(
     }
     pairs = task_bounds.by_task(bounds, tasks, mode)
     if bounds is None and not are_arrays and len(tasks) > 1:
-        printable.warn("Without bounds, the tasks with the largest scores dominate.")
+        printable.warn("Without bounds, the tasks with the largest scores dominate the aggregates.")
     bootstrap = Bootstrap(resamples, confidence, seed, SIGNS[mode])
     is_normalized = bounds is not None or results.look_normalized(raw, are_arrays)
     if target is None and is_normalized and mode == "max":
@@ -171,7 +199,7 @@ def _is_positive(value: Any) -> bool:
     return isinstance(value, numbers.Real) and 0 < float(value) < np.inf
 
 
-def _is_whole(value: Any, minimum: int) -> bool:
+def _is_integer(value: Any, minimum: int) -> bool:
     return isinstance(value, numbers.Integral) and int(value) >= minimum
 
 

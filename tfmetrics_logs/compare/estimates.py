@@ -76,7 +76,7 @@ class Bootstrap:
         def statistic(picks: Scores) -> np.ndarray:
             return over_runs(pooled[:, np.concatenate(picks, axis=-1).astype(int)])
 
-        # Resampling the runs' numbers keeps each curve whole.
+        # Resampling the runs' numbers keeps each curve's points together.
         numbers = np.split(np.arange(pooled.shape[1]), np.cumsum([len(c) for c in curves])[:-1])
         resamples = min(self.resamples, _MAX_BAND_RESAMPLES)
         return self._estimate(statistic, numbers, pooled.size, resamples)

@@ -24,7 +24,7 @@ _PAIR_WIDTH = 26
 _PROFILE_TAIL = 0.05
 _WORD = re.compile(r"[\W_]*(?:[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*)|[\W_]+")
 _DOTTED: dict[str, Any] = {"color": _GREY, "linestyle": ":"}
-_UNSURE: dict[str, Any] = {"marker": "o", "markerfacecolor": "white"}  # For want of an interval.
+_UNSURE: dict[str, Any] = {"marker": "o", "markerfacecolor": "white"}  # A single seed.
 
 
 def draw(result: Result, out: Path, name: str | None, texts: Texts) -> None:

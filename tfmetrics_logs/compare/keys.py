@@ -55,5 +55,6 @@ def choose(
             chosen.setdefault(task, {})[method] = choices[0]
     used = dict.fromkeys(key for by_method in chosen.values() for key in by_method.values())
     if len(used) > 1 and not keys:
-        printable.warn(f"Comparing {' with '.join(map(repr, used))}.", stacklevel=4)
+        names = " with ".join(map(repr, used))
+        printable.warn(f"Comparing {names}. Give --key to choose.", stacklevel=4)
     return chosen

@@ -7,10 +7,11 @@ from typing import Any
 
 from tfmetrics_logs.compare.tasks import Found
 from tfmetrics_logs.read import names
+from tfmetrics_logs.read.folder import SETTINGS_FILES
 from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import canonical, find_key, is_among
 
-_IF_A_LABEL = "Give it as --split_by if it names seeds, or --repeats pool if it is a remark."
+_IF_A_LABEL = "Give it as --split_by if it names seeds, or --repeats pool to ignore it."
 
 
 def find(name: str, run: Run) -> str | None:
@@ -46,6 +47,10 @@ def group(found: Found, by: Sequence[str]) -> dict[tuple[str, str], dict[str, li
         name: [key for key in by if not name or any(find(key, run) for _, run in own)]
         for name, own in found.items()
     }
+    unsplit = (run for name in found if len(applied[name]) < len(by) for _, run in found[name])
+    for run in unsplit:
+        if faults := [run.unread[file] for file in SETTINGS_FILES if file in run.unread]:
+            raise ValueError(f"Cannot group {run.name}. {faults[0]} Correct the file.")
     for key in by:
         if not any(key in keys for keys in applied.values()):
             required(key, next(iter(found.values()))[0][1])
@@ -65,7 +70,7 @@ def refuse_mixed(
     is_sweep: bool,
     repeats: str | None,
 ) -> None:
-    """Refuses to take runs for seeds that differ in a label, or in a sweep, in a setting."""
+    """Refuses to pool runs as seeds if they differ in a label or, in a sweep, in a setting."""
     for runs in by_task.values():
         values = collections.defaultdict(list)
         for run in runs:

@@ -10,7 +10,7 @@ from tfmetrics_logs.read.series import Series
 
 _GRID_POINTS = 50
 _PLACES = {"steps": "step {:,.0f}", "episodes": "episode {:,.0f}", "time": "{:,.1f} s"}
-# A run that lacks less than the first share of its budget is whole; past the second, it never is.
+# A run within 1% of its budget is complete. A run that lacks 10% or more ended early.
 _SLACK = (0.01, 0.1)
 
 
@@ -49,7 +49,7 @@ def to_curve(name: str, key: str, series: Series, axis: str, scale: float) -> Cu
 
 
 def budgets(runs: Runs, at: float | str | None) -> Budgets:
-    """Returns the step that most of a method's runs reach, which some tasks may lower or raise."""
+    """Returns the step that most of each method's runs reach, by task."""
     found = {}
     ends = {m: {t: [r.x[-1] for r in runs[m][t] if len(r.x)] for t in runs[m]} for m in runs}
     for method, by_task in ends.items():
@@ -110,7 +110,8 @@ def score(run: Curve, end: float, last: float, axis: str) -> float:
         return float(run.values[0])
     # A run with one score, taken a moment after the others', has the same budget.
     if run.x[0] - end > _SLACK[1] * abs(end):
-        raise ValueError(f"{run.name} begins after {place(axis, end)}, where it would be scored.")
+        fault = f"{run.name} begins after {place(axis, end)}, where it would be scored."
+        raise ValueError(f"{fault} Give a later --at, or --exclude the run.")
     end = min(end, run.x[-1])
     window = run.values[(run.x >= end * (1 - last)) & (run.x <= end)]
     return float(window.mean() if len(window) else np.interp(end, run.x, run.values))

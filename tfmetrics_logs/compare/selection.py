@@ -70,7 +70,7 @@ class Selection:
         return {task: list(dict.fromkeys(own.values())) for task, own in chosen.items()}, curves
 
     def _read(self, patterns: Mapping[str, Sequence[PathLike]]) -> tasks.Found:
-        """Returns each name's runs. Of a name's logs, all have `step_key` or none uses it."""
+        """Returns each name's runs. `step_key` must be in all of a name's logs, or in none."""
         found, lacking = tasks.Found(), []
         for name, given in patterns.items():
             paths = [
@@ -112,7 +112,7 @@ class Selection:
                 yield properties.text(properties.required(by, run)) if by else task, run
 
     def _excludes(self, name: str) -> bool:
-        """A run goes by its name, or by the end of its path. `*` and `?` are wildcards."""
+        """Matches a run's name, or the end of its path. `*` and `?` are wildcards."""
         for word in self.exclude:
             pattern = word.rstrip("/").replace("[", "[[]")
             if fnmatch.fnmatch(name, pattern) or fnmatch.fnmatch(name, f"*/{pattern}"):
@@ -127,8 +127,8 @@ class Selection:
             raise ValueError(
                 f"{key!r} in {run.name} may be one run or several: {series.doubt}. If a column "
                 "tells runs apart, name it with --split_by, --group_by or --task_by, and if one "
-                "has the steps, with --step_key. Otherwise give --repeats seeds if they are "
-                "several, pool if all values are of one run, or last if it was restarted."
+                "has the steps, with --step_key. Otherwise give --repeats seeds for several runs, "
+                "--repeats pool for one run whose values all count, or --repeats last for restarts."
             )
         parts = repeats.settle(series, self.repeats)
         return [(f"{run.name} #{i}" if parts[1:] else run.name, s) for i, s in enumerate(parts, 1)]

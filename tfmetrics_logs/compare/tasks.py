@@ -78,7 +78,7 @@ def check_seeds(name: str, counts: Mapping[str, int]) -> None:
     usual = statistics.median_high(counts.values())
     if not (odd := {task: count for task, count in counts.items() if count != usual}):
         return
-    fault = f"{name} has {usual} seeds a task, but " + ", ".join(
+    fault = f"{name} has {usual} seed{'s' * (usual != 1)} a task, but " + ", ".join(
         f"{count} on {task!r}" for task, count in odd.items()
     )
     if sum(abs(count - usual) for count in odd.values()) > _MAX_UNEVEN_SHARE * sum(counts.values()):
@@ -86,4 +86,4 @@ def check_seeds(name: str, counts: Mapping[str, int]) -> None:
             f"{fault}. It needs about the same number of seeds on every task: "
             f"at most {_MAX_UNEVEN_SHARE:.0%} of its runs may be missing or extra."
         )
-    printable.warn(f"{fault}. Every run that there is counts.", stacklevel=4)
+    printable.warn(f"{fault}. Every run counts equally in the IQM.", stacklevel=4)

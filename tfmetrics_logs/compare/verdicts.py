@@ -103,5 +103,8 @@ def _verdict(pair: Result, methods: Result) -> str:
 
 
 def _interval(interval: Mapping[str, float]) -> str:
-    ends = "" if math.isnan(interval["low"]) else " [{low:.4g}, {high:.4g}]"
-    return ("{estimate:.4g}" + ends).format_map(interval)
+    estimate, low, high = (
+        f"{x:.0f}" if 1e3 <= abs(x) < 1e9 else f"{x:.4g}"
+        for x in (interval["estimate"], interval["low"], interval["high"])
+    )
+    return estimate if math.isnan(interval["low"]) else f"{estimate} [{low}, {high}]"

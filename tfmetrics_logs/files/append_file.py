@@ -1,4 +1,4 @@
-"""A file that one writer appends to, a whole record or nothing at a time."""
+"""A file that one writer appends to. Each append is complete, or leaves no trace."""
 
 import contextlib
 import errno
@@ -66,8 +66,8 @@ class Lock:
 @functools.cache
 def _warn_of_no_locks(folder: Path) -> None:
     logging.warning(
-        "The file system of %s has no locks, so a second run there cannot be refused. It would "
-        "take over, and this one would stop at its next checkpoint.",
+        "The file system of %s has no locks, so a second run there cannot be refused. The second "
+        "run would take over, and this run would stop at its next checkpoint.",
         folder,
     )
 

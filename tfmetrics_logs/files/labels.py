@@ -1,4 +1,4 @@
-"""Which value of a property labels a curve, when a resumed run gives it another."""
+"""Keeps a run's first value of each property, and lists a resume's changes beside it."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ class Labels:
     """The properties of one category.
 
     Attributes:
-        values: by key. What a resumed run has changed is under `<key> after step <step>`.
+        values: By key. What a resumed run has changed is under `<key> after step <step>`.
     """
 
     def __init__(self) -> None:

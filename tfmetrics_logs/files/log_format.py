@@ -1,4 +1,4 @@
-"""What the writers and the readers of log files agree on. docs/reporting.md has examples."""
+"""What the writers and the readers of log files agree on. docs/formats.md has examples."""
 
 FORMAT_VERSION = 2
 
@@ -12,9 +12,9 @@ LEADING_COLUMNS = {
 }
 # The field or column of a marker, with which format 2 abandoned the earlier rows after that step.
 RESUME_COLUMN = "resumed_from"
-# Marks a property that was added to a log with rows of an earlier start.
+# Marks a property that was added to a log that already had rows of an earlier process.
 CONTINUES = "continues"
-# The folder beside a log for the rows that have left it.
+# The folder beside a log for the rows that a restart has removed from it.
 EARLIER = "earlier"
 OUR_EVENT_FILES = "events.out.tfevents.*." + "[0-9]" * 9
 

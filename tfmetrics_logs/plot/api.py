@@ -36,25 +36,30 @@ def plot(
     xlabel: str | None = None,
     ylabel: str | None = None,
 ) -> Any:
-    """Draws the mean, a band of one standard deviation, and the min and max of groups of rows.
+    """Plots logs, with a panel for each series.
 
-    A table of several runs gets a line for each seed, a colour for each method and a panel for each
-    task.
+    Each group of rows is drawn at its mean x, as a mean, a band of one standard deviation, a
+    minimum and a maximum. A cross at the top marks a group with a NaN or an infinity. A table of
+    several runs gets a panel for each task, a colour for each method and a line for each seed.
 
     Args:
-        paths: a log file, a run's folder or a URL, or several, which are overlaid.
-        out: a .png, .svg or .pdf file, which is replaced atomically.
-        keys: the series to draw. By default, all but the columns that give an axis.
+        paths: One or more log files, runs' folders or URLs, which are overlaid.
+        out: A .png, .svg or .pdf file, which is replaced atomically.
+        keys: The series to draw. By default, all except the columns that give an axis or a label.
         x: "steps", "episodes" or "time". By default, the first that the series has, or the row.
-        group: rows in a group; a last, short group counts too. By default, enough for 50 groups.
-        separate: writes `<out's stem>-<key>.<out's suffix>` for each key, instead of one grid.
-        step_key: as for `load`.
-        split_by, group_by, task_by: a table's columns of seeds, of methods and of tasks.
-        repeats: as for `compare`. By default, steps that go back begin another line.
-        title, xlabel, ylabel: text for the figure and its axes.
+        group: The number of rows in a group; the last may have fewer. By default, enough for 50.
+        separate: Whether to write a file for each key: "plot.png" gives "plot-train_loss.png".
+        step_key: As for `load`.
+        split_by: Further columns of a table that name seeds.
+        group_by: Further columns of a table that name methods.
+        task_by: The column of a table that names the task.
+        repeats: As for `compare`. By default, a new line begins where the steps start over.
+        title: The figure's title.
+        xlabel: The label of the x axes.
+        ylabel: The label of the y axes.
 
     Returns:
-        The list of files written, or without `out` the Matplotlib figure.
+        The list of files written or, without `out`, the Matplotlib figure.
     """
     if out is not None:
         figure.check_format(out)

@@ -14,7 +14,7 @@ from tfmetrics_logs.read.series import PathLike, listed, unknown_key
 class LivePlot:
     """Follows a log, reading each byte once, and draws it as `plot` would.
 
-    The arguments are those of `plot`. A key without its category stands for that key in every
+    The arguments are those of `plot`. A key without its category means that key in every
     category, so that "loss" is still drawn once an evaluation has made it "train/loss".
     """
 

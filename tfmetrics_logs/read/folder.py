@@ -38,7 +38,7 @@ def parser_of(file: GrowingFile) -> type[TextLog] | type[Document] | type[EventL
 
 
 def table_files(folder: Path) -> Iterator[tuple[Path, bool]]:
-    """Yields each table, and whether it is an extra: one that only its name shows to be a log."""
+    """Yields each table, and whether it is an extra, which is skipped if it is faulty."""
     files = [p for p in _visible(folder) if p.is_file() and p.name not in SETTINGS_FILES]
     extras = [path for path in files if _plain(path).name in _OTHER_NAMES]
     for path in (path for s in _SUFFIXES for path in files if _plain(path).suffix.lower() == s):

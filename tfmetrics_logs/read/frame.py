@@ -21,18 +21,19 @@ def to_frame(
     step_key: str | None = None,
     split_by: str | Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """Returns a row for each value of each run.
+    """Returns many runs as one pandas DataFrame, with a row for each value.
 
     Args:
-        runs: a glob, or several, whose every match is a run. `{name}` is a wildcard that gives a
-            column, as in "runs/{method}/{task}/seed*".
-        keys: the series to take. By default, all but the columns that give an axis.
-        step_key: as for `load`.
-        split_by: columns that tell apart the runs of a table, besides its labels.
+        runs: One or more globs, in which every match is a run. `{name}` is a wildcard that becomes
+            a column, as in "runs/{method}/{task}/seed*".
+        keys: The series to take. By default, all except the columns that give an axis.
+        step_key: As for `load`.
+        split_by: Further columns that tell apart the runs of a table.
 
     Returns:
-        The columns run, key, step (NaN without one) and value; then each `{name}`, as text; then
-        each property, as "properties/<name>" if its name is taken. Lists become tuples.
+        The columns `run`, `key`, `step` (NaN if the log has no steps) and `value`; then each
+        `{name}`, as text; then each property and label, as `properties/<name>` if its name is
+        taken. Lists become tuples.
     """
     paths, wanted = find_paths(listed(runs)), listed(keys)
     fields = dict.fromkeys(name for texts in paths.values() for name in texts)

@@ -31,19 +31,28 @@ class NoStepKeyError(ValueError):
 def load(path: PathLike, step_key: str | None = None) -> Run:
     """Reads every numeric series of a log file, or of the logs in a run's folder.
 
-    Of a table that holds several runs it gives all rows. `to_frame` tells them apart.
+    In a folder, it reads the .jsonl, .ndjson, .csv and .tsv files, any .json with one report on
+    each line, progress.txt, evaluations.npz, result.json, metrics.json and info.json. It also reads
+    event files, down to one subfolder deep (tfmetrics' own at any depth), unless the folder has
+    reports from tfmetrics or Stable-Baselines3, which the events would repeat. A series that is in
+    two files counts once. Different series with one name become `<file>/<key>` or `events/<key>`.
 
     Args:
-        path: a path, or a URL that fsspec knows.
-        step_key: the column or key that gives the steps. By default, one with a well-known name.
+        path: A path, or any URL that fsspec knows.
+        step_key: The column or key that gives the steps. By default, one with a well-known name. In
+            a folder, the logs that lack it keep their own steps.
 
     Returns:
-        A dict, which also has the run's `properties`. For each key it holds a series with `values`,
-        float64 `[N]`, and `axes`, a dict of a float64 `[N]` for those of "steps", "episodes" and
-        "time" that the log gives. If there are several categories, a key is `<category>/<key>`.
+        A dict from each key to its series. If the log has several categories, such as train and
+        eval, a key is `<category>/<key>`. A series has `values`, `[N]` float64, and `axes`, a dict
+        with a `[N]` float64 array for each of "steps", "episodes" and "time" (in seconds) that the
+        log gives. Its `doubt` is "", or says why the values may belong to several runs. A table of
+        several runs gives all its rows; `to_frame` tells them apart. The dict's `properties` are
+        the run's settings, with nested keys as `a/b`.
 
     Raises:
-        ValueError: the log is faulty, ambiguous, past a limit or without numbers.
+        ValueError: The log is faulty, ambiguous, past a limit or without numbers.
+        OSError: The log cannot be read.
     """
     return load_runs(path, step_key, None)[0]
 
@@ -60,11 +69,15 @@ def load_runs(path: PathLike, step_key: str | None, split: Split | None) -> list
 
 
 def summarize(path: PathLike) -> dict[str, dict[str, float]]:
-    """Returns `{key: {count, mean, std, min, max, last}}` for a log file or a run's folder.
+    """Returns a few statistics of each series in a log.
 
-    `last` is the last value, whatever it is. The others are over the finite values; without any,
-    they are NaN and count is 0. `std` is that of the population. The seeds of a table are taken
-    together, but its tasks and methods are apart, under keys like "return[game=Pong]".
+    Args:
+        path: A log file, a run's folder or a URL.
+
+    Returns:
+        `{key: {count, mean, std, min, max, last}}`. `last` is the last value, even if that is NaN.
+        The others cover the finite values, and `std` is that of the population. The seeds of a
+        table are pooled, but its tasks and methods are kept apart, as in "return[game=Pong]".
     """
     parts = collections.defaultdict(list)
     for run in load_runs(path, None, Split()):
@@ -74,7 +87,7 @@ def summarize(path: PathLike) -> dict[str, dict[str, float]]:
     found = {key: summary.statistics(np.concatenate(own)) for key, own in parts.items()}
     for key, own in parts.items():
         if count := sum(map(len, own)) - found[key]["count"]:
-            printable.warn(f"{count} values of {key!r} are NaN or infinite.")
+            printable.warn(f"{count} values of {key!r} are NaN or infinite, and are not counted.")
     return found
 
 
@@ -84,8 +97,8 @@ class Follower:
     It follows resumes, new files, and files that are replaced.
 
     Attributes:
-        name: the path, without any credentials.
-        notes: what there is to warn of, as of the last `read`.
+        name: The path, without any credentials.
+        notes: The warnings, as of the last `read`.
     """
 
     def __init__(self, path: PathLike, step_key: str | None = None, split: Split | None = None):
@@ -133,13 +146,10 @@ class Follower:
             for path in folder.event_files(self._path):
                 logs[path] = self._opened(path, known.get(path))
                 is_new |= logs[path].update(final)
-        runs = self._runs(logs, is_extra) if is_new or known.keys() - logs else []
+        runs = self._runs(logs, is_extra, unread) if is_new or known.keys() - logs else []
         self._logs, self.notes = logs, skipped
         for log in logs.values():
             self.notes += log.notes if isinstance(log, EventLog) else log.table.notes
-            unread |= {} if isinstance(log, EventLog) else log.table.unread
-        for run in runs:
-            run.unread = unread
         return runs
 
     def _opened(self, path: Path, known: _Log | None) -> _Log:
@@ -157,7 +167,9 @@ class Follower:
             file, Table(file.name, [*self._split.by, *self._split.also_by] if self._split else ())
         )
 
-    def _runs(self, logs: dict[Path, _Log], is_extra: dict[Path, bool]) -> list[Run]:
+    def _runs(
+        self, logs: dict[Path, _Log], is_extra: dict[Path, bool], unread: dict[str, str]
+    ) -> list[Run]:
         tables, events = [], []
         for path, log in logs.items():
             if isinstance(log, EventLog):
@@ -168,11 +180,14 @@ class Follower:
         # Files are named by the second and by a process id, so their names may not sort by age.
         events.sort(key=lambda pair: pair[0].began)
         logged = logged_properties([table for table, _, _ in tables], events)
-        settings = functools.partial(read_properties, self._path.absolute(), logged, not events)
+        settings = functools.partial(
+            read_properties, self._path.absolute(), logged, not events, unread
+        )
         blocks = [*long_table.of_tables(tables, self._step_key, self._split)]
         blocks += long_table.of_events(events, self._step_key)
+        unread |= {key: why for table, _, _ in tables for key, why in table.unread.items()}
         # A mirror's files may be gone by the time that a run is asked for its properties.
-        runs = runs_of(self.name, blocks, settings().copy if self._mirror else settings)
+        runs = runs_of(self.name, blocks, settings().copy if self._mirror else settings, unread)
         if (key := self._step_key) is not None and blocks:
             in_table = any(len(table.column(key).values) for table, _, _ in tables)
             if not in_table and not runs[0].keys_meant(key):

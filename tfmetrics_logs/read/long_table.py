@@ -28,7 +28,7 @@ MAIN, EXTRA, EVENTS = range(3)
 class Block(NamedTuple):
     """The values of one key of one run."""
 
-    source: str  # The file, or what several files are.
+    source: str  # The file's name, or the kind of several merged files.
     rank: int  # Of different series with one key, that of the lowest rank keeps the plain name.
     category: str
     key: str

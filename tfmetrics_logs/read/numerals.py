@@ -17,8 +17,8 @@ _DRESSED = re.compile(
 
 
 def _grammar(decimal: str) -> re.Pattern[str]:
-    whole = f"[1-9][0-9]{{0,2}}(?:[{_GROUP_MARKS[decimal]}][0-9]{{3}})+|[0-9]+"
-    finite = f"(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:e[+\u2212-]?[0-9]+)?"
+    integer = f"[1-9][0-9]{{0,2}}(?:[{_GROUP_MARKS[decimal]}][0-9]{{3}})+|[0-9]+"
+    finite = f"(?:(?:{integer})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:e[+\u2212-]?[0-9]+)?"
     return re.compile(f"^[+\u2212-]?(?:{finite}|nan|inf|infinity)$")
 
 

@@ -15,7 +15,7 @@ def find_paths(patterns: Sequence[PathLike], field: str = r"\w+") -> dict[str, d
     """Returns each path that matches, once, with the text of each of its fields.
 
     Args:
-        field: a regular expression for the names of fields. Other braces stand for themselves.
+        field: A regular expression for the names of fields. Other braces are literal.
     """
     found: dict[str, tuple[str, dict[str, str]]] = {}
     fields = re.compile(rf"\{{((?!\d){field})\}}")
@@ -41,12 +41,12 @@ def find_paths(patterns: Sequence[PathLike], field: str = r"\w+") -> dict[str, d
 
 def short_names(paths: Sequence[PathLike]) -> dict[str, PathLike]:
     """Names each path without the leading folders that all have in common."""
-    whole = [
+    split = [
         _parts(without_credentials(p).rstrip("/") if is_url(p) else os.path.abspath(p))
         for p in paths
     ]
-    shared = len(os.path.commonprefix([parts[:-1] for parts in whole]))  # noqa: RUF071
-    return {"/".join(parts[shared:]): path for parts, path in zip(whole, paths, strict=True)}
+    shared = len(os.path.commonprefix([parts[:-1] for parts in split]))  # noqa: RUF071
+    return {"/".join(parts[shared:]): path for parts, path in zip(split, paths, strict=True)}
 
 
 def _parts(path: str) -> list[str]:
@@ -68,7 +68,8 @@ def _text_of(field: str, path: str, pattern: str, fields: re.Pattern[str]) -> st
     matches = [re.fullmatch(expression, _parts(path)[index]) for expression in expressions]
     texts = {match[1] if match else None for match in matches}
     if len(texts) > 1 or (text := texts.pop()) is None:
-        raise ValueError(f"Cannot tell which part of {path!r} is the {field} of {pattern!r}.")
+        fault = f"Cannot tell which part of {path!r} is the {field} of {pattern!r}."
+        raise ValueError(f"{fault} Replace the wildcards beside {field} with fixed text.")
     return text
 
 

@@ -26,11 +26,16 @@ def logged_properties(tables: Sequence[Table], events: Sequence[tuple[EventLog, 
     return logged | {(c, key): value for log, c in events for key, value in log.properties.items()}
 
 
-def read_properties(path: Path, logged: Logged, events_are_unread: bool) -> dict[str, Any]:
-    """Returns a flat dict, in which `logged` overrides the files in the folder of `path`."""
+def read_properties(
+    path: Path, logged: Logged, events_are_unread: bool, unread: dict[str, str]
+) -> dict[str, Any]:
+    """Returns a flat dict, in which `logged` overrides the files in the folder of `path`.
+
+    A faulty file is skipped with a warning, which is also added to `unread` under its name.
+    """
     found: dict[str, Any] = {}
     for name in folder.SETTINGS_FILES:
-        found |= _flat(_settings((path if path.is_dir() else path.parent) / name))
+        found |= _flat(_settings((path if path.is_dir() else path.parent) / name, unread))
     for file in folder.mlflow_files(path, "params"):
         name = file.relative_to(path / "params").as_posix()
         found[name] = file.read_text("utf-8", "replace")
@@ -53,14 +58,15 @@ def read_properties(path: Path, logged: Logged, events_are_unread: bool) -> dict
     return found
 
 
-def _settings(path: Path) -> dict[str, Any]:
+def _settings(path: Path, unread: dict[str, str]) -> dict[str, Any]:
     try:
         content = b"".join(GrowingFile(path, path.name).new_bytes()) if path.is_file() else "{}"
         if not isinstance(settings := json.loads(content), dict):
             raise ValueError(f"found a {type(settings).__name__}")
     except (ValueError, RecursionError) as error:
         place = f"{path.parent.name}/{path.name}"
-        printable.warn(f"{place} gives no properties: it is not a valid JSON object ({error}).")
+        unread[path.name] = f"{place} gives no properties: it is no valid JSON object ({error})."
+        printable.warn(unread[path.name])
         return {}
     return settings
 

@@ -15,13 +15,14 @@ from tfmetrics_logs.read.parsers.growing import check_size
 
 def glob(url: str) -> list[str]:
     """Returns the URLs that match, each with the credentials of `url`."""
-    if not (wildcard := re.search(r"/[^/]*[*?\[].*", without_credentials(url))):
+    if not (wildcard := re.search(r"/[^/]*[*?\[]((?!::).)*", without_credentials(url))):
         return [url]
+    # What follows the wildcards is a query, or the rest of a chain such as "zip://*.csv::runs.zip".
     before, _, after = url.rpartition(wildcard[0])
     with masking_errors(url):
-        system, root = file_system_of(before + "/")
+        system, root = file_system_of(before + "/" + (after if after.startswith("::") else ""))
         matches = system.glob(root + wildcard[0].rstrip("/"))
-    return sorted(before + match[len(root) :] + after for match in matches)
+    return sorted(f"{before}/{match[len(root) :].lstrip('/')}{after}" for match in matches)
 
 
 class Mirror:

@@ -1,7 +1,7 @@
-"""Which rows stand when a log has some steps more than once.
+"""Decides which rows count when a log has some steps more than once.
 
-What a resume has replayed is dropped. Where the rows could as well be several runs, all are kept,
-and the series has a `doubt` that the user settles.
+An attempt is the part of a log that one process wrote. Rows that a resume replayed are dropped.
+If the attempts could be separate runs, every row is kept, and the series gets a `doubt`.
 """
 
 import dataclasses
@@ -43,7 +43,7 @@ def numbered(count: int, starts: Any) -> np.ndarray | None:
 
 
 def starts_over(first: Any, reached: Any, again: Any) -> Any:
-    """Whether going back from `reached` to `again` looks more like a second run than a resume."""
+    """Whether a fall from step `reached` to `again` looks like a second run, not a resume."""
     return (again < reached) & (again <= first + _NEAR_THE_START * (reached - first))
 
 
@@ -57,8 +57,8 @@ def history(series: Series, are_resumes: bool | None) -> Series:
     """Returns a series, given as written, in order of step and without what was replayed.
 
     Args:
-        are_resumes: whether an attempt that goes back part of the way replaces the range of steps
-            that it covers. With None, it does if it logs each of those steps again.
+        are_resumes: Whether an attempt that begins mid-run replaces the range of steps that it
+            covers. With None, it does so only if it logs each of those steps again.
     """
     steps = filled(series.axes["steps"])
     if series.attempts is None:
@@ -95,7 +95,7 @@ def _covered(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def settle(series: Series, repeats: str | None) -> list[Series]:
-    """Returns the runs that a series in doubt is, by one of the `CHOICES`. None is "pool"."""
+    """Splits a series that has a `doubt` into runs, by one of the `CHOICES`. None is "pool"."""
     if not series.doubt or repeats in (None, "pool"):
         return [series]
     steps = pd.Series(filled(series.axes.get("steps", np.zeros(len(series.values)))))

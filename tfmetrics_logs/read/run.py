@@ -1,4 +1,4 @@
-"""A run: the blocks of the long table that have the same labels, each under a name of its own."""
+"""A run: the blocks of the long table that share their labels, each under a distinct name."""
 
 import collections
 import functools
@@ -18,19 +18,24 @@ class Run(dict[str, Series]):
     """A run's series by key. If it has several `categories`, a key is `<category>/<key>`.
 
     Attributes:
-        labels: its value in each column that tells the runs of its table apart.
-        columns: those, and its value in every other column of labels.
-        name: its path, and its `labels`, as in "runs.csv[seed=1]".
-        unread: For each column that was skipped with a warning, the reason.
+        labels: Its value in each column that tells the runs of its table apart.
+        columns: The `labels`, and its value in every other column of text that it keeps constant.
+        name: Its path, and its `labels`, as in "runs.csv[seed=1]".
+        unread: For each column or file of settings that was skipped with a warning, the reason.
     """
 
-    def __init__(self, path: str, blocks: Sequence[Block], settings: Callable[[], Any]) -> None:
+    def __init__(
+        self,
+        path: str,
+        blocks: Sequence[Block],
+        settings: Callable[[], Any],
+        unread: dict[str, str],
+    ) -> None:
         self.categories = list(dict.fromkeys(block.category for block in blocks if block.category))
         super().__init__(_named(blocks, len(self.categories) > 1))
         self.labels = dict(blocks[0].labels) if blocks else {}
         self.columns = {k: v for block in blocks for k, v in block.constants.items()} | self.labels
-        self.unread: dict[str, str] = {}
-        self.name, self._settings = path + in_brackets(self.labels), settings
+        self.name, self._settings, self.unread = path + in_brackets(self.labels), settings, unread
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
@@ -38,7 +43,7 @@ class Run(dict[str, Series]):
         return self._settings() | self.columns
 
     def keys_meant(self, key: str) -> list[str]:
-        """Returns the keys that `key` stands for in a live run, which may yet gain categories."""
+        """Returns the keys that `key` may mean, with or without a category."""
         spellings = [key, *(f"{category}/{key}" for category in self.categories)]
         if len(self.categories) == 1:  # Keys have no category until there are two.
             spellings.append(key.removeprefix(f"{self.categories[0]}/"))
@@ -49,12 +54,14 @@ class Run(dict[str, Series]):
         return summary.html(self.name, summary.frame(rows))
 
 
-def runs_of(path: str, blocks: Iterable[Block], settings: Callable[[], Any]) -> list[Run]:
+def runs_of(
+    path: str, blocks: Iterable[Block], settings: Callable[[], Any], unread: dict[str, str]
+) -> list[Run]:
     """Groups the long table by its labels."""
     groups = collections.defaultdict(list)
     for block in sorted(blocks, key=lambda block: block.rank):
         groups[block.labels].append(block)
-    return [Run(path, own, settings) for own in groups.values() or [[]]]
+    return [Run(path, own, settings, unread) for own in groups.values() or [[]]]
 
 
 def in_brackets(labels: dict[str, Any]) -> str:

@@ -25,8 +25,8 @@ class Series:
         axes: those of "steps", "episodes" and "time" (seconds) that the log gives, each float64
             `[N]`, NaN where a row lacks it. Series of one log may share these arrays.
         is_axis: whether this is a column that positions the others, such as a step counter.
-        doubt: why these may be the values of several runs, or "".
-        attempts: None, or int `[N]`: which start of the program logged each value.
+        doubt: why the values may belong to several runs, or "".
+        attempts: None, or int `[N]`: which process logged each value, counting restarts.
     """
 
     values: np.ndarray

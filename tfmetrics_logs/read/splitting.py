@@ -17,11 +17,11 @@ _SUMS = ("total", "sum", "mean", "average", "median")
 
 
 class Split(NamedTuple):
-    """What the user has said of the columns that tell a table's runs apart."""
+    """The user's choice of the columns that tell a table's runs apart."""
 
-    by: Sequence[str] = ()  # These always do.
-    also_by: Sequence[str] = ()  # These count like the usual labels.
-    pools: bool = False  # Whether no other column does.
+    by: Sequence[str] = ()  # Always labels.
+    also_by: Sequence[str] = ()  # Treated like the well-known labels.
+    pools: bool = False  # Whether to ignore columns that only look like labels.
 
 
 class Part(NamedTuple):

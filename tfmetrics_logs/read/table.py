@@ -1,7 +1,7 @@
-"""The columns of one file. A row is known by the line that it stands on.
+"""The columns of one file. A row is identified by its line number.
 
-The items of a list in JSON stand between its line and the next, at 3.2, 3.5 and so on. They share
-that line's other values, such as its step or its seed.
+The items of a list in JSON get fractional line numbers, such as 3.2 and 3.5. They share the other
+values of line 3, such as its step or its seed.
 """
 
 import collections
@@ -68,8 +68,8 @@ class Table:
     """The columns of one file, under the names that the file gives them.
 
     Args:
-        name: of the file, for messages.
-        label_names: the columns whose text `labels` gives even if it is all numbers.
+        name: The file's name, for messages.
+        label_names: Columns to keep as text, for `labels`, even if they hold only numbers.
     """
 
     def __init__(self, name: str, label_names: Iterable[str] = ()) -> None:
@@ -81,7 +81,7 @@ class Table:
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False
         self.kind = "plain"
-        self.has_several_runs = False  # Then its rows stand as they are.
+        self.has_several_runs = False  # If so, no row is dropped as replayed.
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
         self.notes: dict[str, None] = {}  # What to warn of.
         self.unread: dict[str, str] = {}  # For each column that was skipped, the reason.

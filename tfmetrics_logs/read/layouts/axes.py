@@ -36,7 +36,7 @@ def axis_keys(table: Table, columns: Mapping[str, Column], step_key: str | None)
         rising["steps"] = [k for k in rising["steps"] if not _are_lengths(columns[k], episodes)]
     elif named["steps"] and not rising["steps"]:
         key = named["steps"][0]
-        message = f"{key!r} does not rise like a count of steps. To use it, name it as step_key."
+        message = f"{key!r} does not rise like a count of steps. To use it, give it as --step_key."
         table.note(columns[key].lines[0], message)
     if rising["steps"]:
         steps = columns[rising["steps"][0]]
@@ -59,7 +59,7 @@ def _counts(values: np.ndarray) -> bool:
 
 
 def _are_lengths(steps: Column, episodes: Column) -> bool:
-    """Whether each row is a later episode while steps go back or stand still, as no count would."""
+    """Whether each row is a later episode while the steps fall or stay the same."""
     moves = np.diff(steps.values)
     is_stuck = moves.size > 0 and (np.any(moves < 0) or not moves.any())
     return bool(is_stuck and np.all(np.diff(episodes.at(steps.lines)) > 0))

@@ -61,4 +61,4 @@ def _merged(tables: Sequence[Table]) -> dict[str, Series]:
 def _start_time(table: Table) -> float:
     if match := re.search(r"t_start\W+(\d+(?:\.\d+)?)", table.title):
         return float(match[1])
-    raise table.error(1, "no t_start, which is needed to merge monitor files by time.")
+    raise table.error(1, "no t_start, which merging monitor files needs. Load this file alone.")

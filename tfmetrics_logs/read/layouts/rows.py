@@ -29,7 +29,7 @@ def all_lines(columns: Mapping[str, Column]) -> pd.Index:
 
 
 def take_markers(table: Table, columns: dict[str, Column], step: str) -> list[Marker]:
-    """Returns the resumes that one of our logs records, and takes them out of its `columns`."""
+    """Returns the resume markers of a log in format 2, and removes them from `columns`."""
     if (name := table.find(log_format.RESUME_COLUMN)) not in columns:
         return []
     column = columns.pop(name)

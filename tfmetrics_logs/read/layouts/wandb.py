@@ -30,7 +30,7 @@ def exported_series(table: Table, step_key: str | None) -> Categorized:
 
 
 def _take_category(table: Table, columns: dict[str, Column], category: str) -> Categorized:
-    """Takes its columns out of `columns`. One that also stands in other rows is the user's."""
+    """Removes a category's columns from `columns`. A column with other rows too is the user's."""
     steps = columns[f"{category}_step"]
     keys = [key for key in columns if key.startswith(f"{category}/")]
     own = {key: columns.pop(key) for key in keys if columns[key].lines.isin(steps.lines).all()}

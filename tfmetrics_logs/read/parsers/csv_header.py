@@ -20,7 +20,7 @@ class Header(NamedTuple):
 
 
 def split_rows(lines: Iterable[str], delimiter: str) -> Any:
-    """Returns a `csv.reader` of lines that come without their ends."""
+    """Returns a `csv.reader` of lines that lack their line ends."""
     return csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
 
 

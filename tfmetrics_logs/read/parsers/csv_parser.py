@@ -29,17 +29,17 @@ class CsvParser:
         while not cells[-1]:
             cells.pop()
         self._names = [cell or f"column {i + 1}" for i, cell in enumerate(cells)]
-        # The first column of pandas has no name. Values under any other gap have slipped.
+        # The first column of pandas has no name. Values under any other gap are misaligned.
         self._gaps = [n for n, cell in zip(self._names[1:], cells[1:], strict=True) if not cell]
         name, count = collections.Counter(self._names).most_common(1)[0]
         if count > 1:
-            raise table.error(header.first_line, f"two columns are named {name!r}.")
+            raise table.error(header.first_line, f"two columns are named {name!r}. Rename one.")
         self._decimals: dict[str, str] = {}
         self._held = ""  # Lines that end within quotes.
         table.declare(self._names)
 
     def read(self, text: str, first: int) -> int:
-        """Adds whole lines, the first of which has that number. Returns how many they are."""
+        """Adds complete lines, numbered from `first`. Returns the number of lines."""
         held, text, self._held = self._held.count("\n"), self._held + text, ""
         first, count = first - held, text.count("\n") if '"' in text else 0
         if count and text.count('"') % 2 and self._open_quote(text, first, final=False):
@@ -70,12 +70,12 @@ class CsvParser:
     def _is_cut(self, text: str) -> bool:
         cells = next(split_rows([text.strip("\0")[: csv.field_size_limit() - 1]], self._delimiter))
         last, column = cells[-1], self._table.columns[self._names[-1]]
-        is_whole = bool(numerals.decimal_marks(last)) or numerals.is_missing(last)
+        is_complete = bool(numerals.decimal_marks(last)) or numerals.is_missing(last)
         if self._table.is_verbatim and self._table.kind != "samples":
-            is_whole = not last  # We end every line, so this number may lack digits.
+            is_complete = not last  # We end every line, so this number may lack digits.
         elif len(column.values) == column.flag_count:
-            is_whole = "\n" not in last
-        return len(cells) < len(self._names) or "\0" in text or not is_whole
+            is_complete = "\n" not in last
+        return len(cells) < len(self._names) or "\0" in text or not is_complete
 
     def _open_quote(self, text: str, first: int, final: bool) -> bool:
         """Whether the text ends within a quoted cell that may yet be closed."""

@@ -1,4 +1,4 @@
-"""Files that are read whole. Each shape is a function that gives rows, as if of JSONL."""
+"""Files that are parsed in one piece. A function for each shape turns it into rows of JSON."""
 
 import io
 import itertools
@@ -31,13 +31,13 @@ _Rows = list[Any]
 
 
 class Document:
-    """Such a file, and its table, in which the "lines" are its rows."""
+    """Such a file and its table, whose line numbers count rows."""
 
     def __init__(self, file: growing.GrowingFile, table: Table) -> None:
         self.file, self.table = file, table
 
     def update(self, final: bool) -> bool:
-        """Reads the file if it is new, and says if it was. Unless `final`, it may be half there."""
+        """Reads the file if it is new, and says if it was. Unless `final`, it may be incomplete."""
         if not (data := b"".join(self.file.new_bytes())):
             return False
         try:
@@ -124,7 +124,7 @@ def _array(array: np.ndarray) -> _Rows:
 def _evaluations(data: bytes) -> _Rows:
     with np.load(io.BytesIO(data)) as arrays:
         if "timesteps" not in arrays:
-            raise ValueError("it is an archive, but no evaluations.npz. Save a workbook as CSV")
+            raise ValueError("it is an archive other than evaluations.npz. Save a workbook as CSV")
         if sum(member.file_size for member in arrays.zip.infolist()) > growing.MAX_RECORD_BYTES:
             raise ValueError(f"it unpacks past the limit of {growing.MAX_RECORD_BYTES:,} bytes")
         means = {

@@ -30,9 +30,9 @@ class EventLog:
     """An event file, and what has been read from it.
 
     Attributes:
-        scalars: for each tag, rows of step, Unix time, value and record number, as written.
-        starts: the record number and the step of each `SessionLog.START`.
-        began: the Unix time of the first event.
+        scalars: For each tag, rows of step, Unix time, value and record number, as written.
+        starts: The record number and the step of each `SessionLog.START`.
+        began: The Unix time of the first event.
     """
 
     def __init__(self, file: GrowingFile) -> None:

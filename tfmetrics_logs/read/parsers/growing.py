@@ -43,10 +43,10 @@ def text_decoder(start: bytes) -> io.IncrementalNewlineDecoder:
 
 
 class GrowingFile:
-    """Hands out the bytes that have been added since it was last asked. It unpacks gzip.
+    """Reads the bytes that were added to a file since the last read. It unpacks gzip.
 
     Args:
-        name: stands for `path` in messages.
+        name: What messages call the file.
     """
 
     def __init__(self, path: Path, name: str) -> None:

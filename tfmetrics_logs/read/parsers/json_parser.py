@@ -31,7 +31,7 @@ class JsonParser:
         self._last_steps: dict[str, Any] = {}  # By category.
 
     def read(self, text: str, first: int) -> int:
-        """Adds whole lines, the first of which has that number. Returns how many they are."""
+        """Adds complete lines, numbered from `first`. Returns the number of lines."""
         texts = text.split("\n")
         self.add((n, self._parse(text, n)) for n, text in enumerate(texts, first) if text.strip())
         return len(texts) - 1

@@ -59,19 +59,19 @@ class TextLog:
     def _choose_parser(self, text: str, final: bool) -> str:
         """Returns the text below the header, or all of it while the format does not show."""
         *head, rest = text.split("\n", _HEAD_LINES)
-        whole = len(head)
+        complete = len(head)
         if "\0" in [*head, rest][0][:-1]:
             raise growing.not_a_log(self.file.name, "it is not text")
-        head += [rest] if final and whole < _HEAD_LINES else []
+        head += [rest] if final and complete < _HEAD_LINES else []
         filled = [line.lstrip() for line in head if line.strip()]
         if filled and filled[0].startswith("{"):
             self._parser = JsonParser(self.table)
-        elif (header := find_header(head)) and header.last_line <= whole:
+        elif (header := find_header(head)) and header.last_line <= complete:
             self.table.title = "\n".join(head[: header.first_line - 1])
             self.table.is_verbatim = is_as_we_write(header.text)
             self._parser, self._line = CsvParser(self.table, header), header.last_line + 1
             return text.split("\n", header.last_line)[-1]
-        elif whole == _HEAD_LINES or (final and sum(line[0] != "#" for line in filled) > 1):
-            reason = f"lines 1 to {whole} have no header of names above columns of numbers"
+        elif complete == _HEAD_LINES or (final and sum(line[0] != "#" for line in filled) > 1):
+            reason = f"lines 1 to {complete} have no header of names above columns of numbers"
             raise growing.not_a_log(self.file.name, reason)
         return text

@@ -98,7 +98,7 @@ def test_a_column_is_an_axis_only_if_it_behaves_like_one(tmp_path):
     rows = "".join(f"{x},{x / 7},{i},1\n" for i, x in enumerate(noise))
     run = load(write(tmp_path / "a.csv", "steps,time,epoch,a\n" + rows))
     np.testing.assert_equal(run["a"].axes, {"steps": range(50)})
-    with pytest.warns(UserWarning, match="'steps' does not rise .* step_key"):
+    with pytest.warns(UserWarning, match="'steps' does not rise .* --step_key"):
         run = load(write(tmp_path / "b.csv", "steps,time,b,a\n" + rows))
     assert (run["a"].axes, len(run["a"].values)) == ({}, 50)
 

@@ -51,7 +51,7 @@ def test_a_layout_gives_its_curve(path, key, steps, expected):
     ("path", "message", "key", "expected"),
     [
         ("zero_tail", "skipped 300 bytes", "loss", [3, 2, 1]),
-        ("accounting.csv", "column 'entropy_loss' .* no series", "reward", [1.5, 2.5]),
+        ("accounting.csv", "column 'entropy_loss' .* is skipped", "reward", [1.5, 2.5]),
     ],
 )
 def test_what_is_left_out_is_warned_of(path, message, key, expected):
@@ -98,7 +98,7 @@ def test_a_column_is_an_axis_only_if_it_behaves_like_one(tmp_path):
     rows = "".join(f"{x},{x / 7},{i},1\n" for i, x in enumerate(noise))
     run = load(write(tmp_path / "a.csv", "steps,time,epoch,a\n" + rows))
     np.testing.assert_equal(run["a"].axes, {"steps": range(50)})
-    with pytest.warns(UserWarning, match="'steps' does not rise .* step_key"):
+    with pytest.warns(UserWarning, match="'steps' does not rise .* --step_key"):
         run = load(write(tmp_path / "b.csv", "steps,time,b,a\n" + rows))
     assert (run["a"].axes, len(run["a"].values)) == ({}, 50)
 

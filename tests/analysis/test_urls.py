@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 import traceback
+import zipfile
 
 import fsspec
 import pytest
@@ -66,6 +67,7 @@ def test_a_follower_fetches_what_changes_and_no_checkpoint(tmp_path, store):
         "summary {}/bad.csv",
         "watch {}/none",
         "compare a={}/none*",
+        "compare a={}/pong/* --exclude {}/none",
         "compare a={}/pong/* --key none",
         "plot {}/pong/0 --out {}/a.png",
     ],
@@ -78,13 +80,33 @@ def test_no_message_has_the_credentials(store, words, capsys):
     assert "hunter2" not in out + err
 
 
+@pytest.mark.parametrize("folder", ["", "runs/"])
+def test_a_glob_within_a_chain_of_urls(tmp_path, folder):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for seed in range(2):
+            archive.writestr(f"{folder}{seed}.csv", f"step,return\n1,{seed + 5}\n")
+    frame = to_frame(f"zip://{folder}{{seed}}.csv::{tmp_path}/a.zip")
+    assert frame[["seed", "value"]].to_numpy().tolist() == [["0", 5], ["1", 6]]
+
+
 def test_no_traceback_has_them():
     with pytest.raises(FileNotFoundError) as caught:
         load(ROOT + "/none")
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.parametrize("echoed", ["p%40ss9", "p@ss9", "t0ken"])
+def test_an_error_of_the_client_is_masked_however_it_spells_a_secret(monkeypatch, store, echoed):
+    def refuse(*_):
+        raise RuntimeError(f"{echoed} is wrong")
+
+    monkeypatch.setattr(type(store), "info", refuse)
+    with pytest.raises(OSError, match=r"memory://bucket/run\. RuntimeError: \*\*\* is wrong$"):
+        load("memory://me:p%40ss9@bucket/run?sig=t0ken")
+    monkeypatch.undo()
+
+
 def test_without_fsspec_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
-    with pytest.raises(ImportError, match=r"\.\[cloud\]"):
+    with pytest.raises(ImportError, match=r"its \[cloud\] extra, or .*pip install fsspec s3fs"):
         load(f"{ROOT}/pong/0")

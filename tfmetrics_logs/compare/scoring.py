@@ -10,7 +10,7 @@ from tfmetrics_logs.read.series import Series
 
 _GRID_POINTS = 50
 _PLACES = {"steps": "step {:,.0f}", "episodes": "episode {:,.0f}", "time": "{:,.1f} s"}
-# A run that lacks less than the first share of its budget is whole; past the second, it never is.
+# A run within 1% of its budget is complete. A run that lacks 10% or more ended early.
 _SLACK = (0.01, 0.1)
 
 
@@ -33,23 +33,23 @@ def place(axis: str, x: float) -> str:
 
 def to_curve(name: str, key: str, series: Series, axis: str, scale: float) -> Curve:
     """Returns the series in the order of `axis`, from its first number on."""
-    x = series.axes.get(axis)
-    if not series.axes and np.isfinite(series.values).all():
-        return Curve(name, np.empty(0), series.values.mean(keepdims=True))
+    x = series.axes.get(axis) if series.axes else np.zeros(len(series.values))
     if x is None or not np.isfinite(x).all():
-        remedy = " Name their column with --step_key, or give another --x." * (axis == "steps")
-        raise ValueError(f"{name} does not give the {axis} of every value of {key!r}.{remedy}")
+        remedy = "Name their column with --step_key, or give" if axis == "steps" else "Give"
+        fault = f"{name} does not give the {axis} of every value of {key!r}."
+        raise ValueError(f"{fault} {remedy} another --x.")
     order = np.argsort(x, kind="stable")
-    # Tools log NaN until an episode has ended. Leaving out a later one would hide a divergence.
-    order = order[np.isnan(series.values[order]).argmin() :]
+    # Tools log NaN until an episode has ended. Leaving out a later NaN would hide a divergence.
+    order = order[np.isnan(series.values[order]).argmin() if series.axes else 0 :]
     x, values = x[order] * scale, series.values[order]
     if not (finite := np.isfinite(values)).all():
-        raise ValueError(f"{name}: {key!r} is NaN or infinite at {place(axis, x[~finite][0])}.")
-    return Curve(name, x, values)
+        where = f" at {place(axis, x[~finite][0])}" if series.axes else ""
+        raise ValueError(f"{name}: {key!r} is NaN or infinite{where}. --exclude leaves a run out.")
+    return Curve(name, x, values) if series.axes else Curve(name, x[:0], values.mean(keepdims=True))
 
 
 def budgets(runs: Runs, at: float | str | None) -> Budgets:
-    """Returns the step that most of a method's runs reach, which some tasks may lower or raise."""
+    """Returns the step that most of each method's runs reach, by task."""
     found = {}
     ends = {m: {t: [r.x[-1] for r in runs[m][t] if len(r.x)] for t in runs[m]} for m in runs}
     for method, by_task in ends.items():
@@ -110,7 +110,8 @@ def score(run: Curve, end: float, last: float, axis: str) -> float:
         return float(run.values[0])
     # A run with one score, taken a moment after the others', has the same budget.
     if run.x[0] - end > _SLACK[1] * abs(end):
-        raise ValueError(f"{run.name} begins after {place(axis, end)}, where it would be scored.")
+        fault = f"{run.name} begins after {place(axis, end)}, where it would be scored."
+        raise ValueError(f"{fault} Give a later --at, or --exclude the run.")
     end = min(end, run.x[-1])
     window = run.values[(run.x >= end * (1 - last)) & (run.x <= end)]
     return float(window.mean() if len(window) else np.interp(end, run.x, run.values))

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfmetrics_logs.compare import keys, properties, scoring, tasks
-from tfmetrics_logs.read import remote, repeats
+from tfmetrics_logs.files.urls import without_credentials
+from tfmetrics_logs.read import repeats
+from tfmetrics_logs.read.folder import is_monitor
 from tfmetrics_logs.read.loading import NoStepKeyError, load_runs
 from tfmetrics_logs.read.patterns import find_paths
 from tfmetrics_logs.read.run import Run
@@ -68,15 +70,15 @@ class Selection:
         return {task: list(dict.fromkeys(own.values())) for task, own in chosen.items()}, curves
 
     def _read(self, patterns: Mapping[str, Sequence[PathLike]]) -> tasks.Found:
-        """Returns each name's runs. Of a name's logs, all have `step_key` or none uses it."""
+        """Returns each name's runs. `step_key` must be in all of a name's logs, or in none."""
         found, lacking = tasks.Found(), []
         for name, given in patterns.items():
             paths = [
                 (path, fields.get("task", ""))
                 for path, fields in find_paths(given, field="task").items()
-                if not self._excludes(remote.shown(path))
+                if not self._excludes(without_credentials(path))
             ]
-            monitors = [os.path.dirname(path) for path, _ in paths if path.endswith("monitor.csv")]
+            monitors = [(os.path.dirname(path), task) for path, task in paths if is_monitor(path)]
             if len(set(monitors)) < len(monitors) and self.repeats != "seeds":
                 raise ValueError(
                     f"The monitor files of {name} share a folder. If they are the environments of "
@@ -110,7 +112,7 @@ class Selection:
                 yield properties.text(properties.required(by, run)) if by else task, run
 
     def _excludes(self, name: str) -> bool:
-        """A run goes by its name, or by the end of its path. `*` and `?` are wildcards."""
+        """Matches a run's name, or the end of its path. `*` and `?` are wildcards."""
         for word in self.exclude:
             pattern = word.rstrip("/").replace("[", "[[]")
             if fnmatch.fnmatch(name, pattern) or fnmatch.fnmatch(name, f"*/{pattern}"):
@@ -125,8 +127,8 @@ class Selection:
             raise ValueError(
                 f"{key!r} in {run.name} may be one run or several: {series.doubt}. If a column "
                 "tells runs apart, name it with --split_by, --group_by or --task_by, and if one "
-                "has the steps, with --step_key. Otherwise give --repeats seeds if they are "
-                "several, pool if all values are of one run, or last if it was restarted."
+                "has the steps, with --step_key. Otherwise give --repeats seeds for several runs, "
+                "--repeats pool for one run whose values all count, or --repeats last for restarts."
             )
         parts = repeats.settle(series, self.repeats)
         return [(f"{run.name} #{i}" if parts[1:] else run.name, s) for i, s in enumerate(parts, 1)]

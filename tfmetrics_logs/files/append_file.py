@@ -1,4 +1,4 @@
-"""A file that one writer appends to, a whole record or nothing at a time."""
+"""A file that one writer appends to. Each append is complete, or leaves no trace."""
 
 import contextlib
 import errno
@@ -11,8 +11,8 @@ from pathlib import Path
 import filelock
 from absl import logging
 
-from tfmetrics_logs.files.printable import without_credentials
 from tfmetrics_logs.files.replace import naming_errors, replacing
+from tfmetrics_logs.files.urls import without_credentials
 
 # What Lustre, NFS and FUSE mounts answer when they have no locks. 524 is Linux's ENOTSUPP.
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, 524}
@@ -66,8 +66,8 @@ class Lock:
 @functools.cache
 def _warn_of_no_locks(folder: Path) -> None:
     logging.warning(
-        "The file system of %s has no locks, so a second run there cannot be refused. It would "
-        "take over, and this one would stop at its next checkpoint.",
+        "The file system of %s has no locks, so a second run there cannot be refused. The second "
+        "run would take over, and this run would stop at its next checkpoint.",
         folder,
     )
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tfmetrics_logs.files import printable
+from tfmetrics_logs.files.arguments import check_choice
 from tfmetrics_logs.plot import curves, figure
 from tfmetrics_logs.read import names
 from tfmetrics_logs.read.loading import load_runs
 from tfmetrics_logs.read.patterns import short_names
-from tfmetrics_logs.read.repeats import TIED, check_choice, settle
+from tfmetrics_logs.read.repeats import CHOICES, TIED, settle
 from tfmetrics_logs.read.run import Run, in_brackets
 from tfmetrics_logs.read.series import PathLike, find_key, is_among, listed, unknown_key
 from tfmetrics_logs.read.splitting import Split
@@ -35,32 +36,37 @@ def plot(
     xlabel: str | None = None,
     ylabel: str | None = None,
 ) -> Any:
-    """Draws the mean, a band of one standard deviation, and the min and max of groups of rows.
+    """Plots logs, with a panel for each series.
 
-    A table of several runs gets a line for each seed, a colour for each method and a panel for each
-    task.
+    Each group of rows is drawn at its mean x, as a mean, a band of one standard deviation, a
+    minimum and a maximum. A cross at the top marks a group with a NaN or an infinity. A table of
+    several runs gets a panel for each task, a colour for each method and a line for each seed.
 
     Args:
-        paths: a log file, a run's folder or a URL, or several, which are overlaid.
-        out: a .png, .svg or .pdf file, which is replaced atomically.
-        keys: the series to draw. By default, all but the columns that give an axis.
+        paths: One or more log files, runs' folders or URLs, which are overlaid.
+        out: A .png, .svg or .pdf file, which is replaced atomically.
+        keys: The series to draw. By default, all except the columns that give an axis or a label.
         x: "steps", "episodes" or "time". By default, the first that the series has, or the row.
-        group: rows in a group; a last, short group counts too. By default, enough for 50 groups.
-        separate: writes `<out's stem>-<key>.<out's suffix>` for each key, instead of one grid.
-        step_key: as for `load`.
-        split_by, group_by, task_by: a table's columns of seeds, of methods and of tasks.
-        repeats: as for `compare`. By default, steps that go back begin another line.
-        title, xlabel, ylabel: text for the figure and its axes.
+        group: The number of rows in a group; the last may have fewer. By default, enough for 50.
+        separate: Whether to write a file for each key: "plot.png" gives "plot-train_loss.png".
+        step_key: As for `load`.
+        split_by: Further columns of a table that name seeds.
+        group_by: Further columns of a table that name methods.
+        task_by: The column of a table that names the task.
+        repeats: As for `compare`. By default, a new line begins where the steps start over.
+        title: The figure's title.
+        xlabel: The label of the x axes.
+        ylabel: The label of the y axes.
 
     Returns:
-        The list of files written, or without `out` the Matplotlib figure.
+        The list of files written or, without `out`, the Matplotlib figure.
     """
     if out is not None:
         figure.check_format(out)
     elif separate:
         raise ValueError("separate needs out, beside which the files are written.")
     curves.check_options(x, group)
-    check_choice(repeats)
+    check_choice("repeats", repeats, [None, *CHOICES])
     if not listed(paths):
         raise ValueError("paths must name at least one log.")
     if keys is not None and not listed(keys):
@@ -77,14 +83,14 @@ def plot(
         if len(lacking) == len(logs):
             raise unknown_key(key, dict.fromkeys(k for run in runs for k in run), ", ".join(logs))
         if lacking and keys is not None:
-            printable.warn(f"No key {key!r} in {', '.join(lacking)}.", stacklevel=2)
+            printable.warn(f"No key {key!r} in {', '.join(lacking)}.")
         for name, own in logs.items():
             lines += _lines(name if len(logs) > 1 else "", own, key, split, task_by, repeats)
     if lacking := list(dict.fromkeys(n.key for n in lines if x and x not in n.series.axes)):
         fault = f"The log gives no {x} for {', '.join(map(repr, lacking))}"
         if not (lines := [line for line in lines if line.key not in lacking]) or keys is not None:
             raise ValueError(f"{fault}. Choose another x.")
-        printable.warn(f"{fault}, which are not drawn.", stacklevel=2)
+        printable.warn(f"{fault}, which are not drawn.")
     texts = figure.Texts(title, xlabel, ylabel)
     if out is None:
         return curves.draw(lines, None, x, group, texts)

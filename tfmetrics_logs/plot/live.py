@@ -14,7 +14,7 @@ from tfmetrics_logs.read.series import PathLike, listed, unknown_key
 class LivePlot:
     """Follows a log, reading each byte once, and draws it as `plot` would.
 
-    The arguments are those of `plot`. A key without its category stands for that key in every
+    The arguments are those of `plot`. A key without its category means that key in every
     category, so that "loss" is still drawn once an evaluation has made it "train/loss".
     """
 
@@ -53,7 +53,7 @@ class LivePlot:
         notes, self._unmet = [*self._follower.notes, *filter(None, [self._unmet])], None
         self._follower, self._undrawn = Follower(self._path), None
         for note in notes:
-            printable.warn(str(note), stacklevel=2)
+            printable.warn(str(note))
 
     def _choose_keys(self, run: Run) -> list[str]:
         """Returns the keys that can be drawn so far. The rest may yet be logged."""

@@ -1,7 +1,7 @@
-"""The columns of one file. A row is known by the line that it stands on.
+"""The columns of one file. A row is identified by its line number.
 
-The items of a list in JSON stand between its line and the next, at 3.2, 3.5 and so on. They share
-that line's other values, such as its step or its seed.
+The items of a list in JSON get fractional line numbers, such as 3.2 and 3.5. They share the other
+values of line 3, such as its step or its seed.
 """
 
 import collections
@@ -68,8 +68,8 @@ class Table:
     """The columns of one file, under the names that the file gives them.
 
     Args:
-        name: of the file, for messages.
-        label_names: the columns whose text `labels` gives even if it is all numbers.
+        name: The file's name, for messages.
+        label_names: Columns to keep as text, for `labels`, even if they hold only numbers.
     """
 
     def __init__(self, name: str, label_names: Iterable[str] = ()) -> None:
@@ -81,9 +81,10 @@ class Table:
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False
         self.kind = "plain"
-        self.has_several_runs = False  # Then its rows stand as they are.
+        self.has_several_runs = False  # If so, no row is dropped as replayed.
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
         self.notes: dict[str, None] = {}  # What to warn of.
+        self.unread: dict[str, str] = {}  # For each column that was skipped, the reason.
         self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
         self._label_names = list(label_names)
         self._spellings: dict[str, str] = {}
@@ -95,8 +96,8 @@ class Table:
         (Stable-Baselines3's), or else "plain".
         """
         self.columns.update({name: Column() for name in names if name not in self.columns})
-        if not self.is_verbatim:
-            self._spellings = {canonical(name): name for name in reversed(self.columns)}
+        if not self.is_verbatim:  # NumPy's savetxt puts "# " before the first name.
+            self._spellings = {canonical(n.lstrip("#")): n for n in reversed(self.columns)}
         if self.find("format_version"):
             is_episode_log = self.find("environment") and not self.find("category")
             is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
@@ -183,7 +184,8 @@ class Table:
             if number_count >= column.text_count and not is_free:
                 raise self.error(line, f"{fault}. Correct the cell, or empty it.")
             if number_count or has_other_mark or numerals.is_dressed_number(cell):
-                self.note(line, f"{fault}, so the column is no series. Save it as plain numbers.")
+                message = f"{fault}, so the column is skipped. Save it as plain numbers."
+                self.unread[name] = self.note(line, message)
         return numeric
 
     def part(self, columns: dict[str, Column], lines: pd.Index) -> "Table":
@@ -214,9 +216,10 @@ class Table:
         """Returns an error that names the file and the line."""
         return ValueError(f"{self.name}, line {int(line)}: {message}")
 
-    def note(self, line: float, message: str) -> None:
-        """Adds to the `notes`, which a table's parts share."""
-        self.notes[str(self.error(line, message))] = None
+    def note(self, line: float, message: str) -> str:
+        """Adds a warning to the `notes`, which a table's parts share, and returns its text."""
+        self.notes[text := str(self.error(line, message))] = None
+        return text
 
     def _label(self, cell: str) -> str:
         if self.is_json:

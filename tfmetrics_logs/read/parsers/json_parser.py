@@ -31,7 +31,7 @@ class JsonParser:
         self._last_steps: dict[str, Any] = {}  # By category.
 
     def read(self, text: str, first: int) -> int:
-        """Adds whole lines, the first of which has that number. Returns how many they are."""
+        """Adds complete lines, numbered from `first`. Returns the number of lines."""
         texts = text.split("\n")
         self.add((n, self._parse(text, n)) for n, text in enumerate(texts, first) if text.strip())
         return len(texts) - 1
@@ -43,8 +43,9 @@ class JsonParser:
         except NotALogError:
             raise
         except ValueError:
-            return self._table.note(line, CUT_SHORT)
-        self.add(records)
+            self._table.note(line, CUT_SHORT)
+        else:
+            self.add(records)
 
     def add(self, records: Iterable[tuple[int, Any]]) -> None:
         """Adds objects, each with its line."""

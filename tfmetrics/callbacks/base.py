@@ -16,23 +16,44 @@ _T = TypeVar("_T")
 
 
 class Callback(PythonState):
-    """Hooks that do nothing, to override. Any of them may call `state.request_stop`.
+    """The base class of callbacks. Override the hooks that you need; by default they do nothing.
 
-    A callback is a context manager, for what must be released however the run ends, and it can be
-    put into a `tf.train.Checkpoint`.
+    Any hook may call `state.request_stop`. A callback is also a context manager: `__enter__` and
+    `__exit__` are called around the whole run, however it ends.
+
+    A callback works without a `CallbackManager` too, in a single process. Make a `RunState`, enter
+    the callback and call its hooks yourself, with `state.advance` before each `on_iteration_end`.
+    To save its state, add it to the trackables of a `CheckpointCallback`, or to any
+    `tf.train.Checkpoint`, even an asynchronous one.
     """
 
     def on_run_begin(self, state: RunState) -> None:
-        """Called once, after any checkpoint has been restored."""
+        """Called once, after any checkpoint has been restored.
+
+        Args:
+            state: The run's `RunState`.
+        """
 
     def on_iteration_begin(self, state: RunState) -> None:
-        """Called before each iteration."""
+        """Called before each iteration.
+
+        Args:
+            state: The run's `RunState`.
+        """
 
     def on_iteration_end(self, state: RunState) -> None:
-        """Called after each iteration, which `state` already counts."""
+        """Called after each iteration.
+
+        Args:
+            state: The run's `RunState`, whose counts include that iteration.
+        """
 
     def on_run_end(self, state: RunState) -> None:
-        """Called once, unless an error or Ctrl-C ended the run."""
+        """Called once at the end, unless an error or Ctrl-C ended the run.
+
+        Args:
+            state: The run's `RunState`.
+        """
 
     def __enter__(self: _T) -> _T:
         return self
@@ -41,18 +62,26 @@ class Callback(PythonState):
         """Called however the run ends."""
 
     def get_state(self) -> dict[str, Any]:
-        """What must survive a restart, in numbers, text, arrays, and dicts and lists of those."""
+        """Gives the state to save in checkpoints.
+
+        Returns:
+            A dict of numbers, text, arrays, and dicts and lists of those.
+        """
         return {}
 
     def set_state(self, saved: dict[str, Any]) -> None:
-        """Takes back what `get_state` gave."""
+        """Restores the state from a checkpoint.
+
+        Args:
+            saved: What `get_state` returned.
+        """
 
     def serialize(self) -> str:
-        """For `tf.train.Checkpoint`; override `get_state` instead."""
+        """Internal: `tf.train.Checkpoint` calls this. Override `get_state` instead."""
         return encode(state_as_json(self))
 
     def deserialize(self, string_value: str) -> None:
-        """For `tf.train.Checkpoint`; override `set_state` instead."""
+        """Internal: `tf.train.Checkpoint` calls this. Override `set_state` instead."""
         set_state_from_json(self, decode(string_value))
 
 

@@ -1,4 +1,4 @@
-"""The best single reward and what gave it, for those who use RL as an optimiser."""
+"""The best single reward and the input that gave it, for RL as an optimiser."""
 
 import math
 import os
@@ -25,22 +25,30 @@ from tfmetrics.trajectory import StepType
 
 @configurable
 class BestRewardCallback(Callback):
-    """An observer that keeps the best reward of any step, and a callback that records it.
+    """Keeps the best reward of any single step, and the input that gave it.
+
+    This is for RL as an optimiser. Give it to the driver as an observer. Give it to the
+    `CallbackManager` too, to report the best reward and keep it in checkpoints.
+
+    Rewards are compared as the environment gives them, with their components summed. NaN is logged
+    but is never best. Rows between two episodes are ignored.
 
     Args:
-        reporter: gets the stat `key` after each iteration.
-        inputs: a key of the environment's `info`, or a function of the row that gives a
-            `[B, ...]` array or a nest of them.
-        mode: "max" or "min". By default, the attribute `mode` of `env`, or "max" without `env`.
-        env: the environment to ask for its mode.
-        path: a CSV file that gets every sample. Those it already has count too.
-        input_names: its input columns; x1, x2 and so on by default.
-        key: the name of the stat.
+        reporter: A `StatsReporter`, which gets the stat `key` after each iteration.
+        inputs: What to keep with a reward. Either a key of the environment's info, which only
+            `Driver` and `RecordMetrics` pass on, or a function of the `Trajectory` that returns a
+            `[B, ...]` array or a nest of them, such as `lambda row: row.action`.
+        mode: "max" or "min". By default `env.mode`, or "max" without `env`.
+        env: An environment with the attribute `mode`.
+        path: A CSV file for every sample, with the columns `caseid,reward,x1,x2,...`. If it exists,
+            it is continued and its samples count towards the best. A resume moves the samples after
+            the checkpoint to `earlier/`, and they still count. Each worker needs its own path.
+        input_names: Names for the columns `x1`, `x2` and so on.
+        key: The name of the stat. Early stopping or `best_key` can follow it, with the same `mode`.
 
     Attributes:
-        best_reward: the best so far, never NaN; None until there is one. After an iteration, it
-            is the best of all workers.
-        best_input: the input that first gave it, as a flat list of Python values.
+        best_reward: The best reward so far, or None. After an iteration, the best of all workers.
+        best_input: The input that first gave that reward, as a flat list of Python values.
     """
 
     def __init__(
@@ -68,7 +76,14 @@ class BestRewardCallback(Callback):
         self.best_input: list[Any] | None = None
 
     def __call__(self, trajectory: Any) -> Any:
-        """Observes an eager step or rollout of any batch shape, and returns it."""
+        """Observes a step or a rollout, outside any `tf.function`.
+
+        Args:
+            trajectory: A `Trajectory` of any batch shape.
+
+        Returns:
+            The same trajectory.
+        """
         info = trajectory.info if isinstance(trajectory, Recorded) else None
         self._observe(for_functions(trajectory), info)
         return trajectory

@@ -1,4 +1,4 @@
-"""Scoring the policy as it learns."""
+"""Evaluating the policy as it learns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,19 +25,35 @@ from tfmetrics.runtime.distribute import is_chief
 
 @configurable
 class EvaluationCallback(Callback):
-    """Evaluates on a schedule. Each result is a stat and a score, `<prefix>/<metric>`.
+    """Calls `evaluate` on a schedule, and records each result as the stat `<prefix>/<metric>`.
 
-    The arguments that are not listed here are as for `evaluate`. With a seed, every
-    evaluation starts from the same states. The rows of `episode_log` have the run's step, and go
-    back with a resume.
+    Early stopping and `best_key` can follow these keys.
 
     Args:
-        video: whether to film one episode of each evaluation, as `<prefix>/video`. `env` needs
-            `render_mode="rgb_array"`.
-        first_and_last: whether to evaluate before the first iteration and after the last too.
+        reporter: The `StatsReporter` to record in.
+        env: The evaluation environment, as for `evaluate`.
+        policy: As for `evaluate`.
+        num_episodes: The least number of episodes in each evaluation.
+        every: The `Schedule` of the evaluations.
+        metrics: As for `evaluate`.
+        seed: With a seed, every evaluation starts from the same states.
+        prefix: The start of each key. Two evaluations of the same metric need different prefixes.
+        reward_key: As for `evaluate`.
+        terminated_key: As for `evaluate`.
+        autoreset: As for `evaluate`.
+        agents: As for `evaluate`.
+        as_given: As for `evaluate`.
+        max_episode_steps: As for `evaluate`.
+        observers: As for `evaluate`.
+        episode_log: An `EpisodeLog` for the evaluation episodes. Its rows have the step of the
+            training run, and a resume rewinds it.
+        video: Whether to film the first environment's first episode, as `<prefix>/video`. `env`
+            needs `render_mode="rgb_array"`.
+        first_and_last: Whether to also evaluate before the first iteration and after the last.
+            There is no last evaluation after SIGTERM, since the run is not over.
 
     Attributes:
-        metrics: a list of the metrics that each evaluation copies.
+        metrics: The list of metrics that each evaluation copies.
     """
 
     def __init__(
@@ -81,7 +97,7 @@ class EvaluationCallback(Callback):
             as_picture(self._evaluation.first_frame(seed), "What env renders")
 
     def normalise_like(self, envs: Sequence[Any]) -> None:
-        """Has observations normalised by the statistics of the first of `envs` that has any."""
+        """Internal: normalises observations like the first of `envs` that has a normaliser."""
         self._evaluation.normalise_like(envs)
 
     def on_run_begin(self, state: RunState) -> None:

@@ -17,13 +17,14 @@ _LOSS = re.compile(r"((?<![a-zA-Z])loss|Loss|LOSS)(es|ES)?(?![a-z])")
 
 @configurable
 class NanCallback(Callback):
-    """Raises `FloatingPointError` at a NaN or infinite loss, reward or score.
+    """Raises `FloatingPointError` at a NaN or infinite loss or reward, naming the key and step.
 
-    It raises rather than requests a stop, so that the ruined weights are not saved. It sees the
-    scores of the callbacks before it.
+    It checks the `loss` and `reward` of `end_iteration`, and the values that earlier callbacks have
+    put into `RunState.scores`. It raises instead of requesting a stop, so that the diverged weights
+    are not saved.
 
     Args:
-        reporter: its stats whose keys have the word "loss" count as losses too.
+        reporter: A `StatsReporter`, to also check its stats with the word "loss" in their keys.
     """
 
     def __init__(self, reporter: StatsReporter | None = None) -> None:
@@ -44,14 +45,19 @@ class NanCallback(Callback):
 
 @configurable
 class EarlyStoppingCallback(Callback):
-    """Requests a stop once the score `key` reaches a target or stops improving.
+    """Stops the run when a value reaches a target or stops improving.
+
+    Give `target`, `patience` or both. A run that has stopped stays stopped when it is resumed,
+    until you raise `patience` or change `target`.
 
     Args:
-        key: a score, such as "eval/AverageReturn". One that never comes is an error.
-        mode: "max" or "min".
-        target: stop at a score this good or better.
-        patience: stop after this many scores in a row without an improvement. NaN is none.
-        min_delta: an improvement must beat the last improvement by more than this.
+        key: A key of `RunState.scores`, such as "eval/AverageReturn". If the run never produces it,
+            that is a `ValueError`. It cannot change at a resume, and nor can `mode`.
+        mode: "max" if higher is better, or "min".
+        target: Stop at a value this good or better.
+        patience: Stop after this many values in a row without an improvement. NaN is no
+            improvement.
+        min_delta: An improvement must beat the previous improvement by more than this.
     """
 
     def __init__(

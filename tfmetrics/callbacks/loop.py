@@ -25,24 +25,34 @@ from tfmetrics_logs.files.printable import printable
 
 @configurable
 class CallbackManager:
-    """Enters `callbacks`, calls their hooks in order, and exits them however the run ends.
+    """Runs callbacks around the iterations of your training loop.
 
         with CallbackManager(callbacks, num_steps=100_000) as loop:
             while loop.begin_iteration():
                 steps, episodes = driver.run(num_steps=1000)
                 loop.end_iteration(steps, episodes, loss=learn())
 
-    SIGTERM stops the run after its iteration, and takes effect when the `with` block has ended.
-    With several workers, make it in the strategy's scope, with the same callbacks on each.
+    At SIGTERM the current iteration finishes, and the run ends as usual. At the end of the `with`
+    block the process then ends, without running `finally` or `atexit` handlers, or else the signal
+    handler that you set before the block is called. This needs the main thread. If that iteration
+    fails, as when the signal also ends an `AsyncVectorEnv`'s processes, the error is logged and
+    nothing more is saved. A second SIGTERM ends the process at once, unless it arrives within 50
+    ms: `timeout` and some schedulers signal both a process and its group.
+
+    With several workers, make the manager and the same callbacks in the strategy's scope on each.
+    The counts are summed, and the clock and `RunState.scores` are the chief's, so the workers act
+    together. A stop request or SIGTERM on any worker stops them all.
 
     Args:
-        callbacks: in any order. One of your own acts after those listed before it, and before
-            early stopping and the checkpoint.
-        num_steps: the run stops once it has this many steps, counting those before a restart.
-        num_episodes: likewise, for episodes.
+        callbacks: A list, in any order. They act in this order: `LossCallback`, `TimeCallback` and
+            `BestRewardCallback`; evaluations; reports; `ProgressCallback`; early stopping; the
+            checkpoint. `NanCallback` and your own act after those listed before them, but always
+            before early stopping and the checkpoint.
+        num_steps: Stop at this many environment steps, counting those before a resume.
+        num_episodes: Stop at this many episodes, counting those before a resume.
 
     Attributes:
-        state: the `RunState` that the hooks get.
+        state: The `RunState` that the hooks get.
     """
 
     def __init__(
@@ -83,7 +93,11 @@ class CallbackManager:
         return self
 
     def begin_iteration(self) -> bool:
-        """Begins an iteration, or returns False if a limit is reached or a stop was requested."""
+        """Begins an iteration, unless the run is over.
+
+        Returns:
+            False if a limit is reached or a stop was requested; `state.stop_reason` says which.
+        """
         self._check_turn("begin_iteration", in_iteration=False)
         if self.state.step >= self._step_limit:
             self.state.request_stop(f"num_steps={self._step_limit} is reached")
@@ -99,7 +113,14 @@ class CallbackManager:
     def end_iteration(
         self, steps: Any, episodes: Any, *, loss: Any = None, reward: Any = None
     ) -> None:
-        """Ends it, with the arguments of `RunState.advance`. Each worker gives its own counts."""
+        """Ends the iteration, and lets the callbacks act on it.
+
+        Args:
+            steps: The number of environment steps that this worker took in the iteration.
+            episodes: The number of episodes that this worker finished in the iteration.
+            loss: As for `RunState.advance`. `LossCallback` records it, and `NanCallback` checks it.
+            reward: Like `loss`.
+        """
         self._check_turn("end_iteration", in_iteration=True)
         seconds = time.monotonic() - self._start_time
         own = [as_index(steps, "steps"), as_index(episodes, "episodes"), seconds]

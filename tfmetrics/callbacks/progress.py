@@ -15,13 +15,17 @@ from tfmetrics_logs.files.append_file import local_path
 
 @configurable
 class ProgressCallback(Callback):
-    """Redraws the plot of a log on a schedule and at the end of the run. Needs `[analysis]`.
+    """Redraws a plot of a log on a schedule and at the end. Needs the `analysis` extra.
+
+    If it cannot draw, it warns and the run continues.
 
     Args:
-        path: a JSONL or CSV log. Only its new lines are read each time.
-        out: a .png, .svg or .pdf file, which is replaced atomically.
-        every: when to redraw.
-        keys, x, group: as for `tfmetrics.analysis.plot`.
+        path: A JSONL or CSV log. Only its new lines are read each time.
+        out: A .png, .svg or .pdf file, which is replaced atomically.
+        every: The `Schedule` on which to redraw.
+        keys: The series to draw, as for `analysis.plot`.
+        x: "steps", "episodes" or "time", as for `analysis.plot`.
+        group: How many rows make one point, as for `analysis.plot`.
     """
 
     def __init__(

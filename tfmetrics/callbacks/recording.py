@@ -12,7 +12,11 @@ from tfmetrics.runtime.distribute import is_chief
 
 @configurable
 class LossCallback(Callback):
-    """Records each iteration's losses and rewards, so that a report has their means."""
+    """Records the `loss` and `reward` of each `end_iteration`, so that reports have their means.
+
+    Args:
+        reporter: The `StatsReporter` to record in.
+    """
 
     def __init__(self, reporter: StatsReporter) -> None:
         self.reporter = instance_of(StatsReporter, "reporter", reporter)
@@ -24,10 +28,14 @@ class LossCallback(Callback):
 
 @configurable
 class TimeCallback(Callback):
-    """Records `time/seconds`, `time/steps_per_second`, and the seconds per step and per episode.
+    """Records how fast the iterations since the last report ran.
 
-    They cover the iterations since the last report, without evaluations, reports and checkpoints.
-    With several workers, they are the chief's.
+    The stats are `time/seconds`, `time/steps_per_second`, `time/seconds_per_step` and
+    `time/seconds_per_episode`. They leave out the time of evaluations, reports and checkpoints.
+    With several workers, the time is the chief's.
+
+    Args:
+        reporter: The `StatsReporter` to record in.
     """
 
     _TOTAL = "time/seconds"

@@ -1,4 +1,4 @@
-"""Has the reporter close its intervals."""
+"""Writes a reporter's reports on a schedule."""
 
 from typing import Any
 
@@ -11,12 +11,19 @@ from tfmetrics.report.reporter import StatsReporter
 
 @configurable
 class ReportCallback(Callback):
-    """Calls `reporter.write_stats` on a schedule, and at the end of the run.
+    """Calls `reporter.write_stats` at the run's step, on a schedule and at the end.
 
-    It also does after an evaluation, an image or a video, so that those have their own step.
-    A report's values become scores; those of metrics only if an episode has finished since the
-    report before. If a manager has several of these callbacks, the keys are `<category>/<key>`.
-    When the run begins, the reporter's logs go back to the run's step.
+    It also reports after an evaluation, so that the results have their own step, and with a single
+    worker after an image or a video. When the run begins, it rewinds the reporter's logs to the
+    run's step.
+
+    A report's stats go into `RunState.scores`. So do its metrics, if an episode has finished since
+    the previous report. If the manager has several `ReportCallback`s, those keys are
+    `<category>/<key>`.
+
+    Args:
+        reporter: The `StatsReporter` whose reports to write.
+        every: The `Schedule` of the reports.
     """
 
     def __init__(self, reporter: StatsReporter, every: Schedule) -> None:

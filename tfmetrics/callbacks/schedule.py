@@ -7,9 +7,15 @@ from tfmetrics.config import configurable, positive_int
 
 @configurable
 class Schedule:
-    """Every so many `steps`, `episodes` or `seconds`; give one of them.
+    """Says when a callback acts. Give exactly one of the arguments.
 
-    It holds no state, so callbacks can share it, and a restart cannot put it out of step.
+    A schedule is due after an iteration that reaches or passes a multiple of its period, once
+    however many multiples it passes. It holds no state, so callbacks can share it.
+
+    Args:
+        steps: The period in environment steps.
+        episodes: The period in finished episodes.
+        seconds: The period in seconds of running time, summed over restarts.
     """
 
     def __init__(
@@ -26,7 +32,14 @@ class Schedule:
             raise ValueError(f"seconds must be positive, but is {seconds!r}.")
 
     def is_due(self, state: RunState) -> bool:
-        """Whether the iteration that ended last reached or jumped over a multiple of the period."""
+        """Checks the schedule, as a callback of your own may in `on_iteration_end`.
+
+        Args:
+            state: The run's `RunState`.
+
+        Returns:
+            Whether the last iteration reached or passed a multiple of the period.
+        """
         count = "step" if self._unit == "steps" else self._unit
         before, now = getattr(state.previous, count), getattr(state, count)
         return bool(now // self._period > before // self._period)

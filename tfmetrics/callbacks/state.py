@@ -10,7 +10,7 @@ from tfmetrics.report.arguments import as_floats, as_index
 
 
 class Counts(NamedTuple):
-    """How far a run has come. `RunState` has the meanings."""
+    """How far a run has got. `RunState` explains the fields."""
 
     step: int = 0
     episodes: int = 0
@@ -19,21 +19,22 @@ class Counts(NamedTuple):
 
 
 class RunState:
-    """Where a run stands. The counts go on across restarts.
+    """The progress of a run, which every hook of a `Callback` gets. Counts continue after a resume.
 
     Attributes:
-        step: the environment steps so far.
-        episodes: the episodes finished so far.
-        iterations: the iterations ended so far.
-        seconds: how long the run had been going when the last of them ended.
-        previous: those four counts, as they were before that iteration.
-        values: that iteration's losses and rewards by key, as float64 arrays of any shape.
-        scores: the numbers measured since it ended, by key. A callback may add its own.
-        is_fair: for those of training metrics, whether every environment has finished an episode
-            since the start or the restore; None if that is unknown.
-        num_steps: the step at which the run is to stop, or None.
-        stop_reason: why the run is to stop, or None.
-        callbacks: those of the manager, in the order in which they act.
+        step: The environment steps so far.
+        episodes: The episodes finished so far.
+        iterations: The iterations finished so far.
+        seconds: The running time at the end of the last iteration.
+        previous: Those four counts before the last iteration, as a named tuple.
+        values: The last iteration's losses and rewards by key, as float64 arrays of any shape.
+        scores: The values that evaluations and reports have produced since that iteration ended, by
+            key. Early stopping and `best_key` look here. A callback may add its own.
+        is_fair: For each training metric in `scores`, whether every environment has finished an
+            episode since the run began or resumed. None if unknown.
+        num_steps: The step at which the run will stop, or None.
+        stop_reason: Why the run is stopping, or None.
+        callbacks: The manager's callbacks, in the order in which they act.
     """
 
     def __init__(self) -> None:
@@ -47,10 +48,14 @@ class RunState:
         self._last_tick = time.monotonic()
 
     def advance(self, steps: Any, episodes: Any, *, loss: Any = None, reward: Any = None) -> None:
-        """Ends an iteration that took `steps` steps and finished `episodes` episodes.
+        """Counts an iteration. Call this only if you run callbacks without a `CallbackManager`.
 
-        `loss` and `reward` are each a number, an array or an eager tensor, or a dict, list or tuple
-        of those. Several get keys such as "loss/critic" and "loss/0".
+        Args:
+            steps: The number of environment steps in the iteration.
+            episodes: The number of episodes that finished in the iteration.
+            loss: A number, an array or an eager tensor. A dict, list or tuple of those gives keys
+                such as "loss/critic" and "loss/0".
+            reward: Like `loss`.
         """
         steps, episodes = as_index(steps, "steps"), as_index(episodes, "episodes")
         self.values = dict([*_flatten("loss", loss), *_flatten("reward", reward)])
@@ -64,7 +69,11 @@ class RunState:
         self._last_tick = now
 
     def request_stop(self, reason: str) -> None:
-        """Asks that no further iteration begin. The first reason stands."""
+        """Ends the run before its next iteration.
+
+        Args:
+            reason: The text for `stop_reason`. If several stops are requested, the first is kept.
+        """
         if not isinstance(reason, str) or not reason:
             raise ValueError(f"reason must be a text that says why, but is {reason!r}.")
         self.stop_reason = self.stop_reason or reason

@@ -12,15 +12,17 @@ from tfmetrics.report.reporter import StatsReporter
 
 
 class KerasCallback(tf.keras.callbacks.Callback):
-    """Records each epoch's values of `model.fit` as stats, under Keras' names such as "val_loss".
+    """A Keras callback that records each epoch's values as stats, under names such as "val_loss".
 
-    A value of several numbers, such as a score for each class, gives the keys `<name>/<index>`.
+    A value with several elements, such as one for each class, gives the keys `<name>/<index>`. With
+    a training step of your own, give the reporter `model.metrics` instead of using this.
 
     Args:
-        reporter: it is left open.
-        write: whether to write a report after each epoch, at the number of epochs so far. By
-            default it does, unless the reporter has metrics of an environment: then the training
-            loop writes the reports, and each has the mean of the epochs since the last.
+        reporter: The `StatsReporter` to record in. It is left open.
+        write: True writes a report after each epoch, at the number of epochs so far, counting
+            earlier calls of `fit` and `initial_epoch`. False leaves the reports to your training
+            loop, and each has the mean of the epochs since the last. The default is False if the
+            reporter has a built-in metric, such as `EnvironmentSteps`, and True otherwise.
     """
 
     def __init__(self, reporter: StatsReporter, *, write: bool | None = None) -> None:
@@ -32,7 +34,7 @@ class KerasCallback(tf.keras.callbacks.Callback):
         self._writes = not slots_in(reporter.metrics) if write is None else write
 
     def on_epoch_end(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
-        """Keras calls this."""
+        """Internal: Keras calls this."""
         for key, value in (logs or {}).items():
             self.reporter.add_stat(key, _by_element(key, value))
         if self._writes:  # Each call of `fit` counts its epochs anew.

@@ -1,10 +1,10 @@
 """A log holds one history, whatever its format.
 
-1. Steps never go back. The rows that a new one would contradict move to `earlier/`.
-2. `position` names the last row, and `go_back` makes the log end there.
-3. If that row has been moved, `go_back` brings it back, with all that led to it.
+1. Steps never decrease. The rows that a new row would contradict move to `earlier/`.
+2. `position` identifies the last row, and `go_back` rewinds the log to end there.
+3. If that row has been moved, `go_back` restores it, with all the rows that led to it.
 
-A row is written to its new file before it leaves its old one, so a kill can only repeat it.
+A row is written to its new file before it leaves its old one, so a kill can only duplicate it.
 """
 
 import abc
@@ -24,7 +24,7 @@ Position = Mapping[str, Any]
 
 
 class Log(LogFile):
-    """One object is one start of a run. `name` names its files in `earlier/`, by default `path`."""
+    """A log as one process sees it. `name` names its files in `earlier/`, by default `path`."""
 
     def __init__(self, path: Path, format: Format, name: Path | None = None) -> None:
         super().__init__(path)
@@ -40,16 +40,16 @@ class Log(LogFile):
         self._continues_a_run = False
 
     def position(self) -> Position:
-        """Puts the log on the disk, and says in JSON values where it ends."""
+        """Internal: syncs the log to the disk, and returns where it ends, as JSON values."""
         with self._writing() as file:
             file.sync()
             self._new_properties.clear()
             return {"row": self._end(), "steps": dict(self._steps)}
 
     def go_back(self, position: Position, step: int | None = None) -> set[str]:
-        """Makes the log end at `position`, followed by the properties that this start has added.
+        """Internal: rewinds the log to `position`, keeping the properties that this process added.
 
-        Reports at `step` that came right after that position stay too. Returns their categories.
+        Reports at `step` that directly follow that position stay too. Returns their categories.
         """
         with self._writing() as file:
             if "row" in position and (trail := self._trail_to(file, position["row"])):
@@ -62,7 +62,10 @@ class Log(LogFile):
         return set()
 
     def resume(self, category: str, step: int) -> None:
-        """Moves the category's rows after `step` to `earlier/`; for 0, those of earlier starts."""
+        """Internal: moves the category's rows after `step` to `earlier/`.
+
+        For step 0, it moves the rows of earlier processes.
+        """
         if step and set(self._steps.values()) == {0}:  # A first evaluation came before the restore.
             self.undo_start()
         if step:
@@ -72,20 +75,20 @@ class Log(LogFile):
             self._continues_a_run &= bool(self._inherited.stop)
 
     def start_afresh(self) -> None:
-        """Moves the rows of all earlier starts to `earlier/`."""
+        """Internal: moves the rows of all earlier processes to `earlier/`."""
         self.open()
         for category in list(self._steps):
             self.resume(category, 0)
 
     def cut_after(self, category: str, step: int) -> None:
-        """Moves the category's rows after `step` to `earlier/`."""
+        """Internal: moves the category's rows after `step` to `earlier/`."""
         with self._writing() as file:
             if self._steps.get(category, step) > step:
                 self._cut(file, category, lambda _, at: at > step)
             self._continued.add(category)
 
     def undo_start(self) -> None:
-        """If this start has replaced the history that it found, brings that back."""
+        """Internal: if this process has replaced the history that it found, restores that."""
         with self._writing() as file:
             if self._last_cut and (trail := self._trail_to(file, self._found_end)):
                 self._follow(file, trail, None)

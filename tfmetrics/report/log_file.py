@@ -26,12 +26,12 @@ class LogFile(abc.ABC):
         self._state_after_write: tuple[int, int, int] | None = None
 
     def open(self) -> None:
-        """Locks the file and checks that it can be continued, ahead of the first write."""
+        """Internal: locks the file and checks that it can be continued, before any write."""
         with self._writing():
             pass
 
     def close(self) -> None:
-        """Releases the file."""
+        """Releases the file. A later write opens it again."""
         with self._mutex:
             if self._file:
                 self._file.close()

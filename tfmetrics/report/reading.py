@@ -51,10 +51,14 @@ def read_metrics(
 
 @configurable
 def log_metrics(metrics: Any, prefix: str = "") -> None:
-    """Logs one absl INFO record: `prefix`, then a `name = value` line for each metric.
+    """Logs the metrics as one absl INFO record, with a `name = value` line for each.
 
-    `metrics` is a list or a `MetricSet`. An empty metric has the value `n/a`. With several
-    workers, all must call this, and the chief logs.
+    An empty metric shows as `n/a`, and control characters are escaped. Call this outside any
+    `tf.function`. With several workers, every worker must call it, and the chief logs.
+
+    Args:
+        metrics: A `MetricSet` or a list of metrics.
+        prefix: The first line of the record.
     """
     if not tf.executing_eagerly():
         raise ValueError("log_metrics must be called eagerly; in a graph use tf_summaries.")

@@ -1,4 +1,4 @@
-"""What a reporter hands to its writers."""
+"""What a reporter sends to its writers."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -10,20 +10,21 @@ from tfmetrics.report.summary import StatsSummary
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """One closed interval.
+    """The values that one call of `StatsReporter.write_stats` sends to the writers.
 
     Attributes:
         category: The reporter's category, such as "train".
-        step: The step at which the interval closed.
-        time: When it closed, in Unix seconds.
-        stats: The stats and metrics that have a value, by key. `stats[key].value` is written.
+        step: The step of the report.
+        time: The time of the report, in Unix seconds.
+        stats: A `StatsSummary` for each stat and metric that has a value, by key. The number to
+            write is `stats[key].value`.
         is_training: Whether the agent was learning.
-        returns: The returns of all episodes that finished in the interval; None if the
-            reporter's metrics track no returns.
-        tags: The TensorBoard tag of each metric, by key. Other stats go by their keys.
-        is_fair: By the key of each metric, whether every environment has finished an episode since
-            the start or the restore; None if that is unknown.
-        media: The images and videos, by key.
+        returns: A `StatsSummary` of the returns of all episodes that finished since the previous
+            report. None if the reporter's metrics do not track returns.
+        tags: The TensorBoard tag of each metric, by key. The tag of a stat is its key.
+        is_fair: For each metric, by key, whether every environment has finished an episode since
+            the run began or resumed. Until then short episodes dominate. None if unknown.
+        media: The images and videos, by key. Each has the `path` of a temporary PNG or MP4 file.
     """
 
     category: str
@@ -39,12 +40,22 @@ class Report:
 
 @runtime_checkable
 class Writer(Protocol):
-    """Formats reports.
+    """The protocol of a writer: any object with `write` and `close`.
 
-    A writer may also have `open()`, to fail early, `write_property(category, key, value)`, and
-    `resume(category, step)`, which voids the reports after `step`; 0 is a fresh start.
+    The reporter also calls these methods, if the writer has them:
+
+    - `open()`, when the reporter is made, so that a bad path fails early.
+    - `write_property(category, key, value)`, from `add_property`, with a JSON value.
+    - `resume(category, step)`, when the run is rewound to `step`, so that later reports no longer
+      apply. Step 0 means a fresh run.
     """
 
-    def write(self, report: Report) -> None: ...
+    def write(self, report: Report) -> None:
+        """Writes one report.
 
-    def close(self) -> None: ...
+        Args:
+            report: The report. After an `OSError`, it is sent again later.
+        """
+
+    def close(self) -> None:
+        """Releases what the writer holds. Each reporter that uses the writer calls this."""

@@ -32,16 +32,29 @@ from tfmetrics.runtime.distribute import is_chief
 
 @configurable
 class StatsReporter:
-    """Collects values from any thread, and reports them together with the metrics.
+    """Collects stats, and sends them to writers together with the values of the metrics.
+
+    A stat is any number that you record under a key, such as a loss. Each report covers the values
+    recorded since the previous report. Any thread may record, and memory grows only with the number
+    of keys. Use the reporter in a `with` block, or call `close`.
+
+    Make the reporter before the first call of any `tf.function` that updates the metrics. Otherwise
+    the console cannot show the returns since the last report, and the metrics cannot be used for
+    early stopping or `best_key`. With several workers, make it in the strategy's scope on each.
 
     Args:
         category: The name of this stream of reports, such as "train".
-        writers: Objects with `write(report)` and `close()`. Only the chief uses them.
-        metrics: A `MetricSet` or a list of metrics, read for each report.
-        is_training: Whether the agent is learning; also an attribute that can be changed.
+        writers: A list of `Writer`s. With several workers, only the chief uses them.
+        metrics: A `MetricSet` or a list of metrics, to read at each report. Metrics of other
+            libraries, such as a Keras `Mean`, need a `name`, a `result()` and a reset method. A
+            result that is a dict gives the keys `<name>/<its key>`. A report resets only the
+            metrics with `buffer_size="report"`, which can have only one open reporter.
+        is_training: Whether the agent is learning. The console shows this.
 
     Attributes:
-        reports_at_close: Whether `close` reports the stats that are left. An error turns it off.
+        category: As given.
+        metrics: As given, or an empty list.
+        is_training: As given. You may change it between reports.
     """
 
     def __init__(
@@ -81,60 +94,96 @@ class StatsReporter:
     def add_stat(
         self, key: str, value: Any, aggregation: Aggregation = Aggregation.AVERAGE
     ) -> None:
-        """Records a number, or every element of an array or tensor of any shape and library.
+        """Records values for the next report.
 
-        A dict gives the keys `<key>/<its key>`. Inside a `tf.function`, each call of that function
-        records, except that a HISTOGRAM is refused. A key keeps one aggregation throughout an
-        interval, and for good once a function records it.
+        Inside a `tf.function`, every call of the function records: in loops and branches, under
+        `jit_compile=True`, and on each replica. In `Dataset.map` every value counts too, but is
+        copied to the host at once, which is slower. These limits apply inside a `tf.function`:
+
+        - `HISTOGRAM`, `tf.vectorized_map` and `tf.compat.v1` graphs are refused, and
+          `tf.saved_model.save` cannot export the function.
+        - No other thread may report, or record the same key, while the function runs. If values may
+          have been lost that way, the next report raises. This includes a function under
+          `Dataset.map` that has `jit_compile=True` or was first called outside the map.
+        - Calling the function after `close` is an error. Under XLA or with a GPU that cannot be
+          checked, and the values are dropped.
+
+        Args:
+            key: One line of text. It must differ from the keys of the metrics, images and videos.
+            value: A number, or a NumPy, TensorFlow, JAX or PyTorch array of any shape, whose every
+                element counts. A dict gives the keys `<key>/<its key>`.
+            aggregation: How the values become one. It cannot change for a key until the next
+                report, or at all once a `tf.function` records the key.
         """
         self._record(list(entries_of(key, value, as_aggregation(aggregation))))
 
     def set_stat(self, key: str, value: Any) -> None:
-        """Records a value that replaces the key's previous one."""
+        """Records a value that replaces the previous one: `add_stat` with `MOST_RECENT`.
+
+        A report has the value of the last replica, and with several workers that of the chief.
+
+        Args:
+            key: As for `add_stat`.
+            value: As for `add_stat`. The last element of an array is kept.
+        """
         self.add_stat(key, value, Aggregation.MOST_RECENT)
 
     def add_image(self, key: str, array: Any) -> None:
-        """Records an image for the next report, in place of any other of this key.
+        """Records an image for the next report, replacing any unreported image of the same key.
+
+        TensorBoard, W&B, MLflow and the `media/` folder of a `Run` get it as a PNG.
 
         Args:
-            array: `[H, W]`, or `[H, W, C]` with 1, 3 or 4 channels, of any library. Integers go
-                from 0 to 255, and floats from 0 to 1.
+            key: One line of text. It must differ from the keys of the stats and metrics.
+            array: `[H, W]`, or `[H, W, C]` with 1, 3 or 4 channels. Integers go from 0 to 255, and
+                floats from 0 to 1. A side has at most 8,192 pixels.
         """
         self._check_media(key)
         self.add_media(key, image_of(array, f"The image {key!r}"))
 
     def add_video(self, key: str, frames: Any, fps: float = 30) -> None:
-        """Records a video for the next report, in place of any other of this key.
+        """Records a video for the next report, replacing any unreported video of the same key.
+
+        W&B, MLflow and the `media/` folder of a `Run` get it as H.264 in an MP4 file. TensorBoard
+        cannot play that, and gets a GIF of at most 320 pixels a side, sped up to fit in 200 frames.
 
         Args:
-            frames: a `[T, H, W, C]` array, or any iterable of images as for `add_image`. They are
-                encoded one at a time, so a generator takes bounded memory.
+            key: As for `add_image`.
+            frames: A `[T, H, W, C]` array, or any iterable of images as for `add_image`. Frames are
+                encoded one at a time, so a generator of any length takes bounded memory.
+            fps: Frames per second.
         """
         self._check_media(key)
         self.add_media(key, video_of(frames, fps, f"the video {key!r}"))
 
     def add_media(self, key: str, media: Media) -> None:
-        """Records an image or a video that has been encoded."""
+        """Internal: records an image or a video that is already encoded."""
         with self._stats_lock:
             self._check_open()
             self._media[key] = media
 
     @property
     def has_media_to_report(self) -> bool:
-        """Whether that calls for a report. Never with several workers, which must all agree."""
+        """Internal: whether an image or a video calls for a report now.
+
+        Never with several workers, since they must all report together.
+        """
         return bool(self._media) and self._workers.is_alone
 
     def stat_keys(self) -> list[str]:
-        """Returns those that may have values since the last report."""
+        """Internal: the keys that may have had values since the last report."""
         with self._stats_lock:
             return self._interval.keys()
 
     def record_environment_stats(
         self, stats: Mapping[str, Iterable[tuple[Any, Aggregation]]], worker_id: int
     ) -> None:
-        """Records `{key: [(value, aggregation), ...]}`, all of it or none.
+        """Records the stats that an environment sent. If any is invalid, none is recorded.
 
-        MOST_RECENT values count only from worker 0, since workers have no common order.
+        Args:
+            stats: `{key: [(value, aggregation), ...]}`, as a `StatsSideChannel` gives them.
+            worker_id: The index of the environment's process. `MOST_RECENT` values count only from
+                worker 0, since the processes have no common order.
         """
         is_first_worker = as_index(worker_id, "worker_id") == 0
         try:
@@ -151,14 +200,27 @@ class StatsReporter:
         self._record(entries)
 
     def get_stats_summaries(self, key: str) -> StatsSummary:
-        """Returns the summary of the values recorded for `key` since the last report."""
+        """Summarises the values of a stat since the last report.
+
+        Args:
+            key: The stat's key.
+
+        Returns:
+            A `StatsSummary`, whose `num` is 0 if there are no values.
+        """
         with self._stats_lock:
             return self._interval.get(key) or StatsSummary()
 
     def latest_value(self, key: str) -> float | None:
-        """Returns a stat's value so far, or else as last reported; None if it never had one.
+        """Looks up the newest value of a stat or a metric.
 
-        Any other key is looked up by reading the metrics, which every worker must do together.
+        Args:
+            key: The key of a stat or a metric. For any key that is not a stat's, the metrics are
+                read, so every worker must make the call.
+
+        Returns:
+            The stat's value since the last report, or else its last reported value, or else the
+            metric's current value, or else None.
         """
         with self._stats_lock:
             if summary := self._interval.get(key):
@@ -169,19 +231,37 @@ class StatsReporter:
         return next((_summarize(reading).value for reading in readings if reading.key == key), None)
 
     def add_property(self, key: str, value: Any) -> None:
-        """Writes a fact about the run at once: text, a number, or a nest of them.
+        """Writes a fact about the run, such as its hyperparameters, to the writers at once.
 
-        A dataclass or an `argparse.Namespace` gives its fields.
+        Anything named like a secret, such as `api_key`, `hf_token` or `password`, is written as
+        `***`. That holds at any depth of a dict, and inside text: a gin config, a command line or
+        the password of a URL. Names such as `max_tokens` and `best_key` are not masked.
+
+        Args:
+            key: One line of text.
+            value: Text, a number, or dicts and lists of those. A dataclass or an
+                `argparse.Namespace` gives its fields, except those with `repr=False`.
         """
         check_name(key, "key")
         with self._writing():
             self._writers.call("write_property", self.category, key, masked(key, value))
 
     def write_stats(self, step: Any) -> Report:
-        """Closes the interval at `step`, an integer scalar, and returns the report it wrote.
+        """Sends a report to the writers, and clears the stats.
 
-        Every worker must call this, and the report has the stats of all. If a writer fails, the
-        others still get the report; after an OSError, that one gets it with the next.
+        A stat or metric with no values is left out. NaN and infinity are written as they are. Call
+        this outside any `tf.function`. With several workers, every worker must call it, and the
+        report covers them all.
+
+        If a writer raises, the others still get the report; then the first error is raised and any
+        others are logged. After an `OSError`, that writer gets the report again before the next
+        report, at a checkpoint or at `close`.
+
+        Args:
+            step: An integer scalar, not below the step of the last report.
+
+        Returns:
+            The `Report` that was written.
         """
         if is_tracing():
             raise ValueError("write_stats must be called outside any tf.function.")
@@ -204,9 +284,17 @@ class StatsReporter:
             return self._write(step, stats, readings, returns)
 
     def drain(self) -> Snapshot:
-        """Empties the stats and the metrics into a snapshot for another reporter's `merge`.
+        """Moves an actor's stats and metrics into a snapshot, for the learner's `merge`.
 
-        It is a small dict of JSON values. Episodes in progress go on, and are in a later one.
+        Afterwards the metrics are empty and the counters are 0. Episodes in progress continue, and
+        are in a later snapshot. Properties and episode logs are not included. The actor may have
+        replicas, but cannot span several workers.
+
+        A metric of your own must declare `merge_rules`, which maps the name of each attribute that
+        holds a variable to "sum", "max" or "min". This method calls its `reset()`.
+
+        Returns:
+            A small dict of JSON values.
         """
 
         def take_stats() -> dict[str, StatsSummary]:
@@ -217,9 +305,28 @@ class StatsReporter:
             return self._metrics_interval.drain(take_stats)
 
     def merge(self, snapshot: Snapshot) -> None:
-        """Adds what an actor's `drain` gave, as if it had just been recorded here.
+        """Adds an actor's snapshot, as if its steps and stats had just been recorded here.
 
-        If the actor's metrics or aggregations differ from these, it raises and adds nothing.
+        Counters, and metrics with `buffer_size=None` or "report", combine exactly. Windows take the
+        episodes in order of arrival. Stats combine by their aggregation. `MOST_RECENT` keeps the
+        last value to arrive, as does a bandit metric of the newest step.
+
+        The actor's metrics must have the same names, classes and settings as this reporter's, and
+        its stats the same aggregations. Otherwise this raises and adds nothing. Batch sizes may
+        differ, and Keras metrics may be on the learner alone.
+
+        The learner may also take steps itself, merge in another thread, have replicas and be
+        drained in its turn. If it spans several workers, each merges the snapshots that reach it,
+        and only built-in metrics can be merged.
+
+        Early stopping and `best_key` ignore a merged metric while any actor that has sent a step
+        has an environment with no finished episode. So that restarts cannot block them for ever,
+        waiting actors count as dead once the others have sent two snapshots for each actor that has
+        started, with none from a waiting actor. After the metric has first counted, one actor in
+        twenty may be waiting.
+
+        Args:
+            snapshot: What `drain` returned. Merging it twice counts it twice.
         """
         check_snapshot(snapshot)
         stats = [(key, from_json(fields)) for key, fields in snapshot["stats"].items()]
@@ -230,13 +337,18 @@ class StatsReporter:
 
     @property
     def last_step(self) -> int | None:
-        """The step of the last report or resume; None before any."""
+        """The step of the last report or resume, or None before the first."""
         return self._step
 
     def resume(self, step: Any) -> None:
-        """Says that the run has gone back to `step`, so that the logs give up their later reports.
+        """Rewinds the logs to `step`, after you have restored a checkpoint of your own.
 
-        A start at 0 keeps what this reporter has itself reported before.
+        Reports after that step move to the folder `earlier/`. `CheckpointCallback` and `Run` do
+        this for you.
+
+        Args:
+            step: The restored step. With 0, the run starts afresh: the reports of earlier processes
+                move, and this reporter's own stay.
         """
         step = as_index(step, "step")
         with self._writing():
@@ -246,11 +358,11 @@ class StatsReporter:
                 self._note_step(step, is_resume=True)
 
     def logs(self) -> list[Log]:
-        """Those of its writers that a checkpoint can take back."""
+        """Internal: the log files of the writers, which a restore rewinds."""
         return [] if self._closed else self._writers.logs()
 
     def progress(self) -> dict[str, Any]:
-        """For a checkpoint, in JSON values: its step, and all workers' stats and returns since."""
+        """Internal: the last step, and all workers' unreported stats and returns, as JSON."""
         with self._writing_lock:
             self._writers.write()
             with self._stats_lock:
@@ -262,7 +374,7 @@ class StatsReporter:
     def go_back(
         self, progress: Mapping[str, Any], positions: Mapping[Path, Position], run_step: int
     ) -> None:
-        """Returns to a checkpoint at the loop's `run_step`, which has its logs' `positions`."""
+        """Internal: rewinds to a checkpoint's `progress` and log `positions`, at `run_step`."""
         with self._writing():
             was_reported = self._writers.go_back(positions, progress["step"] or 0, run_step)
             left = {} if was_reported or self._workers.index else progress
@@ -273,9 +385,11 @@ class StatsReporter:
             self._note_step(progress["step"], is_resume=True)
 
     def close(self) -> None:
-        """Reports the stats recorded since the last report, if any, and closes the writers.
+        """Reports any stats recorded since the last report, and closes the writers.
 
-        Every worker must call this.
+        That report is at the step of the last one or, if reports have been at the count of an
+        `EnvironmentSteps`, at its current count. There is no such report if an error ends the
+        `with` block. With several workers, every worker must call this.
         """
         with self._writing_lock:
             with self._stats_lock:

@@ -15,7 +15,11 @@ _BYTES_BESIDE_KEY = _KEY_LENGTH.size + _VALUE_AND_AGGREGATION.size
 
 @configurable
 class StatsSideChannel:
-    """A side channel for `mlagents_envs`, which it does not need to have installed."""
+    """A side channel for `mlagents_envs` that receives what Unity's `StatsRecorder` sends.
+
+    Attributes:
+        channel_id: The UUID of Unity's stats channel.
+    """
 
     channel_id = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
 
@@ -26,7 +30,11 @@ class StatsSideChannel:
         self._lock = threading.Lock()
 
     def on_message_received(self, msg: Any) -> None:
-        """Keeps the stat in an `IncomingMessage` or in bytes; a ValueError if it is malformed."""
+        """Keeps the stat in one message. `mlagents_envs` calls this.
+
+        Args:
+            msg: An `IncomingMessage` or bytes. A malformed message raises `ValueError`.
+        """
         # The message's own read methods give 0 past its end, so its bytes are parsed here.
         payload = msg.get_raw_bytes() if hasattr(msg, "get_raw_bytes") else msg
         if not isinstance(payload, bytes | bytearray | memoryview):
@@ -36,7 +44,11 @@ class StatsSideChannel:
             self._stats.setdefault(key, []).append((value, aggregation))
 
     def get_and_reset_stats(self) -> dict[str, list[tuple[float, Aggregation]]]:
-        """Returns and forgets all stats so far, as `record_environment_stats` takes them."""
+        """Takes the stats received since the last call.
+
+        Returns:
+            `{key: [(value, aggregation), ...]}`, for `StatsReporter.record_environment_stats`.
+        """
         with self._lock:
             stats, self._stats = self._stats, {}
         return stats

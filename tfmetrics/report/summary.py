@@ -16,7 +16,18 @@ from tfmetrics.report.histogram import Histogram
 
 
 class Aggregation(enum.IntEnum):
-    """How the values of an interval become one. Unity sends the first four numbers."""
+    """How the values of a stat since the last report become one value.
+
+    The numbers 0 to 3 are those that Unity's `StatsRecorder` sends.
+
+    Attributes:
+        AVERAGE: The mean.
+        MOST_RECENT: The last value.
+        SUM: The sum.
+        HISTOGRAM: Up to 65 equal buckets in TensorBoard and W&B, and the mean in other writers.
+        MAX: The highest value, or NaN if any value was NaN.
+        MIN: The lowest value, or NaN if any value was NaN.
+    """
 
     AVERAGE = 0
     MOST_RECENT = 1
@@ -30,9 +41,17 @@ class Aggregation(enum.IntEnum):
 class StatsSummary:
     """Statistics of any number of values, in constant memory. `StatsSummary()` has no values.
 
-    NaN and infinity show as they would in NumPy. With no values, `num` and `sum` are 0 and the
-    other statistics are NaN. Under MOST_RECENT, only the last value is summarised. Summaries with
-    the same statistics are equal, NaN or not.
+    NaN and infinity propagate as in NumPy. With no values, `num` and `sum` are 0 and the other
+    statistics are NaN. With `MOST_RECENT`, only the last value is summarised. Summaries with the
+    same statistics are equal, even if those are NaN.
+
+    Attributes:
+        aggregation: The `Aggregation` that decides `value`.
+        num: The number of values.
+        sum: Their sum.
+        mean: Their mean.
+        min: The lowest value.
+        max: The highest value.
     """
 
     aggregation: Aggregation = Aggregation.AVERAGE
@@ -46,14 +65,22 @@ class StatsSummary:
 
     @classmethod
     def of(cls, values: Any, aggregation: Aggregation = Aggregation.AVERAGE) -> StatsSummary:
-        """Summarises a number, or every element of an array or eager tensor of any shape."""
+        """Summarises some values.
+
+        Args:
+            values: A number, or an array or eager tensor of any shape.
+            aggregation: How the values become one.
+
+        Returns:
+            A new summary.
+        """
         return summarize(values, as_aggregation(aggregation), "values")
 
     @classmethod
     def from_moments(
         cls, count: int, mean: float, squared_deviations: float, min: float, max: float
     ) -> StatsSummary:
-        """Summarises `count` values, given their sum of squared deviations from the mean."""
+        """Internal: summarises `count` values, given their sum of squared deviations."""
         if count < 0:
             raise ValueError(f"count must not be negative, got {count}.")
         if count == 0:
@@ -64,23 +91,30 @@ class StatsSummary:
 
     @property
     def std(self) -> float:
-        """The standard deviation of the population."""
+        """The population standard deviation."""
         return math.sqrt(self._squared_deviations / self.num) if self.num else math.nan
 
     @property
     def value(self) -> float:
-        """The one number that is written: as the aggregation says, and a HISTOGRAM's mean."""
+        """The number that writers write, by the aggregation. For a `HISTOGRAM`, the mean."""
         if self.aggregation in (Aggregation.MAX, Aggregation.MIN):
             return self.max if self.aggregation is Aggregation.MAX else self.min
         return self.sum if self.aggregation is Aggregation.SUM else self.mean
 
     @property
     def buckets(self) -> np.ndarray:
-        """A HISTOGRAM's finite values as float64 `[K, 3]`: left edge, right edge and count."""
+        """A `HISTOGRAM`'s finite values as `[K, 3]` float64: left edge, right edge and count."""
         return self._histogram.buckets() if self._histogram else np.empty((0, 3))
 
     def merge(self, later: StatsSummary) -> StatsSummary:
-        """Returns the summary of these values followed by those of `later`; changes neither."""
+        """Combines two summaries, and changes neither.
+
+        Args:
+            later: A summary with the same aggregation, of values that were recorded later.
+
+        Returns:
+            The summary of the values of both.
+        """
         if not self.num or not later.num:
             return later if later.num else self
         if later.aggregation is not self.aggregation:

@@ -45,7 +45,14 @@ _gauges: dict[str, tuple[float, StatsSummary]] = {}
 
 @contextlib.contextmanager
 def hierarchical_timer(name: str) -> Iterator[None]:
-    """Times a block as a child of the timer that this thread is in. Not inside a `tf.function`."""
+    """Times a `with` block, as a child of the timer that encloses it in this thread.
+
+    Inside a `tf.function` it would run only during tracing, so it warns and times nothing. Put it
+    around the call of the function.
+
+    Args:
+        name: The name of the block in `get_timer_tree`.
+    """
     check_name(name, "name")
     if is_tracing():
         _warn_once(name)
@@ -67,7 +74,14 @@ def hierarchical_timer(name: str) -> Iterator[None]:
 
 
 def timed(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Decorates a function so that each call is timed under its qualified name."""
+    """A decorator that times each call of a function, like `hierarchical_timer`.
+
+    Args:
+        function: Any function. The timer has its qualified name.
+
+    Returns:
+        The timed function.
+    """
     name = getattr(function, "__qualname__", type(function).__qualname__)
 
     @functools.wraps(function)
@@ -79,7 +93,14 @@ def timed(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resu
 
 
 def set_gauge(name: str, value: Any) -> None:
-    """Sets a gauge to a scalar: a number, or an array or eager tensor of shape `[]`."""
+    """Sets a gauge: a named number whose latest, lowest and highest values the process keeps.
+
+    Inside a `tf.function`, use `StatsReporter.set_stat` instead.
+
+    Args:
+        name: The name of the gauge in `get_timer_tree`.
+        value: A number, or an array or eager tensor of shape `[]`.
+    """
     check_name(name, "name")
     reading = as_floats(value, "value")
     if is_tracing():
@@ -95,11 +116,13 @@ def set_gauge(name: str, value: Any) -> None:
 
 
 def get_timer_tree() -> dict[str, Any]:
-    """Returns a snapshot of all timers and gauges, ready for `json.dump`.
+    """Reads all timers and gauges of this process.
 
-    Each node has `total` and `self` in seconds, `count`, and `children` by name; a block counts
-    once it has ended. The root covers the time since import, and also has `gauges`, each with
-    `value`, `min`, `max` and `count`.
+    Returns:
+        Nested dicts, ready for `json.dump`. Each node has `total` and `self` in seconds, `count`,
+        and `children` by name. A block counts once it has ended. The root covers the time since
+        import, and each thread's outermost timers are its children. The root also has `gauges`,
+        each with `value`, `min`, `max` and `count`.
     """
     with _lock:
         _root.total = time.perf_counter() - _started

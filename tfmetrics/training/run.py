@@ -1,4 +1,4 @@
-"""A whole training run in one folder."""
+"""A complete training run in one folder."""
 
 import contextlib
 import os
@@ -47,38 +47,57 @@ _MANY_EMPTY_ITERATIONS = 1000
 
 @configurable
 class Run:
-    """Records, reports, evaluates, saves and resumes a training run.
+    """Records, reports, evaluates, saves and resumes a training run, all in one folder.
 
         with Run("runs/ppo", num_steps=1_000_000, config=args, save={"agent": agent}) as run:
             env = run.record(env)
-            for _ in run:  # Resumes first, if it can.
+            for step in run:  # Resumes first, if it can.
                 run.log(loss=agent.learn(collect(env, agent)))
 
-    With several workers, make it in the strategy's scope, with a folder that all can read.
+    The loop gives the step at which each iteration begins. Steps taken before the loop count in a
+    new run, and are discarded by a resume. A run with `num_steps` warns if it has counted no step
+    in 1,000 iterations. SIGTERM ends the loop after the current iteration, and the process at the
+    end of the `with` block.
+
+    With several workers, make it in the strategy's scope on each, with one folder that all can
+    read. Evaluation results, videos and the saved normalisers are the chief's.
 
     Args:
-        folder: a path, or a URL of fsspec's such as "s3://bucket/run".
-        num_steps: the loop ends at this many environment steps, counting those before a resume.
-        config: the run's settings, as a dict, a dataclass or an `argparse.Namespace`.
-        save: what a checkpoint holds besides the run's own state, by name, as for
-            `CheckpointCallback`: models, optimisers, arrays.
-        metrics: a list to record besides steps, episodes, and the mean return and length since
-            the last report. Or a `MetricSet` to use in their place, with the two counters.
-        writers: those to report to besides the console, JSONL and TensorBoard.
-        callbacks: further ones, which act after the evaluations and before the report.
-        best_key: the score whose best checkpoint is kept; by default, the first evaluation's
-            mean return.
-        mode: "max" or "min", for `best_key`.
-        resume_from: "best", or the path of a checkpoint; by default, the folder's newest.
-        may_change: the keys of `config` in which a resume may differ.
-        report_every: a number of steps or a `Schedule`; by default, every 10 seconds.
-        save_every: likewise; by default, every 10 minutes.
+        folder: A path, or with the `cloud` extra an fsspec URL such as "s3://bucket/run".
+        num_steps: The loop ends at this many environment steps, counting those before a resume.
+            Without it, end the loop with `break`.
+        config: The run's settings, as a dict, a dataclass, an `argparse.Namespace` or text. They go
+            into `config.json`, the logs and every checkpoint, with secrets masked. A resume with
+            other values is refused. Objects among them are compared by their `str`.
+        save: What to save in checkpoints, as a dict by name: models, optimisers, arrays, and
+            anything else that `CheckpointCallback` takes as `trackables`.
+        metrics: A list of metrics to add to the defaults, which are `EnvironmentSteps`,
+            `NumberOfEpisodes`, and the mean return and length since the last report. A metric with
+            the name of a default replaces it. A `MetricSet` replaces them all, and must have the
+            two counters.
+        writers: Writers to add to the console, JSONL and TensorBoard.
+        callbacks: Callbacks to add. Your own act after the evaluations and before the report.
+        best_key: The key whose value ranks checkpoints, as for `CheckpointCallback`. By default,
+            the mean return of the first `evaluate_every`.
+        mode: "max" if a higher value of `best_key` is better, or "min".
+        resume_from: "best", or the local path of a checkpoint or of another run. It applies at
+            every restart. By default, the newest checkpoint in `folder`.
+        may_change: The keys of `config` that may differ at a resume. Write a nested key as
+            "optimiser.rate".
+        report_every: A number of steps or a `Schedule`. By default, every 10 seconds.
+        save_every: A number of steps or a `Schedule`. By default, every 10 minutes.
 
     Attributes:
-        metrics: the `MetricSet` that gives the run its steps. Any driver or graph may update it.
-        reporter: the `StatsReporter`, for histograms, images and videos.
-        callbacks: a list of the further callbacks, which may be added to before the loop.
-        folder: the local folder. For a URL, it is copied there.
+        metrics: The `MetricSet` from which the run counts its steps. Any driver or graph may update
+            it. `episodes.csv` gets the episodes of eager updates only, twice a second and at each
+            save, and ends once a graph or a replica updates the set.
+        reporter: The `StatsReporter`, for other aggregations, images, videos and actors' snapshots.
+        callbacks: The list of added callbacks. Append to it before the loop, if a callback needs
+            `reporter`.
+        folder: The local folder. For a URL, this is a working copy under
+            `$XDG_CACHE_HOME/tfmetrics` or `~/.cache/tfmetrics`, which lasts as long as this object,
+            as do the paths in `best`. Files that you write there inside the `with` block are
+            uploaded too.
     """
 
     def __init__(
@@ -122,18 +141,27 @@ class Run:
 
     @property
     def step(self) -> int:
-        """The environment steps up to the last iteration; before the loop, those to resume at."""
+        """The steps up to the last iteration or, before the loop, the step to resume at."""
         return self._saved_step if self._loop is None else self._loop.state.step
 
     @property
     def best(self) -> list[tuple[str, float]]:
-        """`(path, score)` of the best checkpoints, best first, once the loop has begun."""
+        """A list with `(path, value of best_key)` of the best checkpoint, if there is one yet."""
         return [] if self._checkpoints is None else self._checkpoints.best
 
     def record(self, env: Any, **options: Any) -> Any:
-        """Returns `env` in a `RecordMetrics` of the run's metrics, with its further keywords.
+        """Wraps a training environment so that its steps update the run's metrics.
 
-        The normalisers in `env` are saved with the run, so put no other around the result.
+        The statistics of Gymnasium's and Stable-Baselines3's normalisers inside `env` are saved in
+        checkpoints. Those that you wrap around the result are not, so record the outermost wrapper,
+        before the loop.
+
+        Args:
+            env: Any environment that `RecordMetrics` takes.
+            **options: Further keywords of `RecordMetrics`.
+
+        Returns:
+            A `RecordMetrics` to use in place of `env`.
         """
         has_normalisers = bool(statistics_in(env))
         if has_normalisers:
@@ -151,10 +179,20 @@ class Run:
         num_episodes: int = 10,
         **options: Any,
     ) -> None:
-        """Scores the first weights, the last, and those after every so many steps.
+        """Evaluates the policy before training, on a schedule and at the end.
 
-        The policy's observations are normalised by the statistics of the recorded environment.
-        The arguments are those of `EvaluationCallback`, such as `video=True`, `seed` and `prefix`.
+        Call this before the loop. Observations are normalised with the training environment's
+        statistics, which are frozen meanwhile. If `env` has a normaliser, it borrows those
+        statistics. `env` needs none if the last wrapper to change observations in training is
+        Gymnasium's `NormalizeObservation`. Otherwise give both environments the same wrappers.
+
+        Args:
+            every: A number of steps or a `Schedule`.
+            env: The evaluation environment, as for `evaluate`.
+            policy: As for `evaluate`.
+            num_episodes: The least number of episodes in each evaluation.
+            **options: Further keywords of `EvaluationCallback`, such as `video=True`, `seed`, and a
+                `prefix` to tell several evaluations apart.
         """
         self._check_is_before_the_loop("call evaluate_every")
         schedule, options = _schedule("every", every), {"first_and_last": True, **options}
@@ -163,10 +201,14 @@ class Run:
         )
 
     def log(self, stats: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        """Records numbers, arrays or dicts of those, of which the next report has the means.
+        """Records values, whose means go into the next report. It works in a `tf.function` too.
 
-        It works in a `tf.function` too. A NaN or an infinity under a key with the word "loss"
-        raises `FloatingPointError` when its iteration ends, before anything is saved.
+        A NaN or infinity under a key with the word "loss" raises `FloatingPointError` at the end of
+        the iteration, before anything is saved.
+
+        Args:
+            stats: A dict of values by key, for keys that cannot be keywords.
+            **named: Numbers, arrays, or dicts of those, as for `StatsReporter.add_stat`.
         """
         if not isinstance(stats, Mapping | None):
             raise ValueError(f"log takes keywords, as in log(loss=1), or a dict, not {stats!r}.")
@@ -174,7 +216,13 @@ class Run:
             self.reporter.add_stat(key, value)
 
     def load_best(self) -> float:
-        """After the loop, loads the best checkpoint's `save` and normalisers. Returns its score."""
+        """Loads `save` and the normalisers from the best checkpoint. Call it after the loop.
+
+        No file changes, so a later resume still continues from the newest checkpoint.
+
+        Returns:
+            That checkpoint's value of `best_key`.
+        """
         if not self._has_finished:
             if self._loop is None or self._is_in_body:
                 raise ValueError(

@@ -24,31 +24,51 @@ from tfmetrics_logs.files.append_file import local_path
 
 @configurable
 class CheckpointCallback(Callback):
-    """Resumes from `directory`, and saves on a schedule, at a best score and at the end.
+    """Resumes the run if it can, and saves it on a schedule, at a new best value and at the end.
 
-    A checkpoint holds `trackables`, the loop's counts and the state of the manager's callbacks.
-    For their reporters, and for `logs`, it holds the metrics, the stats that are yet to be
-    reported and the last row of each file, so that the files go back with it.
-    With several workers, make this in the strategy's scope, with a `directory` that all can read.
+    Besides `trackables`, a checkpoint holds the loop's counts and the state of every callback. For
+    the callbacks' reporters and for `logs`, it holds the metrics, the unreported stats and the last
+    row of each file. Callbacks are matched by class and order; adding or removing one that has
+    state gives a warning.
+
+    A resume verifies the checksums of every kept checkpoint, and loads the newest intact one. A
+    damaged checkpoint moves to `directory/damaged`, with a warning, and a damaged `checkpoint`
+    state file is rebuilt. It is a `ValueError` if all checkpoints are damaged or gone, if the
+    trackables differ in names, shapes or dtypes, or if `best_key` or `mode` has changed.
+
+    With several workers, make this in the strategy's scope. Only the chief writes to `directory`,
+    and every worker must be able to read it.
 
     Args:
-        directory: where the last checkpoints go. Copies of the best go into its subfolder `best`.
-        trackables: by name, as for `tf.train.Checkpoint`: models, optimizers, the metrics. Their
-            variables must exist when the run begins.
-        every: when to save.
-        keep_last: how many of the last to keep.
-        best_key: the score that ranks checkpoints, such as "eval/AverageReturn".
-        mode: "max" or "min".
-        keep_best: how many of the best to keep.
-        resume_from: "best", or the path of a checkpoint or a folder of them. By default, the newest
-            in `directory`, if there is one.
-        logs: any `EpisodeLog`, `StatsReporter` or `BestRewardCallback` that is not one of the
-            manager's callbacks, and that none of those was given.
+        directory: A local folder for the newest checkpoints. Copies of the best go into its
+            subfolder `best`. TensorFlow takes `*`, `?`, `[` and backslashes for wildcards, so a
+            path with those is used through a temporary link, as are the paths in `best`. Another
+            program needs a link of its own.
+        trackables: What to save, as a dict by name. It may hold whatever `tf.train.Checkpoint`
+            takes, NumPy and JAX arrays, NumPy `Generator`s, objects with `get_state()` and
+            `set_state(state)`, and environments with Gymnasium's or Stable-Baselines3's
+            normalisers, of which only the statistics are saved. These may be inside dicts, lists,
+            tuples, dataclasses and `tf.Module`s. Numbers and text must be inside a dict or a list
+            that the restore can update. A number in a `tf.Module` is saved once the run has changed
+            it; until then it counts as a setting. All variables must exist when the run begins.
+        every: The `Schedule` of the saves.
+        keep_last: How many of the newest checkpoints to keep.
+        best_key: The key of `RunState.scores` that ranks checkpoints, such as "eval/AverageReturn".
+            NaN is never best, and the earlier of equal values wins. If the run never produces the
+            key, that is a `ValueError`, raised after the last save at the latest. A run that ends
+            before its first evaluation only warns.
+        mode: "max" if higher is better, or "min".
+        keep_best: How many of the best checkpoints to keep.
+        resume_from: "best", or the path of a checkpoint or of a folder of checkpoints, which may be
+            another run's. It applies at every restart. By default, the newest in `directory`.
+        logs: Further objects whose files a resume must rewind: a `StatsReporter` that no callback
+            has, a driver's `EpisodeLog`, or a `BestRewardCallback` that is only an observer.
 
     Attributes:
-        best: `(path, score)` of the best checkpoints, best first, once the run has begun.
-        has_resumed: whether the run began from a checkpoint.
-        num_saves: how many this object has made.
+        best: `(path, value of best_key)` for each best checkpoint, best first, once the run has
+            begun.
+        has_resumed: Whether the run began from a checkpoint.
+        num_saves: How many checkpoints this object has saved.
     """
 
     def __init__(

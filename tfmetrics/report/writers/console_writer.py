@@ -16,9 +16,14 @@ from tfmetrics_logs.files.printable import printable
 
 @configurable
 class ConsoleWriter:
-    """Logs one absl INFO record per report, and sets the gauge `<category>.mean_return`.
+    """Logs each report and property as an absl INFO record.
 
-    In a script that has not set absl's verbosity, which would hide them, it prints the same lines.
+    If the program has not set absl's verbosity, the same lines are printed to standard error;
+    `absl.logging.set_verbosity("warning")` hides them. Control characters are escaped.
+
+    The first line of a report has the mean return of all episodes since the previous report,
+    whatever the metrics' windows. That also sets the gauge `<category>.mean_return`. The speed is
+    shown from the second report on.
     """
 
     def __init__(self) -> None:
@@ -44,7 +49,7 @@ class ConsoleWriter:
         _show(f"{category}: {key} = {value}".splitlines())
 
     def close(self) -> None:
-        """The log belongs to absl."""
+        """Does nothing, since absl owns the log."""
 
     def _describe_speed(self, report: Report) -> str | None:
         # A resumed run does not start at step 0, so its first report has no known speed.

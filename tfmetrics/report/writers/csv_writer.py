@@ -18,7 +18,16 @@ from tfmetrics_logs.files.log_format import (
 
 @configurable
 class CsvWriter(CsvLog):
-    """Appends a row per report to `path`, and a column for each key when it first appears."""
+    """Appends each report to a CSV file as a row, with a column for each key.
+
+    Properties are not written. Reporters and threads may share one writer.
+
+    Args:
+        path: A local file, which is continued if it exists. Missing folders are created.
+
+    Attributes:
+        path: The absolute path of the file.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path, REPORT_COLUMNS, can_widen=True)
@@ -37,5 +46,5 @@ class CsvWriter(CsvLog):
             self._add_rows(file, {column: [cell] for column, cell in row.items()})
 
     def log_of(self, category: str) -> Log:
-        """The log that a checkpoint takes back. All categories share it."""
+        """Internal: the log that a restore rewinds. All categories share it."""
         return self

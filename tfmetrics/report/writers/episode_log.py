@@ -16,31 +16,43 @@ from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, FORMAT_VERSION, esc
 
 
 class Feed(Protocol):
-    """What a `Driver`, `RecordMetrics` or `Recorder` gives its episodes through."""
+    """Passes the episodes of a `Driver`, `RecordMetrics` or `Recorder` to the log."""
 
     def flush(self) -> int:
-        """Writes the episodes that it holds back, and returns the step that it has reached."""
+        """Writes its buffered episodes, and returns the step that it has reached."""
 
     def count(self) -> int:
-        """That of its `EnvironmentSteps`; 0 without one."""
+        """The count of its `EnvironmentSteps`; 0 without one."""
 
     def last_restore(self) -> Hashable:
-        """What tells the latest restore of that counter from others; None before any."""
+        """An identifier of that counter's latest restore; None before any."""
 
     def has_lost_count(self) -> bool:
-        """Whether its metrics have been restored, and do not tell this process's steps."""
+        """Whether its metrics have been restored, and no longer give this process's steps."""
 
     def go_on_from(self, step: int, or_later: bool) -> None:
-        """Gives its next rows the steps after `step`, `or_later` if its counter has gone on."""
+        """Numbers its next rows from `step`, or from its counter if `or_later` and it is ahead."""
 
 
 @configurable
 class EpisodeLog:
-    """Appends a row per episode to `path`.
+    """A CSV file with a row for every finished episode.
+
+    Pass it as `episode_log=` to `Driver`, `RecordMetrics`, `Recorder`, `evaluate` or
+    `EvaluationCallback`. A row has the episode's step, time, environment, return and length, and
+    its group if the metrics include a `GroupedMetric`. Steps continue after `metrics.reset()`.
+
+    Give evaluations a log of their own. Each worker needs its own path too, and must list its log
+    in the `logs` of `CheckpointCallback`, which alone knows that worker's share of the steps.
+
+    Args:
+        path: A local file, which is continued if it exists. Missing folders are created.
+        info: Keys of the environment's info. Each gets a column, with its last value in the
+            episode.
 
     Attributes:
-        path: that of the file.
-        info: the keys of the environment's info whose last value in each episode is logged too.
+        path: The absolute path of the file.
+        info: The info keys, as a tuple.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, info: Iterable[str] = ()) -> None:
@@ -66,14 +78,14 @@ class EpisodeLog:
         *,
         columns: Mapping[str, Any] | None = None,
     ) -> None:
-        """Writes `N` episodes, all of them or none.
+        """Writes `N` episodes that you have counted yourself. If any is invalid, none is written.
 
         Args:
-            steps: Integer `[N]`, the step at which each episode ended.
-            environments: Integer `[N]`, the index of each episode's environment.
-            returns: Real `[N]`.
-            lengths: Integer `[N]`.
-            columns: Further columns by name, each `[N]` texts or numbers. A value that is None
+            steps: `[N]` integers, the step at which each episode ended.
+            environments: `[N]` integers, the index of each episode's environment.
+            returns: `[N]` numbers.
+            lengths: `[N]` integers.
+            columns: Further columns by name, each of `[N]` strings or numbers. A value that is None
                 or masked leaves its cell empty.
         """
         arrays = {
@@ -92,10 +104,10 @@ class EpisodeLog:
         self._step = int(arrays["step"].max(initial=self._step or 0))
 
     def take_feed(self, feed: Feed) -> None:
-        """To be called before a feed's first rows, and before its first after each flush.
+        """Internal: called before a feed's first rows, and again after each flush.
 
-        Steps go on from where the log stands, also if the feed's counter has been reset. They go
-        back only if it has been restored.
+        Steps continue from the end of the log, even if the feed's counter has been reset. They are
+        rewound only if the counter has been restored.
         """
         self._flush()
         if not self._has_just_gone_back:
@@ -108,7 +120,12 @@ class EpisodeLog:
         self._feed, self._has_just_gone_back = feed, False
 
     def resume(self, step: Any) -> None:
-        """Says that the run has gone back to `step`, so the log gives up its later episodes."""
+        """Rewinds the log to `step`, after you have restored a checkpoint of your own.
+
+        Args:
+            step: The restored step, or 0 for a fresh run. Later episodes move to the folder
+                `earlier/`.
+        """
         step = as_index(step, "step")
         self._flush()
         # Only a restore takes a start beyond the steps that it has taken, so those were a warm-up.
@@ -118,36 +135,36 @@ class EpisodeLog:
         self._has_gone_back = self._has_just_gone_back = True
 
     def last_step(self) -> int:
-        """The step that the run has reached, or until that is known, that of the last row."""
+        """Internal: the step that the run has reached or, until that is known, the last row's."""
         self._flush()
         return max(self._step or 0, self._file.last_step())
 
     def position(self) -> Position:
-        """For a checkpoint: puts the log on the disk, and says in JSON values where it ends."""
+        """Internal: syncs the log to the disk, and returns where it ends, as JSON values."""
         self._flush()
         return {**self._file.position(), "step": self._step}
 
     def go_back(self, position: Position) -> None:
-        """Makes the log end at `position`, and its steps go on from there."""
+        """Internal: rewinds the log to `position`, from which its steps continue."""
         self._flush()
         self._file.go_back(position)
         self._step = position["step"]
         self._has_gone_back = self._has_just_gone_back = self._step is not None
 
     def start_afresh(self) -> None:
-        """Moves the rows of all earlier starts to `earlier/`."""
+        """Internal: moves the rows of all earlier processes to `earlier/`."""
         self._file.start_afresh()
 
     def join_at(self, run_step: int) -> None:
-        """For a checkpoint that does not know the log. Without a counter, it goes on from there."""
+        """Internal: the step to continue from, if neither a checkpoint nor a counter knows it."""
         self._run_step = run_step
 
     def open(self) -> None:
-        """Locks the file and checks that it can be continued, ahead of the first write."""
+        """Locks the file and checks that it can be continued, so that a bad path fails early."""
         self._file.open()
 
     def close(self) -> None:
-        """Writes the episodes that are held back, and releases the file."""
+        """Writes any buffered episodes, and releases the file. A `with` block calls this."""
         try:
             self._flush()
         finally:

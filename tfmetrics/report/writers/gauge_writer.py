@@ -13,7 +13,11 @@ def gauge_name(*parts: str) -> str:
 
 @configurable
 class GaugeWriter:
-    """Sets the gauges `<category>.<key>.mean` and `.sum`, and a MAX's `.max` or a MIN's `.min`."""
+    """Copies each report into the gauges of `get_timer_tree`.
+
+    Each key sets `<category>.<key>.mean` and `.sum`, and also `.max` or `.min` if its aggregation
+    is `MAX` or `MIN`. Slashes become dots, and spaces are removed.
+    """
 
     def __init__(self) -> None:
         """Takes no arguments; gin can only register a class that has a constructor."""
@@ -27,4 +31,4 @@ class GaugeWriter:
                 set_gauge(gauge_name(report.category, key, extreme), summary.value)
 
     def close(self) -> None:
-        """Gauges outlive the writer."""
+        """Does nothing: the gauges outlive the writer."""

@@ -19,7 +19,16 @@ from tfmetrics_logs.files.strict_json import strict_json
 
 @configurable
 class JsonlWriter(LineLog):
-    """Appends a line of strict JSON to `path` for each report and each property."""
+    """Appends each report and each property to a file, as a line of JSON.
+
+    Reporters and threads may share one writer.
+
+    Args:
+        path: A local file, which is continued if it exists. Missing folders are created.
+
+    Attributes:
+        path: The absolute path of the file.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path, _JsonlFormat(), first_bytes=b'{"format_version": ')
@@ -38,7 +47,7 @@ class JsonlWriter(LineLog):
             self._add(file, category=category, time=time.time(), properties={key: value}, **flag)
 
     def log_of(self, category: str) -> Log:
-        """The log that a checkpoint takes back. All categories share it."""
+        """Internal: the log that a restore rewinds. All categories share it."""
         return self
 
     def _add(self, file: AppendFile, **fields: Any) -> None:

@@ -27,14 +27,25 @@ _Key = tuple[str | None, str]  # A run, and the name of a parameter.
 
 @configurable
 class MlflowWriter:
-    """Logs each stat as the metric `<category>/<key>`, and properties as parameters.
+    """Sends reports and properties to MLflow's current tracking URI. Needs the `mlflow` extra.
 
-    Images and videos are the artifacts `media/<category>/<key>/<step>.png` and `.mp4`.
-    It uses the tracking URI that is set at each write. What MLflow fails to take is sent again,
-    and a server that hangs is left to catch up in the background.
+    Each stat is the metric `<category>/<key>`, and a histogram gives its mean. MLflow's SQL stores
+    clip infinity. Images and videos are the artifacts `media/<category>/<key>/<step>.png` and
+    `.mp4`.
+
+    Each leaf of a property is a parameter `<category>/<key>/...`, or beyond 6,000 characters the
+    artifact `properties/<name>.txt`. MLflow cannot change a parameter, so a new value goes into a
+    tag of the same name. One refused parameter or artifact does not affect the others.
+
+    MLflow accepts names of up to 250 letters, digits, spaces and `_-./`, and no paths such as
+    `a//b`. In any other key, punctuation becomes `_` and a digest is appended: `a[0]` becomes
+    `train/a_0_-b73e3a7f7c6c`.
+
+    Failures, slow servers and SIGTERM are handled as in `WandbWriter`.
 
     Args:
-        run_id: by default that of the run that is active at each write, or else was at the last.
+        run_id: The ID of an MLflow run. By default, the run that is active at each write, or else
+            the last one that was.
     """
 
     def __init__(self, run_id: str | None = None) -> None:
@@ -51,7 +62,7 @@ class MlflowWriter:
         last_calls.register(self.close)
 
     def open(self) -> None:
-        """Notes the active run, which MLflow shows only to the thread that started it."""
+        """Internal: notes the active run, which MLflow shows only to the thread that began it."""
         if self._follows_active_run and (run := self._mlflow.active_run()):
             self._run_id = run.info.run_id
 
@@ -76,12 +87,15 @@ class MlflowWriter:
             self._send(functools.partial(self._log_artifact, each))
 
     def resume(self, category: str, step: int) -> None:
-        """Marks where a run resumed, since the values that it abandoned cannot be deleted."""
+        """Internal: marks where a run resumed, since MLflow cannot delete the later values."""
         if step:
             self._log({(f"{category}_resumed_from",): step}, step, time.time())
 
     def close(self) -> None:
-        """Waits for what is not sent yet. The run belongs to the caller, who ends it."""
+        """Waits up to a minute for unsent reports, and logs an error if any remain.
+
+        It does not end the MLflow run.
+        """
         self._outbox.flush()
 
     def _log(self, values: Mapping[Any, float], step: int, seconds: float) -> None:

@@ -1,4 +1,8 @@
-"""Reports and properties as TensorBoard events."""
+"""Reports and properties as TensorBoard events.
+
+Events bypass `tf.summary`, so that no recording condition or default writer of the caller can drop
+them, and so that a full disk leaves no partial record.
+"""
 
 import os
 import tempfile
@@ -39,10 +43,23 @@ _LONGEST_HPARAM = 200
 
 @configurable
 class TensorBoardWriter:
-    """Writes scalars, histograms, images and properties to the run `<dir>/<category>`.
+    """Writes scalars, histograms, images, videos and properties for TensorBoard.
 
-    Events bypass `tf.summary`, so that no recording condition or default writer of the caller can
-    drop them, and so that a full disk leaves no half of a record behind.
+    Metrics appear under their prefix, which is `Metrics/` by default, properties under
+    `Properties/`, and stats under their keys. Scalars are float32. The scalar `<tag>/non_finite`
+    counts a histogram's NaN and infinite values.
+
+    Properties also fill the HParams view, except values of several lines or over 200 characters.
+    Nested keys are joined by `/`, and lists become text. A running TensorBoard shows later
+    properties there once it is restarted. If a resumed run changes a property, the curve keeps its
+    label and the new value appears beside it, as in `learning_rate after step 5000`.
+
+    Args:
+        dir: A local folder. Each category is the TensorBoard run `<dir>/<category>`, which is
+            locked at its first write.
+
+    Attributes:
+        path: The absolute path of the folder.
     """
 
     def __init__(self, dir: str | os.PathLike[str]) -> None:
@@ -51,7 +68,7 @@ class TensorBoardWriter:
         self._runs: dict[str, _Run] = {}
 
     def open(self) -> None:
-        """Creates the folder and checks that it takes files, ahead of the first write."""
+        """Internal: creates the folder and checks that it is writable, before any write."""
         with naming_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path, prefix=".").close()
@@ -72,11 +89,11 @@ class TensorBoardWriter:
         self.log_of(category).add_property(key, textwrap.indent(_encodable(value), "    "))
 
     def resume(self, category: str, step: int) -> None:
-        """Moves the category's reports after `step` to `earlier/`."""
+        """Internal: moves the category's reports after `step` to `earlier/`."""
         self.log_of(category).resume("", step)
 
     def log_of(self, category: str) -> "_Run":
-        """The log that a checkpoint takes back. Each category has its own."""
+        """Internal: the log that a restore rewinds. Each category has its own."""
         with self._mutex:
             if category not in self._runs:
                 run = self.path / category
@@ -88,7 +105,7 @@ class TensorBoardWriter:
             return self._runs[category]
 
     def close(self) -> None:
-        """Releases the runs."""
+        """Releases the event files. A later write opens them again."""
         with self._mutex:
             for run in self._runs.values():
                 run.close()

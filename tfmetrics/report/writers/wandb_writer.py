@@ -22,15 +22,26 @@ _LAST_ROWS: dict[tuple[str, str], int] = {}
 
 @configurable
 class WandbWriter:
-    """Logs each stat as `<category>/<key>` against `<category>_step`, and properties as config.
+    """Sends reports and properties to Weights & Biases. Needs the `wandb` extra.
 
-    W&B's own step only goes forward, and is left to your own calls of `wandb.log`. A report joins
-    W&B's open row, and moves its step on only if that row has a report of the category already.
-    What W&B fails to take is sent again.
+    Each stat is `<category>/<key>`, plotted against `<category>_step`. `<key>/non_finite` counts a
+    histogram's NaN and infinite values. A property is the config entry `<category>/<key>`, and a
+    new value replaces the old one.
+
+    W&B's own step is left to your calls of `wandb.log(step=...)`. A report joins W&B's open row,
+    and advances that step only if the row already has a report of the same category.
+
+    A key with `*` or a control character is renamed: punctuation becomes `_`, and a digest is
+    appended, so that keys stay distinct and keep their names after a resume.
+
+    If W&B fails, training continues: each different fault gives one warning, and the report is sent
+    again. A call that takes over 5 seconds continues in the background, where up to 10,000 reports
+    can wait. Before SIGTERM ends the process, they get up to a minute, and W&B's runs end with exit
+    code 143. After `kill -9`, W&B may lack the last reports.
 
     Args:
-        run: what `wandb.init` returned; by default the run that is active at each write, or else
-            was at the last.
+        run: What `wandb.init` returned. By default, the run that is active at each write, or else
+            the last one that was.
     """
 
     def __init__(self, run: Any = None) -> None:
@@ -68,13 +79,16 @@ class WandbWriter:
         self._send(lambda run: run.config.update(dict(config), allow_val_change=True))
 
     def resume(self, category: str, step: int) -> None:
-        """Marks where a run resumed, since the rows that it abandoned cannot be deleted."""
+        """Internal: marks where a run resumed, since W&B cannot delete the later rows."""
         if step:
             row = {self._names.of(f"{category}_resumed_from"): step}
             self._send(functools.partial(self._log, category, step, row))
 
     def close(self) -> None:
-        """Waits for what is not sent yet. The run belongs to the caller, who finishes it."""
+        """Waits up to a minute for unsent reports, and logs an error if any remain.
+
+        It does not finish the W&B run.
+        """
         self._outbox.flush()
 
     def _end_service(self) -> None:

@@ -115,7 +115,7 @@ def test_a_sample_after_the_last_checkpoint_is_recalled_from_the_file(tmp_path):
 def test_inputs_that_cannot_be_had_are_errors(tmp_path):
     with pytest.raises(ValueError, match="inputs is 'y'"):
         tfm.Driver(Sampler("max", []), None, tfm.BestRewardCallback(inputs="y")).run(1)
-    with pytest.raises(ValueError, match="function of the row"):
+    with pytest.raises(ValueError, match="function of the trajectory"):
         feed(tfm.BestRewardCallback(inputs="x"), "FM:1")
     with pytest.raises(ValueError, match="inputs must start with the batch shape"):
         feed(tfm.BestRewardCallback(inputs=lambda row: np.zeros(3)), "FM:1", "FM:1")

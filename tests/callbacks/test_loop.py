@@ -104,7 +104,7 @@ def test_calls_out_of_turn_are_refused():
             loop.begin_iteration()
         with pytest.raises(ValueError, match="steps must"):
             loop.end_iteration(-1, 0)
-    with pytest.raises(ValueError, match="has had its run"), loop:
+    with pytest.raises(ValueError, match="has been used already"), loop:
         pass
 
 

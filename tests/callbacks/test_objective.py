@@ -45,10 +45,10 @@ def test_a_key_that_cannot_come_is_refused_before_the_run(key, follower):
 
 
 def test_a_key_needs_a_source(follower):
-    with pytest.raises(ValueError, match="no callback gives"):
+    with pytest.raises(ValueError, match="no callback produces"):
         tfm.CallbackManager([tfm.NanCallback(), follower("loss")])
     reports = [tfm.ReportCallback(reporter_and_reports(None, name)[0], NEVER) for name in "ab"]
-    with pytest.raises(ValueError, match="no callback gives"):
+    with pytest.raises(ValueError, match="no callback produces"):
         tfm.CallbackManager([*reports, follower("loss")])
 
 
@@ -75,7 +75,7 @@ def test_an_error_at_the_end_comes_after_the_last_save(tmp_path):
         tfm.EarlyStoppingCallback("wins", target=1),
         tfm.CheckpointCallback(tmp_path, {}, NEVER),
     )
-    with pytest.raises(ValueError, match="never came"):
+    with pytest.raises(ValueError, match="the run never produced"):
         run([*measuring(), stop, saver], 3)
     assert run([tfm.CheckpointCallback(tmp_path, {}, NEVER)], 1).iterations == 3
 
@@ -94,7 +94,7 @@ def test_a_key_may_come_in_the_last_report_only(follower):
 
 def test_a_run_that_ends_before_its_first_evaluation_is_no_error(follower, absl_log):
     run([*measuring(), follower("eval/AverageReturn")], 1)
-    assert any("ended before a score 'eval/AverageReturn' counted" in line for line in absl_log())
+    assert any("ended before 'eval/AverageReturn' had a usable value" in line for line in absl_log())
 
 
 def test_nor_is_one_that_sigterm_cuts_short(follower, monkeypatch):
@@ -211,5 +211,5 @@ def test_a_graph_that_is_older_than_the_reporter_is_refused(follower):
     metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
     tf.function(metrics)(rows_at(0))
     report = tfm.ReportCallback(reporter_and_reports(metrics)[0], EVERY_STEP)
-    with pytest.raises(ValueError, match="make the StatsReporter before"):
+    with pytest.raises(ValueError, match="Make the StatsReporter before"):
         run([report, follower("AverageReturn")], 1)

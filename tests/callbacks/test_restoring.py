@@ -81,7 +81,7 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
 
 def test_somebody_elses_checkpoints_are_left_alone(tmp_path):
     prefix = tf.train.CheckpointManager(tf.train.Checkpoint(), tmp_path, 1).save()
-    with pytest.raises(ValueError, match="not saved by CheckpointCallback"):
+    with pytest.raises(ValueError, match="not saved by a Run or a CheckpointCallback"):
         resume(tmp_path, {})
     assert tf.train.latest_checkpoint(tmp_path) == prefix
 

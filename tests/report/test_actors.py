@@ -307,7 +307,7 @@ def test_another_aggregation_is_refused_whole():
 def test_what_is_no_snapshot_is_refused():
     learner, snapshot = usual(), usual().drain()
     for other in (None, [snapshot], pickle.dumps(snapshot), {}, {"tfmetrics_snapshot": 1}):
-        with pytest.raises(ValueError, match=r"what one call of drain\(\) gave"):
+        with pytest.raises(ValueError, match=r"the result of one call of drain\(\)"):
             learner.merge(other)
     with pytest.raises(ValueError, match="format 2"):
         learner.merge({**snapshot, "tfmetrics_snapshot": 2})
@@ -458,5 +458,5 @@ def test_one_worker_of_a_learner_merges_and_all_report_alike():
     actor = reporter_of(tfm.EnvironmentSteps(), tfm.AverageReturnMetric(buffer_size="report"))
     snapshots = [after(actor, "FL:1", "FM:2"), after(actor, "FL:3", "ML:5")]
     for refusal, *reports in run_two_workers("tests.report.merging_worker", json.dumps(snapshots)):
-        assert refusal.startswith("An actor is one process")
+        assert refusal.startswith("spans several workers")
         assert reports == [[2, 1, 1, False], [4, 5, 2, True]]

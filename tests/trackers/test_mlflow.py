@@ -92,7 +92,7 @@ def test_a_resumed_run_repeats_steps_and_may_change_a_property(client, run_id, a
     data = client.get_run(run_id).data
     assert data.params == {"train/args/rate": "0.1", "train/args/seed": "1"}
     assert (data.tags["train/args/rate"], "train/args/seed" in data.tags) == ("0.3", False)
-    assert absl_log() == ["MLflow cannot change train/args/rate, so a tag has its new value."]
+    assert absl_log() == ["MLflow cannot change the parameter train/args/rate, so its new value is in a tag."]
 
 
 @pytest.mark.parametrize("is_given", [False, True])
@@ -106,7 +106,7 @@ def test_a_missing_or_deleted_run_is_one_warning(client, run_id, absl_log, is_gi
     assert len(writers[1].reports) == 3
     warning, error = absl_log()
     assert ("deleted" if is_given else "Call mlflow.start_run") in warning
-    assert error == "MLflow lacks 3 of the reports and properties."
+    assert error == "3 reports or properties could not be sent to MLflow."
 
 
 def test_what_came_before_the_run_started_goes_to_it(client):
@@ -162,7 +162,7 @@ def test_a_bad_parameter_or_artifact_store_costs_nothing_else(
     writer.close()
     assert mlflow.artifacts.load_text(f"runs:/{run_id}/properties/train/args/c.txt") == "y" * 7000
     assert len(absl_log()) == 3
-    assert absl_log()[-1] == "MLflow lacks 1 of the reports and properties."
+    assert absl_log()[-1] == "1 reports or properties could not be sent to MLflow."
 
 
 def test_a_server_that_hangs_holds_nothing_up_and_catches_up(client, run_id, absl_log, monkeypatch):

@@ -203,7 +203,7 @@ def test_a_missing_or_finished_run_is_one_warning(start, absl_log, is_given):
             reporter.write_stats(step)
     assert len(other.reports) == 3
     warning, error = absl_log()
-    assert error == "W&B lacks 3 of the reports and properties."
+    assert error == "3 reports or properties could not be sent to W&B."
     assert ("finished" if is_given else "Call wandb.init") in warning
 
 

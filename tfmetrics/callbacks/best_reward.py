@@ -126,7 +126,10 @@ class BestRewardCallback(Callback):
 
     def set_state(self, saved: dict[str, Any]) -> None:
         if saved["mode"] != (mode := self.objective.mode):
-            raise ValueError(f"mode is {mode!r}, but the checkpoint's is {saved['mode']!r}.")
+            raise ValueError(
+                f"mode is {mode!r}, but the checkpoint's is {saved['mode']!r}. Keep the mode, or "
+                "use another folder for a new run."
+            )
         # The file may know of a better one, sampled between the checkpoint and a kill.
         known = self.best_reward, self.best_input
         self.best_reward, self.best_input = saved["reward"], saved["input"]
@@ -146,8 +149,8 @@ class BestRewardCallback(Callback):
         found = None if info is None else info.get(self._inputs)
         if found is None or not found[1][live].all():
             raise ValueError(
-                f"inputs is {self._inputs!r}, but a step came without that key in its info. Only "
-                "Driver and RecordMetrics pass info on; elsewhere, give a function of the row."
+                f"inputs is {self._inputs!r}, but a step's info lacks that key. Only Driver and "
+                "RecordMetrics pass info on. Elsewhere, give inputs a function of the trajectory."
             )
         return found[0]
 
@@ -174,7 +177,10 @@ def _check_input_names(names: Sequence[str] | None) -> None:
     if names is None:
         return
     if isinstance(names, str) or len({"caseid", "reward", *names}) != len(names) + 2:
-        raise ValueError(f"input_names must be a list of distinct new names, but is {names!r}.")
+        raise ValueError(
+            'input_names must be a list of distinct names other than "caseid" and "reward", but '
+            f"is {names!r}."
+        )
     for name in names:
         check_name(name, "Each of input_names")
 
@@ -188,5 +194,5 @@ def _mode_of(env: Any) -> Any:
     except AttributeError:
         raise ValueError('env has no attribute mode; give mode="max" or "min".') from None
     if len(modes) > 1:
-        raise ValueError(f"The environments of env differ in mode: {sorted(modes)}.")
+        raise ValueError(f"The environments of env differ in mode: {sorted(modes)}. Give a mode.")
     return modes.pop()

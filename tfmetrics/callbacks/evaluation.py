@@ -90,7 +90,7 @@ class EvaluationCallback(Callback):
         self.prefix, self.metrics = prefix, self._evaluation.metrics
         self._every = instance_of(Schedule, "every", every)
         self._has_resumed, self._first_and_last = False, first_and_last
-        self._evaluated_after: int | None = None  # So many iterations.
+        self._evaluated_after: int | None = None  # The number of iterations at the last one.
         self._is_chief = is_chief()
         self._fps = Camera(env).fps if video else None
         if video:
@@ -143,6 +143,6 @@ class EvaluationCallback(Callback):
                 self.reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)
                 continue
             if key in state.scores:
-                raise ValueError(f"Two callbacks give the score {key!r}; change one's prefix.")
+                raise ValueError(f"Two callbacks produce the key {key!r}. Change one's prefix.")
             self.reporter.set_stat(key, reading.values)
             state.scores[key] = float(reading.values)

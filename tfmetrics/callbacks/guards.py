@@ -117,7 +117,7 @@ class EarlyStoppingCallback(Callback):
         if saved["objective"] != self.objective.describe():
             raise ValueError(
                 f"The checkpoint's early stopping follows {saved['objective']}, but key and mode "
-                f"say {self.objective.describe()}."
+                f"say {self.objective.describe()}. Keep them, or use another folder for a new run."
             )
         self._latest, self._to_beat = saved["latest"], saved["to_beat"]
         self._misses = saved["misses"]
@@ -132,4 +132,4 @@ class EarlyStoppingCallback(Callback):
         if score is not None and self._target is not None and sign * score >= sign * self._target:
             state.request_stop(f"{key} is {score:g}, and the target was {self._target:g}")
         if self._misses >= self._patience:
-            state.request_stop(f"the last {self._misses} scores of {key} were no improvement")
+            state.request_stop(f"the last {self._misses} values of {key} were no improvement")

@@ -74,7 +74,9 @@ class CallbackManager:
 
     def __enter__(self) -> "CallbackManager":
         if self._has_begun:
-            raise ValueError("This CallbackManager has had its run; make another for the next.")
+            raise ValueError(
+                "This CallbackManager has been used already. Make another for each run."
+            )
         self._has_begun = True
         with contextlib.ExitStack() as entered:
             entered.enter_context(SIGTERM.held_back())
@@ -86,7 +88,7 @@ class CallbackManager:
             ):
                 callback.on_run_begin(self.state)
             self.state.previous = counts_of(self.state)
-            if self.state.scores:  # Those of the first weights.
+            if self.state.scores:  # From an evaluation before the first iteration.
                 self._call_after_work("on_iteration_end", filter(acts_on_scores, self._callbacks))
             self._start_time = time.monotonic() - self.state.seconds
             self._entered = entered.pop_all()
@@ -157,7 +159,7 @@ class CallbackManager:
         self.state.stop_reason = next(filter(None, reasons), None)
         if any(signals):
             SIGTERM.has_come = True
-            self.state.request_stop("SIGTERM has come")
+            self.state.request_stop("SIGTERM was received")
         return self.state.stop_reason is not None
 
     def _check_turn(self, method: str, in_iteration: bool) -> None:
@@ -165,8 +167,8 @@ class CallbackManager:
             raise ValueError(f"Call {method} inside `with CallbackManager(...) as loop:`.")
         if self._in_iteration != in_iteration:
             raise ValueError(
-                f"{method} is out of turn: call end_iteration once after each begin_iteration "
-                "that returns True."
+                f"{method} was called out of turn. Call end_iteration once after each "
+                "begin_iteration that returns True."
             )
 
 
@@ -177,7 +179,7 @@ def _followed_by(callback: Callback) -> Objective | None:
 
 
 def _check_objectives(callbacks: Sequence[Callback]) -> None:
-    """Raises if a score would be awaited in vain, or its worst be taken for its best."""
+    """Raises if a followed key cannot be produced, or is followed in the wrong mode."""
     sources = Sources(callbacks)
     modes = {
         c.objective.key: c.objective.mode for c in callbacks if isinstance(c, BestRewardCallback)

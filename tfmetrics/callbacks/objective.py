@@ -1,4 +1,4 @@
-"""Which score to follow, and which way is up."""
+"""The key that early stopping or the best checkpoint follows, and whether higher is better."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from tfmetrics.report.arguments import check_name
 
 
 class Objective:
-    """Picks the score `key` out of a run's state, and raises once it is clear that none comes."""
+    """Reads `key` from `RunState.scores`, and raises once it is clear that nothing produces it."""
 
     def __init__(self, argument: str, key: str, mode: str) -> None:
         check_name(key, argument)
@@ -25,48 +25,49 @@ class Objective:
         self._has_run = self._has_counted = False
 
     def check_may_come(self, sources: Sources) -> None:
-        """Before a run, raises if the key cannot come, or is a slip for a metric's."""
+        """Before a run, raises if nothing can produce the key, or it misspells a metric's."""
         self._sources = sources
         if sources.is_of_metric(self.key):
             return
         self._refuse_slip(sources.meant_by(self.key))
         if not sources.may_give(self.key):
-            raise self._refusal("no callback gives", sources.metrics)
+            raise self._refusal("no callback produces", sources.metrics)
 
     def fresh_score(self, state: RunState) -> float | None:
-        """The score, if it was measured in this iteration and is of a fair sample of episodes."""
+        """The key's value, if it is new in this iteration and not biased to short episodes."""
         self._has_run = self._has_run or state.iterations > state.previous.iterations
         news = sorted(state.scores.keys() - self._seen)
         self._seen.update(news)
         if news and not (self.key in self._seen or self._sources.is_of_metric(self.key)):
             self._refuse_slip(slip_for(self.key, news))
             if self._sources.evaluation_of(self.key) and not self._awaits_evaluation():
-                raise self._refusal("the evaluation did not give", self._seen)
+                raise self._refusal("the evaluation did not produce", self._seen)
         if self.key not in state.scores:
             return None
         if (is_fair := state.is_fair.get(self.key, True)) is None:
             raise ValueError(
-                f"{self._argument} is {self.key!r}, which counts once every environment has "
-                "finished an episode. A tf.function that updates it was traced too early to tell: "
-                "make the StatsReporter before that function's first call."
+                f"{self._argument} is {self.key!r}, which is used only once every environment has "
+                "finished an episode. That cannot be tracked, because a tf.function that updates "
+                "the metric was traced first. Make the StatsReporter before that function's first "
+                "call."
             )
         self._has_counted = self._has_counted or is_fair
         return float(state.scores[self.key]) if is_fair else None
 
     def check_seen(self) -> None:
-        """At the end of a run, raises if the key never came, unless its time was yet to come."""
+        """At the end of a run, raises if the key never appeared, unless it was not due yet."""
         if self._has_counted or not self._has_run or SIGTERM.has_come:
             return
         if not (self.key in self._seen or self._awaits_evaluation()):
-            raise self._refusal("never came", self._seen)
+            raise self._refusal("the run never produced", self._seen)
         logging.warning(
-            "The run ended before a score %r counted. That takes an evaluation, or for a training "
-            "metric a finished episode in every environment.",
+            "The run ended before %r had a usable value. That takes an evaluation or, for a "
+            "training metric, a finished episode in every environment.",
             self.key,
         )
 
     def describe(self) -> str:
-        """What a saved score must have been about, to be compared with new ones."""
+        """The mode and key. A saved value is comparable only if it has the same."""
         return f"{self.mode} {self.key}"
 
     def _awaits_evaluation(self) -> bool:
@@ -76,13 +77,14 @@ class Objective:
     def _refuse_slip(self, meant: str | None) -> None:
         if meant is not None:
             raise ValueError(
-                f"{self._argument} is {self.key!r}, but the score is called {meant!r}. If you mean "
-                "another score, give it a name that is less like this one."
+                f"{self._argument} is {self.key!r}, but the key is called {meant!r}. If you mean "
+                "a different value, give it a less similar name."
             )
 
     def _refusal(self, cause: str, keys: Iterable[str]) -> ValueError:
         return ValueError(
-            f"{self._argument} is {self.key!r}, which {cause}. Scores come from an "
-            "EvaluationCallback, a ReportCallback or a callback of yours. Those known here: "
+            f"{self._argument} is {self.key!r}, which {cause}. Name an evaluation result, a "
+            "reported stat or metric, or a key that your callback sets in state.scores. The known "
+            "keys are: "
             f"{', '.join(map(repr, sorted(keys))) or 'none'}."
         )

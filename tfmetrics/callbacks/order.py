@@ -12,7 +12,7 @@ from tfmetrics.callbacks.progress import ProgressCallback
 from tfmetrics.callbacks.recording import LossCallback, TimeCallback
 from tfmetrics.callbacks.reporting import ReportCallback
 
-# Each acts on what those of the rows above it have given.
+# Each stage uses the results of the stages above it.
 _STAGES = (
     (LossCallback, TimeCallback, BestRewardCallback),
     (EvaluationCallback,),
@@ -25,12 +25,12 @@ _FIRST_TO_DECIDE = _STAGES.index((EarlyStoppingCallback,))
 
 
 def in_order(callbacks: Any) -> tuple[Callback, ...]:
-    """Sorts them by stage. One that has none follows all that measure and are listed before it."""
+    """Sorts by stage. A callback with none joins the latest measuring stage listed before it."""
     listed = tuple(callbacks) if isinstance(callbacks, Iterable) else None
     if listed is None or not all(isinstance(callback, Callback) for callback in listed):
         raise ValueError(f"callbacks must be a list of tfmetrics.Callback, but is {callbacks!r}.")
     if len(set(map(id, listed))) < len(listed):
-        raise ValueError("callbacks holds the same callback twice.")
+        raise ValueError("callbacks holds the same callback twice. List it once.")
     if sum(isinstance(callback, CheckpointCallback) for callback in listed) > 1:
         raise ValueError("callbacks holds two CheckpointCallbacks; give one all the trackables.")
     stages, reached = {}, 0
@@ -42,5 +42,5 @@ def in_order(callbacks: Any) -> tuple[Callback, ...]:
 
 
 def acts_on_scores(callback: Callback) -> bool:
-    """Whether it is one of ours that has something to do for a score, even with no iteration."""
+    """Whether it is a built-in callback that acts on `scores` even without an iteration."""
     return isinstance(callback, ReportCallback | EarlyStoppingCallback | CheckpointCallback)

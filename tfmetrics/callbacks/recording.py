@@ -56,7 +56,7 @@ class TimeCallback(Callback):
         if not self._is_chief:  # The reporter would add up the workers' seconds.
             return
         self.reporter.add_stat(self._TOTAL, elapsed, Aggregation.SUM)
-        if self.reporter.get_stats_summaries(self._TOTAL).num == 1:  # A report has come.
+        if self.reporter.get_stats_summaries(self._TOTAL).num == 1:  # The first since a report.
             self._seconds, self._steps, self._episodes = 0.0, 0, 0
         # Ratios of totals: a mean of ratios would give short iterations too much weight.
         self._seconds += elapsed

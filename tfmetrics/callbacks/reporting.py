@@ -57,7 +57,7 @@ class ReportCallback(Callback):
         self._reported = dict(saved)
 
     def _holds_news(self, state: RunState) -> bool:
-        # Left for a later report, a score would be logged at the wrong step and be offered twice.
+        # Left for a later report, a result would be logged at the wrong step and be ranked twice.
         holds_score = any(self.reporter.get_stats_summaries(key).num for key in state.scores)
         return holds_score or self.reporter.has_media_to_report
 

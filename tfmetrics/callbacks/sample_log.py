@@ -13,12 +13,12 @@ _COLUMNS = ("caseid", "reward")
 
 
 class SampleLog(CsvLog):
-    """Appends rows of `caseid,reward,<inputs>`, numbered on from the last that stands.
+    """Appends rows of `caseid,reward,<inputs>`, numbered on from the file's last row.
 
     Args:
         names: the input columns. By default, those of the file, or else x1, x2 and so on.
         recall: is told the reward and the input of each row that the file already has, or
-            has given up to `earlier/`.
+            has moved to `earlier/`.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class SampleLog(CsvLog):
             if misfit := next((row for row in rows if len(row) != len(columns)), None):
                 raise ValueError(
                     f"inputs gave {misfit[2:]}, but {self.path} has the input columns "
-                    f"{columns[2:]}."
+                    f"{columns[2:]}. Give one input for each column, or choose another path."
                 )
             self._add_rows(file, dict(zip(columns, zip(*rows, strict=True), strict=True)))
 

@@ -24,7 +24,9 @@ class Schedule:
         periods = {"steps": steps, "episodes": episodes, "seconds": seconds}
         given = {unit: period for unit, period in periods.items() if period is not None}
         if len(given) != 1:
-            raise ValueError(f"Give Schedule one of steps, episodes and seconds, not {given}.")
+            raise ValueError(
+                f"Give Schedule exactly one of steps, episodes and seconds, not {given}."
+            )
         ((self._unit, self._period),) = given.items()
         if seconds is None:
             self._period = positive_int(self._unit, self._period)

@@ -1,4 +1,4 @@
-"""What a run's callbacks tell of the scores that will come."""
+"""Predicts from a run's callbacks which keys `RunState.scores` will have."""
 
 import difflib
 import re
@@ -13,7 +13,7 @@ _ALIKE = 0.9  # AverageReturns is this much like AverageReturn, and MeanReturn i
 
 
 class Sources:
-    """Raises a ValueError if two evaluations would give one score.
+    """The keys that callbacks produce. Raises a ValueError if two evaluations share one.
 
     Attributes:
         metrics: the key of each metric that is evaluated or reported.
@@ -36,7 +36,7 @@ class Sources:
                     self._by_other_name[f"{scope}/{member.name}"] = key
 
     def is_of_metric(self, key: str) -> bool:
-        """Whether it is a metric's, or that of a part of one."""
+        """Whether the key is that of a metric, or of a part of a metric."""
         return any(f"{key}/".startswith(f"{metric}/") for metric in self.metrics)
 
     def evaluation_of(self, key: str) -> str | None:
@@ -44,17 +44,17 @@ class Sources:
         return next(filter(key.startswith, self._evaluated), None)
 
     def may_give(self, key: str) -> bool:
-        """Whether a key that is no metric's may come as a stat, or from the user's callback."""
+        """Whether a key that is no metric's could be a stat, or be set by a user's callback."""
         is_stat = key.startswith(self._reported) and not self.evaluation_of(key)
         return is_stat or self._has_users_hooks
 
     def meant_by(self, key: str) -> str | None:
-        """The metric's key for which this one is a slip, if it is one."""
+        """The metric's key that `key` misspells, if any."""
         return self._by_other_name.get(key) or slip_for(key, self.metrics)
 
 
 def slip_for(key: str, known: Sequence[str]) -> str | None:
-    """One that differs only by case, punctuation, the order of letters, or one letter in ten."""
+    """A known key that differs only by case, punctuation, letter order, or one letter in ten."""
     return next((each for each in known if _is_slip(key, each)), None)
 
 

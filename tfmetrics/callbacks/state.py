@@ -75,7 +75,7 @@ class RunState:
             reason: The text for `stop_reason`. If several stops are requested, the first is kept.
         """
         if not isinstance(reason, str) or not reason:
-            raise ValueError(f"reason must be a text that says why, but is {reason!r}.")
+            raise ValueError(f"reason must be a non-empty string, but is {reason!r}.")
         self.stop_reason = self.stop_reason or reason
 
 

@@ -26,7 +26,7 @@ class _Sigterm:
     """The process has one handler, so its runs share this.
 
     Attributes:
-        has_come: whether the process is to end once its last run has.
+        has_come: whether SIGTERM was received, so that the process ends after its last run.
     """
 
     def __init__(self) -> None:
@@ -36,8 +36,8 @@ class _Sigterm:
 
     @contextlib.contextmanager
     def held_back(self) -> Iterator[None]:
-        """At the end of the block, a SIGTERM that has come does what it would have done."""
-        if threading.current_thread() is not threading.main_thread():  # Only that one may.
+        """At the end of the block, a SIGTERM that was received meanwhile takes effect."""
+        if threading.current_thread() is not threading.main_thread():  # It alone sets handlers.
             yield
             return
         if not self._num_runs and signal.getsignal(signal.SIGTERM) not in (signal.SIG_IGN, None):
@@ -47,7 +47,9 @@ class _Sigterm:
             yield
         except Exception:
             if self.has_come:
-                logging.exception("The run failed after SIGTERM, so its last checkpoint stands.")
+                logging.exception(
+                    "The run failed after SIGTERM. It will resume from its last checkpoint."
+                )
             raise
         finally:
             self._num_runs -= 1
@@ -96,7 +98,9 @@ class _Sigterm:
                 time.sleep(_ECHO_SECONDS)
                 # This is `signal.signal(SIGTERM, SIG_DFL)`, which refuses a thread.
                 ctypes.pythonapi.PyOS_setsig(int(signal.SIGTERM), None)
-                logging.warning("SIGTERM: stopping after this iteration. Another stops at once.")
+                logging.warning(
+                    "SIGTERM: stopping after this iteration. A second SIGTERM stops at once."
+                )
 
     def _deliver(self) -> None:
         has_come, self.has_come = self.has_come, False

@@ -17,7 +17,7 @@ class Snapshot(TypedDict):
 
     Attributes:
         returns: the summary of the episodes' returns; None if the actor could not track them.
-        standing: the actor's at the drain before, and at this one.
+        standing: the actor's `Standing` at the previous drain, and at this drain.
     """
 
     tfmetrics_snapshot: int
@@ -36,17 +36,17 @@ def check_snapshot(snapshot: Any) -> None:
         )
     if version is None or snapshot.keys() != Snapshot.__required_keys__:
         raise ValueError(
-            f"snapshot must be what one call of drain() gave, but is a {type(snapshot).__name__}: "
-            f"{snapshot!r:.80}"
+            "snapshot must be the result of one call of drain(), but is a "
+            f"{type(snapshot).__name__}: {snapshot!r:.80}"
         )
 
 
 class Fleet:
     """Whether any actor still waits for an environment's first episode, in constant memory.
 
-    It counts actors as their standing changes, and keeps no list of them. One that dies waiting
-    would hold the others back for ever, so those that stay silent for two rounds count as gone.
-    In a large fleet some actor is always restarting, so after a fair report a few may wait.
+    It counts actors as their `Standing` changes, and keeps no list of them. An actor that died
+    waiting would block the others for ever, so actors that are silent for two rounds count as dead.
+    In a large fleet some actor is always restarting, so after the first "fair" a few may wait.
     """
 
     def __init__(self) -> None:
@@ -54,14 +54,14 @@ class Fleet:
         self._cause: Standing = "waiting"
 
     def close_interval(self) -> Standing:
-        """The standing of all, for a report."""
+        """The `Standing` of all actors together, for a report."""
         if self._waiting > self._tolerated:
             return self._cause
         self._tolerated = int(_SHARE_RESTARTING * self._started)
         return "fair" if self._started else "idle"
 
     def note(self, before: Standing, now: Standing) -> None:
-        """Takes the standing in a snapshot."""
+        """Counts the change of `Standing` that a snapshot reports."""
         if now == "idle":
             return
         # An actor may have started before this learner did.
@@ -75,6 +75,6 @@ class Fleet:
 
 
 def joint(standings: list[Standing]) -> Standing:
-    """That of all their environments together."""
+    """The `Standing` of several groups of environments together."""
     worst_first: list[Standing] = ["unknown", "waiting", "fair"]
     return next((standing for standing in worst_first if standing in standings), "idle")

@@ -1,4 +1,4 @@
-"""Checks on what callers hand to the reporter and the writers."""
+"""Checks on what callers pass to the reporter and the writers."""
 
 import re
 from typing import Any

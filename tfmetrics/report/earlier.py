@@ -1,7 +1,7 @@
 """The files in `earlier/`, which hold the rows that have left a log.
 
-`run.2.after-<row>.jsonl` is the second such file of `run.jsonl`. Its name says which row its first
-one followed, and that row is in the log or in another of these files. Without `.after-<row>`, its
+`run.2.after-<row>.jsonl` is the second such file, or branch, of `run.jsonl`. `<row>` identifies the
+row that preceded its rows, which is in the log or in another branch. Without `.after-<row>`, its
 rows began the log. So any history can be put together again, and no row is stored twice.
 """
 
@@ -21,7 +21,7 @@ class Branch(NamedTuple):
 
 
 class Trail(NamedTuple):
-    """A history: the first `kept` rows of the log, then so many rows of each of some branches."""
+    """A history: the first `kept` rows of the log, then the first rows of some branches."""
 
     kept: int
     parts: list[tuple[Branch, int]]
@@ -38,7 +38,7 @@ class Earlier:
         )
 
     def branches(self) -> list[Branch]:
-        """The newest comes first."""
+        """All branches, newest first."""
         found = [
             Branch(int(match[1]), match[2], RowFile(path, self._format))
             for path in self._folder.glob("*")

@@ -64,7 +64,7 @@ class EventLog(Log):
         for path in paths:
             if (whole_size := sum(len(each.data) for each in _records(path))) < path.stat().st_size:
                 cut_tail(path, whole_size, self.path / ".events.cut")
-        if len(paths) > 1:  # Formats 1 and 2 have a file for each start.
+        if len(paths) > 1:  # Formats 1 and 2 have a file for each restart.
             self._drop_markers(file, lambda: self._joined(paths))
             for path in paths:
                 path.unlink(missing_ok=True)
@@ -78,7 +78,7 @@ class EventLog(Log):
             file.path = file.path.rename(self._new_path())
 
     def _joined(self, paths: list[Path]) -> Iterator[Row]:
-        """Where a file goes back over the tags before it without a marker, it is given one."""
+        """The rows of all files. One that repeats earlier steps without a marker is given one."""
         steps: dict[str, int] = {}
         for path in paths:
             is_marked = False
@@ -115,7 +115,7 @@ class _EventFormat:
 
 
 def _records(path: Path) -> Iterator[Record]:
-    """Those up to the first that is cut short or damaged."""
+    """The records before the first that is truncated or damaged."""
     with path.open("rb") as file:
         for event in RawEventFileLoader(str(path)).Load():
             yield Record(Event.FromString(event), file.read(len(event) + _FRAME_BYTES))

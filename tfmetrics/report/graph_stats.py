@@ -36,7 +36,10 @@ def send_to_host(values: Any, argument: str, record: Callable[[np.ndarray], None
 def as_graph_floats(values: Any, argument: str) -> tf.Tensor:
     """Every element of tensors, variables or constants, as float64 `[n]`."""
     if not tf.compat.v1.executing_eagerly_outside_functions():
-        raise ValueError("Stats cannot be recorded in a tf.compat.v1 graph; pass what it returns.")
+        raise ValueError(
+            "Stats cannot be recorded in a tf.compat.v1 graph. Record the values that session.run "
+            "returns."
+        )
     refuse_vectorized_map()
     if not any(map(tf.is_tensor, tf.nest.flatten(values))):
         return tf.constant(as_floats(values, argument).ravel())
@@ -126,7 +129,7 @@ class _Tally:
         return StatsSummary(aggregation, int(count), total, total / count, low, high, deviations)
 
     def has_raced(self) -> bool:
-        """Whether its count has come to differ from the values added, since this was last asked."""
+        """Whether values have been lost or counted twice since the last call."""
         missing = int(self._num_added.numpy()) - self._num_taken - int(self._state.numpy()[0])
         self._num_taken += missing
         return missing != 0

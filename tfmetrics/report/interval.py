@@ -60,7 +60,7 @@ class Interval:
         return self._summaries.get(key)
 
     def keys(self) -> list[str]:
-        """Those that have values, and those that a graph records."""
+        """The keys that have values, and the keys that a graph records."""
         return list({**self._summaries, **self._in_graphs})
 
     def summaries(self) -> dict[str, StatsSummary]:
@@ -102,5 +102,5 @@ class Interval:
             )
             raise ValueError(
                 f"For key {key!r}, aggregation is {aggregation.name}, but {others} "
-                f"{holder.aggregation.name}."
+                f"{holder.aggregation.name}. Use another key for each aggregation."
             )

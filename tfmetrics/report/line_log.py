@@ -38,7 +38,7 @@ class LineLog(Log):
 
     @abc.abstractmethod
     def _check_lines(self, lines: Iterator[str]) -> None:
-        """Reads the whole lines so far, and raises a ValueError if they are not this log's."""
+        """Reads the complete lines, and raises a ValueError if they are not this log's."""
 
     def _is_whole(self, unterminated_line: bytes) -> bool:
         """Whether the line provably lacks nothing but its line break."""
@@ -73,10 +73,10 @@ class LineLog(Log):
                     if not tail or self._is_whole(tail):
                         yield _decode(line, number)
                     elif previous.endswith(b"\r\n"):
-                        # We never write CRLF, and some spreadsheets end a whole row like this.
+                        # We never write CRLF, and some spreadsheets end a complete row like this.
                         raise ValueError(
                             f"line {number} may be cut short; end it with a line break if it is "
-                            "whole, and delete it otherwise"
+                            "complete, and delete it otherwise"
                         )
                     previous = line
 

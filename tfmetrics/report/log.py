@@ -32,10 +32,10 @@ class Log(LogFile):
         self._count = 0
         self._last: Row | None = None
         self._steps: dict[str, int] = {}  # The highest of each category.
-        self._inherited = range(0)  # The rows of earlier starts that no checkpoint vouches for.
-        self._found_end: str | None = None  # The last row when this start opened the file.
+        self._inherited = range(0)  # Rows of earlier processes that no checkpoint covers.
+        self._found_end: str | None = None  # The last row when this process opened the file.
         self._continued: set[str] = set()  # The categories that may repeat their last step.
-        self._new_properties: set[str] = set()  # This start's, while no checkpoint knows them.
+        self._new_properties: set[str] = set()  # Added by this process since the last save.
         self._last_cut: Branch | None = None
         self._continues_a_run = False
 
@@ -55,7 +55,10 @@ class Log(LogFile):
             if "row" in position and (trail := self._trail_to(file, position["row"])):
                 return self._follow(file, trail, step)
             if "row" in position and self._count:
-                message = "%s lacks the checkpoint's last row, so it goes back by its steps."
+                message = (
+                    "%s lacks the row at which the checkpoint was saved, perhaps because it was "
+                    "edited. It is rewound to the checkpoint's step instead."
+                )
                 logging.warning(message, self.path)
         for category in list(self._steps):
             self.resume(category, position["steps"].get(category, 0))
@@ -66,7 +69,9 @@ class Log(LogFile):
 
         For step 0, it moves the rows of earlier processes.
         """
-        if step and set(self._steps.values()) == {0}:  # A first evaluation came before the restore.
+        if step and set(self._steps.values()) == {
+            0
+        }:  # An evaluation at step 0 preceded the restore.
             self.undo_start()
         if step:
             return self.cut_after(category, step)
@@ -96,10 +101,10 @@ class Log(LogFile):
 
     @abc.abstractmethod
     def _repair(self, file: AppendFile) -> None:
-        """Makes the file end in a whole row, or raises a ValueError if it is not such a log."""
+        """Makes the file end in a complete row, or raises a ValueError if it is not a log."""
 
     def _make_way(self, file: AppendFile, category: str, step: int) -> None:
-        """To be called before rows from `step` on are added. A start may repeat its own step."""
+        """Moves the rows that new rows from `step` on replace. A process may repeat its step."""
         last = self._steps.get(category, step - 1)
         if step < last or (step == last and category not in self._continued):
             self._cut(file, category, lambda i, at: at >= step + (i not in self._inherited))
@@ -131,14 +136,14 @@ class Log(LogFile):
         return has_markers
 
     def _drop_markers(self, file: AppendFile, rows: Rows) -> None:
-        """Makes the file hold those of `rows` that the markers among them leave standing."""
+        """Makes the file hold those of `rows` that no marker among them cancels."""
         abandoned, markers = apply_markers(rows(), self._format)
         if abandoned:
             self._earlier.add(None, picked(rows, abandoned.__contains__))
         self._replace(file, picked(rows, lambda i: i not in abandoned and i not in markers))
 
     def _cut(self, file: AppendFile, category: str, is_past: Callable[[int, int], bool]) -> None:
-        """Moves the category's rows that are past, and all that earlier starts wrote after them."""
+        """Moves the category's rows for which `is_past`, and earlier processes' rows below."""
         log, moved, first_report = self._rows_of(file), set[int](), None
         for index, row in enumerate(log.rows()):
             if first_report is None and row.step is not None:
@@ -149,9 +154,9 @@ class Log(LogFile):
                 moved.add(index)
         if not moved:
             return
-        if (first := min(moved)) == first_report:  # The properties above are of the run that goes.
+        if (first := min(moved)) == first_report:  # The properties above go with the old run.
             moved.update(index for index in self._inherited if index < first)
-        # When several categories go back in turn, their rows end up in one file.
+        # When several categories are rewound in turn, their rows end up in one file.
         joined = self._last_cut
         if not (joined and joined.follows == log.name_at(max(moved) + 1)):
             joined = None
@@ -165,7 +170,7 @@ class Log(LogFile):
             joined.file.path.unlink()
         ends = self._inherited.start, self._inherited.stop
         self._inherited = range(*(end - sum(index < end for index in moved) for end in ends))
-        message = "The run goes back, so %d rows of %s have moved to %s."
+        message = "The run restarts from an earlier step, so %d rows of %s have moved to %s."
         logging.warning(message, len(moved), self.path, self._last_cut.file.path)
 
     def _trail_to(self, file: AppendFile, name: str | None) -> Trail | None:

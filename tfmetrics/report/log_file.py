@@ -52,7 +52,7 @@ class LogFile(abc.ABC):
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[AppendFile]:
-        """Yields the file, checked and ending in a whole row, to one thread at a time."""
+        """Yields the file, checked and ending in a complete row, to one thread at a time."""
         with self._mutex:
             if not (self._file and self._file.is_held):
                 self._file = self._lock()

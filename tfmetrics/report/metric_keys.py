@@ -9,7 +9,7 @@ from tfmetrics.engine import members_in
 
 
 class MetricKeys:
-    """`can_read` says whether this worker may read a metric by itself."""
+    """The metrics' keys. `can_read` says whether this worker may read a metric by itself."""
 
     def __init__(self, metrics: Any, can_read: bool) -> None:
         self._members = {member.name: member for member in members_in(metrics)}
@@ -23,8 +23,8 @@ class MetricKeys:
         for name in self._members:
             if key == name or (key.startswith(f"{name}/") and self._has_parts(name)):
                 raise ValueError(
-                    f"key must not be a key of the reporter's metric {name!r}, got {key!r}. "
-                    "Give the stat or the metric another name."
+                    f"The key {key!r} belongs to the reporter's metric {name!r}. Give the stat or "
+                    "the metric another name."
                 )
         self._free.add(key)
 

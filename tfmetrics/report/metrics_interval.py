@@ -29,14 +29,14 @@ _STANDINGS: dict[bool | None, Standing] = {True: "fair", False: "waiting", None:
 class MetricsInterval:
     """The time since a reporter's last report.
 
-    A window may be too short for all its returns, so a slot for those rides along in an engine.
+    A window may be too short for all its returns, so an extra slot, the rider, collects them.
     """
 
     def __init__(self, metrics: Any, workers: Workers) -> None:
         self._members = members = members_in(metrics)
         self._workers, self._fleet = workers, Fleet()
         self._last_sent: Standing = "idle"
-        # Of actors, or from before a restore. None once an actor has come that tracks none.
+        # From actors, or from before a restore. None if some actor does not track returns.
         self._other_returns: StatsSummary | None = StatsSummary()
         self._metrics = [member.metric for member in members]
         self._emptied = [slot for slot in slots_in(metrics) if slot.spec.keep.until_report]
@@ -57,8 +57,9 @@ class MetricsInterval:
         carrier = next(carriers, None)
         if carrier is not None and carrier.engine.has_traced_update:
             logging.warning(
-                "A graph that updates these metrics has already been traced, so reports cannot "
-                "give the returns since the last one. Make the reporter before that first call."
+                "A tf.function that updates these metrics has already been traced, so the console "
+                "cannot show the returns since the last report. Make the StatsReporter before "
+                "that function's first call."
             )
         elif carrier is not None:
             self._rider = carrier.ride("reports", Spec(PerEpisode(REWARD), Moments(), _moments))
@@ -68,7 +69,9 @@ class MetricsInterval:
         """Gives the readings and returns, and begins the next interval unless the block raises."""
         emptied = [*self._emptied, *filter(None, [self._rider])]
         if (emptied or self._of_episodes) and replica_context() is not None:
-            raise ValueError("Write reports outside strategy.run, where all replicas are read.")
+            raise ValueError(
+                "Call write_stats outside strategy.run, so that it can read all replicas."
+            )
         with contextlib.ExitStack() as held:  # So that no episode falls between two intervals.
             for slot in emptied:
                 held.enter_context(slot.engine.holding())
@@ -83,7 +86,7 @@ class MetricsInterval:
             self._other_returns = StatsSummary()
 
     def returns(self) -> StatsSummary | None:
-        """Those of the interval so far, on all workers; None unless all were tracked."""
+        """The returns since the last report, on all workers; None unless all were tracked."""
         if self._rider is None:
             return None
         own = StatsSummary.from_moments(*self._rider.value().result)
@@ -102,7 +105,10 @@ class MetricsInterval:
         """Empties the metrics into a snapshot. If they cannot be, the stats are not taken."""
         _check_caller("drain")
         if not self._workers.is_alone:
-            raise ValueError("An actor is one process. Make its reporter outside the strategy.")
+            raise ValueError(
+                "drain cannot be used on a reporter that spans several workers. Make the actor's "
+                "reporter and metrics outside the strategy's scope."
+            )
         with draining(self._members) as shares:
             returns = self.returns()
             standing = joint([*self._standings().values()])
@@ -137,7 +143,7 @@ class MetricsInterval:
             rider.leave()
 
     def _standings(self) -> dict[Engine, Standing]:
-        """For each engine, that of its environments and the actors'. Every worker must ask."""
+        """The `Standing` of each engine with the actors. Every worker must call this."""
         standings, of_actors = {}, self._fleet.close_interval()
         for engine in dict.fromkeys(slot.engine for slot in self._of_episodes):
             own = _STANDINGS[engine.all_have_finished()]
@@ -155,7 +161,7 @@ def _check_caller(method: str) -> None:
 def _is_fair(verdicts: Mapping[Engine, bool | None], member: Member) -> bool | None:
     if member.slot is not None:
         return verdicts[member.slot.engine] if member.slot.spec.signal.tracks else True
-    # A user's own metric goes by the built-in ones beside it.
+    # A user's own metric follows the built-in metrics beside it.
     return not member.is_fed or next((v for v in verdicts.values() if not v), True)
 
 

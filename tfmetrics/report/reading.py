@@ -33,7 +33,7 @@ class Reading(NamedTuple):
 def read_metrics(
     metrics: Any, is_fair: Callable[[Member], bool | None] = lambda member: True
 ) -> list[Reading]:
-    """Every series of a set or a list of metrics, but for those with nothing behind them."""
+    """Every series of a set or a list of metrics, except those that are empty."""
     members, readings = members_in(metrics), []
     for member, value in zip(members, values_of(members), strict=True):
         for key, series, _, is_histogram in series_shown(member, value):
@@ -61,7 +61,7 @@ def log_metrics(metrics: Any, prefix: str = "") -> None:
         prefix: The first line of the record.
     """
     if not tf.executing_eagerly():
-        raise ValueError("log_metrics must be called eagerly; in a graph use tf_summaries.")
+        raise ValueError("log_metrics must be called eagerly. In a graph, use tf_summaries.")
     lines = result_lines(metrics)
     if is_chief():
         logging.info("%s", "\n\t".join(map(printable, [*prefix.split("\n"), *lines])))

@@ -78,12 +78,13 @@ class StatsReporter:
         self._counter = StepCounter(self.metrics, self._workers)
         self._interval = Interval()
         self._media: dict[str, Media] = {}
+        self._media_keys: set[str] = set()
         self._reported: dict[str, float] = {}
         self._last_report: Report | None = None
-        self._step: int | None = None  # That of the last report or resume.
+        self._step: int | None = None  # The step of the last report or resume.
         self._has_just_resumed = self._closed = False
         self._stats_lock = threading.Lock()
-        self._writing_lock = threading.RLock()  # Apart from the stats', since it waits for disks.
+        self._writing_lock = threading.RLock()  # Separate, since writing waits for disks.
         with contextlib.ExitStack() as resources:
             self._metrics_interval = MetricsInterval(self.metrics, self._workers)
             resources.callback(self._metrics_interval.close)
@@ -161,6 +162,7 @@ class StatsReporter:
         with self._stats_lock:
             self._check_open()
             self._media[key] = media
+            self._media_keys.add(key)
 
     @property
     def has_media_to_report(self) -> bool:
@@ -272,8 +274,9 @@ class StatsReporter:
             if self._step is not None and step < self._step:
                 raise ValueError(
                     f"step is {step}, but {self.category!r} has reached {self._step}, and steps "
-                    "never go back in a log. If the run has gone back, call resume(step) first. "
-                    "Report what counts other steps through a reporter of another category."
+                    "cannot decrease in a log. If you have restored a checkpoint, call "
+                    "resume(step) first. For another kind of step, use a reporter of another "
+                    "category."
                 )
             with self._metrics_interval.closing() as (readings, returns):
                 stats = self._take_stats()
@@ -331,7 +334,7 @@ class StatsReporter:
         check_snapshot(snapshot)
         stats = [(key, from_json(fields)) for key, fields in snapshot["stats"].items()]
         for key, _ in stats:
-            self._metric_keys.refuse(key)
+            self._check_stat_key(key)
         with self._writing(), self._metrics_interval.merging(snapshot), self._stats_lock:
             self._interval.merge(stats)
 
@@ -420,19 +423,29 @@ class StatsReporter:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise ValueError(f"The reporter {self.category!r} is closed.")
+            raise ValueError(
+                f"The reporter {self.category!r} is closed. Use it inside its `with` block."
+            )
 
     def _check_media(self, key: str) -> None:
         check_name(key, "key")
         if is_tracing():
-            raise ValueError(f"Return {key!r} from the tf.function, and record it outside.")
+            raise ValueError(
+                f"An image or a video cannot be recorded inside a tf.function. Return {key!r} from "
+                "the function, and record it outside."
+            )
         self._metric_keys.refuse(key)
         if key in self.stat_keys() or key in self._reported:
-            raise ValueError(f"{key!r} is the key of a stat; give an image or a video another.")
+            raise ValueError(f"{key!r} is the key of a stat. Give the image or video another key.")
+
+    def _check_stat_key(self, key: str) -> None:
+        self._metric_keys.refuse(key)
+        if key in self._media_keys:  # TensorBoard and W&B would keep only one of the two.
+            raise ValueError(f"{key!r} is the key of an image or video. Give the stat another key.")
 
     def _record(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self._metric_keys.refuse(entry.key)
+            self._check_stat_key(entry.key)
         if is_tracing_for_dataset():
             for key, values, aggregation in entries:
                 record = functools.partial(self.add_stat, key, aggregation=aggregation)

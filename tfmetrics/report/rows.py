@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 class Row(NamedTuple):
     """A report, an episode, a sample, or without a step, a property.
 
-    Format 2 also has markers. One abandons its category's rows above it that are past its step.
+    Format 2 also has markers. A marker cancels its category's rows above it with a higher step.
     """
 
     category: str
@@ -27,13 +27,13 @@ class Format(Protocol):
     def read(self, path: Path) -> Iterator[Row]: ...
 
     def encode(self, rows: Rows) -> Iterable[bytes]:
-        """A whole file."""
+        """The bytes of a file with these rows."""
 
     def identity(self, row: Row) -> object:
         """What tells a row from all others, and stays when its file is written again."""
 
     def keys(self, row: Row) -> set[str] | None:
-        """Those of a report's stats. None if rows are not reports."""
+        """The keys of a report's stats. None if rows are not reports."""
 
 
 class RowFile(NamedTuple):
@@ -44,7 +44,7 @@ class RowFile(NamedTuple):
         return itertools.islice(self.format.read(self.path), start, stop)
 
     def name_at(self, count: int) -> str | None:
-        """That of the last of its first `count` rows."""
+        """The name of row number `count`, counting from 1."""
         return name_of(next(self.rows(count - 1)), self.format) if count else None
 
     def count_to(self, name: str) -> int:
@@ -63,9 +63,9 @@ def picked(rows: Rows, is_wanted: Callable[[int], bool]) -> Rows:
 
 
 def apply_markers(rows: Iterable[Row], format: Format) -> tuple[set[int], set[int]]:
-    """Returns the indices of the rows that markers abandon, and of the markers.
+    """Returns the indices of the rows that markers cancel, and of the markers.
 
-    A report is also abandoned if a later one, below a marker, has its step and all its keys.
+    A report is also cancelled if a later report, below a marker, has its step and all its keys.
     """
     abandoned, markers = set(), set()
     standing: dict[str, list[tuple[int, int, Any]]] = collections.defaultdict(list)

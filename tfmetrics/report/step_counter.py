@@ -1,4 +1,4 @@
-"""What the `EnvironmentSteps` among a reporter's metrics says of where the run took up."""
+"""Detects a restart or a restore from the `EnvironmentSteps` among a reporter's metrics."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from tfmetrics.report.workers import Workers
 
 
 class StepCounter:
-    """It tells something only where reports are made at its count. All workers ask together."""
+    """Works only if reports are made at the counter's value. All workers call it together."""
 
     def __init__(self, metrics: Any, workers: Workers) -> None:
         slots = (slot for slot in slots_in(metrics) if isinstance(slot.store, Count))
@@ -18,7 +18,7 @@ class StepCounter:
         self._count, self._restores = self._read()
 
     def note_step(self) -> None:
-        """To be called when the reporter has reported, or has been told where the run stands."""
+        """To be called after each report and each resume."""
         self._is_noted = True
         self._count, self._restores = self._read()
 
@@ -34,7 +34,7 @@ class StepCounter:
         count = self._slot.local_count()
         start = count - taken if was_restored else max(count - taken, self._count)
         count, start = map(sum, zip(*self._workers.gather([count, start]), strict=True))
-        # A report before any step may be a first evaluation, with the restore yet to come.
+        # A report before any step may be a first evaluation, with the restore still ahead.
         is_known = 0 <= start < step or (start == step and self._slot.engine.restores)
         return start if count == step and is_known else None
 

@@ -137,7 +137,7 @@ def get_timer_tree() -> dict[str, Any]:
 @functools.cache
 def _warn_once(name: str) -> None:
     logging.warning(
-        "The timer %r is inside a tf.function, so its time counts for the timer around the call of "
-        "that function. Put it there.",
+        "The timer %r is inside a tf.function, where it cannot measure anything. Put it around the "
+        "call of that function.",
         name,
     )

@@ -1,4 +1,4 @@
-"""Keeps the workers of a `MultiWorkerMirroredStrategy` of one mind."""
+"""Keeps the workers of a `MultiWorkerMirroredStrategy` in agreement."""
 
 import json
 from typing import Any
@@ -17,7 +17,7 @@ class Workers:
 
     Args:
         owner: the class that needs them, for an error.
-        replicas: those of a strategy, if not of the one in scope.
+        replicas: the replicas of a strategy; by default, of the strategy in scope.
     """
 
     def __init__(self, owner: str, replicas: Replicas | None = None) -> None:

@@ -23,7 +23,9 @@ class WriterGroup:
                 f"writers must be a list of objects with write and close, got {writers!r}."
             )
         if len(set(map(id, listed))) < len(listed):
-            raise ValueError("writers holds the same writer twice, which would repeat every row.")
+            raise ValueError(
+                "writers has the same writer twice. List it once, or every row repeats."
+            )
         self._category = category
         self._writers: list[Any] = listed if active else []
         self._unsent = {id(writer): collections.deque[Report]() for writer in self._writers}
@@ -55,9 +57,9 @@ class WriterGroup:
         _call_all(functools.partial(self._send, writer) for writer in self._writers)
 
     def go_back(self, positions: Mapping[Path, Position], step: int, run_step: int) -> bool:
-        """Takes each log to its position, and every other writer to `step`.
+        """Rewinds each log to its position, and every other writer to `step`.
 
-        Returns whether a report at `run_step` had come right after the checkpoint, and stays.
+        Returns whether a report at `run_step` directly followed the checkpoint, and is kept.
         """
         has_late_report = False
         for writer in self._writers:

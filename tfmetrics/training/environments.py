@@ -10,7 +10,7 @@ class TrainingEnvironments(Callback):
     """Puts the statistics of their normalisers into checkpoints.
 
     Attributes:
-        envs: those that have any.
+        envs: the recorded environments that have normalisers.
     """
 
     def __init__(self) -> None:
@@ -22,8 +22,9 @@ class TrainingEnvironments(Callback):
     def set_state(self, saved: dict[str, Any]) -> None:
         if len(saved) != len(self.envs):
             raise ValueError(
-                f"The checkpoint has the normalisers of {len(saved)} environments, and record() "
-                f"has been given {len(self.envs)} with any. Record the same ones before the loop."
+                f"The checkpoint has the normalisers of {len(saved)} environments, but run.record "
+                f"was given {len(self.envs)} with normalisers. Record the same environments as "
+                "before, with the same wrappers, ahead of the loop."
             )
         for env, statistics in zip(self.envs, saved.values(), strict=True):
             set_statistics(env, statistics)

@@ -1,7 +1,7 @@
 """A local folder that a thread keeps copied to a store, so that training never waits for it.
 
 `push` notes what differs from the store as a batch: a folder of hard links, with their sizes. So a
-batch stays whole while logs grow and checkpoints are pruned, and it outlasts a kill.
+batch stays intact while logs grow and checkpoints are pruned, and it outlasts a kill.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from tfmetrics_logs.files.log_format import EARLIER
 
 CLOSING_SECONDS = 600.0
 _LONGEST_WAIT_SECONDS = 30.0
-# A log is sent whole each time, so sending logs alone may take only this share of the time.
+# A log is sent in full each time, so sending logs alone may take only this share of the time.
 _SHARE_FOR_LOGS = 0.05
 _MANIFEST = ".batch.json"
 
@@ -51,7 +51,7 @@ class Mirror:
     """Fetches the run at `url` into a new local folder. All workers make one together.
 
     Attributes:
-        folder: the local one. It lasts as long as this object.
+        folder: the local copy. It lasts as long as this object.
     """
 
     def __init__(self, url: str, workers: Workers) -> None:
@@ -118,12 +118,12 @@ class Mirror:
             if not Path(name).name.startswith("."):
                 self._store.download(name, self.folder / name)
         for checkpoints in (self.folder / "checkpoints", self.folder / "checkpoints" / "best"):
-            files.mark_unlisted(checkpoints)  # A kill may have come as they were sent or deleted.
+            files.mark_unlisted(checkpoints)  # A kill may have interrupted an upload or a deletion.
         self._sent = _stamps_in(self.folder)
         workers.gather(None)
 
     def _finish_earlier_start(self) -> None:
-        """Sends what it has left on this machine, unless the run has since gone on elsewhere."""
+        """Sends what an earlier process left unsent, unless the run has continued elsewhere."""
         for manifest in sorted(self._home.glob(f"batch-*/{_MANIFEST}"))[-1:]:
             saved = json.loads(manifest.read_text())
             if saved["owner"] == self._store.read_text(self._owner_file):
@@ -147,8 +147,8 @@ class Mirror:
                 down_since = (down_since or time.monotonic()) if self._fault else None
                 if down_since and time.monotonic() - down_since > CLOSING_SECONDS:
                     raise OSError(
-                        f"{self._fault}. What it lacks is kept in {self._home}, and is sent when "
-                        "the run next starts on this machine."
+                        f"{self._fault}. The unsent files are kept in {self._home}, and are "
+                        "uploaded when the run next starts on this machine."
                     )
                 self._changed.wait(0.1)
             if self._fault:
@@ -163,7 +163,7 @@ class Mirror:
             except OSError as error:
                 fault = error
             if fault and not backoff:
-                logging.warning("%s. Training goes on, and the store will get it all.", fault)
+                logging.warning("%s. Training continues, and the upload will be retried.", fault)
             rest = (time.monotonic() - start) / _SHARE_FOR_LOGS
             backoff = min(2 * backoff or 0.5, _LONGEST_WAIT_SECONDS) if fault else 0.0
             with self._changed:
@@ -206,7 +206,9 @@ class Mirror:
     def _check_is_owned_by(self, owner: str) -> None:
         """Before each file, since another run may begin while a large one is sent."""
         if self._store.read_text(self._owner_file) not in (owner, None):
-            raise _TakenOverError(f"Another run has taken over {self._store.url}.")
+            raise _TakenOverError(
+                f"Another run has taken over {self._store.url}. Give each run its own URL."
+            )
 
 
 class _TakenOverError(OSError):
@@ -220,7 +222,7 @@ def _turn_of(name: str) -> tuple[bool, bool, bool]:
 
 
 def _stamps_in(folder: Path) -> dict[str, _Stamp]:
-    """By name. Hidden files, such as locks, belong to this machine."""
+    """Each file's stamp, by name. Hidden files, such as locks, belong to this machine."""
     paths = (path for path in folder.rglob("[!.]*") if path.is_file())
     statuses = {path.relative_to(folder).as_posix(): path.stat() for path in paths}
     return {name: _Stamp(s.st_size, s.st_ino, s.st_mtime_ns) for name, s in statuses.items()}

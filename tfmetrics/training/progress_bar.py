@@ -75,7 +75,7 @@ class ProgressBar(Callback):
 
 
 class _AboveTheBar:
-    """Stands for `stream`. tqdm's own stand-in clears no bar that is on the other stream."""
+    """Replaces `stream`. tqdm's own wrapper does not clear a bar on the other stream."""
 
     def __init__(self, stream: Any, bar: Any) -> None:
         self._stream, self._bar = stream, bar

@@ -226,11 +226,14 @@ class Run:
         if not self._has_finished:
             if self._loop is None or self._is_in_body:
                 raise ValueError(
-                    'Call load_best after the loop; to train on, use resume_from="best".'
+                    'Call load_best after the loop. To train from there, use resume_from="best".'
                 )
-            self._finish()  # A `break` has left it.
+            self._finish()  # A `break` has left the loop.
         if not self.best:
-            raise ValueError("No checkpoint has a score. Call evaluate_every, or give a best_key.")
+            raise ValueError(
+                "There is no best checkpoint. Call evaluate_every before the loop, or give the Run "
+                "a best_key."
+            )
         path, score = self.best[0]
         saved = snapshot.Snapshot(self._save).restore_trackables(Path(path))
         if statistics := snapshot.state_in(saved, TrainingEnvironments):
@@ -248,12 +251,12 @@ class Run:
         if not self._is_entered:
             raise ValueError("Loop over a Run inside its block: `with Run(...) as run:`.")
         loop = self._loop or self._begin()
-        self._end_iteration()  # That of an earlier loop, which a `break` has left.
+        self._end_iteration()  # A `break` may have left an earlier loop's iteration open.
         while not self._has_finished and loop.begin_iteration():
             self._in_iteration = self._is_in_body = True
             try:
                 yield loop.state.step
-            finally:  # A `break` comes here too.
+            finally:  # Also after a `break`.
                 self._is_in_body = False
             self._end_iteration()
         self._finish()
@@ -291,7 +294,7 @@ class Run:
         name = "episodes.csv" if self._workers.is_chief else f"episodes-{self._workers.index}.csv"
         self._episode_log = resources.enter_context(EpisodeLog(self.folder / name))
         self._logging = resources.enter_context(contextlib.ExitStack())
-        if not saved:  # A resume takes back any steps before the loop, so those are not logged.
+        if not saved:  # A resume discards any steps before the loop, so those are not logged.
             self._log_episodes()
 
     def _log_episodes(self) -> None:
@@ -366,7 +369,7 @@ class Run:
             self._push(self._loop)
 
     def _push(self, loop: CallbackManager) -> None:
-        """Has the store sent any new report or checkpoint."""
+        """Queues any new report or checkpoint for the store."""
         num_saves = self._checkpoints.num_saves if self._checkpoints else 0
         if self._mirror and (loop.state.scores or num_saves != self._num_pushed):
             self._num_pushed = num_saves
@@ -374,7 +377,7 @@ class Run:
 
     def _check_is_before_the_loop(self, action: str) -> None:
         if self._loop is not None:
-            raise ValueError(f"The loop has begun, which resumes the run, so {action} before it.")
+            raise ValueError(f"You must {action} before the loop, which has begun already.")
 
 
 def _schedule(argument: str, every: int | Schedule | None, seconds: float = 0) -> Schedule:

@@ -11,7 +11,7 @@ from tfmetrics.metrics.returns import AverageReturnMetric
 
 
 def run_metrics(given: Any) -> MetricSet:
-    """A set as it is, or else the usual four and those `given`, which replace any of their name."""
+    """`given` if it is a set. Otherwise the four defaults and `given`, which wins by name."""
     if isinstance(given, MetricSet):
         return given
     listed = list(given) if isinstance(given, Iterable) else [given]
@@ -26,14 +26,14 @@ def run_metrics(given: Any) -> MetricSet:
 
 
 class Tally:
-    """What this worker adds to the first counter of a kind among `metrics`, resets aside."""
+    """What this worker adds to the first counter of a kind in `metrics`, across resets."""
 
     def __init__(self, metrics: MetricSet, kind: type) -> None:
         counters = [metric for metric in metrics if isinstance(metric, kind)]
         if not counters:
             raise ValueError(
-                f"A run takes its counts from metrics, which has no {kind.__name__}. Add one, or "
-                "give a list of metrics in place of a set."
+                f"metrics has no {kind.__name__}, which a Run needs for its counts. Add one, or "
+                "give a list of metrics in place of a MetricSet."
             )
         self._slot: Slot = slots_in(counters)[0]
         self._added, self._count, self._resets = 0, 0, self._slot.resets

@@ -1,4 +1,4 @@
-"""A run's settings, which a resume must not change unawares."""
+"""A run's settings, which a resume must not change by accident."""
 
 import json
 import re
@@ -46,7 +46,7 @@ class Config:
         }
         if changed:
             raise ValueError(
-                f"config is not that of the run to resume: {'; '.join(changed.values())}. Choose "
+                f"config differs from the saved run's: {'; '.join(changed.values())}. Choose "
                 f"another folder for a new run, or give may_change={list(changed)}. A setting that "
                 "the checkpoint holds, such as an optimiser's learning rate, must then be assigned "
                 "inside the loop."

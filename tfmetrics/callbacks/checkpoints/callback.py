@@ -48,7 +48,7 @@ class CheckpointCallback(Callback):
             takes, NumPy and JAX arrays, NumPy `Generator`s, objects with `get_state()` and
             `set_state(state)`, and environments with Gymnasium's or Stable-Baselines3's
             normalisers, of which only the statistics are saved. These may be inside dicts, lists,
-            tuples, dataclasses and `tf.Module`s. Numbers and text must be inside a dict or a list
+            tuples, dataclasses and `tf.Module`s. Numbers and text must be in a nested dict or list
             that the restore can update. A number in a `tf.Module` is saved once the run has changed
             it; until then it counts as a setting. All variables must exist when the run begins.
         every: The `Schedule` of the saves.
@@ -152,7 +152,7 @@ class CheckpointCallback(Callback):
         run = {**snapshot.of_loop(state), "scores": scores, **logs.save()}
         if self._folder is not None:
             self._folder.save(functools.partial(self._snapshot.write, run))
-        else:  # The chief's save gathers from this worker's, which nobody needs afterwards.
+        else:  # Every worker must take part in a save, but only the chief's files are kept.
             with tempfile.TemporaryDirectory() as scratch:
                 self._snapshot.write(run, Path(scratch, "ckpt"))
         self.num_saves += 1
@@ -179,7 +179,8 @@ class CheckpointCallback(Callback):
         if self.objective.describe() not in scores:
             raise ValueError(
                 f"The checkpoints in {self._directory} are ranked by {', '.join(scores)}, but "
-                f"best_key and mode say {self.objective.describe()}. Choose another directory."
+                f"best_key and mode say {self.objective.describe()}. Keep them, or use "
+                "another folder for a new run."
             )
         return self.objective.sign * scores[self.objective.describe()]
 

@@ -1,6 +1,6 @@
 """The state that TensorFlow's checkpoints leave out, as JSON and arrays of bytes.
 
-JSON's own values stand for themselves. Any other is a dict whose `__kind__` says what it is.
+JSON's own values are stored as they are. Any other is a dict whose `__kind__` says what it is.
 """
 
 import base64
@@ -16,11 +16,11 @@ from tfmetrics.callbacks.checkpoints.stateful import stateful
 from tfmetrics.runtime.tf_private import attributes_of, is_module, is_trackable
 
 KIND = "__kind__"
-_UNSAVED = {KIND: "unsaved"}  # TensorFlow sees to it, or it is a module's setting.
+_UNSAVED = {KIND: "unsaved"}  # TensorFlow saves it, or it is a module's setting.
 _LONGEST_IN_JSON = 1024  # Bytes. A tensor for each of a million small arrays would be slow.
 _REMEDY = (
-    "A checkpoint takes what TensorFlow tracks, arrays of NumPy and JAX, numbers and text, dicts "
-    "and lists of those, and environments with Gymnasium's normalisers. Give anything else "
+    "A checkpoint can hold what TensorFlow tracks, NumPy and JAX arrays, numbers and text, dicts "
+    "and lists of those, and environments with normalisers. Give any other object the methods "
     "get_state() and set_state(state), or leave it out."
 )
 
@@ -58,7 +58,7 @@ class Capture:
         self.blobs: list[np.ndarray] = []
         self.forms: dict[str, str] = {}
         self.arrays: dict[str, weakref.ref[np.ndarray]] = {}
-        self._numbers: dict[str, float] = {}
+        self.numbers: dict[str, float] = {}
         self._start, self._has_blobs = start, place is not _Place.STATE
         self._visited: set[int] = set()
         self._num_found = 0
@@ -90,8 +90,8 @@ class Capture:
         """A module's number is a setting until the run changes it, as it does a counter."""
         if place is not _Place.MODULE or type(value) not in (int, float):
             return False
-        self._numbers[name] = value
-        return self._start is not None and self._start._numbers.get(name, value) != value
+        self.numbers[name] = value
+        return self._start is not None and self._start.numbers.get(name, value) != value
 
     def _of_array(self, value: Any, name: str, place: _Place) -> dict[str, Any]:
         try:
@@ -156,7 +156,7 @@ class Capture:
         if kind == "dict" and all(type(key) is str and key != KIND for key in saved):
             return saved
         is_setting = self._num_found == num_found and place is _Place.MODULE
-        if is_setting and any(map(is_trackable, saved)):  # Keras 2 keeps books by layer.
+        if is_setting and any(map(is_trackable, saved)):  # Keras 2 has dicts keyed by layer.
             return _UNSAVED
         key_place = place if is_setting else _Place.STATE
         items = [

@@ -17,7 +17,7 @@ def checked(resume_from: str | os.PathLike[str] | None) -> Path | str | None:
 
 
 def among(whole: Sequence[Path], directory: Path, resume_from: Path | str | None) -> Path | None:
-    """The one to resume from, given the `whole` ones of `directory`, oldest first."""
+    """The checkpoint to resume from. `whole` lists the intact ones, oldest first."""
     if isinstance(resume_from, Path):
         return _whole_checkpoint_at(resume_from)
     if resume_from is None:
@@ -26,13 +26,13 @@ def among(whole: Sequence[Path], directory: Path, resume_from: Path | str | None
     if ranked := [prefix for prefix in whole if not math.isnan(merits[prefix])]:
         return max(ranked, key=merits.__getitem__)
     raise ValueError(
-        f'resume_from is "best", but no checkpoint in {directory} has a score. Only a '
-        "run with a best_key saves one; leave resume_from out to take the newest."
+        f'resume_from is "best", but no checkpoint in {directory} has a value of best_key. '
+        "Leave resume_from out to resume from the newest."
     )
 
 
 def foreseen(directory: Path, resume_from: str | os.PathLike[str] | None) -> Path | None:
-    """The one that a run would resume from. It takes no lock, and changes nothing."""
+    """The checkpoint that a run would resume from. It takes no lock, and changes nothing."""
     whole: list[Path] = []
     for prefix in reversed(files.prefixes_of_run(directory)):
         if (resume_from == "best" or not whole) and files.damage_of(prefix) is None:
@@ -41,7 +41,7 @@ def foreseen(directory: Path, resume_from: str | os.PathLike[str] | None) -> Pat
 
 
 def _whole_checkpoint_at(path: Path) -> Path:
-    """That of which `path` is the prefix or the index, or the newest in that folder or run."""
+    """The checkpoint whose prefix or index is `path`, or the newest in that folder or run."""
     named = [path.with_name(path.name.removesuffix(".index"))]
     found = files.prefixes_in(path) or files.prefixes_in(path / "checkpoints")
     faults = []
@@ -50,12 +50,12 @@ def _whole_checkpoint_at(path: Path) -> Path:
             return prefix
         faults.append(damage)
     raise ValueError(
-        f'resume_from must be "best", a whole checkpoint or a folder with one, but is {path} '
+        f'resume_from must be "best", an intact checkpoint or a folder with one, but is {path} '
         f"({'; '.join(faults) or 'it has none'})."
     )
 
 
 def _merit_as_saved(prefix: Path) -> float:
-    """By the mode of the run that saved it. NaN if it has no score."""
+    """Its value of `best_key`, signed so that higher is better; NaN if it has none."""
     scores = snapshot.read(prefix)["scores"].items()
     return next((x if about.startswith("max") else -x for about, x in scores), math.nan)

@@ -15,7 +15,7 @@ def parts_of(value: Any) -> tuple[str, dict[Any, Any]] | None:
     if isinstance(value, Mapping):
         try:
             return "dict", dict(value.items())
-        except TypeError:  # Keras 2 keeps books by the identity of objects that have no hash.
+        except TypeError:  # Keras 2 has dicts keyed by the identity of unhashable objects.
             return None
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return "namedtuple", dict(zip(value._fields, value, strict=True))
@@ -36,7 +36,7 @@ def part_name(name: str, kind: str, key: Any) -> str:
 
 
 def new(kind: str, parts: dict[Any, Any], most: int | None = None) -> Any:
-    """A container for which the run has no model. `most` is a deque's greatest length."""
+    """A container where the program has none to refill. `most` is a deque's greatest length."""
     if kind == "namedtuple":
         return collections.namedtuple("Saved", list(parts))(**parts)
     if kind == "record":

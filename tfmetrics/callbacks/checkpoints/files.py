@@ -29,7 +29,7 @@ def prefixes_in(folder: Path) -> list[Path]:
 
 
 def prefixes_of_run(folder: Path) -> list[Path]:
-    """Those in `folder` and in its `best`, oldest first. A copy comes before its original."""
+    """The checkpoints in `folder` and its `best`, oldest first, a copy before its original."""
     return sorted([*prefixes_in(folder / "best"), *prefixes_in(folder)], key=number_of)
 
 
@@ -81,7 +81,7 @@ def create(prefix: Path, write: Callable[[Path], object]) -> None:
 
 
 def finish(prefix: Path) -> None:
-    """Syncs a whole checkpoint, so that an older one may be deleted."""
+    """Syncs a complete checkpoint, so that an older one may be deleted."""
     for path in _files(prefix):
         _sync(path)
     with contextlib.suppress(OSError):  # Not every file system can sync a folder.
@@ -105,7 +105,7 @@ def remove(prefix: Path) -> None:
 
 
 def mark_unlisted(folder: Path) -> None:
-    """Has those that the state file does not list count as unfinished, so a resume checks them."""
+    """Marks the checkpoints that the state file omits as unfinished, so a resume checks them."""
     state = tf.train.get_checkpoint_state(for_tensorflow(folder))
     listed = {Path(path).name for path in state.all_model_checkpoint_paths} if state else set()
     for prefix in prefixes_in(folder):

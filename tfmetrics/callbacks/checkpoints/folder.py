@@ -1,10 +1,10 @@
 """A run's folder of checkpoints: the last ones, and copies of the best.
 
-Each checkpoint carries its own score, so there is no list of scores that a kill could put out of
-step with the files. A save syncs before it removes, and `tidy` finishes one that was cut off.
+Each checkpoint holds its own value of `best_key`, so there is no ranking that a kill could put out
+of step with the files. A save syncs before it removes, and `tidy` finishes an interrupted save.
 
-Without file locks, nothing tells a run that is going from one that was killed. So the folder is
-that of the run that began last, and any other stops before it changes what that one relies on.
+Without file locks, a live run looks the same as a killed run. So the folder belongs to the run that
+began last, and any other run stops before it changes a file.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ class CheckpointFolder:
     """Keeps other processes out of `path` until it is closed. Only the chief has one.
 
     Args:
-        merit_of: reads from a whole checkpoint how good it is; more is better, NaN is never best.
+        merit_of: reads an intact checkpoint's merit. Higher is better, and NaN is never best.
 
     Attributes:
         best: the merit of each copy in `path/best`, best first. Of equals, the older is better.
@@ -44,14 +44,16 @@ class CheckpointFolder:
         self.best: dict[Path, float] = {}
         with naming_errors(path):
             self.was_used = (path / ".lock").exists()
-            self._lock = Lock(path / ".lock", if_busy="another run is using it.")
+            self._lock = Lock(
+                path / ".lock", if_busy="another run is using it. Choose another folder."
+            )
         self._owner = uuid.uuid4().hex
 
     def close(self) -> None:
         self._lock.release()
 
     def whole_ones(self) -> list[Path]:
-        """Takes the folder over and reads every checkpoint, oldest first. It changes none."""
+        """Takes the folder over, and returns the intact checkpoints, oldest first."""
         with naming_errors(self._path):
             (self._path / ".owner").write_text(self._owner)
         found = files.prefixes_of_run(self._path)
@@ -62,13 +64,13 @@ class CheckpointFolder:
         faults = [f"{p}: {self._damage[p]}" for p in found if not files.is_unfinished(p)]
         if faults or (self._path / "checkpoint").exists():
             raise ValueError(
-                f"directory {self._path} has had checkpoints, and none is whole "
+                f"The folder {self._path} has had checkpoints, but none is intact "
                 f"({'; '.join(faults) or 'their files are gone'}). Move it away to start afresh."
             )
         return []
 
     def tidy(self) -> None:
-        """After `whole_ones`, finishes any save that was cut off, and moves damage away."""
+        """After `whole_ones`, finishes any interrupted save, and moves damaged ones away."""
         merits = {prefix: self._merit_of(prefix) for prefix in self._whole()}
         self.best = {p: merit for p, merit in merits.items() if p.parent == self._best_path}
         self._last = [prefix for prefix in merits if prefix not in self.best]
@@ -88,7 +90,7 @@ class CheckpointFolder:
         return not math.isnan(merit) and rivals < self._keep_best
 
     def save(self, write: Callable[[Path], None]) -> None:
-        """Has `write` add a checkpoint, or raises and leaves the earlier ones whole."""
+        """Has `write` add a checkpoint, or raises and leaves the earlier ones intact."""
         with self._writing():
             self._check_owner()
             prefix = files.claim(self._path, above=self._last_number)
@@ -128,7 +130,7 @@ class CheckpointFolder:
 
     def _drop_displaced(self) -> None:
         if not (self._keep_best and self._best_path.exists()):
-            return  # A run that follows no score leaves the best of an earlier run alone.
+            return  # A run with no `best_key` leaves the best of an earlier run alone.
         ranked = sorted(self.best, key=lambda p: (-self.best[p], files.number_of(p)))
         self.best = {prefix: self.best[prefix] for prefix in ranked[: self._keep_best]}
         files.write_state_file(self._best_path, list(reversed(self.best)))

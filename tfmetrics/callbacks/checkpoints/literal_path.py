@@ -1,4 +1,4 @@
-"""TensorFlow reads a checkpoint's path as a glob and also as it stands, so no escape can help."""
+"""TensorFlow reads a checkpoint's path as a glob and also literally, so no escape can help."""
 
 import functools
 import re

@@ -29,7 +29,7 @@ def restore(value: Any, saved: Any, blob: Blob, name: str) -> None:
 
 
 def _load(saved: Any, present: Any, name: str, blob: Blob, in_place: bool) -> Any:
-    """What is to stand where `present` does. With `in_place`, that is `present` where it can be."""
+    """The value to replace `present`. With `in_place`, `present` itself, updated if possible."""
     if isinstance(saved, list):
         return _load_container(saved, "list", present, name, blob, in_place)
     if not isinstance(saved, dict):

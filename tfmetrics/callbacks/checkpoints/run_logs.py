@@ -1,4 +1,4 @@
-"""The reporters and logs that a checkpoint has been handed, and where each of them stands."""
+"""The reporters and logs that a checkpoint covers, and where each of them ends."""
 
 import collections
 import json
@@ -31,9 +31,9 @@ def checked(logs: Iterable[Handed]) -> list[Handed]:
 
 
 class RunLogs:
-    """Those in `handed`, and those of `callbacks`. All workers make each call together.
+    """The logs in `handed` and those of `callbacks`. All workers make each call together.
 
-    A log goes by its path relative to `folder`, so that a run can be moved.
+    A log is identified by its path relative to `folder`, so that a run can be moved.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class RunLogs:
             self._reporters[name if seen[name] == 1 else f"{name} {seen[name]}"] = reporter
 
     def metrics(self) -> dict[str, Any]:
-        """The reporters', by name. One of Keras 3 is not trackable, but its variables are."""
+        """The reporters' metrics by name. For a Keras 3 metric, not trackable, its variables."""
         return {
             f"{name}/{m.name}": m if is_trackable(m) else list(getattr(m, "variables", ()))
             for name, reporter in self._reporters.items()
@@ -81,7 +81,7 @@ class RunLogs:
         return json.dumps([reporters, self._workers.gather(others)])
 
     def restore(self, saved: Mapping[str, Any], step: int) -> None:
-        """Takes everything back to a checkpoint at the loop's `step`."""
+        """Rewinds everything to a checkpoint at the loop's `step`."""
         index = self._workers.index
         by_name = dict(enumerate(saved.get("positions", ()))).get(index, {})
         positions = {Path(os.path.normpath(self._folder / k)): v for k, v in by_name.items()}
@@ -102,7 +102,7 @@ class RunLogs:
                 log.join_at(step)
 
     def clear_for_another_run(self) -> None:
-        """Before a restore of its checkpoint, which brings back the rows that it knows, if any."""
+        """Empties the logs before another run's checkpoint brings back the rows it knows."""
         for log in [
             *(log for each in self._reporters.values() for log in each.logs()),
             *self._files,
@@ -110,7 +110,7 @@ class RunLogs:
             log.start_afresh()
 
     def start_over(self) -> None:
-        """For a run whose earlier start saved nothing. Other logs see that by their steps."""
+        """Empties sample logs if the last process saved nothing. Other logs can tell by steps."""
         for log in self._samples:
             log.resume("", 0)
 

@@ -1,4 +1,4 @@
-"""What goes into a run's checkpoint, and how it comes back."""
+"""What goes into a run's checkpoint, and how it is restored."""
 
 import collections
 import functools
@@ -21,13 +21,16 @@ from tfmetrics.runtime.tf_private import Blobs, Text
 # The children of the checkpoint's root, beside the user's trackables.
 _RUN, _PYTHON, _BLOBS, _EXTRAS = (f"tfmetrics_{n}" for n in ("run", "python", "blobs", "extras"))
 _NAME = "trackables"
+_ARGUMENT = "trackables (`save`, in a Run)"
 
 
 def read(prefix: Path) -> dict[str, Any]:
     """The `run` that `Snapshot.write` was given. Restores nothing."""
     text = Text.read(tf.train.load_checkpoint(for_tensorflow(prefix)), _RUN)
     if text is None:
-        raise ValueError(f"{prefix} was not saved by CheckpointCallback; choose another directory.")
+        raise ValueError(
+            f"{prefix} was not saved by a Run or a CheckpointCallback. Choose another folder."
+        )
     return decode(text)
 
 
@@ -66,12 +69,12 @@ class Snapshot:
         self, trackables: Mapping[str, Any], extras: Mapping[str, Any] | None = None
     ) -> None:
         if not (isinstance(trackables, Mapping) and all(isinstance(k, str) for k in trackables)):
-            raise ValueError(f"trackables must be a dict by name, but is {trackables!r}.")
+            raise ValueError(f"{_ARGUMENT} must be a dict by name, but is {trackables!r}.")
         for name, value in trackables.items():
             if isinstance(value, str | int | float):
                 raise ValueError(
-                    f"trackables must not hold {name!r} as a bare number or text, which a restore "
-                    "could not hand back. Put it into a dict that your loop reads and updates."
+                    f"{_ARGUMENT} must not hold {name!r} as a bare number or text, which a restore "
+                    "could not update. Put it in a nested dict that your loop reads and updates."
                 )
         self._trackables, self._extras = trackables, {} if extras is None else extras
         self._start = Capture(trackables, _NAME)
@@ -90,7 +93,7 @@ class Snapshot:
         checkpoint.write(for_tensorflow(prefix))
 
     def restore_trackables(self, prefix: Path) -> dict[str, Any]:
-        """Loads those of a whole checkpoint, or raises. Returns what `read` gives."""
+        """Loads the trackables from an intact checkpoint. Returns what `read` gives."""
         saved, path = read(prefix), for_tensorflow(prefix)
         try:
             self._restore_python(path)
@@ -98,19 +101,19 @@ class Snapshot:
             status.assert_existing_objects_matched()
             ours = _RUN, _PYTHON, _BLOBS, _EXTRAS
             if left := [k for k in tf_private.unrestored(status) if k.split("/")[0] not in ours]:
-                raise ValueError(f"Nothing took {left[0]}")
+                raise ValueError(f"The checkpoint has {left[0]}, but the program does not")
             extras = tf.train.Checkpoint(**{_EXTRAS: _tracked(self._extras)})
             extras.read(path).expect_partial()
         except (AssertionError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise ValueError(
-                f"The checkpoint {prefix} does not match trackables. They need the names and "
-                "shapes that were saved, and all their variables: build a Keras model, and call "
+                f"The checkpoint {prefix} does not match {_ARGUMENT}. The names and shapes must be "
+                "those that were saved, and all variables must exist: build Keras models, and call "
                 f"optimizer.build(model.trainable_variables), before the run begins. {error}."
             ) from error
         return saved
 
     def restore(self, prefix: Path, state: RunState) -> dict[str, Any]:
-        """Likewise, and loads the loop's counts and its callbacks too."""
+        """Like `restore_trackables`, and also loads the loop's counts and its callbacks."""
         saved = self.restore_trackables(prefix)
         callbacks = _named(state.callbacks)
         for name in of_loop(state)["callbacks"].keys() - saved["callbacks"].keys():
@@ -137,7 +140,7 @@ class Snapshot:
                 )
             return
         saved = json.loads(text)
-        # What changed its form during the run may have any; what kept it shows another program.
+        # Only values that kept their form during the run are listed, so a change means new code.
         for name, form in saved["forms"].items():
             if (present := now.forms.get(name, "something else")) != form:
                 raise ValueError(f"{name} was {form}, and is {present}")

@@ -1,4 +1,4 @@
-"""Objects that say what their state is, and those for which we say it."""
+"""The state of objects with `get_state`, of random generators and of normalisers."""
 
 import functools
 import types

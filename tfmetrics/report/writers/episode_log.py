@@ -64,7 +64,7 @@ class EpisodeLog:
         self.path = self._file.path
         weakref.finalize(self, self._file.close)
         self._feed: Feed | None = None
-        self._step: int | None = None  # That which the run has reached, once that is known.
+        self._step: int | None = None  # The step that the run has reached, once known.
         self._run_step = 0
         self._restores: set[Hashable] = {None}
         self._has_gone_back = self._has_just_gone_back = False
@@ -128,7 +128,7 @@ class EpisodeLog:
         """
         step = as_index(step, "step")
         self._flush()
-        # Only a restore takes a start beyond the steps that it has taken, so those were a warm-up.
+        # A process that resumes beyond the steps it has taken has restored, so they were a warm-up.
         if not self._has_gone_back and (self._step or 0) < step:
             self._file.undo_start()
         self._cut_after(step)
@@ -184,14 +184,14 @@ class EpisodeLog:
     def _count_of(self, feed: Feed) -> int:
         if feed.has_lost_count() and self._file.last_step():
             raise ValueError(
-                f"The metrics have been restored, but nothing says from which step {self.path} "
-                "goes on. Give the log to CheckpointCallback, as logs=[log], or call its "
+                f"The metrics have been restored, but the step from which to continue {self.path} "
+                "is unknown. Give the log to CheckpointCallback, as logs=[log], or call its "
                 "resume(step) after the restore."
             )
         return feed.count()
 
     def _cut_after(self, step: int) -> None:
-        if not step:  # An earlier start may have evaluated its first weights.
+        if not step:  # An earlier process may have evaluated its first weights.
             self._file.resume("", 0)
         self._file.cut_after("", step)
         self._step = step
@@ -214,7 +214,8 @@ class _EpisodeFile(CsvLog):
             if steps and self._continued and steps[0] < self._steps.get("", 0):
                 raise ValueError(
                     f"steps has {steps[0]}, but {self.path} has reached {self._steps['']}, and "
-                    "steps never go back in a log. If the run has gone back, call resume first."
+                    "steps cannot decrease in a log. If you have restored a checkpoint, call "
+                    "resume(step) first."
                 )
             if steps:
                 self._make_way(file, "", steps[0])
@@ -224,7 +225,9 @@ class _EpisodeFile(CsvLog):
 def _column_of(name: str, argument: str, taken: Iterable[str]) -> str:
     check_name(name, f"Each of {argument}")
     if escape_cell(name) in taken:
-        raise ValueError(f"{argument} has {name!r}, which is a column of every episode log.")
+        raise ValueError(
+            f"{argument} has {name!r}, which is a column of every episode log. Use another name."
+        )
     return escape_cell(name)
 
 

@@ -30,7 +30,7 @@ class MediaWriter:
                 shutil.copyfileobj(source, file)
 
     def resume(self, category: str, step: int) -> None:
-        """Moves the files after `step` to `earlier/`; for 0, those of earlier starts."""
+        """Moves the files after `step` to `earlier/`; for 0, those of earlier processes."""
         if step:
             return self.cut_after(step)
         for path in self._inherited & self._files().keys():

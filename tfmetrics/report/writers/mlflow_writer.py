@@ -110,7 +110,7 @@ class MlflowWriter:
         run_id, uri = self._run_id, self._mlflow.get_tracking_uri()
 
         def to_its_run() -> None:
-            if not (known := run_id or self._run_id):  # What came before any run is the first's.
+            if not (known := run_id or self._run_id):  # Calls before any run go to the first run.
                 raise LookupError(
                     "no run is active. Call mlflow.start_run first, or give MlflowWriter a run_id."
                 )
@@ -134,7 +134,8 @@ class MlflowWriter:
         for name, text in texts.items():
             if text != logged.tags.get(name, logged.params.get(name, text)):
                 if name not in logged.tags:
-                    logging.warning("MLflow cannot change %s, so a tag has its new value.", name)
+                    message = "MLflow cannot change the parameter %s, so its new value is in a tag."
+                    logging.warning(message, name)
                 calls.append(
                     functools.partial(client.set_tag, run_id, name, text, synchronous=True)
                 )

@@ -51,22 +51,23 @@ class Outbox:
             self._changed.wait_for(lambda: not self._new, CLOSING_SECONDS)
             unsent = sum(job != self._retry_all for job in self._new) + len(self._failed)
             if lacking := unsent + self._num_dropped:
-                logging.error("%s lacks %d of the reports and properties.", self._tracker, lacking)
+                message = "%d reports or properties could not be sent to %s."
+                logging.error(message, lacking, self._tracker)
 
     def attempt_all(self, calls: Iterable[Call]) -> None:
-        """Within a call that was sent: makes each of these, and then raises if any has failed."""
+        """For use inside a sent call: makes each of these, and then raises if any has failed."""
         if errors := [error for call in calls if (error := self._error_of(call))]:
             raise errors[0]
 
     def _error_of(self, call: Call) -> Exception | None:
-        """Makes the call, and tells of each different fault once."""
+        """Makes the call, and warns of each different fault once."""
         try:
             call()
         except Exception as error:
             code, text = getattr(error, "error_code", None), masked_text(str(error))
             if (fault := (type(error), code, _PARTICULARS.sub("", text))) not in self._faults:
                 self._faults.add(fault)
-                message = "%s has not taken a report or a property, and will get it again: %s"
+                message = "%s failed to take a report or a property, which will be sent again: %s"
                 logging.warning(message, self._tracker, text or repr(error))
             return error
         return None

@@ -16,7 +16,7 @@ def import_client(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f'{error.name} is missing: run `pip install ".[{name}]"` in a clone of tfmetrics.'
+            f"This writer needs {error.name}, which is not installed. Run `pip install {name}`."
         ) from error
 
 

@@ -106,7 +106,7 @@ class WandbWriter:
         run = self._present_run()
 
         def to_its_run() -> None:
-            if (known := run or self._present_run()) is None:  # Before any run, it is the first's.
+            if (known := run or self._present_run()) is None:  # Early calls go to the first run.
                 raise LookupError(
                     "no run is active. Call wandb.init first, or give WandbWriter a run."
                 )

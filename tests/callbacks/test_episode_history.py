@@ -216,7 +216,10 @@ def test_rows_that_have_gone_since_the_checkpoint_are_pointed_out(tmp_path, absl
     path = tmp_path / "episodes.csv"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
     assert collect(tmp_path, 2, iterations=4, crashes=False) == [(10, 1), (40, 2)]
-    assert sum("lacks the row at which the checkpoint was saved" in message for message in absl_log()) == 1
+    assert (
+        sum("lacks the row at which the checkpoint was saved" in message for message in absl_log())
+        == 1
+    )
 
 
 def test_a_resume_from_an_unknown_step_is_refused_until_the_log_is_handed(tmp_path):

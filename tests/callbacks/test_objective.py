@@ -94,7 +94,9 @@ def test_a_key_may_come_in_the_last_report_only(follower):
 
 def test_a_run_that_ends_before_its_first_evaluation_is_no_error(follower, absl_log):
     run([*measuring(), follower("eval/AverageReturn")], 1)
-    assert any("ended before 'eval/AverageReturn' had a usable value" in line for line in absl_log())
+    assert any(
+        "ended before 'eval/AverageReturn' had a usable value" in line for line in absl_log()
+    )
 
 
 def test_nor_is_one_that_sigterm_cuts_short(follower, monkeypatch):

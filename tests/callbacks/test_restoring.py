@@ -28,6 +28,22 @@ def test_other_variables_are_an_error(values, tmp_path):
         resume(tmp_path, {name: tf.Variable(value) for name, value in values.items()})
 
 
+@pytest.mark.parametrize(
+    "name", ["read", "restore", "root", "save_counter", "write", "tfmetrics_run"]
+)
+def test_a_name_that_could_not_be_restored_is_refused_at_once(name, tmp_path):
+    with pytest.raises(ValueError, match=f"has the name '{name}'"):
+        tfm.CheckpointCallback(tmp_path, {name: tf.Variable(1.0)}, NEVER)
+
+
+def test_a_module_may_be_the_root(tmp_path):
+    for value in (1.0, 0.0):
+        module = tf.Module()
+        module.weight = tf.Variable(value)
+        resume(tmp_path, {"root": module})
+    assert module.weight.numpy() == 1
+
+
 def test_a_keras_optimizer_is_restored_once_built(tmp_path):
     def agent():
         model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])

@@ -98,7 +98,18 @@ def test_what_is_no_picture_is_refused(method, value, message, tmp_path, monkeyp
     assert not list(tmp_path.glob("tfmetrics-*"))
 
 
-def test_so_are_a_graph_a_taken_key_and_a_bad_rate(run):
+def test_a_stat_cannot_take_the_key_of_an_image(run):
+    run.reporter.add_image("key", PICTURE)
+    actor = tfm.StatsReporter("actor", [])
+    actor.add_stat("key", 1)
+    with pytest.raises(ValueError, match="'key' is the key of an image"):
+        run.reporter.merge(actor.drain())
+    run.reporter.write_stats(1)
+    with pytest.raises(ValueError, match="'key' is the key of an image"):
+        run.log(key=1)
+
+
+def test_a_graph_a_taken_key_and_a_bad_rate_are_refused(run):
     with pytest.raises(ValueError, match="outside"):
         tf.function(lambda: run.reporter.add_image("key", PICTURE))()
     run.log(loss=1)

@@ -10,5 +10,5 @@ import tfmetrics as tfm
 )
 def test_the_error_names_the_extra(kind, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, extra, None)
-    with pytest.raises(ImportError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(ImportError, match=f"`pip install {extra}`"):
         kind()

@@ -92,7 +92,9 @@ def test_a_resumed_run_repeats_steps_and_may_change_a_property(client, run_id, a
     data = client.get_run(run_id).data
     assert data.params == {"train/args/rate": "0.1", "train/args/seed": "1"}
     assert (data.tags["train/args/rate"], "train/args/seed" in data.tags) == ("0.3", False)
-    assert absl_log() == ["MLflow cannot change the parameter train/args/rate, so its new value is in a tag."]
+    assert absl_log() == [
+        "MLflow cannot change the parameter train/args/rate, so its new value is in a tag."
+    ]
 
 
 @pytest.mark.parametrize("is_given", [False, True])
@@ -179,7 +181,7 @@ def test_a_server_that_hangs_holds_nothing_up_and_catches_up(client, run_id, abs
         writer.close()
     full, unsent = absl_log()
     assert "some are dropped" in full
-    assert "lacks 5 of" in unsent
+    assert "5 reports or properties could not be sent" in unsent
     answers.set()
     writer.close()
     assert history(client, run_id, "train/loss") == [(0, 0), (1, 1), (2, 2)]

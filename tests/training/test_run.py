@@ -203,6 +203,25 @@ def test_a_nan_loss_stops_it_unsaved_even_if_that_is_caught(tmp_path, key, wrap)
         assert run.step == 10
 
 
+@pytest.mark.parametrize("report_every", [5, 1000])
+def test_so_does_a_nan_loss_that_a_callback_logs(tmp_path, report_every):
+    class Learner(tfm.Callback):
+        def on_iteration_end(self, state):
+            run.log(loss=math.nan if state.step == 15 else 1.0, glossiness=math.nan)
+
+    run = tfm.Run(tmp_path, 50, callbacks=[Learner()], report_every=report_every, save_every=5)
+
+    def loop():
+        env = run.record(Corridor())
+        for _ in run:
+            play(env)
+
+    with pytest.raises(FloatingPointError, match="loss is nan at step 15"), run:
+        loop()
+    with tfm.Run(tmp_path) as resumed:
+        assert resumed.step == 10
+
+
 def test_actors_feed_a_run(tmp_path):
     means = tfm.AverageReturnMetric, tfm.AverageEpisodeLengthMetric
     usual = [

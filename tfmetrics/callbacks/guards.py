@@ -31,7 +31,7 @@ class NanCallback(Callback):
         self._reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
 
     def on_iteration_end(self, state: RunState) -> None:
-        measured: list[tuple[str, Any]] = [*state.values.items(), *state.scores.items()]
+        measured = self._values_in(state)
         if self._reporter is not None:
             losses = filter(_LOSS.search, self._reporter.stat_keys())
             summaries = {key: self._reporter.get_stats_summaries(key) for key in losses}
@@ -41,6 +41,16 @@ class NanCallback(Callback):
             if not finite.all():
                 culprit = np.asarray(values)[~finite][0]
                 raise FloatingPointError(f"{key} is {culprit} at step {state.step}.")
+
+    def _values_in(self, state: RunState) -> list[tuple[str, Any]]:
+        return [*state.values.items(), *state.scores.items()]
+
+
+class NanLossCallback(NanCallback):
+    """Checks only losses, so it can act after evaluations and reports, whose results may be NaN."""
+
+    def _values_in(self, state: RunState) -> list[tuple[str, Any]]:
+        return [(key, value) for key, value in state.scores.items() if _LOSS.search(key)]
 
 
 @configurable

@@ -14,7 +14,7 @@ from tfmetrics.callbacks.base import Callback, set_state_from_json
 from tfmetrics.callbacks.checkpoints import choice, snapshot
 from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
 from tfmetrics.callbacks.evaluation import EvaluationCallback
-from tfmetrics.callbacks.guards import NanCallback
+from tfmetrics.callbacks.guards import NanCallback, NanLossCallback
 from tfmetrics.callbacks.loop import CallbackManager
 from tfmetrics.callbacks.recording import TimeCallback
 from tfmetrics.callbacks.reporting import ReportCallback
@@ -325,6 +325,7 @@ class Run:
                 *self._evaluations,
                 *self.callbacks,
                 ReportCallback(self.reporter, self._report_every),
+                NanLossCallback(self.reporter),  # For losses that the callbacks above have logged.
                 ProgressBar(self.reporter, self._workers),
                 self._checkpoints,
             ]

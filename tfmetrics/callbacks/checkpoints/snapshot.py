@@ -20,6 +20,8 @@ from tfmetrics.runtime.tf_private import Blobs, Text
 
 # The children of the checkpoint's root, beside the user's trackables.
 _RUN, _PYTHON, _BLOBS, _EXTRAS = (f"tfmetrics_{n}" for n in ("run", "python", "blobs", "extras"))
+# Each trackable becomes an attribute of the `tf.train.Checkpoint`, and would hide one of these.
+_RESERVED = _RUN, _PYTHON, _BLOBS, _EXTRAS, "read", "restore", "save_counter", "write"
 _NAME = "trackables"
 _ARGUMENT = "trackables (`save`, in a Run)"
 
@@ -75,6 +77,12 @@ class Snapshot:
                 raise ValueError(
                     f"{_ARGUMENT} must not hold {name!r} as a bare number or text, which a restore "
                     "could not update. Put it in a nested dict that your loop reads and updates."
+                )
+        for name, value in _tracked(trackables).items():
+            if name in _RESERVED or (name == "root" and not tf_private.is_module(value)):
+                raise ValueError(
+                    f"{_ARGUMENT} has the name {name!r}, which a checkpoint uses for itself. "
+                    "Choose another name."
                 )
         self._trackables, self._extras = trackables, {} if extras is None else extras
         self._start = Capture(trackables, _NAME)

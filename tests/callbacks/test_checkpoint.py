@@ -180,7 +180,7 @@ def test_a_run_does_not_start_afresh_when_all_is_damaged(tmp_path):
     train(tmp_path, [1, 2])
     cut_short(tmp_path, "**/*.data*")
     before = sorted(tmp_path.rglob("*"))
-    with pytest.raises(ValueError, match=r"none is whole.*ckpt-2"):
+    with pytest.raises(ValueError, match=r"none is intact.*ckpt-2"):
         train(tmp_path, [1, 2, 3])
     assert sorted(tmp_path.rglob("*")) == before
     for path in tmp_path.rglob("ckpt-*"):

@@ -148,7 +148,7 @@ def test_a_modules_number_is_saved_once_the_run_has_changed_it(tmp_path):
         return train(tmp_path, {"agent": agent}, iterations, work)["agent"]
 
     program(1, 2)
-    agent = program(2, 1)
+    agent = program(2, 3)  # One more iteration.
     assert (agent.epsilon, agent.counts["updates"]) == (1 / 8, 3)
     assert (agent.rate, agent.shape) == (2, (2, 9))
 

@@ -118,7 +118,7 @@ def test_without_a_manager(tmp_path):
     "options", [{"trackables": {"a": 3}}, {"trackables": []}, {"every": 100}, {"keep_last": 0}]
 )
 def test_bad_arguments(options, tmp_path):
-    with pytest.raises(ValueError, match=f"^{next(iter(options))} must"):
+    with pytest.raises(ValueError, match=rf"^{next(iter(options))}( \(`save`, in a Run\))? must"):
         tfm.CheckpointCallback(tmp_path, **{"trackables": {}, "every": NEVER, **options})
 
 

@@ -458,5 +458,5 @@ def test_one_worker_of_a_learner_merges_and_all_report_alike():
     actor = reporter_of(tfm.EnvironmentSteps(), tfm.AverageReturnMetric(buffer_size="report"))
     snapshots = [after(actor, "FL:1", "FM:2"), after(actor, "FL:3", "ML:5")]
     for refusal, *reports in run_two_workers("tests.report.merging_worker", json.dumps(snapshots)):
-        assert refusal.startswith("spans several workers")
+        assert refusal.startswith("drain cannot be used on a reporter that spans several workers")
         assert reports == [[2, 1, 1, False], [4, 5, 2, True]]

@@ -247,7 +247,7 @@ class Run:
         return self
 
     def __iter__(self) -> Iterator[int]:
-        """Resumes, and then gives the step at the start of each iteration until the run is over."""
+        """Resumes if it can, and then yields the step at which each iteration begins."""
         if not self._is_entered:
             raise ValueError("Loop over a Run inside its block: `with Run(...) as run:`.")
         loop = self._loop or self._begin()

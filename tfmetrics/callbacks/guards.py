@@ -17,20 +17,21 @@ _LOSS = re.compile(r"((?<![a-zA-Z])loss|Loss|LOSS)(es|ES)?(?![a-z])")
 
 @configurable
 class NanCallback(Callback):
-    """Raises `FloatingPointError` at a NaN or infinite loss, reward or score.
+    """Raises `FloatingPointError` at a NaN or infinite loss or reward, naming the key and step.
 
-    It raises rather than requests a stop, so that the ruined weights are not saved. It sees the
-    scores of the callbacks before it.
+    It checks the `loss` and `reward` of `end_iteration`, and the values that earlier callbacks have
+    put into `RunState.scores`. It raises instead of requesting a stop, so that the diverged weights
+    are not saved.
 
     Args:
-        reporter: its stats whose keys have the word "loss" count as losses too.
+        reporter: A `StatsReporter`, to also check its stats with the word "loss" in their keys.
     """
 
     def __init__(self, reporter: StatsReporter | None = None) -> None:
         self._reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
 
     def on_iteration_end(self, state: RunState) -> None:
-        measured: list[tuple[str, Any]] = [*state.values.items(), *state.scores.items()]
+        measured = self._values_in(state)
         if self._reporter is not None:
             losses = filter(_LOSS.search, self._reporter.stat_keys())
             summaries = {key: self._reporter.get_stats_summaries(key) for key in losses}
@@ -41,17 +42,32 @@ class NanCallback(Callback):
                 culprit = np.asarray(values)[~finite][0]
                 raise FloatingPointError(f"{key} is {culprit} at step {state.step}.")
 
+    def _values_in(self, state: RunState) -> list[tuple[str, Any]]:
+        return [*state.values.items(), *state.scores.items()]
+
+
+class NanLossCallback(NanCallback):
+    """Checks only losses, so it can act after evaluations and reports, whose results may be NaN."""
+
+    def _values_in(self, state: RunState) -> list[tuple[str, Any]]:
+        return [(key, value) for key, value in state.scores.items() if _LOSS.search(key)]
+
 
 @configurable
 class EarlyStoppingCallback(Callback):
-    """Requests a stop once the score `key` reaches a target or stops improving.
+    """Stops the run when a value reaches a target or stops improving.
+
+    Give `target`, `patience` or both. A run that has stopped stays stopped when it is resumed,
+    until you raise `patience` or change `target`.
 
     Args:
-        key: a score, such as "eval/AverageReturn". One that never comes is an error.
-        mode: "max" or "min".
-        target: stop at a score this good or better.
-        patience: stop after this many scores in a row without an improvement. NaN is none.
-        min_delta: an improvement must beat the last improvement by more than this.
+        key: A key of `RunState.scores`, such as "eval/AverageReturn". If the run never produces it,
+            that is a `ValueError`. It cannot change at a resume, and nor can `mode`.
+        mode: "max" if higher is better, or "min".
+        target: Stop at a value this good or better.
+        patience: Stop after this many values in a row without an improvement. NaN is no
+            improvement.
+        min_delta: An improvement must beat the previous improvement by more than this.
     """
 
     def __init__(
@@ -111,7 +127,7 @@ class EarlyStoppingCallback(Callback):
         if saved["objective"] != self.objective.describe():
             raise ValueError(
                 f"The checkpoint's early stopping follows {saved['objective']}, but key and mode "
-                f"say {self.objective.describe()}."
+                f"say {self.objective.describe()}. Keep them, or use another folder for a new run."
             )
         self._latest, self._to_beat = saved["latest"], saved["to_beat"]
         self._misses = saved["misses"]
@@ -126,4 +142,4 @@ class EarlyStoppingCallback(Callback):
         if score is not None and self._target is not None and sign * score >= sign * self._target:
             state.request_stop(f"{key} is {score:g}, and the target was {self._target:g}")
         if self._misses >= self._patience:
-            state.request_stop(f"the last {self._misses} scores of {key} were no improvement")
+            state.request_stop(f"the last {self._misses} values of {key} were no improvement")

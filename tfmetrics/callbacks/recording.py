@@ -12,7 +12,11 @@ from tfmetrics.runtime.distribute import is_chief
 
 @configurable
 class LossCallback(Callback):
-    """Records each iteration's losses and rewards, so that a report has their means."""
+    """Records the `loss` and `reward` of each `end_iteration`, so that reports have their means.
+
+    Args:
+        reporter: The `StatsReporter` to record in.
+    """
 
     def __init__(self, reporter: StatsReporter) -> None:
         self.reporter = instance_of(StatsReporter, "reporter", reporter)
@@ -24,10 +28,14 @@ class LossCallback(Callback):
 
 @configurable
 class TimeCallback(Callback):
-    """Records `time/seconds`, `time/steps_per_second`, and the seconds per step and per episode.
+    """Records how fast the iterations since the last report ran.
 
-    They cover the iterations since the last report, without evaluations, reports and checkpoints.
-    With several workers, they are the chief's.
+    The stats are `time/seconds`, `time/steps_per_second`, `time/seconds_per_step` and
+    `time/seconds_per_episode`. They leave out the time of evaluations, reports and checkpoints.
+    With several workers, the time is the chief's.
+
+    Args:
+        reporter: The `StatsReporter` to record in.
     """
 
     _TOTAL = "time/seconds"
@@ -48,7 +56,7 @@ class TimeCallback(Callback):
         if not self._is_chief:  # The reporter would add up the workers' seconds.
             return
         self.reporter.add_stat(self._TOTAL, elapsed, Aggregation.SUM)
-        if self.reporter.get_stats_summaries(self._TOTAL).num == 1:  # A report has come.
+        if self.reporter.get_stats_summaries(self._TOTAL).num == 1:  # The first since a report.
             self._seconds, self._steps, self._episodes = 0.0, 0, 0
         # Ratios of totals: a mean of ratios would give short iterations too much weight.
         self._seconds += elapsed

@@ -1,10 +1,10 @@
 """A log holds one history, whatever its format.
 
-1. Steps never go back. The rows that a new one would contradict move to `earlier/`.
-2. `position` names the last row, and `go_back` makes the log end there.
-3. If that row has been moved, `go_back` brings it back, with all that led to it.
+1. Steps never decrease. The rows that a new row would contradict move to `earlier/`.
+2. `position` identifies the last row, and `go_back` rewinds the log to end there.
+3. If that row has been moved, `go_back` restores it, with all the rows that led to it.
 
-A row is written to its new file before it leaves its old one, so a kill can only repeat it.
+A row is written to its new file before it leaves its old one, so a kill can only duplicate it.
 """
 
 import abc
@@ -24,7 +24,7 @@ Position = Mapping[str, Any]
 
 
 class Log(LogFile):
-    """One object is one start of a run. `name` names its files in `earlier/`, by default `path`."""
+    """A log as one process sees it. `name` names its files in `earlier/`, by default `path`."""
 
     def __init__(self, path: Path, format: Format, name: Path | None = None) -> None:
         super().__init__(path)
@@ -32,38 +32,46 @@ class Log(LogFile):
         self._count = 0
         self._last: Row | None = None
         self._steps: dict[str, int] = {}  # The highest of each category.
-        self._inherited = range(0)  # The rows of earlier starts that no checkpoint vouches for.
-        self._found_end: str | None = None  # The last row when this start opened the file.
+        self._inherited = range(0)  # Rows of earlier processes that no checkpoint covers.
+        self._found_end: str | None = None  # The last row when this process opened the file.
         self._continued: set[str] = set()  # The categories that may repeat their last step.
-        self._new_properties: set[str] = set()  # This start's, while no checkpoint knows them.
+        self._new_properties: set[str] = set()  # Added by this process since the last save.
         self._last_cut: Branch | None = None
         self._continues_a_run = False
 
     def position(self) -> Position:
-        """Puts the log on the disk, and says in JSON values where it ends."""
+        """Internal: syncs the log to the disk, and returns where it ends, as JSON values."""
         with self._writing() as file:
             file.sync()
             self._new_properties.clear()
             return {"row": self._end(), "steps": dict(self._steps)}
 
     def go_back(self, position: Position, step: int | None = None) -> set[str]:
-        """Makes the log end at `position`, followed by the properties that this start has added.
+        """Internal: rewinds the log to `position`, keeping the properties that this process added.
 
-        Reports at `step` that came right after that position stay too. Returns their categories.
+        Reports at `step` that directly follow that position stay too. Returns their categories.
         """
         with self._writing() as file:
             if "row" in position and (trail := self._trail_to(file, position["row"])):
                 return self._follow(file, trail, step)
             if "row" in position and self._count:
-                message = "%s lacks the checkpoint's last row, so it goes back by its steps."
+                message = (
+                    "%s lacks the row at which the checkpoint was saved, perhaps because it was "
+                    "edited. It is rewound to the checkpoint's step instead."
+                )
                 logging.warning(message, self.path)
         for category in list(self._steps):
             self.resume(category, position["steps"].get(category, 0))
         return set()
 
     def resume(self, category: str, step: int) -> None:
-        """Moves the category's rows after `step` to `earlier/`; for 0, those of earlier starts."""
-        if step and set(self._steps.values()) == {0}:  # A first evaluation came before the restore.
+        """Internal: moves the category's rows after `step` to `earlier/`.
+
+        For step 0, it moves the rows of earlier processes.
+        """
+        if step and set(self._steps.values()) == {
+            0
+        }:  # An evaluation at step 0 preceded the restore.
             self.undo_start()
         if step:
             return self.cut_after(category, step)
@@ -72,20 +80,20 @@ class Log(LogFile):
             self._continues_a_run &= bool(self._inherited.stop)
 
     def start_afresh(self) -> None:
-        """Moves the rows of all earlier starts to `earlier/`."""
+        """Internal: moves the rows of all earlier processes to `earlier/`."""
         self.open()
         for category in list(self._steps):
             self.resume(category, 0)
 
     def cut_after(self, category: str, step: int) -> None:
-        """Moves the category's rows after `step` to `earlier/`."""
+        """Internal: moves the category's rows after `step` to `earlier/`."""
         with self._writing() as file:
             if self._steps.get(category, step) > step:
                 self._cut(file, category, lambda _, at: at > step)
             self._continued.add(category)
 
     def undo_start(self) -> None:
-        """If this start has replaced the history that it found, brings that back."""
+        """Internal: if this process has replaced the history that it found, restores that."""
         with self._writing() as file:
             if self._last_cut and (trail := self._trail_to(file, self._found_end)):
                 self._follow(file, trail, None)
@@ -93,10 +101,10 @@ class Log(LogFile):
 
     @abc.abstractmethod
     def _repair(self, file: AppendFile) -> None:
-        """Makes the file end in a whole row, or raises a ValueError if it is not such a log."""
+        """Makes the file end in a complete row, or raises a ValueError if it is not a log."""
 
     def _make_way(self, file: AppendFile, category: str, step: int) -> None:
-        """To be called before rows from `step` on are added. A start may repeat its own step."""
+        """Moves the rows that new rows from `step` on replace. A process may repeat its step."""
         last = self._steps.get(category, step - 1)
         if step < last or (step == last and category not in self._continued):
             self._cut(file, category, lambda i, at: at >= step + (i not in self._inherited))
@@ -128,14 +136,14 @@ class Log(LogFile):
         return has_markers
 
     def _drop_markers(self, file: AppendFile, rows: Rows) -> None:
-        """Makes the file hold those of `rows` that the markers among them leave standing."""
+        """Makes the file hold those of `rows` that no marker among them cancels."""
         abandoned, markers = apply_markers(rows(), self._format)
         if abandoned:
             self._earlier.add(None, picked(rows, abandoned.__contains__))
         self._replace(file, picked(rows, lambda i: i not in abandoned and i not in markers))
 
     def _cut(self, file: AppendFile, category: str, is_past: Callable[[int, int], bool]) -> None:
-        """Moves the category's rows that are past, and all that earlier starts wrote after them."""
+        """Moves the category's rows for which `is_past`, and earlier processes' rows below."""
         log, moved, first_report = self._rows_of(file), set[int](), None
         for index, row in enumerate(log.rows()):
             if first_report is None and row.step is not None:
@@ -146,9 +154,9 @@ class Log(LogFile):
                 moved.add(index)
         if not moved:
             return
-        if (first := min(moved)) == first_report:  # The properties above are of the run that goes.
+        if (first := min(moved)) == first_report:  # The properties above go with the old run.
             moved.update(index for index in self._inherited if index < first)
-        # When several categories go back in turn, their rows end up in one file.
+        # When several categories are rewound in turn, their rows end up in one file.
         joined = self._last_cut
         if not (joined and joined.follows == log.name_at(max(moved) + 1)):
             joined = None
@@ -162,7 +170,7 @@ class Log(LogFile):
             joined.file.path.unlink()
         ends = self._inherited.start, self._inherited.stop
         self._inherited = range(*(end - sum(index < end for index in moved) for end in ends))
-        message = "The run goes back, so %d rows of %s have moved to %s."
+        message = "The run restarts from an earlier step, so %d rows of %s have moved to %s."
         logging.warning(message, len(moved), self.path, self._last_cut.file.path)
 
     def _trail_to(self, file: AppendFile, name: str | None) -> Trail | None:

@@ -1,4 +1,4 @@
-"""The rows that metrics consume. docs/episodes.md says how rows make up episodes."""
+"""The transitions that metrics read. docs/episodes.md says how they make up episodes."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,13 @@ import tensorflow as tf
 
 
 class StepType:
-    """Where in its episode a time step lies."""
+    """The position of a time step within its episode. The values are int32, as in TF-Agents.
+
+    Attributes:
+        FIRST: 0, the time step that a reset returns.
+        MID: 1, any time step between the first and the last.
+        LAST: 2, the time step at which the episode has terminated or been truncated.
+    """
 
     FIRST = np.int32(0)
     MID = np.int32(1)
@@ -15,20 +21,21 @@ class StepType:
 
 
 class Trajectory(NamedTuple):
-    """Transitions from `step_type` to `next_step_type`, as tensors or NumPy arrays.
+    """A batch of transitions, with the same fields as TF-Agents' `Trajectory`.
 
-    The shape of `step_type` is the batch shape: `[]` or `[B]` for a step, `[T, B]` or `[B, T]`
-    for a rollout. Every other field starts with that shape, and any further axes are components.
-    Metrics accept any object with these fields.
+    The fields hold tensors or NumPy arrays. The shape of `step_type` is the batch shape: `[B]` or
+    `[]` for one step, and `[T, B]`, `[B, T]` or `[T]` for a rollout. Every other field starts with
+    the batch shape, and any further axes are components. A metric accepts any object that has the
+    fields which it reads.
 
     Attributes:
-        step_type: integer `StepType` before the action.
-        observation: a nest, observed before the action.
-        action: a nest.
-        policy_info: a nest.
-        next_step_type: integer `StepType` after the action.
-        reward: a nest of numbers.
-        discount: 0 where the action terminated its episode.
+        step_type: Integers, the `StepType` before the action.
+        observation: A nest, the observation before the action.
+        action: A nest, the action.
+        policy_info: A nest of extra values. Metrics look up info keys here.
+        next_step_type: Integers, the `StepType` after the action.
+        reward: A nest of numbers, the reward for the action.
+        discount: Numbers. At the end of an episode, 0 means terminated and anything else truncated.
     """
 
     step_type: Any
@@ -40,23 +47,46 @@ class Trajectory(NamedTuple):
     discount: Any
 
     def is_first(self) -> Any:
-        """Booleans of the batch shape: the row starts an episode."""
+        """Finds the transitions that start an episode.
+
+        Returns:
+            Booleans of the batch shape.
+        """
         return _is(self.step_type, StepType.FIRST)
 
     def is_mid(self) -> Any:
-        """Booleans of the batch shape: the row goes from MID to MID."""
+        """Finds the transitions from MID to MID.
+
+        Returns:
+            Booleans of the batch shape.
+        """
         return _is(self.step_type, StepType.MID) & _is(self.next_step_type, StepType.MID)
 
     def is_last(self) -> Any:
-        """Booleans of the batch shape: the row ends an episode, which a boundary never does."""
+        """Finds the transitions that end an episode. Unlike in TF-Agents, a boundary never does.
+
+        Returns:
+            Booleans of the batch shape.
+        """
         return _is(self.next_step_type, StepType.LAST) & ~self.is_boundary()
 
     def is_boundary(self) -> Any:
-        """Booleans of the batch shape: the row lies between episodes."""
+        """Finds the boundaries: transitions that start at LAST, and so lie between two episodes.
+
+        Returns:
+            Booleans of the batch shape.
+        """
         return _is(self.step_type, StepType.LAST)
 
     def replace(self, **fields: Any) -> "Trajectory":
-        """A copy with the given fields replaced."""
+        """Copies the trajectory with some fields changed.
+
+        Args:
+            **fields: The new values, by field name.
+
+        Returns:
+            A new `Trajectory`.
+        """
         return self._replace(**fields)
 
 

@@ -16,7 +16,7 @@ Policy = Callable[[Any], Any]
 
 
 class Collected(NamedTuple):
-    """How many steps a run took, over all environments, and how many episodes it finished."""
+    """What one `Driver.run` collected, over all environments."""
 
     steps: int
     episodes: int
@@ -24,19 +24,32 @@ class Collected(NamedTuple):
 
 @configurable
 class Driver:
-    """Steps `env` with `policy`, and shows every step to `observers`.
+    """Steps an environment with a policy, and passes every step to observers.
 
     Args:
-        env: any that `RecordMetrics` takes, or one of dm_env or TF-Agents. The driver resets it.
-        policy: maps the environment's observations to its actions, in arrays of NumPy,
-            TensorFlow, JAX or PyTorch; None acts at random. TF-Agents' environments also take
-            its policies. If it has a method `reset(mask)`, that gets `[B]` booleans for the
-            episodes that begin, before their first action.
-        observers: metrics, sets and functions of a `Trajectory`, as for `RecordMetrics`.
-        seed: for the first reset, and for random actions. If the metrics have been restored, it is
-            mixed with their counts, so that a resumed run plays new episodes.
-        episode_log: an `EpisodeLog`, which gets a row for every finished episode.
-        reward_key, terminated_key, autoreset, agents, as_given: as for `RecordMetrics`.
+        env: Any environment that `RecordMetrics` accepts, or one of dm_env or TF-Agents. The driver
+            resets it at the first `run`, and again after `evaluate` has used it or a checkpoint has
+            been restored into the metrics. In dm_env and TF-Agents, an episode that ends with a
+            discount other than 0 is truncated. In TF-Agents, info keys are looked up in the
+            environment's `get_info()` and in the policy's info.
+        policy: A function from observations to actions, which may be arrays of NumPy, TensorFlow,
+            JAX or PyTorch. None takes random actions. An environment of TF-Agents also accepts a
+            policy of TF-Agents. For PettingZoo, the function gets and returns dicts by agent: of
+            the agents that are still playing or, in a turn-based game, of the agent whose turn it
+            is. Random moves there respect the `action_mask`. A recurrent policy can have a method
+            `reset(mask)`, which gets `[B]` booleans for the episodes that begin, before their first
+            action. A method `reset()` or `reset(seed)` is never called.
+        observers: A metric, a `MetricSet`, a function of a `Trajectory`, or a list of those. See
+            `metrics` of `RecordMetrics`.
+        seed: Seeds the first reset and random actions; in dm_env, TF-Agents and EnvPool, only the
+            actions. After a restore it is mixed with the metrics' counts, so that a resumed run
+            plays new episodes.
+        episode_log: See `RecordMetrics`.
+        reward_key: See `RecordMetrics`.
+        terminated_key: See `RecordMetrics`.
+        autoreset: See `RecordMetrics`.
+        agents: See `RecordMetrics`.
+        as_given: See `RecordMetrics`.
     """
 
     def __init__(
@@ -61,10 +74,17 @@ class Driver:
         self._token = object()
 
     def run(self, num_steps: int | None = None, num_episodes: int | None = None) -> Collected:
-        """Goes on from the last call until it has taken `num_steps` or finished `num_episodes`.
+        """Continues from the previous call until either limit is reached.
 
-        Both count over all environments, so the last batch can overshoot. A step that only resets
-        an environment does not count.
+        Both limits count over all environments, so the last batch can overshoot.
+
+        Args:
+            num_steps: How many steps to take. A step that only resets an environment does not
+                count.
+            num_episodes: How many episodes to finish.
+
+        Returns:
+            A named tuple `(steps, episodes)` with the counts of this call.
         """
         if num_steps is None and num_episodes is None:
             raise ValueError("Give run() num_steps, num_episodes or both.")

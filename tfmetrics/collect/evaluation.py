@@ -1,4 +1,4 @@
-"""Scoring a policy over a fair sample of episodes."""
+"""Evaluating a policy on an unbiased sample of episodes."""
 
 import contextlib
 import dataclasses
@@ -52,30 +52,48 @@ def evaluate(
     observers: Any = (),
     episode_log: EpisodeWriter | None = None,
 ) -> dict[str, Any]:
-    """Resets `env`, runs `policy` in it, and returns each metric's value over all the episodes.
+    """Resets `env`, runs `policy` for some episodes, and returns the metrics over all of them.
 
-    Every environment gets the same quota, `num_episodes / B` rounded up. Taking the first episodes
-    to finish would favour short ones. Normalisers in `env` are left as they were, and one that has
-    been trained is not updated meanwhile.
+    Each of the `B` environments, or agents, plays `num_episodes / B` episodes, rounded up. Taking
+    the first episodes to finish would favour short ones.
+
+    The normalisers of Gymnasium and Stable-Baselines3 in `env` are left as they were. A normaliser
+    that has been trained is frozen during the evaluation.
+
+    If `env` contains a `RecordMetrics`, that wrapper's metrics see none of the evaluation. Rewards,
+    episode ends, observations and actions are measured where the wrapper is, and with its keywords
+    unless you pass others. Of several wrappers, the one that feeds `metrics` is used, or else the
+    innermost. Steps and info are always those that the policy sees. So if a wrapper further out
+    repeats actions, episodes have fewer steps than in training, and a metric that needs the info of
+    every step raises a `ValueError`. Reset `env` before you step it again; a `Driver` does so
+    itself.
 
     Args:
-        env: any that `Driver` takes. If it holds a `RecordMetrics`, rewards and ends are measured
-            as there, and that wrapper's own metrics see none of these steps.
-        policy: as for `Driver`.
-        num_episodes: how many to run at least.
-        metrics: a set or a list to copy; they themselves are left alone. By default, the two
-            counters, the mean, deviation, maximum and minimum of the return, and the mean length.
-        seed: for the reset, and for random actions.
-        max_episode_steps: an episode is truncated here. Without it, one that is still going after
-            100,000 steps is an error.
-        reward_key, terminated_key, autoreset, agents, as_given: as for `RecordMetrics`.
-        observers: metrics and functions that get the `[B]` rows too. The rows of an environment
-            that has filled its quota are boundaries.
-        episode_log: an `EpisodeLog`, which gets a row for every episode that counts, after those
-            that it has. Its steps go on from the last.
+        env: Any environment that `Driver` accepts.
+        policy: See `Driver`.
+        num_episodes: The least number of episodes to run.
+        metrics: A `MetricSet` or a list of metrics. They are copied, with windows that hold every
+            episode, and the originals do not change. A `TFDeque` in a class of your own keeps its
+            size. A metric of another library raises a `ValueError` if its window is too small, and
+            may be traced again at each call. The default is the two counters, the mean, standard
+            deviation, maximum and minimum of the return, and the mean episode length.
+        seed: Seeds the reset and random actions, as in `Driver`.
+        max_episode_steps: An episode that reaches this length counts as truncated, with a warning.
+            With None, an episode that reaches 100,000 steps raises a `ValueError`.
+        reward_key: See `RecordMetrics`.
+        terminated_key: See `RecordMetrics`.
+        autoreset: See `RecordMetrics`.
+        agents: See `RecordMetrics`.
+        as_given: See `RecordMetrics`.
+        observers: Further metrics and functions, which get each step as a `Trajectory` of batch
+            shape `[B]`. An environment that has played all its episodes appears there as
+            boundaries.
+        episode_log: An `EpisodeLog`, which gets a row for each episode that counts. The step
+            numbers continue from the log's last row.
 
     Returns:
-        Python numbers by metric name, or NumPy arrays where a result is no scalar.
+        A dict from each metric's name to its result, with Python numbers for scalars and NumPy
+        arrays for the rest.
     """
     options = Options(reward_key, terminated_key, autoreset, agents, as_given)
     evaluation = Evaluation(env, policy, num_episodes, metrics, options, max_episode_steps)

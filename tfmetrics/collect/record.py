@@ -17,24 +17,66 @@ from tfmetrics.config import configurable
 
 @configurable
 class RecordMetrics:
-    """Wraps an environment, and shows every step to `metrics`.
+    """An environment wrapper that passes every step to metrics, and changes no output.
 
-    The result is a wrapper of the same kind, whose outputs are the environment's own. Metrics get
-    the rewards and ends of the task, beneath whatever in `env` clips or normalises rewards or ends
-    an episode at a lost life. Plain functions get those that `env` returns.
+    The wrapper is of the same kind as `env`. Put it outside any time limit, and reset it before the
+    first step. `gym.make(env.spec)` recreates it without metrics.
+
+    **Clipped rewards and lost lives.** Metrics and the episode log get the rewards and episode ends
+    from beneath the wrappers that clip or normalise rewards, or that end an episode at a lost life.
+    Scripts often have their own copies of those wrappers, so they are recognised by class name:
+
+    - `Reward` together with `Clip`, `Sign` or `Norm`; `VecNormalize`; and `EpisodicLife`.
+    - `Reward` alone, as in `TransformReward`, if the wrapper's function of the reward calls `clip`,
+      `clip_by_value`, `clamp`, `sign`, both `min` and `max`, or both `minimum` and `maximum`. To
+      inspect that function in an `AsyncVectorEnv`, one extra environment is created and closed. A
+      `SubprocVecEnv` cannot be inspected, so there a `TransformReward` must be beneath `Monitor`.
+
+    For such wrappers in worker processes, the return is read from `info["episode"]`. That needs
+    `RecordEpisodeStatistics` or `Monitor` directly beneath them, and does not work for metrics that
+    read single rewards. EnvPool's `reward_clip` and `episodic_life` are undone through its info, on
+    Atari, and ale-py's `life_loss_info` through its frame and life counts.
+
+    Where the unclipped return of a full game cannot be known, a `ValueError` says what to change.
+    That includes ale-py's `reward_clipping` and `episodic_life`, clipping inside an environment of
+    TF-Agents, and `AtariPreprocessing(terminal_on_life_loss=True)`, which never finishes a game.
+
+    **Several agents.** For PettingZoo with `agents="each"`, the batch is `env.possible_agents`, and
+    steps and episodes are counted for each agent. An agent's episode lasts from its first action
+    until it is done or leaves `env.agents`. An agent that is done but stays in `env.agents` has
+    respawned, and starts a new episode. In a turn-based game, an agent's step lasts from its move
+    to its next turn, and has all the rewards in between. The info key "agent" is added for
+    `GroupedMetric`: it holds the agent's name if the groups are agents' names, and else its index.
+
+    With `agents="team"`, the batch size is 1 and an episode lasts until no agent is left. Rewards
+    and the numbers in info are summed, a boolean is true if it is for any agent, and the group is
+    the first agent's. In both modes, observations and actions are stacked over the agents, with
+    zeros for absent agents. They are left empty if the agents' shapes differ.
 
     Args:
-        env: a Gymnasium `Env` or `VectorEnv`, an EnvPool pool, a `VecEnv` of Stable-Baselines3 or
-            an environment of PettingZoo. Reset it through this wrapper before the first step.
-        metrics: a `MetricSet`, a metric, any function of a `Trajectory`, or a list of those.
-            Rows are NumPy arrays of batch shape `[B]`, which is `[1]` for a single environment.
-        episode_log: an `EpisodeLog`, which gets a row for every finished episode.
-        reward_key: a key of `info` to take the reward from.
-        terminated_key: a key of `info` to take `terminated` from. The environment's own ends
-            are then only lost lives.
-        autoreset: "next_step", "same_step", "disabled" or "never"; by default, what `env` declares.
-        agents: for PettingZoo, "each" makes a row of each agent, and "team" one of their sum.
-        as_given: whether metrics get exactly the rewards and ends that `env` returns.
+        env: A Gymnasium `Env` or `VectorEnv`, a synchronous EnvPool pool, a Stable-Baselines3
+            `VecEnv`, or a PettingZoo environment. SuperSuit's vector environments, and ale-py's in
+            same-step mode, overwrite the last observation or info of an episode. There, a metric
+            that reads an overwritten value raises a `ValueError`.
+        metrics: A metric, a `MetricSet`, a function of a `Trajectory`, or a list of those. See
+            `Recorder` for what the trajectory holds; its batch shape is `[1]` for a single
+            environment. A plain function might fill a replay buffer, so it always gets the rewards
+            and episode ends that `env` returns.
+        episode_log: An `EpisodeLog`. See `Recorder`.
+        reward_key: The info key that holds the reward to measure. A step without the key counts as
+            0. If no step has had the key when the first episode ends, that raises a `ValueError`.
+        terminated_key: The info key that says the game is over, read like `reward_key`. The
+            environment's own `terminated` then means a lost life, and the reset after it continues
+            the game.
+        autoreset: One of the modes of `Recorder`. It defaults to the mode that `env` declares. If a
+            vector environment declares none, its steps must show "same_step", by a `final_info` or
+            by a reward right after an episode's end. Otherwise that raises a `ValueError`.
+        agents: For PettingZoo, "each" or "team".
+        as_given: True measures exactly the rewards and episode ends that `env` returns, even if
+            they are clipped, normalised or lost lives.
+
+    Attributes:
+        env: The wrapped environment.
     """
 
     env: Any
@@ -65,11 +107,26 @@ class RecordMetrics:
         super().__init__(env)  # type: ignore[call-arg]
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        """Resets the environment. Episodes that this cuts off are dropped, as by a `Recorder`."""
+        """Resets the environment. Unfinished episodes are dropped, as by `Recorder.reset`.
+
+        Args:
+            seed: Passed to the environment.
+            options: Passed to the environment. A `reset_mask` in it resets only some environments.
+
+        Returns:
+            What the environment's `reset` returns.
+        """
         return self.adapter.reset(seed, options)
 
     def step(self, action: Any) -> Any:
-        """Steps the environment, and shows the step to the metrics."""
+        """Steps the environment, and updates the metrics.
+
+        Args:
+            action: Passed to the environment.
+
+        Returns:
+            What the environment's `step` returns.
+        """
         if not self.adapter.is_ready:
             raise ValueError(
                 "Call reset() on RecordMetrics before step(), and again after evaluate(): it "
@@ -78,7 +135,11 @@ class RecordMetrics:
         return self.adapter.step(action)
 
     def close(self, **kwargs: Any) -> None:
-        """Closes the environment, once every finished episode is in the episode log."""
+        """Writes any pending episodes to the episode log, and closes the environment.
+
+        Args:
+            **kwargs: Passed to the environment.
+        """
         self.adapter.feed.observers.flush()
         self.adapter.env.close(**kwargs)
 

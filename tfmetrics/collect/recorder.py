@@ -1,4 +1,4 @@
-"""Rows from plain rewards and done flags."""
+"""Trajectories from plain rewards and done flags."""
 
 import contextlib
 from collections.abc import Iterator
@@ -24,21 +24,45 @@ from tfmetrics.trajectory import Trajectory
 
 @configurable
 class Recorder:
-    """Makes rows of the rewards and done flags of `B` environments, and shows them to `observers`.
+    """Updates metrics from the rewards and done flags of `B` environments.
 
-    Arrays may be of NumPy, TensorFlow, JAX or PyTorch, and flags are booleans or 0 and 1. Every
-    method works eagerly and in a `tf.function`, compiled or not.
+    Arrays may be of NumPy, TensorFlow, JAX or PyTorch. Flags are booleans, or 0 and 1. The first
+    step starts an episode in each environment, so create the recorder when they are reset. If a
+    checkpoint is restored into the metrics, the episodes in progress are left out, though their
+    steps count.
+
+    Every method also works in a `tf.function`, under XLA and in `strategy.run`. There, the values
+    of flags are not checked, missing time limits are not detected, there is no episode log, and
+    `info` must be a dict of tensors without `final_info`.
+
+    Your own observers get a full `Trajectory`. Its rewards are float64 for a function, and float32,
+    as in TF-Agents, for a metric class. Built-in metrics always get the exact rewards. Under
+    `RecordMetrics` and `Driver`, all fields are copies, so an environment may reuse its arrays.
+    `policy_info` is a dict with:
+
+    - "is_success": `[B]` booleans, false where the info lacks the key.
+    - "next_observation": the observation after the step. If the environment has already reset
+      itself, this is still the episode's final observation.
+    - Each numeric info key, from the first step that has it: `[B, ...]`, with zeros where it is
+      missing. A nested key is spelt "a/b".
+    - "_" followed by that key: `[B]` booleans for the environments that have set it.
+
+    A plain function can look up any of these, but iterating over its `policy_info` gives only
+    "is_success". That keeps the structure of the trajectory fixed, to fit a replay buffer's spec.
 
     Args:
-        observers: a `MetricSet`, a metric, any function of a `Trajectory`, or a list of those.
-        autoreset: "next_step" if the row after an end only resets its environment, and counts for
-            nothing. "same_step" or "disabled" if that row is the first step of the next episode.
-            "never" if nothing counts after an end until `reset`.
-        num_envs: `B`. By default, that of the first rows; `env_ids` needs it.
-        episode_log: an `EpisodeLog`, which gets a row for every finished episode. Eager only.
-
-    Attributes:
-        checks_autoreset: whether rows that do not fit `autoreset` are refused.
+        observers: A metric, a `MetricSet`, a function of a `Trajectory`, or a list of those.
+        autoreset: What happens after an episode ends, as a string or Gymnasium's `AutoresetMode`.
+            With "next_step", the next step only resets the environment; it is not counted, and must
+            have no reward. With "same_step", the next step is the first of a new episode.
+            "disabled" is the same, except that you reset the environment, and two ends in a row
+            need a `reset` between them. With "never", nothing counts until you call `reset`.
+        num_envs: `B`. It defaults to the size of the first step, but `env_ids` needs it.
+        episode_log: An `EpisodeLog`, which gets a row for each finished episode. The step numbers
+            follow an `EnvironmentSteps` among the observers. To resume, restore that counter and
+            pass `logs=[log]` to `CheckpointCallback`. Rows are written at once, up to 20 times a
+            second. Beyond that they wait for a later step, a checkpoint, the end of `Driver.run`,
+            `close()` on the log or the wrapper, or the end of the program.
     """
 
     def __init__(
@@ -52,7 +76,7 @@ class Recorder:
         if not isinstance(observers, Observers):
             observers = Observers(observers, episode_log)
         self._observers = observers
-        self.checks_autoreset = observers.has_metrics
+        self.checks_autoreset = observers.has_metrics  # Adapters that know the mode turn it off.
         self._columns = self._new_columns()
         self._reads_extras = not observers.fields.isdisjoint(["observation", "action"])
         self._shape: tuple[int] | None = None
@@ -64,15 +88,20 @@ class Recorder:
 
     @tf.autograph.experimental.do_not_convert
     def reset(self, mask: Any = None, info: Any = None, env_ids: Any = None) -> None:
-        """Takes note that you have reset environments. Episodes that this cuts off are dropped.
+        """Records that you have reset environments. Their unfinished episodes are dropped.
 
-        Resets that keep cutting episodes off at one length are a time limit, and are refused: mark
-        the last step `truncated` instead.
+        If resets act as a time limit, dropping those episodes would leave only the short ones. So
+        resets that keep cutting episodes off at a length which no episode has exceeded raise a
+        `ValueError`: mark the last step as `truncated` instead. The second such reset raises, or at
+        most the fifth if there were cuts at other lengths before. As long as no episode finishes in
+        between, up to 300 steps may be dropped, which allows for smoke tests.
 
         Args:
-            mask: `[B]` or `[B, agents]` flags for those that were reset; by default, all.
-            info: that of the reset, in which an episode may name its group.
-            env_ids: as for `step`.
+            mask: `[B]` or `[B, agents]` flags for the environments that were reset. None means all.
+                In a graph, None before the first step needs `num_envs`.
+            info: The info of the reset. It may name the episode's group for a `GroupedMetric`. In a
+                graph, a step of the episode must name the group.
+            env_ids: See `step`.
         """
         xp = arrays_for(mask)
         if mask is None and env_ids is None and xp is HOST and not self._has_stepped():
@@ -103,13 +132,13 @@ class Recorder:
         self._cuts.note_reset(mask, cut)
 
     def check_keys(self) -> None:
-        """Raises if no eager step has given a key of info that metrics read, as an end would."""
+        """Internal: raises if a metric reads an info key that no eager step has had."""
         if self._columns is not None:
             self._columns.check_keys()
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
-        """Inside, the observers get no rows. They leave out the episodes under way at the end."""
+        """Internal: hides steps from the observers, which then drop unfinished episodes."""
         self._observers.is_muted, self._observers.num_missed = True, 0
         try:
             yield
@@ -130,17 +159,27 @@ class Recorder:
         action: Any = (),
         next_observation: Any = (),
     ) -> Trajectory:
-        """Records a step of each environment, and returns the `[B]` rows made of it.
+        """Records one step of each environment. A single environment may omit the axis `B`.
 
         Args:
-            reward: `[B, ...]` numbers, or a dict of those. One environment may leave out `B`.
-            terminated: `[B]` or `[B, 1]` flags. With `[B, agents]`, each agent has a row and
-                episodes of its own, and gets whatever else is given for its whole environment.
-            truncated: flags like those.
-            info: a dict of `[B, ...]` arrays, as a Gymnasium vector's, or a list of `B` dicts.
-            alive: `[B]` flags. A row that is not alive counts for nothing.
-            env_ids: `[n]` distinct integers. Then there are `n` rows, of these environments.
-            observation, action, next_observation: `[B, ...]` nests, for observers that read them.
+            reward: `[B, ...]` numbers, or a dict of such arrays.
+            terminated: `[B]` or `[B, 1]` flags. With the shape `[B, agents]`, each agent has
+                episodes of its own, and other arguments of shape `[B, ...]` apply to all agents of
+                an environment.
+            truncated: Flags of the same shape as `terminated`.
+            info: A dict of `[B, ...]` arrays, as from a Gymnasium vector environment, or a list of
+                `B` dicts. The last step of an episode is read from `final_info`, if there is one.
+            alive: `[B]` flags. False marks a step that does not count, such as padding or a dead
+                agent.
+            env_ids: `[n]` distinct integers, if only these environments have stepped. The other
+                arguments then have `n` in place of `B`. The other environments appear as
+                boundaries, so give a `ChosenActionHistogram` `skip_boundaries=True`.
+            observation: A nest of `[B, ...]` arrays, for observers that read it. It is not copied.
+            action: Like `observation`.
+            next_observation: Like `observation`, but from after the step.
+
+        Returns:
+            The `Trajectory` of batch shape `[B]`. Fields that no observer reads may be empty.
         """
         xp = arrays_for(reward)
         terminated = xp.flags(terminated, "terminated")
@@ -182,7 +221,23 @@ class Recorder:
         action: Any = (),
         next_observation: Any = (),
     ) -> Trajectory:
-        """Records `T` steps, and returns their rows. As `step`, with `[T, B]` in place of `[B]`."""
+        """Records `T` steps of each environment. Episodes continue from one call to the next.
+
+        Args:
+            reward: `[T, B, ...]` numbers, or a dict of such arrays.
+            terminated: `[T, B]`, `[T, B, 1]` or `[T, B, agents]` flags, true where that step ended
+                an episode.
+            truncated: Flags of the same shape as `terminated`.
+            info: A dict of `[T, B, ...]` arrays, or `T` lists of `B` dicts.
+            alive: `[T, B]` flags. False marks a step that does not count.
+            observation: A nest of `[T, B, ...]` arrays, for observers that read it. It is not
+                copied.
+            action: Like `observation`.
+            next_observation: Like `observation`, but from after each step.
+
+        Returns:
+            The `Trajectory` of batch shape `[T, B]`. Fields that no observer reads may be empty.
+        """
         xp = arrays_for(reward)
         terminated = xp.flags(terminated, "terminated")
         extras = observation, action, next_observation

@@ -23,15 +23,26 @@ _STRAY_STEP = (
 
 @tf.autograph.experimental.do_not_convert
 def from_rlds(steps: Mapping[str, Any] | tf.data.Dataset) -> Trajectory:
-    """RLDS steps as a `[T]` trajectory for `update_rollout`. It works in `Dataset.map` too.
+    """Converts steps in the RLDS format for `update_rollout`. It also works in `Dataset.map`.
 
-    The step with `is_last` holds only an observation. So its episode ends on the row before it, as
-    terminated if `is_terminal` is set and else as truncated, and its own row is a boundary.
+    In RLDS, the step with `is_last` holds only the final observation. So the episode ends with the
+    step before it, and the reward and other fields of the `is_last` step are ignored. If your
+    dataset stores a reward or a success flag there, first move that field one step earlier.
+
+    An episode is terminated if `is_terminal` is set, and otherwise truncated. Without that field,
+    `discount` decides. An episode that has no `is_last` step is not counted.
+
+    Convert complete episodes, before any shuffling. Padding after an episode is an error, and so is
+    a batch that starts with the `is_last` step of the previous batch's episode.
 
     Args:
-        steps: a dict of `[T, ...]` arrays for one episode or several in a row; a `tf.data.Dataset`
-            of single steps; or an RLDS episode, which has either under "steps". `is_first` and
-            `is_last` are needed. Fields that RLDS does not define become the `policy_info`.
+        steps: A dict of `[T, ...]` arrays with one episode or several in a row, a `tf.data.Dataset`
+            of single steps, or an RLDS episode that has either under "steps". `is_first` and
+            `is_last` are required. Fields that RLDS does not define become `policy_info`, where
+            `InfoMetric` and `SuccessRateMetric` find them.
+
+    Returns:
+        A `Trajectory` of batch shape `[T]`.
     """
     fields, xp = _fields_of(steps), tracing.arrays()
     is_first, is_last = _flags(xp, fields, "is_first"), _flags(xp, fields, "is_last")

@@ -1,4 +1,23 @@
-"""Slots in a checkpoint. docs/guarantees.md describes the format."""
+"""Saving and restoring slots, which are the state of built-in metrics.
+
+A counter is one variable, `environment_steps` or `number_episodes`, with the sum over replicas.
+What its dtype cannot hold is in an int64 `remainder`, if there is any. Every other metric has a
+child `state` with these tensors, for R replicas:
+
+- `header`: JSON with `format_version`, what the numbers mean, and for a window the `clock` that
+  its samples depend on.
+- `counts`: int64 `[R]`, the number of values ever added.
+- `values`: float64 `[R, buffer_size, ...]`, the ring. With `buffer_size=None` it is `[R, 4, ...]`:
+  sum, squared deviations, minimum and maximum; for action frequencies it is `[R, num_actions]`.
+  G groups add an axis of size G + 1, after R in `counts` and after the 4, and interleave their
+  rings.
+- `batch_sizes`: int64 `[R]`. It is 0 before the first step, or -1 if the episodes then in progress
+  are left out. It is empty for metrics of actions.
+- `totals`: float64, a row for each environment with the totals of its episode so far.
+
+A total or a value of +-1.7e308 marks an episode that is left out. This is format 3. Format 1 is the
+same without that mark, the -1 and the clock. Format 2 changed only logs.
+"""
 
 import functools
 import json

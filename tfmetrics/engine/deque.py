@@ -24,10 +24,16 @@ _unconverted = tf.autograph.experimental.do_not_convert
 
 @configurable
 class TFDeque(tf.Module):
-    """Holds the newest `max_len` items, each of the given `dtype` and `shape`.
+    """A ring buffer that keeps the most recent items in TensorFlow variables.
 
-    Each built-in metric keeps its window in one, which is its `buffer`.
-    In a v1 graph, `add`, `extend` and `clear` return the op to run.
+    It works eagerly and in graphs, and checkpoints save it. Eager calls are atomic, and may come
+    from any thread. The `buffer` of a built-in metric is a `TFDeque` too.
+
+    Args:
+        max_len: How many items to keep. Together they may take up to 1 GiB.
+        dtype: The dtype of the items.
+        shape: The static shape of one item.
+        name: The name of the `tf.Module`.
     """
 
     def __init__(
@@ -51,24 +57,36 @@ class TFDeque(tf.Module):
 
     @property
     def data(self) -> tf.Tensor:
-        """The items, `[length, *shape]`, in storage order: 1, 2, 3, 4 in three slots is 4, 2, 3."""
+        """The items as `[length, *shape]`, in storage order: 1, 2, 3, 4 in 3 slots is 4, 2, 3."""
         return tf.convert_to_tensor(self._samples().data(), self._item.dtype)
 
     @property
     def ordered(self) -> tf.Tensor:
-        """The items, `[length, *shape]`, oldest first."""
+        """The items as `[length, *shape]`, oldest first."""
         return tf.convert_to_tensor(self._samples(oldest_first=True).data(), self._item.dtype)
 
     @_unconverted
     def add(self, value: Any) -> tf.Operation | None:
-        """Appends one item of shape `shape`, dropping the oldest if the buffer is full."""
+        """Appends one item, and drops the oldest if the deque is full.
+
+        Args:
+            value: An item of shape `shape`.
+
+        Returns:
+            In a `tf.compat.v1` graph, the op to run. Otherwise None.
+        """
         return self.extend(self._convert(value, self._item.shape)[tf.newaxis])
 
     @_unconverted
     def extend(self, value: Any, mask: Any = None) -> tf.Operation | None:
-        """Appends the items `value`, `[n, *shape]`, or those where the `[n]` `mask` is true.
+        """Appends several items. If there are more than `max_len`, the last ones are kept.
 
-        `n` may exceed the capacity.
+        Args:
+            value: Items of shape `[n, *shape]`.
+            mask: `[n]` booleans that select the items to append. None appends all.
+
+        Returns:
+            In a `tf.compat.v1` graph, the op to run. Otherwise None.
         """
         tracing.refuse_vectorized_map()
         shape = [None, *self._item.shape]
@@ -95,22 +113,40 @@ class TFDeque(tf.Module):
 
     @_unconverted
     def clear(self) -> tf.Operation | None:
-        """Drops every item."""
+        """Removes every item.
+
+        Returns:
+            In a `tf.compat.v1` graph, the op to run. Otherwise None.
+        """
         return self._change(functools.partial(Window.clear, self._ring))
 
     def mean(self) -> tf.Tensor:
-        """The mean over items, of shape `shape`: truncated for integers, 0 when empty."""
+        """Averages the items. The mean of integers is rounded towards 0.
+
+        Returns:
+            A tensor of `shape` and `dtype`, which is 0 if the deque is empty.
+        """
         total, count = self._reduce(Operation.SUM, 0)
         count = tf.cast(tf.maximum(count, 1), total.dtype)
         mean = tf.truncatediv(total, count) if total.dtype.is_integer else total / count
         return tf.cast(mean, self._item.dtype)
 
     def max(self) -> tf.Tensor:
-        """The maximum over items, of shape `shape`: the dtype's lowest value when empty."""
+        """Takes the elementwise maximum of the items.
+
+        Returns:
+            A tensor of `shape` and `dtype`, which is the dtype's lowest value if the deque is
+            empty.
+        """
         return self._extreme(Operation.MAX, self._item.dtype.min)
 
     def min(self) -> tf.Tensor:
-        """The minimum over items, of shape `shape`: the dtype's highest value when empty."""
+        """Takes the elementwise minimum of the items.
+
+        Returns:
+            A tensor of `shape` and `dtype`, which is the dtype's highest value if the deque is
+            empty.
+        """
         return self._extreme(Operation.MIN, self._item.dtype.max)
 
     # A metric's buffer has these four of its own.

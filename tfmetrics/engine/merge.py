@@ -17,15 +17,19 @@ RULES = {"sum": tf.reduce_sum, "max": tf.reduce_max, "min": tf.reduce_min}
 
 
 def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
-    """The results that the actors' states give together, by name. No state changes.
+    """Combines the metrics of several actors into one result for each metric. No metric changes.
 
-    Counters add, a window is the union of the actors' windows, and statistics of all episodes
-    combine exactly. A statistic that no actor has a value for is NaN. For saved state, restore
-    each actor's checkpoint into a set of its own.
+    Counters are added, and windows are pooled. Metrics with `buffer_size=None` combine exactly. To
+    combine saved metrics, first restore each actor's checkpoint into a set of its own.
 
     Args:
-        metric_sets: a `MetricSet` or a list of metrics for each actor. They must match in all but
-            batch size, and a user's own metric must have `merge_rules`.
+        metric_sets: A `MetricSet` or a list of metrics for each actor. They must agree in names,
+            classes and all settings but `batch_size`. A class of your own needs `merge_rules`.
+            Functions such as `per_step` cannot be compared, and are assumed to be the same.
+
+    Returns:
+        A dict from each metric's name to its result, as tensors. A statistic for which no actor has
+        an episode is NaN, in float64 if the metric's `dtype` is an integer type.
     """
     actors = [{member.name: member for member in members_in(metrics)} for metrics in metric_sets]
     if not actors:

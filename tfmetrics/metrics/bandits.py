@@ -20,11 +20,15 @@ from tfmetrics.trajectory import Trajectory
 
 @configurable
 class RegretMetric(BuiltinMetric):
-    """The baseline's reward less the reward, a scalar: the mean over the newest step's batch.
+    """A bandit's regret: the baseline's reward minus the reward received.
 
-    `baseline_reward_fn` maps `[B, ...]` observations to `[B]` rewards, with TensorFlow ops. With
-    `cumulative`, the result is the sum over all steps since `reset()`. Every row counts but one
-    from LAST to FIRST. Of a dict of rewards, it takes "reward".
+    The result is a scalar. Every transition counts, except one from LAST to FIRST. If the reward is
+    a dict, its entry "reward" is used. See `TFStepMetric` for `name` and `dtype`.
+
+    Args:
+        baseline_reward_fn: A TensorFlow function from `[B, ...]` observations to `[B]` rewards.
+        cumulative: False gives the mean over the batch of the latest step. True gives the sum over
+            all steps since `reset()`.
     """
 
     def __init__(
@@ -41,10 +45,15 @@ class RegretMetric(BuiltinMetric):
 
 @configurable
 class SuboptimalArmsMetric(BuiltinMetric):
-    """The share of the newest step's batch whose action is not the baseline's, a scalar.
+    """How often a bandit's action differs from the baseline's.
 
-    `baseline_action_fn` maps `[B, ...]` observations to `[B]` actions, with TensorFlow ops. With
-    `cumulative`, the result is the number of such actions since `reset()`.
+    The result is a scalar. Every transition counts, except one from LAST to FIRST. See
+    `TFStepMetric` for `name` and `dtype`.
+
+    Args:
+        baseline_action_fn: A TensorFlow function from `[B, ...]` observations to `[B]` actions.
+        cumulative: False gives the fraction of the latest step's actions that differ. True gives
+            the number of such actions since `reset()`.
     """
 
     def __init__(

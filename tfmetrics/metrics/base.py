@@ -17,11 +17,46 @@ from tfmetrics.runtime.fork import check_tensorflow_runs
 
 
 class TFStepMetric(tf.Module):
-    """A metric that observes trajectories. Subclasses define `call`, `result` and `reset`.
+    """The base class of all metrics. A subclass defines `call`, `result` and `reset`.
+
+    The built-in metrics share the following arguments, beside `name` and `prefix`:
+
+    - `dtype`: The dtype of the result. Sums are kept in float64 whatever it is.
+    - `batch_size`: The number of environments, `B`. None takes it from the first trajectory. It
+      cannot change afterwards.
+    - `buffer_size`: The size of the window, that is, how many of the most recent episodes the
+      result covers. None covers all episodes since `reset()`, and "report" all episodes since the
+      `StatsReporter` last reported; both take constant memory. A window may take up to 1 GiB, at 8
+      bytes a number.
+    - `whole_games`: For TF-Agents' trajectories in which a lost life looks like the end of an
+      episode. True counts each game as an episode, and False each life. With None, such
+      trajectories raise a `ValueError`.
+
+    A built-in metric also has the attribute `buffer`: the `TFDeque` that holds its window, or None
+    if it has no window. Episodes are stored there as float64. The deque is the metric's own state,
+    in graphs too, so adding to it or clearing it changes the result. Under a distribution strategy,
+    it lists the replicas' windows one after another.
+
+    Bad input raises a `ValueError` and leaves the metric unchanged. Every update is applied when it
+    is called, so the next read, summary or checkpoint includes it.
+
+    **Threads.** Eager updates, reads and resets of a built-in metric are atomic, and may come from
+    any thread. It is not safe to use a metric while a `tf.function` updates it in another thread,
+    nor to read a subclass during an update if its `result` reads several variables. A checkpoint
+    saved during updates holds each metric consistently, but two metrics may be some steps apart.
+
+    **Forks.** TensorFlow hangs in a process that was forked after TensorFlow had started. In such a
+    process, new built-in metrics work on NumPy arrays, and inherited metrics can be read. Updating
+    an inherited metric, or anything else that needs TensorFlow, raises a `RuntimeError`.
+
+    Args:
+        name: The name in logs and summaries. It may be any text. Most built-in metrics default to
+            the name of their class without the word Metric.
+        prefix: The first part of the tags that `tf_summaries` writes.
 
     Attributes:
-        merge_rules: lets `merged_results` combine a subclass. It maps the name of each attribute
-            that holds a variable to "sum", "max" or "min".
+        merge_rules: Set this in a subclass to allow merging across actors. It maps the name of each
+            attribute that holds a variable to "sum", "max" or "min".
     """
 
     merge_rules: ClassVar[Mapping[str, str]] = {}
@@ -39,52 +74,99 @@ class TFStepMetric(tf.Module):
 
     @property
     def name(self) -> str:
-        """The name in logs and summaries. Unlike a module's, it may be any text."""
+        """The name in logs and summaries."""
         return self._metric_name
 
     def call(self, trajectory: Any) -> Any:
-        """Updates the variables from one step, and returns it. This runs in a `tf.function`."""
+        """Updates the variables. Define this in a subclass, where it runs as a `tf.function`.
+
+        A rollout calls it once for each step. In a `MetricSet`, it may not read the other members.
+
+        Args:
+            trajectory: One step, as a `Trajectory` of `[B, ...]` tensors.
+
+        Returns:
+            The trajectory.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define call().")
 
     def result(self) -> Any:
-        """The value of the metric."""
+        """Computes the metric's value.
+
+        Returns:
+            A tensor or a nest of tensors; each class gives the shape. A built-in metric covers all
+            replicas.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define result().")
 
     def reset(self) -> Any:
-        """Forgets counts and finished episodes."""
+        """Clears counts and finished episodes. Episodes in progress keep their running totals.
+
+        Returns:
+            In a `tf.compat.v1` graph, the op to run. Otherwise None.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define reset().")
 
     def count(self) -> tf.Tensor | None:
-        """The number of values behind `result()`, an int64 scalar, or None if it is unknown.
+        """Counts the episodes that `result()` covers; for a metric of steps or actions, the steps.
 
-        Summaries, logs and reports leave out a metric whose count is 0.
+        Summaries, logs and reports leave out a metric whose count is 0, except for the two
+        counters.
+
+        Returns:
+            An int64 scalar, or None in a subclass that does not define this method.
         """
         return None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
+        """Updates the metric with one step.
+
+        Args:
+            *args: The step: a `Trajectory` of batch shape `[B]`, or `[]` for one environment. The
+                `call` of a subclass may take further arguments.
+            **kwargs: Further arguments for the `call` of a subclass.
+
+        Returns:
+            The trajectory.
+        """
         self.__member__.check_not_owned()
         result = self._step(*args, **kwargs)
         self.__member__.is_used = True
         return result
 
     def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
-        """Observes a `[T, B]` block of steps, or `[B, T]` if not `time_major`, and returns it."""
+        """Updates the metric with `T` steps at once. Up to rounding, this equals `T` calls.
+
+        Args:
+            rollout: A `Trajectory` of batch shape `[T, B]`, or `[T]` for one environment.
+            time_major: Pass False for the batch shape `[B, T]`.
+
+        Returns:
+            The rollout.
+        """
         return self.__member__.observe(rollout, Layout.of_rollout(time_major))
 
     def init_variables(self) -> tf.Operation | None:
-        """In a v1 graph, the op that initialises the variables. Otherwise there is no need."""
+        """Initialises the variables. Only a `tf.compat.v1` graph needs this.
+
+        Returns:
+            In a `tf.compat.v1` graph, the op to run. Otherwise None.
+        """
         return tf.compat.v1.variables_initializer(self.variables) if tracing.in_v1_graph() else None
 
     @tf.autograph.experimental.do_not_convert
     def tf_summaries(
         self, train_step: Any = None, step_metrics: Iterable["TFStepMetric"] = ()
     ) -> list[tf.Tensor]:
-        """Writes the result with `tf.summary`, unless `count()` is 0, and returns the writes.
+        """Writes the result with `tf.summary`. A metric that has no episode yet writes nothing.
 
         Args:
-            train_step: the step for the tag `<prefix>/<name>`, which is left out if it is None.
-            step_metrics: each gives the step for a tag `<prefix>_vs_<its name>/<name>`.
+            train_step: The step for the tag `<prefix>/<name>`. None skips that tag.
+            step_metrics: Counters to use as the x-axis. Each adds a tag
+                `<prefix>_vs_<counter>/<name>`.
+
+        Returns:
+            A list with the result of each `tf.summary` call.
         """
         return write_summaries(self.__member__, train_step, step_metrics)
 
@@ -136,16 +218,23 @@ class TFStepMetric(tf.Module):
 
 
 class TFHistogramStepMetric(TFStepMetric):
-    """A step metric whose `result()` is samples, summarised as a histogram."""
+    """The base class for a metric whose `result()` is a tensor of samples, logged as a histogram.
+
+    See `TFStepMetric` for `name` and `prefix`.
+    """
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
         return [Series(self.name, *value, is_histogram=True)]
 
 
 class TFMultiMetricStepMetric(TFStepMetric):
-    """A step metric whose `result()` is several numbers, each summarised as `<name>/<its name>`.
+    """The base class for a metric whose `result()` has several parts, logged as `<name>/<part>`.
 
-    `metric_names` names the leaves of the result, or its elements if it is one tensor.
+    See `TFStepMetric` for `name` and `prefix`.
+
+    Args:
+        metric_names: A name for each leaf of the result, or for each element if the result is one
+            tensor.
     """
 
     def __init__(

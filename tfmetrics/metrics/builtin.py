@@ -27,7 +27,7 @@ BufferSize = int | str | None
 
 
 class BuiltinMetric(TFStepMetric, Checkpointed):
-    """Gets rollouts, graphs, checkpoints, replicas and merging for a spec."""
+    """The base of the built-in metrics. The engine does their work, given a `Spec`."""
 
     def __init__(
         self,
@@ -51,18 +51,15 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
 
     @functools.cached_property
     def buffer(self) -> Any:
-        """The `TFDeque` that holds its window, or None if it has no window.
-
-        It is live, in graphs too: `buffer.ordered` is the newest values, oldest first, as float64.
-        """
+        """The `TFDeque` that holds the window, or None if the metric has no window."""
         return engine.buffer_of(self._slot)
 
     def __call__(self, trajectory: Any) -> Any:
-        """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
+        """Updates the metric with one step of `[B]` environments, and returns the trajectory."""
         return self.__member__.observe(trajectory, Layout.STEP)
 
     def call(self, trajectory: Any) -> Any:
-        """The update itself, for a subclass that overrides it to call."""
+        """Does the update. A subclass that overrides this method calls it through `super()`."""
         if self.__member__.has_own_call:
             return self._slot.engine.observe(trajectory, Layout.STEP)
         return self.__member__.observe(trajectory, Layout.STEP)
@@ -72,17 +69,11 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
         return self._slot.engine.results([self._slot])[0]
 
     def count(self) -> tf.Tensor:
-        """The number of episodes behind `result()`, an int64 scalar.
-
-        For a metric of actions or steps, it is the number of those.
-        """
+        """Counts the episodes, steps or actions that `result()` covers, as an int64 scalar."""
         return tracing.as_tensors(self._slot.value().count)
 
     def reset(self) -> tf.Operation | None:
-        """Forgets counts and finished episodes; episodes in progress keep their totals.
-
-        In a v1 graph, returns the op to run.
-        """
+        """Clears counts and finished episodes. In a `tf.compat.v1` graph, returns the op to run."""
         return self._slot.reset()
 
     def _make_savers(self) -> dict[str, Saver]:
@@ -112,7 +103,7 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
 
 
 class _Variables(Sequence[tf.Variable]):
-    """Where a module's `variables` finds a metric's. They are made only if it looks."""
+    """Lets `tf.Module.variables` find a metric's variables, which are created on first access."""
 
     def __init__(self, slot: engine.Slot) -> None:
         self._slot = slot
@@ -144,25 +135,13 @@ class EpisodeMetric(BuiltinMetric):
         *,
         whole_games: bool | None = None,
     ) -> None:
-        """Makes the metric.
-
-        Args:
-            name: the name in logs; by default the class's, without the word Metric.
-            prefix: the scope of its summaries.
-            dtype: of the result. Sums are always kept in float64.
-            batch_size: the number of environments; None takes it from the first trajectory.
-            buffer_size: how many of the newest episodes to cover. None covers all since `reset()`,
-                and "report" all since the last report.
-            whole_games: for TF-Agents' rows with life loss. True scores games, and False lives.
-                By default, rows that show a lost life by a reward after it are refused.
-        """
         spec = Spec(self._signal, buffer(buffer_size), self._report, number_type(dtype))
         name = self._default_name if name is None else name
         super().__init__(name, prefix, spec, batch_size, whole_games)
 
 
 def buffer(buffer_size: BufferSize, shape: tuple[int, ...] = ()) -> Moments | Window:
-    """What keeps values of this shape as `buffer_size` says."""
+    """The accumulator that `buffer_size` asks for, for values of this shape."""
     if buffer_size is None or (isinstance(buffer_size, str) and buffer_size == "report"):
         return Moments(shape, until_report=buffer_size is not None)
     if isinstance(buffer_size, str):

@@ -68,7 +68,15 @@ class _Counter(BuiltinMetric):
 
 @configurable
 class EnvironmentSteps(_Counter):
-    """The number of steps taken, a scalar of `dtype`. Boundary rows are not steps."""
+    """The number of steps taken, over all environments. A step that only resets does not count.
+
+    The result is a scalar. See `TFStepMetric` for the other arguments.
+
+    Args:
+        dtype: The dtype of the result, of 32 or 64 bits. `count()`, reports and checkpoints are
+            exact whatever it is. An eager `result()` raises a `ValueError` once the count is too
+            large.
+    """
 
     _variable_name, _signal = "environment_steps", Counted(counts_episodes=False)
 
@@ -84,13 +92,16 @@ class EnvironmentSteps(_Counter):
 
     @property
     def environment_steps(self) -> tf.Variable:
-        """The variable that holds the count."""
+        """The scalar variable that holds the count. You may assign to it."""
         return self._slot.first_variable
 
 
 @configurable
 class NumberOfEpisodes(_Counter):
-    """The number of episodes finished, a scalar of `dtype`."""
+    """The number of finished episodes, over all environments.
+
+    The result is a scalar. The arguments are those of `EnvironmentSteps`.
+    """
 
     _variable_name, _signal = "number_episodes", Counted(counts_episodes=True)
 
@@ -106,5 +117,5 @@ class NumberOfEpisodes(_Counter):
 
     @property
     def number_episodes(self) -> tf.Variable:
-        """The variable that holds the count."""
+        """The scalar variable that holds the count. You may assign to it."""
         return self._slot.first_variable

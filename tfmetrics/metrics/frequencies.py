@@ -22,11 +22,16 @@ from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, number_type, wi
 
 @configurable
 class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
-    """The share of the newest steps that took each of the actions 0 to `num_actions - 1`.
+    """The fraction of the most recent steps that took each discrete action.
 
-    The result is `[num_actions]` of `dtype`: zeros without any steps, and NaN while it covers an
-    action outside that range. Boundary rows are left out. `buffer_size=None` covers every step
-    since `reset()`, and "report" every step since the last report.
+    The result has the shape `[num_actions]`. It is all zeros before the first step, and NaN while
+    the window holds an action that is out of range. Steps that only reset do not count. See
+    `TFStepMetric` for the other arguments.
+
+    Args:
+        num_actions: The actions are the integers from 0 to `num_actions - 1`.
+        buffer_size: How many actions to cover. None covers all since `reset()`, and "report" all
+            since the last report.
     """
 
     def __init__(
@@ -50,7 +55,7 @@ class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
 
     @property
     def metric_names(self) -> Sequence[str]:
-        """The actions, as text."""
+        """The names of the parts of the result: "0", "1" and so on."""
         return [str(action) for action in range(self._num_actions)]
 
 

@@ -28,19 +28,21 @@ MACRO = "macro"
 
 @configurable
 class GroupedMetric(BuiltinMetric):
-    """`metric` for each group of episodes, each with a buffer of its own.
+    """Computes a metric separately for each task, level or agent, with a window for each.
 
-    The result maps each group's name to its result, and "macro" to the unweighted mean of the
-    groups that have an episode. Summaries and reports leave out those that have none. Its
-    `buffer` is a dict, with a `TFDeque` for each group.
+    The result is a dict with each group's result under its name. Under "macro" it has the
+    unweighted mean of the groups that have finished an episode. Logs use the keys `<name>/<group>`,
+    and leave out groups without an episode. `buffer` is a dict with a `TFDeque` for each group.
 
     Args:
-        metric: a built-in metric of episodes. It only lends its settings.
-        groups: the names of the groups.
-        by: an info key whose last value in an episode is an index into `groups`, or in eager code
-            a name; or `[B]` indices, one for each environment.
-        name: by default the metric's, followed by "ByGroup".
-        whole_games: by default the metric's.
+        metric: A built-in metric of episodes, whose settings are copied. The counters, the metrics
+            of actions and bandits, and your own subclasses cannot be grouped.
+        groups: The names of the groups, in a fixed order.
+        by: Either `[B]` indices into `groups`, one for each environment, or an info key. The key's
+            last value in an episode must be an index into `groups` or, in eager code, a name as a
+            string. An episode that belongs to no group is left out, with a warning.
+        name: The name in logs. It defaults to the name of `metric` followed by "ByGroup".
+        whole_games: See `TFStepMetric`. It defaults to the setting of `metric`.
     """
 
     def __init__(
@@ -72,7 +74,11 @@ class GroupedMetric(BuiltinMetric):
         tracing.set_untracked(self, "_parts", getattr(metric, "metric_names", ()))
 
     def count(self) -> tf.Tensor:
-        """The number of episodes behind all the groups, an int64 scalar."""
+        """Counts the episodes that the result covers.
+
+        Returns:
+            An int64 scalar, the sum over all groups.
+        """
         return tracing.as_tensors(self._slot.value().count[MACRO])
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:

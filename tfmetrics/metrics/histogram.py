@@ -28,10 +28,18 @@ _ACTIONS = Source("actions", "action", pack)
 
 @configurable
 class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
-    """The newest `buffer_size` actions, in storage order: a nest of `[count, ...]` tensors.
+    """The most recent actions, logged as a histogram for each component.
 
-    Summaries have a histogram for each component. Without a `dtype` it keeps the actions' own. Like
-    TF-Agents it includes the actions of boundary rows, unless `skip_boundaries`.
+    The result has the structure of the actions, with tensors of shape `[count, ...]` in the storage
+    order of `TFDeque.data`. In `buffer`, a nested action is flattened into one float64 vector.
+    Actions are stored as float64, so integers are exact up to 2**53. See `TFStepMetric` for the
+    other arguments.
+
+    Args:
+        dtype: The dtype of the result. None keeps the dtype of the actions.
+        buffer_size: How many actions to keep. It must be a number.
+        skip_boundaries: Whether to leave out the actions of steps that only reset an environment.
+            TF-Agents includes them, and so does the default.
     """
 
     def __init__(

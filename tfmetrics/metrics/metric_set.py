@@ -17,16 +17,35 @@ from tfmetrics.runtime.tf_private import Checkpointed, is_trackable
 
 @configurable
 class MetricSet(Checkpointed):
-    """Updates `metrics` together, and computes their running totals once.
+    """Several metrics that are updated together, which is faster than updating each by itself.
 
-    The set owns its members: each can be read and reset, but only the set can be updated.
-    Iterating gives the members, `metrics[name]` one of them, and `name in metrics` says if
-    there is one of that name.
+    `metrics[name]` gives a member, `name in metrics` tests for one, and iterating gives them all. A
+    member can be read and reset by itself, but only the set can be updated. If the set rejects a
+    step, no built-in member counts it. If the `call` of one of your own classes raises, those of
+    your classes that come before it have counted the step already.
+
+    A checkpoint of a set stores its members by name, with their windows and episodes in progress.
+    The set that you restore into may differ from the set that was saved:
+
+    - With another `buffer_size`, a metric keeps the most recent episodes that fit.
+    - With another number of environments or replicas, counters and finished episodes are kept, as
+      far as the windows hold them. Episodes in progress are dropped, with a warning.
+    - A member that the checkpoint lacks keeps what it has. It leaves out the episodes in progress,
+      unless another member has saved the totals that it needs. An episode that is left out takes up
+      a place in the window until newer episodes push it out.
+    - Another quantity, `gamma`, reward spec or action shape raises a `ValueError`. So does a change
+      between a window and `buffer_size=None`, and so does a checkpoint of a list or of one metric.
+
+    A checkpoint of a set matches nothing in a plain list of metrics, and TensorFlow reports that
+    only if you call `assert_existing_objects_matched()`.
 
     Args:
-        metrics: ours, or anything with a `name`, `result()` and `reset()` or `reset_state()`.
-        whole_games: for the members that have none of their own. It is for TF-Agents' rows with
-            life loss: True scores games, and False lives.
+        metrics: Unused metrics with distinct names. Any object with a `name`, `result()`, and
+            `reset()` or `reset_state()` will do. A metric of TF-Agents is called with each step. A
+            Keras metric is only read and reset, so you update it yourself.
+        name: The name of the `tf.Module`.
+        whole_games: The setting for the built-in members, and subclasses of them, that have none of
+            their own. See `TFStepMetric`.
     """
 
     def __init__(
@@ -66,16 +85,31 @@ class MetricSet(Checkpointed):
         )
 
     def __call__(self, trajectory: Any) -> Any:
-        """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
+        """Updates every member with one step.
+
+        Args:
+            trajectory: A `Trajectory` of batch shape `[B]`, or `[]` for one environment.
+
+        Returns:
+            The trajectory.
+        """
         return self._observe(trajectory)
 
     def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
-        """Observes a `[T, B]` block of steps, or `[B, T]` if not `time_major`, and returns it."""
+        """Updates every member with `T` steps at once.
+
+        Args:
+            rollout: A `Trajectory` of batch shape `[T, B]`, or `[T]` for one environment.
+            time_major: Pass False for the batch shape `[B, T]`.
+
+        Returns:
+            The rollout.
+        """
         return self._observe(rollout, Layout.of_rollout(time_major))
 
     @contextlib.contextmanager
     def updated_through(self, relay: Callable[..., Any]) -> Iterator[None]:
-        """For `Run`: inside, an update is `relay(update, trajectory, layout)`."""
+        """Internal: within this context, each update calls `relay(update, trajectory, layout)`."""
         update = self._observe
         tracing.set_untracked(self, "_observe", functools.partial(relay, update))
         try:
@@ -84,14 +118,22 @@ class MetricSet(Checkpointed):
             tracing.set_untracked(self, "_observe", update)
 
     def results(self) -> dict[str, Any]:
-        """Each member's `result()` by its name, in the members' order."""
+        """Reads every member. No other thread's update falls between two built-in members' reads.
+
+        Returns:
+            A dict from each member's name to its `result()`, in the members' order.
+        """
         results = self._engine.results(self._slots)
         known = {slot.name: result for slot, result in zip(self._slots, results, strict=True)}
         return {n: known[n] if n in known else m.result() for n, m in self._metrics.items()}
 
     @tf.autograph.experimental.do_not_convert
     def reset(self) -> tf.Operation | None:
-        """Resets every member. In a v1 graph, returns the op to run."""
+        """Resets every member.
+
+        Returns:
+            In a `tf.compat.v1` graph, the op to run. Otherwise None.
+        """
 
         def reset_all() -> None:
             for member in self._members:
@@ -102,7 +144,11 @@ class MetricSet(Checkpointed):
         return tracing.in_order(reset_all)
 
     def init_variables(self) -> tf.Operation | None:
-        """In a v1 graph, the op that initialises the variables. Otherwise there is no need."""
+        """Initialises the variables. Only a `tf.compat.v1` graph needs this.
+
+        Returns:
+            In a `tf.compat.v1` graph, the op to run. Otherwise None.
+        """
         if not tracing.in_v1_graph():
             return None
         own = [metric.init_variables() for metric in self if hasattr(metric, "init_variables")]
@@ -112,7 +158,16 @@ class MetricSet(Checkpointed):
     def tf_summaries(
         self, train_step: Any = None, step_metrics: Iterable[Any] = ()
     ) -> list[tf.Tensor]:
-        """Calls `tf_summaries` on every member, and returns all their writes."""
+        """Writes every member's result with `tf.summary`, as `TFStepMetric.tf_summaries` does.
+
+        Args:
+            train_step: The step for the tags `<prefix>/<name>`. None skips those tags.
+            step_metrics: Counters to use as the x-axis. Each adds tags
+                `<prefix>_vs_<counter>/<name>`.
+
+        Returns:
+            A list with the result of each `tf.summary` call.
+        """
         return engine.summarise(self._members, self._engine.replicas, train_step, step_metrics)
 
     def _repr_html_(self) -> str:

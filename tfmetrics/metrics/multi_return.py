@@ -19,10 +19,16 @@ from tfmetrics.runtime import tracing
 
 @configurable
 class AverageReturnMultiMetric(BuiltinMetric, TFMultiMetricStepMetric):
-    """The mean return of the newest episodes for each element of a reward like `reward_spec`.
+    """The mean return of the most recent episodes, for each element of a vector or nested reward.
 
-    `reward_spec` is any nest of specs with static shapes. The result has its structure and shapes,
-    in `dtype`, or in float64 where the spec is.
+    The result has the structure and shapes of `reward_spec`. Its dtype is `dtype`, except that a
+    float64 spec gives float64. `metric_names` holds the specs' names, or else their keys or
+    positions. Logs use the key `<name>/<metric name>`, followed by an index where a spec has
+    several elements. See `TFStepMetric` for the other arguments.
+
+    Args:
+        reward_spec: A nest of specs with static shapes, such as `tf.TensorSpec`s, that describes
+            one environment's reward.
     """
 
     def __init__(

@@ -36,14 +36,22 @@ def _truncated(xp: Arrays, discount: Any) -> Array:
 
 @configurable
 class AverageEpisodeLengthMetric(EpisodeMetric):
-    """The mean number of steps in the newest episodes, a scalar; 0 without any."""
+    """The mean number of steps in the most recent episodes.
+
+    The result is a scalar, which is 0 until an episode has finished. See `TFStepMetric` for the
+    arguments.
+    """
 
     _default_name, _signal = "AverageEpisodeLength", PerEpisode(None, Fold.COUNT)
 
 
 @configurable
 class TruncationRateMetric(EpisodeMetric):
-    """The share of the newest episodes whose last row has a discount other than 0."""
+    """The fraction of the most recent episodes that were truncated rather than terminated.
+
+    An episode is truncated if its last transition has a `discount` other than 0. The result is a
+    scalar, which is 0 until an episode has finished. See `TFStepMetric` for the arguments.
+    """
 
     _default_name = "TruncationRate"
     _signal = PerEpisode(Source("truncated", "discount", _truncated), Fold.LAST)
@@ -51,10 +59,17 @@ class TruncationRateMetric(EpisodeMetric):
 
 @configurable
 class SuccessRateMetric(BuiltinMetric):
-    """The share of the newest episodes that succeeded: at their last step, or `when="any"` at any.
+    """The fraction of the most recent episodes that succeeded.
 
-    A step succeeds if it gives the info `key`, and not as 0. A `predicate` takes the key's place:
-    it maps the `[B]` rows of one step, as a trajectory of tensors, to `[B]` booleans.
+    The result is a scalar, which is 0 until an episode has finished. See `TFStepMetric` for the
+    other arguments.
+
+    Args:
+        predicate: An alternative to `key`: a function from one step, as a `Trajectory` of
+            `[B, ...]` tensors, to `[B]` booleans. It runs as `per_step` of `EpisodeSumMetric` does.
+        key: The info key that is true, or not 0, at a successful step.
+        when: With "last", an episode succeeds if its last step does. With "any", one successful
+            step is enough.
     """
 
     def __init__(

@@ -26,15 +26,22 @@ _FOLDS = {"sum": Fold.SUM, "mean": Fold.SUM, "max": Fold.MAX, "min": Fold.MIN, "
 
 @configurable
 class InfoMetric(BuiltinMetric):
-    """A statistic of a numeric or boolean info key, folded over each episode; a scalar.
+    """A statistic of a number or boolean in the environment's `info`, over recent episodes.
 
-    Only the steps that gave the key count, and an episode without any is left out.
+    Only steps that have the key count, and an episode without such a step is left out. If no step
+    has had the key when the first episode ends, it is taken as misspelt and raises a `ValueError`.
+    An environment that sets a key only rarely should set it to None in the other steps.
+
+    In a `Trajectory`, the info is `policy_info`. As in Gymnasium's vector environments, `[B]`
+    booleans under `"_" + key` may say which environments have set the key.
+
+    The result is a scalar. See `TFStepMetric` for the other arguments.
 
     Args:
-        key: of the environment's info, or of `policy_info`. "a/b" is the key "b" within "a".
-        over: how an episode's values become one: "sum", "mean", "max", "min" or "last".
-        statistic: of the newest episodes: "mean", "std", "max" or "min".
-        name: by default, the key.
+        key: The info key. "a/b" means `info["a"]["b"]`.
+        over: How to combine the steps of one episode: "sum", "mean", "max", "min" or "last".
+        statistic: How to combine the episodes: "mean", "std", "max" or "min".
+        name: The name in logs. It defaults to `key`.
     """
 
     def __init__(
@@ -59,10 +66,16 @@ class InfoMetric(BuiltinMetric):
 
 @configurable
 class EpisodeSumMetric(BuiltinMetric):
-    """A statistic of a per-step quantity of yours, such as a safety cost, summed over episodes.
+    """A statistic of a quantity that you compute at each step, summed over each episode.
 
-    `per_step` maps the `[B]` rows of one step, as a trajectory of tensors, to `[B, ...]` numbers.
-    Components are summed. `statistic` is "mean", "std", "max" or "min".
+    The result is a scalar. See `TFStepMetric` for the other arguments.
+
+    Args:
+        per_step: A function from one step, as a `Trajectory` of `[B, ...]` tensors, to `[B, ...]`
+            numbers. Axes after the first are summed. It runs eagerly in eager code, and as part of
+            the graph in a graph. A rollout calls it once for each step, and during a rollout it may
+            not read a metric of the same `MetricSet`.
+        statistic: How to combine the most recent episodes: "mean", "std", "max" or "min".
     """
 
     def __init__(

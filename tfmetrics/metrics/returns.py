@@ -15,35 +15,60 @@ RETURN = PerEpisode(REWARD)
 
 @configurable
 class AverageReturnMetric(EpisodeMetric):
-    """The mean return of the newest episodes, a scalar; 0 without any."""
+    """The mean return of the most recent episodes.
+
+    An episode's return is the sum of its rewards. The components of a vector or nested reward are
+    summed too. The result is a scalar, which is 0 until an episode has finished.
+    See `TFStepMetric` for the arguments.
+    """
 
     _default_name, _signal = "AverageReturn", RETURN
 
 
 @configurable
 class MaxReturnMetric(EpisodeMetric):
-    """The highest return of the newest episodes, a scalar; the dtype's lowest without any."""
+    """The highest return of the most recent episodes.
+
+    The result is a scalar, which is the lowest value of `dtype` until an episode has finished.
+    See `TFStepMetric` for the arguments.
+    """
 
     _default_name, _signal, _report = "MaxReturn", RETURN, Statistic("max")
 
 
 @configurable
 class MinReturnMetric(EpisodeMetric):
-    """The lowest return of the newest episodes, a scalar; the dtype's highest without any."""
+    """The lowest return of the most recent episodes.
+
+    The result is a scalar, which is the highest value of `dtype` until an episode has finished.
+    See `TFStepMetric` for the arguments.
+    """
 
     _default_name, _signal, _report = "MinReturn", RETURN, Statistic("min")
 
 
 @configurable
 class StdReturnMetric(EpisodeMetric):
-    """The population standard deviation of the newest episodes' returns; 0 without any."""
+    """The population standard deviation of the returns of the most recent episodes.
+
+    The result is a scalar, which is 0 until an episode has finished. See `TFStepMetric` for the
+    arguments.
+    """
 
     _default_name, _signal, _report = "StdReturn", RETURN, Statistic("std")
 
 
 @configurable
 class QuantileReturnMetric(BuiltinMetric):
-    """A quantile of the newest episodes' returns, interpolated like NumPy's; 0 without any."""
+    """A quantile of the returns of the most recent episodes, interpolated as by `numpy.quantile`.
+
+    The result is a scalar, which is 0 until an episode has finished. See `TFStepMetric` for the
+    other arguments.
+
+    Args:
+        buffer_size: How many episodes to cover. It must be a number.
+        quantile: From 0 to 1. The default gives the median.
+    """
 
     def __init__(
         self,
@@ -67,7 +92,14 @@ class QuantileReturnMetric(BuiltinMetric):
 
 @configurable
 class AverageDiscountedReturnMetric(BuiltinMetric):
-    """The mean of `r0 + gamma * r1 + gamma**2 * r2 + ...` over the newest episodes."""
+    """The mean of `r0 + gamma * r1 + gamma**2 * r2 + ...` over the most recent episodes.
+
+    The result is a scalar, which is 0 until an episode has finished. See `TFStepMetric` for the
+    other arguments.
+
+    Args:
+        gamma: The discount factor, from 0 to 1. The trajectory's own `discount` is not used.
+    """
 
     def __init__(
         self,

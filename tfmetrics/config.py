@@ -22,8 +22,8 @@ def within_memory_limit(argument: str, value: Any, item_bytes: int) -> int:
     count, most = positive_int(argument, value), 2**30 // max(1, item_bytes)
     if count > most:
         raise ValueError(
-            f"{argument}={count} is past the memory limit of 1 GiB for one buffer; "
-            f"use at most {most}."
+            f"{argument}={count} exceeds the memory limit of 1 GiB for one buffer; use at most "
+            f"{most}."
         )
     return count
 
@@ -58,6 +58,6 @@ def warn_of_leftover_bindings(class_name: str) -> None:
         return
     for argument in sorted(theirs.keys() - ours.keys()):
         logging.warning(
-            "The gin binding tf_agents.%s.%s does not reach tfmetrics; bind tfmetrics.%s.%s.",
+            "The gin binding tf_agents.%s.%s has no effect on tfmetrics; bind tfmetrics.%s.%s.",
             *(class_name, argument) * 2,
         )

@@ -1,4 +1,4 @@
-"""The `tfmetrics` command. It stands above both packages, so that only `run` loads TensorFlow."""
+"""The `tfmetrics` command. It is outside both packages, so that only `run` loads TensorFlow."""
 
 import sys
 from collections.abc import Sequence

@@ -9,10 +9,15 @@ from tfmetrics_logs.files.append_file import local_path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--env", default="CartPole-v1", help="a Gymnasium id (default: %(default)s)")
-    add("--num_envs", type=int, default=8, help="environments at once (default: %(default)s)")
-    add("--steps", type=int, default=50_000, help="over all environments (default: %(default)s)")
-    add("--seed", type=int, default=0, help="for resets and random actions (default: %(default)s)")
+    add("--env", default="CartPole-v1", help="a Gymnasium id, or module:id (default: %(default)s)")
+    add("--num_envs", type=int, default=8, help="parallel environments (default: %(default)s)")
+    add(
+        "--steps",
+        type=int,
+        default=50_000,
+        help="steps over all environments (default: %(default)s)",
+    )
+    add("--seed", type=int, default=0, help="seeds resets and actions (default: %(default)s)")
     add("--logdir", type=pathlib.Path, help="a folder for events, logs and the gin config")
     add("--gin_file", action="append", default=[], help="a gin file; may be repeated")
     add("--gin_param", action="append", default=[], help="a gin binding; may be repeated")

@@ -140,4 +140,4 @@ def test_a_gin_file_that_includes_itself_is_one_short_line(tmp_path, capsys, inc
     (tmp_path / "b.gin").write_text(f"include '{tmp_path / 'a.gin'}'\n")
     assert main(["run", "--gin_file", str(tmp_path / "a.gin")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert re.fullmatch(r".{0,300}a\.gin.* in a circle\.", line)
+    assert re.fullmatch(r".{0,300}a\.gin.* in a circle\. Remove one of the includes\.", line)

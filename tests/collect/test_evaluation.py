@@ -173,13 +173,13 @@ def test_a_wrapper_that_ends_and_restarts_the_task_is_refused():
         def step(self, action):
             return *self.env.step(action)[:2], True, False, {}
 
-    with pytest.raises(ValueError, match="before the task was over"):
+    with pytest.raises(ValueError, match="before the game was over"):
         tfm.evaluate(Impatient(tfm.RecordMetrics(Game())), None, 2)
 
 
 def test_an_episode_that_never_ends_is_refused(monkeypatch):
     monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 50)
-    with pytest.raises(ValueError, match=r"still going after 50 steps\. Give max_episode_steps"):
+    with pytest.raises(ValueError, match=r"still going after 50 steps\. Pass max_episode_steps"):
         tfm.evaluate(Corridor(None), None, 1)
 
 

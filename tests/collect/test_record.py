@@ -118,7 +118,7 @@ def test_rows_keep_their_values_when_arrays_are_reused():
 
 
 def test_a_missing_success_flag_is_refused():
-    with pytest.raises(ValueError, match="no step gave the info key 'is_success'"):
+    with pytest.raises(ValueError, match="no step had the info key 'is_success'"):
         tfm.Driver(gym.make("CartPole-v1"), None, tfm.SuccessRateMetric()).run(num_episodes=1)
 
 

@@ -271,7 +271,7 @@ def test_agents_share_what_is_given_for_their_environment(num_envs):
     assert returns.result() == {"a": 5, "b": 12, "macro": 8.5}
     assert costs.result() == (1 + 2 + 3 + 2 + 2 + 2) / 6
     assert rows[0].observation.shape == (6, 7)
-    with pytest.raises(ValueError, match="axes for agents"):
+    with pytest.raises(ValueError, match="agent axes differ"):
         recorder.step(np.ones((3, 2)), nobody.T)
     with pytest.raises(ValueError, match="reward has the shape"):
         recorder.step(np.ones((2, 2)), nobody)
@@ -306,13 +306,13 @@ def test_an_episode_under_way_at_a_restore_is_left_out(feed, tmp_path):
         ({"reward": [1, 2, 3]}, "reward has the shape"),
         ({"reward": 1}, "reward has the shape"),
         ({"reward": ["a", "b"]}, "reward must"),
-        ({"reward": [1], "terminated": [0]}, "needs num_envs and env_ids"),
+        ({"reward": [1], "terminated": [0]}, "use num_envs and env_ids"),
         ({"reward": [[1, 1]], "terminated": [[0, 0]]}, r"rollout\(\)"),
         ({"env_ids": [1, 1]}, "distinct"),
         ({"env_ids": [0, 2]}, "from 0 to 1"),
         ({"env_ids": [-1, 0]}, "from 0 to 1"),
         ({"env_ids": [0]}, "env_ids has the shape"),
-        ({"info": [{}]}, "a dict for each"),
+        ({"info": [{}]}, "a list of dicts that fits"),
         ({"info": {"cost": np.ones(3)}}, "cost.* shape"),
     ],
 )

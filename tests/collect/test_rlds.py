@@ -111,17 +111,17 @@ def test_an_episode_without_its_last_step_is_not_scored():
 def test_a_cut_gives_the_same_scores_or_is_refused(at):
     parts = map(tfm.from_rlds, [cut(STEPS, at), cut(STEPS, at, None)])
     if STEPS["is_last"][at] and not STEPS["is_first"][at]:
-        with pytest.raises(ValueError, match="whole episodes"):
+        with pytest.raises(ValueError, match="complete episodes"):
             list(parts)
     else:
         assert_scores(parts)
 
 
 def test_graphs_refuse_a_missed_end_too():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="whole episodes"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="complete episodes"):
         list(tf.data.Dataset.from_tensor_slices(STEPS).batch(3).map(tfm.from_rlds))
     rows = tf.function(tfm.from_rlds, jit_compile=True)(as_numbers(cut(STEPS, 3, None)))
-    with pytest.raises(ValueError, match="no StepType"):
+    with pytest.raises(ValueError, match="not a StepType"):
         make_metrics().update_rollout(rows)
 
 

@@ -203,7 +203,7 @@ def test_what_the_totals_of_workers_cannot_tell_is_refused():
     env = in_workers(make)()
     for keywords, message in [
         ({"metrics": [tfm.AverageDiscountedReturnMetric()]}, "single steps"),
-        ({"max_episode_steps": 2}, "only at its end"),
+        ({"max_episode_steps": 2}, "only when it ends"),
         ({}, r'without info\["episode"\]'),
     ]:
         with pytest.raises(ValueError, match=message):

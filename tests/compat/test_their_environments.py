@@ -86,7 +86,7 @@ def test_an_evaluation_refuses_their_windows_if_they_are_too_small(module, absl_
     env, metrics = Scripted("FML"), [module.AverageReturnMetric()]
     assert tfm.evaluate(env, None, 10, metrics=metrics) == {"AverageReturn": 2}
     assert absl_log() == []
-    with pytest.raises(ValueError, match="holds 10 of the 11 episodes"):
+    with pytest.raises(ValueError, match="holds only 10 of the 11 episodes"):
         tfm.evaluate(env, None, 11, metrics=metrics)
 
 

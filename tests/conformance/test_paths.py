@@ -186,7 +186,7 @@ def test_a_bad_last_row_of_a_rollout_changes_nothing(on_host, bad):
     metrics.update_rollout(good)
     for name, value in bad.items():
         getattr(rollout, name)[-1, -1] = value
-    with pytest.raises(ValueError, match=r"no StepType|whole_games"):
+    with pytest.raises(ValueError, match=r"not a StepType|whole_games"):
         metrics.update_rollout(rollout)
     metrics(cut(parse(*["ML:1"] * 9), 0))
     assert metrics.results() == {"EnvironmentSteps": 36, "AverageReturn": 2.8, "MaxReturn": 3}

@@ -147,7 +147,7 @@ def test_an_agent_that_stays_listed_and_done_has_not_respawned():
         12,
         3,
     ]
-    with pytest.raises(ValueError, match=r'a was paid while it had no episode.*agents="team"'):
+    with pytest.raises(ValueError, match=r'a got a reward while it had no episode.*agents="team"'):
         tfm.evaluate(Respawning(operator.ge, a=1, b=5), None, 4)
 
 

@@ -86,7 +86,7 @@ def test_dm_env():
     metrics = [tfm.AverageReturnMetric(), tfm.TruncationRateMetric(), times]
     assert list(tfm.evaluate(Steps(), None, 4, metrics=metrics).values()) == [6, 0.5, 0 + 1 + 2]
     assert tfm.Driver(Steps(), None, metrics).run(num_episodes=2) == (6, 2)
-    with pytest.raises(ValueError, match="Driver also takes"):
+    with pytest.raises(ValueError, match="For dm_env or TF-Agents, use Driver"):
         tfm.RecordMetrics(Steps())
 
 

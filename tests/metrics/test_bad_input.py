@@ -142,8 +142,8 @@ def test_an_unknown_batch_size_must_be_given_and_is_checked_as_it_runs():
         (lambda: tfm.ActionFrequencyMetric(2)(STEP.replace(action=STEP.reward)), "integer"),
         (lambda: tfm.MetricSet([RewardSum("a"), tfm.EnvironmentSteps("a")]), "called 'a'"),
         (lambda: tfm.MetricSet([tfm.EnvironmentSteps]), "instances"),
-        (lambda: tfm.MetricSet([feed(tfm.EnvironmentSteps(), "FM")]), "has been used"),
-        (lambda: tfm.MetricSet([feed(RewardSum(), "FM")]), "has been used"),
+        (lambda: tfm.MetricSet([feed(tfm.EnvironmentSteps(), "FM")]), "has already been used"),
+        (lambda: tfm.MetricSet([feed(RewardSum(), "FM")]), "has already been used"),
         (lambda: tfm.MetricSet(tfm.MetricSet([RewardSum()])), "another set"),
         (lambda: tfm.MetricSet([RewardSum()])["RewardSum"](STEP), "update the set"),
         (
@@ -185,7 +185,7 @@ def test_an_unknown_step_type_is_refused_at_its_call_and_reaches_no_member(field
             observer(good)
         with pytest.raises(ValueError, match=f"trajectory.{field} holds {value}"):
             observer(bad)
-        with pytest.raises(ValueError, match="no StepType"):
+        with pytest.raises(ValueError, match="not a StepType"):
             observer.update_rollout(cut(bad, None))
     assert [counter.result(), *metrics.results().values()] == [2 * earlier] * 3
 
@@ -197,7 +197,7 @@ def test_one_in_a_graph_is_an_error_until_a_reset(field, types, jit_compile):
     counter = tfm.EnvironmentSteps()
     tf.function(counter, jit_compile=jit_compile)(STEP.replace(**{field: np.array(types)}))
     for read in (counter.result, counter.count):
-        with pytest.raises(ValueError, match="no StepType"):
+        with pytest.raises(ValueError, match="not a StepType"):
             read()
     counter.reset()
     assert feed(counter, "FM").result() == 1
@@ -209,9 +209,9 @@ def test_such_a_fault_reaches_no_summary_or_checkpoint_and_a_restore_undoes_it(t
     path = checkpoint.save(tmp_path / "c")
     tf.function(metrics)(STEP.replace(step_type=tf.constant([3, 1])))
     metrics["MaxReturn"].reset()
-    with pytest.raises(tf.errors.InvalidArgumentError, match="no StepType"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not a StepType"):
         tf.function(metrics.results)()
-    with pytest.raises(ValueError, match="no StepType"):
+    with pytest.raises(ValueError, match="not a StepType"):
         checkpoint.save(tmp_path / "c")
     checkpoint.restore(path).assert_consumed()
     assert metrics.results() == {"EnvironmentSteps": 2, "MaxReturn": 2}

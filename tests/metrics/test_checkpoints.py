@@ -255,7 +255,7 @@ def test_a_refused_restore_keeps_the_episodes_in_progress(move):
     ],
 )
 def test_a_checkpoint_of_another_kind_is_refused(move, saved, target):
-    with pytest.raises(ValueError, match="The checkpoint of"):
+    with pytest.raises(ValueError, match="The checkpoint for"):
         move(saved(), target())
 
 

@@ -73,7 +73,9 @@ def test_with_whole_games_a_paid_reset_is_pointed_out(absl_log):
 @pytest.mark.parametrize("stream", [TWO_LIVES, "FL:1 LL:2 LL:3"])
 def test_a_paid_row_that_goes_on_from_last_is_refused_with_the_remedies(observe, stream):
     metrics = games()
-    with pytest.raises(ValueError, match=r"whole_games=True.*whole_games=False.*step_type FIRST"):
+    with pytest.raises(
+        ValueError, match=r"whole_games=True.*whole_games=False.*step_type to FIRST"
+    ):
         observe(metrics, stream), metrics.results()
 
 

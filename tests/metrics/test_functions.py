@@ -103,7 +103,7 @@ def test_in_a_rollout_it_may_not_read_its_own_set():
 def test_one_that_leaves_rows_out_is_refused_and_the_metric_goes_on():
     metric = tfm.EpisodeSumMetric(lambda rows: rows.reward[rows.reward > 0])
     metric(STEP), metric(STEP)
-    with pytest.raises(ValueError, match="each of the 2 rows, but gave the shape"):
+    with pytest.raises(ValueError, match="each of the 2 environments, but returned the shape"):
         metric(STEP.replace(reward=STEP.reward - 1))
     metric(STEP)
     assert (metric.result(), metric.count()) == (2, 6)

@@ -14,7 +14,7 @@ from tfmetrics.collect.driver import Policy
 def load_policy(path: pathlib.Path, env: gym.vector.VectorEnv) -> Policy:
     """The Keras file or SavedModel at `path`, which maps `[B, ...]` observations to one tensor.
 
-    For a discrete action that is a score for each action, of which the best is taken, or the
+    For a discrete action that is a value for each action, of which the highest is taken, or the
     integer action itself. For any other it is the action, clipped to a box's bounds.
     """
     if not path.exists():

@@ -89,7 +89,8 @@ def _configured_metrics(files: list[str], bindings: list[str]) -> MetricSet:
         gin.parse_config_files_and_bindings(files, bindings, finalize_config=False)
     except RecursionError:
         raise ValueError(
-            f"Bad gin configuration: the includes of {files} run in a circle."
+            f"Bad gin configuration: the files {files} include each other in a circle. Remove one "
+            "of the includes."
         ) from None
     except (ValueError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(
@@ -113,7 +114,7 @@ def _make_env(env_id: str, num_envs: int) -> gym.vector.VectorEnv:
         raise ValueError(
             f"Cannot make --env {env_id}: {error} `gymnasium.pprint_registry()` lists the ids."
         ) from error
-    if is_from(env, "ale_py"):  # It clips rewards by default, and keeps no trace of the score.
+    if is_from(env, "ale_py"):  # It clips rewards by default, and discards the originals.
         env.close()
         return gym.make_vec(env_id, num_envs, reward_clipping=False)
     return env

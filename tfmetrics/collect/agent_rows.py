@@ -22,7 +22,9 @@ class AgentAxes:
     @classmethod
     def of(cls, shape: Any) -> "AgentAxes":
         if not all(shape):
-            raise ValueError(f"The axes for agents must have sizes of 1 or more, not {shape}.")
+            raise ValueError(
+                f"The flags need at least one agent, but their agent axes have the shape {shape}."
+            )
         return cls(_without_last_ones(shape))
 
     @property
@@ -78,8 +80,9 @@ class AgentRows:
         shape = _without_last_ones(self._own_axes(self._xp.asarray(value)))
         if shape and shape[: len(self._agents.shape)] != self._agents.shape:
             raise ValueError(
-                f"reward has the shape {shape} for each environment, where terminated has "
-                f"{self._agents.shape}."
+                f"reward has the shape {shape} for each environment, but terminated has "
+                f"{self._agents.shape}. Pass one reward for each agent, or one for each "
+                "environment."
             )
         return self.exactly(value)
 

@@ -39,7 +39,9 @@ def checked(
 def check_env_ids(env_ids: Any, shape: Any) -> None:
     """Raises unless there is an id for each of one or more rows."""
     if len(shape) != 1 or shape[0] == 0:
-        raise ValueError(f"With env_ids, terminated must be [n] for n > 0, but has {shape}.")
+        raise ValueError(
+            f"With env_ids, terminated must have the shape [n] with n > 0, but has {shape}."
+        )
     _check_shape("env_ids", env_ids.shape, shape)
 
 
@@ -58,4 +60,6 @@ def _reward(xp: Arrays, value: Any, shape: Any) -> Any:
 
 def _check_shape(argument: str, shape: Any, wanted: Any) -> None:
     if not tf.TensorShape(shape).is_compatible_with(wanted):
-        raise ValueError(f"{argument} has the shape {shape} where terminated has {wanted}.")
+        raise ValueError(
+            f"{argument} has the shape {shape}, but terminated has {wanted}. They must match."
+        )

@@ -48,9 +48,10 @@ def check_windows(metrics: Any, num_episodes: int) -> None:
         size = min((size for each in held for size in _capacities(each)), default=num_episodes)
         if size < num_episodes:
             raise ValueError(
-                f"{member.name} is of another library, and its window holds {size:.0f} of the "
-                f"{num_episodes} episodes: those that end last, the long ones. Use tfmetrics' own "
-                f"class, or give it a buffer_size of {num_episodes} or more."
+                f"{member.name} is from another library, and its window holds only {size:.0f} of "
+                f"the {num_episodes} episodes. It would keep the last to finish, which are the "
+                "long ones. Use the class from tfmetrics, or give it a buffer_size of "
+                f"{num_episodes} or more."
             )
 
 

@@ -60,9 +60,9 @@ class Cuts:
             self._last_cut, self._has_finished = length, False
             if matters and not is_chance and length >= max(self._longest, 2):
                 raise ValueError(
-                    f"Resets keep cutting episodes off after {length} steps, so only the shorter "
-                    "ones would count. If that is a time limit, the metrics must see it: put "
-                    "gymnasium.wrappers.TimeLimit inside RecordMetrics, or give a Recorder "
-                    "truncated=True in the last step. Otherwise let episodes go on."
+                    f"Resets keep cutting episodes off after {length} steps, so only shorter "
+                    "episodes would count. If that is a time limit, the metrics must see it: put "
+                    "gymnasium.wrappers.TimeLimit inside RecordMetrics, or pass truncated=True to "
+                    "the Recorder with the last step. Otherwise, let the episodes finish."
                 )
         self._reset_at[mask] = self.steps

@@ -87,7 +87,7 @@ class Driver:
             A named tuple `(steps, episodes)` with the counts of this call.
         """
         if num_steps is None and num_episodes is None:
-            raise ValueError("Give run() num_steps, num_episodes or both.")
+            raise ValueError("run() needs a limit. Pass num_steps, num_episodes or both.")
         step_limit = np.inf if num_steps is None else positive_int("num_steps", num_steps)
         episode_limit = (
             np.inf if num_episodes is None else positive_int("num_episodes", num_episodes)

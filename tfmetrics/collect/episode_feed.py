@@ -49,8 +49,8 @@ class EpisodeFeed:
         """Call this before the metrics get `rows`: the log must learn where they begin."""
         if not isinstance(rows.step_type, np.ndarray):
             raise ValueError(
-                "A graph or a replica cannot write to episode_log. Return the rewards and flags "
-                "from the tf.function, and give them to Recorder.rollout outside it."
+                "episode_log cannot be written from a graph or a replica. Return the rewards and "
+                "flags from the tf.function, and pass them to Recorder.rollout outside it."
             )
         if not self._backlog.is_followed:
             self._log.take_feed(self._backlog)
@@ -82,7 +82,7 @@ class EpisodeFeed:
 
 
 class EvaluationLog:
-    """Stands for `log` during one evaluation, whose count of steps is no place in a run.
+    """Wraps `log` during one evaluation, whose own step count says nothing about the run's.
 
     Every row gets `step`. Without one, the rows' steps go on from the log's last.
     """

@@ -214,7 +214,10 @@ class Evaluation:
         camera = None if show is None else Camera(self._env)
         while sample.wanted.any() and adapter.num_games < last_game:
             if not (steps_left := steps_left - 1):
-                raise ValueError("env gives no episode that both starts and ends; see its resets.")
+                raise ValueError(
+                    "env has produced no episode that both starts and ends, so it cannot be "
+                    "evaluated. Check that its reset() starts a new game."
+                )
             if sample.is_stuck(adapter.game_length):
                 adapter.start(None)
             if camera is not None:
@@ -232,11 +235,12 @@ class Evaluation:
         going_on = f"An evaluation episode is still going after {self._step_limit:,} steps"
         if any(scoring.pays_at_the_end for scoring in adapter.feed.scorings):
             raise ValueError(
-                f"{going_on}, and the worker processes tell its return only at its end. Put the "
-                "time limit in the workers, beneath RecordEpisodeStatistics."
+                f"{going_on}, and cannot be truncated here, because the worker processes report "
+                "its return only when it ends. Put the time limit in the workers, beneath "
+                "RecordEpisodeStatistics."
             )
         if not self._may_truncate:
-            raise ValueError(f"{going_on}. Give max_episode_steps to truncate such episodes.")
+            raise ValueError(f"{going_on}. Pass max_episode_steps to truncate such episodes.")
 
 
 def _recording(env: Any, metrics: Sequence[Any]) -> list[RecordMetrics]:

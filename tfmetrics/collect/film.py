@@ -8,7 +8,7 @@ import numpy as np
 from tfmetrics.collect.adapters.stack import is_vec_env, layers
 from tfmetrics.core.nests import on_host
 
-_REMEDY = 'Make it with render_mode="rgb_array", or leave video out.'
+_REMEDY = 'Create it with render_mode="rgb_array", or turn video off.'
 
 
 class Camera:
@@ -24,7 +24,9 @@ class Camera:
         self._env = next(singles, env)
         mode = getattr(self._env, "render_mode", "rgb_array")
         if mode != "rgb_array" or not hasattr(self._env, "render"):
-            raise ValueError(f"env cannot be filmed, since its render_mode is {mode!r}. {_REMEDY}")
+            raise ValueError(
+                f"Cannot record a video of env, because its render_mode is {mode!r}. {_REMEDY}"
+            )
         self.fps = getattr(self._env, "metadata", {}).get("render_fps") or 30
 
     def frame(self) -> np.ndarray:
@@ -35,7 +37,7 @@ class Camera:
             frames = None
         frame = frames[0] if isinstance(frames, list | tuple) else frames
         if frame is None:
-            raise ValueError(f"env cannot be filmed, since it renders nothing. {_REMEDY}")
+            raise ValueError(f"Cannot record a video of env, because it renders nothing. {_REMEDY}")
         frame = on_host(frame)
         return frame[0] if frame.ndim == 4 else frame
 

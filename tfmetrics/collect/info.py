@@ -28,8 +28,8 @@ class StepInfo:
             given, info = info, of_each_row(info, shape)
             if info is None:
                 raise ValueError(
-                    f"info must be a dict of arrays, or a dict for each of the {shape} rows, but "
-                    f"is {reprlib.repr(given)}."
+                    "info must be a dict of arrays, or a list of dicts that fits the batch shape "
+                    f"{shape}, but is {reprlib.repr(given)}."
                 )
         self._info = {} if info is None else info
         self._shape = shape
@@ -59,7 +59,7 @@ class StepInfo:
         return current and Column(current.values, current.present & was_reset)
 
     def get_current(self, key: str) -> Column | None:
-        """`key` as it stands, with no regard for `final_info`."""
+        """The top-level value of `key`, ignoring `final_info`."""
         column = find(HOST, self._info, key, self._shape)
         if column is not None and column.present is None:
             column = Column(column.values, _everyone(self._shape))

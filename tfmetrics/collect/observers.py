@@ -1,4 +1,4 @@
-"""Handing rows to observers and to an episode log, and knowing what they read."""
+"""Passing rows to observers and to an episode log, and knowing what they read."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -28,10 +28,10 @@ class Observers:
     Attributes:
         members: the observers, with each set replaced by its members.
         has_metrics: whether any is more than a plain function, or there is a log.
-        follows_episodes, reads_rewards: whether a number of those depends on ends, or on rewards.
-        reads_single_rewards: whether one may depend on more than each episode's sum of them.
-        is_muted: while it holds, nobody is shown anything.
-        num_missed: counts the steps for which it held.
+        follows_episodes, reads_rewards: whether a metric or the log needs episode ends, or rewards.
+        reads_single_rewards: whether a metric may need more than each episode's return.
+        is_muted: while it is true, no observer gets rows.
+        num_missed: counts the steps while muted.
         runs_users_code: whether any of them may read anything, and keep it.
         fields: the fields of a row that any of them may read.
         info_keys, group_keys: the keys of info known to be read, and those that name a group.
@@ -52,8 +52,8 @@ class Observers:
         specs = [slot.spec for slot in slots_in(given)]
         if any(spec.signal.whole_games for spec in specs):
             raise ValueError(
-                "whole_games=True is for the rows of TF-Agents' own drivers; leave it out here. "
-                "RecordMetrics, Driver and evaluate score whole games by themselves."
+                "whole_games=True is only for trajectories from TF-Agents' own drivers; leave it "
+                "out here. RecordMetrics, Driver and evaluate count full games without it."
             )
         sources = [source for spec in specs for source in spec.signal.sources()]
         has_functions = any(isinstance(source.key, UserFunction) for source in sources)
@@ -195,9 +195,9 @@ class Observers:
         if engine.recorder is not None and is_eager and StepType.MID in step_type:
             name = self._engines[engine]
             raise ValueError(
-                f"{name} is also fed by another Recorder, RecordMetrics or Driver, so their "
-                "episodes would mix. Record the vector environment as a whole, or give each "
-                "environment metrics of its own and use merged_results."
+                f"{name} is also updated by another Recorder, RecordMetrics or Driver, so their "
+                "episodes would mix. Wrap the vector environment rather than its members, or give "
+                "each environment its own metrics and use merged_results."
             )
         if is_eager and self.was_restored:  # The totals are now those of other episodes.
             self.leave_out(types.under_way(before_last_rows=True))
@@ -216,7 +216,10 @@ def _is_plain_sum(signal: Signal) -> bool:
 
 def _check(given: list[Any], members: list[Any]) -> None:
     if len({id(member) for member in members}) < len(members):
-        raise ValueError("A metric is among the observers twice, and would count twice.")
+        raise ValueError(
+            "A metric is among the observers twice, and would count twice. List it once, either by "
+            "itself or through its set."
+        )
     for observer in given:
         if not callable(observer):
             raise ValueError(f"An observer must be a metric or a function, not {observer!r}.")

@@ -61,7 +61,7 @@ class InfoColumns:
         return columns
 
     def check_keys(self) -> None:
-        """Raises if a key that metrics read has yet to come."""
+        """Raises if a key that metrics read has not appeared yet."""
         if self._yet_to_come:
             raise missing_key(min(self._yet_to_come), self._others)
 
@@ -76,8 +76,8 @@ class InfoColumns:
         is_number = values.dtype.kind not in "OSUc" or key in self._groups
         if key in self._scalar_keys and not (is_number and values.size == num_rows):
             raise ValueError(
-                f"info[{key!r}] must hold one real number for each row, but is {values!r}. Name a "
-                "key within it, or use EpisodeSumMetric for a function of it."
+                f"info[{key!r}] must hold one real number for each environment, but is {values!r}. "
+                "Name a key within it, or compute a number from it with EpisodeSumMetric."
             )
 
     def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> Column | None:

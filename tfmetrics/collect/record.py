@@ -129,8 +129,8 @@ class RecordMetrics:
         """
         if not self.adapter.is_ready:
             raise ValueError(
-                "Call reset() on RecordMetrics before step(), and again after evaluate(): it "
-                "cannot tell how far along the episodes are."
+                "Call reset() on RecordMetrics before step(), and again after evaluate(). "
+                "Otherwise it cannot know where the episodes began."
             )
         return self.adapter.step(action)
 
@@ -196,9 +196,9 @@ def _wrapper_for(env: Any) -> type[RecordMetrics]:
     if is_vec_env(env):
         return _record_vec_env()
     raise ValueError(
-        "env must be an environment of Gymnasium, EnvPool, Stable-Baselines3 or PettingZoo, but "
-        f"is {env!r}. Driver also takes those of dm_env and TF-Agents, and a Recorder the rewards "
-        "and flags of any."
+        "env must be an environment of Gymnasium, EnvPool, Stable-Baselines3 or PettingZoo, but is "
+        f"{env!r}. For dm_env or TF-Agents, use Driver. For any other, pass the rewards and done "
+        "flags to a Recorder."
     )
 
 
@@ -221,8 +221,8 @@ def connected_adapter(env: Any, options: Options, observers: Observers) -> Adapt
     """An adapter that shows the steps of `env` to `observers`."""
     if any(inner.feed.observers.has_any_of(observers.members) for inner in adapters_within(env)):
         raise ValueError(
-            "env already records these metrics, so each step would count twice; "
-            "give them to RecordMetrics or to Driver, not to both."
+            "env already records these metrics, so each step would count twice; pass them to "
+            "RecordMetrics or to Driver, not to both."
         )
     adapter = adapter_around(env, options)
     adapter.connect(observers)

@@ -110,7 +110,10 @@ class Recorder:
             mask = xp.asarray(env_ids) >= 0
         elif mask is None:
             if self._shape is None and xp is not HOST:  # It would hold no reset, now or later.
-                raise ValueError("A reset() in a graph needs a mask, or Recorder's num_envs.")
+                raise ValueError(
+                    "In a graph, reset() does not know the number of environments before the first "
+                    "step. Pass it a mask, or create the Recorder with num_envs."
+                )
             if self._shape is None:
                 return
             num_envs = self._shape[0] // (self._agents.count if self._agents else 1)
@@ -250,8 +253,8 @@ class Recorder:
         reward, done, alive = checked(xp, reward, terminated, truncated, alive)
         if len(done.shape) != 2 or done.shape[0] == 0:
             raise ValueError(
-                f"A rollout has flags of shape [T, B], with a step or more, but terminated has "
-                f"{done.shape}; for one environment, add an axis with [:, None]."
+                "rollout() needs flags of shape [T, B] with T > 0, but terminated has "
+                f"{done.shape}. For one environment, add an axis with [:, None]."
             )
         self._fit(done.shape[1:])
         if self._columns is not None and xp is HOST:
@@ -287,8 +290,8 @@ class Recorder:
             self._fit((num_envs * agents.count,))
         if agents != (self._agents or AgentAxes(())):
             raise ValueError(
-                f"The flags have the shape {shape}, whose axes for agents differ from those so "
-                "far. A [T, B] block is for rollout()."
+                f"The flags have the shape {shape}, whose agent axes differ from those of earlier "
+                "steps. To record [T, B] steps, use rollout()."
             )
         return AgentRows(xp, agents, tuple(shape), rank)
 
@@ -303,8 +306,9 @@ class Recorder:
         if self._shape is None or not tf.TensorShape(shape).is_compatible_with(self._shape):
             raise ValueError(
                 f"Expected a flag for each of the {self._shape[0] if self._shape else 'B'} "
-                f"environments, but got the shape {shape}. A part of them needs num_envs and "
-                "env_ids, a [T, B] block is for rollout(), and a graph needs B or num_envs."
+                f"environments, but got the shape {shape}. To record only some environments, use "
+                "num_envs and env_ids. To record [T, B] steps, use rollout(). In a graph, B must "
+                "be static or passed as num_envs."
             )
 
     def _as_full_batch(
@@ -323,7 +327,9 @@ class Recorder:
             return fields, info, None
         env_ids = xp.asarray([env_ids] if is_single else env_ids)
         if self._shape is None:
-            raise ValueError("env_ids needs the number of environments; give Recorder num_envs.")
+            raise ValueError(
+                "env_ids needs the number of environments. Create the Recorder with num_envs."
+            )
         check_env_ids(env_ids, shape)
         places = xp.places(env_ids, self._shape[0])
         present = places > 0

@@ -15,9 +15,9 @@ _ALL_STEPS = 2**31 - 1
 _NO_STEP_TYPE = -1
 
 _STRAY_STEP = (
-    "In RLDS, is_first marks the step after one with is_last, and a batch cannot begin with the "
-    "last step of an earlier batch's episode, whose end has then been missed. Give from_rlds whole "
-    "episodes, in order and without padding, such as the elements of the dataset of episodes."
+    "In RLDS, a step with is_last must be followed by one with is_first, and a batch cannot start "
+    "with the last step of the previous batch's episode. Pass from_rlds complete episodes, in "
+    "order and without padding, such as the elements of the dataset of episodes."
 )
 
 
@@ -89,7 +89,7 @@ def _flags(xp: Arrays, fields: Mapping[str, Any], name: str) -> Array:
     flags, like = xp.asarray(fields[name]), xp.asarray(fields["is_first"])
     if len(flags.shape) != 1 or not tf.TensorShape(flags.shape).is_compatible_with(like.shape):
         raise ValueError(
-            f"{name} must have the shape [T], one flag for each step, but has {flags.shape}. Give "
+            f"{name} must have the shape [T], one flag for each step, but has {flags.shape}. Pass "
             "from_rlds one episode at a time, or several in a row."
         )
     return xp.cast(flags, tf.bool)

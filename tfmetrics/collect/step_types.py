@@ -16,12 +16,17 @@ _GYMNASIUM_NAMES = {"NextStep": NEXT_STEP, "SameStep": SAME_STEP, "Disabled": DI
 _NUM_CHECKS = 1000
 _NO_STEP_TYPE = 3  # A graph cannot raise, but the metrics refuse this at their next read.
 _MISFITS = {
-    NEXT_STEP: "The step after an end has a reward, though it should only reset the environment. "
-    'If it is the first step of the next episode, give autoreset="same_step". If nothing should '
-    'count until a reset, give autoreset="never". If a wrapper pays it, set its reward to 0.',
-    DISABLED: "An environment is done in two steps in a row, with no reset() in between. If its "
-    'done flag stays true until you reset it, give autoreset="never". If those are episodes of one '
-    'step, give autoreset="same_step".',
+    NEXT_STEP: (
+        "The step after an episode's end has a reward, though it should only reset the "
+        'environment. If it is the first step of the next episode, pass autoreset="same_step". If '
+        'nothing should count until you reset, pass autoreset="never". If a wrapper adds that '
+        "reward, set it to 0."
+    ),
+    DISABLED: (
+        "An environment is done in two steps in a row, with no reset() in between. If its done "
+        'flag stays true until you reset it, pass autoreset="never". If those are episodes of one '
+        'step, pass autoreset="same_step".'
+    ),
 }
 
 
@@ -31,9 +36,10 @@ def autoreset_mode(autoreset: Any) -> str:
     name = _GYMNASIUM_NAMES.get(name, name)
     if name not in _MODES:
         raise ValueError(
-            f'autoreset must be "{NEXT_STEP}" if the step after an end only resets, "{SAME_STEP}" '
-            f'if the ending step does, "{DISABLED}" if you do at once, or "{NEVER}" if nothing '
-            f"counts until you do, but is {autoreset!r}."
+            f'autoreset must be "{NEXT_STEP}", "{SAME_STEP}", "{DISABLED}" or "{NEVER}", but is '
+            f'{autoreset!r}. Use "{NEXT_STEP}" if the step after an episode\'s end only resets, '
+            f'"{SAME_STEP}" if the ending step also resets, "{DISABLED}" if you reset at once, or '
+            f'"{NEVER}" if nothing should count until you reset.'
         )
     return name
 

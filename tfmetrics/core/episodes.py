@@ -42,8 +42,9 @@ class Fold(enum.IntEnum):
 
 
 class Counts(NamedTuple):
-    """How many rows there were of each kind. Paid steps are the boundaries that are no reset.
+    """How many rows there were of each kind.
 
+    A row from LAST with a reward is a paid boundary, and also a paid step unless it leads to FIRST.
     The last two, the rows that enter LAST and those that start there, are counted only for games.
     """
 

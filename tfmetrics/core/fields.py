@@ -12,7 +12,7 @@ from tfmetrics.trajectory import Trajectory
 
 
 class Recorded(Trajectory):
-    """A recorder's rows, with the environment's numbers exactly as they came.
+    """A recorder's rows, with the environment's exact numbers.
 
     Attributes:
         for_users: the same rows in the form that users' code is promised, which may round.

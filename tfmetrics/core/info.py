@@ -47,7 +47,10 @@ def find(xp: Arrays, info: Any, key: str, shape: tuple[Any, ...]) -> Column | No
     mask = xp.cast(xp.asarray(mask), tf.bool)
     if mask.shape != shape:
         if not covers(shape, mask) or set(mask.shape[len(shape) :]) - {1}:
-            raise ValueError(f"info['_{name}'] has the shape {mask.shape}, for rows of {shape}.")
+            raise ValueError(
+                f"info['_{name}'] has the shape {mask.shape}, but must have the batch shape "
+                f"{shape}."
+            )
         mask = mask[(..., *[0] * (len(mask.shape) - len(shape)))]
     return Column(column.values, mask if column.present is None else column.present & mask)
 
@@ -69,11 +72,11 @@ def keys_in(info: Any, depth: int = 0) -> Iterator[str]:
             yield from (f"{key}/{inner}" for inner in keys_in(value, depth + 1))
 
 
-def missing_key(key: str, came: Iterable[str]) -> ValueError:
-    """The error for a key that is read, and has not come by the end of the first episode."""
+def missing_key(key: str, seen: Iterable[str]) -> ValueError:
+    """The error for a key that a metric reads, but that no step of the first episode had."""
     return ValueError(
-        f"An episode has ended, and no step gave the info key {key!r}. The keys that came are "
-        f"{sorted(came)}. If the key is right but rare, give it as None in the other steps."
+        f"An episode has ended, but no step had the info key {key!r}. The keys seen so far are "
+        f"{sorted(seen)}. If the key is right but rare, set it to None in the other steps."
     )
 
 
@@ -129,16 +132,22 @@ def _column(key: str, values: Any, shape: tuple[Any, ...]) -> Column | None:
             return None
         if _holds_keys(values):
             inner = ", ".join(f"{key}/{inner}" for inner in keys_in(values))
-            raise ValueError(f"info[{key!r}] is a nest; name one of its keys: {inner}.")
+            raise ValueError(f"info[{key!r}] is nested; name one of its keys: {inner}.")
         if isinstance(values, list | tuple) and shape:
             each = of_each_row(values, shape)
             if each is None:
-                raise ValueError(f"info[{key!r}] is {reprlib.repr(values)}, for rows of {shape}.")
+                raise ValueError(
+                    f"info[{key!r}] is {reprlib.repr(values)}, which does not fit the batch shape "
+                    f"{shape}. Pass one value for each environment."
+                )
             return _stack(list(each.flat), shape)
         is_traced = is_tensor(values) and not tf.executing_eagerly()
         values = tf.convert_to_tensor(values) if is_traced else on_host(values)
     if values.shape != shape and not covers(shape, values):
-        raise ValueError(f"info[{key!r}] has the shape {values.shape}, for rows of {shape}.")
+        raise ValueError(
+            f"info[{key!r}] has the shape {values.shape}, which does not fit the batch shape "
+            f"{shape}. Pass one value for each environment."
+        )
     if type(values) is np.ndarray and values.dtype.kind in "OU":
         return _stack(values.reshape(-1, *values.shape[len(shape) :]).tolist(), shape)
     return Column(values, None)

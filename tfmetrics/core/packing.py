@@ -29,7 +29,10 @@ class Packing:
     def of_rows(cls, rows: Any) -> "Packing":
         """For one row of a nest of `[n, ...]` arrays."""
         if any(None in tuple(leaf.shape[1:]) for leaf in tf.nest.flatten(rows)):
-            raise ValueError(f"Components must have a static shape, but the rows are {rows}.")
+            raise ValueError(
+                f"Actions must have a static shape after the batch axis, but got {rows}. Set it "
+                "with tf.ensure_shape."
+            )
         return cls(tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape[1:], t.dtype), rows))
 
     @classmethod

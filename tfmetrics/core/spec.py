@@ -16,7 +16,7 @@ from tfmetrics.core.windows import Window
 
 
 class Value(NamedTuple):
-    """A metric's result, and how many values stand behind it; None if that is unknown."""
+    """A metric's result, and how many values it covers; None if that is unknown."""
 
     result: Any
     count: Array
@@ -55,7 +55,7 @@ class Spec:
         return {"covers": self.keep.covers, **self.signal.describe(), **self.details}
 
     def covering(self, num_episodes: int) -> "Spec":
-        """The spec whose result is of a whole run of that many episodes."""
+        """The spec whose result covers every episode of a run of that many."""
         if not (self.signal.tracks and isinstance(self.keep, Moments | Window)):
             return self
         shape, groups = self.keep.shape, self.keep.groups
@@ -89,6 +89,6 @@ class Spec:
         for key, ours in self.describe().items():
             if description.get(key) != ours:
                 raise ValueError(
-                    f"its `{key}` is {description.get(key)!r} and the metric's is {ours!r}"
+                    f"the saved `{key}` is {description.get(key)!r}, but the metric's is {ours!r}"
                 )
         return self

@@ -1,6 +1,6 @@
 """All metric state: where it lives, and when and how it changes.
 
-These names are all that the floors above may use; `make lint` holds that.
+The layers above may use only these names, which `make lint` checks.
 """
 
 from tfmetrics.engine.buffers import buffer_of

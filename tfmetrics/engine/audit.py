@@ -20,32 +20,35 @@ from tfmetrics.trajectory import StepType
 _MOST_DROPPED = 3
 _FEWEST_TO_JUDGE = 10  # For each environment. Checkers of environments reset them several times.
 
-_STEP_TYPES = "which is no StepType: FIRST is 0, MID is 1 and LAST is 2."
+_STEP_TYPES = "FIRST is 0, MID is 1 and LAST is 2."
 _PAID_STEPS = (
-    "from LAST to MID or LAST has a reward, which would count for nothing. If it follows a lost "
-    "life, give the metrics or their set whole_games=True to score games, or whole_games=False to "
-    "score lives without it. For a bandit, give every row the step_type FIRST. Give a Recorder "
-    'autoreset="same_step" if the step after an end is a real one.'
+    "A transition from LAST to MID or LAST has a reward, which would be lost. If it follows a lost "
+    "life, set whole_games=True on the metrics or their set to count full games, or "
+    "whole_games=False to count lives and ignore that reward. For a bandit, set every step_type to "
+    'FIRST. For a Recorder, pass autoreset="same_step" if the step after an episode\'s end is a '
+    "real step."
 )
-_IN_A_GRAPH = " A graph has counted it already, so reset() the metric, or its whole set."
+_IN_A_GRAPH = " A graph has already counted it, so reset() the metric, or its entire set."
 _BAD_TYPE_IN_A_GRAPH = (
-    f"A row holds a step type, {_STEP_TYPES} A Recorder marks a row that way if it does not fit "
-    f"its autoreset mode, and says why when it runs eagerly.{_IN_A_GRAPH}"
+    f"A transition has a step type that is not a StepType: {_STEP_TYPES} A Recorder also marks a "
+    "transition this way if it does not fit the autoreset mode; run it eagerly to see why."
+    f"{_IN_A_GRAPH}"
 )
-_PAID_STEP_IN_A_GRAPH = f"A row {_PAID_STEPS}{_IN_A_GRAPH}"
+_PAID_STEP_IN_A_GRAPH = _PAID_STEPS + _IN_A_GRAPH
 
 _PAID_RESETS = (
-    "%s: rows from LAST to FIRST have rewards. Such a row only resets its environment, so it is "
-    "part of no episode."
+    "%s: transitions from LAST to FIRST have rewards. Such a transition only resets its "
+    "environment, so its reward is part of no episode."
 )
 _NO_GAMES = (
-    "With whole_games=True only a row from LAST to FIRST ends a game, but {} rows have led to LAST "
-    "and none has started there. Leave whole_games out for rows that are made of done flags."
+    "With whole_games=True only a transition from LAST to FIRST ends a game, but {} transitions "
+    "have reached LAST and none has started there. Leave whole_games out if the step types are "
+    "made from done flags."
 )
 _DROPPED = (
     "{}: resets have cut off {} episodes and only {} have finished, so the long ones are missing. "
-    "End each episode with a row to LAST before the reset, and mark a time limit as truncated. "
-    "On Atari, turn terminal_on_life_loss off."
+    "End each episode with a transition to LAST before the reset, and mark a time limit as "
+    "truncated. On Atari, turn terminal_on_life_loss off."
 )
 
 
@@ -53,15 +56,17 @@ def check_rows(rows: Rows, refuses_paid: bool) -> None:
     """Raises if rows on the host break the rules."""
     for name, types in zip(Rows._fields, rows[:2], strict=False):
         if (bad := types[HOST.any_outside(int(StepType.LAST), types)]).size:
-            raise ValueError(f"trajectory.{name} holds {bad[0]}, {_STEP_TYPES}")
+            raise ValueError(
+                f"trajectory.{name} holds {bad[0]}, which is not a StepType: {_STEP_TYPES}"
+            )
     if refuses_paid and rows.reward is not None:
         goes_on = (rows.step_type == StepType.LAST) & (rows.next_step_type != StepType.FIRST)
         if rows.reward[goes_on].any():
-            raise ValueError(f"A row {_PAID_STEPS}")
+            raise ValueError(_PAID_STEPS)
 
 
 class Audit:
-    """Counts rows along with the metrics, and speaks up when those are read.
+    """Counts rows along with the metrics, and raises or warns when the metrics are read.
 
     Args:
         names: those of the metrics that follow episodes.
@@ -81,7 +86,7 @@ class Audit:
         self._said: set[object] = set()
 
     def check(self, counts: Counts, width: int, readers: Sequence[InfoReader]) -> None:
-        """Raises for what only a stream shows, or a graph could not refuse, on one replica."""
+        """Raises for one replica's problems that show only over time, or that a graph let in."""
         if counts.bad_types:
             raise ValueError(_BAD_TYPE_IN_A_GRAPH)
         if counts.paid_steps and self._refuses_paid:
@@ -91,7 +96,7 @@ class Audit:
         if not (self._names and width):
             return
         if counts.paid_boundaries > counts.paid_steps and not self._is_quiet:
-            self.say("paid", _PAID_RESETS, self._names)
+            self.say("reward at a reset", _PAID_RESETS, self._names)
         dropped = counts.firsts - counts.episodes - width
         if dropped >= _MOST_DROPPED * max(counts.episodes, _FEWEST_TO_JUDGE * width):
             raise ValueError(_DROPPED.format(self._names, dropped, counts.episodes))

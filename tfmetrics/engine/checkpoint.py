@@ -73,7 +73,7 @@ def begin_restore(slot: Slot) -> None:
 
 
 def begin_restore_beside(slot: Slot) -> None:
-    """Likewise when another member of its set is matched, and none of its engine's need be."""
+    """Like `begin_restore`, when only a member of the set outside its engine may be matched."""
     with slot.engine.changing() as ledger:
         if tf.executing_eagerly() and not ledger.rows_seen():
             write(_leaving_out_unmatched(ledger))
@@ -173,8 +173,8 @@ def _accept(slot: Slot, header: dict[str, Any]) -> None:
         slot.adopt(slot.spec.restored(header))
     except ValueError as error:
         raise ValueError(
-            f"The checkpoint does not fit {slot.name}: {error}. Make the metric as it was when "
-            "saved, or leave it out of the restore."
+            f"The checkpoint does not fit {slot.name}: {error}. Create the metric with the "
+            "settings that it was saved with, or leave it out of the restore."
         ) from None
 
 

@@ -167,8 +167,8 @@ class TFDeque(tf.Module):
     def _change(self, edits_of: Callable[[Arrays, Parts], list[Edit]]) -> tf.Operation | None:
         if tf.distribute.has_strategy() and tf.distribute.get_strategy().num_replicas_in_sync > 1:
             raise ValueError(
-                "A TFDeque on its own cannot be shared by replicas; "
-                "use EpisodeSumMetric for a window of your own quantity."
+                "A TFDeque of your own cannot be shared by replicas; use EpisodeSumMetric for a "
+                "window of your own quantity."
             )
         state = State(variables=[self._added, self._items])
 

@@ -31,7 +31,7 @@ _NO_RESULT = -1, None
 
 
 class Engine:
-    """Runs some slots, and hands every trajectory that they accept on to its `followers`.
+    """Runs some slots, and passes every trajectory that they accept to its `followers`.
 
     The state is in host memory, until a caller's graph or the caller needs it. Then it moves into
     variables for good.
@@ -120,7 +120,7 @@ class Engine:
         with self._lock:
             episodes, results = self.check(), []
             for slot in slots:
-                # Most results stay as they are until an episode ends, and tensors are dear.
+                # Most results stay as they are until an episode ends, and tensors are slow to make.
                 as_of, result = self._results.get(slot, _NO_RESULT)
                 if as_of != episodes:
                     value = self._ledger.value(slot, slot.states[0].arrays)
@@ -292,6 +292,6 @@ class Engine:
     def _check_reader(self) -> None:
         if threading.get_ident() in self._forbidden_readers:
             raise ValueError(
-                "A metric reads a member of its own set during an update, whose value would depend "
-                "on how the steps are cut into rollouts. Read the member in result() instead."
+                "A metric reads a member of its own set during an update. The value would depend "
+                "on how the steps are split into rollouts. Read the member in result() instead."
             )

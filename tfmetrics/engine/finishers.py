@@ -1,4 +1,4 @@
-"""Which environments have finished an episode. Until all have, the finished are the short ones."""
+"""Which environments have finished an episode. Until all have, short episodes are favoured."""
 
 from typing import Any
 

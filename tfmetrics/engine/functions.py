@@ -72,8 +72,9 @@ def _per_row(xp: Arrays, argument: str, batch: Batch, leaf: Any) -> Array:
     width = batch.width if isinstance(batch.width, int) else None
     if not covers((width,), values):
         raise ValueError(
-            f"{argument} must give a value for each of the {width} rows, but gave the shape "
-            f"{values.shape}. Do not reduce over the first axis; give rows 0 with tf.where."
+            f"{argument} must return a value for each of the {width} environments, but returned "
+            f"the shape {values.shape}. Do not reduce over the first axis. To skip an environment, "
+            "give it 0 with tf.where."
         )
     if xp is HOST or (values.shape.rank and values.shape[0] == width):
         return values

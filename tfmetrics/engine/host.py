@@ -76,7 +76,7 @@ class HostPath:
 def _say_that_it_is_slower() -> None:
     logging.warning(
         "tfmetrics was installed without its C kernel, so eager steps are many times slower. The "
-        "numbers are the same. To get the kernel, install a C compiler and then tfmetrics again."
+        "results are the same. To get the kernel, install a C compiler and reinstall tfmetrics."
     )
 
 

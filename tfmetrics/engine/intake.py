@@ -118,8 +118,8 @@ class InfoReader:
     """Reads one key of `policy_info`.
 
     Attributes:
-        has_come: whether any rows have had the key, even if with no value.
-        others: the keys that came before it did.
+        has_come: whether any rows have had the key, even with the value None.
+        others: the keys seen until then.
     """
 
     def __init__(self, key: Info) -> None:
@@ -150,7 +150,7 @@ class InfoReader:
     def _absent(self, xp: Arrays, trajectory: Any, batch: Batch) -> info.Column:
         if self.info.is_required:
             raise ValueError(
-                f"trajectory.policy_info has no {self.info.key!r}; supply it, as RecordMetrics "
+                f"trajectory.policy_info has no {self.info.key!r}. Add that key, as RecordMetrics "
                 "and Driver do, or give the metric another key or a predicate."
             )
         nobody = xp.falses(xp.size(batch.flat(step_type_of(xp, trajectory))))
@@ -165,7 +165,8 @@ class InfoReader:
         values = batch.flat(as_numbers(xp, values, self._what))
         if set(values.shape[1:]) - {1}:
             raise ValueError(
-                f"{self._what} must have one value for each row, but has the shape "
-                f"{values.shape[1:]} for each; use EpisodeSumMetric for a function of several."
+                f"{self._what} must have one value for each environment, but has the shape "
+                f"{values.shape[1:]} for each. Use EpisodeSumMetric to compute one number from "
+                "several."
             )
         return values[(..., *[0] * (len(values.shape) - 1))]

@@ -121,8 +121,8 @@ class Ledger:
         for slot in self.slots:
             if is_block_as_step and slot.spec.signal.keeps_order:
                 raise ValueError(
-                    f"{slot.name} got a step_type of shape {batch.shape} as one step, which has "
-                    "the shape [B] or []. Pass a [T, B] or [B, T] block to update_rollout."
+                    f"{slot.name} got a step_type of shape {batch.shape}, but one step has the "
+                    "shape [B] or []. Pass [T, B] or [B, T] steps to update_rollout."
                 )
         if self.open_episodes.tracks:
             self.open_episodes.check_batch_size(batch.width)

@@ -111,8 +111,8 @@ class Member:
         if self.is_owned:
             raise ValueError(
                 f"{self.name} belongs to a MetricSet, so this step would count twice; update the "
-                "set instead. What updates metrics one by one, as TF-Agents' Actor and "
-                "eager_compute do, needs a plain list of metrics that are in no set."
+                "set instead. Code that updates metrics one by one, such as TF-Agents' Actor and "
+                "eager_compute, needs a plain list of metrics that are in no set."
             )
 
     def value(self) -> Value:
@@ -193,15 +193,15 @@ def _replicas_of(members: Sequence[Member]) -> Replicas:
     scoped = [(member, member.replicas) for member in members if member.replicas is not None]
     for member, replicas in scoped:
         if member.is_owned or member.is_used:
-            cause = "belongs to another set" if member.is_owned else "has been used"
+            cause = "already belongs to another set" if member.is_owned else "has already been used"
             raise ValueError(
-                f"{member.name} already {cause}; give the set a new metric, and update or restore "
-                "the set rather than its members."
+                f"{member.name} {cause}; give the set a new metric, and update or restore the set "
+                "rather than its members."
             )
         if replicas.strategy is not scoped[0][1].strategy:
             raise ValueError(
-                f"{member.name} and {scoped[0][0].name} were made in different strategy scopes; "
-                "make all of a set's metrics in one."
+                f"{member.name} and {scoped[0][0].name} were created in different strategy scopes; "
+                "create all of a set's metrics in the same scope."
             )
     return scoped[0][1] if scoped else Replicas.of_scope()
 

@@ -38,7 +38,8 @@ def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
         if actor.keys() != actors[0].keys():
             raise ValueError(
                 f"Sets 0 and {index} do not match: only one of them has "
-                f"{', '.join(sorted(actor.keys() ^ actors[0].keys()))}."
+                f"{', '.join(sorted(actor.keys() ^ actors[0].keys()))}. Give every actor the same "
+                "metrics."
             )
     return {name: _merge([actor[name] for actor in actors]) for name in actors[0]}
 
@@ -46,7 +47,10 @@ def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
 def _merge(members: Sequence[Any]) -> Any:
     first, metrics = members[0], [member.metric for member in members]
     if len(set(map(id, metrics))) < len(metrics):
-        raise ValueError(f"The same {first.name} is given twice, and would count twice.")
+        raise ValueError(
+            f"The same {first.name} is given twice, and would count twice. Pass each actor's "
+            "metrics once."
+        )
     _check_match(first.name, [{"class": type(metric).__name__} for metric in metrics])
     return _merge_by_rules(metrics) if first.is_custom else _merge_slots([m.slot for m in members])
 
@@ -69,7 +73,7 @@ def _merge_slots(slots: Sequence[Slot]) -> Any:
 
 
 def _nan_if_empty(result: Any, count: Any) -> Any:
-    """A mean of 0, or an extreme at its dtype's limit, would pass for a score."""
+    """A mean of 0, or an extreme at its dtype's limit, would look like a real result."""
     if isinstance(count, dict):  # Each group has its own.
         return {group: _nan_if_empty(result[group], count[group]) for group in result}
     if count is None or (tf.executing_eagerly() and count > 0):
@@ -101,7 +105,8 @@ def _check_match(name: str, settings: Sequence[dict[str, Any]]) -> None:
             if value != values[0][1]:
                 raise ValueError(
                     f"Sets {values[0][0]} and {index} do not match: the {key} of {name} is "
-                    f"{values[0][1]!r} in one and {value!r} in the other."
+                    f"{values[0][1]!r} in one and {value!r} in the other. Give every actor the "
+                    "same settings."
                 )
 
 

@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     sources: those whose `values` the rows hold, in order.
     totals: a part for each of the `tracks`.
     counts: one part, the sum of the rows' `Counts` under `rule`.
-    refuses_paid: whether a paid row from LAST to MID or LAST is an error.
+    refuses_paid: whether a reward in a row from LAST to MID or LAST is an error.
     """
 
     sources: Sequence[Source]

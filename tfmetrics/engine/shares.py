@@ -115,8 +115,8 @@ def _changes(member: Member, share: Share) -> list[Callable[[], object]]:
         changes.append(functools.partial(_load, slot, spec, _extended(slot, spec, share)))
     if member.is_custom and member.replicas and member.replicas.span_workers:
         raise ValueError(
-            f"{member.name} has code of yours, whose variables one worker cannot read by itself. "
-            "Use built-in metrics on a learner that has several workers."
+            f"{member.name} is a metric class of your own, whose variables a single worker cannot "
+            "read. Use built-in metrics on a learner that has several workers."
         )
     for name, rule in ours.get("merge_rules", {}).items():
         variable = getattr(member.metric, name)
@@ -151,6 +151,6 @@ def _load(slot: Slot, spec: Spec, content: Parts) -> None:
 
 def _misfit(difference: str) -> ValueError:
     return ValueError(
-        f"The snapshot does not fit the learner: {difference}. Nothing of it was merged. Make the "
-        "metrics of actors and learner alike."
+        f"The snapshot does not fit the learner: {difference}. Nothing was merged. Give the actors "
+        "and the learner the same metrics."
     )

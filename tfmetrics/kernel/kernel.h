@@ -111,7 +111,7 @@ typedef struct {
 
 typedef struct {
     Rule rule;         /* For `counts`. */
-    bool refuses_paid; /* Whether a paid row from LAST to MID or LAST is refused. */
+    bool refuses_paid; /* Whether a row from LAST to MID or LAST must have no reward. */
     int64_t *counts;   /* [NUM_COUNTS], or [NUM_COUNTS_FOR_GAMES] */
     Track *tracks;
     Sink *sinks;

@@ -109,7 +109,10 @@ def _like(actual: tf.Tensor, baseline: Any) -> tf.Tensor:
     """Broadcasts only the baseline, row by row, so that `[B]` and `[B, 1]` never make `[B, B]`."""
     baseline = tf.cast(tf.convert_to_tensor(baseline, dtype_hint=tf.float64), tf.float64)
     if (baseline.shape.rank or 0) > actual.shape.rank:
-        raise ValueError(f"The baseline must have the shape {actual.shape}, not {baseline.shape}.")
+        raise ValueError(
+            f"The baseline function must return the shape {actual.shape}, but returned "
+            f"{baseline.shape}."
+        )
     if baseline.shape.rank is not None:
         baseline = align(baseline, actual)
     if baseline.shape.rank == actual.shape.rank:

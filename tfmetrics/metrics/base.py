@@ -66,7 +66,7 @@ class TFStepMetric(tf.Module):
         if not (prefix is None or isinstance(prefix, str)):
             raise ValueError(
                 f"prefix must be a string, but is {prefix!r}. Unlike in TF-Agents' NumPy metrics, "
-                "it comes after the name: give buffer_size and batch_size by keyword."
+                "the second argument is the prefix, so pass buffer_size and batch_size by keyword."
             )
         self._metric_name = name
         self._prefix = prefix
@@ -212,7 +212,7 @@ class TFStepMetric(tf.Module):
             return
         if {variable.aggregation for variable in self.variables} == {tf.VariableAggregation.NONE}:
             raise ValueError(
-                f"{self.name} has only variables that read as those of the first replica. Make "
+                f"The variables of {self.name} would show only the first replica's values. Create "
                 "them with synchronization=ON_READ and an aggregation such as SUM."
             )
 

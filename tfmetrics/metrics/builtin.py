@@ -87,17 +87,18 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
     def _child_to_restore(self, name: str) -> Any:
         if name in ("_np_state", "_py_metric"):
             raise ValueError(
-                f"The checkpoint of {self.name} is of one of TF-Agents' NumPy metrics, which does "
-                "not fit ours. Leave the metrics out of this restore. To carry a count over, "
-                "restore TF-Agents' counter, and assign its result to our counter's variable."
+                f"The checkpoint for {self.name} was saved by one of TF-Agents' NumPy metrics, and "
+                "cannot be restored into tfmetrics. Leave the metrics out of this restore. To keep "
+                "a count, restore TF-Agents' counter, and assign its result to the variable of the "
+                "tfmetrics counter."
             )
         if name in self._savers:
             self.__member__.is_used = True
             engine.begin_restore(self._slot)
         elif name in (*SAVED_NAMES, "0") and not self.__member__.is_custom:
             raise ValueError(
-                f"The checkpoint of {self.name} is of another kind of metric, or of a list. "
-                "Restore into metrics of the kinds, and in the order, that were saved."
+                f"The checkpoint for {self.name} was saved by another kind of metric, or by a "
+                "list. Restore into the same kinds of metrics, in the same order, as were saved."
             )
         return self._savers.get(name)
 

@@ -81,7 +81,7 @@ def _indices(xp: Arrays, action: Any) -> Array:
     is_scalar = isinstance(action, DENSE) and math.prod(n or 2 for n in action.shape[1:]) == 1
     if not is_scalar or tf.as_dtype(action.dtype).is_floating:
         raise ValueError(
-            f"ActionFrequencyMetric needs one integer action for each row, but got {action}; "
-            "use ChosenActionHistogram for other actions."
+            "ActionFrequencyMetric needs one integer action for each environment, but got "
+            f"{action}; use ChosenActionHistogram for other actions."
         )
     return xp.reshape(action, [-1])

@@ -119,15 +119,17 @@ class _GroupedSpec(Spec):
         if not (isinstance(self.signal.by, Source) and view.count[-1]):
             return None
         return (
-            f"leaves out episodes whose {self.signal.by.label} is missing, or is none of the "
-            f"indices 0 to {self.signal.size - 1} of groups. Add their groups, or correct `by`."
+            f"leaves out episodes whose {self.signal.by.label} is missing, or is neither a name in "
+            f"groups nor an index from 0 to {self.signal.size - 1}. Add their groups, or correct "
+            "`by`."
         )
 
     def check_width(self, width: Any) -> None:
         by = self.signal.by
         if isinstance(by, tuple) and len(by) != width:
             raise ValueError(
-                f"by gives the groups of {len(by)} environments, but there are {width}."
+                f"by lists the groups of {len(by)} environments, but there are {width}. Give it "
+                "one index for each environment."
             )
 
 

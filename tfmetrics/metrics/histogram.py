@@ -52,9 +52,12 @@ class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
         whole_games: bool | None = None,
     ) -> None:
         if buffer_size is None or isinstance(buffer_size, str):
-            raise ValueError("buffer_size must be a number, since the result is the actions.")
+            raise ValueError(
+                f"buffer_size must be a number, but is {buffer_size!r}. The histogram keeps the "
+                "actions themselves, so it needs a window."
+            )
         if isinstance(dtype, int):
-            raise ValueError(f"dtype must be a type, but is {dtype}; give buffer_size by keyword.")
+            raise ValueError(f"dtype must be a type, but is {dtype}; pass buffer_size by keyword.")
         signal = PerStep(_ACTIONS, None if skip_boundaries else Rule.EVERY_ROW)
         # Before its first step, a worker may already read the others' actions.
         unseen = tf.float64 if Replicas.of_scope().span_workers else tf.int32

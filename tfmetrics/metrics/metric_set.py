@@ -80,8 +80,9 @@ class MetricSet(Checkpointed):
 
     def __add__(self, other: Any) -> NoReturn:
         raise TypeError(
-            "A MetricSet is not a list. TF-Agents' Actor needs a plain list of metrics that are in "
-            "no set as `metrics`; a set can be one of its `observers`."
+            "A MetricSet is not a list, and cannot be added to one. For TF-Agents' Actor, pass the "
+            "set among `observers`, or pass a plain list of metrics that are in no set as "
+            "`metrics`."
         )
 
     def __call__(self, trajectory: Any) -> Any:
@@ -188,12 +189,14 @@ class MetricSet(Checkpointed):
         child = self._children_to_save(is_export=False).get(name)
         if child is None and name in ("0", "metrics"):  # TF-Agents' MetricsGroup has the second.
             raise ValueError(
-                f"The checkpoint of {self.name} is of a list of metrics, and a set goes by names. "
-                "Restore it into list(the_set) in the set's place, in the order that was saved."
+                f"The checkpoint for {self.name} was saved by a list of metrics, but a set "
+                "restores by name. Restore into list(the_set) instead, with the metrics in the "
+                "order that was saved."
             )
         if child is None and name in SAVED_NAMES:
             raise ValueError(
-                f"The checkpoint of {self.name} is of a single metric. Restore it into that member."
+                f"The checkpoint for {self.name} was saved by a single metric. Restore it into "
+                "that member of the set."
             )
         for member in self._members:
             if child is not None and member.slot is not None:

@@ -71,8 +71,8 @@ def _packed(packing: Packing, xp: Arrays, reward: Any) -> Array:
     shapes = {path: list(leaf.shape[1:]) for path, leaf in with_paths(reward)}
     if shapes != packing.shapes():
         raise ValueError(
-            f"The reward does not fit reward_spec: after the batch axes its parts have the shapes "
-            f"{shapes}, and the spec's {packing.shapes()}. Make the two agree."
+            "The reward does not fit reward_spec: without the batch axes it has the shapes "
+            f"{shapes}, but the spec has {packing.shapes()}. Correct the reward or the spec."
         )
     return pack(xp, reward)
 

@@ -86,7 +86,10 @@ class SuccessRateMetric(BuiltinMetric):
         whole_games: bool | None = None,
     ) -> None:
         if prefix in ("last", "any"):
-            raise ValueError(f"The second argument is the prefix. Write key= and when={prefix!r}.")
+            raise ValueError(
+                f"The second argument is the prefix, but got {prefix!r}. Pass key= and "
+                f"when={prefix!r} by keyword."
+            )
         fold = Fold.LAST if one_of("when", when, ("last", "any")) == "last" else Fold.MAX
         label = "success" if (key, when) == (SUCCESS_KEY, "last") else f"{when} {key}"
         if predicate is None:
@@ -95,7 +98,10 @@ class SuccessRateMetric(BuiltinMetric):
             function = UserFunction("predicate", function_of("predicate", predicate))
             source = Source(label, function, _single_flags)
         else:
-            raise ValueError("Give SuccessRateMetric a key or a predicate, not both.")
+            raise ValueError(
+                f"SuccessRateMetric got key={key!r} and a predicate. Pass a key or a predicate, "
+                "not both."
+            )
         spec = Spec(PerEpisode(source, fold), buffer(buffer_size), MEAN, number_type(dtype))
         super().__init__(name, prefix, spec, batch_size, whole_games)
 
@@ -107,5 +113,7 @@ def _given_flags(xp: Arrays, info: Column) -> Array:
 
 def _single_flags(xp: Arrays, holds: Any) -> Array:
     if tf.nest.is_nested(holds) or math.prod(size or 2 for size in holds.shape[1:]) != 1:
-        raise ValueError(f"predicate must give one value for each row, but gave {holds}.")
+        raise ValueError(
+            f"predicate must return one value for each environment, but returned {holds}."
+        )
     return any_nonzero(xp, holds)

@@ -92,8 +92,8 @@ class EpisodeSumMetric(BuiltinMetric):
     ) -> None:
         if name in STATISTICS and name != statistic:
             raise ValueError(
-                f"The second argument is the name, so this would be the {statistic} under the name "
-                f"{name!r}. Write statistic={name!r}."
+                f"The second argument is the name, so this metric would compute the {statistic} "
+                f"and call it {name!r}. Pass statistic={name!r} by keyword."
             )
         source = Source(
             "custom", UserFunction("per_step", function_of("per_step", per_step)), summed

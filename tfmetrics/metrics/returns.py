@@ -85,7 +85,8 @@ class QuantileReturnMetric(BuiltinMetric):
         spec = Spec(RETURN, buffer(buffer_size), report, number_type(dtype))
         if not isinstance(spec.keep, Window):
             raise ValueError(
-                "buffer_size must be a number, since a quantile needs the returns themselves."
+                f"buffer_size must be a number, but is {buffer_size!r}. A quantile needs a window "
+                "of the returns themselves."
             )
         super().__init__(name, prefix, spec, batch_size, whole_games)
 

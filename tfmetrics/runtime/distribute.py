@@ -116,9 +116,9 @@ class Replicas:
             if context.num_replicas_in_sync == 1:
                 return 0
             raise ValueError(
-                f"This metric was made outside the scope of the strategy whose "
+                "This metric was created outside the scope of the strategy whose "
                 f"{context.num_replicas_in_sync} replicas are using it, so they would overwrite "
-                "each other's episodes. Make it inside `with strategy.scope():`."
+                "each other's episodes. Create it inside `with strategy.scope():`."
             )
         replica_id = tf.get_static_value(context.replica_id_in_sync_group)
         if replica_id is None:

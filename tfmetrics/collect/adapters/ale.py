@@ -28,23 +28,23 @@ class AleAdapter(VectorAdapter):
         self._knows_reset_rows = bool(spec and spec.kwargs.get("life_loss_info"))
         self._counters = np.zeros((len(_COUNTERS), self.num_envs))
         if self.autoreset == SAME_STEP:
-            self._remedy_for_lost_info = 'Make it with autoreset_mode="NextStep".'
+            self._remedy_for_lost_info = 'Create it with autoreset_mode="NextStep".'
 
     def _hidden_scorings(self, wanted: Wanted) -> list[Scoring]:
         if self._settings is None:
             wanted.refuse(
-                "AtariVectorEnv clips rewards by default, and does not say whether this one does. "
-                "Make it with gymnasium.make_vec and reward_clipping=False."
+                "AtariVectorEnv clips rewards by default, and this one does not show its settings. "
+                "Create it with gymnasium.make_vec and reward_clipping=False."
             )
         elif wanted.rewards and self._settings["reward_clipping"]:
             wanted.refuse(
-                "AtariVectorEnv clips rewards and keeps no trace of the game's score. Make it with "
+                "AtariVectorEnv clips rewards and discards the originals. Create it with "
                 "reward_clipping=False, and clip with gymnasium.wrappers.vector.ClipReward."
             )
         elif wanted.ends and self._settings.get("episodic_life"):
             wanted.refuse(
                 "With episodic_life, AtariVectorEnv restarts the game at the first lost life, so "
-                "no game is played to its end. Make it with life_loss_info=True instead."
+                "no game is played to its end. Create it with life_loss_info=True instead."
             )
             return []
         return [_WholeGames(self)] if wanted.ends and self._knows_reset_rows else []

@@ -153,7 +153,7 @@ class Adapter(abc.ABC):
         return found if any(marks.values()) else found + self._hidden_scorings(wanted)
 
     def _hidden_scorings(self, wanted: Wanted) -> list[Scoring]:
-        """What gives the task's score where no wrapper in this process has changed it."""
+        """What undoes clipping and lost lives that come from no wrapper in this process."""
         return task.in_workers(self.env, wanted, self.notes, self.autoreset == DISABLED)
 
     def _from_keys(self, keys: dict[str, str]) -> Scoring:

@@ -32,7 +32,10 @@ def adapter_for(env: Any, options: Options) -> Adapter:
         kinds = [kind for name, kind in _VECTOR_ADAPTERS.items() if is_from(env.unwrapped, name)]
         return (kinds[0] if kinds else VectorAdapter)(env, options)
     if is_from(env, "envpool"):
-        raise ValueError("env must be a pool from envpool.make_gymnasium, of EnvPool 1.2 or later.")
+        raise ValueError(
+            "env must be a pool from envpool.make_gymnasium, of EnvPool 1.2 or later, but is a "
+            f"{type(env).__name__}."
+        )
     if isinstance(env, gym.Env):
         return SingleAdapter(env, options)
     if is_vec_env(env):
@@ -43,5 +46,6 @@ def adapter_for(env: Any, options: Options) -> Adapter:
         return DmEnvAdapter(env, options)
     raise ValueError(
         "env must be an environment of Gymnasium, EnvPool, Stable-Baselines3, PettingZoo, dm_env "
-        f"or TF-Agents, but is {env!r}. Give the rewards and done flags of any other to a Recorder."
+        f"or TF-Agents, but is {env!r}. For any other, pass the rewards and done flags to a "
+        "Recorder."
     )

@@ -18,8 +18,8 @@ class DmEnvAdapter(Adapter):
     def __init__(self, env: Any, options: Options) -> None:
         if options.keys or options.autoreset is not None:
             raise ValueError(
-                "A dm_env environment has no info and says itself where episodes start; leave out "
-                "reward_key, terminated_key and autoreset."
+                "A dm_env environment has no info, and marks the start of each episode itself; "
+                "leave out reward_key, terminated_key and autoreset."
             )
         super().__init__(env, options, 1, DISABLED)
 
@@ -33,7 +33,7 @@ class DmEnvAdapter(Adapter):
         action = numpy_action(policy(self._time_step.observation))
         kept = self._keep_action(action)
         self._time_step = step = self.env.step(action)
-        if step.step_type == StepType.FIRST:  # It has reset itself, and pays nothing.
+        if step.step_type == StepType.FIRST:  # It has reset itself, and gives no reward.
             self._note_reset(step.observation, None)
             self.row = self.row.replace(step_type=np.array([StepType.LAST]))
             return

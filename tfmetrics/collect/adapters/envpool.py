@@ -23,7 +23,10 @@ class EnvPoolAdapter(UnbatchedSpaceAdapter):
         config = env.unwrapped.config
         refuse_asynchronous(env, config["batch_size"])
         if config["max_num_players"] > 1:
-            raise ValueError("env has several players; give their rewards to a Recorder.")
+            raise ValueError(
+                f"env has {config['max_num_players']} players, but only pools with one are "
+                "supported. Step it yourself, and pass the rewards to a Recorder."
+            )
         super().__init__(env, options)
 
     def start(self, seed: int | None) -> None:
@@ -42,8 +45,8 @@ class EnvPoolAdapter(UnbatchedSpaceAdapter):
                     keys[key] = key
                 else:
                     wanted.refuse(
-                        f"The pool has {setting}=True, and its info has no {key!r} to tell the "
-                        f"task's score. Make it with {setting}=False."
+                        f"The pool has {setting}=True, and its info has no {key!r} from which to "
+                        f"recover the real return. Create it with {setting}=False."
                     )
         return [self._from_keys(keys)] if keys else []
 

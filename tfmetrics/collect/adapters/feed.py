@@ -1,4 +1,4 @@
-"""The way from an adapter to some observers."""
+"""Passing an adapter's steps on to observers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -46,7 +46,7 @@ class Feed:
         return row
 
     def check_keys(self) -> None:
-        """Raises if a key of info that is read has yet to come."""
+        """Raises if an info key that is read has not appeared yet."""
         for scoring in self.scorings:
             scoring.check_keys()
         self.recorder.check_keys()

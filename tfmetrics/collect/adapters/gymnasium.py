@@ -121,8 +121,8 @@ class SingleAdapter(WrappableAdapter):
 def _one_flag(name: str, value: Any) -> np.ndarray:
     if isinstance(value, Mapping) or (flag := on_host(value)).size != 1:
         raise ValueError(
-            f"{name} must be one flag, since env is no VectorEnv, but is {value!r}. Give the "
-            "rewards and flags of several environments or agents to a Recorder."
+            f"{name} must be one flag, because env is not a VectorEnv, but is {value!r}. For "
+            "several environments or agents, pass the rewards and flags to a Recorder."
         )
     return flag.astype(bool).reshape(1)
 

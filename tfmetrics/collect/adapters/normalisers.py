@@ -40,7 +40,8 @@ def set_statistics(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
     ours, theirs = ([np.shape(s.get("mean", 0)) for s in each] for each in (map(vars, own), saved))
     if ours != theirs:
         raise ValueError(
-            f"The environment's normalisers have the shapes {ours}, and those saved {theirs}"
+            f"The environment's normalisers have the shapes {ours}, but the saved ones have "
+            f"{theirs}"
         )
     for statistics, attributes in zip(own, saved, strict=True):
         vars(statistics).update(attributes)
@@ -50,7 +51,7 @@ def set_statistics(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
 
 @contextlib.contextmanager
 def normalisers_kept(env: Any, like: Any = None) -> Iterator[None]:
-    """Inside, the normalisers in `env` work on copies, which stand still if they are trained.
+    """Inside, the normalisers in `env` work on copies, which are frozen if they are trained.
 
     Those of observations have the statistics of the environment `like`, if there is one.
     """
@@ -75,8 +76,8 @@ def check_normalises_alike(env: Any, like: Any) -> None:
     )
     if ours != theirs:
         raise ValueError(
-            f"The environment to evaluate in normalises observations of the shape {ours}, and the "
-            f"one to train in {theirs}. Give both the same wrappers."
+            f"The evaluation environment normalises observations of the shape {ours}, but the "
+            f"training environment those of the shape {theirs}. Give both the same wrappers."
         )
 
 
@@ -89,8 +90,8 @@ class NormalisingPolicy:
         self._wrapper: Any = next(changers, None)
         if not isinstance(self._wrapper, _GYMNASIUMS):
             raise ValueError(
-                "The environment to train in normalises observations, and the one to evaluate in "
-                "does not. Give it the same wrappers; it will get the training statistics."
+                "The training environment normalises observations, but the evaluation environment "
+                "does not. Give it the same wrappers; it will use the statistics from training."
             )
         self._like = like
         self.refresh()

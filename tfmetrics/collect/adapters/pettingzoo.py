@@ -28,7 +28,10 @@ class ParallelAdapter(WrappableAdapter):
 
     def __init__(self, env: Any, options: Options) -> None:
         if not hasattr(env, "possible_agents"):
-            raise ValueError("env must list its possible_agents, since they make up the batch.")
+            raise ValueError(
+                "env has no possible_agents, which are needed to make up the batch. Add that "
+                "attribute."
+            )
         if autoreset_mode(options.autoreset or DISABLED) != DISABLED:
             raise ValueError("A PettingZoo environment does not reset itself; leave out autoreset.")
         self._agents, self._is_team = list(env.possible_agents), options.agents == "team"
@@ -92,8 +95,8 @@ class ParallelAdapter(WrappableAdapter):
         for agent in self._owed.keys() - self._newcomers:
             if np.any(self._owed.pop(agent)) and self.feed.observers.reads_rewards:
                 raise ValueError(
-                    f"{agent} was paid while it had no episode under way, so the reward would be "
-                    'lost. Give agents="team" to count all rewards together.'
+                    f"{agent} got a reward while it had no episode in progress, so the reward "
+                    'would be lost. Pass agents="team" to count all rewards together.'
                 )
         return outcome
 

@@ -10,7 +10,7 @@ from tfmetrics.collect.info import StepInfo
 from tfmetrics.core.info import Column
 from tfmetrics.core.nests import on_host
 
-AS_GIVEN = "Or give as_given=True to measure what the environment returns."
+AS_GIVEN = "Or pass as_given=True to measure what the environment returns."
 
 
 class Outcome(NamedTuple):
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """What must be the task's own.
+    """Which outputs must be the task's own, from beneath the wrappers for training.
 
     Attributes:
         single_rewards: whether the reward of each step matters, and not only an episode's sum.
@@ -45,7 +45,7 @@ class Wanted(NamedTuple):
     is_needed: bool
 
     def refuse(self, reason: str) -> None:
-        """Raises that the score cannot be known, if it is needed."""
+        """Raises that the task's own return cannot be known, if a metric needs it."""
         if self.is_needed:
             raise ValueError(f"{reason} {AS_GIVEN}")
 
@@ -56,7 +56,7 @@ class Listener(Protocol):
 
 
 class Scoring:
-    """Changes nothing.
+    """Recovers the task's own rewards and ends from a step. This base class changes nothing.
 
     Attributes:
         taps: what must listen while the environment resets or steps.
@@ -81,7 +81,7 @@ class Scoring:
         """Takes note that someone else has stepped the environment."""
 
     def check_keys(self) -> None:
-        """Raises if a key of info that it reads has yet to come."""
+        """Raises if an info key that it reads has not appeared yet."""
 
 
 @dataclasses.dataclass
@@ -149,9 +149,9 @@ class FromKeys(FromInfo):
         if self._yet_to_come:
             field = min(self._yet_to_come)
             raise ValueError(
-                f"The environment has come to an end, and no step gave "
-                f"{field}_key={self._keys[field]!r}. The keys that came are "
-                f"{sorted(self._others)}. If the key is right, give it in every step."
+                f"An episode has ended, but no step's info had {field}_key={self._keys[field]!r}. "
+                f"The keys seen so far are {sorted(self._others)}. If the key is right, set it in "
+                "every step."
             )
 
     def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:

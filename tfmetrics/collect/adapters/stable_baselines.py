@@ -20,7 +20,9 @@ class VecEnvAdapter(WrappableAdapter):
 
     def __init__(self, env: Any, options: Options) -> None:
         if autoreset_mode(options.autoreset or SAME_STEP) != SAME_STEP:
-            raise ValueError("A VecEnv resets in the step that ends an episode; drop autoreset.")
+            raise ValueError(
+                "A VecEnv resets in the step that ends an episode; leave out autoreset."
+            )
         super().__init__(env, options, env.num_envs, SAME_STEP)
         self._innermost = [layer for layer in layers(env) if is_vec_env(layer)][-1]
         self._is_supersuits = is_from(self._innermost, "supersuit")

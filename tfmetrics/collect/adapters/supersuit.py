@@ -6,7 +6,9 @@ from tfmetrics.collect.adapters.stack import has_supersuit_workers, layers
 from tfmetrics.collect.adapters.vector import UnbatchedSpaceAdapter
 from tfmetrics.collect.step_types import SAME_STEP
 
-REMEDY_FOR_LOST_INFO = "Record or evaluate the parallel environment, before it is a vector."
+REMEDY_FOR_LOST_INFO = (
+    "Record or evaluate the PettingZoo parallel environment, not the vector made from it."
+)
 
 
 class SuperSuitAdapter(UnbatchedSpaceAdapter):

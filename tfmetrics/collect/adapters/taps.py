@@ -1,4 +1,4 @@
-"""Listening to an environment beneath its wrappers, and scoring by what it returned there."""
+"""Listening to an environment beneath its wrappers, to measure what it returned there."""
 
 import dataclasses
 import enum
@@ -107,7 +107,7 @@ class GameTap(Tap):
         super().__init__(env, step=self.on_step, reset=self.on_reset)
         self.ends, self._refuse = ends, refuse
         self.is_known = self.has_lost_life = False
-        self._games = [_Game()]  # The one being scored, and the next if that has begun.
+        self._games = [_Game()]  # The one being measured, and the next if that has begun.
 
     def on_step(self, action: Any) -> Any:
         outputs = self._own["step"](action)
@@ -147,9 +147,10 @@ class GameTap(Tap):
     def _begin_next_game(self) -> None:
         if self.has_lost_life:
             self._refuse(
-                "A wrapper ended an episode before the task was over, and then restarted the task, "
-                "so the task's score cannot be known. Put that wrapper beneath RecordMetrics and "
-                "beneath those that clip rewards or end episodes at lost lives."
+                "A wrapper ended an episode before the game was over, and then restarted the game, "
+                "so the return of a full game cannot be known. Put that wrapper beneath "
+                "RecordMetrics, and beneath any wrapper that clips rewards or ends episodes at "
+                "lost lives."
             )
         del self._games[0]
         self.is_known, self.has_lost_life = True, False

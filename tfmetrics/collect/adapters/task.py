@@ -1,4 +1,4 @@
-"""Finding the task beneath the wrappers that change its score for the sake of training."""
+"""Finding the task beneath the wrappers that change rewards or episode ends for training."""
 
 import contextlib
 import itertools
@@ -55,14 +55,14 @@ _KEEP_TOTALS = "Monitor", "RecordEpisodeStatistics"
 _NO_WHOLE_GAME = (
     "AtariPreprocessing(terminal_on_life_loss=True) restarts the game at the first lost life, so "
     "no game is played to its end. Turn it off, and use a wrapper such as Stable-Baselines3's "
-    "EpisodicLifeEnv, which goes on with the game."
+    "EpisodicLifeEnv, which continues the game."
 )
 
 
 def tapped(
     env: Any, wanted: Wanted, marks: Mapping[int, bool], resets_in_the_step: bool
 ) -> list[Scoring]:
-    """What scores `env` beneath the wrappers in this process.
+    """What recovers the task's rewards and ends from beneath the wrappers in this process.
 
     Args:
         marks: by `id`, further wrappers to measure beneath, and whether to look no deeper.
@@ -73,8 +73,9 @@ def tapped(
     first = points[0][0]
     if is_from(env, "tf_agents"):
         wanted.refuse(
-            "A wrapper within env clips rewards or ends episodes at lost lives, and tfmetrics "
-            "cannot measure beneath it in an environment of TF-Agents'. Make one without it."
+            "A wrapper inside env clips rewards or ends episodes at lost lives, and tfmetrics "
+            "cannot measure beneath it in an environment of TF-Agents. Create the environment "
+            "without that wrapper."
         )
         return []
     if isinstance(first, gym.vector.VectorEnv) or is_vec_env(first):
@@ -95,7 +96,10 @@ def _points(
         wanted.refuse(_NO_WHOLE_GAME)
     hides_ends = wanted.ends and _is_named(env, _ENDS_AT_LIVES)
     if hides_ends and not isinstance(env, gym.Env):
-        wanted.refuse(f"{type(env).__name__} ends episodes at lost lives. Wrap each single one.")
+        wanted.refuse(
+            f"{type(env).__name__} ends episodes at lost lives, which tfmetrics can undo only for "
+            "a single environment. Put such a wrapper around each environment instead."
+        )
     elif hides_ends:
         ends = Ends.TASK
     elif wanted.ends and id(env) in marks and ends is Ends.OUTER and isinstance(env, gym.Env):
@@ -143,11 +147,11 @@ def _batch_tap(env: Any) -> BatchTap:
 
 
 def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: bool) -> list[Scoring]:
-    """What scores `env` beneath the wrappers in its worker processes."""
+    """What recovers the task's returns and ends from beneath the wrappers in worker processes."""
     if wanted.rewards and any(map(has_supersuit_workers, layers(env))):
         wanted.refuse(
             "The wrappers in SuperSuit's worker processes cannot be seen, and may clip rewards. "
-            "Give concat_vec_envs_v1 num_cpus=0."
+            "Pass num_cpus=0 to concat_vec_envs_v1."
         )
     workers = WorkerProcesses.of(env)
     if workers is None:
@@ -165,14 +169,14 @@ def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: boo
     where = f"The worker processes of env hold {' and '.join(sorted(clipping | lives))}"
     if not all(_has_true_totals(stack, clipping | lives) for stack in workers.stacks):
         wanted.refuse(
-            f"{where}, so the task's score cannot be seen from here. In each worker, put one "
-            "RecordEpisodeStatistics or Monitor right beneath, or run the environments in this "
-            "process."
+            f"{where}, so the unclipped return of a full game cannot be seen from this process. In "
+            "each worker, put one RecordEpisodeStatistics or Monitor directly beneath those "
+            "wrappers, or run the environments in this process."
         )
         return []
     if clipping and wanted.single_rewards:
         wanted.refuse(
-            f"{where}, so only the return of each episode is known, and a metric may read the "
+            f"{where}, so only the return of each episode is known, but a metric may need the "
             "rewards of single steps. Run the environments in this process."
         )
         return []
@@ -198,9 +202,9 @@ def _clipping_by_function(
         outer = (itertools.takewhile(lambda n: n not in _KEEP_TOTALS, s) for s in workers.stacks)
         if "TransformReward" in itertools.chain(*outer):
             wanted.refuse(
-                "The worker processes of env hold a TransformReward, and whether it clips cannot "
-                "be seen from here. If it does, use ClipReward. If it is part of the task, put a "
-                "Monitor around it."
+                "The worker processes of env hold a TransformReward, and tfmetrics cannot see "
+                "whether it clips. If it does, use ClipReward instead. If it is part of the task, "
+                "put a Monitor around it."
             )
     return notes.clipping_in_workers or frozenset()
 
@@ -231,9 +235,9 @@ class _FromTotals(FromInfo):
             outcome = outcome._replace(terminated=terminated, truncated=is_over & ~terminated)
         elif (ended & ~is_over).any():
             raise ValueError(
-                'An episode has ended without info["episode"], which is all that tells its return '
-                "beneath the wrappers in the worker processes. Put time limits beneath "
-                f"RecordEpisodeStatistics, and leave its stats_key as it is. {AS_GIVEN}"
+                'An episode has ended without info["episode"], which is the only source of its '
+                "unclipped return in a worker process. Put time limits beneath "
+                f"RecordEpisodeStatistics, and keep its default stats_key. {AS_GIVEN}"
             )
         if self.pays_at_the_end:
             outcome = outcome._replace(reward=numbers_of(column, "episode/r", len(ended)))

@@ -15,7 +15,7 @@ from tfmetrics.trajectory import StepType
 
 
 class _Move(NamedTuple):
-    """`[B, ...]` copies of an action and of what came of it."""
+    """`[B, ...]` copies of an action and of its outcome."""
 
     action: Any
     step_type: np.ndarray
@@ -26,7 +26,7 @@ class _Move(NamedTuple):
 
 
 class TfAgentsAdapter(Adapter):
-    """Scores whole games. A LAST that no FIRST follows was only a lost life.
+    """Counts full games. A LAST that no FIRST follows was only a lost life.
 
     So at a LAST it takes the next step at once, and records that one later. But a bandit never
     gives MID, and each of its LASTs is an end.
@@ -34,7 +34,10 @@ class TfAgentsAdapter(Adapter):
 
     def __init__(self, env: Any, options: Options) -> None:
         if options.autoreset is not None:
-            raise ValueError("A TF-Agents environment says where episodes start; drop autoreset.")
+            raise ValueError(
+                "A TF-Agents environment marks the start of each episode itself; leave out "
+                "autoreset."
+            )
         self._is_batched = bool(env.batched)
         super().__init__(env, options, int(env.batch_size) if env.batched else 1, SAME_STEP)
         self._ahead: _Move | None = None
@@ -62,7 +65,7 @@ class TfAgentsAdapter(Adapter):
             stays = is_last & self._is_game & (self._ahead.step_type == StepType.LAST)
             if (stays & was_last).any():
                 raise ValueError(
-                    "env stays at LAST once an episode is over, and must reset itself; make it "
+                    "env stays at LAST after an episode ends, but it must reset itself. Create it "
                     "with auto_reset=True."
                 )
             is_last = is_last & ~stays & (self._ahead.step_type != StepType.MID)

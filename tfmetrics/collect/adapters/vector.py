@@ -92,8 +92,9 @@ class VectorAdapter(WrappableAdapter):
         elif self._ended.any():
             raise ValueError(
                 f"{type(self.env.unwrapped).__name__} declares no autoreset mode, and its steps do "
-                'not show it. Give autoreset="next_step" if the step after an end only resets, or '
-                '"same_step" if it is the first of the next episode.'
+                'not show which it uses. Pass autoreset="next_step" if the step after an '
+                'episode\'s end only resets, or "same_step" if that step is the first of the next '
+                "episode."
             )
 
     def _reset_ended(self) -> Any:

@@ -34,7 +34,7 @@ class MetricSet(Checkpointed):
       unless another member has saved the totals that it needs. An episode that is left out takes up
       a place in the window until newer episodes push it out.
     - Another quantity, `gamma`, reward spec or action shape raises a `ValueError`. So does a change
-      between a window and `buffer_size=None`, and so does a checkpoint of a list or of one metric.
+      of `buffer_size` to or from None or "report", and a checkpoint of a list or of one metric.
 
     A checkpoint of a set matches nothing in a plain list of metrics, and TensorFlow reports that
     only if you call `assert_existing_objects_matched()`.

@@ -81,6 +81,7 @@ class TFStepMetric(tf.Module):
         """Updates the variables. Define this in a subclass, where it runs as a `tf.function`.
 
         A rollout calls it once for each step. In a `MetricSet`, it may not read the other members.
+        A subclass of a built-in metric calls `super().call(trajectory)` for the built-in update.
 
         Args:
             trajectory: One step, as a `Trajectory` of `[B, ...]` tensors.

@@ -55,25 +55,20 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
         return engine.buffer_of(self._slot)
 
     def __call__(self, trajectory: Any) -> Any:
-        """Updates the metric with one step of `[B]` environments, and returns the trajectory."""
         return self.__member__.observe(trajectory, Layout.STEP)
 
     def call(self, trajectory: Any) -> Any:
-        """Does the update. A subclass that overrides this method calls it through `super()`."""
         if self.__member__.has_own_call:
             return self._slot.engine.observe(trajectory, Layout.STEP)
         return self.__member__.observe(trajectory, Layout.STEP)
 
     def result(self) -> Any:
-        """The value of the metric, over all replicas."""
         return self._slot.engine.results([self._slot])[0]
 
     def count(self) -> tf.Tensor:
-        """Counts the episodes, steps or actions that `result()` covers, as an int64 scalar."""
         return tracing.as_tensors(self._slot.value().count)
 
     def reset(self) -> tf.Operation | None:
-        """Clears counts and finished episodes. In a `tf.compat.v1` graph, returns the op to run."""
         return self._slot.reset()
 
     def _make_savers(self) -> dict[str, Saver]:

@@ -38,7 +38,10 @@ class VectorAdapter(WrappableAdapter):
     def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
         super().connect(observers, marks)
         scorings = list(self.feed.scorings)
-        self._beneath = scorings.pop() if scorings and isinstance(scorings[-1], Batches) else None
+        last = scorings[-1] if scorings else None
+        self._beneath = last if isinstance(last, Batches) else None
+        if self._beneath is not None:
+            scorings.pop()
         needs_more = scorings or self._feeds[1:] or self._knows_reset_rows or self._is_guessing
         reads_more = self._fields & {"observation", "action"}
         self._is_direct = self.autoreset in (NEXT_STEP, SAME_STEP) and not (

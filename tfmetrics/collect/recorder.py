@@ -1,4 +1,4 @@
-"""Rows from plain rewards and done flags."""
+"""Trajectories from plain rewards and done flags."""
 
 import contextlib
 from collections.abc import Iterator
@@ -24,21 +24,45 @@ from tfmetrics.trajectory import Trajectory
 
 @configurable
 class Recorder:
-    """Makes rows of the rewards and done flags of `B` environments, and shows them to `observers`.
+    """Updates metrics from the rewards and done flags of `B` environments.
 
-    Arrays may be of NumPy, TensorFlow, JAX or PyTorch, and flags are booleans or 0 and 1. Every
-    method works eagerly and in a `tf.function`, compiled or not.
+    Arrays may be of NumPy, TensorFlow, JAX or PyTorch. Flags are booleans, or 0 and 1. The first
+    step starts an episode in each environment, so create the recorder when they are reset. If a
+    checkpoint is restored into the metrics, the episodes in progress are left out, though their
+    steps count.
+
+    Every method also works in a `tf.function`, under XLA and in `strategy.run`. There, the values
+    of flags are not checked, missing time limits are not detected, there is no episode log, and
+    `info` must be a dict of tensors without `final_info`.
+
+    Your own observers get a full `Trajectory`. Its rewards are float64 for a function, and float32,
+    as in TF-Agents, for a metric class. Built-in metrics always get the exact rewards. Under
+    `RecordMetrics` and `Driver`, all fields are copies, so an environment may reuse its arrays.
+    `policy_info` is a dict with:
+
+    - "is_success": `[B]` booleans, false where the info lacks the key.
+    - "next_observation": the observation after the step. If the environment has already reset
+      itself, this is still the episode's final observation.
+    - Each numeric info key, from the first step that has it: `[B, ...]`, with zeros where it is
+      missing. A nested key is spelt "a/b".
+    - "_" followed by that key: `[B]` booleans for the environments that have set it.
+
+    A plain function can look up any of these, but iterating over its `policy_info` gives only
+    "is_success". That keeps the structure of the trajectory fixed, to fit a replay buffer's spec.
 
     Args:
-        observers: a `MetricSet`, a metric, any function of a `Trajectory`, or a list of those.
-        autoreset: "next_step" if the row after an end only resets its environment, and counts for
-            nothing. "same_step" or "disabled" if that row is the first step of the next episode.
-            "never" if nothing counts after an end until `reset`.
-        num_envs: `B`. By default, that of the first rows; `env_ids` needs it.
-        episode_log: an `EpisodeLog`, which gets a row for every finished episode. Eager only.
-
-    Attributes:
-        checks_autoreset: whether rows that do not fit `autoreset` are refused.
+        observers: A metric, a `MetricSet`, a function of a `Trajectory`, or a list of those.
+        autoreset: What happens after an episode ends, as a string or Gymnasium's `AutoresetMode`.
+            With "next_step", the next step only resets the environment; it is not counted, and must
+            have no reward. With "same_step", the next step is the first of a new episode.
+            "disabled" is the same, except that you reset the environment, and two ends in a row
+            need a `reset` between them. With "never", nothing counts until you call `reset`.
+        num_envs: `B`. It defaults to the size of the first step, but `env_ids` needs it.
+        episode_log: An `EpisodeLog`, which gets a row for each finished episode. The step numbers
+            follow an `EnvironmentSteps` among the observers. To resume, restore that counter and
+            pass `logs=[log]` to `CheckpointCallback`. Rows are written at once, up to 20 times a
+            second. Beyond that they wait for a later step, a checkpoint, the end of `Driver.run`,
+            `close()` on the log or the wrapper, or the end of the program.
     """
 
     def __init__(
@@ -52,7 +76,7 @@ class Recorder:
         if not isinstance(observers, Observers):
             observers = Observers(observers, episode_log)
         self._observers = observers
-        self.checks_autoreset = observers.has_metrics
+        self.checks_autoreset = observers.has_metrics  # Adapters that know the mode turn it off.
         self._columns = self._new_columns()
         self._reads_extras = not observers.fields.isdisjoint(["observation", "action"])
         self._shape: tuple[int] | None = None
@@ -64,15 +88,20 @@ class Recorder:
 
     @tf.autograph.experimental.do_not_convert
     def reset(self, mask: Any = None, info: Any = None, env_ids: Any = None) -> None:
-        """Takes note that you have reset environments. Episodes that this cuts off are dropped.
+        """Records that you have reset environments. Their unfinished episodes are dropped.
 
-        Resets that keep cutting episodes off at one length are a time limit, and are refused: mark
-        the last step `truncated` instead.
+        If resets act as a time limit, dropping those episodes would leave only the short ones. So
+        resets that keep cutting episodes off at a length which no episode has exceeded raise a
+        `ValueError`: mark the last step as `truncated` instead. The second such reset raises, or at
+        most the fifth if there were cuts at other lengths before. As long as no episode finishes in
+        between, up to 300 steps may be dropped, which allows for smoke tests.
 
         Args:
-            mask: `[B]` or `[B, agents]` flags for those that were reset; by default, all.
-            info: that of the reset, in which an episode may name its group.
-            env_ids: as for `step`.
+            mask: `[B]` or `[B, agents]` flags for the environments that were reset. None means all.
+                In a graph, None before the first step needs `num_envs`.
+            info: The info of the reset. It may name the episode's group for a `GroupedMetric`. In a
+                graph, a step of the episode must name the group.
+            env_ids: See `step`.
         """
         xp = arrays_for(mask)
         if mask is None and env_ids is None and xp is HOST and not self._has_stepped():
@@ -81,7 +110,10 @@ class Recorder:
             mask = xp.asarray(env_ids) >= 0
         elif mask is None:
             if self._shape is None and xp is not HOST:  # It would hold no reset, now or later.
-                raise ValueError("A reset() in a graph needs a mask, or Recorder's num_envs.")
+                raise ValueError(
+                    "In a graph, reset() does not know the number of environments before the first "
+                    "step. Pass it a mask, or create the Recorder with num_envs."
+                )
             if self._shape is None:
                 return
             num_envs = self._shape[0] // (self._agents.count if self._agents else 1)
@@ -103,13 +135,13 @@ class Recorder:
         self._cuts.note_reset(mask, cut)
 
     def check_keys(self) -> None:
-        """Raises if no eager step has given a key of info that metrics read, as an end would."""
+        """Internal: raises if a metric reads an info key that no eager step has had."""
         if self._columns is not None:
             self._columns.check_keys()
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
-        """Inside, the observers get no rows. They leave out the episodes under way at the end."""
+        """Internal: hides steps from the observers, which then drop unfinished episodes."""
         self._observers.is_muted, self._observers.num_missed = True, 0
         try:
             yield
@@ -130,17 +162,27 @@ class Recorder:
         action: Any = (),
         next_observation: Any = (),
     ) -> Trajectory:
-        """Records a step of each environment, and returns the `[B]` rows made of it.
+        """Records one step of each environment. A single environment may omit the axis `B`.
 
         Args:
-            reward: `[B, ...]` numbers, or a dict of those. One environment may leave out `B`.
-            terminated: `[B]` or `[B, 1]` flags. With `[B, agents]`, each agent has a row and
-                episodes of its own, and gets whatever else is given for its whole environment.
-            truncated: flags like those.
-            info: a dict of `[B, ...]` arrays, as a Gymnasium vector's, or a list of `B` dicts.
-            alive: `[B]` flags. A row that is not alive counts for nothing.
-            env_ids: `[n]` distinct integers. Then there are `n` rows, of these environments.
-            observation, action, next_observation: `[B, ...]` nests, for observers that read them.
+            reward: `[B, ...]` numbers, or a dict of such arrays.
+            terminated: `[B]` or `[B, 1]` flags. With the shape `[B, agents]`, each agent has
+                episodes of its own, and other arguments of shape `[B, ...]` apply to all agents of
+                an environment.
+            truncated: Flags of the same shape as `terminated`.
+            info: A dict of `[B, ...]` arrays, as from a Gymnasium vector environment, or a list of
+                `B` dicts. The last step of an episode is read from `final_info`, if there is one.
+            alive: `[B]` flags. False marks a step that does not count, such as padding or a dead
+                agent.
+            env_ids: `[n]` distinct integers, if only these environments have stepped. The other
+                arguments then have `n` in place of `B`. The other environments appear as
+                boundaries, so give a `ChosenActionHistogram` `skip_boundaries=True`.
+            observation: A nest of `[B, ...]` arrays, for observers that read it. It is not copied.
+            action: Like `observation`.
+            next_observation: Like `observation`, but from after the step.
+
+        Returns:
+            The `Trajectory` of batch shape `[B]`. Fields that no observer reads may be empty.
         """
         xp = arrays_for(reward)
         terminated = xp.flags(terminated, "terminated")
@@ -182,7 +224,23 @@ class Recorder:
         action: Any = (),
         next_observation: Any = (),
     ) -> Trajectory:
-        """Records `T` steps, and returns their rows. As `step`, with `[T, B]` in place of `[B]`."""
+        """Records `T` steps of each environment. Episodes continue from one call to the next.
+
+        Args:
+            reward: `[T, B, ...]` numbers, or a dict of such arrays.
+            terminated: `[T, B]`, `[T, B, 1]` or `[T, B, agents]` flags, true where that step ended
+                an episode.
+            truncated: Flags of the same shape as `terminated`.
+            info: A dict of `[T, B, ...]` arrays, or `T` lists of `B` dicts.
+            alive: `[T, B]` flags. False marks a step that does not count.
+            observation: A nest of `[T, B, ...]` arrays, for observers that read it. It is not
+                copied.
+            action: Like `observation`.
+            next_observation: Like `observation`, but from after each step.
+
+        Returns:
+            The `Trajectory` of batch shape `[T, B]`. Fields that no observer reads may be empty.
+        """
         xp = arrays_for(reward)
         terminated = xp.flags(terminated, "terminated")
         extras = observation, action, next_observation
@@ -195,8 +253,8 @@ class Recorder:
         reward, done, alive = checked(xp, reward, terminated, truncated, alive)
         if len(done.shape) != 2 or done.shape[0] == 0:
             raise ValueError(
-                f"A rollout has flags of shape [T, B], with a step or more, but terminated has "
-                f"{done.shape}; for one environment, add an axis with [:, None]."
+                "rollout() needs flags of shape [T, B] with T > 0, but terminated has "
+                f"{done.shape}. For one environment, add an axis with [:, None]."
             )
         self._fit(done.shape[1:])
         if self._columns is not None and xp is HOST:
@@ -232,8 +290,8 @@ class Recorder:
             self._fit((num_envs * agents.count,))
         if agents != (self._agents or AgentAxes(())):
             raise ValueError(
-                f"The flags have the shape {shape}, whose axes for agents differ from those so "
-                "far. A [T, B] block is for rollout()."
+                f"The flags have the shape {shape}, whose agent axes differ from those of earlier "
+                "steps. To record [T, B] steps, use rollout()."
             )
         return AgentRows(xp, agents, tuple(shape), rank)
 
@@ -248,8 +306,9 @@ class Recorder:
         if self._shape is None or not tf.TensorShape(shape).is_compatible_with(self._shape):
             raise ValueError(
                 f"Expected a flag for each of the {self._shape[0] if self._shape else 'B'} "
-                f"environments, but got the shape {shape}. A part of them needs num_envs and "
-                "env_ids, a [T, B] block is for rollout(), and a graph needs B or num_envs."
+                f"environments, but got the shape {shape}. To record only some environments, use "
+                "num_envs and env_ids. To record [T, B] steps, use rollout(). In a graph, B must "
+                "be static or passed as num_envs."
             )
 
     def _as_full_batch(
@@ -268,7 +327,9 @@ class Recorder:
             return fields, info, None
         env_ids = xp.asarray([env_ids] if is_single else env_ids)
         if self._shape is None:
-            raise ValueError("env_ids needs the number of environments; give Recorder num_envs.")
+            raise ValueError(
+                "env_ids needs the number of environments. Create the Recorder with num_envs."
+            )
         check_env_ids(env_ids, shape)
         places = xp.places(env_ids, self._shape[0])
         present = places > 0

@@ -17,15 +17,19 @@ RULES = {"sum": tf.reduce_sum, "max": tf.reduce_max, "min": tf.reduce_min}
 
 
 def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
-    """The results that the actors' states give together, by name. No state changes.
+    """Combines the metrics of several actors into one result for each metric. No metric changes.
 
-    Counters add, a window is the union of the actors' windows, and statistics of all episodes
-    combine exactly. A statistic that no actor has a value for is NaN. For saved state, restore
-    each actor's checkpoint into a set of its own.
+    Counters are added, and windows are pooled. Metrics with `buffer_size=None` combine exactly. To
+    combine saved metrics, first restore each actor's checkpoint into a set of its own.
 
     Args:
-        metric_sets: a `MetricSet` or a list of metrics for each actor. They must match in all but
-            batch size, and a user's own metric must have `merge_rules`.
+        metric_sets: A `MetricSet` or a list of metrics for each actor. They must agree in names,
+            classes and all settings but `batch_size`. A class of your own needs `merge_rules`.
+            Functions such as `per_step` cannot be compared, and are assumed to be the same.
+
+    Returns:
+        A dict from each metric's name to its result, as tensors. A statistic for which no actor has
+        an episode is NaN, in float64 if the metric's `dtype` is an integer type.
     """
     actors = [{member.name: member for member in members_in(metrics)} for metrics in metric_sets]
     if not actors:
@@ -34,7 +38,8 @@ def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
         if actor.keys() != actors[0].keys():
             raise ValueError(
                 f"Sets 0 and {index} do not match: only one of them has "
-                f"{', '.join(sorted(actor.keys() ^ actors[0].keys()))}."
+                f"{', '.join(sorted(actor.keys() ^ actors[0].keys()))}. Give every actor the same "
+                "metrics."
             )
     return {name: _merge([actor[name] for actor in actors]) for name in actors[0]}
 
@@ -42,7 +47,10 @@ def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
 def _merge(members: Sequence[Any]) -> Any:
     first, metrics = members[0], [member.metric for member in members]
     if len(set(map(id, metrics))) < len(metrics):
-        raise ValueError(f"The same {first.name} is given twice, and would count twice.")
+        raise ValueError(
+            f"The same {first.name} is given twice, and would count twice. Pass each actor's "
+            "metrics once."
+        )
     _check_match(first.name, [{"class": type(metric).__name__} for metric in metrics])
     return _merge_by_rules(metrics) if first.is_custom else _merge_slots([m.slot for m in members])
 
@@ -65,7 +73,7 @@ def _merge_slots(slots: Sequence[Slot]) -> Any:
 
 
 def _nan_if_empty(result: Any, count: Any) -> Any:
-    """A mean of 0, or an extreme at its dtype's limit, would pass for a score."""
+    """A mean of 0, or an extreme at its dtype's limit, would look like a real result."""
     if isinstance(count, dict):  # Each group has its own.
         return {group: _nan_if_empty(result[group], count[group]) for group in result}
     if count is None or (tf.executing_eagerly() and count > 0):
@@ -97,7 +105,8 @@ def _check_match(name: str, settings: Sequence[dict[str, Any]]) -> None:
             if value != values[0][1]:
                 raise ValueError(
                     f"Sets {values[0][0]} and {index} do not match: the {key} of {name} is "
-                    f"{values[0][1]!r} in one and {value!r} in the other."
+                    f"{values[0][1]!r} in one and {value!r} in the other. Give every actor the "
+                    "same settings."
                 )
 
 

@@ -27,7 +27,7 @@ BufferSize = int | str | None
 
 
 class BuiltinMetric(TFStepMetric, Checkpointed):
-    """Gets rollouts, graphs, checkpoints, replicas and merging for a spec."""
+    """The base of the built-in metrics. The engine does their work, given a `Spec`."""
 
     def __init__(
         self,
@@ -51,38 +51,24 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
 
     @functools.cached_property
     def buffer(self) -> Any:
-        """The `TFDeque` that holds its window, or None if it has no window.
-
-        It is live, in graphs too: `buffer.ordered` is the newest values, oldest first, as float64.
-        """
+        """The `TFDeque` that holds the window, or None if the metric has no window."""
         return engine.buffer_of(self._slot)
 
     def __call__(self, trajectory: Any) -> Any:
-        """Observes one step of `[B]` environments, or an unbatched one, and returns it."""
         return self.__member__.observe(trajectory, Layout.STEP)
 
     def call(self, trajectory: Any) -> Any:
-        """The update itself, for a subclass that overrides it to call."""
         if self.__member__.has_own_call:
             return self._slot.engine.observe(trajectory, Layout.STEP)
         return self.__member__.observe(trajectory, Layout.STEP)
 
     def result(self) -> Any:
-        """The value of the metric, over all replicas."""
         return self._slot.engine.results([self._slot])[0]
 
     def count(self) -> tf.Tensor:
-        """The number of episodes behind `result()`, an int64 scalar.
-
-        For a metric of actions or steps, it is the number of those.
-        """
         return tracing.as_tensors(self._slot.value().count)
 
     def reset(self) -> tf.Operation | None:
-        """Forgets counts and finished episodes; episodes in progress keep their totals.
-
-        In a v1 graph, returns the op to run.
-        """
         return self._slot.reset()
 
     def _make_savers(self) -> dict[str, Saver]:
@@ -96,23 +82,24 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
     def _child_to_restore(self, name: str) -> Any:
         if name in ("_np_state", "_py_metric"):
             raise ValueError(
-                f"The checkpoint of {self.name} is of one of TF-Agents' NumPy metrics, which does "
-                "not fit ours. Leave the metrics out of this restore. To carry a count over, "
-                "restore TF-Agents' counter, and assign its result to our counter's variable."
+                f"The checkpoint for {self.name} was saved by one of TF-Agents' NumPy metrics, and "
+                "cannot be restored into tfmetrics. Leave the metrics out of this restore. To keep "
+                "a count, restore TF-Agents' counter, and assign its result to the variable of the "
+                "tfmetrics counter."
             )
         if name in self._savers:
             self.__member__.is_used = True
             engine.begin_restore(self._slot)
         elif name in (*SAVED_NAMES, "0") and not self.__member__.is_custom:
             raise ValueError(
-                f"The checkpoint of {self.name} is of another kind of metric, or of a list. "
-                "Restore into metrics of the kinds, and in the order, that were saved."
+                f"The checkpoint for {self.name} was saved by another kind of metric, or by a "
+                "list. Restore into the same kinds of metrics, in the same order, as were saved."
             )
         return self._savers.get(name)
 
 
 class _Variables(Sequence[tf.Variable]):
-    """Where a module's `variables` finds a metric's. They are made only if it looks."""
+    """Lets `tf.Module.variables` find a metric's variables, which are created on first access."""
 
     def __init__(self, slot: engine.Slot) -> None:
         self._slot = slot
@@ -144,25 +131,13 @@ class EpisodeMetric(BuiltinMetric):
         *,
         whole_games: bool | None = None,
     ) -> None:
-        """Makes the metric.
-
-        Args:
-            name: the name in logs; by default the class's, without the word Metric.
-            prefix: the scope of its summaries.
-            dtype: of the result. Sums are always kept in float64.
-            batch_size: the number of environments; None takes it from the first trajectory.
-            buffer_size: how many of the newest episodes to cover. None covers all since `reset()`,
-                and "report" all since the last report.
-            whole_games: for TF-Agents' rows with life loss. True scores games, and False lives.
-                By default, rows that show a lost life by a reward after it are refused.
-        """
         spec = Spec(self._signal, buffer(buffer_size), self._report, number_type(dtype))
         name = self._default_name if name is None else name
         super().__init__(name, prefix, spec, batch_size, whole_games)
 
 
 def buffer(buffer_size: BufferSize, shape: tuple[int, ...] = ()) -> Moments | Window:
-    """What keeps values of this shape as `buffer_size` says."""
+    """The accumulator that `buffer_size` asks for, for values of this shape."""
     if buffer_size is None or (isinstance(buffer_size, str) and buffer_size == "report"):
         return Moments(shape, until_report=buffer_size is not None)
     if isinstance(buffer_size, str):

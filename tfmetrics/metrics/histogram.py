@@ -28,10 +28,18 @@ _ACTIONS = Source("actions", "action", pack)
 
 @configurable
 class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
-    """The newest `buffer_size` actions, in storage order: a nest of `[count, ...]` tensors.
+    """The most recent actions, logged as a histogram for each component.
 
-    Summaries have a histogram for each component. Without a `dtype` it keeps the actions' own. Like
-    TF-Agents it includes the actions of boundary rows, unless `skip_boundaries`.
+    The result has the structure of the actions, with tensors of shape `[count, ...]` in the storage
+    order of `TFDeque.data`. In `buffer`, a nested action is flattened into one float64 vector.
+    Actions are stored as float64, so integers are exact up to 2**53. See `TFStepMetric` for the
+    other arguments.
+
+    Args:
+        dtype: The dtype of the result. None keeps the dtype of the actions.
+        buffer_size: How many actions to keep. It must be a number.
+        skip_boundaries: Whether to leave out the actions of steps that only reset an environment.
+            TF-Agents includes them, and so does the default.
     """
 
     def __init__(
@@ -44,9 +52,12 @@ class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
         whole_games: bool | None = None,
     ) -> None:
         if buffer_size is None or isinstance(buffer_size, str):
-            raise ValueError("buffer_size must be a number, since the result is the actions.")
+            raise ValueError(
+                f"buffer_size must be a number, but is {buffer_size!r}. The histogram keeps the "
+                "actions themselves, so it needs a window."
+            )
         if isinstance(dtype, int):
-            raise ValueError(f"dtype must be a type, but is {dtype}; give buffer_size by keyword.")
+            raise ValueError(f"dtype must be a type, but is {dtype}; pass buffer_size by keyword.")
         signal = PerStep(_ACTIONS, None if skip_boundaries else Rule.EVERY_ROW)
         # Before its first step, a worker may already read the others' actions.
         unseen = tf.float64 if Replicas.of_scope().span_workers else tf.int32

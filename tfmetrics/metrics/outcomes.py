@@ -36,14 +36,22 @@ def _truncated(xp: Arrays, discount: Any) -> Array:
 
 @configurable
 class AverageEpisodeLengthMetric(EpisodeMetric):
-    """The mean number of steps in the newest episodes, a scalar; 0 without any."""
+    """The mean number of steps in the most recent episodes.
+
+    The result is a scalar, which is 0 until an episode has finished. See `TFStepMetric` for the
+    arguments.
+    """
 
     _default_name, _signal = "AverageEpisodeLength", PerEpisode(None, Fold.COUNT)
 
 
 @configurable
 class TruncationRateMetric(EpisodeMetric):
-    """The share of the newest episodes whose last row has a discount other than 0."""
+    """The fraction of the most recent episodes that were truncated rather than terminated.
+
+    An episode is truncated if its last transition has a `discount` other than 0. The result is a
+    scalar, which is 0 until an episode has finished. See `TFStepMetric` for the arguments.
+    """
 
     _default_name = "TruncationRate"
     _signal = PerEpisode(Source("truncated", "discount", _truncated), Fold.LAST)
@@ -51,10 +59,17 @@ class TruncationRateMetric(EpisodeMetric):
 
 @configurable
 class SuccessRateMetric(BuiltinMetric):
-    """The share of the newest episodes that succeeded: at their last step, or `when="any"` at any.
+    """The fraction of the most recent episodes that succeeded.
 
-    A step succeeds if it gives the info `key`, and not as 0. A `predicate` takes the key's place:
-    it maps the `[B]` rows of one step, as a trajectory of tensors, to `[B]` booleans.
+    The result is a scalar, which is 0 until an episode has finished. See `TFStepMetric` for the
+    other arguments.
+
+    Args:
+        predicate: An alternative to `key`: a function from one step, as a `Trajectory` of
+            `[B, ...]` tensors, to `[B]` booleans. It runs as `per_step` of `EpisodeSumMetric` does.
+        key: The info key that is true, or not 0, at a successful step.
+        when: With "last", an episode succeeds if its last step does. With "any", one successful
+            step is enough.
     """
 
     def __init__(
@@ -71,7 +86,10 @@ class SuccessRateMetric(BuiltinMetric):
         whole_games: bool | None = None,
     ) -> None:
         if prefix in ("last", "any"):
-            raise ValueError(f"The second argument is the prefix. Write key= and when={prefix!r}.")
+            raise ValueError(
+                f"The second argument is the prefix, but got {prefix!r}. Pass key= and "
+                f"when={prefix!r} by keyword."
+            )
         fold = Fold.LAST if one_of("when", when, ("last", "any")) == "last" else Fold.MAX
         label = "success" if (key, when) == (SUCCESS_KEY, "last") else f"{when} {key}"
         if predicate is None:
@@ -80,7 +98,10 @@ class SuccessRateMetric(BuiltinMetric):
             function = UserFunction("predicate", function_of("predicate", predicate))
             source = Source(label, function, _single_flags)
         else:
-            raise ValueError("Give SuccessRateMetric a key or a predicate, not both.")
+            raise ValueError(
+                f"SuccessRateMetric got key={key!r} and a predicate. Pass a key or a predicate, "
+                "not both."
+            )
         spec = Spec(PerEpisode(source, fold), buffer(buffer_size), MEAN, number_type(dtype))
         super().__init__(name, prefix, spec, batch_size, whole_games)
 
@@ -92,5 +113,7 @@ def _given_flags(xp: Arrays, info: Column) -> Array:
 
 def _single_flags(xp: Arrays, holds: Any) -> Array:
     if tf.nest.is_nested(holds) or math.prod(size or 2 for size in holds.shape[1:]) != 1:
-        raise ValueError(f"predicate must give one value for each row, but gave {holds}.")
+        raise ValueError(
+            f"predicate must return one value for each environment, but returned {holds}."
+        )
     return any_nonzero(xp, holds)

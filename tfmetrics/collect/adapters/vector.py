@@ -38,7 +38,10 @@ class VectorAdapter(WrappableAdapter):
     def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
         super().connect(observers, marks)
         scorings = list(self.feed.scorings)
-        self._beneath = scorings.pop() if scorings and isinstance(scorings[-1], Batches) else None
+        last = scorings[-1] if scorings else None
+        self._beneath = last if isinstance(last, Batches) else None
+        if self._beneath is not None:
+            scorings.pop()
         needs_more = scorings or self._feeds[1:] or self._knows_reset_rows or self._is_guessing
         reads_more = self._fields & {"observation", "action"}
         self._is_direct = self.autoreset in (NEXT_STEP, SAME_STEP) and not (
@@ -92,8 +95,9 @@ class VectorAdapter(WrappableAdapter):
         elif self._ended.any():
             raise ValueError(
                 f"{type(self.env.unwrapped).__name__} declares no autoreset mode, and its steps do "
-                'not show it. Give autoreset="next_step" if the step after an end only resets, or '
-                '"same_step" if it is the first of the next episode.'
+                'not show which it uses. Pass autoreset="next_step" if the step after an '
+                'episode\'s end only resets, or "same_step" if that step is the first of the next '
+                "episode."
             )
 
     def _reset_ended(self) -> Any:

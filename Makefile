@@ -13,7 +13,7 @@ INSTALL = $(UV) pip install -q --compile-bytecode --python $(@D)
 BUILD = pyproject.toml setup.py $(wildcard tfmetrics/kernel/*.[ch])
 
 .PHONY: run test test-slow test-compat test-environments test-oldest test-newest test-install
-.PHONY: test-kernel lint bench clean
+.PHONY: test-kernel lint reference bench clean
 
 run: .venv/installed
 	rm -rf runs/make-run
@@ -46,6 +46,10 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	.venv/bin/python docs/reference.py | diff docs/reference.md -
+
+reference: .venv/installed
+	.venv/bin/python docs/reference.py > docs/reference.md
 
 # ROWS="eager DQN" picks the rows whose names hold those words; TREE=path measures another checkout.
 bench: export TF_CPP_MIN_LOG_LEVEL = 3

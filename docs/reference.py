@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+import textwrap
 
 import griffe
 import griffe2md
@@ -10,8 +11,9 @@ import griffe2md
 INTRODUCTION = """\
 # Reference
 
-Every public name, from the docstrings. `make reference` writes this page. In shapes, `B` is the number of
-environments and `T` the number of steps. A class also has the methods of its base classes.
+Every public name, from the docstrings. `make reference` writes this page. Names under Analysis are
+in `tfmetrics.analysis`, and the rest in `tfmetrics`. In shapes, `B` is the number of environments
+and `T` the number of steps. A subclass also has the methods of its base class.
 """
 # Each section has the exported names that are defined in modules that begin like this.
 SECTIONS = {
@@ -41,7 +43,7 @@ class StrictLog(logging.Handler):
     """Fails at what griffe only logs, such as a docstring that names an argument that is gone."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        sys.exit(record.getMessage())
 
 
 def exported() -> dict[str, griffe.Object]:
@@ -54,37 +56,49 @@ def exported() -> dict[str, griffe.Object]:
     return {name: module[name].final_target for module in modules for name in module.exports}
 
 
-def with_hidden_bases_merged(item: griffe.Object, public: dict[str, griffe.Object]) -> str:
-    """Shows a class's own members, and those that it has from a base with no entry here."""
+def entry(item: griffe.Object, public: dict[str, griffe.Object]) -> str:
     if not isinstance(item, griffe.Class):
         return griffe2md.render_object_docs(item, OPTIONS)
-    bases = [base.name for base in item.mro() if base.name in public]
-    for name, member in item.all_members.items():
-        target = member.final_target if isinstance(member, griffe.Alias) else member
-        is_shown_elsewhere = target.parent is not item and target.parent.name in public
-        is_internal = target.docstring and target.docstring.value.startswith("Internal:")
-        if is_internal and name in item.members:
+    # What a class has from a base with no entry of its own is shown as the class's.
+    for name, inherited in item.inherited_members.items():
+        if name == "__init__" or inherited.final_target.parent.name not in public:
+            item.members[name] = inherited.final_target
+    for name, member in list(item.members.items()):
+        if member.docstring and member.docstring.value.startswith("Internal:"):
             del item.members[name]
-        elif name == "__init__" or not (is_shown_elsewhere or is_internal):
-            item.members[name] = target
-    text = griffe2md.render_object_docs(item, OPTIONS)
-    if bases:
-        heading, _, rest = text.partition("\n")
-        text = f"{heading}\n\nA [`{bases[0]}`](#{bases[0].lower()}).\n{rest}"
-    return text
+    heading, rest = griffe2md.render_object_docs(item, OPTIONS).split("\n", 1)
+    bases = [f"Subclass of {link(base.name)}.\n" for base in item.mro() if base.name in public]
+    return "\n\n".join([heading, *bases[:1], rest])
+
+
+def link(name: str) -> str:
+    return f"[{name}](#{name.lower()})"
+
+
+def tidied(text: str) -> str:
+    """Removes griffe2md's types and links to pages that we lack, and wraps long signatures."""
+    text = re.sub(r" \(<code>.*?</code>\)|<code>.*?</code> \N{EN DASH} ", "", text)
+    text = re.sub(r"\[(\*\*\w+\*\*)\]\(#[\w.]+\)", r"\1", text)
+    text = text.replace("****", "**\\*\\*")  # Of `**options`, in bold.
+    wrap = textwrap.TextWrapper(100, subsequent_indent="    ", break_on_hyphens=False).fill
+    text = re.sub(r"(?<=```python\n).*", lambda signature: wrap(signature[0]), text)
+    return re.sub(r"\n{3,}", "\n\n", text).strip()
 
 
 def main() -> None:
     logging.getLogger("griffe").addHandler(StrictLog(logging.WARNING))
     public = exported()
-    index, body = [], []
-    for title, modules in SECTIONS.items():
-        names = [name for name, item in public.items() if item.path.startswith(modules)]
-        index.append(f"- **{title}:** " + ", ".join(f"[{n}](#{n.lower()})" for n in names))
-        body += [f"## {title}", *(with_hidden_bases_merged(public[n], public) for n in names)]
-    text = "\n\n".join([INTRODUCTION, "\n".join(index), *body])
-    text = re.sub(r" \(<code>.*?</code>\)", "", text)  # The descriptions give types in words.
-    print(re.sub(r"\n{3,}", "\n\n", text).strip())
+    sections = {
+        title: [name for name, item in public.items() if item.path.startswith(modules)]
+        for title, modules in SECTIONS.items()
+    }
+    if missing := public.keys() - {name for names in sections.values() for name in names}:
+        sys.exit(f"No section has {', '.join(missing)}.")
+    index = [f"- **{title}:** {', '.join(map(link, names))}" for title, names in sections.items()]
+    parts = [INTRODUCTION, "\n".join(index)]
+    for title, names in sections.items():
+        parts += [f"## {title}", *(entry(public[name], public) for name in names)]
+    print(tidied("\n\n".join(parts)))
 
 
 if __name__ == "__main__":

@@ -16,10 +16,12 @@ from tests.callbacks.test_checkpoint import weight_in, weights_in
 SCORES = [1, 5, 2, 5, 0, 0]
 
 
-def train(folder, number, iterations, **options):
+def train(folder, number, iterations, crashes_at=None, **options):
     """Each iteration adds the digit `number` to the weight."""
 
     def work(iteration):
+        if iteration == crashes_at:
+            raise RuntimeError
         weight.assign(10 * weight + number)
         reporter.set_stat("by", number)
 
@@ -37,6 +39,19 @@ def test_from_the_best_and_back_to_the_branch_that_it_left(tmp_path):
     assert_history(tmp_path, [(10, 1), (20, 1), (30, 2), (40, 3)])
     assert train(tmp_path, 4, 5, resume_from=tmp_path / "ckpt" / "ckpt-4") == 11114
     assert_history(tmp_path, [(10, 1), (20, 1), (30, 1), (40, 1), (50, 4)])
+
+
+@pytest.mark.parametrize("source", ["best", "ckpt/ckpt-2", "other/ckpt"])
+def test_a_restart_with_the_same_resume_from_loses_no_work(source, tmp_path):
+    train(tmp_path, 1, 4)
+    train(tmp_path / "other", 1, 2)
+    resume_from = source if source == "best" else tmp_path / source
+    with pytest.raises(RuntimeError):
+        train(tmp_path, 2, 5, crashes_at=3, resume_from=resume_from)
+    assert train(tmp_path, 3, 5, resume_from=resume_from) == 11233
+    # After its end, a run goes back to the best again, but not to a path.
+    weight = train(tmp_path, 4, 6, resume_from=resume_from)
+    assert weight == (114444 if source == "best" else 112334)
 
 
 @pytest.mark.parametrize(("mode", "weight"), [("max", 112), ("min", 122)])

@@ -112,8 +112,9 @@ class VideoEncoder:
         if self._size is None:
             self._size = picture.size
             # Players need colours at half the resolution, and so sides that are even.
-            self._stream.width, self._stream.height = (side + side % 2 for side in picture.size)
-            self._stream.pix_fmt = "yuv420p"
+            codec = self._stream.codec_context
+            codec.width, codec.height = (side + side % 2 for side in picture.size)
+            codec.pix_fmt = "yuv420p"
         if picture.size != self._size:
             raise ValueError(
                 f"The frames of {self._argument} must have one size, but frame {self._count} is "

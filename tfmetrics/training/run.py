@@ -80,8 +80,8 @@ class Run:
         best_key: The key whose value ranks checkpoints, as for `CheckpointCallback`. By default,
             the mean return of the first `evaluate_every`.
         mode: "max" if a higher value of `best_key` is better, or "min".
-        resume_from: "best", or the local path of a checkpoint or of another run. It applies at
-            every restart. By default, the newest checkpoint in `folder`.
+        resume_from: "best", or the local path of a checkpoint or of another run. By default, the
+            newest checkpoint in `folder`. A restart of the same program continues from the newest.
         may_change: The keys of `config` that may differ at a resume. Write a nested key as
             "optimiser.rate".
         report_every: A number of steps or a `Schedule`. By default, every 10 seconds.

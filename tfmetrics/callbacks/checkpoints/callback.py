@@ -8,8 +8,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from absl import logging
-
 from tfmetrics.callbacks.base import Callback, instance_of
 from tfmetrics.callbacks.checkpoints import choice, run_logs, snapshot
 from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder
@@ -17,8 +15,10 @@ from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
+from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.workers import Workers
+from tfmetrics.report.writers.console_writer import show
 from tfmetrics_logs.files.append_file import local_path
 
 
@@ -60,7 +60,8 @@ class CheckpointCallback(Callback):
         mode: "max" if higher is better, or "min".
         keep_best: How many of the best checkpoints to keep.
         resume_from: "best", or the path of a checkpoint or of a folder of checkpoints, which may be
-            another run's. It applies at every restart. By default, the newest in `directory`.
+            another run's. By default, the newest in `directory`. A path applies once: with the same
+            path, a restart continues from the newest. So does "best", until the run has ended.
         logs: Further objects whose files a resume must rewind: a `StatsReporter` that no callback
             has, a driver's `EpisodeLog`, or a `BestRewardCallback` that is only an observer.
 
@@ -97,6 +98,7 @@ class CheckpointCallback(Callback):
         self._folder: CheckpointFolder | None = None
         self._logs: run_logs.RunLogs | None = None
         self._saved: tuple[dict[str, Any], str] | None = None
+        self._applied: str | None = None
         self.best: list[tuple[str, float]] = []
         self.has_resumed, self.num_saves = False, 0
 
@@ -115,7 +117,7 @@ class CheckpointCallback(Callback):
         if relative is not None:
             prefix = Path(os.path.normpath(self._directory / relative))
             saved = self._snapshot.restore(prefix, state)
-            logging.info("Resumed from %s at step %d.", prefix, state.step)
+            show([f"Resumed from {prefix} at step {state.step}."])
         if self._folder is not None:
             self._folder.tidy()
         if relative is not None:
@@ -125,12 +127,15 @@ class CheckpointCallback(Callback):
         elif was_used:
             logs.start_over()
         self._logs, self.has_resumed = logs, relative is not None
+        self._applied = None if self._resume_from is None else str(self._resume_from)
         self._note_saved(state)
 
     def on_iteration_end(self, state: RunState) -> None:
         self._save_if(self._every.is_due(state), state)
 
     def on_run_end(self, state: RunState) -> None:
+        if self._applied == "best" and not self._workers.chiefs(SIGTERM.has_come):
+            self._applied = None  # A later phase may go back to the best again.
         self._save_if(self._now(state) != self._saved, state)
         if self.objective is not None and not self.best:
             self.objective.check_seen()
@@ -149,7 +154,7 @@ class CheckpointCallback(Callback):
         is_best = self._folder is not None and self._folder.would_be_best(self._merit(scores))
         if not self._workers.chiefs(is_due or is_best):
             return
-        run = {**snapshot.of_loop(state), "scores": scores, **logs.save()}
+        run = {**self._loop_state(state), "scores": scores, **logs.save()}
         if self._folder is not None:
             self._folder.save(functools.partial(self._snapshot.write, run))
         else:  # Every worker must take part in a save, but only the chief's files are kept.
@@ -163,8 +168,11 @@ class CheckpointCallback(Callback):
             raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
         return self._logs
 
+    def _loop_state(self, state: RunState) -> dict[str, Any]:
+        return {**snapshot.of_loop(state), choice.APPLIED: self._applied}
+
     def _now(self, state: RunState) -> tuple[dict[str, Any], str]:
-        return snapshot.of_loop(state), self._begun().fingerprint()
+        return self._loop_state(state), self._begun().fingerprint()
 
     def _note_saved(self, state: RunState) -> None:
         self._saved = self._now(state)

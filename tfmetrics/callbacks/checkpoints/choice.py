@@ -8,6 +8,9 @@ from pathlib import Path
 from tfmetrics.callbacks.checkpoints import files, snapshot
 from tfmetrics_logs.files.append_file import local_path
 
+# The key under which a checkpoint notes the `resume_from` that its run has applied.
+APPLIED = "resume_from"
+
 
 def checked(resume_from: str | os.PathLike[str] | None) -> Path | str | None:
     """None, "best" or an absolute path."""
@@ -18,6 +21,8 @@ def checked(resume_from: str | os.PathLike[str] | None) -> Path | str | None:
 
 def among(whole: Sequence[Path], directory: Path, resume_from: Path | str | None) -> Path | None:
     """The checkpoint to resume from. `whole` lists the intact ones, oldest first."""
+    if resume_from and whole and snapshot.read(whole[-1]).get(APPLIED) == str(resume_from):
+        return whole[-1]  # This is a restart, which must not lose the work since.
     if isinstance(resume_from, Path):
         return _whole_checkpoint_at(resume_from)
     if resume_from is None:

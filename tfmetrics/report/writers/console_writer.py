@@ -40,13 +40,13 @@ class ConsoleWriter:
         ]
         lines = [f"{report.category}: {', '.join(filter(None, headline))}"]
         lines += [f"{key} = {summary.value:.10g}" for key, summary in report.stats.items()]
-        _show(lines)
+        show(lines)
         self._previous[report.category] = report
         if report.returns and report.returns.num:
             set_gauge(gauge_name(report.category, "mean_return"), report.returns.mean)
 
     def write_property(self, category: str, key: str, value: object) -> None:
-        _show(f"{category}: {key} = {value}".splitlines())
+        show(f"{category}: {key} = {value}".splitlines())
 
     def close(self) -> None:
         """Does nothing, since absl owns the log."""
@@ -59,7 +59,8 @@ class ConsoleWriter:
         return f"{(report.step - previous.step) / (report.time - previous.time):.1f} steps/s"
 
 
-def _show(lines: Iterable[str]) -> None:
+def show(lines: Iterable[str]) -> None:
+    """Logs them as one record, or prints them if the program has not set absl's verbosity."""
     text = "\n\t".join(map(printable, lines))
     is_enabled = logging.get_absl_logger().isEnabledFor(INFO)
     if is_enabled or not flags.FLAGS["verbosity"].using_default_value:

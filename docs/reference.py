@@ -79,7 +79,7 @@ def tidied(text: str) -> str:
     """Removes griffe2md's types and links to pages that we lack, and wraps long signatures."""
     text = re.sub(r" \(<code>.*?</code>\)|<code>.*?</code> \N{EN DASH} ", "", text)
     text = re.sub(r"\[(\*\*\w+\*\*)\]\(#[\w.]+\)", r"\1", text)
-    text = text.replace("****", "**\\*\\*")  # Of `**options`, in bold.
+    text = re.sub(r"\*\*(\*+\w+)\*\*", r"`\1`", text)  # As `**options`, which cannot be bold.
     wrap = textwrap.TextWrapper(100, subsequent_indent="    ", break_on_hyphens=False).fill
     text = re.sub(r"(?<=```python\n).*", lambda signature: wrap(signature[0]), text)
     return re.sub(r"\n{3,}", "\n\n", text).strip()

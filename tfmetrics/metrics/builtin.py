@@ -51,7 +51,6 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
 
     @functools.cached_property
     def buffer(self) -> Any:
-        """The `TFDeque` that holds the window, or None if the metric has no window."""
         return engine.buffer_of(self._slot)
 
     def __call__(self, trajectory: Any) -> Any:

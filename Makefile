@@ -26,14 +26,18 @@ test: .venv/installed
 test-slow: .venv/installed
 	.venv/bin/pytest -q -m slow --ignore tests/compat
 
+# test-oldest runs all other tests on the TensorFlow that TF-Agents needs.
 test-compat: .venv-compat/installed
-	.venv-compat/bin/pytest $(PYTEST_FLAGS) -m "not slow"
+	.venv-compat/bin/pytest $(PYTEST_FLAGS) -m "not slow" \
+		tests/compat tests/metrics/test_foreign.py tests/test_docs.py
 
 test-environments: .venv-envs/installed
 	.venv-envs/bin/pytest $(PYTEST_FLAGS) tests/environments tests/report/test_other_arrays.py
 
+# `make test` has run the conformance tests on the newest TensorFlow.
+test-newest: SKIPPED = --ignore tests/conformance
 test-oldest test-newest: test-%: .venv-%/installed
-	.venv-$*/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat
+	.venv-$*/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat $(SKIPPED)
 
 test-kernel: .venv/installed
 	bash .ci/sanitize

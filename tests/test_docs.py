@@ -10,9 +10,11 @@ apart, in the reader's sight:
 """
 
 import importlib.util
+import multiprocessing
 import os
 import pathlib
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -44,16 +46,28 @@ def scripts_of(page):
     return {**scripts, "tfmetrics": "\n".join(plain)} if plain else scripts
 
 
-def run(command, folder):
+def run_command(command, folder):
     path = os.pathsep.join([str(pathlib.Path(sys.executable).parent), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    options = {"env": {**os.environ, "PATH": path}, "capture_output": True, "text": True}
+    return subprocess.run(["bash", "-e", "-c", command], cwd=folder, **options)
+
+
+def run_as_main(folder):
+    os.chdir(folder)
+    with open("errors.txt", "w") as errors:
+        os.dup2(errors.fileno(), sys.stderr.fileno())
+    runpy.run_path("page.py", run_name="__main__")
 
 
 def run_script(script, folder):
+    """In a new process, forked from one that has done nothing but import TensorFlow."""
     (folder / "page.py").write_text(script)
-    done = run([sys.executable, "page.py"], folder)
-    assert done.returncode == 0, done.stderr
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tensorflow"])
+    process = context.Process(target=run_as_main, args=[folder])
+    process.start()
+    process.join()
+    assert process.exitcode == 0, (folder / "errors.txt").read_text()
 
 
 @pytest.mark.parametrize(
@@ -82,7 +96,7 @@ def test_commands_run(page, tmp_path):
             (tmp_path / name[1]).write_text(block)
     run_script(scripts_of(page).get("tfmetrics", ""), tmp_path)
     for block in blocks_of(page, "sh"):
-        done = run(["bash", "-e", "-c", block], tmp_path)
+        done = run_command(block, tmp_path)
         assert bool(done.returncode) == block.startswith("# This is refused."), block + done.stderr
 
 

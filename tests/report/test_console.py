@@ -44,5 +44,5 @@ def test_also_by_log_metrics_and_in_our_warnings_but_not_in_the_users(absl_log):
     logging.warning("mine\x1b")
     values, ours, theirs = absl_log()
     assert values == "\\x07\n\ta\\x1b[2J\\nb = 0"
-    assert ours.startswith("c\\x1b\\n: rows")
+    assert ours.startswith("c\\x1b\\n: transitions")
     assert theirs == "mine\x1b"

@@ -69,7 +69,7 @@ class HostPath:
         steps = HOST.count(HOST.reshape(episodes.steps(plan.rule), [-1, width])).cumsum()
         so_far = np.repeat(plan.counts.arrays[0][0] + steps, width)
         columns = [so_far, episodes.environments(), *episodes.totals.values()]
-        return np.stack([column[episodes.ends(plan.rule)] for column in columns], 1, dtype=float)
+        return np.stack([column[episodes.ends(plan.rule)] for column in columns], 1).astype(float)
 
 
 @functools.cache

@@ -109,8 +109,9 @@ class Mirror:
     def _begin(self, workers: Workers) -> None:
         self._finish_earlier_start()
         self._store.write_text(self._owner_file, self._owner)
+        # Only now that they have another owner, since a part of a batch must never be sent.
         for leftover in (*self._home.glob("batch-*"), *self._home.glob("run-*")):
-            shutil.rmtree(leftover)  # Only now, since a part of them must never be sent.
+            shutil.rmtree(leftover, ignore_errors=True)  # An old run's finalizer may do the same.
         workers.gather(None)  # The chief may have had a checkpoint to send.
         self.folder = Path(tempfile.mkdtemp(prefix="run-", dir=self._home))
         weakref.finalize(self, _remove, self.folder, os.getpid())

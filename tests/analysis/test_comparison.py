@@ -104,7 +104,7 @@ def test_tasks_bounds_and_the_figure(tmp_path, tasks, figures):
     assert result["methods"]["b"]["scores"] == [[0.5, 0.5], [0.6, 0.55]]
     assert result["improvement"][0]["estimate"] == 0.5
     car, pole, iqm, *others = figures[0].axes
-    assert (car.get_title(), pole.get_title(), len(others)) == ("car", "pole", 4)
+    assert (car.get_title(), pole.get_title(), len(others)) == ("car", "pole", 3)
     interval, estimate = (line.get_xdata().tolist() for line in iqm.lines[:2])
     assert (interval, estimate) == (list(ends(result["methods"]["a"]["iqm"])), [0.525])
     with pytest.warns(UserWarning, match="Without bounds"):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.logs import write_run
-from tfmetrics_logs.analysis import compare
+from tfmetrics_logs.analysis import compare, plot
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
 
@@ -68,12 +68,34 @@ def test_a_line_and_a_band_for_each_method(draw, name, part, x, mode, style):
 
 
 def test_aggregates(draw):
-    result, panels = draw("aggregates")
+    result, panels = draw("aggregates", GAMES[:3])
     for name, panel in zip(["iqm", "mean", "median", "optimality_gap"], panels, strict=True):
         low, estimate, high = map(
             result["methods"]["method b"][name].get, ["low", "estimate", "high"]
         )
         assert [line.get_xdata().tolist() for line in panel.lines[2:]] == [[low, high], [estimate]]
+
+
+@pytest.mark.parametrize("figure", [None, "aggregates"])
+@pytest.mark.parametrize("tasks", [1, 2, 3])
+def test_a_median_is_shown_only_where_it_can_differ_from_the_mean(tmp_path, figure, tasks):
+    scores, out = np.array([[10.0, 20, 90], [20, 30, 100], [90, 40, 110]]), tmp_path / "a.svg"
+    result = compare({"a": scores[:, :tasks]}, resamples=100, table="latex", figure=figure, out=out)
+    for shown in (result["table"], result._repr_html_(), out.read_text()):
+        assert ("Mean" in shown, "Median" in shown) == (True, tasks == 3)
+    assert result["methods"]["a"]["median"]["estimate"] == [40, 35, 40][tasks - 1]
+
+
+@pytest.mark.parametrize("figure", ["plot", None, "curves", "efficiency"])
+def test_steps_are_written_short_with_no_factor_in_the_corner(tmp_path, figures, figure):
+    log, out = write_run(tmp_path / "a.csv", [0, 1e6, 2e6], [0, 1, 2]), tmp_path / "a.png"
+    if figure == "plot":
+        plot(log, out)
+    else:
+        compare({"a": log}, figure=figure, out=out)
+    axis = figures[0].axes[0].xaxis
+    assert {"0", "500k", "1.5M"} <= {text.get_text() for text in axis.get_ticklabels()}
+    assert axis.get_offset_text().get_text() == ""
 
 
 def test_improvement(draw):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.analysis.logs import values, write, write_run
+from tests.analysis.logs import EPISODE_HEADER, report, values, write, write_run
 from tfmetrics_logs.analysis import compare, load, summarize, to_frame
 
 pytestmark = pytest.mark.filterwarnings(
@@ -321,6 +321,31 @@ def test_an_unreadable_return_is_not_replaced_by_another_key(tmp_path, name, tex
         scores(tmp_path)
     with pytest.warns(UserWarning, match="is not a number"):
         assert scores(tmp_path, key="reward") == {"": [0.2]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "step,Episode Return,reward\n1,,0.1\n2,n/a,0.2\n"),
+        ("a.jsonl", '{"step": 2, "episode_return": null, "reward": 0.2}\n'),
+        ("a.jsonl", '{"step": 2, "episode_return": [], "reward": 0.2}\n'),
+        ("a.csv", "step,metric,value\n1,reward,0.1\n2,reward,0.2\n2,episode_return,\n"),
+    ],
+)
+def test_an_empty_return_is_not_replaced_by_a_steps_reward(tmp_path, name, text):
+    log = write(tmp_path / name, text)
+    with pytest.raises(ValueError, match=r"(?i)no values of 'episode.return'.* --key reward"):
+        scores(log)
+    assert scores(log, key="reward") == {"": [0.2]}
+
+
+def test_an_empty_episode_log_gives_way_to_the_reports_return_but_not_to_a_reward(tmp_path):
+    write(tmp_path / "episodes.csv", EPISODE_HEADER)
+    write(tmp_path / "metrics.jsonl", report(1, AverageReturn=5, reward=0.1))
+    assert scores(tmp_path) == {"": [5]}
+    write(tmp_path / "metrics.jsonl", report(1, reward=0.1))
+    with pytest.raises(ValueError, match="no values of 'return'"):
+        scores(tmp_path)
 
 
 def test_with_both_keys_given_a_return_is_still_preferred_to_a_reward():

@@ -142,3 +142,41 @@ def test_a_column_is_a_property(tmp_path):
     table = write(tmp_path / "a.csv", "net,lr,step,return\nx,1,1,1\ny,2,1,2\n")
     assert scores(table, group_by="net", split_by="lr") == {"x": [[1]], "y": [[2]]}
     assert scores(table, group_by="lr") == {"lr=1": [[1]], "lr=2": [[2]]}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["seed,lr,step,return\n0,0.1,1,0\n0,0.1,9,2\n1,0.3,1,0\n1,0.3,9,4\n"],
+        ["seed,lr,step,metric,value\n0,0.1,1,r,0\n0,0.1,9,r,2\n1,0.3,1,r,0\n1,0.3,9,r,4\n"],
+        ["lr,step,return\n0.1,1,0\n0.1,9,2\n", "lr,step,return\n0.3,1,0\n0.3,9,4\n"],
+        [
+            '{"seed": 0, "lr": 0.1, "xs": [1, 9], "ys": [0, 2]}\n'
+            '{"seed": 1, "lr": 0.3, "xs": [1, 9], "ys": [0, 4]}\n'
+        ],
+    ],
+    ids=["a table", "a long table", "a file for each seed", "lists"],
+)
+def test_seeds_that_differ_in_a_constant_number_are_not_pooled(tmp_path, files):
+    logs = [write(tmp_path / str(index), text) for index, text in enumerate(files)]
+    with pytest.raises(ValueError, match=r"differ in 'lr'\. Give --group_by lr .* --repeats seeds"):
+        scores({"a": logs})
+    assert scores(logs, group_by="lr") == {"lr=0.1": [[2]], "lr=0.3": [[4]]}
+    assert scores({"a": logs}, repeats="seeds") == {"a": [[2], [4]]}
+
+
+def test_final_scores_that_share_a_number_are_not_pooled_with_others(tmp_path):
+    table = write(tmp_path / "a.csv", "seed,lr,score\n0,1,5\n1,1,5\n2,3,7\n3,3,7\n")
+    with pytest.raises(ValueError, match="differ in 'lr'"):
+        scores({"a": table})
+    assert scores(table, group_by="lr") == {"lr=1": [[5], [5]], "lr=3": [[7], [7]]}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [(1, 1, 1, 1), (2, 1, 4, 3), (0, 0, 0, 1), ("", 61, "", 75)],
+    ids=["the same", "a schedule", "constant in one seed", "logged once"],
+)
+def test_other_numeric_columns_are_no_settings(tmp_path, cells):
+    table = "seed,x,step,loss\n0,{},1,2\n0,{},9,2\n1,{},1,4\n1,{},9,4\n".format(*cells)
+    assert scores({"a": write(tmp_path / "a.csv", table)}, key="loss") == {"a": [[2], [4]]}

@@ -48,13 +48,12 @@ def test_raw_tasks_then_normalised_aggregates_with_the_best_in_bold(methods):
         ["car", "-140.0 ± 14.1", "-110.0 ± 0.0"],
         ["pole", "2,000 ± 1,414", "500 ± 141"],
     ]
-    assert [row[0] for row in cells[3:]] == ["IQM", "Mean", "Median", "Optimality gap"]
+    assert [row[0] for row in cells[3:]] == ["IQM", "Mean", "Optimality gap"]
     assert cells[4] == ["Mean", "1.300 [0.750, 1.850]", "0.700 [0.650, 0.750]"]
     assert bold == [
         [None, "-110.0"],
         ["2,000", None],
         ["0.850", None],
-        ["1.300", None],
         ["1.300", None],
         ["0.200", None],
     ]

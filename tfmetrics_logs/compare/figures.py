@@ -12,7 +12,6 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import EngFormatter
 
 from tfmetrics_logs.compare.verdicts import Result, aggregates, beats, level
 from tfmetrics_logs.plot import figure
@@ -70,8 +69,7 @@ def _curves(result: Result, out: Path, texts: Texts) -> None:
             if columns > 2:  # Only the start and one round number have room.
                 end = panel.dataLim.x1
                 panel.set_xticks([0, float(f"{end:.2g}") if 0 < end < np.inf else 1])
-            for axis in (panel.xaxis, panel.yaxis):
-                _shorten_numbers(axis)
+            panel.yaxis.set_major_formatter(figure.short_number)
         page.supxlabel(_x_label(result, texts))
         page.supylabel(
             figure.label(texts.ylabel or _centre(result, result["key"]), int(14 * height))
@@ -80,14 +78,14 @@ def _curves(result: Result, out: Path, texts: Texts) -> None:
 
 def _aggregates(result: Result, out: Path, texts: Texts) -> None:
     titles = aggregates(result)
-    rows, columns = (2, 2) if len(titles) == 4 else (1, 3)
+    rows, columns = (2, 2) if len(titles) == 4 else (1, len(titles))
     height = 0.15 + rows * (0.3 + _rows_height(list(map(_tick, result["methods"]))))
     with figure.for_paper(out, (figure.COLUMN, height), _legend(result), texts.title) as page:
         for name, panel in zip(titles, page.subplots(rows, columns, sharey=True).flat, strict=True):
             _draw_aggregate(panel, result, name, thickness=7)
             panel.set_title(_title(result, name))
             panel.locator_params(axis="x", nbins=5 - columns)
-            _shorten_numbers(panel.xaxis)
+            panel.xaxis.set_major_formatter(figure.short_number)
         page.supxlabel(figure.label(texts.xlabel or _score(result), 50))
         if texts.ylabel:
             page.supylabel(figure.label(texts.ylabel))
@@ -122,7 +120,7 @@ def _efficiency(result: Result, out: Path, texts: Texts) -> None:
     with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result), texts.title) as page:
         _draw_bands(panel := page.subplots(), result, curves, result["x"])
         panel.locator_params(nbins=6)
-        _shorten_numbers(panel.xaxis)
+        panel.xaxis.set_major_formatter(figure.short_number)
         _label_axes(panel, texts, _x_label(result, texts), _centre(result, _score(result)))
 
 
@@ -137,6 +135,7 @@ FOR_PAPER: dict[str, Callable[[Result, Path, Texts], None]] = {
 
 def _draw_task(panel: Axes, result: Result, task: str) -> None:
     _draw_bands(panel, result, result["curves"][task], result["x"])
+    panel.xaxis.set_major_formatter(figure.short_number)
     if _goes_on(result, task):
         panel.axvline(result["scored_at"][task], **_DOTTED)
 
@@ -253,14 +252,6 @@ def _pair_tick(result: Result, pair: Result, width: int) -> str:
 
 def _rows_height(ticks: Sequence[str]) -> float:
     return len(ticks) * (0.17 + 0.11 * max(tick.count("\n") for tick in ticks))
-
-
-def _shorten_numbers(axis: Any) -> None:
-    """Writes 20k for 20000, and leaves 0.2 as it is."""
-    short = EngFormatter(sep="")
-    axis.set_major_formatter(
-        lambda x, _: short(x) if abs(x) >= 1 else short.fix_minus(f"{round(x, 12):g}")
-    )
 
 
 def _distinct_parts(tasks: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.read.names import RETURN_KEYS, VAGUE_KEYS
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import Series, find_key, unknown_key
+from tfmetrics_logs.read.series import Series, find_key, is_among, unknown_key
 
 _USUAL_KEYS = (*RETURN_KEYS, *VAGUE_KEYS)
 
@@ -25,6 +25,12 @@ def keep_offered(run: Run, keys: Sequence[str]) -> None:
     for key in itertools.takewhile(lambda key: key not in found, keys or _USUAL_KEYS):
         if name := find_key(key, run.unread):
             raise ValueError(f"Cannot compare {name!r}. {run.unread[name]} Or give another --key.")
+    empty = [name for name in run.declared if is_among(name, RETURN_KEYS)]
+    if empty and not keys and (key := next(iter(found), "")) in VAGUE_KEYS:
+        raise ValueError(
+            f"{run.name} has no values of {empty[0]!r}, and {key!r} may be a single step's. "
+            f"To compare that anyway, give --key {key}."
+        )
     if found:  # Otherwise `choose` lists the keys that the run has.
         run.clear()
         run.update(found)

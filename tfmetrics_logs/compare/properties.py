@@ -95,6 +95,26 @@ def refuse_mixed(
                 )
 
 
+def refuse_steady(method: str, by_task: Mapping[str, Sequence[Run]], keys: Sequence[str]) -> None:
+    """Refuses runs that differ in a numeric column which none of them ever changes."""
+    known = [*keys, *names.RETURN_KEYS, *names.VAGUE_KEYS, *names.SEED_COLUMNS]
+    known += [name for own in names.AXIS_COLUMNS.values() for name in own]
+    for runs in by_task.values():
+        for key in runs[0].steady:
+            if (
+                is_among(key, known)
+                or "seed" in key.lower()
+                or not all(key in r.steady for r in runs)
+            ):
+                continue
+            values, rows = zip(*(run.steady[key] for run in runs), strict=True)
+            if 1 < len(set(values)) <= sum(rows) / 2:
+                raise ValueError(
+                    f"The runs of {method} differ in {key!r}. Give --group_by {key} if it names "
+                    f"methods, or --task_by {key} if it names tasks. If it does not matter, give --repeats seeds."
+                )
+
+
 def _word(key: str, value: Any) -> str:
     """Returns "lr=0.001" for a number, but just "ppo" for a name."""
     return value if isinstance(value, str) and value[:1].isalpha() else f"{key}={text(value)}"

@@ -59,6 +59,10 @@ class Selection:
             properties.refuse_mixed(
                 method, aligned[method], self.split_by, bool(self.group_by), self.repeats
             )
+            if self.repeats not in ("seeds", "pool"):
+                properties.refuse_steady(
+                    method, aligned[method], [*self.keys, *self.split_by, self.step_key or ""]
+                )
             for task, own in aligned[method].items():
                 key = chosen[task][method]
                 curves[method][task] = [

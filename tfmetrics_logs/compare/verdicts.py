@@ -33,12 +33,12 @@ def beats(result: Result) -> str:
 
 def aggregates(result: Result) -> dict[str, str]:
     """Returns the title of each aggregate that means something."""
-    method = next(iter(result["methods"].values()))
-    return {
-        name: title
-        for name, title in AGGREGATES.items()
-        if not math.isnan(method[name]["estimate"])
-    }
+    titles = dict(AGGREGATES)
+    if len(result["tasks"]) < 3:  # The median of one or two tasks' means is just the mean.
+        del titles["median"]
+    if math.isnan(next(iter(result["methods"].values()))["optimality_gap"]["estimate"]):
+        del titles["optimality_gap"]
+    return titles
 
 
 def scope(result: Result) -> str:

@@ -77,6 +77,7 @@ def draw(
                 groups = _group_rows(places, values / unit, size)
                 _draw_groups(panel, groups, size > 1 and not has_seeds, names.index(line.name))
             in_units = "" if unit == 1 else f"\n(in units of {unit:g})"
+            panel.xaxis.set_major_formatter(figure.short_number)
             panel.set_xlabel(figure.label(texts.xlabel or figure.X_LABELS[axis], 60))
             panel.set_ylabel(figure.label(texts.ylabel or key) + in_units)
             panel.set_title(figure.label(task, 30), loc="left", size=9)

@@ -12,6 +12,7 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
 
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.replace import replacing
@@ -100,6 +101,11 @@ def run_handles(names: Sequence[str]) -> list[Artist]:
 def seeds(count: int) -> str:
     """Returns "1 seed" or "5 seeds"."""
     return f"{count} seed{'s' * (count != 1)}"
+
+
+def short_number(x: float, _position: object) -> str:
+    """A tick's text: 20k for 20000 and 1.5M for 1500000, but 0.2 rather than 200m."""
+    return EngFormatter(sep="")(x) if abs(x) >= 1 else EngFormatter.fix_minus(f"{round(x, 12):g}")
 
 
 def label(text: object, width: int = 36) -> str:

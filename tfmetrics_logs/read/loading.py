@@ -187,7 +187,10 @@ class Follower:
         blocks += long_table.of_events(events, self._step_key)
         unread |= {key: why for table, _, _ in tables for key, why in table.unread.items()}
         # A mirror's files may be gone by the time that a run is asked for its properties.
-        runs = runs_of(self.name, blocks, settings().copy if self._mirror else settings, unread)
+        declared = [n for t, _, _ in tables for n in (*t.metrics, *t.columns) if n not in t.texts]
+        runs = runs_of(
+            self.name, blocks, settings().copy if self._mirror else settings, unread, declared
+        )
         if (key := self._step_key) is not None and blocks:
             in_table = any(len(table.column(key).values) for table, _, _ in tables)
             if not in_table and not runs[0].keys_meant(key):

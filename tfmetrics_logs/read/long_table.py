@@ -35,6 +35,7 @@ class Block(NamedTuple):
     series: Series
     labels: tuple[tuple[str, Any], ...] = ()  # The columns that tell its run apart, and its values.
     constants: Mapping[str, Any] = {}  # The other labels that it has.
+    steady: Mapping[str, tuple[float, int]] = {}
 
 
 def of_tables(
@@ -45,7 +46,7 @@ def of_tables(
     workers = _worker_logs(tables)
     merged = [table for group in (monitors, workers) if len(group) > 1 for table in group]
     for table, source, rank in (entry for entry in tables if entry[0] not in merged):
-        for metric, labels, constants, part in splitting.parts(table, step_key, split):
+        for metric, labels, constants, steady, part in splitting.parts(table, step_key, split):
             if layout := _LAYOUTS.get(table.kind):
                 found = against(layout(part), step_key)
             else:
@@ -56,7 +57,9 @@ def of_tables(
                 found = {
                     ("", metric if k == plain else f"{metric}/{k}"): found["", k] for k in keys
                 }
-            yield from (Block(source, rank, *k, s, labels, constants) for k, s in found.items())
+            yield from (
+                Block(source, rank, *k, s, labels, constants, steady) for k, s in found.items()
+            )
     for source, group, merge in [
         ("monitor", monitors, monitor.monitor_series),
         ("episodes", workers, ours.worker_series),

@@ -30,11 +30,14 @@ class Run(dict[str, Series]):
         blocks: Sequence[Block],
         settings: Callable[[], Any],
         unread: dict[str, str],
+        declared: list[str],
     ) -> None:
         self.categories = list(dict.fromkeys(block.category for block in blocks if block.category))
         super().__init__(_named(blocks, len(self.categories) > 1))
         self.labels = dict(blocks[0].labels) if blocks else {}
         self.columns = {k: v for block in blocks for k, v in block.constants.items()} | self.labels
+        self.steady = {k: v for block in blocks for k, v in block.steady.items()}
+        self.declared = declared
         self.name, self._settings, self.unread = path + in_brackets(self.labels), settings, unread
 
     @functools.cached_property
@@ -55,13 +58,17 @@ class Run(dict[str, Series]):
 
 
 def runs_of(
-    path: str, blocks: Iterable[Block], settings: Callable[[], Any], unread: dict[str, str]
+    path: str,
+    blocks: Iterable[Block],
+    settings: Callable[[], Any],
+    unread: dict[str, str],
+    declared: list[str],
 ) -> list[Run]:
     """Groups the long table by its labels."""
     groups = collections.defaultdict(list)
     for block in sorted(blocks, key=lambda block: block.rank):
         groups[block.labels].append(block)
-    return [Run(path, own, settings, unread) for own in groups.values() or [[]]]
+    return [Run(path, own, settings, unread, declared) for own in groups.values() or [[]]]
 
 
 def in_brackets(labels: dict[str, Any]) -> str:

@@ -28,6 +28,7 @@ class Part(NamedTuple):
     metric: str | None  # What the column of keys says, if there is one.
     labels: tuple[tuple[str, Any], ...]
     constants: dict[str, Any]
+    steady: dict[str, tuple[float, int]]
     table: Table
 
 
@@ -40,7 +41,7 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
     steps = table.columns[step_names[0]] if step_names else None
     needs_labels = split or key_column or (steps and len(repeats.falls(steps.values)))
     if not (candidates and needs_labels):
-        yield Part(None, (), {}, table)
+        yield Part(None, (), {}, _steady(table, split), table)
         return
     columns = table.numeric_columns()
     markers = take_markers(table, dict(columns), "caseid" if table.kind == "samples" else "step")
@@ -51,6 +52,7 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
     by = _label_columns(table, cells.drop(columns=key_column or []), x, split or Split())
     if split is None:
         table.has_several_runs, by = bool(by), []
+    table.metrics = list(cells[key_column].cat.categories) if key_column else []
     groups = [*by, *filter(None, [key_column])]
     for name in groups:
         is_empty = cells[name].isna()
@@ -69,7 +71,17 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
         metric = constants.pop(key_column) if key_column else None
         labels = tuple((name, constants.pop(name)) for name in by)
         part = table.part(numbers, lines[rows].union(shared)) if groups else table
-        yield Part(metric, labels, constants, part)
+        yield Part(metric, labels, constants, _steady(part, split), part)
+
+
+def _steady(table: Table, split: Split | None) -> dict[str, tuple[float, int]]:
+    """Returns each numeric column that never changes, with its value and its number of rows."""
+    columns = table.numeric_columns() if split and table.kind == "plain" else {}
+    return {
+        name: (column.values[0], np.isfinite(column.at(all_lines(columns))).sum())
+        for name, column in columns.items()
+        if column.values.min() == column.values.max()
+    }
 
 
 def _groups(columns: Sequence[pd.Categorical], count: int) -> list[np.ndarray]:

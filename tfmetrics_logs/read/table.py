@@ -81,6 +81,7 @@ class Table:
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False
         self.kind = "plain"
+        self.metrics: list[str] = []  # What its column of keys says, if it has one.
         self.has_several_runs = False  # If so, no row is dropped as replayed.
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
         self.notes: dict[str, None] = {}  # What to warn of.

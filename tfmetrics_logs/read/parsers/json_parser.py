@@ -103,6 +103,7 @@ def _add_foreign(cells: _Cells, name: str, value: Any, line: float) -> None:
         for key, part in value.items():
             _add_foreign(cells, f"{name}/{key}", part, line)
     elif type(value) is list and type(line) is int:  # A list within a list stays text.
+        cells.setdefault(name, {})
         for index, item in enumerate(value):
             _add_foreign(cells, name, item, line + (index + _OFFSET) / len(value))
     else:

@@ -15,7 +15,6 @@ except ModuleNotFoundError as error:
 
 from tfmetrics_logs.compare.api import compare
 from tfmetrics_logs.plot.api import plot
-from tfmetrics_logs.read.frame import to_frame
-from tfmetrics_logs.read.loading import load, summarize
+from tfmetrics_logs.read.loading import load, summarize, to_frame
 
 __all__ = ["compare", "load", "plot", "summarize", "to_frame"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tfmetrics_logs.analysis import load
 from tfmetrics_logs.read.loading import load_runs
-from tfmetrics_logs.read.splitting import Split
+from tfmetrics_logs.read.table import Reading
 
 # A real run of Stable-Baselines3 2.9.2: A2C on two CartPole-v1 environments.
 SB3 = Path(__file__).parent / "sb3"
@@ -29,7 +29,7 @@ def values(path):
 
 
 def load_split(path, columns):
-    return {run.name: run for run in load_runs(path, None, Split(columns))}
+    return {run.name: run for run in load_runs(path, Reading(split_by=columns))}
 
 
 def write_run(path, steps, returns):

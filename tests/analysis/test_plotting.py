@@ -139,7 +139,8 @@ def test_a_table_gets_a_line_for_each_seed_a_colour_for_each_agent_and_a_panel_f
     assert [line.get_ydata()[-1] for line in lines] == [2, 12, 102, 112]
     assert lines[0].get_color() == lines[1].get_color() != lines[2].get_color()
     assert figure.legends[0].texts[0].get_text() == "agent=dqn (2 seeds)"
-    texts = figure.texts[0].get_text(), figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()
+    title, panel = figure.legends[0].get_title(), figure.axes[0]
+    texts = title.get_text(), panel.get_xlabel(), panel.get_ylabel()
     assert texts == ("Atari", "Frames", "Score")
 
 

@@ -1,50 +1,98 @@
-"""What `tfmetrics watch` shows of a run."""
+"""`tfmetrics watch`: follows live logs, and keeps a view of them on the terminal."""
 
 import dataclasses
 import datetime
-from collections.abc import Mapping, Sequence
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from rich.console import Console, ConsoleOptions, RenderResult
-from rich.table import Column, Table
+from rich.console import Console, ConsoleOptions, Group, RenderResult
+from rich.live import Live
+from rich.table import Table
 from rich.text import Text
 
 from tfmetrics_logs.files.printable import printable
-from tfmetrics_logs.read.series import Series
+from tfmetrics_logs.read.loading import Follower
+from tfmetrics_logs.read.patterns import short_names
+from tfmetrics_logs.read.series import PathLike, Series
+from tfmetrics_logs.read.table import Reading
 
 _BARS, _NOT_FINITE = "▁▂▃▄▅▆▇█", "!"
 _VALUE_WIDTH = 12
 _SPEED_SAMPLES = 10
+_MAX_WARNINGS = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class Section:
-    """A heading, notes, and as many keys as fit into `lines`, or all if that is None."""
+def watch(
+    paths: Sequence[str], keys: Sequence[str], step_key: str | None, interval: float, once: bool
+) -> None:
+    """Redraws the runs every `interval` seconds until interrupted, or prints them `once`."""
+    if not 0 < interval < math.inf:
+        raise ValueError(f"interval must be a positive number of seconds, got {interval}.")
+    runs = [_Watched(name, path, step_key, keys) for name, path in short_names(paths).items()]
+    console = Console()
 
-    heading: Text
-    notes: Sequence[str]
-    shown: Mapping[str, Series]
-    lines: int | None
+    def view(lines: int | None) -> Group:
+        return Group(*(part for run in runs for part in run.view(console, lines)))
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        above = [self.heading, *(_line(note, "yellow") for note in self.notes)]
+    if once or not console.is_interactive:
+        console.print(view(None))
+        if fault := next((run.fault for run in runs if run.fault), None):
+            raise fault
+        return
+    with Live(console=console, auto_refresh=False) as live:
+        while True:
+            live.update(view((console.height - 1) // len(runs)), refresh=True)
+            time.sleep(interval)
+
+
+class _Watched:
+    """One run as last read, and whatever is amiss with it."""
+
+    def __init__(self, name: str, path: PathLike, step_key: str | None, keys: Sequence[str]):
+        self._name, self._path, self._keys = name, path, keys
+        self._follower = Follower(path, Reading(step_key, splits=False))
+        self._series: dict[str, Series] = {}
+        self._written: float | None = None
+        self.fault: Exception | None = None
+
+    def view(self, console: Console, lines: int | None) -> Iterator[Text | Table]:
+        """Reads what is new, and yields what fits into `lines`, or for an only view everything."""
+        try:
+            for new in self._follower.read():
+                self._series = new.newest(list(new))
+            if lines is None and not self._series:
+                Follower(self._path).read(final=True)  # Says why there is nothing to show.
+            self._written, self.fault = self._follower.last_written(), None
+        except (ValueError, OSError) as error:  # It leaves the other runs going, and may heal.
+            self.fault = error
+        notes = [str(self.fault)] if self.fault else self._follower.notes[-_MAX_WARNINGS:]
+        keys = [key for key, series in self._series.items() if not series.is_axis]
+        if not (run := self._follower.run):
+            notes = notes or ["no report so far"]
+        elif self._keys:
+            keys = list(dict.fromkeys(name for key in self._keys for name in run.keys_meant(key)))
+            notes += [f"no key {key!r} so far" for key in self._keys if not run.keys_meant(key)]
+        above = [_heading(self._name, self._series, self._written)]
+        above += [_line(note, "yellow") for note in notes]
         yield from above
-        taken = sum(len(text.wrap(console, options.max_width)) for text in above)
-        room = len(self.shown) if self.lines is None else self.lines - taken
-        keys = list(self.shown)[: room if len(self.shown) <= room else max(room - 1, 1)]
-        table = Table.grid(
-            Column(no_wrap=True, max_width=options.max_width // 2),
-            Column(no_wrap=True, justify="right", min_width=_VALUE_WIDTH),
-            Column(no_wrap=True, ratio=1),
-            padding=(0, 1),
-            expand=True,
-        )
-        for key in keys:
-            values = self.shown[key].values
-            table.add_row(_line(key), Text(f"{values[-1]:.6g}"), _Curve(values))
-        yield table
-        if len(keys) < min(len(self.shown), room):
-            yield _line(f"{len(self.shown) - len(keys)} more: choose with --keys", "dim")
+        taken = sum(len(text.wrap(console, console.width)) for text in above)
+        room = len(keys) if lines is None else lines - taken
+        shown = keys if len(keys) <= room else keys[: max(room - 1, 1)]
+        yield _table({key: self._series[key].values for key in shown}, console.width)
+        if len(shown) < min(len(keys), room):
+            yield _line(f"{len(keys) - len(shown)} more: choose with --keys", "dim")
+
+
+def _table(rows: Mapping[str, np.ndarray], width: int) -> Table:
+    table = Table.grid(padding=(0, 1), expand=True)
+    table.add_column(no_wrap=True, max_width=width // 2)
+    table.add_column(no_wrap=True, justify="right", min_width=_VALUE_WIDTH)
+    table.add_column(no_wrap=True, ratio=1)
+    for key, values in rows.items():
+        table.add_row(_line(key), Text(f"{values[-1]:.6g}"), _Curve(values))
+    return table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +113,7 @@ class _Curve:
         yield Text("".join(np.where(finite, bars, _NOT_FINITE)), "cyan")
 
 
-def heading(name: str, run: Mapping[str, Series], age: float | None) -> Text:
+def _heading(name: str, run: Mapping[str, Series], written: float | None) -> Text:
     """Returns a line with the run's step, its speed, and the seconds since its last report."""
     facts = []
     if stepped := [series for series in run.values() if "steps" in series.axes]:
@@ -74,8 +122,9 @@ def heading(name: str, run: Mapping[str, Series], age: float | None) -> Text:
         facts.append(f"step {_end(newest, 'steps'):,.0f}")
         if (speed := _speed(newest)) is not None:
             facts.append(f"{speed:,.{0 if speed >= 100 else 2}f} steps/s")
-    if run and age is not None:
-        facts.append(f"last report {datetime.timedelta(seconds=max(0, round(age)))} ago")
+    if run and written is not None:
+        age = datetime.timedelta(seconds=max(0, round(time.time() - written)))
+        facts.append(f"last report {age} ago")
     return Text.assemble((printable(name), "bold"), *(f"  {fact}" for fact in facts))
 
 

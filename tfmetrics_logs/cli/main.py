@@ -4,15 +4,11 @@ import argparse
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from types import ModuleType
 from typing import Any, NoReturn
 
-from tfmetrics_logs.cli import compare, plot, summary, watch
+from tfmetrics_logs.cli.commands import SUBCOMMANDS
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.files.urls import without_credentials
-
-# Each has a docstring, `add_arguments(parser)` and `main(args)`.
-SUBCOMMANDS = {"summary": summary, "plot": plot, "compare": compare, "watch": watch}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,14 +17,13 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
-def main(words: Sequence[str], subcommands: Mapping[str, ModuleType] = SUBCOMMANDS) -> int:
-    """Runs a command line and returns its exit status."""
+def main(words: Sequence[str], subcommands: Mapping[str, Any] = SUBCOMMANDS) -> int:
+    """Runs a command line and returns its exit status. A subcommand is like a `Command`."""
     parser = _Parser(prog="tfmetrics", description="Streaming reinforcement-learning metrics.")
     subparsers = parser.add_subparsers(dest="command", required=True)
-    for name, module in subcommands.items():
-        module.add_arguments(
-            subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
-        )
+    for name, command in subcommands.items():
+        text = command.__doc__
+        command.add_arguments(subparsers.add_parser(name, help=text, description=text))
     args = parser.parse_args(words)
     try:
         with warnings.catch_warnings():
@@ -37,10 +32,8 @@ def main(words: Sequence[str], subcommands: Mapping[str, ModuleType] = SUBCOMMAN
                 warnings.showwarning = _show_warning
             subcommands[args.command].main(args)
     except (ValueError, OSError, ImportError) as error:
-        message = str(error).split("  In call to configurable")[0]  # That is gin's stack trace.
-        print(
-            f"tfmetrics {args.command}: error:", *map(printable, message.split()), file=sys.stderr
-        )
+        words = str(error).split("  In call to configurable")[0].split()  # The rest is gin's stack.
+        print(f"tfmetrics {args.command}: error:", *map(printable, words), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

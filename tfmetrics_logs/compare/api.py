@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics_logs.compare import bounds as task_bounds
 from tfmetrics_logs.compare import figures, results, scoring, tables, verdicts
+from tfmetrics_logs.compare.bounds import Bounds, bounds_by_task
 from tfmetrics_logs.compare.estimates import CENTRES, SIGNS, Bootstrap
 from tfmetrics_logs.compare.selection import Paths, Selection
 from tfmetrics_logs.files import printable
@@ -18,6 +18,7 @@ from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.plot.figure import Texts, check_format
 from tfmetrics_logs.read.repeats import CHOICES
 from tfmetrics_logs.read.series import AXES, PathLike, listed
+from tfmetrics_logs.read.table import Reading
 
 
 def compare(
@@ -25,7 +26,7 @@ def compare(
     *,
     key: str | Sequence[str] | None = None,
     last: float = 0.1,
-    bounds: task_bounds.Bounds | None = None,
+    bounds: Bounds | None = None,
     target: float | None = None,
     resamples: int = 10_000,
     confidence: float = 0.95,
@@ -94,7 +95,8 @@ def compare(
         a task has one seed. If the runs name no task, their task is "".
 
         - `methods`: `{name: {seeds, enough_seeds, scores, by_task}}`, and in each the intervals
-          `iqm`, `mean`, `median` and `optimality_gap`. `seeds` is the usual number on a task.
+          `iqm`, `mean`, `median` and `optimality_gap`. With under three tasks, the median is the
+          mean, and no table or figure shows it. `seeds` is the usual number on a task.
           `scores` is `[seeds][tasks]`, after `bounds`, with NaN for a missing seed. `by_task` is
           `{task: {seeds, mean, std}}` of the raw scores.
         - `improvement`: an interval for each pair of methods, with their names as `a` and `b`.
@@ -106,8 +108,8 @@ def compare(
         - `tasks`, `left_out`, `normalized`, and `key`, `x`, `mode`, `confidence`, `target`, `at`
           and `statistic` as they were used.
     """
-    scale, group_by, split_by = scale or {}, listed(group_by), listed(split_by)
-    exclude = [without_credentials(name) for name in listed(exclude)]
+    reading = Reading(step_key, listed(split_by), listed(group_by), task_by, repeats)
+    scale, exclude = scale or {}, [without_credentials(name) for name in listed(exclude)]
     for name, value, valid, expected in [
         ("last", last, 0 <= last <= 1, "from 0 to 1"),
         ("target", target, target is None or np.isfinite(target), "finite"),
@@ -115,12 +117,7 @@ def compare(
         ("resamples", resamples, _is_integer(resamples, 100), "an integer, at least 100"),
         ("seed", seed, _is_integer(seed, 0), "an integer, at least 0"),
         ("at", at, at in (None, "end", "shortest") or _is_positive(at), "a step, end or shortest"),
-        (
-            "scale",
-            scale,
-            all(map(_is_positive, scale.values())),
-            "a positive number for each method",
-        ),
+        ("scale", scale, all(map(_is_positive, scale.values())), "positive for each method"),
         ("x", x, x == "steps" or not scale, "steps, since scale is given"),
         ("out", out, out or not figure, "the file for the figure"),
     ]:
@@ -140,14 +137,10 @@ def compare(
     if not named or (named is not methods and not group_by):
         raise ValueError("Give methods as {name: paths}, or give paths and group_by.")
 
-    selection = Selection(
-        listed(key), x, step_key, group_by, split_by, task_by, repeats, scale, exclude
-    )
+    selection = Selection(reading, listed(key), x, scale, exclude)
     if are_arrays := any(isinstance(given, np.ndarray) for given in named.values()):
         if group_by or split_by or task_by or scale or exclude:
-            raise ValueError(
-                "group_by, split_by, task_by, scale and exclude need logs, not arrays."
-            )
+            raise ValueError("group_by, split_by, task_by, scale and exclude do not take arrays.")
         keys, runs = dict[str, list[str]](), results.of_arrays(named)
     else:
         keys, runs = selection.load({n: _paths(n, given) for n, given in named.items()}, bounds)
@@ -155,20 +148,11 @@ def compare(
     ends = {task: scoring.scored_at(task, budgets, at, x) for task in tasks if budgets}
     short = scoring.short_runs(runs, budgets, ends, at)
     limits = {} if at == "end" or (at is None and last == 1) else ends
-    raw = {
-        name: [
-            np.array([scoring.score(r, limits.get(t, np.inf), last, x) for r in own[t]])
-            for t in tasks
-        ]
-        for name, own in runs.items()
-    }
-    pairs = task_bounds.by_task(bounds, tasks, mode)
+    raw = {name: scoring.scores(by_task, limits, last, x) for name, by_task in runs.items()}
     if bounds is None and not are_arrays and len(tasks) > 1:
         printable.warn("Without bounds, the tasks with the largest scores dominate the aggregates.")
-    bootstrap = Bootstrap(resamples, confidence, seed, SIGNS[mode])
     is_normalized = bounds is not None or results.look_normalized(raw, are_arrays)
-    if target is None and is_normalized and mode == "max":
-        target = 1
+    has_gap = target is not None or (is_normalized and mode == "max")
     result = verdicts.Comparison(
         key=", ".join(dict.fromkeys(key for own in keys.values() for key in own)) or None,
         keys=keys,
@@ -179,15 +163,16 @@ def compare(
         target=1.0 if target is None else float(target),
         statistic=statistic,
         normalized=bounds is not None,
-        bounds=dict(zip(tasks, map(list, pairs), strict=True)),
+        bounds=bounds_by_task(bounds, tasks, mode),
         at=at,
         scored_at=ends,
         short_runs=short,
         cut_short={run["task"]: run["run"] for run in reversed(short)},
         left_out=list(selection.left_out),
-        **results.of_scores(raw, tasks, pairs, target, bootstrap),
-        **results.of_curves(runs, budgets, pairs, x, at, statistic, bootstrap),
     )
+    bootstrap = Bootstrap(resamples, confidence, seed, SIGNS[mode])
+    result.update(results.of_scores(result, raw, has_gap, bootstrap))
+    result.update(results.of_curves(result, runs, bootstrap))
     if table is not None:
         result["table"] = tables.FORMATS[table](result)
     if out is not None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -19,7 +20,6 @@ from tfmetrics_logs.plot.figure import Texts
 
 _GREY = "0.3"
 _TASKS_IN_A_ROW, _MAX_ROWS_IN_A_COLUMN = 4, 8
-_PAIR_WIDTH = 26
 _PROFILE_TAIL = 0.05
 _WORD = re.compile(r"[\W_]*(?:[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*)|[\W_]+")
 _DOTTED: dict[str, Any] = {"color": _GREY, "linestyle": ":"}
@@ -28,103 +28,93 @@ _UNSURE: dict[str, Any] = {"marker": "o", "markerfacecolor": "white"}  # A singl
 
 def draw(result: Result, out: Path, name: str | None, texts: Texts) -> None:
     """Writes one of the figures `FOR_PAPER`, or without a name the overview."""
-    (FOR_PAPER[name] if name else _overview)(result, out, texts)
+    legend = _legend(result, marks_scoring=name in (None, "curves"))
+    with figure.page(out, legend, texts.title, for_paper=name is not None) as page:
+        (FOR_PAPER[name] if name else _overview)(page, result, texts)
 
 
-def _overview(result: Result, out: Path, texts: Texts) -> None:
-    curves, titles, has_pairs = result["curves"], aggregates(result), bool(result["improvement"])
-    count, legend = len(curves) + len(titles) + has_pairs, _legend(result, marks_scoring=True)
-    with figure.panels(out, count, legend, texts.title) as page:
-        for task, panel in zip(curves, page.axes, strict=False):
-            _draw_task(panel, result, task)
-            panel.set_xlabel(_x_label(result, texts))
-            panel.set_ylabel(
-                figure.label(texts.ylabel or _centre(result, ", ".join(result["keys"][task])))
-            )
-            panel.set_title(figure.label(task, 60), size=9)
-        for name, panel in zip(titles, page.axes[len(curves) :], strict=False):
-            _draw_aggregate(panel, result, name, thickness=12)
-            panel.set_xlabel(figure.label(f"{_title(result, name)}: {_score(result)}", 60))
-        if has_pairs:
-            _draw_improvement(page.axes[-1], result, thickness=12, width=14)
+def _overview(page: Figure, result: Result, texts: Texts) -> None:
+    curves, titles, has_pairs = result["curves"], _titles(result), bool(result["improvement"])
+    panels = figure.add_panels(page, len(curves) + len(titles) + has_pairs)
+    for task, panel in zip(curves, panels, strict=False):
+        _draw_task(panel, result, task)
+        centre = _centre(result, ", ".join(result["keys"][task]))
+        _label_axes(panel, texts, figure.X_LABELS[result["x"]], centre)
+        panel.set_title(figure.label(task, 60), size=9)
+    for name, panel in zip(titles, panels[len(curves) :], strict=False):
+        _draw_aggregate(panel, result, name, thickness=12)
+        panel.set_xlabel(figure.label(f"{titles[name]}: {_score(result)}", 60))
+    if has_pairs:
+        _draw_improvement(panels[-1], result, thickness=12, width=14)
 
 
-def _curves(result: Result, out: Path, texts: Texts) -> None:
+def _curves(page: Figure, result: Result, texts: Texts) -> None:
     curves = _needed(result["curves"], "curves", "logs with steps, not final scores")
     wide = len(curves) > _TASKS_IN_A_ROW * _MAX_ROWS_IN_A_COLUMN
     columns = 2 * _TASKS_IN_A_ROW if wide else min(_TASKS_IN_A_ROW, math.ceil(len(curves) ** 0.5))
     rows, width = math.ceil(len(curves) / columns), figure.PAGE if wide else figure.COLUMN
-    height = 0.4 + rows * (0.35 + 0.5 * width / columns)
+    page.set_size_inches(width, height := 0.4 + rows * (0.35 + 0.5 * width / columns))
     size = 6 if columns >= _TASKS_IN_A_ROW else 7
-    with figure.for_paper(out, (width, height), _legend(result, True), texts.title) as page:
-        room = int(95 * width / columns / size)  # In characters. A longer word shrinks.
-        titles = _distinct_parts(list(curves)) if max(map(len, curves)) > room else list(curves)
-        for index, (task, title) in enumerate(zip(curves, titles, strict=True)):
-            panel = page.add_subplot(rows, columns, index + 1)
-            _draw_task(panel, result, task)
-            longest = max(map(len, (title := figure.label(title, room)).split("\n")))
-            panel.set_title(title, size=size * room / max(room, longest), pad=2)
-            panel.tick_params(labelsize=size - 0.5)
-            panel.locator_params(nbins=4 if columns > 1 else 6, steps=[1, 2, 5, 10])
-            if columns > 2:  # Only the start and one round number have room.
-                end = panel.dataLim.x1
-                panel.set_xticks([0, float(f"{end:.2g}") if 0 < end < np.inf else 1])
-            panel.yaxis.set_major_formatter(figure.short_number)
-        page.supxlabel(_x_label(result, texts))
-        page.supylabel(
-            figure.label(texts.ylabel or _centre(result, result["key"]), int(14 * height))
-        )
+    room = int(95 * width / columns / size)  # In characters. A longer word shrinks.
+    titles = _distinct_parts(list(curves)) if max(map(len, curves)) > room else list(curves)
+    for index, (task, title) in enumerate(zip(curves, titles, strict=True)):
+        _draw_task(panel := page.add_subplot(rows, columns, index + 1), result, task)
+        longest = max(map(len, (title := figure.label(title, room)).split("\n")))
+        panel.set_title(title, size=size * room / max(room, longest), pad=2)
+        panel.tick_params(labelsize=size - 0.5)
+        panel.locator_params(nbins=4 if columns > 1 else 6, steps=[1, 2, 5, 10])
+        if columns > 2:  # Only the start and one round number have room.
+            end = panel.dataLim.x1
+            panel.set_xticks([0, float(f"{end:.2g}") if 0 < end < np.inf else 1])
+        panel.yaxis.set_major_formatter(figure.short_number)
+    page.supxlabel(figure.label(texts.xlabel or figure.X_LABELS[result["x"]], 50))
+    page.supylabel(figure.label(texts.ylabel or _centre(result, result["key"]), int(14 * height)))
 
 
-def _aggregates(result: Result, out: Path, texts: Texts) -> None:
-    titles = aggregates(result)
+def _aggregates(page: Figure, result: Result, texts: Texts) -> None:
+    titles = _titles(result)
     rows, columns = (2, 2) if len(titles) == 4 else (1, len(titles))
-    height = 0.15 + rows * (0.3 + _rows_height(list(map(_tick, result["methods"]))))
-    with figure.for_paper(out, (figure.COLUMN, height), _legend(result), texts.title) as page:
-        for name, panel in zip(titles, page.subplots(rows, columns, sharey=True).flat, strict=True):
-            _draw_aggregate(panel, result, name, thickness=7)
-            panel.set_title(_title(result, name))
-            panel.locator_params(axis="x", nbins=5 - columns)
-            panel.xaxis.set_major_formatter(figure.short_number)
-        page.supxlabel(figure.label(texts.xlabel or _score(result), 50))
-        if texts.ylabel:
-            page.supylabel(figure.label(texts.ylabel))
-
-
-def _improvement(result: Result, out: Path, texts: Texts) -> None:
-    pairs = _needed(result["improvement"], "improvement", "two methods or more")
-    height = 0.55 + _rows_height([_pair_tick(result, pair, _PAIR_WIDTH) for pair in pairs])
-    with figure.for_paper(out, (figure.COLUMN, height), _legend(result), texts.title) as page:
-        _draw_improvement(panel := page.subplots(), result, thickness=7, width=_PAIR_WIDTH)
-        panel.set(xlabel=texts.xlabel or panel.get_xlabel(), ylabel=texts.ylabel)
-
-
-def _profile(result: Result, out: Path, texts: Texts) -> None:
-    profiles, is_max = result["profiles"], result["mode"] == "max"
-    with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result), texts.title) as page:
-        panel = page.subplots()
-        _draw_bands(panel, result, profiles, "thresholds", step="post" if is_max else "pre")
-        # One game's huge scores would squeeze all the rest against the edge.
-        thresholds = np.array(next(iter(profiles.values()))["thresholds"])
-        is_high = np.max([p["estimate"] for p in profiles.values()], axis=0) >= _PROFILE_TAIL
-        shown = thresholds[scipy.ndimage.binary_dilation(is_high)]  # With the last step down.
-        if np.ptp(thresholds) > 2 * np.ptp(shown) > 0:
-            panel.set_xlim(shown.min(), shown.max())
-        panel.set_ylim(-0.02, 1.02)
-        share = f"Share of runs with a score {beats(result)} τ"
-        _label_axes(panel, texts, f"τ: {_score(result)}", share)
-
-
-def _efficiency(result: Result, out: Path, texts: Texts) -> None:
-    curves = _needed(result["efficiency"], "efficiency", "logs whose ranges overlap")
-    with figure.for_paper(out, (figure.COLUMN, 2.1), _legend(result), texts.title) as page:
-        _draw_bands(panel := page.subplots(), result, curves, result["x"])
-        panel.locator_params(nbins=6)
+    for name, panel in zip(titles, page.subplots(rows, columns, sharey=True).flat, strict=True):
+        _draw_aggregate(panel, result, name, thickness=7)
+        panel.set_title(titles[name])
+        panel.locator_params(axis="x", nbins=5 - columns)
         panel.xaxis.set_major_formatter(figure.short_number)
-        _label_axes(panel, texts, _x_label(result, texts), _centre(result, _score(result)))
+    page.set_size_inches(figure.COLUMN, 0.15 + rows * (0.3 + _rows_height(page.axes[0])))
+    page.supxlabel(figure.label(texts.xlabel or _score(result), 50))
+    if texts.ylabel:
+        page.supylabel(figure.label(texts.ylabel))
 
 
-FOR_PAPER: dict[str, Callable[[Result, Path, Texts], None]] = {
+def _improvement(page: Figure, result: Result, texts: Texts) -> None:
+    _needed(result["improvement"], "improvement", "two methods or more")
+    _draw_improvement(panel := page.subplots(), result, thickness=7, width=26)
+    page.set_size_inches(figure.COLUMN, 0.55 + _rows_height(panel))
+    panel.set(xlabel=texts.xlabel or panel.get_xlabel(), ylabel=texts.ylabel)
+
+
+def _profile(page: Figure, result: Result, texts: Texts) -> None:
+    profiles, step = result["profiles"], "post" if result["mode"] == "max" else "pre"
+    _draw_bands(panel := page.subplots(), result, profiles, "thresholds", step)
+    # One game's huge scores would squeeze all the rest against the edge.
+    thresholds = np.array(next(iter(profiles.values()))["thresholds"])
+    is_high = np.max([p["estimate"] for p in profiles.values()], axis=0) >= _PROFILE_TAIL
+    shown = thresholds[scipy.ndimage.binary_dilation(is_high)]  # With the last step down.
+    if np.ptp(thresholds) > 2 * np.ptp(shown) > 0:
+        panel.set_xlim(shown.min(), shown.max())
+    panel.set_ylim(-0.02, 1.02)
+    share = f"Share of runs with a score {beats(result)} τ"
+    _label_axes(panel, texts, f"τ: {_score(result)}", share)
+
+
+def _efficiency(page: Figure, result: Result, texts: Texts) -> None:
+    curves = _needed(result["efficiency"], "efficiency", "logs whose ranges overlap")
+    _draw_bands(panel := page.subplots(), result, curves, result["x"])
+    panel.locator_params(nbins=6)
+    panel.xaxis.set_major_formatter(figure.short_number)
+    _label_axes(panel, texts, figure.X_LABELS[result["x"]], _centre(result, _score(result)))
+
+
+FOR_PAPER = {
     "curves": _curves,
     "aggregates": _aggregates,
     "improvement": _improvement,
@@ -162,14 +152,17 @@ def _draw_bands(panel: Axes, result: Result, curves: Result, x: str, step: Any =
 
 def _draw_aggregate(panel: Axes, result: Result, name: str, thickness: float) -> None:
     rows = [
-        (_tick(method), found[name], figure.line_style(index)["color"])
+        (figure.label(method, 12), found[name], figure.line_style(index)["color"])
         for index, (method, found) in enumerate(result["methods"].items())
     ]
     _draw_intervals(panel, rows, thickness)
 
 
 def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int) -> None:
-    rows = [(_pair_tick(result, pair, width), pair, _GREY) for pair in result["improvement"]]
+    rows = []
+    for pair in result["improvement"]:
+        a, b = figure.label(pair["a"], width), figure.label(f"{beats(result)} {pair['b']}", width)
+        rows.append((f"{a} {b}" if len(a + b) < width else f"{a}\n{b}", pair, _GREY))
     _draw_intervals(panel, rows, thickness)
     panel.axvline(0.5, **_DOTTED)
     panel.set(xlabel="Probability of improvement\n(dotted: an even chance)", xlim=(-0.02, 1.02))
@@ -195,7 +188,7 @@ def _needed(part: Any, name: str, what: str) -> Any:
     return part
 
 
-def _legend(result: Result, marks_scoring: bool = False) -> list[Artist]:
+def _legend(result: Result, marks_scoring: bool) -> list[Artist]:
     """Says how many seeds each method has, and what the shading and the marks are."""
     names, methods = [], result["methods"]
     for name, method in methods.items():
@@ -206,26 +199,17 @@ def _legend(result: Result, marks_scoring: bool = False) -> list[Artist]:
     legend = figure.run_handles(names)
     counts = [task["seeds"] for method in methods.values() for task in method["by_task"].values()]
     if max(counts) > 1:
-        legend.append(
-            Patch(color=_GREY, alpha=0.3, lw=0, label=f"{level(result)} bootstrap interval")
-        )
+        legend += [Patch(color=_GREY, alpha=0.3, lw=0, label=f"{level(result)} bootstrap interval")]
     if min(counts) == 1:
-        legend.append(
-            Line2D([], [], lw=0, ms=4, color=_GREY, label="1 seed: error unknown", **_UNSURE)
-        )
+        legend += [Line2D([], [], lw=0, ms=4, c=_GREY, label="1 seed: error unknown", **_UNSURE)]
     if marks_scoring and any(_goes_on(result, task) for task in result["curves"]):
-        legend.append(Line2D([], [], label="where runs are scored", **_DOTTED))
+        legend += [Line2D([], [], label="where runs are scored", **_DOTTED)]
     return legend
 
 
 def _label_axes(panel: Axes, texts: Texts, x: str, y: str) -> None:
-    panel.set(
-        xlabel=figure.label(texts.xlabel or x, 50), ylabel=figure.label(texts.ylabel or y, 32)
-    )
-
-
-def _x_label(result: Result, texts: Texts) -> str:
-    return figure.label(texts.xlabel or figure.X_LABELS[result["x"]], 50)
+    panel.set_xlabel(figure.label(texts.xlabel or x, 50))
+    panel.set_ylabel(figure.label(texts.ylabel or y, 32))
 
 
 def _centre(result: Result, what: str) -> str:
@@ -236,22 +220,14 @@ def _score(result: Result) -> str:
     return "normalised score" if result["normalized"] else result["key"] or "score"
 
 
-def _title(result: Result, aggregate: str) -> str:
-    against = f" to {result['target']:g}" if aggregate == "optimality_gap" else ""
-    return aggregates(result)[aggregate] + against
+def _titles(result: Result) -> dict[str, str]:
+    to_target = {"optimality_gap": f" to {result['target']:g}"}
+    return {name: title + to_target.get(name, "") for name, title in aggregates(result).items()}
 
 
-def _tick(name: str) -> str:
-    return figure.label(name, width=12)
-
-
-def _pair_tick(result: Result, pair: Result, width: int) -> str:
-    a, b = figure.label(pair["a"], width), figure.label(f"{beats(result)} {pair['b']}", width)
-    return f"{a} {b}" if len(a + b) < width else f"{a}\n{b}"
-
-
-def _rows_height(ticks: Sequence[str]) -> float:
-    return len(ticks) * (0.17 + 0.11 * max(tick.count("\n") for tick in ticks))
+def _rows_height(panel: Axes) -> float:
+    lines = [tick.get_text().count("\n") for tick in panel.get_yticklabels()]
+    return len(lines) * (0.17 + 0.11 * max(lines))
 
 
 def _distinct_parts(tasks: Sequence[str]) -> list[str]:

@@ -1,8 +1,9 @@
 """Chooses the key that is compared."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from tfmetrics_logs.compare.grouping import Cells
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.read.names import RETURN_KEYS, VAGUE_KEYS
 from tfmetrics_logs.read.run import Run
@@ -20,12 +21,12 @@ def offered(run: Run, keys: Sequence[str]) -> dict[str, Series]:
 
 
 def keep_offered(run: Run, keys: Sequence[str]) -> None:
-    """Drops a run's other series, to spare memory. Refuses if the best key was unreadable."""
+    """Drops a run's other series, to spare memory. Refuses if a better key gave no series."""
     found = offered(run, keys)
     for key in itertools.takewhile(lambda key: key not in found, keys or _USUAL_KEYS):
-        if name := find_key(key, run.unread):
-            raise ValueError(f"Cannot compare {name!r}. {run.unread[name]} Or give another --key.")
-    empty = [name for name in run.declared if is_among(name, RETURN_KEYS)]
+        if name := find_key(key, unread := run.source.unread):
+            raise ValueError(f"Cannot compare {name!r}. {unread[name]} Or give another --key.")
+    empty = [name for name in run.source.declared if is_among(name, RETURN_KEYS)]
     if empty and not keys and (key := next(iter(found), "")) in VAGUE_KEYS:
         raise ValueError(
             f"{run.name} has no values of {empty[0]!r}, and {key!r} may be a single step's. "
@@ -36,18 +37,14 @@ def keep_offered(run: Run, keys: Sequence[str]) -> None:
         run.update(found)
 
 
-def choose(
-    runs: Mapping[str, Mapping[str, Sequence[Run]]], keys: Sequence[str]
-) -> dict[str, dict[str, str]]:
+def choose(runs: Cells, keys: Sequence[str]) -> dict[str, dict[str, str]]:
     """Returns a key by task and method: the first that all methods share, or else its own first."""
 
     def shared(runs: Sequence[Run]) -> list[str]:
         for run in runs:
             if not offered(run, keys):
-                if keys:
-                    raise unknown_key(keys[0], run, run.name)
-                known = ", ".join(map(repr, run))
-                raise ValueError(f"Name the key with --key. The keys of {run.name} are: {known}.")
+                error = unknown_key(keys[0] if keys else "return", run, run.name)
+                raise error if keys else ValueError(f"Name the key with --key. {error}")
         return [key for key in runs[0] if all(key in run for run in runs)]
 
     chosen: dict[str, dict[str, str]] = {}

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from tfmetrics_logs.compare import scoring
-from tfmetrics_logs.compare.bounds import normalize
 from tfmetrics_logs.compare.estimates import AGGREGATES, Bootstrap, Scores
-from tfmetrics_logs.compare.tasks import common
+from tfmetrics_logs.compare.grouping import check_tasks
+from tfmetrics_logs.compare.verdicts import Result
 from tfmetrics_logs.files import printable
 
 # Below these, percentile intervals are much too narrow.
 _MIN_SEEDS, _MIN_RUNS = 5, 10
 _MAX_THRESHOLDS = 1_000
-
-Pairs = Sequence[tuple[float, float]]
 
 
 def of_arrays(arrays: Mapping[str, Any]) -> scoring.Runs:
@@ -33,7 +31,7 @@ def of_arrays(arrays: Mapping[str, Any]) -> scoring.Runs:
             str(task): [scoring.Curve("", np.empty(0), score) for score in own[:, None]]
             for task, own in enumerate(np.asarray(scores).reshape(len(array), -1).T)
         }
-    common({name: list(by_task) for name, by_task in runs.items()})
+    check_tasks({name: set(by_task) for name, by_task in runs.items()})
     return runs
 
 
@@ -43,27 +41,17 @@ def look_normalized(raw: Mapping[str, Scores], are_arrays: bool) -> bool:
     return bool(np.any(abs(scores) <= 1) if are_arrays else np.all((scores >= 0) & (scores <= 1)))
 
 
-def of_scores(
-    raw: Mapping[str, Scores],
-    tasks: Sequence[str],
-    pairs: Pairs,
-    target: float | None,
-    boot: Bootstrap,
-) -> dict[str, Any]:
-    """Returns the result's `methods`, `improvement` and `profiles`."""
-    scores = {name: normalize(by_task, pairs) for name, by_task in raw.items()}
+def of_scores(result: Result, raw: Mapping[str, Scores], has_gap: bool, boot: Bootstrap) -> Result:
+    """Returns `methods`, `improvement` and `profiles`, for the settings in `result`."""
+    scores = {name: _normalized(by_task, result) for name, by_task in raw.items()}
     thresholds = _thresholds(scores, boot.sign)
     methods, profiles = {}, {}
     for name, by_task in scores.items():
-        methods[name] = {
-            **_count(name, by_task),
-            "scores": [
-                *map(list, itertools.zip_longest(*(t.tolist() for t in by_task), fillvalue=np.nan))
-            ],
-            "by_task": dict(zip(tasks, map(_spread, raw[name]), strict=True)),
-        }
-        aggregates = boot.aggregates(by_task, target or 0)
-        if target is None:
+        seeds = itertools.zip_longest(*(task.tolist() for task in by_task), fillvalue=np.nan)
+        spreads = dict(zip(result["tasks"], map(_spread, raw[name]), strict=True))
+        methods[name] = {**_count(name, by_task), "scores": [*map(list, seeds)], "by_task": spreads}
+        aggregates = boot.aggregates(by_task, result["target"])
+        if not has_gap:
             aggregates[-1] = np.nan
         methods[name] |= zip(AGGREGATES, map(_interval, aggregates), strict=True)
         profile = _interval(boot.profile(by_task, thresholds).T)
@@ -75,27 +63,27 @@ def of_scores(
     return {"methods": methods, "improvement": improvement, "profiles": profiles}
 
 
-def of_curves(
-    runs: scoring.Runs,
-    budgets: scoring.Budgets,
-    pairs: Pairs,
-    axis: str,
-    at: Any,
-    centre: str,
-    boot: Bootstrap,
-) -> dict[str, Any]:
-    """Returns the result's `curves` and `efficiency`, of the methods that have a budget."""
-    if not (tasks := list(next(iter(budgets.values()), ()))):
+def of_curves(result: Result, runs: scoring.Runs, boot: Bootstrap) -> Result:
+    """Returns `curves` and `efficiency`, of the methods that have more than final scores."""
+    if not (budgets := scoring.budgets(runs, result["at"])):
         return {"curves": {}, "efficiency": {}}
 
-    def curves(tasks: Sequence[str], pairs: Pairs) -> dict[str, Any]:
-        return {
-            name: {axis: x.tolist(), **_interval(boot.curve(normalize(values, pairs), centre).T)}
-            for name, (x, values) in scoring.curves(runs, budgets, tasks, at).items()
-        }
+    def curves(tasks: Sequence[str], normalizes: bool) -> dict[str, Any]:
+        found = {}
+        for name, (x, values) in scoring.curves(runs, budgets, tasks, result["at"]).items():
+            values = _normalized(values, result) if normalizes else values
+            band = _interval(boot.curve(values, result["statistic"]).T)
+            found[name] = {result["x"]: x.tolist(), **band}
+        return found
 
-    each_task = {task: curves([task], [(0, 1)]) for task in tasks}
-    return {"curves": each_task, "efficiency": curves(tasks, pairs)}
+    each_task = {task: curves([task], normalizes=False) for task in result["tasks"]}
+    return {"curves": each_task, "efficiency": curves(result["tasks"], normalizes=True)}
+
+
+def _normalized(scores: Scores, result: Result) -> Scores:
+    """Maps each task's scores, of any shape, so that its low bound becomes 0 and its high 1."""
+    bounds = result["bounds"].values()
+    return [(task - low) / (high - low) for task, (low, high) in zip(scores, bounds, strict=True)]
 
 
 def _count(name: str, scores: Scores) -> dict[str, Any]:

@@ -22,7 +22,8 @@ class Curve(NamedTuple):
     values: np.ndarray  # float64 [N], finite
 
 
-Runs = Mapping[str, Mapping[str, Sequence[Curve]]]  # By method and task.
+ByTask = Mapping[str, Sequence[Curve]]
+Runs = Mapping[str, ByTask]  # By method.
 Budgets = Mapping[str, Mapping[str, float]]  # By method and task. Final scores have none.
 
 
@@ -89,9 +90,8 @@ def short_runs(
         for method, run in own[:1] if at == "shortest" else own:
             goal = {"end": budgets[method][task], "shortest": own[-1][1].x[-1]}.get(at, end)
             if _ended_early(run, goal):
-                found.append(
-                    {"method": method, "task": task, "run": run.name, "end": float(run.x[-1])}
-                )
+                reached = float(run.x[-1])
+                found.append({"method": method, "task": task, "run": run.name, "end": reached})
     return found
 
 
@@ -104,7 +104,12 @@ def _ended_early(run: Curve, budget: float) -> bool:
     return bool(budget - run.x[-1] >= np.clip(due, *np.multiply(_SLACK, budget)) > 0)
 
 
-def score(run: Curve, end: float, last: float, axis: str) -> float:
+def scores(runs: ByTask, ends: Mapping[str, float], last: float, axis: str) -> list[np.ndarray]:
+    """Returns a method's `[seeds]` scores on each task, at its end if `ends` has one."""
+    return [np.array([_score(r, ends.get(t, np.inf), last, axis) for r in runs[t]]) for t in runs]
+
+
+def _score(run: Curve, end: float, last: float, axis: str) -> float:
     """Returns the mean over the `last` share of the axis, up to `end` or the run's own end."""
     if not len(run.x):
         return float(run.values[0])

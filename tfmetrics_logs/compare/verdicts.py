@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
 from tfmetrics_logs.compare.estimates import AGGREGATES
 from tfmetrics_logs.compare.scoring import place
 from tfmetrics_logs.files.printable import printable
@@ -76,14 +74,12 @@ def _heading(result: Result) -> str:
     )
 
 
-def _table(result: Result) -> pd.DataFrame:
+def _table(result: Result) -> summary.Rows:
     titles = aggregates(result)
-    return summary.frame(
-        {
-            name: {"seeds": method["seeds"], **{titles[a]: _interval(method[a]) for a in titles}}
-            for name, method in result["methods"].items()
-        }
-    )
+    return {
+        name: {"seeds": method["seeds"], **{titles[a]: _interval(method[a]) for a in titles}}
+        for name, method in result["methods"].items()
+    }
 
 
 def _verdicts(result: Result) -> list[str]:

@@ -12,9 +12,9 @@ from tfmetrics_logs.read import names
 from tfmetrics_logs.read.loading import load_runs
 from tfmetrics_logs.read.patterns import short_names
 from tfmetrics_logs.read.repeats import CHOICES, TIED, settle
-from tfmetrics_logs.read.run import Run, in_brackets
+from tfmetrics_logs.read.run import Run, default_keys, in_brackets
 from tfmetrics_logs.read.series import PathLike, find_key, is_among, listed, unknown_key
-from tfmetrics_logs.read.splitting import Split
+from tfmetrics_logs.read.table import Reading
 
 _MAX_KEY_IN_FILE_NAME = 80
 
@@ -71,21 +71,21 @@ def plot(
         raise ValueError("paths must name at least one log.")
     if keys is not None and not listed(keys):
         raise ValueError("keys must name at least one series.")
-    split = Split(listed(split_by), [*listed(group_by), *listed(task_by)], repeats == "pool")
-    logs = {n: load_runs(path, step_key, split) for n, path in short_names(listed(paths)).items()}
+    reading = Reading(step_key, listed(split_by), listed(group_by), task_by, repeats)
+    logs = {n: load_runs(path, reading) for n, path in short_names(listed(paths)).items()}
     runs = [run for own in logs.values() for run in own]
-    for column in (*split.by, *split.also_by):
+    for column in (*reading.split_by, *reading.group_by, *listed(task_by)):
         if not any(is_among(column, run.columns) for run in runs):
             raise ValueError(f"No table given has a column of labels named {column!r}.")
     lines: list[curves.Line] = []
-    for key in curves.default_keys(runs) if keys is None else dict.fromkeys(listed(keys)):
+    for key in default_keys(runs) if keys is None else dict.fromkeys(listed(keys)):
         lacking = [name for name, own in logs.items() if not any(find_key(key, r) for r in own)]
         if len(lacking) == len(logs):
             raise unknown_key(key, dict.fromkeys(k for run in runs for k in run), ", ".join(logs))
         if lacking and keys is not None:
             printable.warn(f"No key {key!r} in {', '.join(lacking)}.")
         for name, own in logs.items():
-            lines += _lines(name if len(logs) > 1 else "", own, key, split, task_by, repeats)
+            lines += _lines(name if len(logs) > 1 else "", own, key, reading)
     if lacking := list(dict.fromkeys(n.key for n in lines if x and x not in n.series.axes)):
         fault = f"The log gives no {x} for {', '.join(map(repr, lacking))}"
         if not (lines := [line for line in lines if line.key not in lacking]) or keys is not None:
@@ -101,11 +101,12 @@ def plot(
     return files
 
 
-def _lines(
-    log: str, runs: Sequence[Run], key: str, split: Split, task_by: str | None, repeats: str | None
-) -> Iterator[curves.Line]:
-    seeds, tasks = [*names.SEED_COLUMNS, *split.by], listed(task_by) or names.TASK_COLUMNS
-    seeds = [name for name in seeds if not is_among(name, [*names.METHOD_COLUMNS, *split.also_by])]
+def _lines(log: str, runs: Sequence[Run], key: str, reading: Reading) -> Iterator[curves.Line]:
+    seeds, tasks = (
+        [*names.SEED_COLUMNS, *reading.split_by],
+        listed(reading.task_by) or names.TASK_COLUMNS,
+    )
+    seeds = [n for n in seeds if not is_among(n, [*names.METHOD_COLUMNS, *reading.group_by])]
     for run in runs:
         if (spelling := find_key(key, run)) is None:
             continue
@@ -113,7 +114,9 @@ def _lines(
         others = {n: value for n, value in run.labels.items() if not is_among(n, [column, *seeds])}
         method = in_brackets(others)
         name, series = log + method if log else method[1:-1] or "all runs", run[spelling]
-        for each in settle(series, repeats or ("pool" if series.doubt == TIED else "seeds")):
+        for each in settle(
+            series, reading.repeats or ("pool" if series.doubt == TIED else "seeds")
+        ):
             yield curves.Line(name, key, each, str(run.labels.get(column, "")))
 
 

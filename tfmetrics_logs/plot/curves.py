@@ -16,7 +16,6 @@ from matplotlib.patches import Patch
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.arguments import check_choice, positive_int
 from tfmetrics_logs.plot import figure
-from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import AXES, Series
 
 _DEFAULT_GROUPS = 50
@@ -43,12 +42,6 @@ def check_options(x: str | None, group: int | None) -> None:
         positive_int("group", group)
 
 
-def default_keys(runs: Sequence[Run]) -> list[str]:
-    """Returns all keys but the columns that give an axis or a label, unless there are no others."""
-    is_axis = {k: s.is_axis or k in run.columns for run in runs for k, s in run.items()}
-    return [key for key in is_axis if not is_axis[key]] or list(is_axis)
-
-
 def draw(
     lines: Sequence[Line], out: Path | None, x: str | None, group: int | None, texts: figure.Texts
 ) -> figure.Page:
@@ -68,7 +61,8 @@ def draw(
     all_finite = all(np.isfinite(line.series.values).all() for line in lines)
     legend = figure.run_handles(entries) if len(names) > 1 or has_seeds else []
     legend += _marks("0.3" if legend else None, max(sizes) > 1 and not has_seeds, all_finite)
-    with figure.panels(out, len(panels), legend, texts.title) as page:
+    with figure.page(out, legend, texts.title) as page:
+        figure.add_panels(page, len(panels))
         for panel, ((key, task), own), size in zip(page.axes, panels.items(), sizes, strict=True):
             axis = x or next((a for a in AXES if all(a in line.series.axes for line in own)), None)
             unit = _unit([line.series for line in own])
@@ -96,13 +90,8 @@ def _group_rows(x: np.ndarray, values: np.ndarray, size: int) -> pd.DataFrame:
     finite = np.isfinite(values)
     rows = pd.DataFrame({"x": x, "y": np.where(finite, values, np.nan), "finite": finite})
     groups = rows.take(order).groupby(np.arange(len(x)) // size)
-    return (
-        groups["y"]
-        .agg(["mean", "min", "max"])
-        .assign(
-            std=groups["y"].std(ddof=0), x=groups["x"].mean(), all_finite=groups["finite"].all()
-        )
-    )
+    found = groups["y"].agg(["mean", "min", "max"]).assign(std=groups["y"].std(ddof=0))
+    return found.assign(x=groups["x"].mean(), all_finite=groups["finite"].all())
 
 
 def _unit(overlaid: Sequence[Series]) -> float:
@@ -131,10 +120,8 @@ def _draw_groups(panel: Axes, groups: pd.DataFrame, has_spread: bool, run_index:
         panel.plot(x, groups[["min", "max"]], color=color, marker=marker, **_RANGE)
     panel.plot(x, mean, marker="." if len(groups) <= _MAX_DOTS else "", markersize=4, **style)
     if len(faulty := x[~groups["all_finite"]]):
-        top_edge = panel.get_xaxis_transform()
-        panel.plot(
-            faulty, np.full(len(faulty), 0.98), color=color, transform=top_edge, **_NOT_FINITE
-        )
+        top = np.full(len(faulty), 0.98)
+        panel.plot(faulty, top, color=color, transform=panel.get_xaxis_transform(), **_NOT_FINITE)
 
 
 def _marks(color: str | None, grouped: bool, all_finite: bool) -> list[Artist]:

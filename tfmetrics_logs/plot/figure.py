@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
@@ -23,6 +24,8 @@ X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: 
 COLUMN, PAGE = 3.25, 6.75
 
 _FORMATS = ("png", "svg", "pdf")
+# A panel, in inches. Fixed margins draw a large grid in half the time that a layout engine takes.
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 3.9, 2.5, 1.1, 0.25, 0.35, 0.62
 # Okabe and Ito's palette for colour-blind readers, without its yellow, which fades on white.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
@@ -37,11 +40,15 @@ _SETTINGS: dict[Any, Any] = {
     "axes.grid": True,
     "axes.spines.right": False,
     "axes.spines.top": False,
+    "figure.subplot.wspace": (_LEFT + _RIGHT) / _WIDTH,
+    "figure.subplot.hspace": (_TOP + _BOTTOM) / _HEIGHT,
     "grid.alpha": 0.25,
+    "legend.frameon": False,
 }
 _PAPER_TICKS = {"size": 2, "width": 0.5, "pad": 1.5}
 _PAPER_SETTINGS: dict[Any, Any] = {
     "font.size": 7,
+    "figure.figsize": (COLUMN, 2.1),
     "axes.titlesize": 7,
     "figure.labelsize": 7,
     "axes.linewidth": 0.5,
@@ -56,10 +63,7 @@ _PAPER_SETTINGS: dict[Any, Any] = {
     "legend.handletextpad": 0.5,
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
 }
-# In inches. Fixed margins draw a large grid in half the time that a layout engine takes.
-_PANEL_WIDTH, _PANEL_HEIGHT = 3.9, 2.5
-_LEFT, _RIGHT, _TOP, _BOTTOM = 1.1, 0.25, 0.35, 0.62
-_LEGEND_ROW, _LEGEND_HANDLE, _CHARACTER = 0.22, 0.65, 0.07
+_LEGEND_HANDLE, _CHARACTER = 0.65, 0.07  # In inches.
 _DPI, _PAPER_DPI, _MAX_PIXELS = 130, 300, 50e6
 
 
@@ -119,74 +123,39 @@ def label(text: object, width: int = 36) -> str:
 
 
 @contextlib.contextmanager
-def panels(
-    out: Path | None, count: int, legend: Sequence[Artist], title: str | None
+def page(
+    out: Path | None, legend: Sequence[Artist], title: str | None, for_paper: bool = False
 ) -> Iterator[Page]:
-    """Yields a figure of `count` panels to draw on, then replaces `out` with it in one step."""
+    """Yields a figure to size and draw on. Then adds the legend above it, and replaces `out`."""
+    # A figure made without pyplot needs no display, and is in no registry that could leak it.
+    with matplotlib.rc_context(_SETTINGS | (_PAPER_SETTINGS if for_paper else {})):
+        yield (figure := Page(layout="constrained" if for_paper else None))
+        above = _add_legend(figure, legend, title, scale=0.7 if for_paper else 1)
+        width, height = figure.get_figwidth(), figure.get_figheight() + above
+        figure.set_figheight(height)
+        if not for_paper:
+            top = 1 - (_TOP + above) / height
+            figure.subplots_adjust(_LEFT / width, _BOTTOM / height, 1 - _RIGHT / width, top)
+        if out:
+            dpi = min(_PAPER_DPI if for_paper else _DPI, math.sqrt(_MAX_PIXELS / width / height))
+            with replacing(out) as file:
+                figure.savefig(file, format=out.suffix[1:].lower(), dpi=dpi)
+
+
+def add_panels(figure: Figure, count: int) -> list[Axes]:
+    """Sizes a figure for a grid of `count` panels, and returns them."""
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    width = columns * (_LEFT + _PANEL_WIDTH + _RIGHT)
-    labels, legend_columns, legend_height = _fit_legend(legend, width, scale=1)
-    title_height = _TOP if title else 0
-    height = rows * (_TOP + _PANEL_HEIGHT + _BOTTOM) + legend_height + title_height
-
-    # A figure made without pyplot needs no display, and is in no registry that could leak it.
-    with matplotlib.rc_context(_SETTINGS):
-        figure = Page(figsize=(width, height))
-        grid = figure.add_gridspec(
-            rows,
-            columns,
-            left=_LEFT / width,
-            right=1 - _RIGHT / width,
-            top=1 - (_TOP + legend_height + title_height) / height,
-            bottom=_BOTTOM / height,
-            wspace=(_LEFT + _RIGHT) / _PANEL_WIDTH,
-            hspace=(_TOP + _BOTTOM) / _PANEL_HEIGHT,
-        )
-        for index in range(count):
-            figure.add_subplot(grid[index])
-        yield figure
-        if title:
-            figure.suptitle(label(title, 200), y=1 - 0.1 / height)
-        if legend:
-            top: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 1 - title_height / height)}
-            figure.legend(legend, labels, ncols=legend_columns, frameon=False, **top)
-        if out:
-            _save(figure, out, _DPI)
+    figure.set_size_inches(columns * (_LEFT + _WIDTH + _RIGHT), rows * (_TOP + _HEIGHT + _BOTTOM))
+    return [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-@contextlib.contextmanager
-def for_paper(
-    out: Path, size: tuple[float, float], legend: Sequence[Artist], title: str | None
-) -> Iterator[Figure]:
-    """Yields a figure to be printed unscaled, of `size` inches below its legend, then saves it."""
-    width, height = size
-    labels, columns, legend_height = _fit_legend(legend, width, scale=0.7)
-    with matplotlib.rc_context(_SETTINGS | _PAPER_SETTINGS):
-        figure = Figure(
-            figsize=(width, height + legend_height + 0.15 * bool(title)), layout="constrained"
-        )
-        yield figure
-        heading = title and label(title, int(17 * width))
-        figure.legend(
-            legend, labels, loc="outside upper center", ncols=columns, frameon=False, title=heading
-        )
-        _save(figure, out, _PAPER_DPI)
-
-
-def _fit_legend(
-    legend: Sequence[Artist], width: float, scale: float
-) -> tuple[list[str], int, float]:
-    """Returns the labels, how many fit side by side, and their height in inches."""
-    characters = min(60, int((width / scale - _LEGEND_HANDLE) / _CHARACTER))
-    labels = [label(str(handle.get_label()), characters) for handle in legend]
+def _add_legend(figure: Figure, legend: Sequence[Artist], title: str | None, scale: float) -> float:
+    """Fits as many entries side by side as there is room for. Returns the height in inches."""
+    room = figure.get_figwidth() / scale
+    characters = min(60, int((room - _LEGEND_HANDLE) / _CHARACTER))
+    labels = [label(handle.get_label(), characters) for handle in legend]
     entry = _LEGEND_HANDLE + _CHARACTER * min(characters, max(map(len, labels), default=0))
-    columns = max(1, int(width / scale // entry))
-    lines = max((text.count("\n") + 1 for text in labels), default=0)
-    return labels, columns, scale * _LEGEND_ROW * lines * math.ceil(len(legend) / columns)
-
-
-def _save(figure: Figure, out: Path, dpi: float) -> None:
-    dpi = min(dpi, math.sqrt(_MAX_PIXELS / figure.get_size_inches().prod()))
-    with replacing(out) as file:
-        figure.savefig(file, format=out.suffix[1:].lower(), dpi=dpi)
+    columns, heading = max(1, int(room // entry)), title and label(title, int(12 * room))
+    box = figure.legend(legend, labels, loc="outside upper center", ncols=columns, title=heading)
+    return box.get_window_extent().height / figure.dpi

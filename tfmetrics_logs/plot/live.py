@@ -6,8 +6,7 @@ from pathlib import Path
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.plot import curves, figure
 from tfmetrics_logs.read.loading import Follower
-from tfmetrics_logs.read.repeats import latest
-from tfmetrics_logs.read.run import Run
+from tfmetrics_logs.read.run import default_keys
 from tfmetrics_logs.read.series import PathLike, listed, unknown_key
 
 
@@ -27,43 +26,35 @@ class LivePlot:
         x: str | None = None,
         group: int | None = None,
     ) -> None:
-        self._path, self._out = Path(path), Path(out)
         figure.check_format(out)
         curves.check_options(x, group)
-        self._keys = None if keys is None else listed(keys)
-        self._x, self._group = x, group
-        self._follower = Follower(path)
-        self._undrawn: Run | None = None
-        self._unmet: Exception | None = None
+        self._out, self._keys, self._x, self._group = Path(out), listed(keys), x, group
+        self._follower, self._is_drawn = Follower(path), True
 
     def redraw(self) -> bool:
         """Reads the new lines and replaces the figure. Returns False if nothing new is to draw."""
-        # A run that could not be drawn is tried again.
-        if (run := next(iter(self._follower.read()), self._undrawn)) is None:
+        if not self._follower.read() and self._is_drawn:
             return False
-        self._undrawn, keys = run, self._choose_keys(run)
-        if keys:
-            lines = [curves.Line(run.name, k, latest(run[k])) for k in keys]
+        self._is_drawn = False  # So that a failed drawing is tried again.
+        if lines := [line for line in self._lines() if not self._x or self._x in line.series.axes]:
             curves.draw(lines, self._out, self._x, self._group, figure.Texts())
-        self._undrawn = None
-        return bool(keys)
+        self._is_drawn = True
+        return bool(lines)
 
     def close(self) -> None:
         """Frees the history, and warns of what it could not draw. It does not redraw."""
-        notes, self._unmet = [*self._follower.notes, *filter(None, [self._unmet])], None
-        self._follower, self._undrawn = Follower(self._path), None
+        name, notes, lines = self._follower.name, self._follower.notes, self._lines()
+        if (run := self._follower.run) is not None:
+            notes += [str(unknown_key(k, run, name)) for k in self._keys if not run.keys_meant(k)]
+        if self._x and lines and not any(self._x in line.series.axes for line in lines):
+            notes.append(f"{name} gives no {self._x}, so nothing was drawn.")
+        self._follower = Follower(name)
         for note in notes:
-            printable.warn(str(note))
+            printable.warn(note)
 
-    def _choose_keys(self, run: Run) -> list[str]:
-        """Returns the keys that can be drawn so far. The rest may yet be logged."""
-        self._unmet = None
-        keys = curves.default_keys([run]) if self._keys is None else []
-        for key in self._keys or ():
-            if not (found := run.keys_meant(key)):
-                self._unmet = unknown_key(key, run, self._path)
-            keys += found
-        drawable = [key for key in dict.fromkeys(keys) if not self._x or self._x in run[key].axes]
-        if keys and not drawable:
-            self._unmet = ValueError(f"{self._path} gives no {self._x}, so nothing was drawn.")
-        return drawable
+    def _lines(self) -> list[curves.Line]:
+        """Returns the keys that have been logged so far."""
+        if not (run := self._follower.run):
+            return []
+        found = run.newest(self._keys or default_keys([run]))
+        return [curves.Line(run.name, key, series) for key, series in found.items()]

@@ -8,7 +8,7 @@ from tfmetrics_logs.files.log_format import EARLIER, OUR_EVENT_FILES
 from tfmetrics_logs.read.names import AXIS_COLUMNS
 from tfmetrics_logs.read.parsers.documents import NPY_START, NPZ_START, Document, mlflow_key
 from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.parsers.growing import GrowingFile, text_decoder
+from tfmetrics_logs.read.parsers.growing import Log, opened, text_decoder
 from tfmetrics_logs.read.parsers.text_log import TextLog
 from tfmetrics_logs.read.series import PathLike
 
@@ -25,15 +25,15 @@ _LONE_OBJECT = re.compile(r'\s*\{\s*"(?!format_version)[^\[\n]*\[.*\s*')
 _HEAD_BYTES = 1 << 18
 
 
-def parser_of(file: GrowingFile) -> type[TextLog] | type[Document] | type[EventLog]:
-    """Tells a file's format from its content."""
-    head, text = _head(file)
+def parser_of(path: Path, name: str) -> type[Log]:
+    """Tells a file's format from its content. `name` is for messages."""
+    head, text = _head(path, name)
     # The first record is short and names the format. A renamed or damaged file lacks one sign.
-    signs = [head[4:8] == bytes(4), b"brain.Event:" in head[:64], "tfevents" in file.path.name]
+    signs = [head[4:8] == bytes(4), b"brain.Event:" in head[:64], "tfevents" in path.name]
     if sum(signs) >= 2:
         return EventLog
     is_json = _JSON_DOCUMENT.match(text) or _LONE_OBJECT.fullmatch(text)
-    is_document = is_json or head.startswith((NPZ_START, NPY_START)) or mlflow_key(file.path)
+    is_document = is_json or head.startswith((NPZ_START, NPY_START)) or mlflow_key(path)
     return Document if is_document else TextLog
 
 
@@ -46,7 +46,7 @@ def table_files(folder: Path) -> Iterator[tuple[Path, bool]]:
             yield path, False
             continue
         # A run also saves settings and timings as .json.
-        text = _head(GrowingFile(path, path.name))[1]
+        text = _head(path, path.name)[1]
         first_line, _, rest = text.lstrip().partition("\n")
         has_steps = any(f'"{name}"' in first_line for name in AXIS_COLUMNS["steps"])
         if '"format_version"' in first_line or '"time/total_timesteps"' in first_line:
@@ -60,11 +60,6 @@ def table_files(folder: Path) -> Iterator[tuple[Path, bool]]:
 def is_monitor(path: PathLike) -> bool:
     """Whether a file is named as Stable-Baselines3 names its monitor files."""
     return _plain(Path(path)).name.endswith("monitor.csv")
-
-
-def must_be_a_log(path: Path) -> bool:
-    """Whether a file's name shows that the run's numbers would be wrong without it."""
-    return is_monitor(path) or mlflow_key(path) is not None
 
 
 def mlflow_files(folder: Path, part: str) -> list[Path]:
@@ -81,13 +76,13 @@ def event_files(folder: Path) -> list[Path]:
         path
         for path in dict.fromkeys([*near, *sorted(folder.rglob(OUR_EVENT_FILES))])
         if path.is_file() and not _SET_ASIDE.match(path.relative_to(folder).as_posix())
-        if parser_of(GrowingFile(path, path.name)) is EventLog
+        if parser_of(path, path.name) is EventLog
     ]
 
 
-def category_of(event_file: Path, run: Path) -> str:
-    """Returns the folder of an event file within a run's, or "" if it is the run's own."""
-    return "/".join(event_file.relative_to(run).parts[:-1])
+def category_of(path: Path, run: Path) -> str:
+    """Returns the folder of a file within a run's, or "" if it is the run's own."""
+    return "/".join(path.relative_to(run).parts[:-1])
 
 
 def may_be_read(name: str) -> bool:
@@ -100,8 +95,8 @@ def may_be_read(name: str) -> bool:
     return "tfevents" in path.name or name.startswith(("meta.yaml", "metrics/", "params/"))
 
 
-def _head(file: GrowingFile) -> tuple[bytes, str]:
-    with file.open() as stream:
+def _head(path: Path, name: str) -> tuple[bytes, str]:
+    with opened(path, name) as stream:
         head = stream.read(_HEAD_BYTES)
     return head, text_decoder(head).decode(head)
 

@@ -1,27 +1,28 @@
 """Loads a file, or the logs in a run's folder: at once, split into runs, or as it grows."""
 
 import collections
-import functools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.urls import is_url, without_credentials
 from tfmetrics_logs.read import folder, long_table, remote, summary
 from tfmetrics_logs.read.names import SEED_COLUMNS
-from tfmetrics_logs.read.parsers.documents import Document
-from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.parsers.growing import GrowingFile, NotALogError
-from tfmetrics_logs.read.parsers.text_log import TextLog
-from tfmetrics_logs.read.properties import logged_properties, read_properties
+from tfmetrics_logs.read.parsers.documents import mlflow_key
+from tfmetrics_logs.read.parsers.growing import Log, NotALogError
+from tfmetrics_logs.read.patterns import find_paths
 from tfmetrics_logs.read.run import Run, in_brackets, runs_of
-from tfmetrics_logs.read.series import PathLike, is_among, unknown_key
-from tfmetrics_logs.read.splitting import Split
-from tfmetrics_logs.read.table import Table
+from tfmetrics_logs.read.series import PathLike, find_key, is_among, listed, unknown_key
+from tfmetrics_logs.read.source import Source
+from tfmetrics_logs.read.table import Reading, Table
 
-_Log = TextLog | Document | EventLog
+_FRAME_COLUMNS = ("run", "key", "step", "value")
+_AS_ONE_RUN = Reading(splits=False)
 
 
 class NoStepKeyError(ValueError):
@@ -54,12 +55,12 @@ def load(path: PathLike, step_key: str | None = None) -> Run:
         ValueError: The log is faulty, ambiguous, past a limit or without numbers.
         OSError: The log cannot be read.
     """
-    return load_runs(path, step_key, None)[0]
+    return load_runs(path, Reading(step_key, splits=False))[0]
 
 
-def load_runs(path: PathLike, step_key: str | None, split: Split | None) -> list[Run]:
-    """Reads a log as a run for each combination of its labels, or without `split` as one."""
-    follower = Follower(path, step_key, split)
+def load_runs(path: PathLike, reading: Reading) -> list[Run]:
+    """Reads a log as a run for each combination of its labels."""
+    follower = Follower(path, reading)
     runs = follower.read(final=True)
     for note in follower.notes:
         printable.warn(note, stacklevel=3)
@@ -80,7 +81,7 @@ def summarize(path: PathLike) -> dict[str, dict[str, float]]:
         table are pooled, but its tasks and methods are kept apart, as in "return[game=Pong]".
     """
     parts = collections.defaultdict(list)
-    for run in load_runs(path, None, Split()):
+    for run in load_runs(path, Reading()):
         labels = in_brackets({k: v for k, v in run.labels.items() if not is_among(k, SEED_COLUMNS)})
         for key, series in run.items():
             parts[key + labels].append(series.values)
@@ -91,6 +92,58 @@ def summarize(path: PathLike) -> dict[str, dict[str, float]]:
     return found
 
 
+def to_frame(
+    runs: PathLike | Sequence[PathLike],
+    *,
+    keys: str | Sequence[str] | None = None,
+    step_key: str | None = None,
+    split_by: str | Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """Returns many runs as one pandas DataFrame, with a row for each value.
+
+    Args:
+        runs: One or more globs, in which every match is a run. `{name}` is a wildcard that becomes
+            a column, as in "runs/{method}/{task}/seed*".
+        keys: The series to take. By default, all except the columns that give an axis.
+        step_key: As for `load`.
+        split_by: Further columns that tell apart the runs of a table.
+
+    Returns:
+        The columns `run`, `key`, `step` (NaN if the log has no steps) and `value`; then each
+        `{name}`, as text; then each property and label, as `properties/<name>` if its name is
+        taken. Lists become tuples.
+    """
+    paths, wanted = find_paths(listed(runs)), listed(keys)
+    fields = dict.fromkeys(name for texts in paths.values() for name in texts)
+    if not paths:
+        raise ValueError("runs must name at least one log.")
+    if taken := fields.keys() & set(_FRAME_COLUMNS):
+        raise ValueError(f"{{{taken.pop()}}} is the name of a column of every frame. Use another.")
+    curves, settings, known = [], {}, dict[str, None]()
+    for path, texts in paths.items():
+        for run in load_runs(path, Reading(step_key, listed(split_by))):
+            for key in wanted or [key for key in run if not run[key].is_axis] or run:
+                if series := run.get(find_key(key, run) or key):
+                    cells = (run.name, key, series.axes.get("steps", np.nan), series.values)
+                    curves.append(pd.DataFrame(dict(zip(_FRAME_COLUMNS, cells, strict=True))))
+            known |= dict.fromkeys(run)
+            settings[run.name] = dict.fromkeys(fields) | texts
+            for key, value in run.properties.items():
+                column = f"properties/{key}" if key in (*_FRAME_COLUMNS, *fields) else key
+                settings[run.name][column] = _hashable(value)
+    if unknown := [key for key in wanted if not any(rows["key"][0] == key for rows in curves)]:
+        raise unknown_key(unknown[0], known, "any run")
+    per_run = pd.DataFrame(list(settings.values()), index=list(settings))
+    return pd.concat(curves, ignore_index=True).join(per_run, on="run")
+
+
+def _hashable(value: Any) -> Any:
+    """So that a frame can be grouped by it."""
+    if isinstance(value, dict):
+        value = [list(item) for item in value.items()]
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
 class Follower:
     """Reads a log file or a run's folder again and again, taking in only the new bytes.
 
@@ -98,16 +151,18 @@ class Follower:
 
     Attributes:
         name: The path, without any credentials.
+        run: The first run, as of the last `read`, or None.
         notes: The warnings, as of the last `read`.
     """
 
-    def __init__(self, path: PathLike, step_key: str | None = None, split: Split | None = None):
-        self.name, self._step_key, self._split = without_credentials(path), step_key, split
+    def __init__(self, path: PathLike, reading: Reading = _AS_ONE_RUN) -> None:
+        self.name, self._reading = without_credentials(path), reading
         self._mirror = remote.Mirror(str(path)) if is_url(path) else None
         if not self._mirror:
             local_path(path, "path")
         self._path = self._mirror.path if self._mirror else Path(path).expanduser()
-        self._logs: dict[Path, _Log] = {}
+        self._logs: dict[Path, Log] = {}
+        self.run: Run | None = None
         self.notes: list[str] = []
 
     def last_written(self) -> float | None:
@@ -124,7 +179,7 @@ class Follower:
         if not final and not self._path.exists():
             return []
         # If reading fails half way, the next call starts afresh instead of missing rows.
-        known, self._logs, logs, skipped = self._logs, {}, dict[Path, _Log](), []
+        known, self._logs, logs, skipped = self._logs, {}, dict[Path, Log](), []
         is_folder, is_new, unread = self._path.is_dir(), final, dict[str, str]()
         is_extra = dict(folder.table_files(self._path)) if is_folder else {self._path: False}
         for path, extra in is_extra.items():
@@ -132,75 +187,47 @@ class Follower:
             try:
                 log = self._opened(path, known.get(path))
                 is_new |= log.update(final)
-                if extra and not isinstance(log, EventLog):
+                if extra:
                     log.table.numeric_columns()
                 logs[path] = log
             except ValueError as error:
-                is_stray = isinstance(error, NotALogError) and not folder.must_be_a_log(path)
-                if not (extra or (is_folder and is_stray)):
+                is_needed = not is_folder or folder.is_monitor(path) or mlflow_key(path)
+                if not extra and (is_needed or not isinstance(error, NotALogError)):
                     raise
                 skipped.append(f"Skipped a file: {error}")
-                if isinstance(log, TextLog):
-                    unread |= dict.fromkeys(log.table.columns, str(error))
+                unread |= dict.fromkeys(log.table.columns if log else (), str(error))
         if is_folder and not any(map(_has_reports, logs.values())):  # Events would repeat them.
             for path in folder.event_files(self._path):
                 logs[path] = self._opened(path, known.get(path))
                 is_new |= logs[path].update(final)
-        runs = self._runs(logs, is_extra, unread) if is_new or known.keys() - logs else []
-        self._logs, self.notes = logs, skipped
-        for log in logs.values():
-            self.notes += log.notes if isinstance(log, EventLog) else log.table.notes
+        # Event files are named by the second and a process id, so their names may not sort by age.
+        by_age = sorted(logs.values(), key=lambda log: log.began)
+        extras = set(filter(is_extra.get, logs))
+        runs = self._runs(by_age, extras, unread) if is_new or known.keys() - logs else []
+        self._logs, self.notes = logs, skipped + [n for log in by_age for n in log.table.notes]
+        self.run = runs[0] if runs else self.run
         return runs
 
-    def _opened(self, path: Path, known: _Log | None) -> _Log:
+    def _opened(self, path: Path, known: Log | None) -> Log:
         within = "" if path == self._path else "/" + path.relative_to(self._path).as_posix()
-        file = GrowingFile(path, self.name.rstrip("/") + within)
-        if (
-            type(known) is (parser := folder.parser_of(file))
-            and known
-            and not (known.file.has_changed() if parser is Document else known.file.was_replaced())
-        ):
+        parser = folder.parser_of(path, name := self.name.rstrip("/") + within)
+        if isinstance(known, parser) and not known.was_replaced():
             return known
-        if issubclass(parser, EventLog):
-            return EventLog(file)
-        return parser(
-            file, Table(file.name, [*self._split.by, *self._split.also_by] if self._split else ())
-        )
+        return parser(path, Table(name, self._reading))
 
-    def _runs(
-        self, logs: dict[Path, _Log], is_extra: dict[Path, bool], unread: dict[str, str]
-    ) -> list[Run]:
-        tables, events = [], []
-        for path, log in logs.items():
-            if isinstance(log, EventLog):
-                events.append((log, folder.category_of(path, self._path)))
-            else:
-                rank = long_table.EXTRA if is_extra[path] else long_table.MAIN
-                tables.append((log.table, path.name, rank))
-        # Files are named by the second and by a process id, so their names may not sort by age.
-        events.sort(key=lambda pair: pair[0].began)
-        logged = logged_properties([table for table, _, _ in tables], events)
-        settings = functools.partial(
-            read_properties, self._path.absolute(), logged, not events, unread
-        )
-        blocks = [*long_table.of_tables(tables, self._step_key, self._split)]
-        blocks += long_table.of_events(events, self._step_key)
-        unread |= {key: why for table, _, _ in tables for key, why in table.unread.items()}
-        # A mirror's files may be gone by the time that a run is asked for its properties.
-        declared = [n for t, _, _ in tables for n in (*t.metrics, *t.columns) if n not in t.texts]
-        runs = runs_of(
-            self.name, blocks, settings().copy if self._mirror else settings, unread, declared
-        )
-        if (key := self._step_key) is not None and blocks:
-            in_table = any(len(table.column(key).values) for table, _, _ in tables)
+    def _runs(self, logs: list[Log], extras: set[Path], unread: dict[str, str]) -> list[Run]:
+        blocks = list(long_table.blocks(self._path, logs, extras))
+        runs = runs_of(source := Source(self.name, self._path, logs, unread), blocks)
+        if self._mirror:  # Its files may be gone by the time that a run is asked for them.
+            _ = source.settings
+        if (key := self._reading.step_key) is not None and blocks:
+            in_table = any(len(log.table.column(key).values) for log in logs)
             if not in_table and not runs[0].keys_meant(key):
-                raise NoStepKeyError(
-                    *unknown_key(key, runs[0], f"{self.name} to give the steps").args
-                )
+                error = unknown_key(key, runs[0], f"{self.name} to give the steps")
+                raise NoStepKeyError(*error.args)
         return runs
 
 
-def _has_reports(log: _Log) -> bool:
-    if isinstance(log, EventLog) or log.table.kind not in ("reports", "progress"):
-        return False
-    return any(len(column.values) for column in log.table.columns.values())
+def _has_reports(log: Log) -> bool:
+    has_numbers = any(len(column.values) for column in log.table.columns.values())
+    return log.table.kind in ("reports", "progress") and has_numbers

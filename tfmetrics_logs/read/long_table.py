@@ -4,16 +4,17 @@ It is kept in blocks of rows that share their labels and key, so that the keys o
 share one array of steps.
 """
 
-import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from tfmetrics_logs.read import splitting
-from tfmetrics_logs.read.layouts import monitor, ours, scalars, wandb
+from tfmetrics_logs.read import folder, splitting
+from tfmetrics_logs.read.layouts import foreign, monitor, ours, scalars
 from tfmetrics_logs.read.layouts.rows import against
 from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.series import Series
+from tfmetrics_logs.read.parsers.growing import Log
+from tfmetrics_logs.read.series import Categorized, Series
 from tfmetrics_logs.read.table import Table
 
 # By a table's kind. Each gives series on the log's own steps.
@@ -22,7 +23,7 @@ _LAYOUTS = {
     "episodes": ours.episode_series,
     "monitor": lambda table: monitor.monitor_series([table]),
 }
-MAIN, EXTRA, EVENTS = range(3)
+_MAIN, _EXTRA, _EVENTS = range(3)
 
 
 class Block(NamedTuple):
@@ -33,54 +34,48 @@ class Block(NamedTuple):
     category: str
     key: str
     series: Series
-    labels: tuple[tuple[str, Any], ...] = ()  # The columns that tell its run apart, and its values.
-    constants: Mapping[str, Any] = {}  # The other labels that it has.
-    steady: Mapping[str, tuple[float, int]] = {}
+    part: splitting.Part | None = None  # It has the labels. Merged files have none.
 
 
-def of_tables(
-    tables: Sequence[tuple[Table, str, int]], step_key: str | None, split: splitting.Split | None
-) -> Iterator[Block]:
-    """Yields the blocks of each `(table, source, rank)`. Without `split`, a key is one block."""
-    monitors = [table for table, _, _ in tables if table.kind == "monitor"]
+def blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterator[Block]:
+    """Yields the blocks of the logs at `root`, whose event files are oldest first."""
+
+    def merged(source: str, rank: int, found: Categorized) -> Iterator[Block]:
+        for name, series in against(found, logs[0].table.reading.step_key).items():
+            yield Block(source, rank, *name, series)
+
+    tables = {log.path: log.table for log in logs if not isinstance(log, EventLog)}
+    monitors = [table for table in tables.values() if table.kind == "monitor"]
     workers = _worker_logs(tables)
-    merged = [table for group in (monitors, workers) if len(group) > 1 for table in group]
-    for table, source, rank in (entry for entry in tables if entry[0] not in merged):
-        for metric, labels, constants, steady, part in splitting.parts(table, step_key, split):
-            if layout := _LAYOUTS.get(table.kind):
-                found = against(layout(part), step_key)
-            else:
-                found = wandb.exported_series(part, step_key)
-            if metric is not None:
-                keys = [k for (_, k), s in found.items() if not (s.is_axis or table.is_label(k))]
-                plain = keys[0] if len(keys) == 1 else table.find("value")
-                found = {
-                    ("", metric if k == plain else f"{metric}/{k}"): found["", k] for k in keys
-                }
-            yield from (
-                Block(source, rank, *k, s, labels, constants, steady) for k, s in found.items()
-            )
-    for source, group, merge in [
-        ("monitor", monitors, monitor.monitor_series),
-        ("episodes", workers, ours.worker_series),
-    ]:
-        if len(group) > 1:
-            found = against(merge(group), step_key)
-            yield from (Block(source, MAIN, *name, series) for name, series in found.items())
+    for path, table in tables.items():
+        if not any(table in group and group[1:] for group in (monitors, workers)):
+            for part in splitting.parts(table):
+                for name, series in _series_of(part).items():
+                    yield Block(path.name, _EXTRA if path in extras else _MAIN, *name, series, part)
+    if monitors[1:]:
+        yield from merged("monitor", _MAIN, monitor.monitor_series(monitors))
+    if workers[1:]:
+        yield from merged("episodes", _MAIN, ours.worker_series(workers))
+    events = {log: folder.category_of(log.path, root) for log in logs if isinstance(log, EventLog)}
+    for category in sorted(set(events.values())):
+        own = [log for log in events if events[log] == category]
+        yield from merged("events", _EVENTS, scalars.event_series(own, category))
 
 
-def _worker_logs(tables: Sequence[tuple[Table, str, int]]) -> list[Table]:
+def _series_of(part: splitting.Part) -> Categorized:
+    table, metric = part.table, part.metric
+    if layout := _LAYOUTS.get(table.kind):
+        return against(layout(table), table.reading.step_key)
+    found = foreign.foreign_series(table)
+    if metric is None:
+        return found
+    keys = [k for (_, k), series in found.items() if not (series.is_axis or table.is_label(k))]
+    plain = keys[0] if len(keys) == 1 else table.find("value")
+    return {("", metric if key == plain else f"{metric}/{key}"): found["", key] for key in keys}
+
+
+def _worker_logs(tables: dict[Path, Table]) -> list[Table]:
     """Returns episodes.csv, episodes-1.csv and so on, which `Run` writes on several workers."""
-    logs = {name: log for log, name, _ in tables if log.kind == "episodes" or not log.columns}
+    logs = {p.name: log for p, log in tables.items() if log.kind == "episodes" or not log.columns}
     names = (f"episodes-{index}.csv" if index else "episodes.csv" for index in itertools.count())
     return [logs[name] for name in itertools.takewhile(logs.__contains__, names)]
-
-
-def of_events(logs: Sequence[tuple[EventLog, str]], step_key: str | None) -> Iterator[Block]:
-    """Yields the blocks of each `(event file, category)`, which come oldest first."""
-    by_category = collections.defaultdict(list)
-    for log, category in logs:
-        by_category[category].append(log)
-    for category in sorted(by_category):
-        found = against(scalars.event_series(by_category[category], category), step_key)
-        yield from (Block("events", EVENTS, *name, series) for name, series in found.items())

@@ -2,14 +2,17 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfmetrics_logs.read import summary
 from tfmetrics_logs.read.long_table import Block
+from tfmetrics_logs.read.repeats import settle
 from tfmetrics_logs.read.series import Series, find_key
+from tfmetrics_logs.read.source import Source
+from tfmetrics_logs.read.splitting import steady_columns
 
 _FLOAT32_ROUNDING = 1e-6
 
@@ -21,29 +24,22 @@ class Run(dict[str, Series]):
         labels: Its value in each column that tells the runs of its table apart.
         columns: The `labels`, and its value in every other column of text that it keeps constant.
         name: Its path, and its `labels`, as in "runs.csv[seed=1]".
-        unread: For each column or file of settings that was skipped with a warning, the reason.
+        steady: What `steady_columns` says of its tables.
     """
 
-    def __init__(
-        self,
-        path: str,
-        blocks: Sequence[Block],
-        settings: Callable[[], Any],
-        unread: dict[str, str],
-        declared: list[str],
-    ) -> None:
+    def __init__(self, source: Source, blocks: Sequence[Block]) -> None:
         self.categories = list(dict.fromkeys(block.category for block in blocks if block.category))
         super().__init__(_named(blocks, len(self.categories) > 1))
-        self.labels = dict(blocks[0].labels) if blocks else {}
-        self.columns = {k: v for block in blocks for k, v in block.constants.items()} | self.labels
-        self.steady = {k: v for block in blocks for k, v in block.steady.items()}
-        self.declared = declared
-        self.name, self._settings, self.unread = path + in_brackets(self.labels), settings, unread
+        parts = {block.part.table: block.part for block in blocks if block.part}.values()
+        self.labels = {name: value for part in parts for name, value in part.labels}
+        self.columns = {k: v for part in parts for k, v in part.constants.items()} | self.labels
+        self.steady = {k: v for part in parts for k, v in steady_columns(part.table).items()}
+        self.name, self.source = source.name + in_brackets(self.labels), source
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
         """Its settings, flat: `{"lr": 0.001, "model/layers": [64, 64]}`. Read on first use."""
-        return self._settings() | self.columns
+        return self.source.settings | self.columns
 
     def keys_meant(self, key: str) -> list[str]:
         """Returns the keys that `key` may mean, with or without a category."""
@@ -52,23 +48,28 @@ class Run(dict[str, Series]):
             spellings.append(key.removeprefix(f"{self.categories[0]}/"))
         return [name for spelling in spellings if (name := find_key(spelling, self))]
 
+    def newest(self, keys: Sequence[str]) -> dict[str, Series]:
+        """Returns what a live view shows of `keys`: the history of the newest attempt."""
+        found = {name: self[name] for key in keys for name in self.keys_meant(key)}
+        return {k: s if s.attempts is None else settle(s, "last")[0] for k, s in found.items()}
+
     def _repr_html_(self) -> str:
         rows = {key: summary.statistics(series.values) for key, series in self.items()}
-        return summary.html(self.name, summary.frame(rows))
+        return summary.html(self.name, rows)
 
 
-def runs_of(
-    path: str,
-    blocks: Iterable[Block],
-    settings: Callable[[], Any],
-    unread: dict[str, str],
-    declared: list[str],
-) -> list[Run]:
+def runs_of(source: Source, blocks: Iterable[Block]) -> list[Run]:
     """Groups the long table by its labels."""
     groups = collections.defaultdict(list)
     for block in sorted(blocks, key=lambda block: block.rank):
-        groups[block.labels].append(block)
-    return [Run(path, own, settings, unread, declared) for own in groups.values() or [[]]]
+        groups[block.part.labels if block.part else ()].append(block)
+    return [Run(source, own) for own in groups.values() or [[]]]
+
+
+def default_keys(runs: Sequence[Run]) -> list[str]:
+    """Returns all keys but the columns that give an axis or a label, unless there are no others."""
+    is_axis = {k: s.is_axis or k in run.columns for run in runs for k, s in run.items()}
+    return [key for key in is_axis if not is_axis[key]] or list(is_axis)
 
 
 def in_brackets(labels: dict[str, Any]) -> str:
@@ -80,9 +81,8 @@ def _named(blocks: Sequence[Block], has_categories: bool) -> dict[str, Series]:
     """Gives each series the shortest name that keeps it apart, and counts copies once."""
     versions: dict[str, list[Block]] = collections.defaultdict(list)
     for new in blocks:
-        known = versions[
-            f"{new.category}/{new.key}" if new.category and has_categories else new.key
-        ]
+        prefix = f"{new.category}/" if new.category and has_categories else ""
+        known = versions[prefix + new.key]
         copy = next((i for i, other in enumerate(known) if _are_copies(new, other)), None)
         if copy is None:
             known.append(new)

@@ -1,7 +1,7 @@
 """Decides which columns of a table are labels, and cuts it into a part for each run and key."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,35 +13,29 @@ from tfmetrics_logs.read.series import is_among
 from tfmetrics_logs.read.table import Column, Table
 
 _FEW_ROWS = 20
+_NO_SETTINGS = sum(names.AXIS_COLUMNS.values(), names.RETURN_KEYS + names.VAGUE_KEYS)
 _SUMS = ("total", "sum", "mean", "average", "median")
 
 
-class Split(NamedTuple):
-    """The user's choice of the columns that tell a table's runs apart."""
-
-    by: Sequence[str] = ()  # Always labels.
-    also_by: Sequence[str] = ()  # Treated like the well-known labels.
-    pools: bool = False  # Whether to ignore columns that only look like labels.
-
-
 class Part(NamedTuple):
-    metric: str | None  # What the column of keys says, if there is one.
-    labels: tuple[tuple[str, Any], ...]
-    constants: dict[str, Any]
-    steady: dict[str, tuple[float, int]]
+    """The rows of a table that belong to one run and, if a column names the keys, to one key."""
+
     table: Table
+    metric: str | None = None
+    labels: tuple[tuple[str, Any], ...] = ()  # The columns that tell its run apart, and its values.
+    constants: Mapping[str, Any] = {}  # The other labels that it has.
 
 
-def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[Part]:
-    """Yields the rows of each key of each run. Without `split`, of each key."""
-    key_column, is_plain = _key_column(table, split or Split()), table.kind == "plain"
-    named = table.find_all([*split.by, *split.also_by] if split else [])
-    candidates = [name for name in table.texts if is_plain or name in named]
-    step_names = table.find_all([step_key or "", *names.AXIS_COLUMNS["steps"]])
+def parts(table: Table) -> Iterator[Part]:
+    """Yields the rows of each key of each run."""
+    key_column, splits = _key_column(table), table.reading.splits
+    named = table.find_all(table.named_labels)
+    candidates = [name for name in table.texts if table.kind == "plain" or name in named]
+    step_names = table.find_all([table.reading.step_key, *names.AXIS_COLUMNS["steps"]])
     steps = table.columns[step_names[0]] if step_names else None
-    needs_labels = split or key_column or (steps and len(repeats.falls(steps.values)))
+    needs_labels = splits or key_column or (steps and len(repeats.falls(steps.values)))
     if not (candidates and needs_labels):
-        yield Part(None, (), {}, _steady(table, split), table)
+        yield Part(table)
         return
     columns = table.numeric_columns()
     markers = take_markers(table, dict(columns), "caseid" if table.kind == "samples" else "step")
@@ -49,8 +43,8 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
     lines = all_lines({k: c for k, c in columns.items() if k not in candidates}).difference(shared)
     cells = pd.DataFrame({name: table.labels(name, lines) for name in candidates}, index=lines)
     x = pd.Series(steps.at(lines), lines) if steps else None
-    by = _label_columns(table, cells.drop(columns=key_column or []), x, split or Split())
-    if split is None:
+    by = _label_columns(table, cells.drop(columns=key_column or []), x)
+    if not splits:
         table.has_several_runs, by = bool(by), []
     table.metrics = list(cells[key_column].cat.categories) if key_column else []
     groups = [*by, *filter(None, [key_column])]
@@ -65,34 +59,27 @@ def parts(table: Table, step_key: str | None, split: Split | None) -> Iterator[P
             if is_among(label, _SUMS) and len(own := lines[cells[name] == label]) == 1:
                 raise table.error(own[0], f"{label!r} seems to sum up other rows. Delete the row.")
     numbers = {key: column for key, column in columns.items() if key not in by}
-    labelled = {name: column.array for name, column in cells.items() if split or name in groups}
-    for rows in _groups([labelled[name] for name in groups], len(lines)):
-        constants = dict(_constants(labelled, columns, lines, rows))
+    cells = cells if splits else cells[groups]
+    own_rows = cells.groupby(groups, observed=True).indices.values() if groups else [slice(None)]
+    for own in sorted((cells.iloc[rows] for rows in own_rows), key=lambda own: own.index.min()):
+        constants = dict(_constants(own, columns))
         metric = constants.pop(key_column) if key_column else None
         labels = tuple((name, constants.pop(name)) for name in by)
-        part = table.part(numbers, lines[rows].union(shared)) if groups else table
-        yield Part(metric, labels, constants, _steady(part, split), part)
+        part = table.part(numbers, own.index.union(shared)) if groups else table
+        yield Part(part, metric, labels, constants)
 
 
-def _steady(table: Table, split: Split | None) -> dict[str, tuple[float, int]]:
-    """Returns each numeric column that never changes, with its value and its number of rows."""
-    columns = table.numeric_columns() if split and table.kind == "plain" else {}
+def steady_columns(table: Table) -> dict[str, tuple[float, int]]:
+    """Returns each numeric column that may be a setting, with its one value and its row count."""
+    columns = table.numeric_columns() if table.reading.splits and table.kind == "plain" else {}
     return {
         name: (column.values[0], np.isfinite(column.at(all_lines(columns))).sum())
         for name, column in columns.items()
-        if column.values.min() == column.values.max()
+        if column.values.min() == column.values.max() and not is_among(name, _NO_SETTINGS)
     }
 
 
-def _groups(columns: Sequence[pd.Categorical], count: int) -> list[np.ndarray]:
-    """Returns the rows of each combination of values, in the order of their first rows."""
-    order = np.lexsort([np.zeros(count, np.int8), *(column.codes for column in columns)])
-    changes = sum((np.diff(column.codes[order]) != 0 for column in columns), np.zeros(1, int))
-    groups = filter(len, np.split(order, np.flatnonzero(changes) + 1))
-    return sorted(groups, key=lambda rows: rows[0])
-
-
-def _key_column(table: Table, split: Split) -> str | None:
+def _key_column(table: Table) -> str | None:
     """Returns the column that names each row's key, if there is one."""
     for name in table.find_all(names.KEY_COLUMNS) if table.kind == "plain" else ():
         column = table.columns[name]
@@ -100,17 +87,16 @@ def _key_column(table: Table, split: Split) -> str | None:
             table.find("value")
             or (is_among(name, ["metric"]) and len(table.labels(name, pd.Index([])).categories) > 1)
         ):
-            if is_among(name, [*split.by, *split.also_by]):
+            if is_among(name, table.named_labels):
                 raise ValueError(f"{name!r} names the keys of {table.name}. Pick one with --key.")
             return name
     return None
 
 
-def _label_columns(
-    table: Table, cells: pd.DataFrame, x: pd.Series | None, split: Split
-) -> list[str]:
+def _label_columns(table: Table, cells: pd.DataFrame, x: pd.Series | None) -> list[str]:
     """Returns the columns whose values are different runs, in the order of the file."""
-    by, doubtful = [name for name in table.find_all(split.by) if name in cells], list[str]()
+    by = [name for name in table.find_all(table.reading.split_by) if name in cells]
+    doubtful = []
     for name, column in cells.items():
         if name in by or (count := len(column.cat.categories)) < 2:
             continue
@@ -120,7 +106,7 @@ def _label_columns(
                 by.append(name)
         elif table.is_label(name):
             (by if x is None or table.columns[name].text_count else doubtful).append(name)
-        elif not split.pools and count <= max(_FEW_ROWS, len(column) / 2):
+        elif table.reading.repeats != "pool" and count <= max(_FEW_ROWS, len(column) / 2):
             doubtful.append(name)
     places = cells.index.to_series() if x is None else x
     for name in doubtful:
@@ -135,16 +121,13 @@ def _label_columns(
     return [name for name in cells if name in by]
 
 
-def _constants(
-    labels: dict[str, pd.Categorical], numeric: dict[str, Column], lines: pd.Index, rows: np.ndarray
-) -> Iterator[tuple[str, Any]]:
-    """Yields each label that has just one value on those rows, and the value."""
-    for name, column in labels.items():
-        codes = column.codes[rows]  # That of an empty cell is -1.
-        if (code := codes.max()) >= 0 and np.all((codes == code) | (codes < 0)):
-            value = text = column.categories[code]
+def _constants(cells: pd.DataFrame, numeric: dict[str, Column]) -> Iterator[tuple[str, Any]]:
+    """Yields each label that has just one value in those cells, and the value."""
+    for name, column in cells.items():
+        if column.nunique() == 1:
+            value = text = column[line := column.first_valid_index()]
             if name in numeric and not numeric[name].flag_count:
-                value = float(numeric[name].at(lines[rows[[codes.argmax()]]])[0])
+                value = float(numeric[name].at(pd.Index([line]))[0])
                 with contextlib.suppress(ValueError):
                     value = int(text)  # A seed may have more digits than a float.
             yield name, value

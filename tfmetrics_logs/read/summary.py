@@ -9,6 +9,8 @@ import pandas as pd
 
 from tfmetrics_logs.files.printable import printable
 
+Rows = Mapping[str, Mapping[str, object]]  # By the name of a row and of a column.
+
 
 def statistics(values: np.ndarray) -> dict[str, float]:
     """Returns a row of `summarize`, for float64 `[N]` values."""
@@ -23,19 +25,18 @@ def statistics(values: np.ndarray) -> dict[str, float]:
     return {"count": len(finite), "mean": mean, "std": std, "min": low, "max": high} | last
 
 
-def frame(rows: Mapping[str, Mapping[str, object]]) -> pd.DataFrame:
-    """Returns a table with a row for each name."""
-    return pd.DataFrame(list(rows.values()), index=[printable(str(name)) for name in rows])
-
-
-def text(table: pd.DataFrame) -> str:
+def text(rows: Rows) -> str:
     """Lays out a table in full, however wide."""
     with pd.option_context("display.max_colwidth", None):
-        return table.to_string(float_format="{:.6g}".format)
+        return _frame(rows).to_string(float_format="{:.6g}".format)
 
 
-def html(heading: str, table: pd.DataFrame, notes: Sequence[str] = ()) -> str:
+def html(heading: str, rows: Rows, notes: Sequence[str] = ()) -> str:
     """Lays out a table for a notebook, where no name is taken for markup or for mathematics."""
     above, *below = (f"<p>{escape(printable(line))}</p>" for line in (heading, *notes))
-    body = table.to_html(float_format="{:.6g}".format)
+    body = _frame(rows).to_html(float_format="{:.6g}".format)
     return f'<div class="tex2jax_ignore mathjax_ignore">{above}{body}{"".join(below)}</div>'
+
+
+def _frame(rows: Rows) -> pd.DataFrame:
+    return pd.DataFrame(list(rows.values()), index=[printable(str(name)) for name in rows])

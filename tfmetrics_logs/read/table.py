@@ -6,9 +6,10 @@ values of line 3, such as its step or its seed.
 
 import collections
 import copy
+import re
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfmetrics_logs.files import log_format
+from tfmetrics_logs.files.labels import Labels
 from tfmetrics_logs.read import numerals
 from tfmetrics_logs.read.names import USUAL_LABELS
-from tfmetrics_logs.read.series import canonical, is_among
+from tfmetrics_logs.read.series import canonical, is_among, listed
 
 CUT_SHORT = "skipped the last line, which is unfinished."
-_VERSIONS = (1, 2)
+
+
+class Reading(NamedTuple):
+    """The user's choice of the columns that give a table's steps and tell its runs apart."""
+
+    step_key: str | None = None
+    split_by: Sequence[str] = ()  # Always labels.
+    group_by: Sequence[str] = ()  # With `task_by`, treated like the well-known labels.
+    task_by: str | None = None
+    repeats: str | None = None  # With "pool", a column that only looks like a label is none.
+    splits: bool = True  # If not, all rows are one run.
 
 
 class Column:
@@ -65,18 +77,14 @@ class Column:
 
 
 class Table:
-    """The columns of one file, under the names that the file gives them.
+    """The columns of one file, under the names that the file gives them. `name` is for messages."""
 
-    Args:
-        name: The file's name, for messages.
-        label_names: Columns to keep as text, for `labels`, even if they hold only numbers.
-    """
-
-    def __init__(self, name: str, label_names: Iterable[str] = ()) -> None:
-        self.name = name
+    def __init__(self, name: str, reading: Reading) -> None:
+        self.name, self.reading = name, reading
+        self.named_labels = [*reading.split_by, *reading.group_by, *listed(reading.task_by)]
         self.title = ""  # The text above a CSV's header.
         self.columns: dict[str, Column] = collections.defaultdict(Column)
-        self.properties: dict[tuple[str, str], Any] = {}  # By category and key.
+        self.properties: dict[str, Labels] = collections.defaultdict(Labels)  # By category.
         self.format_2_from = sys.maxsize  # The first line of that format.
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False
@@ -87,7 +95,6 @@ class Table:
         self.notes: dict[str, None] = {}  # What to warn of.
         self.unread: dict[str, str] = {}  # For each column that was skipped, the reason.
         self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
-        self._label_names = list(label_names)
         self._spellings: dict[str, str] = {}
 
     def declare(self, names: list[str]) -> None:
@@ -115,7 +122,7 @@ class Table:
     def is_label(self, name: str) -> bool:
         """Whether a column's text is kept, whatever it holds."""
         is_usual = self.kind == "plain" and is_among(name, USUAL_LABELS)
-        return is_usual or name in self.roles or is_among(name, self._label_names)
+        return is_usual or name in self.roles or is_among(name, self.named_labels)
 
     def add(self, name: str, lines: pd.Index, cells: pa.Array, decimal: str = ".") -> None:
         """Appends `[N]` cells, as text, numbers or flags, to a column. Null is an empty cell."""
@@ -139,17 +146,24 @@ class Table:
             cells = cells if pa.types.is_dictionary(cells.type) else cells.cast(pa.string())
             self.texts.setdefault(name, []).append((lines, cells.dictionary_encode()))
 
-    def find_all(self, names: Iterable[str]) -> list[str]:
+    def find_all(self, names: Iterable[str | None]) -> list[str]:
         """Returns those of the names that columns have, as the file spells them."""
-        found = (n if n in self.columns else self._spellings.get(canonical(n)) for n in names)
+        found = (n if n in self.columns else self._spellings.get(canonical(n)) for n in names if n)
         return list(filter(None, found))
 
-    def find(self, name: str) -> str | None:
+    def find(self, name: str | None) -> str | None:
         return next(iter(self.find_all([name])), None)
 
     def column(self, name: str) -> Column:
         """Returns the column that `find` names, or an empty one."""
         return self.columns.get(self.find(name) or "", Column())
+
+    def required(self, name: str, lines: pd.Index) -> np.ndarray:
+        """Returns float64 `[N]`: a column that must have a number on each of the lines."""
+        values = self.column(name).at(lines)
+        if not (valid := np.isfinite(values)).all():
+            raise self.error(lines[~valid][0], f"the row needs a number for {name!r}.")
+        return values
 
     def labels(self, name: str, lines: pd.Index) -> pd.Categorical:
         """Returns `[N]`: a column's text on those lines, NaN where it is empty."""
@@ -198,19 +212,11 @@ class Table:
 
     def check_version(self, version: Any, line: int) -> None:
         """Refuses a row of one of our logs that this release cannot be sure to understand."""
-        if not (cell := str(version).strip()):
-            return
-        try:
-            number = float(cell.replace(",", "."))
-        except ValueError:
-            raise self.error(line, f"{cell[:40]!r} is not a format_version.") from None
-        if number not in _VERSIONS:
-            raise self.error(
-                line,
-                f"the format_version is {number:g}, and this tfmetrics reads up to version "
-                f"{_VERSIONS[-1]}. A newer log needs a newer tfmetrics.",
-            )
-        if number >= 2:
+        cell = str(version).strip()
+        if not re.fullmatch(r"[12]([.,]0*)?|", cell):
+            fault = f"the format_version is {cell[:40]}, and this tfmetrics reads up to version 2."
+            raise self.error(line, f"{fault} A newer log needs a newer tfmetrics.")
+        if cell.startswith("2"):
             self.format_2_from = min(self.format_2_from, line)
 
     def error(self, line: float, message: str) -> ValueError:

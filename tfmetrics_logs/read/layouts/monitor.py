@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, required
+from tfmetrics_logs.read.layouts.rows import all_lines, on_lines
 from tfmetrics_logs.read.series import Categorized, Series
 from tfmetrics_logs.read.table import Column, Table
 
@@ -40,7 +40,7 @@ def _merged(tables: Sequence[Table]) -> dict[str, Series]:
         if not columns:
             continue
         lines = all_lines(columns)
-        elapsed = required(table, "t", lines)
+        elapsed = table.required("t", lines)
         # A monitor that appends to its file restarts its clock.
         restarts = np.where(np.diff(elapsed) < 0, elapsed[:-1], 0)
         times = start + elapsed + np.cumsum(np.append(0, restarts))

@@ -8,13 +8,7 @@ import pandas as pd
 
 from tfmetrics_logs.files import log_format
 from tfmetrics_logs.read import repeats
-from tfmetrics_logs.read.layouts.rows import (
-    all_lines,
-    on_lines,
-    required,
-    take_markers,
-    with_episodes,
-)
+from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, take_markers, with_episodes
 from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
 from tfmetrics_logs.read.table import Table
 
@@ -81,8 +75,8 @@ def _rows(
     `identity` is the column that tells the rows of one step apart, if there may be several.
     """
     if markers:
-        lines = lines[repeats.not_abandoned(lines, required(table, "step", lines), markers)]
-    steps, clock = required(table, "step", lines), table.column("time")
+        lines = lines[repeats.not_abandoned(lines, table.required("step", lines), markers)]
+    steps, clock = table.required("step", lines), table.column("time")
     axes = {"steps": steps, "time": elapsed_seconds(clock.at(lines), among=clock.values)}
     # Where time does not go on, rows were sorted or written at once, and replace nothing.
     falls = repeats.falls(steps)
@@ -92,7 +86,7 @@ def _rows(
             starts.append(row)
     if old := lines.searchsorted(table.format_2_from):
         axes["twin"] = np.full(len(lines), np.nan)
-        axes["twin"][:old] = required(table, identity, lines[:old]) if identity else 0
+        axes["twin"][:old] = table.required(identity, lines[:old]) if identity else 0
     attempts = repeats.numbered(len(lines), starts)
     return lines, Series(np.arange(len(lines)), axes, attempts=attempts)
 

@@ -15,14 +15,6 @@ from tfmetrics_logs.read.table import Column, Table
 _EPISODE_COUNTERS = ("NumberOfEpisodes", "Metrics/NumberOfEpisodes")
 
 
-def required(table: Table, name: str, lines: pd.Index) -> np.ndarray:
-    """Returns float64 `[N]`: a column that must have a number on each of the lines."""
-    values = table.column(name).at(lines)
-    if not (valid := np.isfinite(values)).all():
-        raise table.error(lines[~valid][0], f"the row needs a number for {name!r}.")
-    return values
-
-
 def all_lines(columns: Mapping[str, Column]) -> pd.Index:
     """Returns the lines on which any of the columns has a number."""
     return functools.reduce(pd.Index.union, [c.lines for c in columns.values()] or [Column().lines])

@@ -14,7 +14,7 @@ _RECORD = np.array([0, 0, 0, 1])
 
 
 def event_series(logs: Sequence[EventLog], category: str) -> Categorized:
-    """Returns the series of one folder's event files, which come oldest first."""
+    """Returns the series of one folder's event files, which are oldest first."""
     parts: dict[str, list[np.ndarray]] = collections.defaultdict(list)
     markers: list[repeats.Marker] = []
     offsets = np.cumsum([0, *(log.record_count for log in logs)])  # Records are numbered on.

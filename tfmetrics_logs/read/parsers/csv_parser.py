@@ -1,10 +1,11 @@
-"""Reads delimited text into a table, with Arrow."""
+"""Finds the delimiter and the header of a CSV, and reads the rows into a table with Arrow."""
 
 import collections
 import contextlib
 import csv
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,69 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tfmetrics_logs.files import log_format
 from tfmetrics_logs.read import numerals
-from tfmetrics_logs.read.parsers.csv_header import Header, split_rows
 from tfmetrics_logs.read.parsers.growing import BLOCK_BYTES, MAX_LINE_CHARACTERS
 from tfmetrics_logs.read.table import CUT_SHORT, Table
 
+_DELIMITERS = "\t;|,"
 _ALIGN = "Give every row one cell for each name, and the header a line of its own."
+
+
+class Header(NamedTuple):
+    delimiter: str
+    cells: list[str]
+    text: str
+    first_line: int
+    last_line: int  # A quoted name may hold line ends.
+
+
+def find_header(lines: Sequence[str]) -> Header | None:
+    """Returns the row, under any delimiter, that puts a name over the most columns of numbers."""
+    if lines and _is_as_we_write(lines[0]) and (rows := _rows(lines, ",")):
+        return rows[0]
+    found = filter(None, (_best_row(_rows(lines, delimiter)) for delimiter in _DELIMITERS))
+    return max(found, key=lambda best: (best[0], len(best[1].cells)), default=(0, None))[1]
+
+
+def _is_as_we_write(header: str) -> bool:
+    """Whether a line starts as our writers do, whose keys may be any text, even a number."""
+    starts = tuple(",".join(names) + "," for names in log_format.LEADING_COLUMNS.values())
+    return f"{header},".startswith(starts)
+
+
+def _rows(lines: Sequence[str], delimiter: str) -> list[Header]:
+    """Returns the rows that are not blank, of lines that lack their line ends."""
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    rows, above = [], 0
+    # The rows above a fault still tell. If this delimiter wins, reading reports the line.
+    with contextlib.suppress(csv.Error):
+        for cells in reader:
+            if "".join(cells).strip():
+                rows.append(Header(delimiter, cells, lines[above], above + 1, reader.line_num))
+            above = reader.line_num
+    return rows
+
+
+def _best_row(rows: Sequence[Header]) -> tuple[int, Header] | None:
+    """Returns the likeliest header, after the number of numeric columns that it names."""
+    numbers = [
+        {i for i, cell in enumerate(row.cells) if numerals.decimal_marks(cell)} for row in rows
+    ]
+    numeric = set().union(*numbers)
+    best = None
+    for index, row in enumerate(rows):
+        filled = {i for i, cell in enumerate(row.cells) if not numerals.is_missing(cell)}
+        texts = filled - numbers[index]
+        if numeric and numbers[index] == numeric and (len(numeric) > 1 or not texts):
+            break  # A full row of data: the header is above it, or there is none.
+        named = len(texts & set().union(*numbers[index + 1 :]))
+        # Of two rows that name as many, the upper is a title, unless the lower only repeats it.
+        if named and (not best or (named >= best[0] and row.cells != best[1].cells)):
+            best = (named, row)
+        elif best and numbers[index] and named == 0:
+            break
+    return best
 
 
 class CsvParser:
@@ -25,6 +83,7 @@ class CsvParser:
 
     def __init__(self, table: Table, header: Header) -> None:
         self._table, self._delimiter, self._header = table, header.delimiter, header.text
+        table.is_verbatim = _is_as_we_write(header.text)
         cells = [cell if table.is_verbatim else cell.strip() for cell in header.cells]
         while not cells[-1]:
             cells.pop()
@@ -68,7 +127,8 @@ class CsvParser:
         self._open_quote(self._held, line - self._held.count("\n"), final=True)
 
     def _is_cut(self, text: str) -> bool:
-        cells = next(split_rows([text.strip("\0")[: csv.field_size_limit() - 1]], self._delimiter))
+        line = text.strip("\0")[: csv.field_size_limit() - 1] + "\n"
+        cells = next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True))
         last, column = cells[-1], self._table.columns[self._names[-1]]
         is_complete = bool(numerals.decimal_marks(last)) or numerals.is_missing(last)
         if self._table.is_verbatim and self._table.kind != "samples":

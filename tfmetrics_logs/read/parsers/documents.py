@@ -14,7 +14,6 @@ from tfmetrics_logs.read.names import AXIS_COLUMNS, RETURN_KEYS
 from tfmetrics_logs.read.parsers import growing
 from tfmetrics_logs.read.parsers.json_parser import JsonParser
 from tfmetrics_logs.read.series import find_key
-from tfmetrics_logs.read.table import Table
 
 NPZ_START, NPY_START = b"PK\3\4", b"\x93NUMPY"
 _DOWNLOAD_COLUMNS = ("Wall time", "Step", "Value")  # As in the CSV that TensorBoard offers.
@@ -27,24 +26,20 @@ _EVALUATION_KEYS = {
 _NO_TASK = re.compile(r"loss|reward|return|score|value|length|success|accuracy|seed", re.I)
 # A damaged array can claim any size.
 _FAULTS = (ValueError, TypeError, KeyError, RecursionError, MemoryError, zipfile.BadZipFile)
-_Rows = list[Any]
 
 
-class Document:
-    """Such a file and its table, whose line numbers count rows."""
-
-    def __init__(self, file: growing.GrowingFile, table: Table) -> None:
-        self.file, self.table = file, table
+class Document(growing.Log):
+    """Such a file, whose line numbers count rows."""
 
     def update(self, final: bool) -> bool:
-        """Reads the file if it is new, and says if it was. Unless `final`, it may be incomplete."""
-        if not (data := b"".join(self.file.new_bytes())):
+        self.can_grow = False
+        if not (data := b"".join(self.new_bytes())):
             return False
         try:
-            JsonParser(self.table).add(enumerate(_rows(data, self.file.path), 1))
+            JsonParser(self.table).add(enumerate(_rows(data, self.path), 1))
         except _FAULTS as error:
             if final:
-                raise growing.not_a_log(self.file.name, error) from None
+                raise growing.not_a_log(self.table.name, error) from None
         return True
 
 
@@ -56,7 +51,7 @@ def mlflow_key(path: Path) -> str | None:
     return None
 
 
-def _rows(data: bytes, path: Path) -> _Rows:
+def _rows(data: bytes, path: Path) -> list[Any]:
     if key := mlflow_key(path):
         time, y, x = np.loadtxt(io.BytesIO(data), usecols=range(3), ndmin=2).T.tolist()
         return [{"metric": key, "time": time, "value": y, "step": x}]
@@ -77,7 +72,7 @@ def _rows(data: bytes, path: Path) -> _Rows:
     ]
 
 
-def _sacred(content: dict[str, Any]) -> _Rows:
+def _sacred(content: dict[str, Any]) -> list[Any]:
     """PyMARL's info.json has the steps of `key` in `key_T`, and metrics.json has them within."""
     if all(isinstance(v, dict) and {"steps", "values"} <= v.keys() for v in content.values()):
         curves = {key: (curve["steps"], curve["values"]) for key, curve in content.items()}
@@ -93,7 +88,7 @@ def _sacred(content: dict[str, Any]) -> _Rows:
     ]
 
 
-def _final_scores(content: dict[str, Any]) -> _Rows:
+def _final_scores(content: dict[str, Any]) -> list[Any]:
     """`{task: [a score for each seed]}`, unless the names are those of a run's columns."""
     columns = itertools.chain(RETURN_KEYS, *AXIS_COLUMNS.values())
     if any(map(_NO_TASK.search, content)) or any(find_key(name, content) for name in columns):
@@ -105,13 +100,13 @@ def _final_scores(content: dict[str, Any]) -> _Rows:
     return [{"task": t, "seed": list(range(len(s))), "score": s} for t, s in content.items()]
 
 
-def _columns(content: dict[str, Any]) -> _Rows:
+def _columns(content: dict[str, Any]) -> list[Any]:
     if not any(isinstance(value, list) for value in content.values()):
         raise ValueError("it is one JSON object with no list of results")
     return [content]
 
 
-def _array(array: np.ndarray) -> _Rows:
+def _array(array: np.ndarray) -> list[Any]:
     if array.ndim > 2:
         raise ValueError(f"it is an array of shape {array.shape}")
     if array.dtype.names:
@@ -121,7 +116,7 @@ def _array(array: np.ndarray) -> _Rows:
     return [{f"column {i}": column.tolist() for i, column in enumerate(array.T, 1)}]
 
 
-def _evaluations(data: bytes) -> _Rows:
+def _evaluations(data: bytes) -> list[Any]:
     with np.load(io.BytesIO(data)) as arrays:
         if "timesteps" not in arrays:
             raise ValueError("it is an archive other than evaluations.npz. Save a workbook as CSV")

@@ -8,7 +8,7 @@ import array
 import collections
 import re
 import struct
-from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import google_crc32c
@@ -17,75 +17,62 @@ from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.util.tensor_util import make_ndarray
 
-from tfmetrics_logs.files.labels import PROPERTY_TAG, Labels
-from tfmetrics_logs.read.parsers.growing import MAX_RECORD_BYTES, GrowingFile
+from tfmetrics_logs.files.labels import PROPERTY_TAG
+from tfmetrics_logs.read.parsers.growing import MAX_RECORD_BYTES, Log
+from tfmetrics_logs.read.table import Table
 
 # A record is a length and its checksum, then the event and its checksum.
-_HEADER, _CHECKSUM, _FLOAT32 = struct.Struct("<QI"), struct.Struct("<I"), struct.Struct("<f")
+_HEADER, _CHECKSUM_BYTES, _FLOAT32 = struct.Struct("<Q4s"), 4, struct.Struct("<f")
 _LENGTH = re.compile(rb"(?s)(?=(?!\0{4}).{4}\0{4})")  # What may be the start of a record.
 _COMPLEX = (types_pb2.DT_COMPLEX64, types_pb2.DT_COMPLEX128)
 
 
-class EventLog:
-    """An event file, and what has been read from it.
+class EventLog(Log):
+    """An event file. Its table holds only properties and warnings.
 
     Attributes:
         scalars: For each tag, rows of step, Unix time, value and record number, as written.
         starts: The record number and the step of each `SessionLog.START`.
-        began: The Unix time of the first event.
     """
 
-    def __init__(self, file: GrowingFile) -> None:
-        self.file = file
-        self.notes: list[str] = []
+    def __init__(self, path: Path, table: Table) -> None:
+        super().__init__(path, table)
         self.scalars: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
         self.starts: list[tuple[int, int]] = []
-        self._labels = Labels()
-        self._last_step: int | None = None
-        self.properties = self._labels.values
-        self.began = 0.0
         self.record_count = 0
+        self._last_step: int | None = None
         self._rest = bytearray()
         self._plugins: dict[str, str] = {}  # Some writers name it on a tag's first value only.
 
     def update(self, final: bool) -> bool:
-        """Reads what is new, and says if there was any. `final` notes a torn tail."""
         count_before = self.record_count
-        for block in self.file.new_bytes():
+        for block in self.new_bytes():
             self._rest += block
-            for record in self._records():
+            while (record := self._record_at(0)) is not None:
+                del self._rest[: _HEADER.size + len(record) + _CHECKSUM_BYTES]
                 try:
                     self._add(Event.FromString(record))
                 except DecodeError as error:
                     raise ValueError(f"{self._place()}: damaged ({error}).") from None
                 self.record_count += 1
         if final and self._rest:
-            if any(self._length_at(m.start()) for m in _LENGTH.finditer(self._rest, 1)):
+            if any(self._record_at(m.start()) for m in _LENGTH.finditer(self._rest, 1)):
                 raise ValueError(f"{self._place()}: damaged, though other records follow.")
-            self.notes = [f"{self._place()}: unfinished; skipped {len(self._rest):,} bytes."]
+            note = f"{self._place()}: unfinished; skipped {len(self._rest):,} bytes."
+            self.table.notes[note] = None
         return self.record_count > count_before
 
-    def _records(self) -> Iterator[bytes]:
-        while (length := self._length_at(0)) is not None:
-            end = _HEADER.size + length
-            if len(self._rest) < end + _CHECKSUM.size:
-                return
-            record = bytes(self._rest[_HEADER.size : end])
-            if _CHECKSUM.unpack_from(self._rest, end)[0] != _checksum(record):
-                return
-            del self._rest[: end + _CHECKSUM.size]
-            yield record
-
-    def _length_at(self, offset: int) -> int | None:
-        """Returns the length of the record that starts there, if one does."""
-        if len(self._rest) < offset + _HEADER.size:
+    def _record_at(self, offset: int) -> bytes | None:
+        """Returns the event that starts there, if it is complete and its checksums are right."""
+        if len(self._rest) < (start := offset + _HEADER.size):
             return None
         length, checksum = _HEADER.unpack_from(self._rest, offset)
         if checksum != _checksum(length.to_bytes(8, "little")):
             return None
         if length > MAX_RECORD_BYTES:
             raise ValueError(f"{self._place()}: past the limit of {MAX_RECORD_BYTES:,} bytes.")
-        return length
+        record = bytes(self._rest[start : (end := start + length)])
+        return record if self._rest[end : end + _CHECKSUM_BYTES] == _checksum(record) else None
 
     def _add(self, event: Any) -> None:
         if not self.began and not event.file_version:  # That record's time is cut to the second.
@@ -107,7 +94,7 @@ class EventLog:
             self._plugins[tag] = plugin
         if tensor.dtype == types_pb2.DT_STRING:
             if tag.startswith(PROPERTY_TAG) and tensor.string_val:
-                self._labels.add_summary(value, self._last_step)
+                self.table.properties[""].add_summary(value, self._last_step)
             return None
         if self._plugins.get(tag, "scalars") != "scalars" or tensor.dtype in _COMPLEX:
             return None
@@ -117,9 +104,9 @@ class EventLog:
         return float(make_ndarray(tensor).item()) if is_scalar else None
 
     def _place(self) -> str:
-        return f"{self.file.name}, record {self.record_count + 1}"
+        return f"{self.table.name}, record {self.record_count + 1}"
 
 
-def _checksum(data: bytes) -> int:
+def _checksum(data: bytes) -> bytes:
     crc = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(_CHECKSUM_BYTES, "little")

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tfmetrics_logs.read.table import Table
+
 MAX_FILE_BYTES = 4 << 30
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_RECORD_BYTES = 1 << 28  # An event, or a line of JSON or of our CSV: properties can be large.
@@ -42,53 +44,53 @@ def text_decoder(start: bytes) -> io.IncrementalNewlineDecoder:
     return io.IncrementalNewlineDecoder(decoder, translate=True)
 
 
-class GrowingFile:
-    """Reads the bytes that were added to a file since the last read. It unpacks gzip.
-
-    Args:
-        name: What messages call the file.
-    """
-
-    def __init__(self, path: Path, name: str) -> None:
-        self.path, self.name, self._seen = path, name, path.stat()
-        if not path.is_file():  # It might never end.
-            raise ValueError(f"{name} is not a regular file.")
-        check_size(name, self._seen.st_size)
+@contextlib.contextmanager
+def opened(path: Path, name: str) -> Iterator[Any]:
+    """Yields a file's bytes as a stream. It unpacks gzip. `name` is for messages."""
+    check_size(name, path.stat().st_size)
+    if not path.is_file():  # It might never end.
+        raise ValueError(f"{name} is not a regular file.")
+    try:
         with path.open("rb") as file:
-            self._is_packed = file.read(2) == _GZIP_START
+            yield gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP_START) else file
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"{name} is a damaged gzip file: {error}.") from None
+
+
+class Log:
+    """A file, and the table of what has been read from it. Each format is a subclass."""
+
+    def __init__(self, path: Path, table: Table) -> None:
+        self.path, self.table, self._seen = path, table, path.stat()
+        self.began = 0.0  # The Unix time of the first event, in an event file.
+        self.can_grow = True  # If not, it is read afresh when it changes.
         self._offset, self._fingerprint = 0, b""
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[Any]:
-        """Yields the unpacked bytes as a file."""
-        try:
-            with gzip.open(self.path) if self._is_packed else self.path.open("rb") as file:
-                yield file
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{self.name} is a damaged gzip file: {error}.") from None
-
-    def has_changed(self) -> bool:
-        """Whether the file has been written to since this object was made."""
-        now = self.path.stat()
-        return (now.st_size, now.st_mtime_ns) != (self._seen.st_size, self._seen.st_mtime_ns)
+    def update(self, final: bool) -> bool:
+        """Reads what is new, and says if there was any. Unless `final`, more may yet be written."""
+        raise NotImplementedError
 
     def was_replaced(self) -> bool:
         """Whether the path no longer leads to a continuation of what has been read."""
-        if self._is_packed or not self._offset:
-            return self.has_changed()
+        now = self.path.stat()
+        if not self.can_grow:
+            return (now.st_size, now.st_mtime_ns) != (self._seen.st_size, self._seen.st_mtime_ns)
         # The bytes are compared too, because file systems reuse inode numbers.
-        with self.open() as file:
+        with self.path.open("rb") as file:
             file.seek(self._offset - len(self._fingerprint))
             same_bytes = file.read(len(self._fingerprint)) == self._fingerprint
-        return not same_bytes or self.path.stat().st_ino != self._seen.st_ino
+        return not same_bytes or now.st_ino != self._seen.st_ino
 
     def new_bytes(self) -> Iterator[bytes]:
-        if self._is_packed and self._offset:
+        """Yields what was added to the file since the last call."""
+        if self._offset and not self.can_grow:
             return
-        with self.open() as file:
-            if self._is_packed and self._seen.st_size * _BEST_GZIP_RATIO > MAX_FILE_BYTES:
-                while file.read(BLOCK_BYTES):  # Unpacking alone is much quicker than parsing.
-                    check_size(self.name, file.tell())
+        with opened(self.path, self.table.name) as file:
+            if isinstance(file, gzip.GzipFile):
+                self.can_grow = False
+                if self._seen.st_size * _BEST_GZIP_RATIO > MAX_FILE_BYTES:
+                    # Unpacking alone is much quicker than parsing.
+                    check_size(self.table.name, file.seek(MAX_FILE_BYTES + 1))
             file.seek(self._offset)
             while block := file.read(BLOCK_BYTES if self._offset else _FIRST_BYTES):
                 self._offset += len(block)

@@ -11,7 +11,6 @@ import pandas as pd
 import pyarrow as pa
 
 from tfmetrics_logs.files import log_format
-from tfmetrics_logs.files.labels import Labels
 from tfmetrics_logs.read.parsers.growing import NotALogError, not_a_log
 from tfmetrics_logs.read.table import CUT_SHORT, Table
 
@@ -27,7 +26,6 @@ class JsonParser:
         self._table, table.is_json = table, True
         self._version: Any = ()  # That of the last line of ours.
         self._column_of = functools.cache(log_format.escape_cell)
-        self._labels: dict[str, Labels] = collections.defaultdict(Labels)  # By category.
         self._last_steps: dict[str, Any] = {}  # By category.
 
     def read(self, text: str, first: int) -> int:
@@ -57,7 +55,7 @@ class JsonParser:
                 self._add_ours(cells, record, line)
                 continue
             if isinstance(record.get("config"), dict):  # RLlib repeats it on every line.
-                self._table.properties |= {("", k): v for k, v in record.pop("config").items()}
+                self._table.properties[""].values |= record.pop("config")
             for key, value in record.items():
                 _add_foreign(cells, key, value, line)
         self._table.declare(list(cells))
@@ -82,10 +80,10 @@ class JsonParser:
             self._table.declare([*log_format.REPORT_COLUMNS, log_format.RESUME_COLUMN])
         category, stats = record.get("category"), record.get("stats", {})
         if isinstance(properties := record.get("properties"), dict):
-            labels, continues = self._labels[str(category)], record.get(log_format.CONTINUES)
+            continues = record.get(log_format.CONTINUES)
+            after = self._last_steps.get(str(category)) if continues else None
             for key, value in properties.items():
-                labels.add(key, value, self._last_steps.get(str(category)) if continues else None)
-            self._table.properties |= {(str(category), k): v for k, v in labels.values.items()}
+                self._table.properties[str(category)].add(key, value, after)
         if isinstance(record.get("step"), int | float):
             self._last_steps[str(category)] = record["step"]
         if "stats" in record and not (isinstance(category, str) and isinstance(stats, dict)):

@@ -1,30 +1,30 @@
 """Cuts a file into lines, tells CSV from JSONL, and keeps its table up to date."""
 
 import io
+from pathlib import Path
 
 from tfmetrics_logs.read.parsers import growing
-from tfmetrics_logs.read.parsers.csv_header import find_header, is_as_we_write
-from tfmetrics_logs.read.parsers.csv_parser import CsvParser
+from tfmetrics_logs.read.parsers.csv_parser import CsvParser, find_header
 from tfmetrics_logs.read.parsers.json_parser import JsonParser
 from tfmetrics_logs.read.table import Table
 
 _HEAD_LINES = 100
+_LONG_STARTS = ("{", "format_version,")
 
 
-class TextLog:
-    """A CSV or JSONL file, and the table of what has been read from it."""
+class TextLog(growing.Log):
+    """A CSV or JSONL file."""
 
-    def __init__(self, file: growing.GrowingFile, table: Table) -> None:
-        self.file, self.table = file, table
+    def __init__(self, path: Path, table: Table) -> None:
+        super().__init__(path, table)
         self._decoder: io.IncrementalNewlineDecoder | None = None
         self._parser: CsvParser | JsonParser | None = None
         self._line = 1  # The number of the first line that no parser has had.
         self._rest = ""  # The text from there on.
 
     def update(self, final: bool) -> bool:
-        """Reads what is new, and says if there was any. `final` takes in an unfinished line."""
         line_before = self._line
-        for block in self.file.new_bytes():
+        for block in self.new_bytes():
             self._decoder = self._decoder or growing.text_decoder(block)
             self._take(self._decoder.decode(block), final=False)
         if final and self._decoder:
@@ -37,13 +37,8 @@ class TextLog:
         text = self._rest + new_text
         if text.endswith("\0"):  # A power cut leaves any number of zeros.
             text = text.rstrip("\0") + "\0"
-        start, limit = 0, growing.MAX_LINE_CHARACTERS
-        if (
-            self.table.is_json
-            or self.table.is_verbatim
-            or text.startswith(("{", "format_version,"))
-        ):
-            limit = growing.MAX_RECORD_BYTES
+        may_be_long = self.table.is_json or self.table.is_verbatim or text.startswith(_LONG_STARTS)
+        start, limit = 0, growing.MAX_RECORD_BYTES if may_be_long else growing.MAX_LINE_CHARACTERS
         while len(text) - start > limit:
             if (end := text.rfind("\n", start, start + limit + 1)) < 0:
                 line = self._line + text.count("\n", 0, start)
@@ -61,17 +56,16 @@ class TextLog:
         *head, rest = text.split("\n", _HEAD_LINES)
         complete = len(head)
         if "\0" in [*head, rest][0][:-1]:
-            raise growing.not_a_log(self.file.name, "it is not text")
+            raise growing.not_a_log(self.table.name, "it is not text")
         head += [rest] if final and complete < _HEAD_LINES else []
         filled = [line.lstrip() for line in head if line.strip()]
         if filled and filled[0].startswith("{"):
             self._parser = JsonParser(self.table)
         elif (header := find_header(head)) and header.last_line <= complete:
             self.table.title = "\n".join(head[: header.first_line - 1])
-            self.table.is_verbatim = is_as_we_write(header.text)
             self._parser, self._line = CsvParser(self.table, header), header.last_line + 1
             return text.split("\n", header.last_line)[-1]
         elif complete == _HEAD_LINES or (final and sum(line[0] != "#" for line in filled) > 1):
             reason = f"lines 1 to {complete} have no header of names above columns of numbers"
-            raise growing.not_a_log(self.file.name, reason)
+            raise growing.not_a_log(self.table.name, reason)
         return text

@@ -1,20 +1,13 @@
 """Loads, plots and compares logs. The same as `tfmetrics.analysis`, but without TensorFlow."""
 
 try:
-    import google_crc32c  # noqa: F401
-    import matplotlib  # noqa: F401
-    import pandas  # noqa: F401
-    import pyarrow  # noqa: F401
-    import pylatexenc  # noqa: F401
-    import rich  # noqa: F401
-    import scipy  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ImportError(
-        f"Analysis needs {error.name}. Install tfmetrics with its [analysis] extra."
-    ) from error
+    import rich  # noqa: F401  # For `watch`. The imports below need the rest of the extra.
 
-from tfmetrics_logs.compare.api import compare
-from tfmetrics_logs.plot.api import plot
-from tfmetrics_logs.read.loading import load, summarize, to_frame
+    from tfmetrics_logs.compare.api import compare
+    from tfmetrics_logs.plot.api import plot
+    from tfmetrics_logs.read.loading import load, summarize, to_frame
+except ModuleNotFoundError as error:
+    remedy = "Install tfmetrics with its [analysis] extra."
+    raise ImportError(f"Analysis needs {error.name}. {remedy}") from error
 
 __all__ = ["compare", "load", "plot", "summarize", "to_frame"]

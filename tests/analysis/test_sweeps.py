@@ -165,6 +165,12 @@ def test_seeds_that_differ_in_a_constant_number_are_not_pooled(tmp_path, files):
     assert scores({"a": logs}, repeats="seeds") == {"a": [[2], [4]]}
 
 
+def test_the_process_id_that_rllib_logs_is_no_setting(tmp_path):
+    for pid in (7, 8):
+        write(tmp_path / f"{pid}.csv", f"pid,timesteps_total,r\n{pid},1,0\n{pid},9,{pid}\n")
+    assert scores({"a": tmp_path / "*"}) == {"a": [[7], [8]]}
+
+
 def test_final_scores_that_share_a_number_are_not_pooled_with_others(tmp_path):
     table = write(tmp_path / "a.csv", "seed,lr,score\n0,1,5\n1,1,5\n2,3,7\n3,3,7\n")
     with pytest.raises(ValueError, match="differ in 'lr'"):

@@ -38,10 +38,11 @@ def test_a_missing_file(tmp_path, capsys):
     assert "absent.csv" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("command", ["summary a", "plot a --out a.png", "compare a=b"])
+@pytest.mark.parametrize("command", ["summary a", "plot a --out a.png", "compare a=b", "watch a"])
 def test_without_the_extra_it_says_what_to_install(command, monkeypatch, capsys):
-    monkeypatch.delitem(sys.modules, "tfmetrics_logs.analysis")
-    monkeypatch.delattr("tfmetrics_logs.analysis")
+    for name in ("analysis", "compare.api", "compare.figures"):  # The imports that lead to SciPy.
+        monkeypatch.delattr(f"tfmetrics_logs.{name}")
+        monkeypatch.delitem(sys.modules, f"tfmetrics_logs.{name}")
     monkeypatch.setitem(sys.modules, "scipy", None)
     assert main(command.split()) == 1
     assert "scipy. Install tfmetrics with its [analysis] extra" in capsys.readouterr().err

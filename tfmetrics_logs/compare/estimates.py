@@ -1,12 +1,12 @@
 """Statistics of scores over seeds and tasks, with stratified bootstrap intervals.
 
 The definitions are those of Agarwal et al., "Deep Reinforcement Learning at the Edge of the
-Statistical Precipice" (2021). Each function returns a last axis of three: the estimate, and the low
-and high end of its percentile interval.
+Statistical Precipice" (2021).
 """
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import scipy  # It loads scipy.stats on first use, which spares the other commands half a second.
@@ -19,6 +19,7 @@ _MAX_BAND_RESAMPLES = 2_000
 
 # A float64 `[seeds]` for each task. Tasks may differ in their number of seeds.
 Scores = Sequence[np.ndarray]
+Interval = dict[str, Any]  # `estimate`, `low` and `high`: each a number, or a list for a band.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Bootstrap:
     seed: int
     sign: int  # 1 where higher is better, and -1 where lower is.
 
-    def aggregates(self, scores: Scores, target: float) -> np.ndarray:
-        """Returns `[4, 3]`, for the `AGGREGATES`. The gap is the mean shortfall from `target`."""
+    def aggregates(self, scores: Scores, target: float) -> dict[str, Interval]:
+        """Returns each of the `AGGREGATES`. The gap is the mean shortfall from `target`."""
 
         def statistic(tasks: Scores) -> np.ndarray:
             pooled = np.concatenate(tasks, axis=-1)
@@ -39,10 +40,11 @@ class Bootstrap:
             gap = np.maximum(self.sign * (target - pooled), 0).mean(axis=-1)
             return np.stack([_iqm(pooled), task_means.mean(-1), np.median(task_means, -1), gap])
 
-        return self._estimate(statistic, scores, sum(map(len, scores)), self.resamples)
+        found = self._estimate(statistic, scores, sum(map(len, scores)), self.resamples)
+        return {name: {end: found[end][i] for end in found} for i, name in enumerate(AGGREGATES)}
 
-    def improvement(self, a: Scores, b: Scores) -> np.ndarray:
-        """Returns `[3]`: the chance that a run of `a` beats one of `b` on a task. A tie is half."""
+    def improvement(self, a: Scores, b: Scores) -> Interval:
+        """Returns the chance that a run of `a` beats one of `b` on a task. A tie is half."""
 
         def statistic(tasks: Scores) -> np.ndarray:
             # For the usual few seeds, comparing all pairs is faster than SciPy's ranking.
@@ -55,22 +57,19 @@ class Bootstrap:
         pairs = sum(len(x) * len(y) for x, y in zip(a, b, strict=True))
         return self._estimate(statistic, [*a, *b], pairs, self.resamples)
 
-    def profile(self, scores: Scores, thresholds: np.ndarray) -> np.ndarray:
-        """Returns `[thresholds, 3]`: the share of all runs that are better than each threshold."""
+    def profile(self, scores: Scores, thresholds: np.ndarray) -> Interval:
+        """Returns the share of all runs that are better than each threshold."""
         beaten = [self.sign * (task[:, None] - thresholds) > 0 for task in scores]
         return self._band(lambda runs: runs.mean(axis=-1), beaten)
 
-    def curve(self, curves: Sequence[np.ndarray], centre: str) -> np.ndarray:
-        """Returns `[points, 3]`, one of the `CENTRES`, given each task's `[seeds, points]`."""
+    def curve(self, curves: Sequence[np.ndarray], centre: str) -> Interval:
+        """Returns one of the `CENTRES` at each point, given each task's `[seeds, points]`."""
         # As among the aggregates, the mean is that of the tasks' means.
-        weights = np.concatenate(
-            [np.full(len(task), 1 / len(task) / len(curves)) for task in curves]
-        )
+        seeds = np.array([len(task) for task in curves])
+        weights = np.repeat(1 / seeds / len(curves), seeds)
         return self._band(_iqm if centre == "iqm" else lambda runs: runs @ weights, curves)
 
-    def _band(
-        self, over_runs: Callable[[np.ndarray], np.ndarray], curves: Sequence[np.ndarray]
-    ) -> np.ndarray:
+    def _band(self, over_runs: Callable[[np.ndarray], np.ndarray], curves: Scores) -> Interval:
         pooled = np.concatenate(curves).T
 
         def statistic(picks: Scores) -> np.ndarray:
@@ -83,11 +82,11 @@ class Bootstrap:
 
     def _estimate(
         self, statistic: Callable[[Scores], np.ndarray], strata: Scores, cost: int, resamples: int
-    ) -> np.ndarray:
+    ) -> Interval:
         """`statistic` takes a `[..., seeds]` for each stratum, and uses `cost` numbers."""
         estimate = statistic(strata)
         if min(map(len, strata)) < 2:  # One seed has no spread to resample.
-            return np.stack([estimate, *np.full((2, *np.shape(estimate)), np.nan)], axis=-1)
+            return _interval(estimate, estimate * np.nan, estimate * np.nan)
         # SciPy resamples each sample on its own, so a sample for each task is a stratum.
         interval = scipy.stats.bootstrap(
             strata,
@@ -99,7 +98,11 @@ class Bootstrap:
             method="percentile",
             rng=np.random.default_rng(self.seed),
         ).confidence_interval
-        return np.stack([estimate, interval.low, interval.high], axis=-1)
+        return _interval(estimate, *interval)
+
+
+def _interval(estimate: np.ndarray, low: np.ndarray, high: np.ndarray) -> Interval:
+    return {"estimate": estimate.tolist(), "low": low.tolist(), "high": high.tolist()}
 
 
 def _iqm(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfmetrics_logs.compare import scoring
-from tfmetrics_logs.compare.estimates import AGGREGATES, Bootstrap, Scores
+from tfmetrics_logs.compare.estimates import Bootstrap, Scores
 from tfmetrics_logs.compare.grouping import check_tasks
 from tfmetrics_logs.compare.verdicts import Result
 from tfmetrics_logs.files import printable
@@ -50,14 +50,12 @@ def of_scores(result: Result, raw: Mapping[str, Scores], has_gap: bool, boot: Bo
         seeds = itertools.zip_longest(*(task.tolist() for task in by_task), fillvalue=np.nan)
         spreads = dict(zip(result["tasks"], map(_spread, raw[name]), strict=True))
         methods[name] = {**_count(name, by_task), "scores": [*map(list, seeds)], "by_task": spreads}
-        aggregates = boot.aggregates(by_task, result["target"])
+        methods[name] |= boot.aggregates(by_task, result["target"])
         if not has_gap:
-            aggregates[-1] = np.nan
-        methods[name] |= zip(AGGREGATES, map(_interval, aggregates), strict=True)
-        profile = _interval(boot.profile(by_task, thresholds).T)
-        profiles[name] = {"thresholds": thresholds.tolist(), **profile}
+            methods[name]["optimality_gap"] = dict.fromkeys(("estimate", "low", "high"), np.nan)
+        profiles[name] = {"thresholds": thresholds.tolist(), **boot.profile(by_task, thresholds)}
     improvement = [
-        {"a": a, "b": b, **_interval(boot.improvement(scores[a], scores[b]))}
+        {"a": a, "b": b, **boot.improvement(scores[a], scores[b])}
         for a, b in itertools.combinations(scores, 2)
     ]
     return {"methods": methods, "improvement": improvement, "profiles": profiles}
@@ -72,8 +70,7 @@ def of_curves(result: Result, runs: scoring.Runs, boot: Bootstrap) -> Result:
         found = {}
         for name, (x, values) in scoring.curves(runs, budgets, tasks, result["at"]).items():
             values = _normalized(values, result) if normalizes else values
-            band = _interval(boot.curve(values, result["statistic"]).T)
-            found[name] = {result["x"]: x.tolist(), **band}
+            found[name] = {result["x"]: x.tolist(), **boot.curve(values, result["statistic"])}
         return found
 
     each_task = {task: curves([task], normalizes=False) for task in result["tasks"]}
@@ -109,7 +106,3 @@ def _thresholds(scores: Mapping[str, Scores], sign: int) -> np.ndarray:
     pooled = np.concatenate([task for by_task in scores.values() for task in by_task])
     steps = np.quantile(pooled, np.linspace(0, 1, _MAX_THRESHOLDS), method="nearest")
     return np.union1d(steps, sign * np.nextafter((sign * pooled).min(), -np.inf))
-
-
-def _interval(triple: np.ndarray) -> dict[str, Any]:
-    return dict(zip(("estimate", "low", "high"), triple.tolist(), strict=True))

@@ -86,9 +86,8 @@ class Selection:
                     if index:
                         raise
                     lacking.append(error)
-                    found[name] += self._runs(
-                        path, task, reading := reading._replace(step_key=None)
-                    )
+                    reading = reading._replace(step_key=None)
+                    found[name] += self._runs(path, task, reading)
         if len(lacking) == len(found):
             raise lacking[0]
         columns = {column for own in found.values() for _, run in own for column in run.columns}

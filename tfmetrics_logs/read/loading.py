@@ -1,4 +1,4 @@
-"""Loads a file, or the logs in a run's folder: at once, split into runs, or as it grows."""
+"""Loads a file or a run's folder: as runs, as a summary or a frame, or again as it grows."""
 
 import collections
 from collections.abc import Sequence

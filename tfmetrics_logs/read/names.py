@@ -48,3 +48,5 @@ RETURN_KEYS = (
 )
 # These may be a single step's, so they count only in a run that has none of the above.
 VAGUE_KEYS = ("score", "reward", "ys", "value")
+# A column of these may be constant within each run, and yet name no method. RLlib logs its "pid".
+NO_SETTINGS = sum(AXIS_COLUMNS.values(), (*RETURN_KEYS, *VAGUE_KEYS, "pid"))

@@ -31,10 +31,8 @@ def find_paths(patterns: Sequence[PathLike], field: str = r"\w+") -> dict[str, d
         if not (paths := [path for path in paths if _parts(path).count(EARLIER) == named]):
             raise ValueError(f"Nothing matches {without_credentials(pattern)!r}.")
         for path in paths:
-            texts = {
-                name: _text_of(f"{{{name}}}", without_credentials(path), pattern, fields)
-                for name in fields.findall(pattern)
-            }
+            shown, names = without_credentials(path), fields.findall(pattern)
+            texts = {name: _text_of(f"{{{name}}}", shown, pattern, fields) for name in names}
             found.setdefault(path if is_remote else os.path.realpath(path), (path, texts))
     return dict(found.values())
 

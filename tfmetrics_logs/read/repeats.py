@@ -5,8 +5,7 @@ If the attempts could be separate runs, every row is kept, and the series gets a
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,17 +18,13 @@ _NEAR_THE_START = 0.05
 _MAX_RESUMES = 10_000
 
 
-class Marker(NamedTuple):
-    """A resume that a log records: it abandons the rows above `position` that are past `step`."""
+def not_abandoned(positions: Any, steps: np.ndarray, markers: pd.Series) -> np.ndarray:
+    """Returns bool `[N]`: the rows that are not past the step of any marker below them.
 
-    position: int
-    step: float
-
-
-def not_abandoned(positions: Any, steps: np.ndarray, markers: Sequence[Marker]) -> np.ndarray:
-    """Returns bool `[N]`: the rows that are not past the step of any marker below them."""
-    limits = np.minimum.accumulate([np.inf, *(marker.step for marker in reversed(markers))])[::-1]
-    return ~(steps > limits[np.searchsorted([m.position for m in markers], positions, "right")])
+    A marker is a resume that a log records. `markers` has the step of each, by its position.
+    """
+    limits = np.minimum.accumulate(np.append(markers, np.inf)[::-1])[::-1]
+    return ~(steps > limits[np.searchsorted(markers.index, positions, "right")])
 
 
 def falls(steps: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ class Source:
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
         """A flat dict, in which logged properties override config.json and the like."""
-        path, logged, found = self._path, self._logged, {}
+        path, logged, found = self._path, self._logged, dict[str, Any]()
         for name in folder.SETTINGS_FILES:
             if (file := (path if path.is_dir() else path.parent) / name).is_file():
                 found |= _flat(self._read_settings(file))

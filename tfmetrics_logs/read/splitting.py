@@ -13,7 +13,6 @@ from tfmetrics_logs.read.series import is_among
 from tfmetrics_logs.read.table import Column, Table
 
 _FEW_ROWS = 20
-_NO_SETTINGS = sum(names.AXIS_COLUMNS.values(), names.RETURN_KEYS + names.VAGUE_KEYS)
 _SUMS = ("total", "sum", "mean", "average", "median")
 
 
@@ -38,8 +37,7 @@ def parts(table: Table) -> Iterator[Part]:
         yield Part(table)
         return
     columns = table.numeric_columns()
-    markers = take_markers(table, dict(columns), "caseid" if table.kind == "samples" else "step")
-    shared = pd.Index([marker.position for marker in markers], dtype=int)
+    shared = take_markers(table, dict(columns)).index
     lines = all_lines({k: c for k, c in columns.items() if k not in candidates}).difference(shared)
     cells = pd.DataFrame({name: table.labels(name, lines) for name in candidates}, index=lines)
     x = pd.Series(steps.at(lines), lines) if steps else None
@@ -49,19 +47,11 @@ def parts(table: Table) -> Iterator[Part]:
     table.metrics = list(cells[key_column].cat.categories) if key_column else []
     groups = [*by, *filter(None, [key_column])]
     for name in groups:
-        is_empty = cells[name].isna()
-        if is_among(name, names.SEED_COLUMNS):  # A method may be called "none", but not a seed.
-            is_empty |= cells[name].isin(filter(numerals.is_no_value, cells[name].cat.categories))
-        if is_empty.any():
-            fault = f"the row needs a value for {name!r}, to say which run or key it belongs to."
-            raise table.error(lines[is_empty][0], fault)
-        for label in cells[name].cat.categories if name in by else ():
-            if is_among(label, _SUMS) and len(own := lines[cells[name] == label]) == 1:
-                raise table.error(own[0], f"{label!r} seems to sum up other rows. Delete the row.")
+        _check_label(table, name, cells[name], names_runs=name in by)
     numbers = {key: column for key, column in columns.items() if key not in by}
     cells = cells if splits else cells[groups]
-    own_rows = cells.groupby(groups, observed=True).indices.values() if groups else [slice(None)]
-    for own in sorted((cells.iloc[rows] for rows in own_rows), key=lambda own: own.index.min()):
+    grouped = [own for _, own in cells.groupby(groups, observed=True)] if groups else [cells]
+    for own in sorted(grouped, key=lambda own: own.index.min()):
         constants = dict(_constants(own, columns))
         metric = constants.pop(key_column) if key_column else None
         labels = tuple((name, constants.pop(name)) for name in by)
@@ -75,18 +65,28 @@ def steady_columns(table: Table) -> dict[str, tuple[float, int]]:
     return {
         name: (column.values[0], np.isfinite(column.at(all_lines(columns))).sum())
         for name, column in columns.items()
-        if column.values.min() == column.values.max() and not is_among(name, _NO_SETTINGS)
+        if column.values.min() == column.values.max() and not is_among(name, names.NO_SETTINGS)
     }
+
+
+def _check_label(table: Table, name: str, column: pd.Series, names_runs: bool) -> None:
+    """Refuses a row that belongs to no run or key, and a row that sums up others."""
+    is_empty = column.isna()
+    if is_among(name, names.SEED_COLUMNS):  # A method may be called "none", but not a seed.
+        is_empty |= column.isin(filter(numerals.is_no_value, column.cat.categories))
+    if is_empty.any():
+        fault = f"the row needs a value for {name!r}, to say which run or key it belongs to."
+        raise table.error(is_empty.idxmax(), fault)
+    for label in column.cat.categories if names_runs else ():
+        if is_among(label, _SUMS) and len(own := column.index[column == label]) == 1:
+            raise table.error(own[0], f"{label!r} seems to sum up other rows. Delete the row.")
 
 
 def _key_column(table: Table) -> str | None:
     """Returns the column that names each row's key, if there is one."""
     for name in table.find_all(names.KEY_COLUMNS) if table.kind == "plain" else ():
-        column = table.columns[name]
-        if column.text_count and (
-            table.find("value")
-            or (is_among(name, ["metric"]) and len(table.labels(name, pd.Index([])).categories) > 1)
-        ):
+        varies = is_among(name, ["metric"]) and len(table.labels(name, pd.Index([])).categories) > 1
+        if table.columns[name].text_count and (table.find("value") or varies):
             if is_among(name, table.named_labels):
                 raise ValueError(f"{name!r} names the keys of {table.name}. Pick one with --key.")
             return name
@@ -96,7 +96,7 @@ def _key_column(table: Table) -> str | None:
 def _label_columns(table: Table, cells: pd.DataFrame, x: pd.Series | None) -> list[str]:
     """Returns the columns whose values are different runs, in the order of the file."""
     by = [name for name in table.find_all(table.reading.split_by) if name in cells]
-    doubtful = []
+    doubtful: list[str] = []
     for name, column in cells.items():
         if name in by or (count := len(column.cat.categories)) < 2:
             continue

@@ -39,7 +39,7 @@ def _take_category(table: Table, columns: dict[str, Column], category: str) -> C
         return {}
     del columns[f"{category}_step"]
     resumes = columns.pop(f"{category}_resumed_from", Column())
-    markers = list(map(repeats.Marker, resumes.lines, resumes.values))
+    markers = pd.Series(resumes.values, resumes.lines)
     kept = repeats.not_abandoned(steps.lines, steps.values, markers)
     lines = steps.lines[kept][np.argsort(steps.values[kept], kind="stable")]
     axes = {"steps": steps.at(lines)}
@@ -52,11 +52,11 @@ def _take_category(table: Table, columns: dict[str, Column], category: str) -> C
 
 
 def _on_shared_axes(table: Table, columns: dict[str, Column]) -> Categorized:
-    markers = take_markers(table, columns, "caseid") if table.kind == "samples" else []
+    markers = take_markers(table, columns) if table.kind == "samples" else pd.Series()
     if not (columns := {key: column for key, column in columns.items() if len(column.values)}):
         return {}
     lines, keys = all_lines(columns), _axis_keys(table, columns)
-    if markers:
+    if len(markers):
         lines = lines[repeats.not_abandoned(lines, table.column("caseid").at(lines), markers)]
     steps = repeats.filled(columns[keys["steps"]].at(lines)) if "steps" in keys else np.empty(0)
     if len(falls := repeats.falls(steps)) and not len(repeats.falls(-steps)):  # Newest first.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.files import log_format
+from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, REPORT_COLUMNS, unescape_cell
 from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, take_markers, with_episodes
 from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
@@ -15,40 +15,33 @@ from tfmetrics_logs.read.table import Table
 
 def report_series(table: Table) -> Categorized:
     """Returns the stats of our CSV or JSONL log, each category apart."""
-    leading = table.find_all(log_format.REPORT_COLUMNS)
+    leading = table.find_all(REPORT_COLUMNS)
     columns = {key: c for key, c in table.numeric_columns().items() if key not in leading}
-    markers = take_markers(table, columns, "step")
-    marked = table.labels("category", pd.Index([marker.position for marker in markers], int))
+    markers = take_markers(table, columns)
+    marked = table.labels("category", markers.index)
     categories = table.labels("category", lines := all_lines(columns))
     if categories.isna().any():
         raise table.error(lines[categories.isna()][0], "a report needs a category.")
     found: Categorized = {}
     for category in (names := categories.unique()):
         own = lines[categories == category] if len(names) > 1 else lines
-        own_markers = [
-            m for m, c in zip(markers, marked, strict=True) if pd.isna(c) or c == category
-        ]
-        own, rows = _rows(table, own, own_markers, None)
+        own, rows = _rows(table, own, markers[marked.isna() | (marked == category)], None)
         stats = {key: _history(series) for key, series in on_lines(columns, own, rows).items()}
-        found |= {
-            (category, log_format.unescape_cell(k)): s for k, s in with_episodes(stats).items()
-        }
+        found |= {(category, unescape_cell(key)): s for key, s in with_episodes(stats).items()}
     return found
 
 
 def episode_series(table: Table) -> Categorized:
     """Returns the series of our episode log."""
-    fixed_names = {table.find(name): name for name in log_format.EPISODE_COLUMNS}
+    fixed_names = {table.find(name): name for name in EPISODE_COLUMNS}
     columns = {fixed_names.get(key, key): c for key, c in table.numeric_columns().items()}
-    markers = take_markers(table, columns, "step")
+    markers = take_markers(table, columns)
     columns = {key: c for key, c in columns.items() if key not in ("step", "time", "environment")}
     lines, rows = _rows(table, all_lines(columns), markers, "environment")
     if (history := _history(rows)) is not rows:
         lines = lines[history.values]
     history.axes["episodes"] = np.arange(1.0, len(lines) + 1)
-    return {
-        ("", log_format.unescape_cell(k)): s for k, s in on_lines(columns, lines, history).items()
-    }
+    return {("", unescape_cell(key)): s for key, s in on_lines(columns, lines, history).items()}
 
 
 def worker_series(tables: Sequence[Table]) -> Categorized:
@@ -68,20 +61,20 @@ def worker_series(tables: Sequence[Table]) -> Categorized:
 
 
 def _rows(
-    table: Table, lines: pd.Index, markers: list[repeats.Marker], identity: str | None
+    table: Table, lines: pd.Index, markers: pd.Series, identity: str | None
 ) -> tuple[pd.Index, Series]:
     """Returns the lines that no marker abandons, and their numbers from 0 as a series.
 
     `identity` is the column that tells the rows of one step apart, if there may be several.
     """
-    if markers:
+    if len(markers):
         lines = lines[repeats.not_abandoned(lines, table.required("step", lines), markers)]
     steps, clock = table.required("step", lines), table.column("time")
     axes = {"steps": steps, "time": elapsed_seconds(clock.at(lines), among=clock.values)}
     # Where time does not go on, rows were sorted or written at once, and replace nothing.
     falls = repeats.falls(steps)
     starts = falls[axes["time"][falls] > axes["time"][falls - 1]].tolist()
-    for row in lines.searchsorted([marker.position for marker in markers]):
+    for row in lines.searchsorted(markers.index):
         if 0 < row < len(lines) and (identity is None or steps[row] != steps[row - 1]):
             starts.append(row)
     if old := lines.searchsorted(table.format_2_from):

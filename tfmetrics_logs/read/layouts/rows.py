@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.files import log_format
-from tfmetrics_logs.read.repeats import STARTS_OVER, Marker
+from tfmetrics_logs.files.log_format import RESUME_COLUMN
+from tfmetrics_logs.read.repeats import STARTS_OVER
 from tfmetrics_logs.read.series import Categorized, Series, find_key
 from tfmetrics_logs.read.table import Column, Table
 
@@ -20,15 +20,14 @@ def all_lines(columns: Mapping[str, Column]) -> pd.Index:
     return functools.reduce(pd.Index.union, [c.lines for c in columns.values()] or [Column().lines])
 
 
-def take_markers(table: Table, columns: dict[str, Column], step: str) -> list[Marker]:
-    """Returns the resume markers of a log in format 2, and removes them from `columns`."""
-    if (name := table.find(log_format.RESUME_COLUMN)) not in columns:
-        return []
-    column = columns.pop(name)
-    is_marker = np.isnan(table.column(step).at(column.lines))
+def take_markers(table: Table, columns: dict[str, Column]) -> pd.Series:
+    """Returns the step of each marker of format 2, by line, and removes those from `columns`."""
+    column = columns.pop(name := table.find(RESUME_COLUMN) or RESUME_COLUMN, Column())
+    steps = table.column("caseid" if table.kind == "samples" else "step")
+    is_marker = np.isnan(steps.at(column.lines))
     if not is_marker.all():  # Format 1 let a key have this name.
         columns[name] = column.only(column.lines[~is_marker])
-    return list(map(Marker, column.lines[is_marker], column.values[is_marker]))
+    return pd.Series(column.values, column.lines)[is_marker]
 
 
 def on_lines(columns: Mapping[str, Column], lines: pd.Index, rows: Series) -> dict[str, Series]:

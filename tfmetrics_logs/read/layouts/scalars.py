@@ -4,6 +4,7 @@ import collections
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.rows import with_episodes
@@ -16,20 +17,19 @@ _RECORD = np.array([0, 0, 0, 1])
 def event_series(logs: Sequence[EventLog], category: str) -> Categorized:
     """Returns the series of one folder's event files, which are oldest first."""
     parts: dict[str, list[np.ndarray]] = collections.defaultdict(list)
-    markers: list[repeats.Marker] = []
+    resumes: dict[int, int] = {}
     offsets = np.cumsum([0, *(log.record_count for log in logs)])  # Records are numbered on.
     for log, offset in zip(logs, offsets, strict=False):
-        markers += [repeats.Marker(offset + record, step - 1) for record, step in log.starts]
+        resumes |= {offset + record: step - 1 for record, step in log.starts}
         for tag, rows in log.scalars.items():
             parts[tag].append(np.reshape(rows, (-1, 4)) + offset * _RECORD)
     firsts = np.array([pieces[0][0, 1] for pieces in parts.values()])
-    boundaries = [*offsets, *(marker.position for marker in markers)]
+    markers, boundaries = pd.Series(resumes, dtype=float), [*offsets, *resumes]
     found = {}
     for tag, pieces in parts.items():
         table = np.concatenate(pieces)
-        steps, times, values, records = table[
-            repeats.not_abandoned(table[:, 3], table[:, 0], markers)
-        ].T
+        kept = repeats.not_abandoned(table[:, 3], table[:, 0], markers)
+        steps, times, values, records = table[kept].T
         if not len(steps):
             continue
         starts = [row for row in np.searchsorted(records, boundaries) if 0 < row < len(steps)]

@@ -68,6 +68,22 @@ def test_keys_may_come_late_or_gain_a_category(tmp_path, figures):
         live.close()
 
 
+def test_an_axis_that_the_log_lacks_is_warned_of(tmp_path):
+    live = LivePlot(write(tmp_path / "log", report(1, a=1)), tmp_path / "a.png", x="episodes")
+    assert not live.redraw()
+    with pytest.warns(UserWarning, match="gives no episodes, so nothing was drawn"):
+        live.close()
+
+
+def test_a_figure_that_could_not_be_saved_is_drawn_again(tmp_path):
+    live = LivePlot(write(tmp_path / "log", report(1, a=1)), tmp_path / "out" / "a.png")
+    in_the_way = write(tmp_path / "out", "")
+    with pytest.raises(OSError, match="Cannot write"):
+        live.redraw()
+    in_the_way.unlink()
+    assert live.redraw()
+
+
 def test_a_key_may_name_the_only_category(tmp_path, figures):
     LivePlot(write(tmp_path / "log", report(1, a=4)), tmp_path / "a.png", keys="train/a").redraw()
     assert shown(figures[-1]) == {"a": [4]}

@@ -15,6 +15,7 @@ from rich.text import Text
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.read.loading import Follower
 from tfmetrics_logs.read.patterns import short_names
+from tfmetrics_logs.read.repeats import latest
 from tfmetrics_logs.read.series import PathLike, Series
 from tfmetrics_logs.read.table import Reading
 
@@ -58,10 +59,10 @@ class _Watched:
         self.fault: Exception | None = None
 
     def view(self, console: Console, lines: int | None) -> Iterator[Text | Table]:
-        """Reads what is new, and yields what fits into `lines`, or for an only view everything."""
+        """Reads what is new, and yields as much as fits into `lines`, or all if that is None."""
         try:
             for new in self._follower.read():
-                self._series = new.newest(list(new))
+                self._series = {key: latest(series) for key, series in new.items()}
             if lines is None and not self._series:
                 Follower(self._path).read(final=True)  # Says why there is nothing to show.
             self._written, self.fault = self._follower.last_written(), None

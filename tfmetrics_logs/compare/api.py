@@ -95,9 +95,9 @@ def compare(
         a task has one seed. If the runs name no task, their task is "".
 
         - `methods`: `{name: {seeds, enough_seeds, scores, by_task}}`, and in each the intervals
-          `iqm`, `mean`, `median` and `optimality_gap`. With under three tasks, the median is the
-          mean, and no table or figure shows it. `seeds` is the usual number on a task.
-          `scores` is `[seeds][tasks]`, after `bounds`, with NaN for a missing seed. `by_task` is
+          `iqm`, `mean`, `median` and `optimality_gap`. With under three tasks the median equals the
+          mean, and no table or figure shows it. `seeds` is the usual number on a task. `scores` is
+          `[seeds][tasks]`, after `bounds`, with NaN for a missing seed. `by_task` is
           `{task: {seeds, mean, std}}` of the raw scores.
         - `improvement`: an interval for each pair of methods, with their names as `a` and `b`.
         - `profiles` and `efficiency`: `{name: intervals}`, and `curves`: `{task: {name:

@@ -43,8 +43,10 @@ def choose(runs: Cells, keys: Sequence[str]) -> dict[str, dict[str, str]]:
     def shared(runs: Sequence[Run]) -> list[str]:
         for run in runs:
             if not offered(run, keys):
-                error = unknown_key(keys[0] if keys else "return", run, run.name)
-                raise error if keys else ValueError(f"Name the key with --key. {error}")
+                if keys:
+                    raise unknown_key(keys[0], run, run.name)
+                known = ", ".join(map(repr, run))
+                raise ValueError(f"Name the key with --key. The keys of {run.name} are: {known}.")
         return [key for key in runs[0] if all(key in run for run in runs)]
 
     chosen: dict[str, dict[str, str]] = {}

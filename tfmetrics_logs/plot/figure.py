@@ -24,7 +24,7 @@ X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: 
 COLUMN, PAGE = 3.25, 6.75
 
 _FORMATS = ("png", "svg", "pdf")
-# A panel, in inches. Fixed margins draw a large grid in half the time that a layout engine takes.
+# A panel, in inches. Fixed margins keep a live plot quicker than a layout engine would.
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 3.9, 2.5, 1.1, 0.25, 0.35, 0.62
 # Okabe and Ito's palette for colour-blind readers, without its yellow, which fades on white.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

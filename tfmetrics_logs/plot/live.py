@@ -6,6 +6,7 @@ from pathlib import Path
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.plot import curves, figure
 from tfmetrics_logs.read.loading import Follower
+from tfmetrics_logs.read.repeats import latest
 from tfmetrics_logs.read.run import default_keys
 from tfmetrics_logs.read.series import PathLike, listed, unknown_key
 
@@ -56,5 +57,6 @@ class LivePlot:
         """Returns the keys that have been logged so far."""
         if not (run := self._follower.run):
             return []
-        found = run.newest(self._keys or default_keys([run]))
-        return [curves.Line(run.name, key, series) for key, series in found.items()]
+        meant = dict.fromkeys(name for key in self._keys for name in run.keys_meant(key))
+        keys = meant if self._keys else default_keys([run])
+        return [curves.Line(run.name, key, latest(run[key])) for key in keys]

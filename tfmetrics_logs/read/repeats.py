@@ -101,3 +101,8 @@ def settle(series: Series, repeats: str | None) -> list[Series]:
         return [series.take(~steps.duplicated(keep="last").to_numpy())]
     next_start = steps.groupby(attempts).min()[::-1].cummin().shift(fill_value=np.inf)
     return [series.take(steps.to_numpy() < next_start.loc[attempts].to_numpy())]
+
+
+def latest(series: Series) -> Series:
+    """Returns what a live view shows: the history of the newest attempt."""
+    return series if series.attempts is None else settle(series, "last")[0]

@@ -9,7 +9,6 @@ import numpy as np
 
 from tfmetrics_logs.read import summary
 from tfmetrics_logs.read.long_table import Block
-from tfmetrics_logs.read.repeats import settle
 from tfmetrics_logs.read.series import Series, find_key
 from tfmetrics_logs.read.source import Source
 from tfmetrics_logs.read.splitting import steady_columns
@@ -24,7 +23,8 @@ class Run(dict[str, Series]):
         labels: Its value in each column that tells the runs of its table apart.
         columns: The `labels`, and its value in every other column of text that it keeps constant.
         name: Its path, and its `labels`, as in "runs.csv[seed=1]".
-        steady: What `steady_columns` says of its tables.
+        steady: The value and the row count of each numeric column that it keeps constant.
+        source: What it shares with the other runs of its file or folder.
     """
 
     def __init__(self, source: Source, blocks: Sequence[Block]) -> None:
@@ -47,11 +47,6 @@ class Run(dict[str, Series]):
         if len(self.categories) == 1:  # Keys have no category until there are two.
             spellings.append(key.removeprefix(f"{self.categories[0]}/"))
         return [name for spelling in spellings if (name := find_key(spelling, self))]
-
-    def newest(self, keys: Sequence[str]) -> dict[str, Series]:
-        """Returns what a live view shows of `keys`: the history of the newest attempt."""
-        found = {name: self[name] for key in keys for name in self.keys_meant(key)}
-        return {k: s if s.attempts is None else settle(s, "last")[0] for k, s in found.items()}
 
     def _repr_html_(self) -> str:
         rows = {key: summary.statistics(series.values) for key, series in self.items()}
@@ -106,6 +101,5 @@ def _are_copies(first: Block, second: Block) -> bool:
     count = min(len(a.values), len(b.values))
     if first.source == second.source or "steps" not in a.axes or "steps" not in b.axes:
         return False
-    return np.array_equal(a.axes["steps"][:count], b.axes["steps"][:count], True) and np.allclose(
-        a.values[:count], b.values[:count], rtol=_FLOAT32_ROUNDING, atol=0, equal_nan=True
-    )
+    alike = np.allclose(a.values[:count], b.values[:count], _FLOAT32_ROUNDING, 0, equal_nan=True)
+    return alike and np.array_equal(a.axes["steps"][:count], b.axes["steps"][:count], True)

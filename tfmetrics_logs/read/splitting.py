@@ -50,8 +50,8 @@ def parts(table: Table) -> Iterator[Part]:
         _check_label(table, name, cells[name], names_runs=name in by)
     numbers = {key: column for key, column in columns.items() if key not in by}
     cells = cells if splits else cells[groups]
-    grouped = [own for _, own in cells.groupby(groups, observed=True)] if groups else [cells]
-    for own in sorted(grouped, key=lambda own: own.index.min()):
+    grouped = cells.groupby(groups or np.zeros(len(lines), np.int8), observed=True)
+    for own in sorted((own for _, own in grouped), key=lambda own: own.index[0]):
         constants = dict(_constants(own, columns))
         metric = constants.pop(key_column) if key_column else None
         labels = tuple((name, constants.pop(name)) for name in by)

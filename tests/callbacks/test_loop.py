@@ -214,4 +214,4 @@ def test_only_the_progress_callback_needs_the_analysis_extra():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout == "imported\n"
-    assert ".[analysis]" in result.stderr
+    assert "its [analysis] extra" in result.stderr

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
 from tfmetrics_logs.compare.estimates import AGGREGATES
 from tfmetrics_logs.compare.scoring import place
 from tfmetrics_logs.files.printable import printable
@@ -33,12 +31,12 @@ def beats(result: Result) -> str:
 
 def aggregates(result: Result) -> dict[str, str]:
     """Returns the title of each aggregate that means something."""
-    method = next(iter(result["methods"].values()))
-    return {
-        name: title
-        for name, title in AGGREGATES.items()
-        if not math.isnan(method[name]["estimate"])
-    }
+    titles = dict(AGGREGATES)
+    if len(result["tasks"]) < 3:  # The median of one or two tasks' means is just the mean.
+        del titles["median"]
+    if math.isnan(next(iter(result["methods"].values()))["optimality_gap"]["estimate"]):
+        del titles["optimality_gap"]
+    return titles
 
 
 def scope(result: Result) -> str:
@@ -76,14 +74,12 @@ def _heading(result: Result) -> str:
     )
 
 
-def _table(result: Result) -> pd.DataFrame:
+def _table(result: Result) -> summary.Rows:
     titles = aggregates(result)
-    return summary.frame(
-        {
-            name: {"seeds": method["seeds"], **{titles[a]: _interval(method[a]) for a in titles}}
-            for name, method in result["methods"].items()
-        }
-    )
+    return {
+        name: {"seeds": method["seeds"], **{titles[a]: _interval(method[a]) for a in titles}}
+        for name, method in result["methods"].items()
+    }
 
 
 def _verdicts(result: Result) -> list[str]:

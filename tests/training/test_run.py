@@ -243,10 +243,10 @@ def test_a_loop_that_takes_no_step_for_long_is_warned_once_and_goes_on(tmp_path,
     with tfm.Run(tmp_path, 5) as run:
         env = run.record(Corridor())
         for iteration, _ in enumerate(run):
-            if iteration == 1500:
+            if iteration == 50:
                 play(env)
     assert run.step == 5
-    assert sum("no step in 1000 iterations" in line for line in absl_log()) == 1
+    assert sum("no step in 20 iterations" in line for line in absl_log()) == 1
 
 
 def test_a_config_whose_values_cannot_be_compared_is_refused(tmp_path):

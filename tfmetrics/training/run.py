@@ -42,7 +42,7 @@ from tfmetrics.training.run_metrics import Tally, run_metrics
 from tfmetrics.training.stored_config import Config, StoredConfig
 from tfmetrics_logs.files.append_file import local_path
 
-_MANY_EMPTY_ITERATIONS = 1000
+_MANY_EMPTY_ITERATIONS = 20
 
 
 @configurable
@@ -56,7 +56,7 @@ class Run:
 
     The loop gives the step at which each iteration begins. Steps taken before the loop count in a
     new run, and are discarded by a resume. A run with `num_steps` warns if it has counted no step
-    in 1,000 iterations. SIGTERM ends the loop after the current iteration, and the process at the
+    in 20 iterations. SIGTERM ends the loop after the current iteration, and the process at the
     end of the `with` block.
 
     With several workers, make it in the strategy's scope on each, with one folder that all can
@@ -226,7 +226,9 @@ class Run:
         if not self._has_finished:
             if self._loop is None or self._is_in_body:
                 raise ValueError(
-                    'Call load_best after the loop. To train from there, use resume_from="best".'
+                    'Call load_best after the loop. To train from there, use resume_from="best". '
+                    "Another program can restore the folder checkpoints/best with "
+                    "tf.train.Checkpoint."
                 )
             self._finish()  # A `break` has left the loop.
         if not self.best:

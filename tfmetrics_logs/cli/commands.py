@@ -50,7 +50,7 @@ def _compare(args: argparse.Namespace) -> None:
         if args.group_by and (not pattern or glob.glob(wildcards, recursive=True)):
             name, pattern = "", text
         elif not name or not pattern:
-            args.usage_error(f"expected NAME=GLOB, got {text!r}")
+            args.usage_error(f"expected NAME=GLOB, got {text!r}. Name it, or give --group_by")
         methods.setdefault(name, []).append(pattern)
     args.bounds = args.bounds and _merge_bounds(args.bounds)
     args.scale = args.scale and dict(args.scale)

@@ -19,7 +19,7 @@ _LAST = int(StepType.LAST)
 
 
 class Finishers:
-    """Counts each environment's episodes: in graphs, and on the host until each has had one.
+    """Counts each environment's episodes in graphs, and on the host notes which have had one.
 
     Args:
         misses_a_graph: whether a graph that does not count them has been traced already.
@@ -55,10 +55,12 @@ class Finishers:
 
     def note(self, replica: int, rows: Rows) -> bool:
         """Takes eager rows. Returns whether all the replica's environments have finished."""
-        if not np.count_nonzero(rows[0 if self._rule is Rule.GAMES else 1] == _LAST):
+        lasts = (rows[0 if self._rule is Rule.GAMES else 1] == _LAST).reshape(-1, rows.width)
+        finished = self._on_host.get(replica, False)
+        if not np.count_nonzero(lasts > finished):  # No environment may be at its first end.
             return False
         ends = Episodes(HOST, rows, {}, {}, self._rule).ends(self._rule).reshape(-1, rows.width)
-        self._on_host[replica] = self._on_host.get(replica, 0) + ends.sum(axis=0)
+        self._on_host[replica] = finished | ends.any(axis=0)
         return bool(self._on_host[replica].all())
 
     def changes(self, replica: int, episodes: Episodes) -> Changes:

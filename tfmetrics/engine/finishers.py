@@ -55,7 +55,8 @@ class Finishers:
 
     def note(self, replica: int, rows: Rows) -> bool:
         """Takes eager rows. Returns whether all the replica's environments have finished."""
-        lasts = (rows[0 if self._rule is Rule.GAMES else 1] == _LAST).reshape(-1, rows.width)
+        types = rows.step_type if self._rule is Rule.GAMES else rows.next_step_type
+        lasts = (types == _LAST).reshape(-1, rows.width)
         finished = self._on_host.get(replica, False)
         if not np.count_nonzero(lasts > finished):  # No environment may be at its first end.
             return False

@@ -81,7 +81,7 @@ clean:
 
 .venv-envs/installed: $(BUILD)
 	$(PYTHON) -m venv .venv-envs
-	.venv-envs/bin/pip install -q -e ".[test]" ale-py dm-env envpool jax metaworld mpe2 \
+	.venv-envs/bin/pip install -q -e ".[analysis,test]" ale-py dm-env envpool jax metaworld mpe2 \
 		opencv-python-headless pettingzoo stable-baselines3 supersuit torch==2.13.0
 	touch $@
 

@@ -395,3 +395,15 @@ def test_a_seeded_driver_plays_new_episodes_after_a_resume(tmp_path):
     third, _ = observations(later)
     assert all(len(set(each)) == 3 for each in zip(first, second, third, strict=True))
     assert observations(path)[0] == second
+
+
+def test_a_function_with_an_objective_of_its_own_gets_the_rewards_as_given():
+    rewards = []
+
+    def remember(row):
+        rewards.extend(np.asarray(row.reward).tolist())
+
+    remember.objective = "ppo"
+    env = gym.wrappers.ClipReward(gym.make("CartPole-v1"), 0, 0.5)
+    tfm.Driver(env, None, [remember, tfm.AverageReturnMetric()], seed=0).run(num_steps=3)
+    assert rewards == [0.5] * 3

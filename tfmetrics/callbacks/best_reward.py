@@ -51,6 +51,8 @@ class BestRewardCallback(Callback):
         best_input: The input that first gave that reward, as a flat list of Python values.
     """
 
+    takes_recorded_rows = True  # They have the environment's own rewards, and all of its info.
+
     def __init__(
         self,
         reporter: StatsReporter | None = None,

@@ -230,8 +230,8 @@ def _is_metric(observer: Any) -> bool:
 
 
 def _is_function(observer: Any) -> bool:
-    """As against a metric, or a callback that follows the task's rewards for an objective."""
-    return not (_is_metric(observer) or hasattr(observer, "objective"))
+    """As against a metric, or an observer of ours that asks for a metric's `Recorded` rows."""
+    return not (_is_metric(observer) or hasattr(observer, "takes_recorded_rows"))
 
 
 def _calls_of(observer: Any) -> tuple[Callable[[Any], object], Callable[[Any], object]]:

@@ -41,6 +41,7 @@ from tfmetrics.training.progress_bar import ProgressBar
 from tfmetrics.training.run_metrics import Tally, run_metrics
 from tfmetrics.training.stored_config import Config, StoredConfig
 from tfmetrics_logs.files.append_file import local_path
+from tfmetrics_logs.files.urls import is_url
 
 _MANY_EMPTY_ITERATIONS = 20
 
@@ -273,7 +274,7 @@ class Run:
 
     def _open(self, folder: Any, writers: list[Writer], resources: contextlib.ExitStack) -> None:
         self._mirror = None
-        if isinstance(folder, str) and "://" in folder:
+        if is_url(folder):
             self._mirror = Mirror(folder, self._workers)
             resources.callback(self._mirror.close)
         self.folder: Path = self._mirror.folder if self._mirror else local_path(folder, "folder")

@@ -73,7 +73,7 @@ class _Watched:
         if not (run := self._follower.run):
             notes = notes or ["no report so far"]
         elif self._keys:
-            keys = list(dict.fromkeys(name for key in self._keys for name in run.keys_meant(key)))
+            keys = run.keys_meant(*self._keys)
             notes += [f"no key {key!r} so far" for key in self._keys if not run.keys_meant(key)]
         above = [_heading(self._name, self._series, self._written)]
         above += [_line(note, "yellow") for note in notes]

@@ -57,6 +57,5 @@ class LivePlot:
         """Returns the keys that have been logged so far."""
         if not (run := self._follower.run):
             return []
-        meant = dict.fromkeys(name for key in self._keys for name in run.keys_meant(key))
-        keys = meant if self._keys else default_keys([run])
+        keys = run.keys_meant(*self._keys) if self._keys else default_keys([run])
         return [curves.Line(run.name, key, latest(run[key])) for key in keys]

@@ -41,12 +41,14 @@ class Run(dict[str, Series]):
         """Its settings, flat: `{"lr": 0.001, "model/layers": [64, 64]}`. Read on first use."""
         return self.source.settings | self.columns
 
-    def keys_meant(self, key: str) -> list[str]:
-        """Returns the keys that `key` may mean, with or without a category."""
-        spellings = [key, *(f"{category}/{key}" for category in self.categories)]
-        if len(self.categories) == 1:  # Keys have no category until there are two.
-            spellings.append(key.removeprefix(f"{self.categories[0]}/"))
-        return [name for spelling in spellings if (name := find_key(spelling, self))]
+    def keys_meant(self, *keys: str) -> list[str]:
+        """Returns the keys that any of `keys` may mean, with or without a category, each once."""
+        spellings = []
+        for key in keys:
+            spellings += [key, *(f"{category}/{key}" for category in self.categories)]
+            if len(self.categories) == 1:  # Keys have no category until there are two.
+                spellings.append(key.removeprefix(f"{self.categories[0]}/"))
+        return list(dict.fromkeys(name for each in spellings if (name := find_key(each, self))))
 
     def _repr_html_(self) -> str:
         rows = {key: summary.statistics(series.values) for key, series in self.items()}

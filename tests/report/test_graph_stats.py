@@ -1,5 +1,7 @@
 """`add_stat` inside a `tf.function`, against NumPy."""
 
+import collections
+import concurrent.futures
 import math
 
 import numpy as np
@@ -138,7 +140,6 @@ def test_every_replica_counts(reporter, mode):
         (lambda r: r.add_stat("a", {"b": 1, "c": tf.constant("1")}), "'a/c', value must hold real"),
         (lambda r: r.add_stat("a", tf.constant(1j)), "must hold real"),
         (lambda r: r.add_stat("a", tf.ragged.constant([[1], [1, 2]])), "must hold real"),
-        (lambda r: r.add_stat("a", None), "must hold real"),
         (lambda r: r.add_stat("loss", 1, SUM), "earlier values have AVERAGE"),
         (lambda r: r.write_stats(1), r"outside any tf\.function"),
     ],
@@ -169,18 +170,54 @@ def test_a_closed_reporter_reports_what_is_left_and_stops_its_functions():
         record(2)
 
 
-def test_a_report_that_overlaps_a_call_is_an_error(reporter, monkeypatch):
-    record = tf.function(lambda: reporter.add_stat("hits", 1, SUM))
-    record()
-    kind = type(tf.Variable(0))
-    assign = kind.assign
-    with monkeypatch.context() as patch:  # Another thread's call lands between read and reset.
-        patch.setattr(kind, "assign", lambda *arguments: (record(), assign(*arguments))[1])
-        reporter.write_stats(0)
-    record()
-    with pytest.raises(ValueError, match="Two threads have used the stat 'hits'"):
-        reporter.write_stats(0)
-    assert reported(reporter) == {"hits": 1}
+@pytest.mark.parametrize("jit_compile", [(False, False), (True, True), (False, True)])
+def test_learner_threads_lose_nothing_while_another_reports(reporter, jit_compile):
+    def record(value):
+        reporter.add_stat("x", value, SUM)
+        reporter.add_stat("some", tf.boolean_mask([value, value], [value >= 0, False]), SUM)
+
+    def learn(function):
+        for value in range(1000):
+            function(np.array(value))
+
+    functions, reports = [tf.function(record, jit_compile=each) for each in jit_compile], []
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        learners = [pool.submit(learn, function) for function in functions]
+        while concurrent.futures.wait(learners, timeout=0.001).not_done:
+            reports.append(reporter.write_stats(0).stats)
+    assert [learner.result() for learner in learners] == [None, None]
+    reports.append(reporter.write_stats(0).stats)
+    for key in ("x", "some"):
+        parts = [stats[key] for stats in reports if key in stats]
+        assert len(parts) > 2
+        assert (sum(x.num for x in parts), sum(x.sum for x in parts)) == (2000, 999_000)
+        assert all(x.min <= x.mean <= x.max for x in parts)
+
+
+def test_more_keys_than_a_table_holds(reporter):
+    values = {str(index): float(index) for index in range(260)}
+    tf.function(lambda: reporter.add_stat("x", values))()
+    assert reported(reporter) == {f"x/{key}": value for key, value in values.items()}
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+def test_named_tuples_masks_and_none(reporter, wrap):
+    Losses = collections.namedtuple("Losses", "critic actor extra")
+    masked = np.ma.array([1, 99], mask=[False, True])
+
+    def record(one):
+        reporter.add_stat("loss", Losses(100 * one, -10, ()))
+        reporter.add_stat("batches", [Losses(one, None, {"kl": 4}), Losses(3, 5, None)])
+        reporter.add_stat("masked", {"one": masked, "list": [masked, 3], "all": np.ma.masked})
+        reporter.set_stat("last", masked)
+        reporter.add_stat("kl", None)
+
+    wrap(record)(tf.constant(1.0))
+    assert reported(reporter) == {
+        **{"loss/critic": 100, "loss/actor": -10},
+        **{"batches/critic": 2, "batches/actor": 5, "batches/extra/kl": 4},
+        **{"masked/one": 1, "masked/list": 2, "last": 1},
+    }
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])

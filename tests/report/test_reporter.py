@@ -82,7 +82,7 @@ def test_most_recent_environment_stats_come_from_worker_zero(reporter):
         ("add_stat", ("", 1), "key must"),
         ("add_stat", ("two\nlines", 1), "key must"),
         ("add_stat", ("loss", "1"), "value must"),
-        ("add_stat", ("more", {"a": 1, "b": None}), "'more/b', value must"),
+        ("add_stat", ("more", {"a": 1, "b": "2"}), "'more/b', value must"),
         ("add_stat", ("loss", 1, "sum"), "aggregation must"),
         ("set_stat", ("loss", 1), "'loss', aggregation is MOST_RECENT"),
         ("record_environment_stats", ({"a": [(1, 0)], "loss": [(1, 2)]}, 0), "aggregation is SUM"),

@@ -1,4 +1,5 @@
 import functools
+import json
 import math
 import pickle
 
@@ -8,7 +9,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfmetrics import Aggregation, StatsSummary
+from tfmetrics import Aggregation, StatsReporter, StatsSummary
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 
@@ -109,3 +110,26 @@ def test_a_histogram_of_many_values_is_small_but_not_coarse():
     assert 32 <= len(buckets) <= 65
     edges = [*buckets[:, 0], buckets[-1, 1]]
     np.testing.assert_array_equal(buckets[:, 2], np.histogram(chunks, edges)[0])
+
+
+@pytest.mark.parametrize("aggregation", list(Aggregation))
+def test_numbers_one_by_one_give_the_summary_of_all(aggregation):
+    values = 1e6 + np.random.default_rng(0).normal(size=1300)
+    reporter = StatsReporter("train", [])
+    for index, value in enumerate(values.tolist()):
+        reporter.add_stat("x", value if index % 700 else [value], aggregation)
+        reporter.add_stat("rate", 0.1)
+    stats, expected = reporter.write_stats(0).stats, StatsSummary.of(values, aggregation)
+    for name in ("num", "value", "std", "min", "max", "buckets"):
+        np.testing.assert_allclose(getattr(stats["x"], name), getattr(expected, name), rtol=1e-9)
+    assert stats["rate"].value == 0.1
+
+
+def test_a_snapshots_stats_are_strict_json():
+    actor, learner = StatsReporter("actor", []), StatsReporter("learner", [])
+    values = {"nan": [1, np.nan], "high": np.inf, "low": [-np.inf, 2], "plain": [1, 2]}
+    actor.add_stat("x", values, Aggregation.HISTOGRAM)
+    learner.merge(json.loads(json.dumps(actor.drain(), allow_nan=False)))
+    assert learner.write_stats(0).stats == {
+        f"x/{key}": StatsSummary.of(each, Aggregation.HISTOGRAM) for key, each in values.items()
+    }

@@ -11,6 +11,8 @@ from tfmetrics.core.nests import on_host
 # A log holds one record a line, as UTF-8 text.
 _UNWRITABLE = re.compile("[\0\n\r\ud800-\udfff]")
 
+NUMBERS = frozenset({float, int, bool, np.float32, np.float64, np.int32, np.int64, np.bool_})
+
 
 def check_name(name: str, argument: str) -> None:
     """Raises a ValueError unless `name` can be a key or a category in every log."""
@@ -37,6 +39,8 @@ def as_index(value: Any, argument: str) -> int:
 
 
 def _as_array(values: Any, dtype: type, requirement: str) -> np.ndarray:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{requirement}, but some are masked. Leave those out, or fill them in.")
     try:
         array = on_host(values)
         # An empty list has no dtype of its own.

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import tensorflow as tf
+import numpy as np
 
-from tfmetrics.report.arguments import check_name
-from tfmetrics.report.graph_stats import GraphStat, as_graph_floats, is_tracing
+from tfmetrics.report.arguments import NUMBERS, check_name
+from tfmetrics.report.graph_stats import GraphStats, as_real_tensor, is_tracing
 from tfmetrics.report.summary import Aggregation, StatsSummary, summarize
+
+_MAX_WAITING = 512
 
 
 class Entry(NamedTuple):
@@ -17,12 +19,22 @@ class Entry(NamedTuple):
 
 
 def entries_of(key: str, value: Any, aggregation: Aggregation) -> Iterator[Entry]:
-    """One entry, or for a dict one for each of its leaves, under `<key>/<its key>`."""
+    """An entry for each array in `value`. A dict or a named tuple gives `<key>/<its key>`."""
     check_name(key, "key")
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        value = dict(zip(value._fields, value, strict=True))
     if isinstance(value, Mapping):
         for name, part in value.items():
             yield from entries_of(f"{key}/{name}", part, aggregation)
-    else:
+    elif isinstance(value, list | tuple):
+        if not NUMBERS.issuperset(map(type, value)):
+            for part in value:
+                yield from entries_of(key, part, aggregation)
+        elif value:
+            yield Entry(key, np.array(value, np.float64), aggregation)
+    elif isinstance(value, np.ma.MaskedArray):
+        yield Entry(key, value.compressed(), aggregation)
+    elif value is not None:
         yield Entry(key, value, aggregation)
 
 
@@ -31,7 +43,22 @@ class Interval:
 
     def __init__(self) -> None:
         self._summaries: dict[str, StatsSummary] = {}
-        self._in_graphs: dict[str, GraphStat] = {}
+        # Numbers that wait to be summarised together, for the keys that only the host records.
+        self._waiting: dict[str, tuple[Aggregation, list[float]]] = {}
+        self._in_graphs = GraphStats()
+
+    def add_number(self, key: str, number: float, aggregation: Aggregation) -> bool:
+        """Quickly adds to a key that has values of that aggregation. Returns whether it had."""
+        try:
+            how, numbers = self._waiting[key]
+        except (KeyError, TypeError):
+            return False
+        if how is not aggregation:
+            return False
+        numbers.append(number)
+        if len(numbers) == _MAX_WAITING:
+            self._summarize_waiting(key)
+        return True
 
     def record(self, entries: Sequence[Entry]) -> None:
         """Records all of them or none: now, or at each call of the function being traced."""
@@ -49,38 +76,53 @@ class Interval:
                 self._check_aggregation(key, summary.aggregation, earlier)
                 merged[key] = earlier.merge(summary) if earlier else summary
         self._summaries.update(merged)
+        for key, summary in merged.items():
+            if key not in self._in_graphs.aggregations:
+                self._waiting[key] = summary.aggregation, []
 
     def get(self, key: str) -> StatsSummary | None:
         """The summary of a key's values, or None if it has none."""
-        if key in self._in_graphs:
-            with tf.init_scope():
-                taken = self._in_graphs[key].take()
-            if taken.num:
-                self._summaries[key] = self._summaries.get(key, StatsSummary()).merge(taken)
+        if key in self._waiting:
+            self._summarize_waiting(key)
+        elif key in self._in_graphs.aggregations:
+            self._take_from_graphs()
         return self._summaries.get(key)
 
     def keys(self) -> list[str]:
         """The keys that have values, and the keys that a graph records."""
-        return list({**self._summaries, **self._in_graphs})
+        return list({**self._summaries, **self._in_graphs.aggregations})
 
     def summaries(self) -> dict[str, StatsSummary]:
-        for key in self._in_graphs:
-            self.get(key)
+        for key in self._waiting:
+            self._summarize_waiting(key)
+        self._take_from_graphs()
         return dict(self._summaries)
 
     def replace(self, summaries: Mapping[str, StatsSummary]) -> dict[str, StatsSummary]:
         """Returns and forgets every summary, and holds `summaries` in their place."""
-        taken, self._summaries = self.summaries(), dict(summaries)
+        taken = self.summaries()
+        self._summaries, self._waiting = dict(summaries), {}
         return taken
 
     def close(self) -> None:
-        """Makes the graphs refuse further values."""
-        for stat in self._in_graphs.values():
-            stat.close()
+        """Makes `add_number` and the graphs refuse further values."""
+        self._summaries, self._waiting = self.summaries(), {}
+        self._in_graphs.close()
 
-    @tf.autograph.experimental.do_not_convert
+    def _summarize_waiting(self, key: str) -> None:
+        aggregation, numbers = self._waiting[key]
+        if numbers:
+            later = summarize(np.array(numbers), aggregation, key)
+            self._summaries[key] = self._summaries[key].merge(later)
+            numbers.clear()
+
+    def _take_from_graphs(self) -> None:
+        for key, later in self._in_graphs.take():
+            earlier = self._summaries.get(key)
+            self._summaries[key] = earlier.merge(later) if earlier else later
+
     def _record_in_graph(self, entries: Sequence[Entry]) -> None:
-        tensors = [as_graph_floats(e.values, f"For key {e.key!r}, value") for e in entries]
+        tensors = [as_real_tensor(e.values, f"For key {e.key!r}, value") for e in entries]
         for key, _, aggregation in entries:
             if aggregation is Aggregation.HISTOGRAM:
                 raise ValueError(
@@ -88,19 +130,20 @@ class Interval:
                     "the values, and record them outside it."
                 )
             self._check_aggregation(key, aggregation, self._summaries.get(key))
-            self._in_graphs.setdefault(key, GraphStat(key, aggregation))
-        for entry, tensor in zip(entries, tensors, strict=True):
-            self._in_graphs[entry.key].add(tensor)
+        for (key, _, aggregation), tensor in zip(entries, tensors, strict=True):
+            if key in self._waiting:
+                self._summarize_waiting(key)
+                del self._waiting[key]
+            self._in_graphs.add(key, tensor, aggregation)
 
     def _check_aggregation(
         self, key: str, aggregation: Aggregation, earlier: StatsSummary | None
     ) -> None:
-        holder = self._in_graphs.get(key) or earlier
-        if holder and holder.aggregation is not aggregation:
-            others = (
-                "a tf.function records it as" if holder is not earlier else "earlier values have"
-            )
+        in_graph = self._in_graphs.aggregations.get(key)
+        held = earlier.aggregation if earlier else in_graph
+        if held is not None and held is not aggregation:
+            others = "earlier values have" if in_graph is None else "a tf.function records it as"
             raise ValueError(
-                f"For key {key!r}, aggregation is {aggregation.name}, but {others} "
-                f"{holder.aggregation.name}. Use another key for each aggregation."
+                f"For key {key!r}, aggregation is {aggregation.name}, but {others} {held.name}. "
+                "Use another key for each aggregation."
             )

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from tfmetrics.config import configurable
 from tfmetrics.engine import members_in
 from tfmetrics.report.actors import Snapshot, check_snapshot
-from tfmetrics.report.arguments import as_index, check_name
+from tfmetrics.report.arguments import NUMBERS, as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing, is_tracing_for_dataset, send_to_host
 from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.log import Log, Position
@@ -99,24 +101,27 @@ class StatsReporter:
 
         Inside a `tf.function`, every call of the function records: in loops and branches, under
         `jit_compile=True`, and on each replica. In `Dataset.map` every value counts too, but is
-        copied to the host at once, which is slower. These limits apply inside a `tf.function`:
+        copied to the host at once, which is slower. Other threads may record and report meanwhile.
+        These limits apply inside a `tf.function`:
 
         - `HISTOGRAM`, `tf.vectorized_map` and `tf.compat.v1` graphs are refused, and
           `tf.saved_model.save` cannot export the function.
-        - No other thread may report, or record the same key, while the function runs. If values may
-          have been lost that way, the next report raises. This includes a function under
-          `Dataset.map` that has `jit_compile=True` or was first called outside the map.
         - Calling the function after `close` is an error. Under XLA or with a GPU that cannot be
           checked, and the values are dropped.
 
         Args:
             key: One line of text. It must differ from the keys of the metrics, images and videos.
             value: A number, or a NumPy, TensorFlow, JAX or PyTorch array of any shape, whose every
-                element counts. A dict gives the keys `<key>/<its key>`.
+                element counts unless it is masked. A dict or a named tuple gives the keys
+                `<key>/<its key>`, and a list counts as its items. None records nothing.
             aggregation: How the values become one. It cannot change for a key until the next
                 report, or at all once a `tf.function` records the key.
         """
-        self._record(list(entries_of(key, value, as_aggregation(aggregation))))
+        if type(value) in NUMBERS and tf.executing_eagerly():
+            with self._stats_lock:
+                if self._interval.add_number(key, float(value), aggregation):
+                    return
+        self._add_any(key, value, aggregation)
 
     def set_stat(self, key: str, value: Any) -> None:
         """Records a value that replaces the previous one: `add_stat` with `MOST_RECENT`.
@@ -443,6 +448,11 @@ class StatsReporter:
         if key in self._media_keys:  # TensorBoard and W&B would keep only one of the two.
             raise ValueError(f"{key!r} is the key of an image or video. Give the stat another key.")
 
+    @tf.autograph.experimental.do_not_convert
+    def _add_any(self, key: str, value: Any, aggregation: Aggregation) -> None:
+        self._record(list(entries_of(key, value, as_aggregation(aggregation))))
+
+    @tf.autograph.experimental.do_not_convert
     def _record(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._check_stat_key(entry.key)

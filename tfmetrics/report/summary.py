@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.core.arrays import FLOATS
-from tfmetrics.core.statistics import Summary
+from tfmetrics.core.arrays import FLOATS, HOST
+from tfmetrics.core.statistics import Samples, Summary
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.histogram import Histogram
+from tfmetrics_logs.files.strict_json import to_json_value
 
 
 class Aggregation(enum.IntEnum):
@@ -68,7 +69,7 @@ class StatsSummary:
         """Summarises some values.
 
         Args:
-            values: A number, or an array or eager tensor of any shape.
+            values: A number, or an array or eager tensor of any shape. Masked values do not count.
             aggregation: How the values become one.
 
         Returns:
@@ -88,6 +89,21 @@ class StatsSummary:
         statistics = (float(mean) * int(count), mean, min, max, squared_deviations)
         total, mean, min, max, squared_deviations = map(float, statistics)
         return cls(Aggregation.AVERAGE, int(count), total, mean, min, max, squared_deviations)
+
+    @classmethod
+    def from_sums(
+        cls,
+        aggregation: Aggregation,
+        count: int,
+        total: float,
+        deviations: float,
+        low: float,
+        high: float,
+        histogram: Histogram | None = None,
+    ) -> StatsSummary:
+        """Internal: summarises one or more values, given the fields of their `Summary`."""
+        mean = low if low == high else total / count  # Equal values keep their mean exactly.
+        return cls(aggregation, count, total, mean, low, high, deviations, histogram)
 
     @property
     def std(self) -> float:
@@ -159,6 +175,8 @@ def summarize(values: Any, aggregation: Aggregation, argument: str) -> StatsSumm
     """`StatsSummary.of`, with `argument` as the name of the values in an error."""
     if isinstance(values, float | int) and aggregation is not Aggregation.HISTOGRAM:
         return _summarize_number(float(values), aggregation)
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.compressed()
     array = as_floats(values, argument).ravel()
     if not array.size:
         return StatsSummary(aggregation)
@@ -166,13 +184,8 @@ def summarize(values: Any, aggregation: Aggregation, argument: str) -> StatsSumm
     if array.size == 1 or aggregation is Aggregation.MOST_RECENT:
         return _summarize_number(float(array[-1]), aggregation, histogram)
     with np.errstate(invalid="ignore", over="ignore"):
-        total = float(array.sum())
-        mean = total / array.size
-        squared_deviations = float(np.square(array - mean).sum())
-    low, high = float(array.min()), float(array.max())
-    return StatsSummary(
-        aggregation, array.size, total, mean, low, high, squared_deviations, histogram
-    )
+        total, deviations, low, high = map(float, Samples(HOST, array, None).summary()[2:])
+    return StatsSummary.from_sums(aggregation, array.size, total, deviations, low, high, histogram)
 
 
 def _summarize_number(
@@ -183,12 +196,13 @@ def _summarize_number(
 
 
 def as_json(summary: StatsSummary) -> list[Any]:
-    """Values that `json` can write, for `from_json`."""
-    return [summary.aggregation.value, *dataclasses.astuple(summary)[1:]]
+    """Values of strict JSON, in which NaN and the infinities are text, for `from_json`."""
+    return to_json_value([summary.aggregation.value, *dataclasses.astuple(summary)[1:]])
 
 
 def from_json(fields: list[Any]) -> StatsSummary:
-    aggregation, num, total, mean, low, high, deviations, bins = fields
+    aggregation, num, *numbers, bins = fields
+    total, mean, low, high, deviations = map(float, numbers)
     histogram = bins and Histogram(bins[0], bins[1], {int(i): n for i, n in bins[2].items()})
     return StatsSummary(
         Aggregation(aggregation), num, total, mean, low, high, deviations, histogram

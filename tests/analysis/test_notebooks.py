@@ -20,7 +20,7 @@ def rows(html):
 
 def test_a_run_is_a_table_of_its_series(tmp_path):
     run = load(write(tmp_path / "<b>", report(1, **{NAME: 1}) + report(2, **{NAME: 3})))
-    assert rows(run._repr_html_())[1] == [NAME, "2", "2", "1", "1", "3", "3"]
+    assert rows(run._repr_html_())[1] == [NAME, "2", "2", "1", "1", "3", "3", "0", "0"]
     assert list(pickle.loads(pickle.dumps(run))) == [NAME]
 
 

@@ -110,12 +110,12 @@ def test_a_sorted_episode_log_is_not_taken_for_a_resume(tmp_path):
     assert values(write(tmp_path / "log", log))["return"] == [2, 1, 3]
 
 
-def test_summary_keeps_non_finite_values_out_of_the_statistics_and_says_so(tmp_path):
+def test_summary_counts_non_finite_values_apart_from_its_statistics(tmp_path):
     log = report(1, a=1e9 + 1) + report(2, a=1e9 + 3) + report(3, a="Infinity", b="NaN")
-    with pytest.warns(UserWarning, match="values of '[ab]' are NaN or infinite"):
-        summary = summarize(write(tmp_path / "log", log))
     a = {"count": 2, "mean": 1e9 + 2, "std": 1, "min": 1e9 + 1, "max": 1e9 + 3, "last": np.inf}
-    np.testing.assert_equal(summary, {"a": a, "b": {**dict.fromkeys(a, np.nan), "count": 0}})
+    b = {**dict.fromkeys(a, np.nan), "count": 0, "nan": 1, "inf": 0}
+    expected = {"a": {**a, "nan": 0, "inf": 1}, "b": b}
+    np.testing.assert_equal(summarize(write(tmp_path / "log", log)), expected)
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "."])

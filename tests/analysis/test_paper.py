@@ -161,7 +161,7 @@ def test_two_versions_of_a_game_stay_apart_and_other_games_are_refused(tmp_path)
         {"figure": "curves", "out": "a.png"},
         {"figure": "improvement", "out": "a.png"},
         {"group_by": "lr"},
-        {"methods": "runs/*"},
+        {"methods": np.ones(2)},
         {"methods": {"a": np.ma.masked_equal([1, 2], 2)}},
     ],
 )

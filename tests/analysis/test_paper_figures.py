@@ -70,9 +70,8 @@ def test_a_line_and_a_band_for_each_method(draw, name, part, x, mode, style):
 def test_aggregates(draw):
     result, panels = draw("aggregates", GAMES[:3])
     for name, panel in zip(["iqm", "mean", "median", "optimality_gap"], panels, strict=True):
-        low, estimate, high = map(
-            result["methods"]["method b"][name].get, ["low", "estimate", "high"]
-        )
+        second = result["methods"][result["ranking"][1]]
+        low, estimate, high = map(second[name].get, ["low", "estimate", "high"])
         assert [line.get_xdata().tolist() for line in panel.lines[2:]] == [[low, high], [estimate]]
 
 
@@ -100,8 +99,8 @@ def test_steps_are_written_short_with_no_factor_in_the_corner(tmp_path, figures,
 
 def test_improvement(draw):
     result, (panel,) = draw("improvement", mode="min", target=0)
-    assert panel.get_yticklabels()[0].get_text() == "method a < method b"
-    assert panel.lines[1].get_xdata() == result["improvement"][0]["estimate"]
+    assert panel.get_yticklabels()[0].get_text() == "method b < method a"
+    assert panel.lines[1].get_xdata() == 1 - result["improvement"][0]["estimate"]
 
 
 def test_a_few_huge_scores_do_not_squeeze_a_profile(tmp_path, figures):

@@ -20,11 +20,19 @@ def test_verdicts(capsys):
     out, err = capsys.readouterr()
     lines = out.splitlines()
     assert lines[0] == "return at step 100; 95% intervals"
-    assert lines[2].split()[:3] == ["a", "10", "4.5"]
-    assert lines[6].startswith("P(a > b) = 0.45 [")
-    verdicts = [line.split(": ")[1] for line in lines[6:9]]
-    assert verdicts == ["no clear difference", "c is better", "too few seeds to say"]
+    assert [line.split()[0] for line in lines[2:6]] == ["c", "d", "b", "a"]
+    assert lines[5].split()[:3] == ["a", "10", "4.5"]
+    assert [line.split(" = ")[0] for line in lines[6:]] == ["P(c > d)", "P(c > b)", "P(c > a)"]
+    verdicts = [line.split(": ")[1] for line in lines[6:]]
+    assert verdicts == ["too few seeds to say", "c is better", "c is better"]
     assert err.startswith("warning: d has too few seeds to say (2)")
+
+
+def test_all_pairs_are_on_request(capsys):
+    assert main(["compare", "a=low*", "b=near*", "c=high*", "--resamples=500", "--all_pairs"]) == 0
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert last.startswith("P(b > a) = 0.55 [")
+    assert last.endswith("no clear difference")
 
 
 def test_json_and_figure(tmp_path, capsys):
@@ -36,10 +44,9 @@ def test_json_and_figure(tmp_path, capsys):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("arguments", [["low*"], ["a=low*", "--bounds", "1"]])
-def test_usage_errors(arguments, capsys):
+def test_a_usage_error(capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["compare", *arguments])
+        main(["compare", "a=low*", "--bounds", "1"])
     assert "expected" in capsys.readouterr().err
 
 

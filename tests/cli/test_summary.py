@@ -15,7 +15,7 @@ def test_json_agrees_with_pandas(capsys):
     assert list(summary) == list(table)
     for key, column in table.items():
         expected = {name: column.agg(name) for name in ("count", "mean", "min", "max")}
-        expected |= {"std": column.std(ddof=0), "last": column.iloc[-1]}
+        expected |= {"std": column.std(ddof=0), "last": column.iloc[-1], "nan": 0, "inf": 0}
         assert summary[key] == pytest.approx(expected)
 
 
@@ -24,11 +24,11 @@ def test_table_strict_json_and_warnings(tmp_path, capsys):
     assert main(["summary", str(log)]) == 0
     out, err = capsys.readouterr()
     assert [line.split() for line in out.splitlines()] == [
-        ["count", "mean", "std", "min", "max", "last"],
-        ["a", "1", "1", "0", "1", "1", "NaN"],
-        ["\\x1b[2J", "1", "2", "0", "2", "2", "2"],
+        ["count", "mean", "std", "min", "max", "last", "nan", "inf"],
+        ["a", "1", "1", "0", "1", "1", "NaN", "1", "0"],
+        ["\\x1b[2J", "1", "2", "0", "2", "2", "2", "0", "0"],
     ]
-    assert [line.split()[0] for line in err.splitlines()] == ["warning:"] * 2
+    assert [line.split()[0] for line in err.splitlines()] == ["warning:"]
     main(["summary", str(log), "--json"])
     assert json.loads(capsys.readouterr().out)["a"]["last"] == "NaN"
 
@@ -38,7 +38,10 @@ def test_a_missing_file(tmp_path, capsys):
     assert "absent.csv" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("command", ["summary a", "plot a --out a.png", "compare a=b", "watch a"])
+@pytest.mark.parametrize(
+    "command",
+    ["summary a", "plot a --out a.png", "compare a=b", "watch a", "ls a", "report a --out a.html"],
+)
 def test_without_the_extra_it_says_what_to_install(command, monkeypatch, capsys):
     for name in ("analysis", "compare.api", "compare.figures"):  # The imports that lead to SciPy.
         monkeypatch.delattr(f"tfmetrics_logs.{name}")

@@ -2,10 +2,12 @@
 
 import argparse
 import glob
+import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.files.strict_json import strict_json
 
 _Flag = tuple[str, dict[str, Any]]  # The arguments of `add_argument`.
@@ -20,7 +22,27 @@ class Command:
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         for name, settings in self._flags:
             parser.add_argument(name, **settings)
-        parser.set_defaults(usage_error=parser.error)
+
+
+def _ls(args: argparse.Namespace) -> None:
+    """List runs: their state, progress, speed and return, and the settings that differ."""
+    from tfmetrics_logs.analysis import list_runs
+    from tfmetrics_logs.read import listing_text as words
+
+    runs = list_runs(_named(args), **_keywords(list_runs, args))
+    if args.json:
+        print(strict_json(runs.astype(object).where(runs.notna(), None).to_dict("records")))
+        return
+    lines = [words.heading(runs), *words.lines(runs, args.keys or ()), *words.remarks(runs)]
+    print(*map(printable, lines), sep="\n")
+
+
+def _watch(args: argparse.Namespace) -> None:
+    """Follow live runs in the terminal, until Ctrl-C."""
+    from tfmetrics_logs import analysis  # noqa: F401  # Names the extra, if that is missing.
+    from tfmetrics_logs.cli.dashboard import watch
+
+    watch(_named(args), **_keywords(watch, args))
 
 
 def _summary(args: argparse.Namespace) -> None:
@@ -28,42 +50,51 @@ def _summary(args: argparse.Namespace) -> None:
     from tfmetrics_logs.analysis import summarize
     from tfmetrics_logs.read.summary import text
 
-    print((strict_json if args.json else text)(summarize(args.path)))
+    found = summarize(_named(args), **_keywords(summarize, args))
+    print((strict_json if args.json else text)(found))
 
 
 def _plot(args: argparse.Namespace) -> None:
     """Plot the series of one or more runs."""
     from tfmetrics_logs.analysis import plot
 
-    print(*plot(args.paths, args.out, **_keywords(plot, args)), sep="\n")
+    print(*plot(_named(args), args.out, **_keywords(plot, args)), sep="\n")
 
 
 def _compare(args: argparse.Namespace) -> None:
-    """Compare methods across seeds and tasks, with bootstrap intervals."""
+    """Rank methods across seeds and tasks, with bootstrap intervals."""
     from tfmetrics_logs.analysis import compare
     from tfmetrics_logs.compare import verdicts
 
-    methods: dict[str, list[str]] = {}
-    for text in args.methods:
-        name, _, pattern = ("", "", "") if re.match("[^=]*://", text) else text.partition("=")
-        wildcards = text.replace("{task}", "*")  # Sweeps put "lr=0.1" into their folders' names.
-        if args.group_by and (not pattern or glob.glob(wildcards, recursive=True)):
-            name, pattern = "", text
-        elif not name or not pattern:
-            args.usage_error(f"expected NAME=GLOB, got {text!r}. Name it, or give --group_by")
-        methods.setdefault(name, []).append(pattern)
     args.bounds = args.bounds and _merge_bounds(args.bounds)
     args.scale = args.scale and dict(args.scale)
-    result = compare(methods, **_keywords(compare, args))
+    result = compare(_named(args), **_keywords(compare, args))
     print(strict_json(result) if args.json else result.get("table") or verdicts.text(result))
 
 
-def _watch(args: argparse.Namespace) -> None:
-    """Follow live logs in the terminal, until Ctrl-C."""
-    from tfmetrics_logs import analysis  # noqa: F401  # Names the extra, if that is missing.
-    from tfmetrics_logs.cli.dashboard import watch
+def _report(args: argparse.Namespace) -> None:
+    """Write one HTML page with the runs, their ranking, curves and videos."""
+    from tfmetrics_logs.analysis import report
 
-    watch(args.paths, args.keys or (), args.step_key, args.interval, args.once)
+    args.bounds = args.bounds and _merge_bounds(args.bounds)
+    print(report(_named(args), args.out, **_keywords(report, args)))
+
+
+def _named(args: argparse.Namespace) -> dict[str, list[str]] | list[str]:
+    """Returns the paths, by name if any is NAME=PATH."""
+    named: dict[str, list[str]] = {}
+    for text in args.paths:
+        name, _, pattern = text.partition("=")
+        # Sweeps put "lr=0.1" into their folders' names, and a URL may have a query.
+        if "://" in name or not (name and pattern) or _leads_somewhere(text):
+            name, pattern = "", text
+        named.setdefault(name, []).append(pattern)
+    return named[""] if list(named) == [""] else named
+
+
+def _leads_somewhere(pattern: str) -> bool:
+    wildcards = re.sub(r"\{\w+\}", "*", pattern)
+    return os.path.exists(pattern) or any(glob.iglob(wildcards, recursive=True))
 
 
 def _keywords(function: Callable[..., Any], args: argparse.Namespace) -> dict[str, Any]:
@@ -111,60 +142,91 @@ def _repeated(name: str, text: str, metavar: str, **settings: Any) -> _Flag:
     return _flag(name, f"{text}; may repeat", metavar, action="append", **settings)
 
 
+def _keys(text: str) -> _Flag:
+    return _flag("--keys", text, "KEY", nargs="+", action="extend")
+
+
 _FIGURES = ("curves", "aggregates", "improvement", "profile", "efficiency")
-_GLOBS = "each match is a run, and {task} names its task; NAME may repeat; --group_by needs none"
+_PATHS = "a log, a run's folder, a folder of runs, a glob or a URL; {task} in it names the task"
 _BOUNDS = "the scores that become 0 and 1, as in --bounds=-200:0, or 'atari' for random and human"
-_REPEATS = "steps that repeat are several seeds, one run whose values all count, or a restart"
+_REPEATS = "steps that repeat are several seeds, values that all count, a restart, or a second leg"
 _JSON = _flag("--json", "print JSON instead of a table", action="store_true")
-_KEYS = _flag("--keys", "the series (default: all)", "KEY", nargs="+", action="extend")
-_STEP_KEY = _flag("--step_key", "the column of steps (default: a well-known name)", "COLUMN")
-_SHARED = (
-    _flag("--x", "the axis (default: steps)", choices=("steps", "episodes", "time")),
-    _STEP_KEY,
+_MODE = _flag("--mode", "whether higher or lower is better (default: max)", choices=("max", "min"))
+_RUNS = (  # Every command finds its runs by these.
+    _flag("paths", _PATHS, "[NAME=]PATH", nargs="+"),
+    _flag("--step_key", "the column of steps (default: a well-known name)", "COLUMN"),
     _repeated("--group_by", "a method for each value", "NAME"),
     _repeated("--split_by", "a run for each value", "COLUMN"),
     _flag("--task_by", "a task for each value", "NAME"),
-    _flag("--repeats", _REPEATS, choices=("seeds", "pool", "last")),
+    _flag("--repeats", _REPEATS, choices=("seeds", "pool", "last", "append")),
+)
+_KEY = _flag("--key", "the series that ranks the runs (default: the return)", "KEY")
+_LIST = (
+    _KEY,
+    _MODE,
+    _repeated("--sort", "a column to sort by, from low to high", "COLUMN"),
+    _flag("--reverse", "sort from high to low", action="store_true"),
+)
+_SCORING = (
+    _MODE,
+    _flag("--last", "score a run over this last share of a budget (default: 0.1)", type=float),
+    _flag("--at", "score at this step, at each run's 'end', or the 'shortest' run's", type=_at),
+    _repeated("--exclude", "a run or a task to leave out", "NAME"),
+    _repeated("--bounds", _BOUNDS, "[TASK=]LOW:HIGH", type=_bounds),
+)
+_FIGURE = (
+    _flag("--x", "the axis (default: steps)", choices=("steps", "episodes", "time")),
     *(_flag(f"--{name}", "for the figure", "TEXT") for name in ("title", "xlabel", "ylabel")),
 )
 SUBCOMMANDS = {
-    "summary": Command(_summary, _flag("path", "a log file or a run's folder", "PATH"), _JSON),
+    "ls": Command(_ls, *_RUNS, *_LIST, _keys("further series, each a column"), _JSON),
+    "watch": Command(
+        _watch,
+        *_RUNS,
+        *_LIST,
+        _keys("the series of a run (default: all), or further columns of a sweep"),
+        _flag("--interval", "seconds between reads (default: 1)", type=float),
+        _flag("--once", "print the view once, as when output is piped", action="store_true"),
+    ),
+    "summary": Command(_summary, *_RUNS, _JSON),
     "plot": Command(
         _plot,
-        _flag("paths", "log files or runs' folders, which are overlaid", "PATH", nargs="+"),
+        *_RUNS,
         _flag("--out", "a .png, .svg or .pdf file", "FILE", required=True),
-        _KEYS,
+        _keys("the series (default: all)"),
         _flag("--group", "rows in a group (default: enough for 50 groups)", "N", type=int),
+        _flag("--smooth", "smooth as TensorBoard does, from 0 to under 1", "WEIGHT", type=float),
         _flag("--separate", "write a file for each key, beside FILE", action="store_true"),
-        *_SHARED,
+        *_FIGURE,
     ),
     "compare": Command(
         _compare,
-        _flag("methods", _GLOBS, "NAME=GLOB", nargs="+"),
+        *_RUNS,
         _repeated("--key", "the series (default: the return)", "KEY"),
-        _flag("--mode", "whether higher or lower is better (default: max)", choices=("max", "min")),
-        _flag("--last", "score a run over this last share of a budget (default: 0.1)", type=float),
-        _flag("--at", "score at this step, at each run's 'end', or the 'shortest' run's", type=_at),
+        *_SCORING,
         _repeated("--scale", "multiplies a method's steps", "NAME=FACTOR", type=_scale),
-        _repeated("--exclude", "a run or a task to leave out", "NAME"),
-        _repeated("--bounds", _BOUNDS, "[TASK=]LOW:HIGH", type=_bounds),
+        _flag(
+            "--all_pairs", "test every pair, not just each against the best", action="store_true"
+        ),
         _flag("--target", "where the optimality gap is measured from (default: 1)", type=float),
         _flag("--resamples", "bootstrap resamples (default: 10000)", type=int),
         _flag("--confidence", "the level of the intervals (default: 0.95)", type=float),
         _flag("--seed", "seeds the resampling (default: 0)", type=int),
         _flag("--out", "a .png, .svg or .pdf file for the figure"),
         _flag("--figure", "draw this alone, to fit a paper's column", choices=_FIGURES),
+        _flag("--plain_legend", "leave the notes out of the legend", action="store_true"),
         _flag("--statistic", "how a curve sums up runs (default: iqm)", choices=("iqm", "mean")),
         _flag("--table", "print each task, then the aggregates", choices=("markdown", "latex")),
         _JSON,
-        *_SHARED,
+        *_FIGURE,
     ),
-    "watch": Command(
-        _watch,
-        _flag("paths", "log files or runs' folders, present or future", "RUN", nargs="+"),
-        _KEYS,
-        _STEP_KEY,
-        _flag("--interval", "seconds between reads (default: 1)", type=float, default=1.0),
-        _flag("--once", "print the view once, as when output is piped", action="store_true"),
+    "report": Command(
+        _report,
+        *_RUNS,
+        _flag("--out", "an .html file", "FILE", required=True),
+        _KEY,
+        *_SCORING,
+        _flag("--videos", "how many of the best runs show a video (default: 3)", "N", type=int),
+        _flag("--title", "for the page", "TEXT"),
     ),
 }

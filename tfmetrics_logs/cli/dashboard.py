@@ -1,59 +1,125 @@
 """`tfmetrics watch`: follows live logs, and keeps a view of them on the terminal."""
 
+import contextlib
 import dataclasses
-import datetime
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 from tfmetrics_logs.files.printable import printable
+from tfmetrics_logs.read import listing, listing_text, sweep
 from tfmetrics_logs.read.loading import Follower
-from tfmetrics_logs.read.patterns import short_names
+from tfmetrics_logs.read.patterns import find_paths, short_names
 from tfmetrics_logs.read.repeats import latest
 from tfmetrics_logs.read.series import PathLike, Series
+from tfmetrics_logs.read.status import Status, status_of
 from tfmetrics_logs.read.table import Reading
 
 _BARS, _NOT_FINITE = "▁▂▃▄▅▆▇█", "!"
 _VALUE_WIDTH = 12
-_SPEED_SAMPLES = 10
 _MAX_WARNINGS = 2
+_MOST_IN_DETAIL = 2
+_STYLES = {
+    "running": "cyan",
+    **dict.fromkeys(["stopped", "preempted"], "yellow"),
+    **dict.fromkeys(["failed", "lost", "unreadable"], "red"),
+}
 
 
 def watch(
-    paths: Sequence[str], keys: Sequence[str], step_key: str | None, interval: float, once: bool
+    paths: sweep.NamedPaths,
+    *,
+    keys: Sequence[str] = (),
+    key: str | None = None,
+    mode: str = "max",
+    sort: Sequence[str] = (),
+    reverse: bool = False,
+    interval: float = 1.0,
+    once: bool = False,
+    step_key: str | None = None,
+    group_by: Sequence[str] = (),
+    split_by: Sequence[str] = (),
+    task_by: str | None = None,
+    repeats: str | None = None,
 ) -> None:
     """Redraws the runs every `interval` seconds until interrupted, or prints them `once`."""
     if not 0 < interval < math.inf:
         raise ValueError(f"interval must be a positive number of seconds, got {interval}.")
-    runs = [_Watched(name, path, step_key, keys) for name, path in short_names(paths).items()]
-    console = Console()
+    reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
+    console, lister = Console(), listing.Lister(reading, key, mode, keys, is_live=True)
+    given = [(name, path) for name, own in sweep.by_name(paths).items() for path in own]
+    wants_table = len(given) > _MOST_IN_DETAIL or any([key, sort, group_by, split_by, task_by])
+    watched: dict[PathLike, _Watched] = {}
 
     def view(lines: int | None) -> Group:
-        return Group(*(part for run in runs for part in run.view(console, lines)))
+        found = [(name, _matches(path, lines is None)) for name, path in given]
+        if wants_table or any(len(matches) > 1 for _, matches in found):
+            watched.clear()
+            rows = [r for name, own in found for m in own.items() for r in lister.rows(name, *m)]
+            runs = lister.frame(rows)
+            # While the runs are starting, they may lack the column.
+            with contextlib.suppress(*[ValueError] * (lines is not None)):
+                runs = listing.in_order(runs, reading, sort, reverse)
+            return Group(*_sweep_view(runs, keys, lines))
+        names = short_names([path for _, matches in found for path in matches])
+        for name, path in names.items():
+            watched[path] = watched.get(path) or _Watched(name, path, reading, keys)
+        share = lines and lines // len(names)
+        return Group(*(part for p in names.values() for part in watched[p].view(console, share)))
 
     if once or not console.is_interactive:
-        console.print(view(None))
-        if fault := next((run.fault for run in runs if run.fault), None):
+        shown = view(None)
+        console.print(shown, soft_wrap=not watched)
+        if fault := next((run.fault for run in watched.values() if run.fault), None):
             raise fault
         return
     with Live(console=console, auto_refresh=False) as live:
         while True:
-            live.update(view((console.height - 1) // len(runs)), refresh=True)
+            live.update(view(console.height - 1), refresh=True)
             time.sleep(interval)
+
+
+def _matches(path: PathLike, must_exist: bool) -> dict[str, dict[str, str]]:
+    """Returns the runs at a path. Until there is one, the path stands for a run to come."""
+    try:
+        return find_paths([path])
+    except OSError:  # Reading the path says why, unless it is only not there yet.
+        if must_exist:
+            raise
+        return {str(path): {}}
+
+
+def _sweep_view(runs: pd.DataFrame, keys: Sequence[str], lines: int | None) -> Iterator[Text]:
+    """Yields the table of `ls`. If it does not fit into `lines`, finished runs go first."""
+    header, *rows = listing_text.lines(runs, keys)
+    states, room = runs["state"].tolist(), len(rows) if lines is None else max(lines - 2, 2)
+    by_need = sorted(range(len(rows)), key=lambda row: states[row] == "finished")
+    shown = sorted(by_need if len(rows) <= room else by_need[: room - 1])
+    below = [f"{len(rows) - len(shown)} more: `tfmetrics ls` lists all"] * (len(shown) < len(rows))
+    below += listing_text.remarks(runs)
+    parts = [(listing_text.heading(runs), "bold"), (header, "dim")]
+    parts += [(rows[row], _STYLES.get(states[row], "")) for row in shown]
+    for text, style in [*parts, *((line, "dim") for line in below)][:lines]:
+        yield Text(printable(text), style, no_wrap=True, overflow="ellipsis" if lines else "ignore")
 
 
 class _Watched:
     """One run as last read, and whatever is amiss with it."""
 
-    def __init__(self, name: str, path: PathLike, step_key: str | None, keys: Sequence[str]):
+    def __init__(self, name: str, path: PathLike, reading: Reading, keys: Sequence[str]):
         self._name, self._path, self._keys = name, path, keys
-        self._follower = Follower(path, Reading(step_key, splits=False))
+        self._follower, self._repeats = (
+            Follower(path, reading._replace(splits=False)),
+            reading.repeats,
+        )
+        self._status = Status()
         self._series: dict[str, Series] = {}
         self._written: float | None = None
         self.fault: Exception | None = None
@@ -62,20 +128,23 @@ class _Watched:
         """Reads what is new, and yields as much as fits into `lines`, or all if that is None."""
         try:
             for new in self._follower.read():
-                self._series = {key: latest(series) for key, series in new.items()}
+                self._series = {key: latest(series, self._repeats) for key, series in new.items()}
             if lines is None and not self._series:
                 Follower(self._path).read(final=True)  # Says why there is nothing to show.
+            self._status = status_of(str(self._path))
             self._written, self.fault = self._follower.last_written(), None
         except (ValueError, OSError) as error:  # It leaves the other runs going, and may heal.
             self.fault = error
         notes = [str(self.fault)] if self.fault else self._follower.notes[-_MAX_WARNINGS:]
+        if self._status.get("state", "finished") not in ("running", "finished"):
+            notes = [*notes, self._status["reason"]]
         keys = [key for key, series in self._series.items() if not series.is_axis]
         if not (run := self._follower.run):
             notes = notes or ["no report so far"]
         elif self._keys:
             keys = run.keys_meant(*self._keys)
             notes += [f"no key {key!r} so far" for key in self._keys if not run.keys_meant(key)]
-        above = [_heading(self._name, self._series, self._written)]
+        above = [_heading(self._name, self._series, self._written, self._status)]
         above += [_line(note, "yellow") for note in notes]
         yield from above
         taken = sum(len(text.wrap(console, console.width)) for text in above)
@@ -114,36 +183,19 @@ class _Curve:
         yield Text("".join(np.where(finite, bars, _NOT_FINITE)), "cyan")
 
 
-def _heading(name: str, run: Mapping[str, Series], written: float | None) -> Text:
-    """Returns a line with the run's step, its speed, and the seconds since its last report."""
-    facts = []
-    if stepped := [series for series in run.values() if "steps" in series.axes]:
-        # Keys that a resumed run has yet to log again still end where the killed one did.
-        newest = max(stepped, key=lambda s: (_end(s, "time"), _end(s, "steps"), len(s.values)))
-        facts.append(f"step {_end(newest, 'steps'):,.0f}")
-        if (speed := _speed(newest)) is not None:
-            facts.append(f"{speed:,.{0 if speed >= 100 else 2}f} steps/s")
+def _heading(name: str, run: Mapping[str, Series], written: float | None, status: Status) -> Text:
+    """Returns a line with the run's state, step and speed, and the time since its last report."""
+    step, speed = listing.pace(run)
+    facts = [status["state"]] if status else []
+    if not math.isnan(step):
+        budget = f" of {status['num_steps']:,}" if status.get("num_steps") else ""
+        facts.append(f"step {step:,.0f}{budget}")
+    if not math.isnan(speed):
+        facts.append(f"{listing_text.speed(speed)} steps/s")
     if run and written is not None:
-        age = datetime.timedelta(seconds=max(0, round(time.time() - written)))
-        facts.append(f"last report {age} ago")
+        facts.append(f"last report {listing_text.age(written)} ago")
     return Text.assemble((printable(name), "bold"), *(f"  {fact}" for fact in facts))
-
-
-def _end(series: Series, axis: str) -> float:
-    return np.fmax.reduce(series.axes.get(axis, []), initial=0)
 
 
 def _line(text: str, style: str = "") -> Text:
     return Text(f"  {printable(text)}", style)  # Unlike a str, a Text is never read as markup.
-
-
-def _speed(series: Series) -> float | None:
-    """Returns the median over recent stretches, which a pause before a resume does not lower."""
-    if "time" not in series.axes:
-        return None
-    count = len(series.values)
-    first = max(0, count - 1 - max(_SPEED_SAMPLES, count // 10))
-    rows = np.linspace(first, count - 1, _SPEED_SAMPLES + 1).astype(int)
-    steps, seconds = (np.diff(series.axes[axis][rows]) for axis in ("steps", "time"))
-    timed = (seconds > 0) & (steps >= 0)
-    return float(np.median(steps[timed] / seconds[timed])) if timed.any() else None

@@ -11,13 +11,14 @@ import numpy as np
 from tfmetrics_logs.compare import figures, results, scoring, tables, verdicts
 from tfmetrics_logs.compare.bounds import Bounds, bounds_by_task
 from tfmetrics_logs.compare.estimates import CENTRES, SIGNS, Bootstrap
-from tfmetrics_logs.compare.selection import Paths, Selection
+from tfmetrics_logs.compare.selection import Selection
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.arguments import check_choice
 from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.plot.figure import Texts, check_format
-from tfmetrics_logs.read.repeats import CHOICES
+from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import AXES, PathLike, listed
+from tfmetrics_logs.read.sweep import Paths
 from tfmetrics_logs.read.table import Reading
 
 
@@ -48,13 +49,16 @@ def compare(
     title: str | None = None,
     xlabel: str | None = None,
     ylabel: str | None = None,
+    all_pairs: bool = False,
+    plain_legend: bool = False,
 ) -> dict[str, Any]:
-    """Compares methods over seeds and tasks, with stratified bootstrap intervals.
+    """Ranks methods over seeds and tasks, with stratified bootstrap intervals.
 
     Args:
-        methods: For each name, one or more globs, in which every match is a run and `{task}` is a
-            wildcard that names its task. With `group_by`, the globs need no names. Or, for each
-            name, an array of scores, `[seeds]` or `[seeds, tasks]`, whose tasks are "0", "1"...
+        methods: For each name, one or more globs, in which every match is a run or a folder of
+            runs, and `{task}` is a wildcard that names its task. Globs without names are sorted
+            into methods by `group_by`, or else by the settings in which the runs differ. Or, for
+            each name, an array of `[seeds]` or `[seeds, tasks]` scores, whose tasks are "0", "1"...
         key: The series to compare, or its names in different methods or tasks. By default, the
             return.
         last: A run's score is its mean over this last share of the budget. With no value in that
@@ -84,11 +88,15 @@ def compare(
         scale: For a method's name, a factor for its steps, such as 0.25 if it counts Atari frames.
         exclude: Tasks to leave out, and runs, by the end of their path. `*` is a wildcard in runs.
         repeats: What repeated steps within a log mean: several "seeds", one run whose values all
-            count ("pool"), or restarts, of which the "last" counts.
+            count ("pool"), restarts, of which the "last" counts, or a run that went on and counted
+            from 0 again ("append").
         statistic: "iqm" or "mean": how a curve sums up its runs.
         title: The figure's title.
         xlabel: The label of the x axes.
         ylabel: The label of the y axes.
+        all_pairs: Whether to test every pair of methods, and not just each against the best.
+        plain_legend: Whether the figure's legend has only the methods' names, without the notes on
+            seeds and intervals.
 
     Returns:
         A dict of plain lists and numbers. An interval is `{estimate, low, high}`, with NaN ends if
@@ -99,7 +107,9 @@ def compare(
           mean, and no table or figure shows it. `seeds` is the usual number on a task. `scores` is
           `[seeds][tasks]`, after `bounds`, with NaN for a missing seed. `by_task` is
           `{task: {seeds, mean, std}}` of the raw scores.
-        - `improvement`: an interval for each pair of methods, with their names as `a` and `b`.
+        - `ranking`: the methods' names, the best IQM first.
+        - `improvement`: an interval for each pair that is tested, with the names as `a` and `b`, in
+          the order of `methods`.
         - `profiles` and `efficiency`: `{name: intervals}`, and `curves`: `{task: {name:
           intervals}}`. Here each field is a list, beside `thresholds` or the axis, such as `steps`.
         - `short_runs`: `[{method, task, run, end}]`, the runs that ended early. `cut_short` has
@@ -108,7 +118,7 @@ def compare(
         - `tasks`, `left_out`, `normalized`, and `key`, `x`, `mode`, `confidence`, `target`, `at`
           and `statistic` as they were used.
     """
-    reading = Reading(step_key, listed(split_by), listed(group_by), task_by, repeats)
+    reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
     scale, exclude = scale or {}, [without_credentials(name) for name in listed(exclude)]
     for name, value, valid, expected in [
         ("last", last, 0 <= last <= 1, "from 0 to 1"),
@@ -127,15 +137,14 @@ def compare(
     check_choice("x", x, AXES)
     check_choice("table", table, [None, *tables.FORMATS])
     check_choice("figure", figure, [None, *figures.FOR_PAPER])
-    check_choice("repeats", repeats, [None, *CHOICES])
     check_choice("statistic", statistic, CENTRES)
     if isinstance(bounds, str):
         check_choice("bounds", bounds, ["atari"])
     if out is not None:
         check_format(out)
     named = {"": methods} if not isinstance(methods, Mapping) else methods
-    if not named or (named is not methods and not group_by):
-        raise ValueError("Give methods as {name: paths}, or give paths and group_by.")
+    if not named or isinstance(methods, np.ndarray):
+        raise ValueError("Give methods as paths, as {name: paths} or as {name: scores}.")
 
     selection = Selection(reading, listed(key), x, scale, exclude)
     if are_arrays := any(isinstance(given, np.ndarray) for given in named.values()):
@@ -171,12 +180,12 @@ def compare(
         left_out=list(selection.left_out),
     )
     bootstrap = Bootstrap(resamples, confidence, seed, SIGNS[mode])
-    result.update(results.of_scores(result, raw, has_gap, bootstrap))
+    result.update(results.of_scores(result, raw, has_gap, all_pairs, bootstrap))
     result.update(results.of_curves(result, runs, bootstrap))
     if table is not None:
         result["table"] = tables.FORMATS[table](result)
     if out is not None:
-        figures.draw(result, Path(out), figure, Texts(title, xlabel, ylabel))
+        figures.draw(result, Path(out), figure, Texts(title, xlabel, ylabel), plain_legend)
     return result
 
 
@@ -188,8 +197,8 @@ def _is_integer(value: Any, minimum: int) -> bool:
     return isinstance(value, numbers.Integral) and int(value) >= minimum
 
 
-def _paths(name: str, given: Any) -> list[PathLike]:
+def _paths(name: str, given: Any) -> list[PathLike | Run]:
     patterns = listed(given)
-    if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
+    if not patterns or not all(isinstance(each, str | os.PathLike | Run) for each in patterns):
         raise ValueError(f"methods[{name!r}] must be one or more paths, or a NumPy array.")
     return patterns

@@ -14,28 +14,32 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tfmetrics_logs.compare.verdicts import Result, aggregates, beats, level
+from tfmetrics_logs.compare.verdicts import Result, aggregates, beats, level, pairs
 from tfmetrics_logs.plot import figure
 from tfmetrics_logs.plot.figure import Texts
 
 _GREY = "0.3"
 _TASKS_IN_A_ROW, _MAX_ROWS_IN_A_COLUMN = 4, 8
 _PROFILE_TAIL = 0.05
+_LABEL_WIDTH = 14  # In characters: what fits beside a panel of the overview.
 _WORD = re.compile(r"[\W_]*(?:[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*)|[\W_]+")
 _DOTTED: dict[str, Any] = {"color": _GREY, "linestyle": ":"}
 _UNSURE: dict[str, Any] = {"marker": "o", "markerfacecolor": "white"}  # A single seed.
 
 
-def draw(result: Result, out: Path, name: str | None, texts: Texts) -> None:
+def draw(result: Result, out: Path, name: str | None, texts: Texts, plain_legend: bool) -> None:
     """Writes one of the figures `FOR_PAPER`, or without a name the overview."""
-    legend = _legend(result, marks_scoring=name in (None, "curves"))
+    names = figure.run_handles(list(result["methods"]))
+    legend = names if plain_legend else _legend(result, marks_scoring=name in (None, "curves"))
     with figure.page(out, legend, texts.title, for_paper=name is not None) as page:
         (FOR_PAPER[name] if name else _overview)(page, result, texts)
 
 
 def _overview(page: Figure, result: Result, texts: Texts) -> None:
     curves, titles, has_pairs = result["curves"], _titles(result), bool(result["improvement"])
-    panels = figure.add_panels(page, len(curves) + len(titles) + has_pairs)
+    rows = [_method_labels(result), _pair_labels(result, _LABEL_WIDTH)]
+    height = max(map(_overview_height, rows))
+    panels = figure.add_panels(page, len(curves) + len(titles) + has_pairs, height)
     for task, panel in zip(curves, panels, strict=False):
         _draw_task(panel, result, task)
         centre = _centre(result, ", ".join(result["keys"][task]))
@@ -45,7 +49,7 @@ def _overview(page: Figure, result: Result, texts: Texts) -> None:
         _draw_aggregate(panel, result, name, thickness=12)
         panel.set_xlabel(figure.label(f"{titles[name]}: {_score(result)}", 60))
     if has_pairs:
-        _draw_improvement(panels[-1], result, thickness=12, width=14)
+        _draw_improvement(panels[-1], result, thickness=12, width=_LABEL_WIDTH)
 
 
 def _curves(page: Figure, result: Result, texts: Texts) -> None:
@@ -151,21 +155,43 @@ def _draw_bands(panel: Axes, result: Result, curves: Result, x: str, step: Any =
 
 
 def _draw_aggregate(panel: Axes, result: Result, name: str, thickness: float) -> None:
-    rows = [
-        (figure.label(method, 12), found[name], figure.line_style(index)["color"])
-        for index, (method, found) in enumerate(result["methods"].items())
-    ]
+    colors = {method: figure.line_style(i)["color"] for i, method in enumerate(result["methods"])}
+    labelled = zip(_method_labels(result), result["ranking"], strict=True)
+    rows = [(label, result["methods"][method][name], colors[method]) for label, method in labelled]
     _draw_intervals(panel, rows, thickness)
 
 
 def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int) -> None:
-    rows = []
-    for pair in result["improvement"]:
-        a, b = figure.label(pair["a"], width), figure.label(f"{beats(result)} {pair['b']}", width)
-        rows.append((f"{a} {b}" if len(a + b) < width else f"{a}\n{b}", pair, _GREY))
-    _draw_intervals(panel, rows, thickness)
+    labelled = zip(_pair_labels(result, width), pairs(result), strict=True)
+    _draw_intervals(panel, [(label, pair, _GREY) for label, pair in labelled], thickness)
     panel.axvline(0.5, **_DOTTED)
-    panel.set(xlabel="Probability of improvement\n(dotted: an even chance)", xlim=(-0.02, 1.02))
+    best = f" of {figure.label(result['ranking'][0], 30)}" * _are_against_the_best(result)
+    panel.set(
+        xlabel=f"Probability of improvement{best}\n(dotted: an even chance)", xlim=(-0.02, 1.02)
+    )
+
+
+def _method_labels(result: Result) -> list[str]:
+    return [figure.label(method, _LABEL_WIDTH) for method in result["ranking"]]
+
+
+def _pair_labels(result: Result, width: int) -> list[str]:
+    labels = []
+    for pair in pairs(result):
+        a, b = figure.label(pair["a"], width), figure.label(f"{beats(result)} {pair['b']}", width)
+        both = f"{a} {b}" if len(a + b) < width else f"{a}\n{b}"
+        labels.append(b if _are_against_the_best(result) else both)
+    return labels
+
+
+def _are_against_the_best(result: Result) -> bool:
+    """Whether several pairs begin with one name, which then need not be on every row."""
+    return 1 < len(result["improvement"]) < len(result["methods"])
+
+
+def _overview_height(labels: Sequence[str]) -> float:
+    """Returns the inches in which rows with those labels stay apart."""
+    return len(labels) * (0.25 + 0.16 * max((label.count("\n") for label in labels), default=0))
 
 
 def _draw_intervals(

@@ -1,32 +1,32 @@
 """Chooses the key that is compared."""
 
 import itertools
+import shlex
 from collections.abc import Sequence
 
 from tfmetrics_logs.compare.grouping import Cells
 from tfmetrics_logs.files import printable
-from tfmetrics_logs.read.names import RETURN_KEYS, VAGUE_KEYS
+from tfmetrics_logs.read.names import RETURN_KEYS, VAGUE_KEYS, is_evaluation, is_return, return_keys
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import Series, find_key, is_among, unknown_key
-
-_USUAL_KEYS = (*RETURN_KEYS, *VAGUE_KEYS)
+from tfmetrics_logs.read.series import Series, find_key, unknown_key
 
 
 def offered(run: Run, keys: Sequence[str]) -> dict[str, Series]:
     """Returns the series of those `keys` that a run has, or without `keys`, its returns."""
-    found = {key: run[name] for key in keys or _USUAL_KEYS if (name := find_key(key, run))}
+    found = {key: own for key in keys if (own := find_key(key, run))} if keys else return_keys(run)
     if next(iter(found), None) in RETURN_KEYS:  # Then "reward" is likely a single step's.
-        return {key: series for key, series in found.items() if key not in VAGUE_KEYS}
-    return found
+        found = {key: own for key, own in found.items() if key not in VAGUE_KEYS}
+    return {key: run[own] for key, own in found.items()}
 
 
 def keep_offered(run: Run, keys: Sequence[str]) -> None:
     """Drops a run's other series, to spare memory. Refuses if a better key gave no series."""
-    found = offered(run, keys)
-    for key in itertools.takewhile(lambda key: key not in found, keys or _USUAL_KEYS):
-        if name := find_key(key, unread := run.source.unread):
+    found, unread = offered(run, keys), run.source.unread
+    usual = [*RETURN_KEYS, *filter(is_return, [*found, *unread]), *VAGUE_KEYS]
+    for key in itertools.takewhile(lambda key: key not in found, keys or usual):
+        if name := find_key(key, unread):
             raise ValueError(f"Cannot compare {name!r}. {unread[name]} Or give another --key.")
-    empty = [name for name in run.source.declared if is_among(name, RETURN_KEYS)]
+    empty = list(filter(is_return, run.source.declared))
     if empty and not keys and (key := next(iter(found), "")) in VAGUE_KEYS:
         raise ValueError(
             f"{run.name} has no values of {empty[0]!r}, and {key!r} may be a single step's. "
@@ -58,6 +58,14 @@ def choose(runs: Cells, keys: Sequence[str]) -> dict[str, dict[str, str]]:
                 having = "; ".join(f"{run} has {list(own)}" for own, run in differing.items())
                 raise ValueError(f"Name a key that all seeds of a method have: {having}.")
             chosen.setdefault(task, {})[method] = choices[0]
+        kinds = {is_evaluation(key): (key, m) for m, key in chosen[task].items() if is_return(key)}
+        if len(kinds) > 1 and not keys:
+            (training, a), (evaluation, b) = kinds[False], kinds[True]
+            raise ValueError(
+                f"{b} has only an evaluation's return, {evaluation!r}, and {a} has {training!r}, "
+                "which may be from training. To compare them anyway, give "
+                f"--key {shlex.quote(training)} --key {shlex.quote(evaluation)}."
+            )
     used = dict.fromkeys(key for by_method in chosen.values() for key in by_method.values())
     if len(used) > 1 and not keys:
         names = " with ".join(map(repr, used))

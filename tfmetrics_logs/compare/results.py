@@ -41,24 +41,34 @@ def look_normalized(raw: Mapping[str, Scores], are_arrays: bool) -> bool:
     return bool(np.any(abs(scores) <= 1) if are_arrays else np.all((scores >= 0) & (scores <= 1)))
 
 
-def of_scores(result: Result, raw: Mapping[str, Scores], has_gap: bool, boot: Bootstrap) -> Result:
-    """Returns `methods`, `improvement` and `profiles`, for the settings in `result`."""
+def of_scores(
+    result: Result, raw: Mapping[str, Scores], has_gap: bool, all_pairs: bool, boot: Bootstrap
+) -> Result:
+    """Returns `methods`, `ranking`, `improvement` and `profiles`, for the settings in `result`."""
     scores = {name: _normalized(by_task, result) for name, by_task in raw.items()}
     thresholds = _thresholds(scores, boot.sign)
     methods, profiles = {}, {}
     for name, by_task in scores.items():
         seeds = itertools.zip_longest(*(task.tolist() for task in by_task), fillvalue=np.nan)
         spreads = dict(zip(result["tasks"], map(_spread, raw[name]), strict=True))
-        methods[name] = {**_count(name, by_task), "scores": [*map(list, seeds)], "by_task": spreads}
+        methods[name] = {**_count(by_task), "scores": [*map(list, seeds)], "by_task": spreads}
         methods[name] |= boot.aggregates(by_task, result["target"])
         if not has_gap:
             methods[name]["optimality_gap"] = dict.fromkeys(("estimate", "low", "high"), np.nan)
         profiles[name] = {"thresholds": thresholds.tolist(), **boot.profile(by_task, thresholds)}
+    _warn_of_few_seeds(methods)
+    ranking = sorted(methods, key=lambda name: -boot.sign * methods[name]["iqm"]["estimate"])
     improvement = [
         {"a": a, "b": b, **boot.improvement(scores[a], scores[b])}
         for a, b in itertools.combinations(scores, 2)
+        if all_pairs or ranking[0] in (a, b)
     ]
-    return {"methods": methods, "improvement": improvement, "profiles": profiles}
+    return {
+        "methods": methods,
+        "ranking": ranking,
+        "improvement": improvement,
+        "profiles": profiles,
+    }
 
 
 def of_curves(result: Result, runs: scoring.Runs, boot: Bootstrap) -> Result:
@@ -83,17 +93,25 @@ def _normalized(scores: Scores, result: Result) -> Scores:
     return [(task - low) / (high - low) for task, (low, high) in zip(scores, bounds, strict=True)]
 
 
-def _count(name: str, scores: Scores) -> dict[str, Any]:
+def _count(scores: Scores) -> dict[str, Any]:
     counts = list(map(len, scores))
     seeds = statistics.median_high(counts) if min(counts) > 1 else 1
-    enough = seeds >= _MIN_SEEDS and sum(counts) >= _MIN_RUNS
-    if not enough:
-        printable.warn(
-            f"{name} has too few seeds to say ({seeds}). "
-            f"Use at least {_MIN_SEEDS} seeds a task and {_MIN_RUNS} runs in all.",
-            stacklevel=4,
-        )
-    return {"seeds": seeds, "enough_seeds": enough}
+    return {"seeds": seeds, "enough_seeds": seeds >= _MIN_SEEDS and sum(counts) >= _MIN_RUNS}
+
+
+def _warn_of_few_seeds(methods: Result) -> None:
+    if not (
+        few := {name: own["seeds"] for name, own in methods.items() if not own["enough_seeds"]}
+    ):
+        return
+    who = "Every method" if 1 < len(few) == len(methods) else ", ".join(map(str, few))
+    verb = "have" if 1 < len(few) < len(methods) else "has"
+    counts = " to ".join(map(str, sorted({min(few.values()), max(few.values())})))
+    printable.warn(
+        f"{who} {verb} too few seeds to say ({counts}). "
+        f"Use at least {_MIN_SEEDS} seeds a task and {_MIN_RUNS} runs in all.",
+        stacklevel=4,
+    )
 
 
 def _spread(scores: np.ndarray) -> dict[str, float]:

@@ -20,6 +20,8 @@ class Curve(NamedTuple):
     name: str
     x: np.ndarray  # float64 [N], ascending: steps, episodes or seconds
     values: np.ndarray  # float64 [N], finite
+    end: float = 0  # Where the run ended, which may be past its last value.
+    budget: float = 0  # Where it was meant to end, if it says so.
 
 
 ByTask = Mapping[str, Sequence[Curve]]
@@ -32,8 +34,13 @@ def place(axis: str, x: float) -> str:
     return _PLACES[axis].format(x)
 
 
-def to_curve(name: str, key: str, series: Series, axis: str, scale: float) -> Curve:
-    """Returns the series in the order of `axis`, from its first number on."""
+def to_curve(
+    name: str, key: str, series: Series, axis: str, scale: float, reached: float, budget: float
+) -> Curve:
+    """Returns the series in the order of `axis`, from its first number on.
+
+    `reached` and `budget` are 0 if the run does not tell them.
+    """
     x = series.axes.get(axis) if series.axes else np.zeros(len(series.values))
     if x is None or not np.isfinite(x).all():
         remedy = "Name their column with --step_key, or give" if axis == "steps" else "Give"
@@ -42,20 +49,25 @@ def to_curve(name: str, key: str, series: Series, axis: str, scale: float) -> Cu
     order = np.argsort(x, kind="stable")
     # Tools log NaN until an episode has ended. Leaving out a later NaN would hide a divergence.
     order = order[np.isnan(series.values[order]).argmin() if series.axes else 0 :]
-    x, values = x[order] * scale, series.values[order]
+    # The last iteration goes past the budget, and what it logs counts as there.
+    x, values = np.minimum(x[order], budget or np.inf) * scale, series.values[order]
     if not (finite := np.isfinite(values)).all():
         where = f" at {place(axis, x[~finite][0])}" if series.axes else ""
         raise ValueError(f"{name}: {key!r} is NaN or infinite{where}. --exclude leaves a run out.")
-    return Curve(name, x, values) if series.axes else Curve(name, x[:0], values.mean(keepdims=True))
+    if not series.axes:
+        return Curve(name, x[:0], values.mean(keepdims=True))
+    end = max(x[-1], min(reached, budget or np.inf) * scale) if reached else x[-1]
+    return Curve(name, x, values, float(end), budget * scale)
 
 
 def budgets(runs: Runs, at: float | str | None) -> Budgets:
     """Returns the step that most of each method's runs reach, by task."""
     found = {}
-    ends = {m: {t: [r.x[-1] for r in runs[m][t] if len(r.x)] for t in runs[m]} for m in runs}
+    ends = {m: {t: [r.end for r in runs[m][t] if len(r.x)] for t in runs[m]} for m in runs}
     for method, by_task in ends.items():
         if all(by_task.values()):
-            usual = statistics.median_high(end for own in by_task.values() for end in own)
+            meant = (r.budget or r.end for own in runs[method].values() for r in own if len(r.x))
+            usual = statistics.median_high(meant)
             # Where most of a task's seeds died, any other run shows that it was meant to go on.
             reach = {task: max(end for m in ends for end in ends[m][task]) for task in by_task}
             found[method] = {
@@ -86,22 +98,23 @@ def short_runs(
     """Returns the runs that fall short, those of a task in the order in which they end."""
     found = []
     for task, end in ends.items():
-        own = sorted(((m, r) for m in budgets for r in runs[m][task]), key=lambda p: p[1].x[-1])
+        own = sorted(((m, r) for m in budgets for r in runs[m][task]), key=lambda p: p[1].end)
         for method, run in own[:1] if at == "shortest" else own:
-            goal = {"end": budgets[method][task], "shortest": own[-1][1].x[-1]}.get(at, end)
+            goal = {"end": budgets[method][task], "shortest": own[-1][1].end}.get(at, end)
             if _ended_early(run, goal):
-                reached = float(run.x[-1])
-                found.append({"method": method, "task": task, "run": run.name, "end": reached})
+                found.append({"method": method, "task": task, "run": run.name, "end": run.end})
     return found
 
 
 def _ended_early(run: Curve, budget: float) -> bool:
     """Whether `run` stops so far before `budget` that it should have logged again."""
+    if run.budget:
+        return run.end < budget
     gaps = np.diff(np.unique(run.x)) if run.x[0] < run.x[-1] else np.zeros(1)
     usual, longest = np.quantile(gaps, [0.25, 1])
     # Reports come nearly evenly, but the next episode may be much longer than any before.
     due = 0.9 * usual if longest < 1.5 * usual else 2 * longest
-    return bool(budget - run.x[-1] >= np.clip(due, *np.multiply(_SLACK, budget)) > 0)
+    return bool(budget - run.end >= np.clip(due, *np.multiply(_SLACK, budget)) > 0)
 
 
 def scores(runs: ByTask, ends: Mapping[str, float], last: float, axis: str) -> list[np.ndarray]:
@@ -117,7 +130,9 @@ def _score(run: Curve, end: float, last: float, axis: str) -> float:
     if run.x[0] - end > _SLACK[1] * abs(end):
         fault = f"{run.name} begins after {place(axis, end)}, where it would be scored."
         raise ValueError(f"{fault} Give a later --at, or --exclude the run.")
-    end = min(end, run.x[-1])
+    end = min(end, run.end)
+    if run.x[-1] < end * (1 - last):  # No episode has ended in that range.
+        end = run.x[-1]
     window = run.values[(run.x >= end * (1 - last)) & (run.x <= end)]
     return float(window.mean() if len(window) else np.interp(end, run.x, run.values))
 

@@ -9,15 +9,14 @@ from typing import Any
 
 from tfmetrics_logs.compare import grouping, keys, scoring
 from tfmetrics_logs.files.urls import without_credentials
-from tfmetrics_logs.read import repeats
+from tfmetrics_logs.read import repeats, settings
 from tfmetrics_logs.read.folder import is_monitor
 from tfmetrics_logs.read.loading import NoStepKeyError, load_runs
 from tfmetrics_logs.read.patterns import find_paths
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import PathLike, Series, is_among
+from tfmetrics_logs.read.series import PathLike, Series
+from tfmetrics_logs.read.sweep import check_split_by
 from tfmetrics_logs.read.table import Reading
-
-Paths = PathLike | Sequence[PathLike]
 
 
 @dataclasses.dataclass
@@ -32,15 +31,16 @@ class Selection:
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # Why, by run or task.
 
     def load(
-        self, patterns: Mapping[str, Sequence[PathLike]], bounds: Any
+        self, given: Mapping[str, Sequence[PathLike | Run]], bounds: Any
     ) -> tuple[dict[str, list[str]], scoring.Runs]:
         """Returns the keys that are compared on each task, and each method's runs by task."""
-        found = grouping.with_tasks(self._read(patterns), bounds, self.exclude, self.left_out)
+        found = self._with_results(self._read(given))
+        found = grouping.with_tasks(found, self.reading, bounds, self.exclude, self.left_out)
         if unused := [word for word in self.exclude if word not in self.left_out.values()]:
             raise ValueError(f"exclude names {unused[0]!r}, which is no run and no task.")
         if empty := [name for name, own in found.items() if not own]:
             raise ValueError(f"exclude leaves no run of {empty[0] or 'any method'}.")
-        groups = grouping.as_methods(found, self.reading.group_by)
+        groups = grouping.as_methods(found, self.reading, self.keys)
         if unknown := self.scale.keys() - {word for pair in groups for word in pair}:
             known = ", ".join(repr(method) for _, method in groups)
             raise ValueError(f"scale names {unknown.pop()!r}, but the methods are {known}.")
@@ -56,54 +56,80 @@ class Selection:
                 key = chosen[task][method]
                 grouping.refuse_mixed(method, own, self.reading, key)
                 curves[method][task] = [
-                    scoring.to_curve(run_name, key, series, self.axis, scale)
+                    scoring.to_curve(run_name, key, series, self.axis, scale, *self._span(run))
                     for run in own
                     for run_name, series in self._settled(run, key)
                 ]
             grouping.check_seeds(method, {task: len(own) for task, own in curves[method].items()})
         return {task: list(dict.fromkeys(own.values())) for task, own in chosen.items()}, curves
 
-    def _read(self, patterns: Mapping[str, Sequence[PathLike]]) -> grouping.Found:
+    def _read(self, patterns: Mapping[str, Sequence[Any]]) -> grouping.Found:
         """Returns each name's runs. `step_key` must be in all of a name's logs, or in none."""
         found, lacking = grouping.Found(), []
         for name, given in patterns.items():
+            if isinstance(given[0], Run):  # A report has read them already.
+                found[name] = list(self._chosen(given))
+                continue
+            matches = find_paths(given).items()
             paths = [
-                (path, fields.get("task", ""))
-                for path, fields in find_paths(given, field="task").items()
-                if not self._excludes(without_credentials(path))
+                match for match in matches if not self._excludes(without_credentials(match[0]))
             ]
-            monitors = [(os.path.dirname(path), task) for path, task in paths if is_monitor(path)]
+            monitors = [(os.path.dirname(p), f.get("task")) for p, f in paths if is_monitor(p)]
             if len(set(monitors)) < len(monitors) and self.reading.repeats != "seeds":
                 raise ValueError(
                     f"The monitor files of {name} share a folder. If they are the environments of "
                     "one run, match the folder instead. If each is a run, give --repeats seeds."
                 )
             reading, found[name] = self.reading, []
-            for index, (path, task) in enumerate(paths):
+            for index, (path, fields) in enumerate(paths):
                 try:
-                    found[name] += self._runs(path, task, reading)
+                    found[name] += self._runs(path, fields, reading)
                 except NoStepKeyError as error:
                     if index:
                         raise
                     lacking.append(error)
                     reading = reading._replace(step_key=None)
-                    found[name] += self._runs(path, task, reading)
+                    found[name] += self._runs(path, fields, reading)
         if len(lacking) == len(found):
             raise lacking[0]
-        columns = {column for own in found.values() for _, run in own for column in run.columns}
-        if unused := [name for name in self.reading.split_by if not is_among(name, columns)]:
-            raise ValueError(f"split_by names {unused[0]!r}, but no file given has that column.")
+        check_split_by([run for own in found.values() for _, run in own], self.reading)
         return found
 
-    def _runs(self, path: str, task: str, reading: Reading) -> Iterator[tuple[str, Run]]:
-        runs = load_runs(path, reading)
+    def _runs(
+        self, path: str, fields: dict[str, str], reading: Reading
+    ) -> Iterator[tuple[str, Run]]:
+        runs = load_runs(path, reading, fields)
         # A folder's own logs come before a table of several runs that lies among them.
         own = [run for run in runs if not run.labels and keys.offered(run, self.keys)]
-        for run in own or [run for run in runs if run.labels] or runs:
+        return self._chosen(own or [run for run in runs if run.labels] or runs)
+
+    def _chosen(self, runs: Sequence[Run]) -> Iterator[tuple[str, Run]]:
+        """Yields each run that is not excluded, after the task that its path or `task_by` gives."""
+        for run in runs:
             if not self._excludes(run.name):
                 keys.keep_offered(run, self.keys)
-                by = "" if task else reading.task_by
-                yield grouping.text(grouping.required(by, run)) if by else task, run
+                by = "task" if "task" in run.fields else self.reading.task_by
+                yield settings.text(settings.required(by, run)) if by and run else "", run
+
+    def _with_results(self, found: grouping.Found) -> grouping.Found:
+        """Leaves out the unfinished runs that have yet to log what the others are scored by."""
+        kept = grouping.Found()
+        for name, own in found.items():
+            offers = [keys.offered(run, self.keys) for _, run in own]
+            wanted = next(iter(max(offers, key=len, default=())), None)
+            for (task, run), offer in zip(own, offers, strict=True):
+                is_unfinished = run.source.status.get("state", "finished") != "finished"
+                if is_unfinished and wanted is not None and wanted not in offer:
+                    self.left_out[f"{run.name} ({run.source.status['state']} with no score)"] = ""
+                else:
+                    kept.setdefault(name, []).append((task, run))
+        return {name: kept.get(name, []) for name in found}
+
+    def _span(self, run: Run) -> tuple[float, float]:
+        """Returns the step that a run is known to have reached, and its budget. 0 is unknown."""
+        if self.axis != "steps" or self.reading.step_key:
+            return 0, 0
+        return run.reached, run.source.status.get("num_steps") or 0
 
     def _excludes(self, name: str) -> bool:
         """Matches a run's name, or the end of its path. `*` and `?` are wildcards."""
@@ -122,7 +148,8 @@ class Selection:
                 f"{key!r} in {run.name} may be one run or several: {series.doubt}. If a column "
                 "tells runs apart, name it with --split_by, --group_by or --task_by, and if one "
                 "has the steps, with --step_key. Otherwise give --repeats seeds for several runs, "
-                "--repeats pool for one run whose values all count, or --repeats last for restarts."
+                "--repeats pool for one run whose values all count, --repeats last for restarts, "
+                "or --repeats append for a run that went on and counted from 0 again."
             )
         parts = repeats.settle(series, self.reading.repeats)
         return [(f"{run.name} #{i}" if parts[1:] else run.name, s) for i, s in enumerate(parts, 1)]

@@ -8,6 +8,7 @@ from tfmetrics_logs.compare.estimates import AGGREGATES
 from tfmetrics_logs.compare.scoring import place
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.read import summary
+from tfmetrics_logs.read.listing_text import number
 
 Result = Mapping[str, Any]
 
@@ -16,7 +17,7 @@ class Comparison(dict[str, Any]):
     """What `compare` returns: a dict that a notebook shows as a table."""
 
     def _repr_html_(self) -> str:
-        return summary.html(_heading(self), _table(self), [*_verdicts(self), *notes(self)])
+        return summary.html(heading(self), _table(self), [*_verdicts(self), *notes(self)])
 
 
 def level(result: Result) -> str:
@@ -48,6 +49,17 @@ def scope(result: Result) -> str:
     return f"{tasks} at " + ("each run's end" if result["at"] == "end" else " to ".join(places))
 
 
+def pairs(result: Result) -> list[dict[str, Any]]:
+    """Returns the tested pairs in the order of the ranking, each with its higher method as `a`."""
+    rank, found = result["ranking"].index, []
+    for pair in result["improvement"]:
+        if rank(pair["a"]) > rank(pair["b"]):
+            chances = {"estimate": pair["estimate"], "low": pair["high"], "high": pair["low"]}
+            pair = {"a": pair["b"], "b": pair["a"], **{end: 1 - p for end, p in chances.items()}}
+        found.append(pair)
+    return sorted(found, key=lambda pair: (rank(pair["a"]), rank(pair["b"])))
+
+
 def notes(result: Result) -> list[str]:
     """Returns a sentence for each run that fell short, and one for what was left out."""
     effect = (
@@ -61,12 +73,13 @@ def notes(result: Result) -> list[str]:
 
 
 def text(result: Result) -> str:
-    """Returns the aggregates, which method is better, and the notes."""
+    """Returns the ranking, which method is better, and the notes."""
     below = map(printable, [*_verdicts(result), *notes(result)])
-    return "\n".join([printable(_heading(result)), summary.text(_table(result)), *below])
+    return "\n".join([printable(heading(result)), summary.text(_table(result)), *below])
 
 
-def _heading(result: Result) -> str:
+def heading(result: Result) -> str:
+    """Returns what was compared, and where."""
     gap = f"; gap to {result['target']:g}" if "optimality_gap" in aggregates(result) else ""
     return (
         f"{result['key'] or 'score'}{', normalised,' if result['normalized'] else ''}"
@@ -75,22 +88,26 @@ def _heading(result: Result) -> str:
 
 
 def _table(result: Result) -> summary.Rows:
-    titles = aggregates(result)
+    titles, methods = aggregates(result), result["methods"]
     return {
-        name: {"seeds": method["seeds"], **{titles[a]: _interval(method[a]) for a in titles}}
-        for name, method in result["methods"].items()
+        name: {
+            "seeds": methods[name]["seeds"],
+            **{titles[a]: in_words(methods[name][a]) for a in titles},
+        }
+        for name in result["ranking"]
     }
 
 
 def _verdicts(result: Result) -> list[str]:
     return [
-        f"P({pair['a']} {beats(result)} {pair['b']}) = {_interval(pair)}: "
-        + _verdict(pair, result["methods"])
-        for pair in result["improvement"]
+        f"P({pair['a']} {beats(result)} {pair['b']}) = {in_words(pair)}: "
+        + verdict(pair, result["methods"])
+        for pair in pairs(result)
     ]
 
 
-def _verdict(pair: Result, methods: Result) -> str:
+def verdict(pair: Result, methods: Result) -> str:
+    """Returns which of a pair is better, if that is clear."""
     if not (methods[pair["a"]]["enough_seeds"] and methods[pair["b"]]["enough_seeds"]):
         return "too few seeds to say"
     if pair["low"] <= 0.5 <= pair["high"]:
@@ -98,9 +115,7 @@ def _verdict(pair: Result, methods: Result) -> str:
     return f"{pair['a'] if pair['low'] > 0.5 else pair['b']} is better"
 
 
-def _interval(interval: Mapping[str, float]) -> str:
-    estimate, low, high = (
-        f"{x:.0f}" if 1e3 <= abs(x) < 1e9 else f"{x:.4g}"
-        for x in (interval["estimate"], interval["low"], interval["high"])
-    )
+def in_words(interval: Mapping[str, float]) -> str:
+    """Returns "4.5 [3, 6]", or without an interval just the estimate."""
+    estimate, low, high = (number(interval[end]) for end in ("estimate", "low", "high"))
     return estimate if math.isnan(interval["low"]) else f"{estimate} [{low}, {high}]"

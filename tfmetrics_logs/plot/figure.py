@@ -41,7 +41,6 @@ _SETTINGS: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "figure.subplot.wspace": (_LEFT + _RIGHT) / _WIDTH,
-    "figure.subplot.hspace": (_TOP + _BOTTOM) / _HEIGHT,
     "grid.alpha": 0.25,
     "legend.frameon": False,
 }
@@ -142,11 +141,12 @@ def page(
                 figure.savefig(file, format=out.suffix[1:].lower(), dpi=dpi)
 
 
-def add_panels(figure: Figure, count: int) -> list[Axes]:
-    """Sizes a figure for a grid of `count` panels, and returns them."""
+def add_panels(figure: Figure, count: int, least_height: float = 0) -> list[Axes]:
+    """Sizes a figure for a grid of `count` panels, and returns them. The height is in inches."""
     columns = math.ceil(math.sqrt(count))
-    rows = math.ceil(count / columns)
-    figure.set_size_inches(columns * (_LEFT + _WIDTH + _RIGHT), rows * (_TOP + _HEIGHT + _BOTTOM))
+    rows, height = math.ceil(count / columns), max(_HEIGHT, least_height)
+    figure.subplots_adjust(hspace=(_TOP + _BOTTOM) / height)
+    figure.set_size_inches(columns * (_LEFT + _WIDTH + _RIGHT), rows * (_TOP + height + _BOTTOM))
     return [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 

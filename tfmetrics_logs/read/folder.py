@@ -75,7 +75,7 @@ def event_files(folder: Path) -> list[Path]:
     return [
         path
         for path in dict.fromkeys([*near, *sorted(folder.rglob(OUR_EVENT_FILES))])
-        if path.is_file() and not _SET_ASIDE.match(path.relative_to(folder).as_posix())
+        if path.is_file() and not is_set_aside(path.relative_to(folder).as_posix())
         if parser_of(path, path.name) is EventLog
     ]
 
@@ -85,10 +85,22 @@ def category_of(path: Path, run: Path) -> str:
     return "/".join(path.relative_to(run).parts[:-1])
 
 
+def is_set_aside(name: str) -> bool:
+    """Whether a path within a folder leads to what a restart has abandoned."""
+    return bool(_SET_ASIDE.match(name))
+
+
+def is_log_name(name: str) -> bool:
+    """Whether a file of this name makes its folder a run. Most .json files are settings."""
+    path = _plain(Path(name))
+    is_table = path.suffix.lower() in _SUFFIXES and path.suffix.lower() != ".json"
+    return is_table or path.name in (*_OTHER_NAMES, "info.json", "progress.json")
+
+
 def may_be_read(name: str) -> bool:
     """Whether a file at that path within a run's folder could be a log or its settings."""
     path = PurePosixPath(name.removesuffix(".gz"))
-    if _SET_ASIDE.match(name) or any(part.startswith((".", "/")) for part in path.parts):
+    if is_set_aside(name) or any(part.startswith((".", "/")) for part in path.parts):
         return False
     if len(path.parts) == 1 and (path.suffix.lower() in _SUFFIXES or path.name in _OTHER_NAMES):
         return True

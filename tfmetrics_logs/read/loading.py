@@ -1,27 +1,18 @@
 """Loads a file or a run's folder: as runs, as a summary or a frame, or again as it grows."""
 
-import collections
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.urls import is_url, without_credentials
-from tfmetrics_logs.read import folder, long_table, remote, summary
-from tfmetrics_logs.read.names import SEED_COLUMNS
+from tfmetrics_logs.read import folder, long_table, remote
 from tfmetrics_logs.read.parsers.documents import mlflow_key
 from tfmetrics_logs.read.parsers.growing import Log, NotALogError
-from tfmetrics_logs.read.patterns import find_paths
-from tfmetrics_logs.read.run import Run, in_brackets, runs_of
-from tfmetrics_logs.read.series import PathLike, find_key, is_among, listed, unknown_key
+from tfmetrics_logs.read.run import Run, runs_of
+from tfmetrics_logs.read.series import PathLike, unknown_key
 from tfmetrics_logs.read.source import Source
 from tfmetrics_logs.read.table import Reading, Table
 
-_FRAME_COLUMNS = ("run", "key", "step", "value")
 _AS_ONE_RUN = Reading(splits=False)
 
 
@@ -58,90 +49,15 @@ def load(path: PathLike, step_key: str | None = None) -> Run:
     return load_runs(path, Reading(step_key, splits=False))[0]
 
 
-def load_runs(path: PathLike, reading: Reading) -> list[Run]:
-    """Reads a log as a run for each combination of its labels."""
-    follower = Follower(path, reading)
+def load_runs(path: PathLike, reading: Reading, fields: dict[str, str] | None = None) -> list[Run]:
+    """Reads a log as a run for each combination of its labels. One of ours may still be empty."""
+    follower = Follower(path, reading, fields)
     runs = follower.read(final=True)
     for note in follower.notes:
         printable.warn(note, stacklevel=3)
-    if not any(runs):
+    if not any(runs) and not (reading.splits and runs[0].source.status):
         raise ValueError(f"Found no numeric series in {follower.name}.")
     return runs
-
-
-def summarize(path: PathLike) -> dict[str, dict[str, float]]:
-    """Returns a few statistics of each series in a log.
-
-    Args:
-        path: A log file, a run's folder or a URL.
-
-    Returns:
-        `{key: {count, mean, std, min, max, last}}`. `last` is the last value, even if that is NaN.
-        The others cover the finite values, and `std` is that of the population. The seeds of a
-        table are pooled, but its tasks and methods are kept apart, as in "return[game=Pong]".
-    """
-    parts = collections.defaultdict(list)
-    for run in load_runs(path, Reading()):
-        labels = in_brackets({k: v for k, v in run.labels.items() if not is_among(k, SEED_COLUMNS)})
-        for key, series in run.items():
-            parts[key + labels].append(series.values)
-    found = {key: summary.statistics(np.concatenate(own)) for key, own in parts.items()}
-    for key, own in parts.items():
-        if count := sum(map(len, own)) - found[key]["count"]:
-            printable.warn(f"{count} values of {key!r} are NaN or infinite, and are not counted.")
-    return found
-
-
-def to_frame(
-    runs: PathLike | Sequence[PathLike],
-    *,
-    keys: str | Sequence[str] | None = None,
-    step_key: str | None = None,
-    split_by: str | Sequence[str] | None = None,
-) -> pd.DataFrame:
-    """Returns many runs as one pandas DataFrame, with a row for each value.
-
-    Args:
-        runs: One or more globs, in which every match is a run. `{name}` is a wildcard that becomes
-            a column, as in "runs/{method}/{task}/seed*".
-        keys: The series to take. By default, all except the columns that give an axis.
-        step_key: As for `load`.
-        split_by: Further columns that tell apart the runs of a table.
-
-    Returns:
-        The columns `run`, `key`, `step` (NaN if the log has no steps) and `value`; then each
-        `{name}`, as text; then each property and label, as `properties/<name>` if its name is
-        taken. Lists become tuples.
-    """
-    paths, wanted = find_paths(listed(runs)), listed(keys)
-    fields = dict.fromkeys(name for texts in paths.values() for name in texts)
-    if not paths:
-        raise ValueError("runs must name at least one log.")
-    if taken := fields.keys() & set(_FRAME_COLUMNS):
-        raise ValueError(f"{{{taken.pop()}}} is the name of a column of every frame. Use another.")
-    curves, settings, known = [], {}, dict[str, None]()
-    for path, texts in paths.items():
-        for run in load_runs(path, Reading(step_key, listed(split_by))):
-            for key in wanted or [key for key in run if not run[key].is_axis] or run:
-                if series := run.get(find_key(key, run) or key):
-                    cells = (run.name, key, series.axes.get("steps", np.nan), series.values)
-                    curves.append(pd.DataFrame(dict(zip(_FRAME_COLUMNS, cells, strict=True))))
-            known |= dict.fromkeys(run)
-            settings[run.name] = dict.fromkeys(fields) | texts
-            for key, value in run.properties.items():
-                column = f"properties/{key}" if key in (*_FRAME_COLUMNS, *fields) else key
-                settings[run.name][column] = _hashable(value)
-    if unknown := [key for key in wanted if not any(rows["key"][0] == key for rows in curves)]:
-        raise unknown_key(unknown[0], known, "any run")
-    per_run = pd.DataFrame(list(settings.values()), index=list(settings))
-    return pd.concat(curves, ignore_index=True).join(per_run, on="run")
-
-
-def _hashable(value: Any) -> Any:
-    """So that a frame can be grouped by it."""
-    if isinstance(value, dict):
-        value = [list(item) for item in value.items()]
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 class Follower:
@@ -151,19 +67,26 @@ class Follower:
 
     Attributes:
         name: The path, without any credentials.
-        run: The first run, as of the last `read`, or None.
+        runs: The runs, as of the last `read`.
         notes: The warnings, as of the last `read`.
     """
 
-    def __init__(self, path: PathLike, reading: Reading = _AS_ONE_RUN) -> None:
-        self.name, self._reading = without_credentials(path), reading
+    def __init__(
+        self, path: PathLike, reading: Reading = _AS_ONE_RUN, fields: dict[str, str] | None = None
+    ) -> None:
+        self.name, self._reading, self._fields = without_credentials(path), reading, fields or {}
         self._mirror = remote.Mirror(str(path)) if is_url(path) else None
         if not self._mirror:
             local_path(path, "path")
         self._path = self._mirror.path if self._mirror else Path(path).expanduser()
         self._logs: dict[Path, Log] = {}
-        self.run: Run | None = None
+        self.runs: list[Run] = []
         self.notes: list[str] = []
+
+    @property
+    def run(self) -> Run | None:
+        """The first of the `runs`, if there is one yet."""
+        return self.runs[0] if self.runs else None
 
     def last_written(self) -> float | None:
         """Returns the Unix time at which any of the local logs read so far was last written to."""
@@ -205,7 +128,7 @@ class Follower:
         extras = set(filter(is_extra.get, logs))
         runs = self._runs(by_age, extras, unread) if is_new or known.keys() - logs else []
         self._logs, self.notes = logs, skipped + [n for log in by_age for n in log.table.notes]
-        self.run = runs[0] if runs else self.run
+        self.runs = runs or self.runs
         return runs
 
     def _opened(self, path: Path, known: Log | None) -> Log:
@@ -217,7 +140,7 @@ class Follower:
 
     def _runs(self, logs: list[Log], extras: set[Path], unread: dict[str, str]) -> list[Run]:
         blocks = list(long_table.blocks(self._path, logs, extras))
-        runs = runs_of(source := Source(self.name, self._path, logs, unread), blocks)
+        runs = runs_of(source := Source(self.name, self._path, logs, unread), blocks, self._fields)
         if self._mirror:  # Its files may be gone by the time that a run is asked for them.
             _ = source.settings
         if (key := self._reading.step_key) is not None and blocks:

@@ -1,5 +1,10 @@
 """The names that other tools use, each list in order of preference. Case and spacing are free."""
 
+import re
+from collections.abc import Mapping
+
+from tfmetrics_logs.read.series import Series, find_key, is_among
+
 AXIS_COLUMNS = {
     "steps": (
         "caseid",  # Our sample log. First, since the inputs beside it may have any name.
@@ -13,6 +18,7 @@ AXIS_COLUMNS = {
         *("TimestepsSoFar", "misc/total_timesteps", "total/steps"),  # Baselines
         "actor_steps",  # Acme
         *("timesteps", "timestep", "step", "steps", "env_steps", "env_step"),
+        "step_count",  # marl-eval
         *("frame", "frames", "xs"),  # DrQ, DreamerV3
         *("learner_steps", "_step"),  # Acme's learner, W&B
         *("epoch", "training_iteration", "iteration"),  # Keras and others
@@ -48,5 +54,44 @@ RETURN_KEYS = (
 )
 # These may be a single step's, so they count only in a run that has none of the above.
 VAGUE_KEYS = ("score", "reward", "ys", "value")
-# A column of these may be constant within each run, and yet name no method. RLlib logs its "pid".
-NO_SETTINGS = sum(AXIS_COLUMNS.values(), (*RETURN_KEYS, *VAGUE_KEYS, "pid"))
+_OF_ONE_EPISODE = ("return", "r", "charts/episodic_return", "episode_return", "episode/score")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_OF_EPISODES = {"episode", "episodes", "episodic", "ep"}
+_OF_EVALUATION = {"eval", "evaluation", "evaluator", "test"}
+_OF_RESULTS = {"return", "returns", "reward", "rewards", "score", "success", "raw", "hns"}
+_BESIDE_A_RETURN = {"mean", "avg", "average", "total", "train", "training", "rollout", "charts"}
+
+
+def is_return(key: str) -> bool:
+    """Whether a key is a known name of the return, or is made of the words for one."""
+    words = _words(key)
+    rest = words - _BESIDE_A_RETURN - _OF_EPISODES - _OF_EVALUATION
+    is_summed = rest in ({"reward"}, {"rewards"}) and bool(words & _OF_EPISODES)
+    return rest in ({"return"}, {"returns"}) or is_summed or is_among(key, RETURN_KEYS)
+
+
+def is_evaluation(key: str) -> bool:
+    return bool(_words(key) & _OF_EVALUATION)
+
+
+def may_be_setting(column: str) -> bool:
+    """Whether a numeric column could name methods. Results may be constant too, as is a "pid"."""
+    others = sum(AXIS_COLUMNS.values(), (*RETURN_KEYS, *VAGUE_KEYS, "pid"))
+    is_result = _words(column) & _OF_RESULTS and not _words(column) & {"scale", "clip", "coef"}
+    return not (is_result or is_among(column, others))
+
+
+def return_keys(run: Mapping[str, Series], means_first: bool = False) -> dict[str, str]:
+    """Returns the keys of a run that may be its return, likeliest first, by their usual name."""
+    usual = sorted(RETURN_KEYS, key=lambda key: means_first and key in _OF_ONE_EPISODE)
+    found = {key: own for key in usual if (own := find_key(key, run))}
+    worded = (key for key in run if is_return(key) and key not in found.values())
+    found |= {key: key for key in sorted(worded, key=is_evaluation)}
+    # Beside other series, "value" is likelier a critic's.
+    is_alone = sum(not series.is_axis for series in run.values()) == 1
+    vague = (key for key in VAGUE_KEYS if key != "value" or is_alone)
+    return found or {key: own for key in vague if (own := find_key(key, run))}
+
+
+def _words(key: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(key)}

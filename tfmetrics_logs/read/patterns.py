@@ -5,59 +5,82 @@ import os
 import re
 from collections.abc import Sequence
 
+from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.log_format import EARLIER
 from tfmetrics_logs.files.urls import is_url, without_credentials
-from tfmetrics_logs.read import remote
+from tfmetrics_logs.read import remote, tree
 from tfmetrics_logs.read.series import PathLike
 
+_FIELD = re.compile(r"\{((?!\d)\w+)\}")
 
-def find_paths(patterns: Sequence[PathLike], field: str = r"\w+") -> dict[str, dict[str, str]]:
-    """Returns each path that matches, once, with the text of each of its fields.
 
-    Args:
-        field: A regular expression for the names of fields. Other braces are literal.
+class NoMatchError(ValueError, FileNotFoundError):
+    """A path or a glob leads nowhere."""
+
+
+def find_paths(patterns: Sequence[PathLike]) -> dict[str, dict[str, str]]:
+    """Returns each run that matches, once, with the text of each of its fields.
+
+    A folder of runs stands for those runs.
     """
     found: dict[str, tuple[str, dict[str, str]]] = {}
-    fields = re.compile(rf"\{{((?!\d){field})\}}")
-    for given in patterns:
-        if is_remote := is_url(given):
-            paths, pattern = remote.glob(fields.sub("*", str(given))), without_credentials(given)
-        elif os.path.exists(pattern := os.path.normpath(os.path.expanduser(given))):
-            found.setdefault(os.path.realpath(pattern), (pattern, {}))
-            continue
-        else:
-            paths = sorted(glob.glob(fields.sub("*", pattern), recursive=True))
-        named = _parts(pattern).count(EARLIER)  # Abandoned rows are no run of their own.
-        if not (paths := [path for path in paths if _parts(path).count(EARLIER) == named]):
-            raise ValueError(f"Nothing matches {without_credentials(pattern)!r}.")
-        for path in paths:
-            shown, names = without_credentials(path), fields.findall(pattern)
-            texts = {name: _text_of(f"{{{name}}}", shown, pattern, fields) for name in names}
-            found.setdefault(path if is_remote else os.path.realpath(path), (path, texts))
+    for pattern in patterns:
+        for match, fields in _matches(pattern).items():
+            for path in tree.runs_in(match):
+                found.setdefault(path if is_url(path) else os.path.realpath(path), (path, fields))
     return dict(found.values())
 
 
 def short_names(paths: Sequence[PathLike]) -> dict[str, PathLike]:
-    """Names each path without the leading folders that all have in common."""
-    split = [
-        _parts(without_credentials(p).rstrip("/") if is_url(p) else os.path.abspath(p))
-        for p in paths
-    ]
-    shared = len(os.path.commonprefix([parts[:-1] for parts in split]))  # noqa: RUF071
-    return {"/".join(parts[shared:]): path for parts, path in zip(split, paths, strict=True)}
+    """Names each distinct path without the leading folders that all have in common."""
+    split = {
+        path: _parts(
+            without_credentials(path).rstrip("/") if is_url(path) else os.path.abspath(path)
+        )
+        for path in paths
+    }
+    shared = len(os.path.commonprefix([parts[:-1] for parts in split.values()]))  # noqa: RUF071
+    named: dict[str, PathLike] = {}
+    for number, (path, parts) in enumerate(split.items(), 1):
+        name = "/".join(parts[shared:])  # Two URLs may differ only in what is not shown.
+        named[f"{name} #{number}" if name in named else name] = path
+    return named
+
+
+def _matches(given: PathLike) -> dict[str, dict[str, str]]:
+    if not is_url(given):
+        local_path(given, "path")
+    pattern = str(given) if is_url(given) else os.path.normpath(os.path.expanduser(given))
+    if tree.exists(pattern):
+        return {pattern: {}}
+    wildcards, shown = _FIELD.sub("*", pattern), without_credentials(pattern)
+    paths = remote.glob(wildcards) if is_url(given) else tree.either_way(_local_glob, wildcards)
+    named = _parts(shown).count(EARLIER)  # Abandoned rows are no run of their own.
+    if not (paths := [path for path in paths if _parts(path).count(EARLIER) == named]):
+        raise NoMatchError(f"Nothing matches {shown!r}.")
+    return {
+        path: {
+            n: _text_of(f"{{{n}}}", without_credentials(path), shown) for n in _FIELD.findall(shown)
+        }
+        for path in sorted(paths)
+    }
+
+
+def _local_glob(pattern: str) -> list[str]:
+    return glob.glob(pattern, recursive=True)
 
 
 def _parts(path: str) -> list[str]:
     return path.replace(os.sep, "/").split("/")
 
 
-def _text_of(field: str, path: str, pattern: str, fields: re.Pattern[str]) -> str:
+def _text_of(field: str, path: str, pattern: str) -> str:
     # Only the part of the path that holds the field needs matching again.
     parts = _parts(pattern)
     index = next(i for i, part in enumerate(parts) if field in part)
     if "**" in parts[:index]:
         index -= len(parts)
-    before, after = (fields.sub("*", side) for side in parts[index].split(field, 1))
+    before, after = (_FIELD.sub("*", side) for side in parts[index].split(field, 1))
     # The field is ambiguous unless the longest and the shortest reading agree.
     expressions = (
         f"{_regex(before, around)}(.+{own}){_regex(after, around)}"

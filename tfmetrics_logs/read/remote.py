@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from tfmetrics_logs.files.urls import file_system_of, masking_errors, without_credentials
-from tfmetrics_logs.read import folder
+from tfmetrics_logs.read import folder, tree
 from tfmetrics_logs.read.parsers.growing import check_size
 
 
 def glob(url: str) -> list[str]:
     """Returns the URLs that match, each with the credentials of `url`."""
     if not (wildcard := re.search(r"/[^/]*[*?\[]((?!::).)*", without_credentials(url))):
-        return [url]
+        return []
     # What follows the wildcards is a query, or the rest of a chain such as "zip://*.csv::runs.zip".
     before, _, after = url.rpartition(wildcard[0])
     with masking_errors(url):
         system, root = file_system_of(before + "/" + (after if after.startswith("::") else ""))
-        matches = system.glob(root + wildcard[0].rstrip("/"))
-    return sorted(f"{before}/{match[len(root) :].lstrip('/')}{after}" for match in matches)
+        matches = tree.either_way(system.glob, root + wildcard[0].rstrip("/"))
+    return [f"{before}/{match[len(root) :].lstrip('/')}{after}" for match in matches]
 
 
 class Mirror:

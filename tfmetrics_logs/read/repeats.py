@@ -12,7 +12,6 @@ import pandas as pd
 
 from tfmetrics_logs.read.series import Series
 
-CHOICES = ("seeds", "pool", "last")
 STARTS_OVER, TIED = "its steps start over", "it has several values at each step"
 _NEAR_THE_START = 0.05
 _MAX_RESUMES = 10_000
@@ -90,19 +89,32 @@ def _covered(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def settle(series: Series, repeats: str | None) -> list[Series]:
-    """Splits a series that has a `doubt` into runs, by one of the `CHOICES`. None is "pool"."""
+    """Splits a series that has a `doubt` into runs, as `repeats` says. None is "pool"."""
     if not series.doubt or repeats in (None, "pool"):
         return [series]
     steps = pd.Series(filled(series.axes.get("steps", np.zeros(len(series.values)))))
     attempts = steps.groupby(steps).cumcount() if series.attempts is None else series.attempts
     if repeats == "seeds":
         return [series.take(rows) for rows in steps.groupby(attempts).indices.values()]
+    if repeats == "append":
+        return [_appended(series, steps, attempts)]
     if series.attempts is None:
         return [series.take(~steps.duplicated(keep="last").to_numpy())]
     next_start = steps.groupby(attempts).min()[::-1].cummin().shift(fill_value=np.inf)
     return [series.take(steps.to_numpy() < next_start.loc[attempts].to_numpy())]
 
 
-def latest(series: Series) -> Series:
-    """Returns what a live view shows: the history of the newest attempt."""
-    return series if series.attempts is None else settle(series, "last")[0]
+def latest(series: Series, repeats: str | None = None) -> Series:
+    """Returns what a live view shows: by default, the history of the newest attempt."""
+    return series if series.attempts is None else settle(series, repeats or "last")[-1]
+
+
+def _appended(series: Series, steps: pd.Series, attempts: np.ndarray) -> Series:
+    """Returns one run, in which each attempt counts on from where the one before it ended."""
+    axes = dict(series.axes)
+    for axis, x in axes.items():
+        spans = pd.Series(x).groupby(attempts).agg(["min", "max"])
+        # A clock may have gone on by itself.
+        lost = spans["max"].shift().where(spans["min"] < spans["max"].shift(), 0).cumsum()
+        axes[axis] = x + lost.loc[attempts].to_numpy()
+    return Series(series.values, axes, series.is_axis).take(np.lexsort((steps, attempts)))

@@ -24,10 +24,12 @@ class Run(dict[str, Series]):
         columns: The `labels`, and its value in every other column of text that it keeps constant.
         name: Its path, and its `labels`, as in "runs.csv[seed=1]".
         steady: The value and the row count of each numeric column that it keeps constant.
+        fields: The text that each `{name}` of a glob has matched in its path.
+        reached: The step of its last report, if it lists its episodes too, which end before that.
         source: What it shares with the other runs of its file or folder.
     """
 
-    def __init__(self, source: Source, blocks: Sequence[Block]) -> None:
+    def __init__(self, source: Source, blocks: Sequence[Block], fields: dict[str, str]) -> None:
         self.categories = list(dict.fromkeys(block.category for block in blocks if block.category))
         super().__init__(_named(blocks, len(self.categories) > 1))
         parts = {block.part.table: block.part for block in blocks if block.part}.values()
@@ -35,11 +37,22 @@ class Run(dict[str, Series]):
         self.columns = {k: v for part in parts for k, v in part.constants.items()} | self.labels
         self.steady = {k: v for part in parts for k, v in steady_columns(part.table).items()}
         self.name, self.source = source.name + in_brackets(self.labels), source
+        self.fields, self.reached = fields, _reached(blocks)
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
         """Its settings, flat: `{"lr": 0.001, "model/layers": [64, 64]}`. Read on first use."""
         return self.source.settings | self.columns
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        """All that may tell it from other runs: its `fields` and its `properties`."""
+        return self.properties | self.fields
+
+    @property
+    def resumes(self) -> list[int]:
+        """The steps at which it was resumed, if it is a `Run` that has kept a status."""
+        return [resume["step"] for resume in self.source.status.get("resumes", ())]
 
     def keys_meant(self, *keys: str) -> list[str]:
         """Returns the keys that any of `keys` may mean, with or without a category, each once."""
@@ -55,12 +68,12 @@ class Run(dict[str, Series]):
         return summary.html(self.name, rows)
 
 
-def runs_of(source: Source, blocks: Iterable[Block]) -> list[Run]:
+def runs_of(source: Source, blocks: Iterable[Block], fields: dict[str, str]) -> list[Run]:
     """Groups the long table by its labels."""
     groups = collections.defaultdict(list)
     for block in sorted(blocks, key=lambda block: block.rank):
         groups[block.part.labels if block.part else ()].append(block)
-    return [Run(source, own) for own in groups.values() or [[]]]
+    return [Run(source, own, fields) for own in groups.values() or [[]]]
 
 
 def default_keys(runs: Sequence[Run]) -> list[str]:
@@ -72,6 +85,15 @@ def default_keys(runs: Sequence[Run]) -> list[str]:
 def in_brackets(labels: dict[str, Any]) -> str:
     """Returns "[agent=dqn, seed=1]", or "" without labels."""
     return f"[{', '.join(f'{name}={value}' for name, value in labels.items())}]" if labels else ""
+
+
+def _reached(blocks: Sequence[Block]) -> float:
+    ends: dict[str, float] = collections.defaultdict(float)  # Categories may count different steps.
+    for block in blocks:
+        if block.part and block.part.table.kind == "reports":
+            ends[block.category] = max(ends[block.category], block.series.axes["steps"][-1])
+    has_episodes = any(block.source.startswith("episodes") for block in blocks)
+    return min(ends.values(), default=0.0) if has_episodes else 0.0
 
 
 def _named(blocks: Sequence[Block], has_categories: bool) -> dict[str, Series]:

@@ -13,7 +13,7 @@ import numpy as np
 PathLike = str | os.PathLike[str]
 
 AXES = ("steps", "episodes", "time")
-_EARLIEST_UNIX_TIME = 1e9  # September 2001. No run lasts that many seconds.
+EARLIEST_UNIX_TIME = 1e9  # September 2001. No run lasts that many seconds.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,10 +49,10 @@ Categorized = dict[tuple[str, str], Series]
 def elapsed_seconds(times: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Counts Unix times from the earliest `among` a log's times. Smaller ones are left as is."""
     earliest = np.fmin.reduce(among, initial=np.inf)
-    if not _EARLIEST_UNIX_TIME < earliest < np.inf:
+    if not EARLIEST_UNIX_TIME < earliest < np.inf:
         return times
     # Clocks also count in milli-, micro- and nanoseconds.
-    per_second = 1000.0 ** (np.log10(earliest / _EARLIEST_UNIX_TIME) // 3)
+    per_second = 1000.0 ** (np.log10(earliest / EARLIEST_UNIX_TIME) // 3)
     return (times - earliest) / per_second if per_second > 1 else times - earliest
 
 
@@ -85,3 +85,10 @@ def unknown_key(key: str, known: Iterable[str], where: object) -> ValueError:
 def listed(given: Any) -> list[Any]:
     """Returns an argument that is one name or path, several, or None, as a list."""
     return [given] if isinstance(given, str | os.PathLike) else list(given or ())
+
+
+def hashable(value: Any) -> Any:
+    """Returns a setting with tuples for its lists and dicts, so that a frame can group by it."""
+    if isinstance(value, dict):
+        value = [list(item) for item in value.items()]
+    return tuple(map(hashable, value)) if isinstance(value, list) else value

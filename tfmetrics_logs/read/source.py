@@ -14,6 +14,7 @@ from tfmetrics_logs.read import folder
 from tfmetrics_logs.read.layouts.monitor import env_id
 from tfmetrics_logs.read.parsers.events import EventLog
 from tfmetrics_logs.read.parsers.growing import Log
+from tfmetrics_logs.read.status import status_of
 from tfmetrics_logs.read.table import Reading, Table
 
 
@@ -23,12 +24,14 @@ class Source:
     Attributes:
         unread: For each column or file of settings that was skipped with a warning, the reason.
         declared: The keys that its tables name, even if they have no values.
+        status: The content of its status.json, or {}.
     """
 
     def __init__(self, name: str, path: Path, logs: Sequence[Log], unread: dict[str, str]) -> None:
         self.name, self._path, tables = name, path.absolute(), [log.table for log in logs]
         self.unread = unread | {key: why for table in tables for key, why in table.unread.items()}
         self.declared = [n for t in tables for n in (*t.metrics, *t.columns) if n not in t.texts]
+        self.status = status_of(str(path))
         self._logged = _logged(logs, path)
         self._has_events = any(isinstance(log, EventLog) for log in logs)
 
@@ -38,7 +41,7 @@ class Source:
         path, logged, found = self._path, self._logged, dict[str, Any]()
         for name in folder.SETTINGS_FILES:
             if (file := (path if path.is_dir() else path.parent) / name).is_file():
-                found |= _flat(self._read_settings(file))
+                found |= flat(self._read_settings(file))
         for file in folder.mlflow_files(path, "params"):
             name = file.relative_to(path / "params").as_posix()
             found[name] = file.read_text("utf-8", "replace")
@@ -50,9 +53,9 @@ class Source:
         for key, by_category in logged.items():
             first, *others = by_category.values()
             if all(other == first for other in others):
-                found |= _flat({key: first})
+                found |= flat({key: first})
             else:
-                found |= _flat({f"{c}/{key}" if c else key: v for c, v in by_category.items()})
+                found |= flat({f"{c}/{key}" if c else key: v for c, v in by_category.items()})
         return found
 
     def _read_settings(self, path: Path) -> dict[str, Any]:
@@ -80,5 +83,6 @@ def _logged(logs: Sequence[Log], root: Path) -> dict[str, dict[str, Any]]:
     return logged
 
 
-def _flat(tree: dict[str, Any]) -> dict[str, Any]:
+def flat(tree: dict[str, Any]) -> dict[str, Any]:
+    """Returns nested settings under keys such as "model/layers"."""
     return {"/".join(path): value for path, value in leaves(tree)}

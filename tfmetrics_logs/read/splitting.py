@@ -65,7 +65,7 @@ def steady_columns(table: Table) -> dict[str, tuple[float, int]]:
     return {
         name: (column.values[0], np.isfinite(column.at(all_lines(columns))).sum())
         for name, column in columns.items()
-        if column.values.min() == column.values.max() and not is_among(name, names.NO_SETTINGS)
+        if column.values.min() == column.values.max() and names.may_be_setting(name)
     }
 
 

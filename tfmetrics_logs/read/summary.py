@@ -14,7 +14,8 @@ Rows = Mapping[str, Mapping[str, object]]  # By the name of a row and of a colum
 
 def statistics(values: np.ndarray) -> dict[str, float]:
     """Returns a row of `summarize`, for float64 `[N]` values."""
-    last = {"last": float(values[-1])}
+    nan, inf = (int(np.count_nonzero(test(values))) for test in (np.isnan, np.isinf))
+    last = {"last": float(values[-1]), "nan": nan, "inf": inf}
     if not len(finite := values[np.isfinite(values)]):
         return {"count": 0} | dict.fromkeys(("mean", "std", "min", "max"), np.nan) | last
     low, high = float(finite.min()), float(finite.max())

@@ -17,11 +17,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfmetrics_logs.files import log_format
+from tfmetrics_logs.files.arguments import check_choice
 from tfmetrics_logs.files.labels import Labels
 from tfmetrics_logs.read import numerals
 from tfmetrics_logs.read.names import USUAL_LABELS
 from tfmetrics_logs.read.series import canonical, is_among, listed
 
+REPEATS = ("seeds", "pool", "last", "append")
 CUT_SHORT = "skipped the last line, which is unfinished."
 
 
@@ -34,6 +36,19 @@ class Reading(NamedTuple):
     task_by: str | None = None
     repeats: str | None = None  # With "pool", a column that only looks like a label is none.
     splits: bool = True  # If not, all rows are one run.
+
+    @classmethod
+    def of(
+        cls,
+        step_key: str | None,
+        split_by: str | Sequence[str] | None,
+        group_by: str | Sequence[str] | None,
+        task_by: str | None,
+        repeats: str | None,
+    ) -> "Reading":
+        """Returns the reading that those arguments of a public function ask for."""
+        check_choice("repeats", repeats, [None, *REPEATS])
+        return cls(step_key, listed(split_by), listed(group_by), task_by, repeats)
 
 
 class Column:

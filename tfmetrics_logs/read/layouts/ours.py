@@ -45,16 +45,22 @@ def episode_series(table: Table) -> Categorized:
 
 
 def worker_series(tables: Sequence[Table]) -> Categorized:
-    """Merges the episode logs of a run's workers, each of which counts its share of the steps."""
-    logs = [episode_series(table) for table in tables if table.kind == "episodes"]
+    """Merges the episode logs of a run's workers, at the sum of their steps.
+
+    Workers move in step, so each keeps the share of the steps that it has at its last episode. One
+    without an episode counts as the mean of the others.
+    """
+    logs = [log for table in tables if table.kind == "episodes" and (log := episode_series(table))]
+    ends = [max(1, *(series.axes["steps"][-1] for series in log.values())) for log in logs]
     found = {}
     for name in dict.fromkeys(name for log in logs for name in log):
-        parts = [log[name] for log in logs if name in log]
+        total = np.mean(ends) * len(tables)
+        parts = [(log[name], end) for log, end in zip(logs, ends, strict=True) if name in log]
         axes = {
-            "steps": np.concatenate([part.axes["steps"] for part in parts]) * len(tables),
-            "time": np.concatenate([part.axes["time"] for part in parts]),
+            "steps": np.concatenate([np.rint(s.axes["steps"] * total / end) for s, end in parts]),
+            "time": np.concatenate([series.axes["time"] for series, _ in parts]),
         }
-        merged = Series(np.concatenate([part.values for part in parts]), axes)
+        merged = Series(np.concatenate([series.values for series, _ in parts]), axes)
         found[name] = merged.take(np.argsort(axes["steps"], kind="stable"))
         found[name].axes["episodes"] = np.arange(1.0, len(merged.values) + 1)
     return found

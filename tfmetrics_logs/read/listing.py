@@ -1,0 +1,238 @@
+"""A row for each run of a sweep. A run of tfmetrics is listed from its status, without its logs."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfmetrics_logs.files import printable
+from tfmetrics_logs.files.arguments import check_choice
+from tfmetrics_logs.files.urls import without_credentials
+from tfmetrics_logs.read import names, repeats, sweep, tree
+from tfmetrics_logs.read.loading import Follower
+from tfmetrics_logs.read.run import Run
+from tfmetrics_logs.read.series import Series, find_key, hashable, listed, unknown_key
+from tfmetrics_logs.read.source import flat
+from tfmetrics_logs.read.status import Status, status_of
+from tfmetrics_logs.read.table import Reading
+
+Row = dict[str, Any]
+# The columns of every list. The keys that were asked for follow, and then the settings.
+COLUMNS = (
+    *("run", "state", "step", "num_steps", "progress", "steps_per_second"),
+    *("key", "latest", "best", "resumes", "updated", "reason"),
+)
+_SPEED_SAMPLES = 10
+
+
+def list_runs(
+    paths: sweep.NamedPaths,
+    *,
+    key: str | None = None,
+    mode: str = "max",
+    keys: str | Sequence[str] | None = None,
+    sort: str | Sequence[str] | None = None,
+    reverse: bool = False,
+    step_key: str | None = None,
+    group_by: str | Sequence[str] | None = None,
+    split_by: str | Sequence[str] | None = None,
+    task_by: str | None = None,
+    repeats: str | None = None,
+) -> pd.DataFrame:
+    """Lists runs: how far each has got, how well it does, and how it is set.
+
+    Args:
+        paths: Logs, runs' folders, folders of runs, globs or URLs, or a dict of those by name.
+        key: The series whose latest and best value are listed. By default, the mean return.
+        mode: "max" if a higher value of `key` is better, or "min".
+        keys: Further series, each of which adds a column with its latest value.
+        sort: The columns to sort by, from low to high. By default, `task_by` and `group_by`.
+        reverse: Whether to sort from high to low. Rows without a value come last either way.
+        step_key: As for `load`.
+        group_by: As for `compare`.
+        split_by: As for `compare`.
+        task_by: As for `compare`.
+        repeats: As for `compare`. By default, the last restart counts.
+
+    Returns:
+        A DataFrame with a row for each run. Its columns are `run`, `state`, `step`, `num_steps`,
+        `progress` (from 0 to 1), `steps_per_second`, `key`, `latest`, `best`, `resumes` (a count),
+        `updated` (in Unix seconds) and `reason`; then `keys`; then each setting, as
+        `properties/<name>` if its name is taken. `state` is that of `Run.state`, or "lost" if the
+        run died without a word, "unknown" for another tool's log, or "unreadable". A value that is
+        not known is NaN.
+    """
+    reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
+    lister = Lister(reading, key, mode, listed(keys))
+    frame = lister.frame([row for match in sweep.each_path(paths) for row in lister.rows(*match)])
+    lister.check_keys(frame)
+    return in_order(frame, reading, listed(sort), reverse)
+
+
+class Lister:
+    """Makes rows. If `is_live`, it keeps the logs open, and reads only what is new in them."""
+
+    def __init__(
+        self,
+        reading: Reading,
+        key: str | None,
+        mode: str,
+        keys: Sequence[str] = (),
+        is_live: bool = False,
+    ) -> None:
+        check_choice("mode", mode, ("max", "min"))
+        self._reading, self._key, self._mode, self._keys = reading, key, mode, keys
+        self._is_live = is_live
+        self._followers: dict[str, Follower] = {}
+        self._known_keys: dict[str, None] = {}
+
+    def rows(self, name: str, path: str, fields: dict[str, str]) -> list[Row]:
+        """Returns a row for each run at a path. A faulty log gives a row that says so."""
+        try:
+            status = status_of(path)
+            if results := self._stated_results(status):
+                config = json.loads(tree.read(tree.join(path, "config.json")) or "{}")
+                settings = flat(config if isinstance(config, dict) else {}) | fields
+                return [self._row(name, without_credentials(path), status, results, settings)]
+            return [self.row_of(name, run, status) for run in self._read(path, fields)]
+        except (ValueError, OSError) as error:
+            return [self.row_of_fault(name, path, fields, error)]
+
+    def row_of_fault(self, name: str, path: str, fields: dict[str, str], error: Exception) -> Row:
+        """Returns the row of a path that could not be read."""
+        row = self._row(name, without_credentials(path), {}, {}, fields)
+        return row | {"state": "unreadable", "reason": str(error)}
+
+    def row_of(self, name: str, run: Run, status: Status) -> Row:
+        """Returns the row of a run that has been read."""
+        self._known_keys |= dict.fromkeys(run)
+        run_series = {k: repeats.latest(s, self._reading.repeats) for k, s in run.items()}
+        results: Row = dict(zip(("step", "steps_per_second"), pace(run_series), strict=True))
+        usual = names.return_keys(run, means_first=True).values()
+        wanted = run.keys_meant(self._key) if self._key else usual
+        if key := next(iter(wanted), None):
+            values, better = run_series[key].values, np.fmax if self._mode == "max" else np.fmin
+            results |= {"key": key, "latest": values[-1], "best": better.reduce(values)}
+        for asked in self._keys:
+            if meant := run.keys_meant(asked):
+                results[asked] = run_series[meant[0]].values[-1]
+        # A `Run` logs its config as well.
+        settings = {k: v for k, v in run.settings.items() if not _is_copy(k, run.settings)}
+        return self._row(name, run.name, status, results, settings)
+
+    def frame(self, rows: Sequence[Row]) -> pd.DataFrame:
+        """Returns the rows as `list_runs` does, in the order given."""
+        found = dict.fromkeys(column for row in rows for column in row)
+        columns = dict.fromkeys([*COLUMNS, *(key for key in self._keys if key in found), *found])
+        frame = pd.DataFrame(rows, columns=list(columns))
+        numbers = ["step", "num_steps", "steps_per_second", "latest", "best", "resumes", "updated"]
+        frame = frame.astype(dict.fromkeys(numbers, float))
+        return frame.assign(progress=(frame["step"] / frame["num_steps"]).clip(upper=1))
+
+    def check_keys(self, frame: pd.DataFrame) -> None:
+        """Refuses a key that was asked for, if runs have logged others but none has logged that."""
+        absent = [key for key in self._keys if key not in frame]
+        absent += listed(self._key) if frame["key"].isna().all() else []
+        if absent and self._known_keys:
+            raise unknown_key(absent[0], self._known_keys, "any run")
+
+    def _stated_results(self, status: Status) -> Row | None:
+        """Returns what the status says of the results, unless the logs must be read for them."""
+        is_usual = self._mode == "max" and not self._keys and not self._reading.step_key
+        if not is_usual or status.get("state") == "lost":  # Its logs may be ahead of its status.
+            return None
+        returns = status.get("returns") or {}
+        if not (key := find_key(self._key or "AverageReturn", returns)):
+            return None
+        return {"key": key, **{name: float(value) for name, value in returns[key].items()}}
+
+    def _read(self, path: str, fields: dict[str, str]) -> list[Run]:
+        follower = self._followers.get(path) or Follower(path, self._reading, fields)
+        follower.read(final=not self._is_live)
+        if self._is_live:
+            self._followers[path] = follower
+        else:
+            for note in follower.notes:
+                printable.warn(note)
+        return follower.runs
+
+    def _row(
+        self, name: str, run: str, status: Status, results: Row, settings: Mapping[str, Any]
+    ) -> Row:
+        row = {"run": run, "state": "unknown", **results}
+        if status:
+            row |= {
+                column: status[column] for column in ("state", "num_steps", "updated", "reason")
+            }
+            row["resumes"] = len(status["resumes"])
+            if status["state"] != "lost" and not self._reading.step_key:
+                row["step"] = status["step"]
+            if status["seconds"] and not self._reading.step_key:
+                row["steps_per_second"] = status["step"] / status["seconds"]
+        taken = (*COLUMNS, *self._keys, *(["name"] if name else []))
+        row |= {"name": name} if name else {}
+        return row | {
+            f"properties/{k}" if k in taken else k: hashable(v) for k, v in settings.items()
+        }
+
+
+def in_order(
+    frame: pd.DataFrame, reading: Reading, sort: Sequence[str], reverse: bool
+) -> pd.DataFrame:
+    """Sorts a list of runs by columns, each named in full or by its last part."""
+    asked = [*sort, *listed(reading.task_by), *reading.group_by]
+    columns = list(dict.fromkeys(_column_of(name, frame) for name in asked))
+
+    def ranks(column: pd.Series) -> pd.Series:
+        if column.dtype.kind in "biuf":
+            return column
+        values = sorted(column.dropna().unique(), key=_sort_key)
+        return column.map({value: rank for rank, value in enumerate(values)}.get).astype(float)
+
+    if not columns:
+        return frame[:: -1 if reverse else 1].reset_index(drop=True)
+    return frame.sort_values(
+        columns, ascending=not reverse, key=ranks, kind="stable", ignore_index=True
+    )
+
+
+def _column_of(name: str, frame: pd.DataFrame) -> str:
+    """Returns the column that `name` means. The error lists those that there are."""
+    ends = [column for column in frame if column.endswith((f"/{name}", f".{name}"))]
+    if column := find_key(name, frame.columns) or (len(ends) == 1 and ends[0]):
+        return column
+    raise ValueError(f"No column {name!r}. The columns are: {', '.join(map(repr, frame))}.")
+
+
+def pace(run: Mapping[str, Series]) -> tuple[float, float]:
+    """Returns a run's last step and its recent steps a second, each NaN if it is unknown."""
+    if not (stepped := [series for series in run.values() if "steps" in series.axes]):
+        return np.nan, np.nan
+    # Keys that a resumed run has yet to log again still end where the killed one did.
+    newest = max(stepped, key=lambda s: (_end(s, "time"), _end(s, "steps"), len(s.values)))
+    return _end(newest, "steps"), _speed(newest) if "time" in newest.axes else np.nan
+
+
+def _end(series: Series, axis: str) -> float:
+    return np.fmax.reduce(series.axes.get(axis, []), initial=0)
+
+
+def _speed(series: Series) -> float:
+    """Returns the median over recent stretches, which a pause before a resume does not lower."""
+    count = len(series.values)
+    first = max(0, count - 1 - max(_SPEED_SAMPLES, count // 10))
+    rows = np.linspace(first, count - 1, _SPEED_SAMPLES + 1).astype(int)
+    steps, seconds = (np.diff(series.axes[axis][rows]) for axis in ("steps", "time"))
+    timed = (seconds > 0) & (steps >= 0)
+    return float(np.median(steps[timed] / seconds[timed])) if timed.any() else np.nan
+
+
+def _is_copy(key: str, settings: Mapping[str, Any]) -> bool:
+    return key.startswith("config/") and key.removeprefix("config/") in settings
+
+
+def _sort_key(value: Any) -> tuple[bool, Any]:
+    is_number = isinstance(value, int | float)
+    return not is_number, value if is_number else tree.in_order(str(value))

@@ -1,0 +1,204 @@
+"""Which settings tell runs apart, and so which runs are seeds of one method on one task."""
+
+import collections
+import numbers
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tfmetrics_logs.read import names
+from tfmetrics_logs.read.folder import SETTINGS_FILES
+from tfmetrics_logs.read.patterns import short_names
+from tfmetrics_logs.read.run import Run
+from tfmetrics_logs.read.series import EARLIEST_UNIX_TIME, canonical, find_key, is_among
+from tfmetrics_logs.read.table import Reading
+
+PATH = "path"  # The setting of runs that only their paths tell apart.
+_SEED_IN_PATH = re.compile(r"(?i)seed[-_= ]?\d+|(?<=[-_])s\d+\b|(?<![^/])\d+(?=/|(\.[a-z]+)*$)")
+
+
+class Place(NamedTuple):
+    """Where a run belongs. Runs with equal places are seeds."""
+
+    name: str  # The one that the user gave its path, or "".
+    method: dict[str, Any]
+    task: dict[str, str]  # The setting that names its task, if the runs have several.
+
+    @property
+    def title(self) -> str:
+        """The method's name, such as "ppo lr=0.001"."""
+        return title(self.name, self.method) or "all runs"
+
+
+def places(
+    named: Mapping[str, Sequence[Run]], reading: Reading, keys: Sequence[str] = ()
+) -> Iterator[tuple[Run, Place]]:
+    """Yields each run's place. Its method is told by `group_by`, and by all else that differs.
+
+    `keys` are results, and so no settings.
+    """
+    grouped = grouping_keys(named, reading.group_by)
+    if reading.task_by:
+        grouping_keys(named, [reading.task_by])
+    for name, runs in named.items():
+        tasks = _tasks(runs, reading)
+        methods = _methods(runs, tasks, grouped[name], reading, keys)
+        for run, method, task in zip(runs, methods, tasks, strict=True):
+            yield run, Place(name, method, task)
+
+
+def grouping_keys(named: Mapping[str, Sequence[Run]], by: Sequence[str]) -> dict[str, list[str]]:
+    """Returns those of `by` that apply to each name: a baseline beside a sweep may lack them."""
+    applied = {n: [k for k in by if any(find(k, run) for run in own)] for n, own in named.items()}
+    unsplit = (run for name in named if len(applied[name]) < len(by) for run in named[name])
+    for run in unsplit:
+        if faults := [why for file, why in run.source.unread.items() if file in SETTINGS_FILES]:
+            raise ValueError(f"Cannot group {run.name}. {faults[0]} Correct the file.")
+    for key in by:
+        if not any(key in keys for keys in applied.values()):
+            required(key, next(run for own in named.values() for run in own))
+    return applied
+
+
+def differences(
+    runs: Sequence[Run], reading: Reading, keys: Sequence[str], *, is_automatic: bool = False
+) -> Iterator[tuple[str, bool]]:
+    """Yields what keeps runs from being seeds of one method, and whether it is a table's label.
+
+    `is_automatic` says that the user has not sorted the runs into methods.
+    """
+    values = collections.defaultdict(list)
+    for run in runs:
+        for key, value in run.settings.items():
+            values[key].append(canonical(text(value)) if key in run.columns else value)
+    seeds = [set(map(text, seen)) for key, seen in values.items() if "seed" in key.lower()]
+    has_one_seed = bool(seeds) and all(len(seen) == 1 for seen in seeds) and seeds != [{"None"}]
+    harmless = [*keys, reading.step_key or ""]
+    for key, seen in values.items():
+        if (count := len(set(map(text, seen)))) == 1 or is_seed(key, reading):
+            continue
+        names_methods = key in runs[0].columns and is_among(key, names.METHOD_COLUMNS)
+        is_label = names_methods or any(key in run.labels for run in runs)
+        # What differs in every run, such as a folder or an id, is no setting, unless nothing else
+        # could have made the runs differ, or it is a number that a search has drawn.
+        is_drawn = is_automatic and _are_drawn(seen, has_seeds=bool(seeds))
+        is_setting = count < len(seen) or has_one_seed or is_drawn
+        if (is_label or (is_setting and reading.repeats != "seeds")) and not is_among(
+            key, harmless
+        ):
+            yield key, is_label
+    # A column of numbers is a setting if no run changes it, and each value fills several rows.
+    for key in runs[0].steady if reading.repeats not in ("seeds", "pool") else ():
+        if all(key in run.steady for run in runs) and not is_among(key, harmless):
+            rows: collections.Counter[float] = collections.Counter()
+            for value, row_count in (run.steady[key] for run in runs):
+                rows[value] += row_count
+            if len(rows) > 1 and min(rows.values()) > 1 and not is_seed(key, reading):
+                yield key, False
+
+
+def is_seed(key: str, reading: Reading) -> bool:
+    return "seed" in key.lower() or is_among(key, [*names.SEED_COLUMNS, *reading.split_by])
+
+
+def find(name: str, run: Run) -> str | None:
+    """Returns the setting that `name` means: all of its key, or the last part of it."""
+    if (key := find_key(name, run.settings)) is not None:
+        return key
+    keys = [key for key in run.settings if key.endswith((f"/{name}", f".{name}"))]
+    # A run may have a setting twice, in its config.json and among what it logged.
+    if any(run.settings[key] != run.settings[keys[0]] for key in keys[1:]):
+        raise ValueError(f"In {run.name}, {name!r} could be {' or '.join(map(repr, keys))}.")
+    return keys[0] if keys else None
+
+
+def required(name: str, run: Run) -> Any:
+    """Returns the value of a setting. The error lists those that there are."""
+    if (key := find(name, run)) is None:
+        known = ", ".join(map(repr, run.settings)) or "none"
+        raise ValueError(f"No property {name!r} in {run.name}. Its properties are: {known}.")
+    return run.settings[key]
+
+
+def text(value: Any) -> str:
+    """Returns a value as part of a name. 1 and 1.0 are the same setting."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def title(name: str, method: Mapping[str, Any]) -> str:
+    """Returns a name and settings in words: "lr=0.001" for a number, but just "ppo" for a name."""
+    words = [
+        v if k == PATH or (isinstance(v, str) and v[:1].isalpha()) else f"{k}={text(v)}"
+        for k, v in method.items()
+    ]
+    return f"{name} {' '.join(words)}".strip() if words else name
+
+
+def order(method: Mapping[str, Any]) -> list[tuple[bool, Any]]:
+    """A key that sorts methods by their values, numbers first."""
+    return [(False, v) if isinstance(v, numbers.Real) else (True, str(v)) for v in method.values()]
+
+
+def _tasks(runs: Sequence[Run], reading: Reading) -> list[dict[str, str]]:
+    usual = [name for name in names.TASK_COLUMNS if not is_among(name, reading.group_by)]
+    tasks = []
+    for run in runs:
+        known = (find_key(name, run.settings) for name in usual)
+        key = find(reading.task_by, run) if reading.task_by else next(filter(None, known), None)
+        key = "task" if "task" in run.fields else key
+        tasks.append({key: text(run.settings[key])} if key else {})
+    is_given = reading.task_by or any("task" in run.fields for run in runs)
+    are_several = len({canonical(name) for task in tasks for name in task.values()}) > 1
+    return tasks if is_given or are_several else [{} for _ in runs]
+
+
+def _methods(
+    runs: Sequence[Run],
+    tasks: Sequence[dict[str, str]],
+    by: Sequence[str],
+    reading: Reading,
+    keys: Sequence[str],
+) -> list[dict[str, Any]]:
+    """Splits the runs by one setting after another, until `compare` would take them for seeds."""
+    methods = [{key: required(key, run) for key in by} for run in runs]
+    used = [*keys, *(key for task in tasks for key in task)]
+    while True:
+        groups = collections.defaultdict(list)
+        for run, method, task in zip(runs, methods, tasks, strict=True):
+            groups[tuple(map(text, [*task.values(), "", *method.values()]))].append(run)
+        found = (differences(own, reading, used, is_automatic=True) for own in groups.values())
+        if (key := next((key for own in found for key, _ in own), None)) is None:
+            break
+        used.append(key)
+        for run, method in zip(runs, methods, strict=True):
+            if key in run.settings or key in run.steady:
+                method[key] = run.settings[key] if key in run.settings else run.steady[key][0]
+    if by or reading.repeats == "seeds" or all(_are_seeds(own, reading) for own in groups.values()):
+        return methods
+    short = {path: name for name, path in short_names([r.source.name for r in runs]).items()}
+    stems = [_stem(short[run.source.name], task) for run, task in zip(runs, tasks, strict=True)]
+    if len(set(stems)) == 1:
+        return methods
+    return [{PATH: stem} | method for stem, method in zip(stems, methods, strict=True)]
+
+
+def _are_seeds(runs: Sequence[Run], reading: Reading) -> bool:
+    """Whether runs with the same settings come from one file, or each has a seed of its own."""
+    seeds = {str([v for k, v in run.settings.items() if is_seed(k, reading)]) for run in runs}
+    return len(seeds) == len(runs) or len({run.source for run in runs}) == 1
+
+
+def _stem(path: str, task: Mapping[str, str]) -> str:
+    """Returns a path without its seed and its task: "ppo" for "ppo/Pong/seed0.csv"."""
+    stem = _SEED_IN_PATH.sub("", path.replace(os.sep, "/"))
+    for name in task.values():
+        stem = stem.replace(name, "")
+    return re.sub(r"[-_/]*/[-_/]*", "/", re.sub(r"(\.[a-z]+)+$", "", stem)).strip("-_/") or "."
+
+
+def _are_drawn(values: Sequence[Any], has_seeds: bool) -> bool:
+    """Whether values are numbers but no times. Beside seeds, whole numbers are likely ids."""
+    if not all(isinstance(v, int | float) and abs(v) < EARLIEST_UNIX_TIME for v in values):
+        return False
+    return not has_seeds or any(value % 1 for value in values)

@@ -137,3 +137,24 @@ def test_a_profile_shows_where_the_best_method_drops(tmp_path, figures, mode, si
     compare(scores, mode=mode, figure="profile", out=tmp_path / "a.svg")
     low, high = figures[0].axes[0].get_xlim()
     assert low <= sign * 9 <= high
+
+
+@pytest.mark.parametrize("all_pairs", [False, True])
+def test_the_labels_of_six_settings_stay_apart_and_on_the_page(tmp_path, figures, all_pairs):
+    names = [f"learning_rate={r} batch_size={b}" for r in (0.0003, 0.001, 0.01) for b in (64, 256)]
+    scores = {name: np.arange(10.0) + index for index, name in enumerate(names)}
+    result = compare(scores, resamples=100, all_pairs=all_pairs, out=tmp_path / "a.png")
+    assert (result["ranking"], len(result["improvement"])) == (names[::-1], 15 if all_pairs else 5)
+    (page,) = figures
+    page.draw_without_rendering()
+    labels = [label for panel in page.axes for label in panel.get_yticklabels()]
+    assert not any("..." in label.get_text() for label in labels)
+    boxes = [label.get_window_extent() for label in labels]
+    assert min(box.x0 for box in boxes) >= 0
+    boxes += [panel.get_window_extent() for panel in page.axes]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_a_plain_legend_has_only_the_names(draw, figures):
+    draw("curves", plain_legend=True)
+    assert legend(figures[0]) == ["method a", "method b"]

@@ -150,3 +150,19 @@ def test_steps_that_start_over_begin_another_line(tmp_path):
     assert [line.get_ydata().tolist() for line in plot(log, repeats="last").axes[0].lines] == [
         [3, 4]
     ]
+
+
+def test_smoothing_is_tensorboards_and_hides_no_spike(tmp_path):
+    raw = [1, 5, np.nan, 2, 900, 3]
+    faint, smoothed, fault = (
+        plot(write_run(tmp_path / "a.csv", range(6), raw), smooth=0.6).axes[0].lines
+    )
+    total, count, expected = 0.0, 0, []
+    for value in raw:
+        if np.isfinite(value):
+            total, count = 0.6 * total + 0.4 * value, count + 1
+        expected.append(total / (1 - 0.6**count) if np.isfinite(value) else value)
+    np.testing.assert_allclose(smoothed.get_ydata(), expected)
+    assert (np.nanmax(faint.get_ydata()), fault.get_xdata().tolist()) == (900, [2])
+    with pytest.raises(ValueError, match="smooth must"):
+        plot(tmp_path / "a.csv", smooth=1)

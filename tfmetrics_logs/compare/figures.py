@@ -21,7 +21,7 @@ from tfmetrics_logs.plot.figure import Texts
 _GREY = "0.3"
 _TASKS_IN_A_ROW, _MAX_ROWS_IN_A_COLUMN = 4, 8
 _PROFILE_TAIL = 0.05
-_LABEL_WIDTH = 14  # In characters: what fits beside a panel of the overview.
+_LABEL_WIDTH, _PAPER_LABEL_WIDTH = 28, 12  # In characters.
 _WORD = re.compile(r"[\W_]*(?:[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*)|[\W_]+")
 _DOTTED: dict[str, Any] = {"color": _GREY, "linestyle": ":"}
 _UNSURE: dict[str, Any] = {"marker": "o", "markerfacecolor": "white"}  # A single seed.
@@ -35,18 +35,18 @@ def draw(result: Result, out: Path, name: str | None, texts: Texts, plain_legend
         (FOR_PAPER[name] if name else _overview)(page, result, texts)
 
 
-def _overview(page: Figure, result: Result, texts: Texts) -> None:
+def _overview(page: figure.Page, result: Result, texts: Texts) -> None:
     curves, titles, has_pairs = result["curves"], _titles(result), bool(result["improvement"])
-    rows = [_method_labels(result), _pair_labels(result, _LABEL_WIDTH)]
-    height = max(map(_overview_height, rows))
-    panels = figure.add_panels(page, len(curves) + len(titles) + has_pairs, height)
+    labels = [_method_labels(result, _LABEL_WIDTH), _pair_labels(result, _LABEL_WIDTH)]
+    height, left = np.max([_room_for(own) for own in labels], axis=0)
+    panels = figure.add_panels(page, len(curves) + len(titles) + has_pairs, height, left)
     for task, panel in zip(curves, panels, strict=False):
         _draw_task(panel, result, task)
         centre = _centre(result, ", ".join(result["keys"][task]))
         _label_axes(panel, texts, figure.X_LABELS[result["x"]], centre)
         panel.set_title(figure.label(task, 60), size=9)
     for name, panel in zip(titles, panels[len(curves) :], strict=False):
-        _draw_aggregate(panel, result, name, thickness=12)
+        _draw_aggregate(panel, result, name, thickness=12, width=_LABEL_WIDTH)
         panel.set_xlabel(figure.label(f"{titles[name]}: {_score(result)}", 60))
     if has_pairs:
         _draw_improvement(panels[-1], result, thickness=12, width=_LABEL_WIDTH)
@@ -79,7 +79,7 @@ def _aggregates(page: Figure, result: Result, texts: Texts) -> None:
     titles = _titles(result)
     rows, columns = (2, 2) if len(titles) == 4 else (1, len(titles))
     for name, panel in zip(titles, page.subplots(rows, columns, sharey=True).flat, strict=True):
-        _draw_aggregate(panel, result, name, thickness=7)
+        _draw_aggregate(panel, result, name, thickness=7, width=_PAPER_LABEL_WIDTH)
         panel.set_title(titles[name])
         panel.locator_params(axis="x", nbins=5 - columns)
         panel.xaxis.set_major_formatter(figure.short_number)
@@ -154,9 +154,9 @@ def _draw_bands(panel: Axes, result: Result, curves: Result, x: str, step: Any =
             panel.plot(curve[x], curve["estimate"], **style)
 
 
-def _draw_aggregate(panel: Axes, result: Result, name: str, thickness: float) -> None:
+def _draw_aggregate(panel: Axes, result: Result, name: str, thickness: float, width: int) -> None:
     colors = {method: figure.line_style(i)["color"] for i, method in enumerate(result["methods"])}
-    labelled = zip(_method_labels(result), result["ranking"], strict=True)
+    labelled = zip(_method_labels(result, width), result["ranking"], strict=True)
     rows = [(label, result["methods"][method][name], colors[method]) for label, method in labelled]
     _draw_intervals(panel, rows, thickness)
 
@@ -171,8 +171,8 @@ def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int)
     )
 
 
-def _method_labels(result: Result) -> list[str]:
-    return [figure.label(method, _LABEL_WIDTH) for method in result["ranking"]]
+def _method_labels(result: Result, width: int) -> list[str]:
+    return [figure.label(method, width) for method in result["ranking"]]
 
 
 def _pair_labels(result: Result, width: int) -> list[str]:
@@ -189,9 +189,11 @@ def _are_against_the_best(result: Result) -> bool:
     return 1 < len(result["improvement"]) < len(result["methods"])
 
 
-def _overview_height(labels: Sequence[str]) -> float:
-    """Returns the inches in which rows with those labels stay apart."""
-    return len(labels) * (0.25 + 0.16 * max((label.count("\n") for label in labels), default=0))
+def _room_for(labels: Sequence[str]) -> tuple[float, float]:
+    """Returns the height in which rows with those labels stay apart, and their width, in inches."""
+    lines = [label.split("\n") for label in labels] or [[""]]
+    longest = max(len(line) for own in lines for line in own)
+    return len(lines) * (0.09 + 0.16 * max(map(len, lines))), 0.2 + 0.085 * longest
 
 
 def _draw_intervals(

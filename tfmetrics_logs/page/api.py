@@ -103,6 +103,7 @@ def report(
         table=listing_text.cells(runs),
         runs=runs.to_dict("records"),
         statuses=found.statuses,
+        commits=list(dict.fromkeys(s["git"]["commit"] for s in found.statuses if s.get("git"))),
         result=result,
         notes=notes,
         verdicts=verdicts,

@@ -40,7 +40,6 @@ _SETTINGS: dict[Any, Any] = {
     "axes.grid": True,
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "figure.subplot.wspace": (_LEFT + _RIGHT) / _WIDTH,
     "grid.alpha": 0.25,
     "legend.frameon": False,
 }
@@ -76,6 +75,8 @@ class Texts(NamedTuple):
 
 class Page(Figure):
     """A figure that a notebook shows without pyplot."""
+
+    left = _LEFT  # The inches beside a panel.
 
     def _repr_png_(self) -> bytes:
         with matplotlib.rc_context(_SETTINGS), io.BytesIO() as file:
@@ -134,19 +135,23 @@ def page(
         figure.set_figheight(height)
         if not for_paper:
             top = 1 - (_TOP + above) / height
-            figure.subplots_adjust(_LEFT / width, _BOTTOM / height, 1 - _RIGHT / width, top)
+            figure.subplots_adjust(figure.left / width, _BOTTOM / height, 1 - _RIGHT / width, top)
         if out:
             dpi = min(_PAPER_DPI if for_paper else _DPI, math.sqrt(_MAX_PIXELS / width / height))
             with replacing(out) as file:
                 figure.savefig(file, format=out.suffix[1:].lower(), dpi=dpi)
 
 
-def add_panels(figure: Figure, count: int, least_height: float = 0) -> list[Axes]:
-    """Sizes a figure for a grid of `count` panels, and returns them. The height is in inches."""
+def add_panels(figure: Page, count: int, height: float = 0, left: float = 0) -> list[Axes]:
+    """Sizes a figure for a grid of `count` panels, and returns them.
+
+    `height` and `left` are the least inches for a panel, and for the labels beside it.
+    """
     columns = math.ceil(math.sqrt(count))
-    rows, height = math.ceil(count / columns), max(_HEIGHT, least_height)
-    figure.subplots_adjust(hspace=(_TOP + _BOTTOM) / height)
-    figure.set_size_inches(columns * (_LEFT + _WIDTH + _RIGHT), rows * (_TOP + height + _BOTTOM))
+    rows, height, figure.left = math.ceil(count / columns), max(_HEIGHT, height), max(_LEFT, left)
+    beside, between = figure.left + _RIGHT, _TOP + _BOTTOM
+    figure.subplots_adjust(wspace=beside / _WIDTH, hspace=between / height)
+    figure.set_size_inches(columns * (_WIDTH + beside), rows * (height + between))
     return [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 

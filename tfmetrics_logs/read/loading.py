@@ -118,7 +118,7 @@ class Follower:
                 if not extra and (is_needed or not isinstance(error, NotALogError)):
                     raise
                 skipped.append(f"Skipped a file: {error}")
-                unread |= dict.fromkeys(log.table.columns if log else (), str(error))
+                unread |= dict.fromkeys(log.table.numbers if log else (), str(error))
         if is_folder and not any(map(_has_reports, logs.values())):  # Events would repeat them.
             for path in folder.event_files(self._path):
                 logs[path] = self._opened(path, known.get(path))
@@ -144,7 +144,7 @@ class Follower:
         if self._mirror:  # Its files may be gone by the time that a run is asked for them.
             _ = source.settings
         if (key := self._reading.step_key) is not None and blocks:
-            in_table = any(len(log.table.column(key).values) for log in logs)
+            in_table = any(len(log.table.column(key)) for log in logs)
             if not in_table and not runs[0].keys_meant(key):
                 error = unknown_key(key, runs[0], f"{self.name} to give the steps")
                 raise NoStepKeyError(*error.args)
@@ -152,5 +152,4 @@ class Follower:
 
 
 def _has_reports(log: Log) -> bool:
-    has_numbers = any(len(column.values) for column in log.table.columns.values())
-    return log.table.kind in ("reports", "progress") and has_numbers
+    return log.table.kind in ("reports", "progress") and any(log.table.numbers.values())

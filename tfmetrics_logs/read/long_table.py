@@ -76,6 +76,6 @@ def _series_of(part: splitting.Part) -> Categorized:
 
 def _worker_logs(tables: dict[Path, Table]) -> list[Table]:
     """Returns episodes.csv, episodes-1.csv and so on, which `Run` writes on several workers."""
-    logs = {p.name: log for p, log in tables.items() if log.kind == "episodes" or not log.columns}
+    logs = {p.name: log for p, log in tables.items() if log.kind == "episodes" or not log.numbers}
     names = (f"episodes-{index}.csv" if index else "episodes.csv" for index in itertools.count())
     return [logs[name] for name in itertools.takewhile(logs.__contains__, names)]

@@ -56,18 +56,16 @@ RETURN_KEYS = (
 VAGUE_KEYS = ("score", "reward", "ys", "value")
 _OF_ONE_EPISODE = ("return", "r", "charts/episodic_return", "episode_return", "episode/score")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_OF_EPISODES = {"episode", "episodes", "episodic", "ep"}
 _OF_EVALUATION = {"eval", "evaluation", "evaluator", "test"}
 _OF_RESULTS = {"return", "returns", "reward", "rewards", "score", "success", "raw", "hns"}
-_BESIDE_A_RETURN = {"mean", "avg", "average", "total", "train", "training", "rollout", "charts"}
+_OF_RESULTS |= {"normalised", "normalized"}
+_BESIDE_A_RETURN = {"mean", "avg", "average", "episode", "episodic", "ep", "train", "training"}
 
 
 def is_return(key: str) -> bool:
     """Whether a key is a known name of the return, or is made of the words for one."""
-    words = _words(key)
-    rest = words - _BESIDE_A_RETURN - _OF_EPISODES - _OF_EVALUATION
-    is_summed = rest in ({"reward"}, {"rewards"}) and bool(words & _OF_EPISODES)
-    return rest in ({"return"}, {"returns"}) or is_summed or is_among(key, RETURN_KEYS)
+    rest = _words(key) - _BESIDE_A_RETURN - _OF_EVALUATION
+    return rest in ({"return"}, {"returns"}) or is_among(key, RETURN_KEYS)
 
 
 def is_evaluation(key: str) -> bool:
@@ -85,12 +83,13 @@ def return_keys(run: Mapping[str, Series], means_first: bool = False) -> dict[st
     """Returns the keys of a run that may be its return, likeliest first, by their usual name."""
     usual = sorted(RETURN_KEYS, key=lambda key: means_first and key in _OF_ONE_EPISODE)
     found = {key: own for key in usual if (own := find_key(key, run))}
-    worded = (key for key in run if is_return(key) and key not in found.values())
-    found |= {key: key for key in sorted(worded, key=is_evaluation)}
+    if found or (worded := list(filter(is_return, run))):
+        return found or {key: key for key in worded if not worded[1:]}
     # Beside other series, "value" is likelier a critic's.
-    is_alone = sum(not series.is_axis for series in run.values()) == 1
+    counters = sum(AXIS_COLUMNS.values(), ("column 1",))
+    is_alone = sum(not (run[key].is_axis or is_among(key, counters)) for key in run) == 1
     vague = (key for key in VAGUE_KEYS if key != "value" or is_alone)
-    return found or {key: own for key in vague if (own := find_key(key, run))}
+    return {key: own for key in vague if (own := find_key(key, run))}
 
 
 def _words(key: str) -> set[str]:

@@ -23,6 +23,7 @@ def _grammar(decimal: str) -> re.Pattern[str]:
 
 
 _GRAMMARS = {decimal: _grammar(decimal) for decimal in _GROUP_MARKS}
+_EITHER = re.compile("|".join(grammar.pattern for grammar in _GRAMMARS.values()), re.I)
 
 
 def is_missing(cell: str) -> bool:
@@ -33,6 +34,11 @@ def is_missing(cell: str) -> bool:
 def is_no_value(cell: str) -> bool:
     """Whether a cell is missing, NaN or infinite."""
     return is_missing(cell) or cell.strip().lower() in ("nan", "inf", "infinity")
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under either decimal mark."""
+    return _EITHER.match(cell.strip()) is not None
 
 
 def decimal_marks(cell: str) -> list[str]:

@@ -13,6 +13,7 @@ import pandas as pd
 from tfmetrics_logs.read.series import Series
 
 STARTS_OVER, TIED = "its steps start over", "it has several values at each step"
+MANY_TIES = 1 / 3  # A few episodes may end together, but not this share.
 _NEAR_THE_START = 0.05
 _MAX_RESUMES = 10_000
 

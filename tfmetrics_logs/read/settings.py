@@ -68,6 +68,8 @@ def differences(
 
     `is_automatic` says that the user has not sorted the runs into methods.
     """
+    if len(runs) < 2:
+        return
     values = collections.defaultdict(list)
     for run in runs:
         for key, value in run.settings.items():

@@ -30,7 +30,7 @@ class Source:
     def __init__(self, name: str, path: Path, logs: Sequence[Log], unread: dict[str, str]) -> None:
         self.name, self._path, tables = name, path.absolute(), [log.table for log in logs]
         self.unread = unread | {key: why for table in tables for key, why in table.unread.items()}
-        self.declared = [n for t in tables for n in (*t.metrics, *t.columns) if n not in t.texts]
+        self.declared = [n for t in tables for n in (*t.metrics, *t.numbers) if n not in t.texts]
         self.status = status_of(str(path))
         self._logged = _logged(logs, path)
         self._has_events = any(isinstance(log, EventLog) for log in logs)

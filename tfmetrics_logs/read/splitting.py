@@ -10,10 +10,10 @@ import pandas as pd
 from tfmetrics_logs.read import names, numerals, repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, take_markers
 from tfmetrics_logs.read.series import is_among
-from tfmetrics_logs.read.table import Column, Table
+from tfmetrics_logs.read.table import Columns, Table, at
 
 _FEW_ROWS = 20
-_SUMS = ("total", "sum", "mean", "average", "median")
+_SUMS = ("total", "sum", "mean", "average", "avg", "median", "iqm", "std", "stdev")
 
 
 class Part(NamedTuple):
@@ -31,28 +31,38 @@ def parts(table: Table) -> Iterator[Part]:
     named = table.find_all(table.named_labels)
     candidates = [name for name in table.texts if table.kind == "plain" or name in named]
     step_names = table.find_all([table.reading.step_key, *names.AXIS_COLUMNS["steps"]])
-    steps = table.columns[step_names[0]] if step_names else None
-    needs_labels = splits or key_column or (steps and len(repeats.falls(steps.values)))
-    if not (candidates and needs_labels):
+    steps = table.column(step_names[0]) if step_names else None
+    may_have_numeric = splits and table.kind == "plain" and table.reading.repeats is None
+    may_split = bool(candidates and (splits or key_column))
+    if (candidates or may_have_numeric) and steps is not None and not may_split:
+        may_split = not _are_one_run(np.diff(steps.values))
+    if not may_split:
         yield Part(table)
         return
     columns = table.numeric_columns()
     shared = take_markers(table, dict(columns)).index
     lines = all_lines({k: c for k, c in columns.items() if k not in candidates}).difference(shared)
     cells = pd.DataFrame({name: table.labels(name, lines) for name in candidates}, index=lines)
-    x = pd.Series(steps.at(lines), lines) if steps else None
+    x = pd.Series(at(steps, lines), lines) if steps is not None else None
     by = _label_columns(table, cells.drop(columns=key_column or []), x)
+    if may_have_numeric and x is not None:
+        known = [cells[name] for name in (*by, key_column) if name]
+        for name, labels in _numeric_labels(columns, known, x).items():
+            cells[name] = labels
+            by.append(name)
+    for name in by:
+        _refuse_sums(table, name, cells[name])
     if not splits:
         table.has_several_runs, by = bool(by), []
     table.metrics = list(cells[key_column].cat.categories) if key_column else []
     groups = [*by, *filter(None, [key_column])]
     for name in groups:
-        _check_label(table, name, cells[name], names_runs=name in by)
+        _refuse_gaps(table, name, cells[name])
     numbers = {key: column for key, column in columns.items() if key not in by}
     cells = cells if splits else cells[groups]
-    grouped = cells.groupby(groups or np.zeros(len(lines), np.int8), observed=True)
-    for own in sorted((own for _, own in grouped), key=lambda own: own.index[0]):
-        constants = dict(_constants(own, columns))
+    grouped = (own for _, own in cells.groupby(groups, observed=True)) if groups else [cells]
+    for own in sorted(grouped, key=lambda own: own.index.min()):
+        constants = dict(_constants(table, own, columns))
         metric = constants.pop(key_column) if key_column else None
         labels = tuple((name, constants.pop(name)) for name in by)
         part = table.part(numbers, own.index.union(shared)) if groups else table
@@ -63,30 +73,72 @@ def steady_columns(table: Table) -> dict[str, tuple[float, int]]:
     """Returns each numeric column that may be a setting, with its one value and its row count."""
     columns = table.numeric_columns() if table.reading.splits and table.kind == "plain" else {}
     return {
-        name: (column.values[0], np.isfinite(column.at(all_lines(columns))).sum())
+        name: (column.values[0], np.isfinite(at(column, all_lines(columns))).sum())
         for name, column in columns.items()
         if column.values.min() == column.values.max() and names.may_be_setting(name)
     }
 
 
-def _check_label(table: Table, name: str, column: pd.Series, names_runs: bool) -> None:
-    """Refuses a row that belongs to no run or key, and a row that sums up others."""
+def _refuse_sums(table: Table, name: str, column: pd.Series) -> None:
+    """Refuses a row that sums up others. A method may be called "mean", but no seed or task is."""
+    for label in column.cat.categories:
+        if is_among(label, _SUMS):
+            own = column.index[column == label]
+            if len(own) == 1 or is_among(name, (*names.SEED_COLUMNS, *names.TASK_COLUMNS)):
+                raise table.error(own[0], f"{label!r} seems to sum up other rows. Delete the row.")
+
+
+def _refuse_gaps(table: Table, name: str, column: pd.Series) -> None:
+    """Refuses a row that belongs to no run or key."""
     is_empty = column.isna()
     if is_among(name, names.SEED_COLUMNS):  # A method may be called "none", but not a seed.
         is_empty |= column.isin(filter(numerals.is_no_value, column.cat.categories))
     if is_empty.any():
         fault = f"the row needs a value for {name!r}, to say which run or key it belongs to."
         raise table.error(is_empty.idxmax(), fault)
-    for label in column.cat.categories if names_runs else ():
-        if is_among(label, _SUMS) and len(own := column.index[column == label]) == 1:
-            raise table.error(own[0], f"{label!r} seems to sum up other rows. Delete the row.")
+
+
+def _are_one_run(moves: np.ndarray) -> bool:
+    """Whether steps that move by so much never fall, and mostly rise."""
+    return not (moves < 0).any() and (moves == 0).sum() <= repeats.MANY_TIES * len(moves)
+
+
+def _numeric_labels(columns: Columns, known: list[pd.Series], x: pd.Series) -> dict[str, pd.Series]:
+    """Returns the columns of numbers without which a run's steps would repeat, as text.
+
+    Each value of such a column is there from the start, which that of a schedule is not.
+    """
+
+    def tell_runs_apart(labels: list[pd.Series]) -> bool:
+        moves = x.groupby(labels, observed=True).diff() if labels else x.diff()
+        return _are_one_run(moves.dropna().to_numpy())
+
+    options = {n: c for n, c in columns.items() if names.may_be_setting(n)}
+    options = {n: c for n, c in options.items() if n not in {label.name for label in known}}
+    if not options or tell_runs_apart(known):
+        return {}
+    found, first, last = {}, x.min(), x.max()
+    # A setting changes more seldom than a result that has few values.
+    for name in sorted(options, key=lambda name: np.count_nonzero(np.diff(options[name]))):
+        values = pd.Series(at(options[name], x.index), x.index)
+        if values.isna().any() or not 1 < values.nunique() <= len(values) / 2:
+            continue
+        if repeats.starts_over(first, last, x.groupby(values).min()).all():
+            found[name] = values.astype("category").cat.rename_categories(_as_label)
+            if tell_runs_apart([*known, *found.values()]):
+                return found
+    return {}
+
+
+def _as_label(value: float) -> str:
+    return str(int(value) if value.is_integer() else value)
 
 
 def _key_column(table: Table) -> str | None:
     """Returns the column that names each row's key, if there is one."""
     for name in table.find_all(names.KEY_COLUMNS) if table.kind == "plain" else ():
         varies = is_among(name, ["metric"]) and len(table.labels(name, pd.Index([])).categories) > 1
-        if table.columns[name].text_count and (table.find("value") or varies):
+        if table.text_counts[name] and (table.find("value") or varies):
             if is_among(name, table.named_labels):
                 raise ValueError(f"{name!r} names the keys of {table.name}. Pick one with --key.")
             return name
@@ -105,7 +157,7 @@ def _label_columns(table: Table, cells: pd.DataFrame, x: pd.Series | None) -> li
             if x is None or count < len(column) or x.max() <= max(2 * x.min(), 1.1 * x.median()):
                 by.append(name)
         elif table.is_label(name):
-            (by if x is None or table.columns[name].text_count else doubtful).append(name)
+            (by if x is None or table.text_counts[name] else doubtful).append(name)
         elif table.reading.repeats != "pool" and count <= max(_FEW_ROWS, len(column) / 2):
             doubtful.append(name)
     places = cells.index.to_series() if x is None else x
@@ -121,13 +173,13 @@ def _label_columns(table: Table, cells: pd.DataFrame, x: pd.Series | None) -> li
     return [name for name in cells if name in by]
 
 
-def _constants(cells: pd.DataFrame, numeric: dict[str, Column]) -> Iterator[tuple[str, Any]]:
+def _constants(table: Table, cells: pd.DataFrame, numeric: Columns) -> Iterator[tuple[str, Any]]:
     """Yields each label that has just one value in those cells, and the value."""
     for name, column in cells.items():
         if column.nunique() == 1:
             value = text = column[line := column.first_valid_index()]
-            if name in numeric and not numeric[name].flag_count:
-                value = float(numeric[name].at(pd.Index([line]))[0])
+            if name in numeric and not table.flag_counts[name]:
+                value = float(at(numeric[name], pd.Index([line]))[0])
                 with contextlib.suppress(ValueError):
                     value = int(text)  # A seed may have more digits than a float.
             yield name, value

@@ -14,9 +14,11 @@ Rows = Mapping[str, Mapping[str, object]]  # By the name of a row and of a colum
 
 def statistics(values: np.ndarray) -> dict[str, float]:
     """Returns a row of `summarize`, for float64 `[N]` values."""
-    nan, inf = (int(np.count_nonzero(test(values))) for test in (np.isnan, np.isinf))
-    last = {"last": float(values[-1]), "nan": nan, "inf": inf}
-    if not len(finite := values[np.isfinite(values)]):
+    is_finite = np.isfinite(values)
+    finite, others = values if is_finite.all() else values[is_finite], values[~is_finite]
+    nan = int(np.isnan(others).sum())
+    last = {"last": float(values[-1]), "nan": nan, "inf": len(others) - nan}
+    if not len(finite):
         return {"count": 0} | dict.fromkeys(("mean", "std", "min", "max"), np.nan) | last
     low, high = float(finite.min()), float(finite.max())
     # Dividing by a power of two is exact, and keeps sums and squares from overflowing.

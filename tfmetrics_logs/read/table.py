@@ -1,5 +1,8 @@
 """The columns of one file. A row is identified by its line number.
 
+A column of numbers is a pandas Series on its lines. So an empty cell takes no room, and differs
+from a NaN, as it would not in one wide DataFrame.
+
 The items of a list in JSON get fractional line numbers, such as 3.2 and 3.5. They share the other
 values of line 3, such as its step or its seed.
 """
@@ -25,6 +28,8 @@ from tfmetrics_logs.read.series import canonical, is_among, listed
 
 REPEATS = ("seeds", "pool", "last", "append")
 CUT_SHORT = "skipped the last line, which is unfinished."
+EMPTY = pd.Series(np.empty(0))
+Columns = dict[str, pd.Series]
 
 
 class Reading(NamedTuple):
@@ -51,44 +56,21 @@ class Reading(NamedTuple):
         return cls(step_key, listed(split_by), listed(group_by), task_by, repeats)
 
 
-class Column:
-    """Float64 `[N]` values on ascending `lines`. An empty cell takes no room; a NaN does."""
+def at(column: pd.Series, lines: pd.Index) -> np.ndarray:
+    """Returns float64 `[N]`: a column's numbers on those lines, NaN where there is none."""
+    values = column.to_numpy()
+    if not column.index.equals(lines):
+        return pd.api.extensions.take(values, _places(column.index, lines), allow_fill=True)
+    values.flags.writeable = True  # Users get this array, and pandas has no more use for it.
+    return values
 
-    def __init__(self) -> None:
-        self.values = self._buffer = np.empty(0)
-        self.text_count = self.flag_count = 0
-        self.first_text = (0, "")  # Its line, and the cell.
-        self._pieces: list[pd.Index] = [pd.RangeIndex(0)]
 
-    def extend(self, lines: pd.Index, values: np.ndarray) -> None:
-        # Joining a list of blocks at the end would need twice the memory.
-        start, end = len(self.values), len(self.values) + len(values)
-        if end > len(self._buffer):
-            self._buffer = np.empty(3 * start + end)  # Pages cost nothing until they are used.
-            self._buffer[:start] = self.values
-        self._buffer[start:end] = values
-        self.values = self._buffer[:end]
-        self._pieces.append(lines)
-
-    @property
-    def lines(self) -> pd.Index:
-        if len(self._pieces) > 1:
-            self._pieces = [self._pieces[0].append(self._pieces[1:])]
-        return self._pieces[0]
-
-    def at(self, lines: pd.Index) -> np.ndarray:
-        """Returns float64 `[N]`: the values on those lines, NaN where there is none."""
-        if self.lines.equals(lines):
-            return self.values
-        return pd.api.extensions.take(self.values, _places(self.lines, lines), allow_fill=True)
-
-    def only(self, lines: pd.Index) -> "Column":
-        """Returns the part that is on those ascending lines."""
-        places, part = self.lines.get_indexer(lines), Column()
-        if not (is_filled := places >= 0).all():
-            lines, places = lines[is_filled], places[is_filled]
-        part.values, part._pieces = self.values[places], [lines]
-        return part
+def _only(column: pd.Series, lines: pd.Index) -> pd.Series:
+    """Returns the part of a column that is on those ascending lines."""
+    places = column.index.get_indexer(lines)
+    if not (is_filled := places >= 0).all():
+        lines, places = lines[is_filled], places[is_filled]
+    return pd.Series(column.to_numpy()[places], lines, copy=False)
 
 
 class Table:
@@ -98,7 +80,9 @@ class Table:
         self.name, self.reading = name, reading
         self.named_labels = [*reading.split_by, *reading.group_by, *listed(reading.task_by)]
         self.title = ""  # The text above a CSV's header.
-        self.columns: dict[str, Column] = collections.defaultdict(Column)
+        self.numbers: dict[str, list[pd.Index]] = {}  # For every column, the lines that have one.
+        self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
+        self.text_counts, self.flag_counts = collections.Counter[str](), collections.Counter[str]()
         self.properties: dict[str, Labels] = collections.defaultdict(Labels)  # By category.
         self.format_2_from = sys.maxsize  # The first line of that format.
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
@@ -109,7 +93,9 @@ class Table:
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
         self.notes: dict[str, None] = {}  # What to warn of.
         self.unread: dict[str, str] = {}  # For each column that was skipped, the reason.
-        self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
+        self._first_texts: dict[str, tuple[int, str]] = {}  # The line, and the cell.
+        self._buffers: dict[str, tuple[np.ndarray, int]] = {}  # And how much of each is in use.
+        self._columns: Columns = {}  # Views of those.
         self._spellings: dict[str, str] = {}
 
     def declare(self, names: list[str]) -> None:
@@ -118,9 +104,9 @@ class Table:
         That is "reports", "episodes" or "samples" (ours), "monitor" or "progress"
         (Stable-Baselines3's), or else "plain".
         """
-        self.columns.update({name: Column() for name in names if name not in self.columns})
+        self.numbers |= {name: [] for name in names if name not in self.numbers}
         if not self.is_verbatim:  # NumPy's savetxt puts "# " before the first name.
-            self._spellings = {canonical(n.lstrip("#")): n for n in reversed(self.columns)}
+            self._spellings = {canonical(n.lstrip("#")): n for n in reversed(self.numbers)}
         if self.find("format_version"):
             is_episode_log = self.find("environment") and not self.find("category")
             is_episode_log = is_episode_log or tuple(names[:6]) == log_format.EPISODE_COLUMNS
@@ -129,7 +115,7 @@ class Table:
             self.roles = {self.find(name): name for name in ["format_version", *texts]}
         elif self.find("caseid") and self.find("reward"):
             self.kind = "samples"
-        elif all(map(self.find, "rlt")) and ("t_start" in self.title or len(self.columns) == 3):
+        elif all(map(self.find, "rlt")) and ("t_start" in self.title or len(self.numbers) == 3):
             self.kind = "monitor"
         else:
             self.kind = "progress" if self.find("time/total_timesteps") else "plain"
@@ -142,7 +128,7 @@ class Table:
     def add(self, name: str, lines: pd.Index, cells: pa.Array, decimal: str = ".") -> None:
         """Appends `[N]` cells, as text, numbers or flags, to a column. Null is an empty cell."""
         lines, cells = _filled(lines, cells), cells.drop_null()
-        role, column = self.roles.get(name), self.columns[name]
+        role = self.roles.get(name)
         if role == "format_version":
             for version in cells.unique():
                 self.check_version(version.as_py(), lines[pc.index(cells, version).as_py()])
@@ -150,32 +136,37 @@ class Table:
             return
         if role is None:
             numbers, is_text, flag_count = numerals.parse(cells, decimal)
-            if is_text.true_count and not column.text_count:
+            if is_text.true_count and name not in self._first_texts:
                 row = pc.index(is_text, True).as_py()
-                column.first_text = (lines[row], cells[row].as_py())
-            column.text_count += is_text.true_count
-            column.flag_count += flag_count
+                self._first_texts[name] = (lines[row], cells[row].as_py())
+            self.text_counts[name] += is_text.true_count
+            self.flag_counts[name] += flag_count
             if numbers.null_count < len(numbers):
-                column.extend(_filled(lines, numbers), numbers.drop_null().to_numpy())
-        if column.text_count or self.is_label(name):
+                self._extend(name, _filled(lines, numbers), numbers.drop_null().to_numpy())
+        if self.text_counts[name] or self.is_label(name):
             cells = cells if pa.types.is_dictionary(cells.type) else cells.cast(pa.string())
             self.texts.setdefault(name, []).append((lines, cells.dictionary_encode()))
 
     def find_all(self, names: Iterable[str | None]) -> list[str]:
         """Returns those of the names that columns have, as the file spells them."""
-        found = (n if n in self.columns else self._spellings.get(canonical(n)) for n in names if n)
+        found = (n if n in self.numbers else self._spellings.get(canonical(n)) for n in names if n)
         return list(filter(None, found))
 
     def find(self, name: str | None) -> str | None:
         return next(iter(self.find_all([name])), None)
 
-    def column(self, name: str) -> Column:
-        """Returns the column that `find` names, or an empty one."""
-        return self.columns.get(self.find(name) or "", Column())
+    def column(self, name: str) -> pd.Series:
+        """Returns the numbers of the column that `find` names, or an empty one."""
+        name = self.find(name) or ""
+        if name not in self._columns and (lines := self.numbers.get(name)):
+            lines[:] = [lines[0].append(lines[1:])] if lines[1:] else lines
+            buffer, size = self._buffers[name]
+            self._columns[name] = pd.Series(buffer[:size], lines[0], copy=False)
+        return self._columns.get(name, EMPTY)
 
     def required(self, name: str, lines: pd.Index) -> np.ndarray:
         """Returns float64 `[N]`: a column that must have a number on each of the lines."""
-        values = self.column(name).at(lines)
+        values = at(self.column(name), lines)
         if not (valid := np.isfinite(values)).all():
             raise self.error(lines[~valid][0], f"the row needs a number for {name!r}.")
         return values
@@ -195,34 +186,30 @@ class Table:
         codes = codes if own.equals(lines) else np.append(codes, -1)[_places(own, lines)]
         return pd.Categorical.from_codes(codes, names)
 
-    def numeric_columns(self) -> dict[str, Column]:
+    def numeric_columns(self) -> Columns:
         """Returns the columns that hold numbers. Stray text among numbers is an error."""
-        numeric = {}
-        for name, column in self.columns.items():
-            if len(column.values) and not column.text_count:
-                numeric[name] = column
-            if not column.text_count or self.is_label(name):
+        for name, (line, cell) in self._first_texts.items():
+            if self.is_label(name):
                 continue
-            line, cell = column.first_text
             has_other_mark = numerals.decimal_marks(cell)
             reason = "has another decimal mark" if has_other_mark else "is not a number"
             fault = f"{cell[:40]!r} in column {name!r} {reason}"
-            number_count = len(column.values) - column.flag_count
+            number_count = len(self.column(name)) - self.flag_counts[name]
             # A sampled input, or an episode's info, may be "auto" in one row and 3 in the next.
             is_free = self.kind in ("episodes", "samples")
             is_free = is_free and name not in self.find_all(log_format.LEADING_COLUMNS[self.kind])
-            if number_count >= column.text_count and not is_free:
+            if number_count >= self.text_counts[name] and not is_free:
                 raise self.error(line, f"{fault}. Correct the cell, or empty it.")
             if number_count or has_other_mark or numerals.is_dressed_number(cell):
                 message = f"{fault}, so the column is skipped. Save it as plain numbers."
                 self.unread[name] = self.note(line, message)
-        return numeric
+        plain = (name for name in self.numbers if name not in self._first_texts)
+        return {name: column for name in plain if len(column := self.column(name))}
 
-    def part(self, columns: dict[str, Column], lines: pd.Index) -> "Table":
+    def part(self, columns: Columns, lines: pd.Index) -> "Table":
         """Returns a table of those columns on those ascending lines."""
         part = copy.copy(self)
-        part.columns = dict.fromkeys(self.columns, Column())
-        part.columns |= {name: column.only(lines) for name, column in columns.items()}
+        part._keep({name: _only(column, lines) for name, column in columns.items()})  # noqa: SLF001
         return part
 
     def check_version(self, version: Any, line: int) -> None:
@@ -242,6 +229,21 @@ class Table:
         """Adds a warning to the `notes`, which a table's parts share, and returns its text."""
         self.notes[text := str(self.error(line, message))] = None
         return text
+
+    def _extend(self, name: str, lines: pd.Index, values: np.ndarray) -> None:
+        # Joining a list of blocks at the end would take more time and memory.
+        buffer, start = self._buffers.get(name, (np.empty(0), 0))
+        if (end := start + len(values)) > len(buffer):
+            full, buffer = buffer, np.empty(3 * start + end)  # Pages cost nothing until used.
+            buffer[:start] = full[:start]
+        buffer[start:end] = values
+        self._buffers[name] = buffer, end
+        self.numbers[name].append(lines)
+        self._columns.pop(name, None)
+
+    def _keep(self, columns: Columns) -> None:
+        self.numbers = {name: [] for name in self.numbers}
+        self._columns, self._first_texts = columns, {}
 
     def _label(self, cell: str) -> str:
         if self.is_json:

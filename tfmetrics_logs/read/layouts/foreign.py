@@ -10,10 +10,9 @@ from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, take_markers, with_episodes
 from tfmetrics_logs.read.names import AXIS_COLUMNS
 from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
-from tfmetrics_logs.read.table import Column, Table
+from tfmetrics_logs.read.table import EMPTY, Columns, Table, at
 
 _RESTART = 0.6  # A count that falls below this share of itself has begun again.
-_MANY_TIES, _MOST_FALLS, _LEAST_TREND = 1 / 3, 0.1, 0.9
 
 
 def foreign_series(table: Table) -> Categorized:
@@ -30,38 +29,37 @@ def foreign_series(table: Table) -> Categorized:
     return _on_shared_axes(table, columns) | ours
 
 
-def _take_category(table: Table, columns: dict[str, Column], category: str) -> Categorized:
+def _take_category(table: Table, columns: Columns, category: str) -> Categorized:
     """Takes a category of `WandbWriter` from `columns`. A column with other rows is the user's."""
     steps = columns[f"{category}_step"]
     keys = [key for key in columns if key.startswith(f"{category}/")]
-    own = {key: columns.pop(key) for key in keys if columns[key].lines.isin(steps.lines).all()}
+    own = {key: columns.pop(key) for key in keys if columns[key].index.isin(steps.index).all()}
     if not own:
         return {}
     del columns[f"{category}_step"]
-    resumes = columns.pop(f"{category}_resumed_from", Column())
-    markers = pd.Series(resumes.values, resumes.lines)
-    kept = repeats.not_abandoned(steps.lines, steps.values, markers)
-    lines = steps.lines[kept][np.argsort(steps.values[kept], kind="stable")]
-    axes = {"steps": steps.at(lines)}
+    markers = columns.pop(f"{category}_resumed_from", EMPTY)
+    kept = repeats.not_abandoned(steps.index, steps.values, markers)
+    lines = steps.index[kept][np.argsort(steps.values[kept], kind="stable")]
+    axes = {"steps": at(steps, lines)}
     if clock := table.find("_runtime") or table.find("_timestamp"):
         times = table.column(clock)
-        axes["time"] = elapsed_seconds(times.at(lines), among=times.values)
+        axes["time"] = elapsed_seconds(at(times, lines), among=times.values)
     own = {key.removeprefix(f"{category}/"): column for key, column in own.items()}
     series = on_lines(own, lines, Series(axes["steps"], axes))
     return {("", f"{category}/{key}"): each for key, each in with_episodes(series).items()}
 
 
-def _on_shared_axes(table: Table, columns: dict[str, Column]) -> Categorized:
-    markers = take_markers(table, columns) if table.kind == "samples" else pd.Series()
-    if not (columns := {key: column for key, column in columns.items() if len(column.values)}):
+def _on_shared_axes(table: Table, columns: Columns) -> Categorized:
+    markers = take_markers(table, columns) if table.kind == "samples" else EMPTY
+    if not columns:
         return {}
     lines, keys = all_lines(columns), _axis_keys(table, columns)
     if len(markers):
-        lines = lines[repeats.not_abandoned(lines, table.column("caseid").at(lines), markers)]
-    steps = repeats.filled(columns[keys["steps"]].at(lines)) if "steps" in keys else np.empty(0)
+        lines = lines[repeats.not_abandoned(lines, at(table.column("caseid"), lines), markers)]
+    steps = repeats.filled(at(columns[keys["steps"]], lines)) if "steps" in keys else np.empty(0)
     if len(falls := repeats.falls(steps)) and not len(repeats.falls(-steps)):  # Newest first.
         lines, steps, falls = lines[::-1], steps[::-1], falls[:0]
-    axes = {axis: columns[key].at(lines) for axis, key in keys.items()}
+    axes = {axis: at(columns[key], lines) for axis, key in keys.items()}
     if len(steps) and not repeats.starts_over(steps[0], steps[falls - 1], steps[falls]).any():
         axes |= {a: _carried_on(x, axes["steps"]) for a, x in axes.items() if a != "steps"}
     if "time" in axes:
@@ -75,63 +73,62 @@ def _on_shared_axes(table: Table, columns: dict[str, Column]) -> Categorized:
     }
 
 
-def _axis_keys(table: Table, columns: dict[str, Column]) -> dict[str, str]:
-    """Returns, for each axis, the first column that is named like it and behaves like it."""
+def _axis_keys(table: Table, columns: Columns) -> dict[str, str]:
+    """Returns, for each axis, the first column that is named like it and counts up."""
     named = {
         axis: [key for key in table.find_all(names) if key in columns]
         for axis, names in AXIS_COLUMNS.items()
     }
-    if charted := {name.rpartition("__")[0] for name in table.columns if name.endswith("__MIN")}:
+    if charted := {name.rpartition("__")[0] for name in table.numbers if name.endswith("__MIN")}:
         # In a chart of W&B, every column but x has its least and its greatest beside it.
         x = next((key for key in columns if not {key, key.rpartition("__")[0]} & charted), None)
         if x and not any(x in keys for keys in named.values()):
             named["time" if "time" in x.lower() else "steps"].insert(0, x)
-    rising = {axis: [k for k in keys if _counts(columns[k].values)] for axis, keys in named.items()}
+    usable = {axis: [k for k in keys if _counts(columns[k].values)] for axis, keys in named.items()}
     # A tool may log a counter that it never advances.
-    rising["steps"].sort(key=lambda key: columns[key].values.min() == columns[key].values.max())
+    usable["steps"].sort(key=lambda key: np.ptp(columns[key].values) == 0)
     if chosen := [key for key in table.find_all([table.reading.step_key]) if key in columns]:
-        rising["steps"] = chosen
+        usable["steps"] = chosen
     elif table.kind == "samples":
-        rising["steps"] = named["steps"]
-    elif rising["episodes"]:
-        episodes = columns[rising["episodes"][0]]
-        rising["steps"] = [k for k in rising["steps"] if not _are_lengths(columns[k], episodes)]
-    elif named["steps"] and not rising["steps"]:
+        usable["steps"] = named["steps"]
+    elif (
+        named["steps"] and usable["episodes"] and _rises_on_each_row(columns[usable["episodes"][0]])
+    ):
+        # Where each row is a later episode, steps that fall or stand still are its length.
+        usable["steps"] = [key for key in usable["steps"] if _grows(columns[key])]
+    elif named["steps"] and not usable["steps"]:
         key = named["steps"][0]
         message = f"{key!r} does not rise like a count of steps. To use it, give it as --step_key."
-        table.note(columns[key].lines[0], message)
-    if rising["steps"]:
-        steps = columns[rising["steps"][0]]
-        rising["episodes"] = [k for k in rising["episodes"] if _keeps_up(columns[k], steps)]
-    return {axis: keys[0] for axis, keys in rising.items() if keys}
+        table.note(columns[key].index[0], message)
+    if usable["steps"]:
+        steps = columns[usable["steps"][0]]
+        usable["episodes"] = [k for k in usable["episodes"] if _keeps_up(columns[k], steps)]
+    return {axis: keys[0] for axis, keys in usable.items() if keys}
 
 
 def _counts(values: np.ndarray) -> bool:
-    """Whether values behave like a counter, allowing for resumes, several runs and sorting."""
-    falls = np.count_nonzero(values[1:] < values[:-1])
-    rises = np.count_nonzero(values[1:] > values[:-1])
-    if not falls or (falls < rises and falls <= max(1, _MOST_FALLS * rises)):
+    """Whether values go one way, but for a turn in five and where a run begins again."""
+    before, after = values[:-1], values[1:]
+    if not (falls := after < before).any():
         return True
-    values = values[np.isfinite(values)]
-    if falls < rises and np.all(values[repeats.falls(values)] == values.min()):
-        return True  # Runs of any length, each from the same first step.
-    grid, counts = np.unique(values, return_counts=True)
-    is_grid = len(set(np.diff(grid))) == len(set(counts)) == 1
-    return is_grid or abs(pd.Series(values).corr(pd.Series(range(len(values))))) > _LEAST_TREND
+    goes_on = (after != values[0]) & (after != np.nanmin(values))
+    fewer, more = sorted(np.count_nonzero(way & goes_on) for way in (falls, after > before))
+    return bool(fewer <= max(1, more / 4))
 
 
-def _are_lengths(steps: Column, episodes: Column) -> bool:
-    """Whether each row is a later episode while the steps fall or stay the same."""
-    moves = np.diff(steps.values)
-    is_stuck = moves.size > 0 and (np.any(moves < 0) or not moves.any())
-    return bool(is_stuck and np.all(np.diff(episodes.at(steps.lines)) > 0))
+def _rises_on_each_row(column: pd.Series) -> bool:
+    return len(column) > 1 and bool(np.all(np.diff(column.values) > 0))
 
 
-def _keeps_up(episodes: Column, steps: Column) -> bool:
+def _grows(column: pd.Series) -> bool:
+    moves = np.diff(column.values)
+    return bool(moves.any() and not np.any(moves < 0))
+
+
+def _keeps_up(episodes: pd.Series, steps: pd.Series) -> bool:
     """Whether episodes are a running total, and not those of one iteration."""
-    moves, onward = np.diff(episodes.values), np.diff(steps.at(episodes.lines)) > 0
-    # A resumed run may count its episodes from 0 again.
-    is_restart = episodes.values[1:] < episodes.values[:-1] * _MOST_FALLS
+    moves, onward = np.diff(episodes.values), np.diff(at(steps, episodes.index)) > 0
+    is_restart = episodes.values[1:] < episodes.values[:-1] / 10  # As after a resume.
     return not onward.any() or bool(moves.any() and not np.any((moves < 0) & onward & ~is_restart))
 
 
@@ -145,7 +142,7 @@ def _settled(series: Series, table: Table) -> Series:
     # A few episodes may end together. Runs share most steps, or at least their first ones.
     if table.kind == "plain" and not series.doubt and ties.any():
         second = np.argmin(ties) + 1
-        if ties.mean() >= _MANY_TIES or (ties[0] and ties[second : second + 1].any()):
+        if ties.mean() >= repeats.MANY_TIES or (ties[0] and ties[second : second + 1].any()):
             return dataclasses.replace(series, doubt=repeats.TIED)
     return series
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines
 from tfmetrics_logs.read.series import Categorized, Series
-from tfmetrics_logs.read.table import Column, Table
+from tfmetrics_logs.read.table import Table, at
 
 
 def monitor_series(tables: Sequence[Table]) -> Categorized:
@@ -32,7 +32,7 @@ def env_id(table: Table) -> str:
 def _merged(tables: Sequence[Table]) -> dict[str, Series]:
     """Orders the episodes by time. Steps are the running sum of their lengths."""
     starts = np.array([_start_time(table) for table in tables] if len(tables) > 1 else [0.0])
-    merged: dict[str, Column] = collections.defaultdict(Column)
+    parts = collections.defaultdict(list)
     offset = 0  # The files' lines are numbered on from one another.
     for table, start in zip(tables, starts - starts.min(), strict=True):
         fixed_names = {table.find(name): name for name in "rlt"}
@@ -45,15 +45,18 @@ def _merged(tables: Sequence[Table]) -> dict[str, Series]:
         restarts = np.where(np.diff(elapsed) < 0, elapsed[:-1], 0)
         times = start + elapsed + np.cumsum(np.append(0, restarts))
         for key, column in columns.items():
-            merged[key].extend(column.lines + offset, times if key == "t" else column.values)
+            parts[key].append(
+                pd.Series(times if key == "t" else column.values, column.index + offset)
+            )
         offset += lines[-1]
-    if not merged:
+    if not parts:
         return {}
+    merged = {key: pd.concat(own) if own[1:] else own[0] for key, own in parts.items()}
     order = np.argsort(merged["t"].values, kind="stable")
-    episodes: pd.Index = merged["t"].lines[order]
+    episodes: pd.Index = merged["t"].index[order]
     axes = {"episodes": np.arange(1.0, len(order) + 1), "time": merged["t"].values[order]}
     if "l" in merged:
-        axes = {"steps": np.cumsum(merged["l"].at(episodes)), **axes}
+        axes = {"steps": np.cumsum(at(merged["l"], episodes)), **axes}
     found = on_lines(merged, episodes, Series(order, axes))
     return found | {"t": dataclasses.replace(found["t"], is_axis=True)}
 

@@ -10,7 +10,7 @@ from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, REPORT_COLUMNS, une
 from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, take_markers, with_episodes
 from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
-from tfmetrics_logs.read.table import Table
+from tfmetrics_logs.read.table import Table, at
 
 
 def report_series(table: Table) -> Categorized:
@@ -76,7 +76,7 @@ def _rows(
     if len(markers):
         lines = lines[repeats.not_abandoned(lines, table.required("step", lines), markers)]
     steps, clock = table.required("step", lines), table.column("time")
-    axes = {"steps": steps, "time": elapsed_seconds(clock.at(lines), among=clock.values)}
+    axes = {"steps": steps, "time": elapsed_seconds(at(clock, lines), among=clock.values)}
     # Where time does not go on, rows were sorted or written at once, and replace nothing.
     falls = repeats.falls(steps)
     starts = falls[axes["time"][falls] > axes["time"][falls - 1]].tolist()

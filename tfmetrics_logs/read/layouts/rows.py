@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,33 +9,36 @@ import pandas as pd
 from tfmetrics_logs.files.log_format import RESUME_COLUMN
 from tfmetrics_logs.read.repeats import STARTS_OVER
 from tfmetrics_logs.read.series import Categorized, Series, find_key
-from tfmetrics_logs.read.table import Column, Table
+from tfmetrics_logs.read.table import EMPTY, Columns, Table, at
 
 _EPISODE_COUNTERS = ("NumberOfEpisodes", "Metrics/NumberOfEpisodes")
 
 
-def all_lines(columns: Mapping[str, Column]) -> pd.Index:
+def all_lines(columns: Columns) -> pd.Index:
     """Returns the lines on which any of the columns has a number."""
-    return functools.reduce(pd.Index.union, [c.lines for c in columns.values()] or [Column().lines])
+    lines, *others = [column.index for column in columns.values()] or [EMPTY.index]
+    return functools.reduce(pd.Index.union, (own for own in others if not own.equals(lines)), lines)
 
 
-def take_markers(table: Table, columns: dict[str, Column]) -> pd.Series:
+def take_markers(table: Table, columns: Columns) -> pd.Series:
     """Returns the step of each marker of format 2, by line, and removes those from `columns`."""
-    column = columns.pop(name := table.find(RESUME_COLUMN) or RESUME_COLUMN, Column())
+    column = columns.pop(name := table.find(RESUME_COLUMN) or RESUME_COLUMN, EMPTY)
+    if column.empty:
+        return column
     steps = table.column("caseid" if table.kind == "samples" else "step")
-    is_marker = np.isnan(steps.at(column.lines))
+    is_marker = np.isnan(at(steps, column.index))
     if not is_marker.all():  # Format 1 let a key have this name.
-        columns[name] = column.only(column.lines[~is_marker])
-    return pd.Series(column.values, column.lines)[is_marker]
+        columns[name] = column[~is_marker]
+    return column[is_marker]
 
 
-def on_lines(columns: Mapping[str, Column], lines: pd.Index, rows: Series) -> dict[str, Series]:
+def on_lines(columns: Columns, lines: pd.Index, rows: Series) -> dict[str, Series]:
     """Returns each column as a series. `rows` has an entry for each line, to say where it lies."""
     found = {}
     for key, column in columns.items():
-        if column.lines.equals(lines) and len(lines):
-            found[key] = dataclasses.replace(rows, values=column.values)
-        elif len(own := np.flatnonzero((places := lines.get_indexer(column.lines)) >= 0)):
+        if column.index.equals(lines) and len(lines):
+            found[key] = dataclasses.replace(rows, values=at(column, lines))
+        elif len(own := np.flatnonzero((places := lines.get_indexer(column.index)) >= 0)):
             own = own[np.argsort(places[own], kind="stable")]
             found[key] = dataclasses.replace(rows.take(places[own]), values=column.values[own])
     return found

@@ -19,6 +19,7 @@ from tfmetrics_logs.read.parsers.growing import BLOCK_BYTES, MAX_LINE_CHARACTERS
 from tfmetrics_logs.read.table import CUT_SHORT, Table
 
 _DELIMITERS = "\t;|,"
+_UNNAMED = {2: ["step", "value"], 3: ["epoch", "step", "value"]}  # By the number of columns.
 _ALIGN = "Give every row one cell for each name, and the header a line of its own."
 
 
@@ -35,7 +36,26 @@ def find_header(lines: Sequence[str]) -> Header | None:
     if lines and _is_as_we_write(lines[0]) and (rows := _rows(lines, ",")):
         return rows[0]
     found = filter(None, (_best_row(_rows(lines, delimiter)) for delimiter in _DELIMITERS))
-    return max(found, key=lambda best: (best[0], len(best[1].cells)), default=(0, None))[1]
+    best = max(found, key=lambda best: (best[0], len(best[1].cells)), default=(0, None))[1]
+    return best or _implied_header(lines)
+
+
+def _implied_header(lines: Sequence[str]) -> Header | None:
+    """Names the columns of a table of nothing but numbers, if it is one of the `_UNNAMED` shapes.
+
+    Its counters must be whole numbers that rise, the steps no lower than the epochs.
+    """
+    filled = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+    for delimiter in _DELIMITERS + " " if len(filled) > 1 else ():
+        rows = [line.split(delimiter.strip(" ") or None) for line in filled]
+        names = _UNNAMED.get(len(rows[0]), [])
+        if all(len(row) == len(names) and numerals.is_number(row[-1]) for row in rows):
+            with contextlib.suppress(ValueError):
+                counts = np.array([row[:-1] for row in rows], float)
+                rise = (np.diff(counts, axis=0) > 0).all() and (np.diff(counts) >= 0).all()
+                if rise and not (counts % 1).any():
+                    return Header(delimiter, names, delimiter.join(names), 1, 0)
+    return None
 
 
 def _is_as_we_write(header: str) -> bool:
@@ -59,9 +79,7 @@ def _rows(lines: Sequence[str], delimiter: str) -> list[Header]:
 
 def _best_row(rows: Sequence[Header]) -> tuple[int, Header] | None:
     """Returns the likeliest header, after the number of numeric columns that it names."""
-    numbers = [
-        {i for i, cell in enumerate(row.cells) if numerals.decimal_marks(cell)} for row in rows
-    ]
+    numbers = [{i for i, cell in enumerate(row.cells) if numerals.is_number(cell)} for row in rows]
     numeric = set().union(*numbers)
     best = None
     for index, row in enumerate(rows):
@@ -113,8 +131,8 @@ class CsvParser:
         self._learn_decimal_marks(lines, columns)
         for name, cells in columns.items():
             self._table.add(name, lines, cells, self._decimals.get(name, "."))
-        if slipped := [name for name in self._gaps if len(self._table.columns[name].values)]:
-            line = self._table.columns[slipped[0]].lines[0]
+        if slipped := [name for name in self._gaps if self._table.numbers[name]]:
+            line = self._table.column(slipped[0]).index[0]
             raise self._table.error(line, f"{slipped[0]} has numbers but no name. {_ALIGN}")
         return (count or len(lines)) - held
 
@@ -129,11 +147,11 @@ class CsvParser:
     def _is_cut(self, text: str) -> bool:
         line = text.strip("\0")[: csv.field_size_limit() - 1] + "\n"
         cells = next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True))
-        last, column = cells[-1], self._table.columns[self._names[-1]]
-        is_complete = bool(numerals.decimal_marks(last)) or numerals.is_missing(last)
+        last, name = cells[-1], self._names[-1]
+        is_complete = numerals.is_number(last) or numerals.is_missing(last)
         if self._table.is_verbatim and self._table.kind != "samples":
             is_complete = not last  # We end every line, so this number may lack digits.
-        elif len(column.values) == column.flag_count:
+        elif len(self._table.column(name)) == self._table.flag_counts[name]:
             is_complete = "\n" not in last
         return len(cells) < len(self._names) or "\0" in text or not is_complete
 
@@ -147,6 +165,8 @@ class CsvParser:
 
     def _parse(self, text: str, first: int) -> list[pa.Array]:
         """Returns each column's cells, one for each row. A blank line is a row of nulls."""
+        if self._delimiter == " ":  # Drops comments, and the spaces that align columns.
+            text = re.sub(r"(?m)^ *#.*|^ +| +$|(?<= ) +", "", text)
         types = {name: self._usual_type(name) for name in self._names}
         is_strict = any(map(pa.types.is_primitive, types.values()))  # It fails at a second header.
         if not ('"' in text and ' "' in text) and (is_strict or self._header + "\n" not in text):
@@ -198,12 +218,12 @@ class CsvParser:
 
     def _usual_type(self, name: str) -> pa.DataType:
         """A column that has held plain numbers so far is parsed at once, which is faster."""
-        column, decimal = self._table.columns[name], self._decimals.get(name)
-        if self._table.roles.get(name) == "format_version":
+        table, decimal = self._table, self._decimals.get(name)
+        if table.roles.get(name) == "format_version":
             return pa.int64()
-        if column.text_count or column.flag_count or name in self._table.texts:
+        if table.flag_counts[name] or name in table.texts:
             return pa.dictionary(pa.int32(), pa.string())
-        if not len(column.values) or decimal == "," or self._table.is_label(name):
+        if not table.numbers[name] or decimal == "," or table.is_label(name):
             return pa.string()
         return pa.float64() if decimal else pa.int64()
 

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ _EVALUATION_KEYS = {
     "successes": "eval/success_rate",
 }
 _NO_TASK = re.compile(r"loss|reward|return|score|value|length|success|accuracy|seed", re.I)
+_SEED = re.compile(r"(seed|run)?[-_ ]?\d+", re.I)
+_LEVELS = ("suite", "task", "method")
 # A damaged array can claim any size.
 _FAULTS = (ValueError, TypeError, KeyError, RecursionError, MemoryError, zipfile.BadZipFile)
 
@@ -61,7 +64,9 @@ def _rows(data: bytes, path: Path) -> list[Any]:
         return _array(np.lib.format.read_array(io.BytesIO(data)))
     content = json.loads(data)
     if isinstance(content, dict):
-        return _sacred(content) or _final_scores(content) or _columns(content)
+        return (
+            _sacred(content) or _final_scores(content) or _nested_runs(content) or _columns(content)
+        )
     if not any(isinstance(item, dict | list) for item in content):
         return [{"value": content}]
     return [
@@ -98,6 +103,49 @@ def _final_scores(content: dict[str, Any]) -> list[Any]:
     ):
         return []
     return [{"task": t, "seed": list(range(len(s))), "score": s} for t, s in content.items()]
+
+
+def _nested_runs(content: dict[str, Any]) -> list[Any]:
+    """Runs under a key for the task, the method and the seed, of which any may be left out.
+
+    A single name besides the seed is taken for the method's.
+    """
+    rows = []
+    for path, record in _records(content, ()):
+        seeds = [name for name in path if _SEED.fullmatch(name)][-1:]
+        names = [name for name in path if name not in seeds]
+        is_run = (path and _has_steps(record)) or (seeds and not seeds[0].isdigit())
+        if not is_run or len(names) > len(_LEVELS):
+            return []
+        labels = dict(zip(_LEVELS[len(_LEVELS) - len(names) :], names, strict=True))
+        rows.append(labels | ({"seed": seeds[0]} if seeds else {}) | record)
+    return rows
+
+
+def _records(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+    """Yields the innermost objects, each after the keys that lead to it."""
+    if not isinstance(node, dict):
+        yield path, {"score": node}
+        return
+    are_seeds = all(map(_SEED.fullmatch, node))
+    if not are_seeds and (points := [v for v in node.values() if _has_steps(v, int | float)]):
+        # marl-eval has an object for each step, with a value for each episode.
+        for point in points:
+            lists = {key: value for key, value in point.items() if isinstance(value, list)}
+            yield (
+                path,
+                point | {key: float(np.mean(value)) for key, value in lists.items() if value},
+            )
+    elif are_seeds or all(isinstance(child, dict) for child in node.values()):
+        for name, child in node.items():
+            yield from _records(child, (*path, name))
+    else:
+        yield path, node
+
+
+def _has_steps(record: Any, kind: Any = object) -> bool:
+    keys = (find_key(name, record) for name in AXIS_COLUMNS["steps"] if isinstance(record, dict))
+    return any(isinstance(record[key], kind) for key in keys if key)
 
 
 def _columns(content: dict[str, Any]) -> list[Any]:

@@ -67,7 +67,7 @@ def test_an_error_in_any_hook_exits_what_was_entered(hook):
     assert ("b exit" in events) == (hook != "enter")
 
 
-def test_ctrl_c_exits_the_callbacks_without_ending_the_run():
+def test_a_keyboard_interrupt_exits_the_callbacks_without_ending_the_run():
     def interrupt(iteration):
         raise KeyboardInterrupt
 

@@ -1,6 +1,8 @@
 """The score that stops a run or ranks its checkpoints: whether it comes, and when it counts."""
 
+import contextlib
 import itertools
+import signal
 
 import numpy as np
 import pytest
@@ -8,7 +10,6 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.callbacks.helpers import EVERY_STEP, NEVER, Paying, Scores, reporter_and_reports, run
-from tfmetrics.callbacks.termination import SIGTERM
 
 
 @pytest.fixture(params=["key", "best_key"])
@@ -33,41 +34,25 @@ def measuring():
 
 
 @pytest.mark.parametrize(
-    "key",
-    [
-        *["eval/Score", "eval/AverageRetrun", "Eval/AverageReturn", "AverageRetrun"],
-        *["average_return", "AverageReturns", "Metrics/AverageReturn", "train/AverageReturn"],
-    ],
+    "key", ["eval/AverageRetrun", "Metrics/AverageReturn", "Loss", "eval/Cost", "AverageReturn"]
 )
-def test_a_key_that_cannot_come_is_refused_before_the_run(key, follower):
-    with pytest.raises(ValueError, match=f"key is '{key}'.*AverageReturn'"):
-        tfm.CallbackManager([*measuring(), follower(key)])
-
-
-def test_a_key_needs_a_source(follower):
-    with pytest.raises(ValueError, match="no callback produces"):
-        tfm.CallbackManager([tfm.NanCallback(), follower("loss")])
-    reports = [tfm.ReportCallback(reporter_and_reports(None, name)[0], NEVER) for name in "ab"]
-    with pytest.raises(ValueError, match="no callback produces"):
-        tfm.CallbackManager([*reports, follower("loss")])
-
-
-@pytest.mark.parametrize(
-    ("key", "iterations"),
-    [
-        ("Loss", 1),
-        ("socre", 1),
-        ("eval/Other", 2),
-        ("wins", 4),
-        ("eval/Cost", 4),
-        ("AverageReturn", 4),
-    ],
-)
-def test_any_other_is_an_error_once_that_is_clear(key, iterations, follower):
+def test_a_key_that_has_not_come_by_the_end_is_an_error(key, follower):
     done = []
-    with pytest.raises(ValueError, match=f"key is '{key}'.*'(loss|score)'"):
-        run([*measuring(), Scores([1] * 4), follower(key)], 4, lambda i: done.append(i) or 0.5)
-    assert len(done) == iterations
+    with pytest.raises(ValueError, match=f"key is '{key}'.*'eval/AverageReturn', 'loss'"):
+        run([*measuring(), follower(key)], 4, lambda i: done.append(i) or 0.5)
+    assert len(done) == 4
+
+
+@pytest.mark.parametrize(("key", "warnings"), [("Loss", 1), ("loss", 0), ("eval/Cost", 0)])
+def test_an_unknown_key_is_warned_of_at_the_first_report(key, warnings, follower, absl_log):
+    def count_warnings(iteration):
+        counts.append(sum("not come yet. The keys so far are: 'loss'" in x for x in absl_log()))
+        return 0.5
+
+    counts = []
+    with contextlib.suppress(ValueError):
+        run([*measuring(), follower(key)], 4, count_warnings)
+    assert counts == [0, *[warnings] * 3]
 
 
 def test_an_error_at_the_end_comes_after_the_last_save(tmp_path):
@@ -80,10 +65,10 @@ def test_an_error_at_the_end_comes_after_the_last_save(tmp_path):
     assert run([tfm.CheckpointCallback(tmp_path, {}, NEVER)], 1).iterations == 3
 
 
-@pytest.mark.parametrize("key", ["player_b", "player_a2", "AverageReturn100", "mine/AverageReturn"])
+@pytest.mark.parametrize("key", ["val_mean_absolute_error", "AverageReturns", "eval/Mine"])
 def test_a_key_may_come_late(key, follower):
-    late = Scores([None, None, 1], key)
-    assert run([*measuring(), Scores([1] * 3, "player_a"), late, follower(key)], 3).iterations == 3
+    early, late = Scores([1] * 3, "mean_absolute_error"), Scores([None, None, 1], key)
+    assert run([*measuring(), early, late, follower(key)], 3).iterations == 3
 
 
 def test_a_key_may_come_in_the_last_report_only(follower):
@@ -99,14 +84,10 @@ def test_a_run_that_ends_before_its_first_evaluation_is_no_error(follower, absl_
     )
 
 
-def test_nor_is_one_that_sigterm_cuts_short(follower, monkeypatch):
-    monkeypatch.setattr(SIGTERM, "_deliver", lambda: None)
-    state = run(
-        [*measuring(), follower("wins")],
-        9,
-        lambda _: monkeypatch.setattr(SIGTERM, "has_come", True),
-    )
-    assert state.iterations == 1
+def test_nor_is_one_that_sigterm_cuts_short(follower):
+    with pytest.raises(SystemExit) as caught:
+        run([*measuring(), follower("wins")], 9, lambda _: signal.raise_signal(signal.SIGTERM))
+    assert caught.value.__context__ is None
 
 
 # The first environment's episodes take one step and return 10. The others' take five, and return 0.

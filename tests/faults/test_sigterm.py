@@ -1,4 +1,4 @@
-"""A run is told to end, as a scheduler tells it before it takes the machine away."""
+"""A run is told to end, by a scheduler that takes the machine away, or by Ctrl-C."""
 
 import multiprocessing
 import os
@@ -17,11 +17,14 @@ from tfmetrics.analysis import load
 
 def train(folder, work):
     weight = tf.Variable(0)
-    with tfm.StatsReporter("train", writers_in(folder)) as reporter:
-        saver = tfm.CheckpointCallback(folder, {"weight": weight}, NEVER)
-        callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, NEVER), saver]
-        run(callbacks, 5, lambda iteration: work(iteration) or weight.assign_add(1))
-    (folder / "finished").touch()
+    try:
+        with tfm.StatsReporter("train", writers_in(folder)) as reporter:
+            saver = tfm.CheckpointCallback(folder, {"weight": weight}, NEVER)
+            callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, NEVER), saver]
+            run(callbacks, 5, lambda iteration: work(iteration) or weight.assign_add(1))
+        (folder / "finished").touch()
+    finally:
+        (folder / "cleaned up").touch()
 
 
 def terminate():
@@ -38,15 +41,16 @@ def signal_with_an_echo(iteration):
     signal_once(iteration)
 
 
-def signal_twice_inside_tensorflow(iteration):
-    for delay in (1, 2):
-        threading.Timer(delay, terminate).start()
-    tf.queue.FIFOQueue(1, tf.int32).dequeue()
+def signal_twice(iteration):
+    terminate()
+    time.sleep(0.1)
+    terminate()
 
 
 def signal_and_fail(iteration):
-    terminate()
-    raise EOFError("The signal has ended an environment's process too.")
+    if iteration == 3:
+        terminate()
+        raise EOFError("The signal has ended an environment's process too.")
 
 
 def status_of(*arguments):
@@ -61,9 +65,10 @@ def status_of(*arguments):
         process.kill()
 
 
-@pytest.mark.parametrize("work", [signal_once, signal_with_an_echo])
+@pytest.mark.parametrize("work", [signal_once, signal_with_an_echo, signal_and_fail])
 def test_the_run_reports_saves_ends_and_goes_on_from_there(work, tmp_path):
-    assert status_of(tmp_path, work) == -signal.SIGTERM
+    assert status_of(tmp_path, work) == 128 + signal.SIGTERM
+    assert (tmp_path / "cleaned up").exists()
     assert not (tmp_path / "finished").exists()
     train(tmp_path, lambda iteration: None)
     loss = load(tmp_path / "run.jsonl")["loss"]
@@ -72,11 +77,25 @@ def test_the_run_reports_saves_ends_and_goes_on_from_there(work, tmp_path):
         assert as_others_read(tmp_path / name, "loss") == [(30, 2), (50, 4.5)]
 
 
-@pytest.mark.parametrize("work", [signal_twice_inside_tensorflow, signal_and_fail])
-def test_a_second_signal_or_an_error_ends_it_without_a_save(work, tmp_path):
-    assert status_of(tmp_path, work) == -signal.SIGTERM
+def test_a_second_signal_ends_it_without_a_save(tmp_path):
+    assert status_of(tmp_path, signal_twice) == -signal.SIGTERM
     assert read_jsonl(tmp_path / "run.jsonl") == []
     assert not list(tmp_path.glob("ckpt*"))
+
+
+@pytest.mark.parametrize(("presses", "reported"), [(1, [30]), (2, [])])
+def test_the_first_ctrl_c_saves_and_the_second_does_not(tmp_path, presses, reported):
+    def press(iteration):
+        for _ in range(presses * (iteration == 2)):
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(0.1)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, press)
+    assert [row["step"] for row in read_jsonl(tmp_path / "run.jsonl")] == reported
+    assert bool(tf.train.latest_checkpoint(tmp_path)) == bool(reported)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert run([], 2).iterations == 2
 
 
 @pytest.fixture

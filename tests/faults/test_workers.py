@@ -41,7 +41,7 @@ def test_sigterm_to_either_worker_saves_and_ends_both(tmp_path):
         with two_workers(tmp_path) as workers:
             lines = [workers[0].stdout.readline() for _ in range(10)]
             workers[victim].terminate()
-            assert [worker.wait(120) for worker in workers] == [-signal.SIGTERM] * 2
+            assert [worker.wait(120) for worker in workers] == [128 + signal.SIGTERM] * 2
             steps = [json.loads(line)[0] for line in [*lines, *workers[0].stdout]]
         assert steps[0] == next_step
         next_step = steps[-1] + 30

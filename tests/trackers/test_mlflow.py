@@ -10,7 +10,6 @@ import pytest
 import tfmetrics as tfm
 from tests.report.helpers import ListWriter, report_of
 from tests.trackers.awkward import KEYS
-from tfmetrics.report import last_calls
 from tfmetrics.report.writers import outbox
 
 mlflow = pytest.importorskip("mlflow")
@@ -185,19 +184,6 @@ def test_a_server_that_hangs_holds_nothing_up_and_catches_up(client, run_id, abs
     answers.set()
     writer.close()
     assert history(client, run_id, "train/loss") == [(0, 0), (1, 1), (2, 2)]
-
-
-def test_the_queue_is_sent_before_sigterm_ends_the_process(client, run_id, monkeypatch):
-    answers, log_batch = threading.Event(), mlflow.MlflowClient.log_batch
-    monkeypatch.setattr(
-        mlflow.MlflowClient, "log_batch", lambda *a, **k: answers.wait() and log_batch(*a, **k)
-    )
-    monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0)
-    writer = tfm.MlflowWriter(run_id)
-    writer.write(report_of(1, {"loss": 2}))
-    threading.Timer(1, answers.set).start()
-    last_calls.make()
-    assert history(client, run_id, "train/loss") == [(1, 2)]
 
 
 def test_a_run_id_must_be_text(client, run_id):

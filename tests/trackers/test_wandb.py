@@ -226,7 +226,7 @@ with wandb.init(mode="offline"), tfm.StatsReporter("train", [tfm.WandbWriter()])
 
 def test_sigterm_loses_no_report(start, tmp_path):
     process = subprocess.run([sys.executable, "-c", PREEMPTED], cwd=tmp_path, timeout=300)
-    assert process.returncode == -signal.SIGTERM
+    assert process.returncode == 128 + signal.SIGTERM
     rows = records_in(next(tmp_path.glob("wandb/offline-run-*")), "history")
     assert [as_dict(row.item)["train_step"] for row in rows] == [20, 40, 50]
 

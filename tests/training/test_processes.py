@@ -88,7 +88,7 @@ def test_kills_during_uploads_to_s3_and_sigterm(tmp_path, s3):
         done = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
         return done.returncode, int(done.stdout.split()[2])
 
-    assert start("a", "term", "20") == (-signal.SIGTERM, 0)
+    assert start("a", "term", "20") == (128 + signal.SIGTERM, 0)
     assert_is_whole(downloaded(s3, tmp_path / "after-term"), 25)
     assert start("b", "kill", "1") == (-signal.SIGKILL, 25)
     assert start("c", "kill", "1") == (-signal.SIGKILL, 25)

@@ -3,7 +3,6 @@ import json
 import math
 
 import gin
-import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -183,43 +182,33 @@ def test_gin_configures_it(tmp_path):
     assert series(tmp_path, "AverageReturn") == episodes(tmp_path) == [(5, 5), (10, 5)]
 
 
-@pytest.mark.parametrize("key", ["loss", "losses/value", "policy_loss", "ValueLoss"])
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+@pytest.mark.parametrize("key", ["loss", "win_loss_ratio"])
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
-def test_a_nan_loss_stops_it_unsaved_even_if_that_is_caught(tmp_path, key, wrap):
+def test_a_stat_that_is_not_finite_is_logged(tmp_path, key, value, wrap):
+    with tfm.Run(tmp_path, 15, report_every=5) as run:
+        env, log = run.record(Corridor()), wrap(lambda number: run.log({key: number}))
+        for step in run:
+            play(env)
+            log(tf.constant(value if step == 5 else 1.0))
+    np.testing.assert_equal(load(tmp_path)[key].values, [1, value, 1])
+
+
+def test_a_nan_callback_stops_it_unsaved_even_if_that_is_caught(tmp_path):
     with tfm.Run(tmp_path, 50, save_every=5) as run:
-        env, log = (
-            run.record(Corridor()),
-            wrap(lambda value: run.log({key: value}, glossiness=math.nan)),
-        )
+        run.callbacks.append(tfm.NanCallback(run.reporter))
+        env = run.record(Corridor())
 
         def loop():
             for step in run:
                 play(env)
-                log(tf.constant(math.nan if step == 10 else 1.0))
+                run.log(policy_loss=math.nan if step == 10 else 1.0, glossiness=math.nan)
 
-        with pytest.raises(FloatingPointError, match=f"{key} is nan at step 15"):
+        with pytest.raises(FloatingPointError, match="policy_loss is nan at step 15"):
             loop()
+    np.testing.assert_equal(load(tmp_path)["policy_loss"].values, [math.nan])
     with tfm.Run(tmp_path) as run:
         assert run.step == 10
-
-
-@pytest.mark.parametrize("report_every", [5, 1000])
-def test_so_does_a_nan_loss_that_a_callback_logs(tmp_path, report_every):
-    class Learner(tfm.Callback):
-        def on_iteration_end(self, state):
-            run.log(loss=math.nan if state.step == 15 else 1.0, glossiness=math.nan)
-
-    run = tfm.Run(tmp_path, 50, callbacks=[Learner()], report_every=report_every, save_every=5)
-
-    def loop():
-        env = run.record(Corridor())
-        for _ in run:
-            play(env)
-
-    with pytest.raises(FloatingPointError, match="loss is nan at step 15"), run:
-        loop()
-    with tfm.Run(tmp_path) as resumed:
-        assert resumed.step == 10
 
 
 def test_actors_feed_a_run(tmp_path):
@@ -272,8 +261,6 @@ def test_misuse_is_named(tmp_path):
         next(iter(run))
         with pytest.raises(ValueError, match="call evaluate_every before"):
             run.evaluate_every(5, Corridor(), None)
-        with pytest.raises(ValueError, match="with normalisers before"):
-            run.record(gym.wrappers.NormalizeReward(Corridor()))
     with pytest.raises(ValueError, match="entered before"), run:
         pass
     for name, value in [("num_steps", 0), ("save_every", 0.5), ("writers", 3), ("may_change", 1)]:

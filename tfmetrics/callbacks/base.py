@@ -1,5 +1,6 @@
 """What every callback is."""
 
+import enum
 import json
 import math
 import numbers
@@ -7,12 +8,25 @@ from typing import Any, TypeVar
 
 from tfmetrics.callbacks.checkpoints.capture import to_json
 from tfmetrics.callbacks.checkpoints.loading import from_json
+from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.state import RunState
+from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.runtime.tf_private import PythonState
 
 FORMAT_VERSION = 3
 
 _T = TypeVar("_T")
+
+
+class Stage(enum.IntEnum):
+    """When a callback acts. Each stage uses the results of those before it."""
+
+    RECORD = enum.auto()
+    EVALUATE = enum.auto()
+    REPORT = enum.auto()
+    DRAW = enum.auto()
+    DECIDE = enum.auto()
+    SAVE = enum.auto()
 
 
 class Callback(PythonState):
@@ -21,11 +35,21 @@ class Callback(PythonState):
     Any hook may call `state.request_stop`. A callback is also a context manager: `__enter__` and
     `__exit__` are called around the whole run, however it ends.
 
+    If a hook raises once the run has begun, the other callbacks still get that hook, and the run is
+    reported and saved before the error ends it. After a `FloatingPointError` nothing is saved, so
+    raise that if you find the weights ruined.
+
     A callback works without a `CallbackManager` too, in a single process. Make a `RunState`, enter
     the callback and call its hooks yourself, with `state.advance` before each `on_iteration_end`.
     To save its state, add it to the trackables of a `CheckpointCallback`, or to any
     `tf.train.Checkpoint`, even an asynchronous one.
+
+    Attributes:
+        reporter: The `StatsReporter` that the callback records in, or None.
     """
+
+    reporter: StatsReporter | None = None
+    hook_stage: Stage | None = None
 
     def on_run_begin(self, state: RunState) -> None:
         """Called once, after any checkpoint has been restored.
@@ -49,7 +73,7 @@ class Callback(PythonState):
         """
 
     def on_run_end(self, state: RunState) -> None:
-        """Called once at the end, unless an error or Ctrl-C ended the run.
+        """Called once at the end, unless an error or a second signal ended the run.
 
         Args:
             state: The run's `RunState`.
@@ -75,6 +99,22 @@ class Callback(PythonState):
         Args:
             saved: What `get_state` returned.
         """
+
+    def logs_to_rewind(self) -> list[object]:
+        """Names the logs that a checkpoint covers, and that a resume rewinds.
+
+        Returns:
+            A list of `StatsReporter`s and `EpisodeLog`s. By default it has `reporter`, if any.
+        """
+        return [] if self.reporter is None else [self.reporter]
+
+    def expected_scores(self, state: RunState) -> dict[str, str | None]:
+        """Internal: the keys that it is known to produce, each with its mode if it has one."""
+        return {}
+
+    def followed_objective(self) -> Objective | None:
+        """Internal: the score by which it decides, if any."""
+        return None
 
     def serialize(self) -> str:
         """Internal: `tf.train.Checkpoint` calls this. Override `get_state` instead."""

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.callbacks.base import Callback, instance_of
+from tfmetrics.callbacks.base import Callback, Stage, instance_of
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.sample_log import SampleLog
 from tfmetrics.callbacks.state import RunState
@@ -51,6 +51,7 @@ class BestRewardCallback(Callback):
         best_input: The input that first gave that reward, as a flat list of Python values.
     """
 
+    hook_stage = Stage.RECORD
     takes_recorded_rows = True  # They have the environment's own rewards, and all of its info.
 
     def __init__(
@@ -122,6 +123,12 @@ class BestRewardCallback(Callback):
     def __exit__(self, *exception: object) -> None:
         if self.log is not None:
             self.log.close()
+
+    def logs_to_rewind(self) -> list[object]:
+        return [log for log in (self.reporter, self.log) if log is not None]
+
+    def expected_scores(self, state: RunState) -> dict[str, str | None]:
+        return {self.objective.key: self.objective.mode}
 
     def get_state(self) -> dict[str, Any]:
         return {"mode": self.objective.mode, "reward": self.best_reward, "input": self.best_input}

@@ -1,12 +1,14 @@
 """Evaluating the policy as it learns."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tfmetrics.callbacks.base import Callback, instance_of
+from absl import logging
+
+from tfmetrics.callbacks.base import Callback, Stage, instance_of
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
-from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.episode_feed import EpisodeWriter
@@ -48,13 +50,17 @@ class EvaluationCallback(Callback):
         episode_log: An `EpisodeLog` for the evaluation episodes. Its rows have the step of the
             training run, and a resume rewinds it.
         video: Whether to film the first environment's first episode, as `<prefix>/video`. `env`
-            needs `render_mode="rgb_array"`.
+            needs `render_mode="rgb_array"`. If rendering fails later, there is a warning and no
+            video.
         first_and_last: Whether to also evaluate before the first iteration and after the last.
-            There is no last evaluation after SIGTERM, since the run is not over.
+            There is no last evaluation after a signal or an error, since the run is not over.
 
     Attributes:
         metrics: The list of metrics that each evaluation copies.
     """
+
+    reporter: StatsReporter
+    hook_stage = Stage.EVALUATE
 
     def __init__(
         self,
@@ -92,13 +98,21 @@ class EvaluationCallback(Callback):
         self._has_resumed, self._first_and_last = False, first_and_last
         self._evaluated_after: int | None = None  # The number of iterations at the last one.
         self._is_chief = is_chief()
-        self._fps = Camera(env).fps if video else None
+        self._camera = Camera(env) if video else None
+        self._trained_in: Callable[[], Sequence[Any]] = tuple
         if video:
             as_picture(self._evaluation.first_frame(seed), "What env renders")
 
-    def normalise_like(self, envs: Sequence[Any]) -> None:
-        """Internal: normalises observations like the first of `envs` that has a normaliser."""
-        self._evaluation.normalise_like(envs)
+    def normalise_like(self, envs: Callable[[], Sequence[Any]]) -> None:
+        """Internal: each evaluation normalises like the first of `envs()` with a normaliser."""
+        self._trained_in = envs
+        self._evaluation.normalise_like(envs())
+
+    def logs_to_rewind(self) -> list[object]:
+        return [log for log in (self.reporter, self.episode_log) if log is not None]
+
+    def expected_scores(self, state: RunState) -> dict[str, str | None]:
+        return {f"{self.prefix}/{metric.name}": None for metric in self.metrics}
 
     def on_run_begin(self, state: RunState) -> None:
         self._has_resumed = False
@@ -119,7 +133,7 @@ class EvaluationCallback(Callback):
 
     def on_run_end(self, state: RunState) -> None:
         is_new = self._evaluated_after != state.iterations
-        if self._first_and_last and is_new and not SIGTERM.has_come:
+        if self._first_and_last and is_new and not state.interrupted_by:
             self._evaluate(state)
 
     def get_state(self) -> dict[str, Any]:
@@ -130,12 +144,13 @@ class EvaluationCallback(Callback):
 
     def _evaluate(self, state: RunState) -> None:
         arguments = self._seed, self._observers, self.episode_log, state.step
-        if self._fps is None or not self._is_chief:
+        self._evaluation.normalise_like(self._trained_in())
+        if self._camera is None or not self._is_chief:
             results = self._evaluation.run(*arguments)
         else:
-            with VideoEncoder(self._fps, "what env renders") as video:
-                results = self._evaluation.run(*arguments, video.add)
-                self.reporter.add_media(f"{self.prefix}/video", video.finish())
+            with contextlib.closing(_Film(self._camera)) as film:
+                results = self._evaluation.run(*arguments, film.add_frame)
+                film.add_to(self.reporter, f"{self.prefix}/video")
         self._evaluated_after = state.iterations
         for reading in read_metrics(results):
             key = f"{self.prefix}/{reading.key}"
@@ -146,3 +161,35 @@ class EvaluationCallback(Callback):
                 raise ValueError(f"Two callbacks produce the key {key!r}. Change one's prefix.")
             self.reporter.set_stat(key, reading.values)
             state.scores[key] = float(reading.values)
+
+
+class _Film:
+    """The video of one evaluation. After an error it warns, and films no more."""
+
+    def __init__(self, camera: Camera) -> None:
+        self._camera, self._encoder = camera, contextlib.ExitStack()
+        self._video: VideoEncoder | None = None
+        with self._or_no_video():
+            self._video = self._encoder.enter_context(VideoEncoder(camera.fps, "what env renders"))
+
+    def add_frame(self) -> None:
+        if self._video is not None:
+            with self._or_no_video():
+                self._video.add(self._camera.frame())
+
+    def add_to(self, reporter: StatsReporter, key: str) -> None:
+        if self._video is not None:
+            with self._or_no_video():
+                reporter.add_media(key, self._video.finish())
+
+    def close(self) -> None:
+        with self._or_no_video():
+            self._encoder.close()
+
+    @contextlib.contextmanager
+    def _or_no_video(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._video = None
+            logging.warning("This evaluation has no video, since filming failed with %r.", error)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.callbacks.base import Callback, finite_number, instance_of
+from tfmetrics.callbacks.base import Callback, Stage, finite_number, instance_of
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable, positive_int
@@ -21,7 +21,7 @@ class NanCallback(Callback):
 
     It checks the `loss` and `reward` of `end_iteration`, and the values that earlier callbacks have
     put into `RunState.scores`. It raises instead of requesting a stop, so that the diverged weights
-    are not saved.
+    are not saved. A `Run` has none unless you add it.
 
     Args:
         reporter: A `StatsReporter`, to also check its stats with the word "loss" in their keys.
@@ -31,7 +31,7 @@ class NanCallback(Callback):
         self._reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
 
     def on_iteration_end(self, state: RunState) -> None:
-        measured = self._values_in(state)
+        measured: list[tuple[str, Any]] = [*state.values.items(), *state.scores.items()]
         if self._reporter is not None:
             losses = filter(_LOSS.search, self._reporter.stat_keys())
             summaries = {key: self._reporter.get_stats_summaries(key) for key in losses}
@@ -42,16 +42,6 @@ class NanCallback(Callback):
                 culprit = np.asarray(values)[~finite][0]
                 raise FloatingPointError(f"{key} is {culprit} at step {state.step}.")
 
-    def _values_in(self, state: RunState) -> list[tuple[str, Any]]:
-        return [*state.values.items(), *state.scores.items()]
-
-
-class NanLossCallback(NanCallback):
-    """Checks only losses, so it can act after evaluations and reports, whose results may be NaN."""
-
-    def _values_in(self, state: RunState) -> list[tuple[str, Any]]:
-        return [(key, value) for key, value in state.scores.items() if _LOSS.search(key)]
-
 
 @configurable
 class EarlyStoppingCallback(Callback):
@@ -61,14 +51,17 @@ class EarlyStoppingCallback(Callback):
     until you raise `patience` or change `target`.
 
     Args:
-        key: A key of `RunState.scores`, such as "eval/AverageReturn". If the run never produces it,
-            that is a `ValueError`. It cannot change at a resume, and nor can `mode`.
+        key: A key of `RunState.scores`, such as "eval/AverageReturn". If it has not come by the
+            end, that is a `ValueError`, raised after the last save. It cannot change at a resume,
+            and nor can `mode`.
         mode: "max" if higher is better, or "min".
         target: Stop at a value this good or better.
         patience: Stop after this many values in a row without an improvement. NaN is no
             improvement.
         min_delta: An improvement must beat the previous improvement by more than this.
     """
+
+    hook_stage = Stage.DECIDE
 
     def __init__(
         self,
@@ -90,7 +83,9 @@ class EarlyStoppingCallback(Callback):
         self._latest: float | None = None
         self._to_beat: float | None = None
         self._misses = 0
-        self._has_ended = False
+
+    def followed_objective(self) -> Objective:
+        return self.objective
 
     def on_run_begin(self, state: RunState) -> None:
         self._stop_if_done(state)  # A run that has stopped stays stopped after a restart.
@@ -108,12 +103,8 @@ class EarlyStoppingCallback(Callback):
 
     def on_run_end(self, state: RunState) -> None:
         self.objective.fresh_score(state)  # The last report may be the first with the key.
-        self._has_ended = True
-
-    def __exit__(self, *exception: object) -> None:
-        # Only now, so that the error does not cost the run its last checkpoint.
-        if self._has_ended and self._latest is None and not any(exception):
-            self.objective.check_seen()
+        if self._latest is None:
+            self.objective.check_seen(state)
 
     def get_state(self) -> dict[str, Any]:
         return {

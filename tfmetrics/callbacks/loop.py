@@ -3,20 +3,16 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from absl import logging
 
-from tfmetrics.callbacks.base import Callback
-from tfmetrics.callbacks.best_reward import BestRewardCallback
-from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
-from tfmetrics.callbacks.guards import EarlyStoppingCallback
-from tfmetrics.callbacks.objective import Objective
-from tfmetrics.callbacks.order import acts_on_scores, in_order
-from tfmetrics.callbacks.scores import Sources
+from tfmetrics.callbacks.base import Callback, Stage
+from tfmetrics.callbacks.hooks import Hooks, leaves_time
+from tfmetrics.callbacks.order import in_order, introduce
 from tfmetrics.callbacks.state import RunState, counts_of
-from tfmetrics.callbacks.termination import SIGTERM
+from tfmetrics.callbacks.termination import TERMINATION
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
 from tfmetrics.report.workers import Workers
@@ -32,16 +28,19 @@ class CallbackManager:
                 steps, episodes = driver.run(num_steps=1000)
                 loop.end_iteration(steps, episodes, loss=learn())
 
-    At SIGTERM the current iteration finishes, and the run ends as usual. At the end of the `with`
-    block the process then ends, without running `finally` or `atexit` handlers, or else the signal
-    handler that you set before the block is called. This needs the main thread. If that iteration
-    fails, as when the signal also ends an `AsyncVectorEnv`'s processes, the error is logged and
-    nothing more is saved. A second SIGTERM ends the process at once, unless it arrives within 50
-    ms: `timeout` and some schedulers signal both a process and its group.
+    An error between two iterations, as in an evaluation or a callback, leaves the `with` block once
+    the run is reported and saved. After an error within an iteration, nothing more is saved.
+
+    At SIGTERM or Ctrl-C the current iteration finishes, and the run is reported and saved. It is
+    saved even if that iteration fails, as when the signal also ends an `AsyncVectorEnv`'s
+    processes. The end of the `with` block then raises `SystemExit(143)` or `KeyboardInterrupt`, or
+    calls the signal handler that you set before the block. This needs the main thread. The same
+    signal again ends the run unsaved, as soon as the current TensorFlow op returns. One that comes
+    within 0.1 s does not count, since `timeout` and some schedulers send two.
 
     With several workers, make the manager and the same callbacks in the strategy's scope on each.
     The counts are summed, and the clock and `RunState.scores` are the chief's, so the workers act
-    together. A stop request or SIGTERM on any worker stops them all.
+    together. A stop request, a signal or a callback's error on any worker stops them all.
 
     Args:
         callbacks: A list, in any order. They act in this order: `LossCallback`, `TimeCallback` and
@@ -62,8 +61,8 @@ class CallbackManager:
         num_steps: int | None = None,
         num_episodes: int | None = None,
     ) -> None:
-        self._callbacks = in_order(callbacks)
-        _check_objectives(self._callbacks)
+        staged = in_order(callbacks)
+        self._callbacks = tuple(callback for _, callback in staged)
         self._step_limit = _limit("num_steps", num_steps)
         self._episode_limit = _limit("num_episodes", num_episodes)
         self._workers = Workers("CallbackManager")
@@ -71,6 +70,10 @@ class CallbackManager:
         self._has_begun = self._in_iteration = False
         self.state = RunState()
         self.state.callbacks, self.state.num_steps = self._callbacks, num_steps
+        introduce(self._callbacks, self.state)
+        self._hooks = Hooks(staged, self.state, self._workers)
+        # Gives the steps and episodes of an iteration that has failed after a signal.
+        self.count_unfinished: Callable[[], tuple[int, int]] = lambda: (0, 0)
 
     def __enter__(self) -> "CallbackManager":
         if self._has_begun:
@@ -79,17 +82,15 @@ class CallbackManager:
             )
         self._has_begun = True
         with contextlib.ExitStack() as entered:
-            entered.enter_context(SIGTERM.held_back())
+            entered.enter_context(TERMINATION.held_back())
             for callback in self._callbacks:
                 entered.enter_context(callback)
             # The callback that saves last restores first, so that the others begin from there.
-            for callback in sorted(
-                self._callbacks, key=lambda c: not isinstance(c, CheckpointCallback)
-            ):
+            for callback in sorted(self._callbacks, key=lambda c: c.hook_stage is not Stage.SAVE):
                 callback.on_run_begin(self.state)
             self.state.previous = counts_of(self.state)
             if self.state.scores:  # From an evaluation before the first iteration.
-                self._call_after_work("on_iteration_end", filter(acts_on_scores, self._callbacks))
+                self._hooks.call("on_iteration_end", (Stage.REPORT, Stage.DECIDE, Stage.SAVE))
             self._start_time = time.monotonic() - self.state.seconds
             self._entered = entered.pop_all()
         return self
@@ -105,11 +106,11 @@ class CallbackManager:
             self.state.request_stop(f"num_steps={self._step_limit} is reached")
         if self.state.episodes >= self._episode_limit:
             self.state.request_stop(f"num_episodes={self._episode_limit} is reached")
-        if self._must_stop():
-            return False
-        for callback in self._callbacks:
-            callback.on_iteration_begin(self.state)
-        self._in_iteration = not self._must_stop()
+        self._hooks.go_on()
+        self._hooks.agree()
+        if self.state.stop_reason is None:
+            self._hooks.call("on_iteration_begin")
+        self._in_iteration = self.state.stop_reason is None
         return self._in_iteration
 
     def end_iteration(
@@ -130,37 +131,50 @@ class CallbackManager:
         self.state.advance(sum(all_steps), sum(all_episodes), loss=loss, reward=reward)
         self.state.seconds = clocks[0]
         self._in_iteration = False
-        self._call_after_work("on_iteration_end", self._callbacks)
+        self._hooks.call("on_iteration_end")
 
     def __exit__(self, *exception: Any) -> bool | None:
+        try:
+            if exception[1] is None:
+                self._end()
+            else:
+                self._keep_what_is_complete(exception[1])
+        except BaseException:
+            with self._leave():
+                raise
+        return self._leave().__exit__(*exception)
+
+    def _leave(self) -> contextlib.ExitStack:
         assert self._entered is not None
         entered, self._entered = self._entered, None
-        if exception[0] is not None:  # Half an iteration must not be reported or saved.
-            return entered.__exit__(*exception)
-        with entered:
-            self.state.scores = {}  # They have been acted on.
-            self._call_after_work("on_run_end", self._callbacks)
-            # No worker ends before all have saved.
-            if self._must_stop() and self._workers.is_chief:
-                reason = printable(str(self.state.stop_reason))
-                logging.info("Stopped at step %d: %s.", self.state.step, reason)
-        return None
+        return entered
 
-    def _call_after_work(self, hook: str, callbacks: Iterable[Callback]) -> None:
-        for callback in callbacks:
-            if _followed_by(callback):
-                scores = {key: float(score) for key, score in self.state.scores.items()}
-                self.state.scores = self._workers.chiefs(scores)
-            getattr(callback, hook)(self.state)
+    def _end(self) -> None:
+        try:
+            self._hooks.agree()
+        except RuntimeError as error:  # Another worker has failed, and is saving now.
+            self._keep_what_is_complete(error)
+            raise
+        self.state.scores = {}  # They have been acted on.
+        self._hooks.call("on_run_end")
+        self._workers.gather(None)  # No worker ends before all have saved.
+        if self.state.stop_reason is not None and self._workers.is_chief:
+            reason = printable(self.state.stop_reason)
+            logging.info("Stopped at step %d: %s.", self.state.step, reason)
 
-    def _must_stop(self) -> bool:
-        own = [self.state.stop_reason, SIGTERM.has_come]
-        reasons, signals = zip(*self._workers.gather(own), strict=True)
-        self.state.stop_reason = next(filter(None, reasons), None)
-        if any(signals):
-            SIGTERM.has_come = True
-            self.state.request_stop("SIGTERM was received")
-        return self.state.stop_reason is not None
+    def _keep_what_is_complete(self, error: BaseException) -> None:
+        if self._in_iteration:
+            # Half an iteration is worth saving only if the signal will allow no better.
+            if not TERMINATION.is_received_soon() or isinstance(error, FloatingPointError):
+                return
+            with _logging_errors():
+                self.end_iteration(*self.count_unfinished())
+        if self._hooks.is_in_step and leaves_time(error):
+            with _logging_errors():
+                self._hooks.agree(error)
+                self.state.scores = {}
+                self._hooks.call("on_run_end", (Stage.REPORT, Stage.SAVE))
+                self._workers.gather(None)
 
     def _check_turn(self, method: str, in_iteration: bool) -> None:
         if self._entered is None:
@@ -172,26 +186,15 @@ class CallbackManager:
             )
 
 
-def _followed_by(callback: Callback) -> Objective | None:
-    if isinstance(callback, EarlyStoppingCallback | CheckpointCallback):
-        return callback.objective
-    return None
-
-
-def _check_objectives(callbacks: Sequence[Callback]) -> None:
-    """Raises if a followed key cannot be produced, or is followed in the wrong mode."""
-    sources = Sources(callbacks)
-    modes = {
-        c.objective.key: c.objective.mode for c in callbacks if isinstance(c, BestRewardCallback)
-    }
-    for callback in callbacks:
-        if objective := _followed_by(callback):
-            if (mode := modes.get(objective.key, objective.mode)) != objective.mode:
-                raise ValueError(
-                    f"{objective.key} is a {mode}, so give {type(callback).__name__} "
-                    f'mode="{mode}" too, or it would take the worst for the best.'
-                )
-            objective.check_may_come(sources)
+@contextlib.contextmanager
+def _logging_errors() -> Iterator[None]:
+    """So that they do not hide the error that is ending the run."""
+    try:
+        yield
+    except BaseException as error:
+        if not leaves_time(error):
+            raise
+        logging.exception("This failed too, as the run ended.")
 
 
 def _limit(argument: str, value: int | None) -> float:

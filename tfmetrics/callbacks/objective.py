@@ -1,17 +1,15 @@
 """The key that early stopping or the best checkpoint follows, and whether higher is better."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from absl import logging
 
-from tfmetrics.callbacks.scores import Sources, slip_for
 from tfmetrics.callbacks.state import RunState
-from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.report.arguments import check_name
 
 
 class Objective:
-    """Reads `key` from `RunState.scores`, and raises once it is clear that nothing produces it."""
+    """Reads `key` from `RunState.scores`. Any iteration may be the first to produce it."""
 
     def __init__(self, argument: str, key: str, mode: str) -> None:
         check_name(key, argument)
@@ -21,28 +19,21 @@ class Objective:
         self.sign = 1 if mode == "max" else -1  # More of `sign * score` is always better.
         self._argument = argument
         self._seen: set[str] = set()
-        self._sources = Sources(())
-        self._has_run = self._has_counted = False
+        self._evaluated_with: Collection[str] = ()
+        self._has_run = self._has_counted = self._is_accounted_for = False
 
-    def check_may_come(self, sources: Sources) -> None:
-        """Before a run, raises if nothing can produce the key, or it misspells a metric's."""
-        self._sources = sources
-        if sources.is_of_metric(self.key):
-            return
-        self._refuse_slip(sources.meant_by(self.key))
-        if not sources.may_give(self.key):
-            raise self._refusal("no callback produces", sources.metrics)
+    def expect_among(self, keys: Collection[str], by_evaluation: bool) -> None:
+        """Before a run, notes the keys that one callback expects to produce."""
+        if _is_among(self.key, keys):
+            self._is_accounted_for = True
+            self._evaluated_with = keys if by_evaluation else self._evaluated_with
 
     def fresh_score(self, state: RunState) -> float | None:
         """The key's value, if it is new in this iteration and not biased to short episodes."""
         self._has_run = self._has_run or state.iterations > state.previous.iterations
-        news = sorted(state.scores.keys() - self._seen)
-        self._seen.update(news)
-        if news and not (self.key in self._seen or self._sources.is_of_metric(self.key)):
-            self._refuse_slip(slip_for(self.key, news))
-            if self._sources.evaluation_of(self.key) and not self._awaits_evaluation():
-                raise self._refusal("the evaluation did not produce", self._seen)
+        self._seen.update(state.scores)
         if self.key not in state.scores:
+            self._warn_once(state)
             return None
         if (is_fair := state.is_fair.get(self.key, True)) is None:
             raise ValueError(
@@ -51,15 +42,21 @@ class Objective:
                 "the metric was traced first. Make the StatsReporter before that function's first "
                 "call."
             )
+        self._is_accounted_for = True
         self._has_counted = self._has_counted or is_fair
         return float(state.scores[self.key]) if is_fair else None
 
-    def check_seen(self) -> None:
+    def check_seen(self, state: RunState) -> None:
         """At the end of a run, raises if the key never appeared, unless it was not due yet."""
-        if self._has_counted or not self._has_run or SIGTERM.has_come:
+        if self._has_counted or not self._has_run or state.interrupted_by:
             return
-        if not (self.key in self._seen or self._awaits_evaluation()):
-            raise self._refusal("the run never produced", self._seen)
+        was_evaluated = any(_is_among(key, self._evaluated_with) for key in self._seen)
+        if self.key not in self._seen and (was_evaluated or not self._evaluated_with):
+            raise ValueError(
+                f"{self._argument} is {self.key!r}, which the run never produced. Name an "
+                "evaluation result, a reported stat or metric, or a key that your callback sets in "
+                f"state.scores. The known keys are: {self._known_keys()}."
+            )
         logging.warning(
             "The run ended before %r had a usable value. That takes an evaluation or, for a "
             "training metric, a finished episode in every environment.",
@@ -70,21 +67,17 @@ class Objective:
         """The mode and key. A saved value is comparable only if it has the same."""
         return f"{self.mode} {self.key}"
 
-    def _awaits_evaluation(self) -> bool:
-        prefix = self._sources.evaluation_of(self.key)
-        return prefix is not None and not any(key.startswith(prefix) for key in self._seen)
+    def _warn_once(self, state: RunState) -> None:
+        """So that a slip of the pen shows at the first report, and not only at the end."""
+        if state.scores and self._has_run and not self._is_accounted_for:
+            self._is_accounted_for = True
+            message = "%s is %r, which has not come yet. The keys so far are: %s."
+            logging.warning(message, self._argument, self.key, self._known_keys())
 
-    def _refuse_slip(self, meant: str | None) -> None:
-        if meant is not None:
-            raise ValueError(
-                f"{self._argument} is {self.key!r}, but the key is called {meant!r}. If you mean "
-                "a different value, give it a less similar name."
-            )
+    def _known_keys(self) -> str:
+        return ", ".join(map(repr, sorted(self._seen))) or "none"
 
-    def _refusal(self, cause: str, keys: Iterable[str]) -> ValueError:
-        return ValueError(
-            f"{self._argument} is {self.key!r}, which {cause}. Name an evaluation result, a "
-            "reported stat or metric, or a key that your callback sets in state.scores. The known "
-            "keys are: "
-            f"{', '.join(map(repr, sorted(keys))) or 'none'}."
-        )
+
+def _is_among(key: str, keys: Iterable[str]) -> bool:
+    """Whether it is one of them or a part of one, as of a metric with several series."""
+    return any(f"{key}/".startswith(f"{each}/") for each in keys)

@@ -1,46 +1,43 @@
-"""The order in which callbacks act."""
+"""Checks that a run's callbacks fit together, and puts them in the order in which they act."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from tfmetrics.callbacks.base import Callback
-from tfmetrics.callbacks.best_reward import BestRewardCallback
-from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
-from tfmetrics.callbacks.evaluation import EvaluationCallback
-from tfmetrics.callbacks.guards import EarlyStoppingCallback
-from tfmetrics.callbacks.progress import ProgressCallback
-from tfmetrics.callbacks.recording import LossCallback, TimeCallback
-from tfmetrics.callbacks.reporting import ReportCallback
+from tfmetrics.callbacks.base import Callback, Stage
+from tfmetrics.callbacks.state import RunState
 
-# Each stage uses the results of the stages above it.
-_STAGES = (
-    (LossCallback, TimeCallback, BestRewardCallback),
-    (EvaluationCallback,),
-    (ReportCallback,),
-    (ProgressCallback,),
-    (EarlyStoppingCallback,),
-    (CheckpointCallback,),
-)
-_FIRST_TO_DECIDE = _STAGES.index((EarlyStoppingCallback,))
+Staged = tuple[Stage, Callback]
 
 
-def in_order(callbacks: Any) -> tuple[Callback, ...]:
+def in_order(callbacks: Iterable[Callback]) -> list[Staged]:
     """Sorts by stage. A callback with none joins the latest measuring stage listed before it."""
     listed = tuple(callbacks) if isinstance(callbacks, Iterable) else None
     if listed is None or not all(isinstance(callback, Callback) for callback in listed):
         raise ValueError(f"callbacks must be a list of tfmetrics.Callback, but is {callbacks!r}.")
     if len(set(map(id, listed))) < len(listed):
         raise ValueError("callbacks holds the same callback twice. List it once.")
-    if sum(isinstance(callback, CheckpointCallback) for callback in listed) > 1:
+    if sum(callback.hook_stage is Stage.SAVE for callback in listed) > 1:
         raise ValueError("callbacks holds two CheckpointCallbacks; give one all the trackables.")
-    stages, reached = {}, 0
+    staged, reached = [], Stage.RECORD
     for callback in listed:
-        stage = next((i for i, kinds in enumerate(_STAGES) if isinstance(callback, kinds)), reached)
-        stages[id(callback)] = stage
-        reached = max(reached, stage) if stage < _FIRST_TO_DECIDE else reached
-    return tuple(sorted(listed, key=lambda callback: stages[id(callback)]))
+        stage = callback.hook_stage or reached
+        staged.append((stage, callback))
+        reached = max(reached, stage) if stage < Stage.DECIDE else reached
+    return sorted(staged, key=lambda pair: pair[0])
 
 
-def acts_on_scores(callback: Callback) -> bool:
-    """Whether it is a built-in callback that acts on `scores` even without an iteration."""
-    return isinstance(callback, ReportCallback | EarlyStoppingCallback | CheckpointCallback)
+def introduce(callbacks: Sequence[Callback], state: RunState) -> None:
+    """Tells each objective which keys to expect. Raises at a clash of keys or of modes."""
+    objectives = [(c, o) for c in callbacks if (o := c.followed_objective()) is not None]
+    evaluated: set[str] = set()
+    for source in callbacks:
+        modes, is_evaluation = source.expected_scores(state), source.hook_stage is Stage.EVALUATE
+        if is_evaluation and (twice := evaluated & modes.keys()):
+            raise ValueError(f"Two evaluations give {min(twice)!r}; give one another prefix.")
+        evaluated.update(modes if is_evaluation else ())
+        for follower, objective in objectives:
+            if (mode := modes.get(objective.key)) not in (None, objective.mode):
+                raise ValueError(
+                    f"{objective.key} is a {mode}, so give {type(follower).__name__} "
+                    f'mode="{mode}" too, or it would take the worst for the best.'
+                )
+            objective.expect_among(modes, is_evaluation)

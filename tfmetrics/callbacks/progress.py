@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from absl import logging
 
-from tfmetrics.callbacks.base import Callback, instance_of
+from tfmetrics.callbacks.base import Callback, Stage, instance_of
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
@@ -27,6 +27,8 @@ class ProgressCallback(Callback):
         x: "steps", "episodes" or "time", as for `analysis.plot`.
         group: How many rows make one point, as for `analysis.plot`.
     """
+
+    hook_stage = Stage.DRAW
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import time
 
-from tfmetrics.callbacks.base import Callback, instance_of
+from tfmetrics.callbacks.base import Callback, Stage, instance_of
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
 from tfmetrics.report.reporter import StatsReporter
@@ -17,6 +17,9 @@ class LossCallback(Callback):
     Args:
         reporter: The `StatsReporter` to record in.
     """
+
+    reporter: StatsReporter
+    hook_stage = Stage.RECORD
 
     def __init__(self, reporter: StatsReporter) -> None:
         self.reporter = instance_of(StatsReporter, "reporter", reporter)
@@ -38,6 +41,8 @@ class TimeCallback(Callback):
         reporter: The `StatsReporter` to record in.
     """
 
+    reporter: StatsReporter
+    hook_stage = Stage.RECORD
     _TOTAL = "time/seconds"
 
     def __init__(self, reporter: StatsReporter) -> None:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from tfmetrics.callbacks.base import Callback, instance_of
+from tfmetrics.callbacks.base import Callback, Stage, instance_of
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
+from tfmetrics.engine import metrics_in
 from tfmetrics.report.reporter import StatsReporter
 
 
@@ -25,6 +26,9 @@ class ReportCallback(Callback):
         reporter: The `StatsReporter` whose reports to write.
         every: The `Schedule` of the reports.
     """
+
+    reporter: StatsReporter
+    hook_stage = Stage.REPORT
 
     def __init__(self, reporter: StatsReporter, every: Schedule) -> None:
         self.reporter = instance_of(StatsReporter, "reporter", reporter)
@@ -50,6 +54,10 @@ class ReportCallback(Callback):
         if self._holds_news(state) or state.iterations != self._reported["iterations"]:
             self._report(state)
 
+    def expected_scores(self, state: RunState) -> dict[str, str | None]:
+        prefix = self._prefix(state)
+        return {prefix + metric.name: None for metric in metrics_in(self.reporter.metrics)}
+
     def get_state(self) -> dict[str, Any]:
         return dict(self._reported)
 
@@ -61,11 +69,14 @@ class ReportCallback(Callback):
         holds_score = any(self.reporter.get_stats_summaries(key).num for key in state.scores)
         return holds_score or self.reporter.has_media_to_report
 
+    def _prefix(self, state: RunState) -> str:
+        is_one_of_several = sum(c.hook_stage is Stage.REPORT for c in state.callbacks) > 1
+        return f"{self.reporter.category}/" if is_one_of_several else ""
+
     def _report(self, state: RunState) -> None:
         report = self.reporter.write_stats(state.step)
         stale = report.tags if state.episodes == self._reported["episodes"] else ()
-        is_one_of_several = sum(isinstance(c, ReportCallback) for c in state.callbacks) > 1
-        prefix = f"{report.category}/" if is_one_of_several else ""
+        prefix = self._prefix(state)
         for key, summary in report.stats.items():
             if key not in stale:
                 state.scores.setdefault(prefix + key, summary.value)

@@ -34,6 +34,8 @@ class RunState:
             episode since the run began or resumed. None if unknown.
         num_steps: The step at which the run will stop, or None.
         stop_reason: Why the run is stopping, or None.
+        interrupted_by: "SIGTERM", "SIGINT" or "error" if one of those is ending the run before it
+            is over, and otherwise None.
         callbacks: The manager's callbacks, in the order in which they act.
     """
 
@@ -43,6 +45,7 @@ class RunState:
         self.is_fair: dict[str, bool | None] = {}
         self.num_steps: int | None = None
         self.stop_reason: str | None = None
+        self.interrupted_by: str | None = None
         self.callbacks: Sequence[Any] = ()
         self.step, self.episodes, self.iterations, self.seconds = self.previous = Counts()
         self._last_tick = time.monotonic()

@@ -1,122 +1,106 @@
-"""Holds SIGTERM back until a run has saved.
+"""Holds SIGTERM and Ctrl-C back until a run has saved.
 
 `PreemptionCheckpointHandler` would own the checkpoint and its restore, does nothing on Google
 Cloud's CPU machines, and exits with a status of its own.
 """
 
 import contextlib
-import ctypes
+import math
 import os
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Iterator
+from types import FrameType
 
 from absl import logging
 
-from tfmetrics.report import last_calls
+# `timeout` and some schedulers signal several processes in turn, and some of them twice.
+_SPREAD_SECONDS = 0.05
+_NAMES = {signal.SIGTERM: "SIGTERM", signal.SIGINT: "Ctrl-C"}
 
-# `timeout` and some schedulers signal the process and then its group, which is one request.
-_ECHO_SECONDS = 0.05
 
-
-class _Sigterm:
-    """The process has one handler, so its runs share this.
+class _Termination:
+    """The process has one handler for each signal, so its runs share this.
 
     Attributes:
-        has_come: whether SIGTERM was received, so that the process ends after its last run.
+        received: the signal that takes effect after the process's last run, or 0. Of two, it is
+            the higher, SIGTERM.
     """
 
     def __init__(self) -> None:
-        self.has_come = False
+        self.received = 0
+        self._echoes_until: dict[int, float] = {}
         self._num_runs = 0
         self._undo = contextlib.ExitStack()
 
     @contextlib.contextmanager
     def held_back(self) -> Iterator[None]:
-        """At the end of the block, a SIGTERM that was received meanwhile takes effect."""
+        """At the end of the block, a signal that was received meanwhile takes effect."""
         if threading.current_thread() is not threading.main_thread():  # It alone sets handlers.
             yield
             return
-        if not self._num_runs and signal.getsignal(signal.SIGTERM) not in (signal.SIG_IGN, None):
+        if not self._num_runs:
             self._install()
         self._num_runs += 1
         try:
             yield
         except Exception:
-            if self.has_come:
-                logging.exception(
-                    "The run failed after SIGTERM. It will resume from its last checkpoint."
-                )
+            if self.received and self._num_runs == 1:  # SystemExit would hide it.
+                logging.exception("The run failed after it was told to stop.")
             raise
         finally:
             self._num_runs -= 1
             if not self._num_runs:
-                self._undo.close()
                 self._deliver()
 
+    def is_received_soon(self) -> bool:
+        """Whether a signal has come, or now follows the one that has ended a child process."""
+        if not self.received:
+            time.sleep(_SPREAD_SECONDS)
+        return bool(self.received)
+
     def forget(self) -> None:
-        """A forked child, such as the worker of a pool, must end when it is told to."""
+        """Puts the earlier handlers back. A forked child must end when it is told to."""
         self._undo.close()
-        self.has_come = False
+        self.received, self._echoes_until = 0, {}
 
     def _install(self) -> None:
-        previous = signal.signal(signal.SIGTERM, self._note)
-        # A handler waits while the main thread is inside TensorFlow. This thread does not.
-        receiver, sender = socket.socketpair()
-        sender.setblocking(False)
-        listener = signal.set_wakeup_fd(sender.fileno())
-        watcher = threading.Thread(target=self._watch, args=(receiver, listener), daemon=True)
-        watcher.start()
+        for number in _NAMES:
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                self._undo.callback(self._uninstall, number, signal.signal(number, self._note))
 
-        @self._undo.callback
-        def uninstall() -> None:
-            if (other := signal.set_wakeup_fd(listener)) != sender.fileno():
-                signal.set_wakeup_fd(other)
-            with receiver, sender:
-                if watcher.is_alive():
-                    sender.shutdown(socket.SHUT_WR)
-                    watcher.join()
-            if self._is_handler():
-                signal.signal(signal.SIGTERM, previous)
+    def _uninstall(self, number: int, previous: "signal._HANDLER") -> None:
+        if signal.getsignal(number) == self._note:  # Or else the program has set its own since.
+            signal.signal(number, previous)
 
-    def _is_handler(self) -> bool:
-        """False if the program has since set its own."""
-        return signal.getsignal(signal.SIGTERM) == self._note
-
-    def _note(self, *signal_and_frame: object) -> None:
-        self.has_come = True
-
-    def _watch(self, receiver: socket.socket, listener: int) -> None:
-        """Lets a second SIGTERM end the process. `listener` is asyncio's, or -1."""
-        while number := receiver.recv(1):
-            with contextlib.suppress(OSError):
-                os.write(listener, number)
-            if number[0] == signal.SIGTERM and self._is_handler():
-                time.sleep(_ECHO_SECONDS)
-                # This is `signal.signal(SIGTERM, SIG_DFL)`, which refuses a thread.
-                ctypes.pythonapi.PyOS_setsig(int(signal.SIGTERM), None)
-                logging.warning(
-                    "SIGTERM: stopping after this iteration. A second SIGTERM stops at once."
-                )
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if number not in self._echoes_until:
+            self.received, self._echoes_until[number] = max(self.received, number), math.inf
+            name = _NAMES[signal.Signals(number)]
+            message = f"\n{name}: saving after this iteration. A second {name} stops at once.\n"
+            with contextlib.suppress(OSError):  # The signal may have interrupted `sys.stderr`.
+                os.write(2, message.encode())
+            # An echo must be handled now. After a long TensorFlow op it would seem a new request.
+            time.sleep(_SPREAD_SECONDS)
+            self._echoes_until[number] = time.monotonic() + _SPREAD_SECONDS
+        elif time.monotonic() > self._echoes_until[number]:
+            self.received, self._echoes_until = 0, {}
+            if number == signal.SIGINT:
+                raise KeyboardInterrupt
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
 
     def _deliver(self) -> None:
-        has_come, self.has_come = self.has_come, False
-        if not has_come:
-            return
-        is_fatal = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-        if is_fatal:
-            last_calls.make()
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(OSError, ValueError):
-                stream.flush()
-        signal.raise_signal(signal.SIGTERM)
-        if is_fatal:  # A container's first process is spared the signals that it does not handle.
-            sys.exit(128 + signal.SIGTERM)
+        number = self.received
+        self.forget()
+        if number and signal.getsignal(number) is signal.SIG_DFL:
+            sys.exit(128 + number)  # Unlike the signal, this runs `finally` clauses.
+        if number:
+            signal.raise_signal(number)
 
 
-SIGTERM = _Sigterm()
+TERMINATION = _Termination()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=SIGTERM.forget)
+    os.register_at_fork(after_in_child=TERMINATION.forget)

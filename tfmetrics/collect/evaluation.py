@@ -113,7 +113,7 @@ class Evaluation:
         options: Options,
         max_episode_steps: int | None,
     ) -> None:
-        self._env, self._policy = env, policy
+        self._env, self._policy, self._given_policy = env, policy, policy
         self._num_episodes = within_memory_limit("num_episodes", num_episodes, 8)
         self._may_truncate = max_episode_steps is not None
         step_limit = _ENDLESS if max_episode_steps is None else max_episode_steps
@@ -130,6 +130,7 @@ class Evaluation:
 
     def normalise_like(self, envs: Sequence[Any]) -> None:
         """Has observations normalised by the statistics of the first of `envs` that has any."""
+        self._policy = self._given_policy
         self._trained_in = next(filter(normalises_observations, envs), None)
         if self._trained_in is not None and normalises_observations(self._env):
             check_normalises_alike(self._env, self._trained_in)
@@ -154,18 +155,18 @@ class Evaluation:
         observers: Any = (),
         episode_log: EpisodeWriter | None = None,
         step: int | None = None,
-        show: Callable[[np.ndarray], object] | None = None,
+        on_frame: Callable[[], object] | None = None,
     ) -> MetricSet:
         """Copies of the metrics, which have seen the episodes. The log gets those at `step`.
 
-        `show` gets each frame of the first environment's first episode.
+        `on_frame` is called at each frame of the first environment's first episode.
         """
         if isinstance(self._policy, NormalisingPolicy):
             self._policy.refresh()
         adapter, sample, copies = self._prepare(observers, episode_log, step)
         with self._borrowed():
             try:
-                self._play(adapter, sample, seed, show)
+                self._play(adapter, sample, seed, on_frame)
             finally:
                 sample.flush()
         if sample.num_cut_off:
@@ -204,14 +205,13 @@ class Evaluation:
             sample.view = lambda row: _as_seen_by([mark.adapter for mark in inner], row, sample)
         return adapter, sample, copies
 
-    def _play(self, adapter: Adapter, sample: FairSample, seed: int | None, show: Any) -> None:
+    def _play(self, adapter: Adapter, sample: FairSample, seed: int | None, on_frame: Any) -> None:
         policy = adapter.as_policy(self._policy, seed)
         adapter.notes.driver = object()
         adapter.start(seed)
         last_game = adapter.num_games + sample.quota  # Some agents may never take part.
         # Twice the limit, since a game under way must be played out before one can count.
         steps_left = 2 * sample.quota * max(self._step_limit, _ENDLESS)
-        camera = None if show is None else Camera(self._env)
         while sample.wanted.any() and adapter.num_games < last_game:
             if not (steps_left := steps_left - 1):
                 raise ValueError(
@@ -220,14 +220,14 @@ class Evaluation:
                 )
             if sample.is_stuck(adapter.game_length):
                 adapter.start(None)
-            if camera is not None:
-                show(camera.frame())
+            if on_frame is not None:
+                on_frame()
             if adapter.num_games < last_game:
                 adapter.advance(policy)
-            if camera is not None and sample.wanted[0] < sample.quota:
+            if on_frame is not None and sample.wanted[0] < sample.quota:
                 if adapter.autoreset != SAME_STEP:  # There it shows the next episode already.
-                    show(camera.frame())
-                camera = None
+                    on_frame()
+                on_frame = None
             if sample.num_cut_off:
                 self._check_truncation(adapter)
 

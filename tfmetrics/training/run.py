@@ -14,13 +14,11 @@ from tfmetrics.callbacks.base import Callback, set_state_from_json
 from tfmetrics.callbacks.checkpoints import choice, snapshot
 from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
 from tfmetrics.callbacks.evaluation import EvaluationCallback
-from tfmetrics.callbacks.guards import NanCallback, NanLossCallback
 from tfmetrics.callbacks.loop import CallbackManager
 from tfmetrics.callbacks.recording import TimeCallback
 from tfmetrics.callbacks.reporting import ReportCallback
 from tfmetrics.callbacks.schedule import Schedule
-from tfmetrics.callbacks.termination import SIGTERM
-from tfmetrics.collect.adapters.normalisers import statistics_in
+from tfmetrics.callbacks.termination import TERMINATION
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.episode_feed import EpisodeFeed
 from tfmetrics.collect.record import RecordMetrics
@@ -57,8 +55,8 @@ class Run:
 
     The loop gives the step at which each iteration begins. Steps taken before the loop count in a
     new run, and are discarded by a resume. A run with `num_steps` warns if it has counted no step
-    in 20 iterations. SIGTERM ends the loop after the current iteration, and the process at the
-    end of the `with` block.
+    in 20 iterations. SIGTERM or Ctrl-C ends the loop after the current iteration, and the program
+    at the end of the `with` block. `CallbackManager` says what is saved then, and after an error.
 
     With several workers, make it in the strategy's scope on each, with one folder that all can
     read. Evaluation results, videos and the saved normalisers are the chief's.
@@ -134,7 +132,7 @@ class Run:
         self._num_pushed = -1
         self._is_entered = self._in_iteration = self._is_in_body = self._has_finished = False
         with contextlib.ExitStack() as resources:
-            # It ends last, so that SIGTERM waits for the logs and the upload.
+            # It ends last, so that a signal waits for the logs and the upload.
             self._signals = resources.enter_context(contextlib.ExitStack())
             self._open(folder, _listed("writers", writers), resources)
             self._looping = resources.enter_context(contextlib.ExitStack())
@@ -154,8 +152,11 @@ class Run:
         """Wraps a training environment so that its steps update the run's metrics.
 
         The statistics of Gymnasium's and Stable-Baselines3's normalisers inside `env` are saved in
-        checkpoints. Those that you wrap around the result are not, so record the outermost wrapper,
-        before the loop.
+        checkpoints. Those that you wrap around the result are not, so record the outermost wrapper.
+
+        A curriculum may call this in the loop. The new environment takes the place of any that is
+        not stepped again: evaluations use its statistics, and a resume gives them to the
+        environment recorded before the loop, and to the one recorded in the first iteration.
 
         Args:
             env: Any environment that `RecordMetrics` takes.
@@ -164,12 +165,8 @@ class Run:
         Returns:
             A `RecordMetrics` to use in place of `env`.
         """
-        has_normalisers = bool(statistics_in(env))
-        if has_normalisers:
-            self._check_is_before_the_loop("record an environment with normalisers")
         recorded = RecordMetrics(env, self.metrics, **options)
-        if has_normalisers:
-            self._environments.envs.append(env)
+        self._environments.add(env)
         return recorded
 
     def evaluate_every(
@@ -195,7 +192,8 @@ class Run:
             **options: Further keywords of `EvaluationCallback`, such as `video=True`, `seed`, and a
                 `prefix` to tell several evaluations apart.
         """
-        self._check_is_before_the_loop("call evaluate_every")
+        if self._loop is not None:
+            raise ValueError("You must call evaluate_every before the loop, which has begun.")
         schedule, options = _schedule("every", every), {"first_and_last": True, **options}
         self._evaluations.append(
             EvaluationCallback(self.reporter, env, policy, num_episodes, schedule, **options)
@@ -204,8 +202,7 @@ class Run:
     def log(self, stats: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Records values, whose means go into the next report. It works in a `tf.function` too.
 
-        A NaN or infinity under a key with the word "loss" raises `FloatingPointError` at the end of
-        the iteration, before anything is saved.
+        NaN and infinity are logged like any other value.
 
         Args:
             stats: A dict of values by key, for keys that cannot be keywords.
@@ -266,7 +263,7 @@ class Run:
 
     def __exit__(self, *exception: Any) -> None:
         self._is_entered, self._has_finished = False, True
-        if exception[0] is not None:  # Half an iteration must not be reported or saved.
+        if exception[0] is not None:  # The loop decides whether its iteration can be kept.
             self._resources.__exit__(*exception)
             return
         with self._resources:
@@ -307,7 +304,7 @@ class Run:
 
     def _begin(self) -> CallbackManager:
         for evaluation in self._evaluations:
-            evaluation.normalise_like([*self._environments.envs, *self._save.values()])
+            evaluation.normalise_like(lambda: [*self._environments.in_use(), *self._save.values()])
         config_file = self.folder / "config.json" if self._workers.is_chief else None
         best_key = self._best_key or next(_mean_returns(self._evaluations), None)
         with self._strategy.scope() if self._strategy else contextlib.nullcontext():
@@ -321,23 +318,21 @@ class Run:
                 logs=[self._episode_log],
             )
             callbacks = [
-                NanCallback(self.reporter),
                 StoredConfig(self._config, self.reporter, config_file),
                 self._environments,
                 TimeCallback(self.reporter),
                 *self._evaluations,
                 *self.callbacks,
                 ReportCallback(self.reporter, self._report_every),
-                NanLossCallback(self.reporter),  # For losses that the callbacks above have logged.
                 ProgressBar(self.reporter, self._workers),
                 self._checkpoints,
             ]
             loop = CallbackManager(callbacks, num_steps=self._num_steps)
-        self._signals.enter_context(SIGTERM.held_back())
+        loop.count_unfinished = self._take_counts
+        self._signals.enter_context(TERMINATION.held_back())
         self._loop = self._looping.enter_context(loop)
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
-            for tally in self._tallies:
-                tally.take()
+            self._take_counts()
             self._log_episodes()
             if self._workers.is_chief:
                 self._media.cut_after(loop.state.step)
@@ -349,9 +344,9 @@ class Run:
             return
         self._in_iteration, state = False, self._loop.state
         try:
-            self._loop.end_iteration(*(tally.take() for tally in self._tallies))
+            self._loop.end_iteration(*self._take_counts())
             self._push(self._loop)
-        except BaseException:  # Even if the caller catches it, ruined weights must not be saved.
+        except BaseException:  # The run is over, even if the caller catches it.
             self._has_finished = True
             self._looping.__exit__(*sys.exc_info())
             raise
@@ -363,6 +358,11 @@ class Run:
                 "run.metrics to your driver.",
                 state.iterations,
             )
+
+    def _take_counts(self) -> tuple[int, int]:
+        """The steps and episodes since the last call."""
+        steps, episodes = (tally.take() for tally in self._tallies)
+        return steps, episodes
 
     def _finish(self) -> None:
         """Ends the loop, with its last evaluation, report and save."""
@@ -378,10 +378,6 @@ class Run:
         if self._mirror and (loop.state.scores or num_saves != self._num_pushed):
             self._num_pushed = num_saves
             self._mirror.push()
-
-    def _check_is_before_the_loop(self, action: str) -> None:
-        if self._loop is not None:
-            raise ValueError(f"You must {action} before the loop, which has begun already.")
 
 
 def _schedule(argument: str, every: int | Schedule | None, seconds: float = 0) -> Schedule:

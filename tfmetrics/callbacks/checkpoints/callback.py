@@ -8,14 +8,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfmetrics.callbacks.base import Callback, instance_of
+from tfmetrics.callbacks.base import Callback, Stage, instance_of
 from tfmetrics.callbacks.checkpoints import choice, run_logs, snapshot
 from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
-from tfmetrics.callbacks.termination import SIGTERM
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.console_writer import show
@@ -55,8 +54,8 @@ class CheckpointCallback(Callback):
         keep_last: How many of the newest checkpoints to keep.
         best_key: The key of `RunState.scores` that ranks checkpoints, such as "eval/AverageReturn".
             NaN is never best, and the earlier of equal values wins. If the run never produces the
-            key, that is a `ValueError`, raised after the last save at the latest. A run that ends
-            before its first evaluation only warns.
+            key, that is a `ValueError`, raised after the last save. A run that ends before its
+            first evaluation only warns.
         mode: "max" if higher is better, or "min".
         keep_best: How many of the best checkpoints to keep.
         resume_from: "best", or the path of a checkpoint or of a folder of checkpoints, which may be
@@ -71,6 +70,8 @@ class CheckpointCallback(Callback):
         has_resumed: Whether the run began from a checkpoint.
         num_saves: How many checkpoints this object has saved.
     """
+
+    hook_stage = Stage.SAVE
 
     def __init__(
         self,
@@ -101,6 +102,9 @@ class CheckpointCallback(Callback):
         self._applied: str | None = None
         self.best: list[tuple[str, float]] = []
         self.has_resumed, self.num_saves = False, 0
+
+    def followed_objective(self) -> Objective | None:
+        return self.objective
 
     def on_run_begin(self, state: RunState) -> None:
         logs = run_logs.RunLogs(self._directory, self._handed, state.callbacks, self._workers)
@@ -134,11 +138,11 @@ class CheckpointCallback(Callback):
         self._save_if(self._every.is_due(state), state)
 
     def on_run_end(self, state: RunState) -> None:
-        if self._applied == "best" and not self._workers.chiefs(SIGTERM.has_come):
+        if self._applied == "best" and not state.interrupted_by:
             self._applied = None  # A later phase may go back to the best again.
         self._save_if(self._now(state) != self._saved, state)
         if self.objective is not None and not self.best:
-            self.objective.check_seen()
+            self.objective.check_seen(state)
 
     def __exit__(self, *exception: object) -> None:
         if self._folder is not None:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfmetrics.callbacks.base import Callback
+from tfmetrics.callbacks.base import Callback, Stage
 from tfmetrics.callbacks.best_reward import BestRewardCallback
-from tfmetrics.callbacks.reporting import ReportCallback
+from tfmetrics.callbacks.sample_log import SampleLog
 from tfmetrics.engine import metrics_in
 from tfmetrics.report.log import Log
 from tfmetrics.report.reporter import StatsReporter
@@ -44,15 +44,13 @@ class RunLogs:
         workers: Workers,
     ) -> None:
         self._folder, self._workers = folder, workers
-        owners: list[Any] = [*callbacks, *handed]
-        held = [
-            getattr(each, name, None) for name in ("reporter", "episode_log") for each in owners
-        ]
-        given = {id(each): each for each in [*owners, *held]}.values()
-        self._samples = [x.log for x in given if isinstance(x, BestRewardCallback) and x.log]
+        owners = [*callbacks, *(each for each in handed if isinstance(each, Callback))]
+        held = [log for owner in owners for log in owner.logs_to_rewind()]
+        given = {id(each): each for each in [*handed, *held]}.values()
+        self._samples = [each for each in given if isinstance(each, SampleLog)]
         episodes = [each for each in given if isinstance(each, EpisodeLog)]
         self._files: list[EpisodeLog | Log] = [*episodes, *self._samples]
-        self._in_loop_steps = [x.reporter for x in given if isinstance(x, ReportCallback)]
+        self._in_loop_steps = [c.reporter for c in callbacks if c.hook_stage is Stage.REPORT]
         self._reporters: dict[str, StatsReporter] = {}
         seen: collections.Counter[str] = collections.Counter()
         for reporter in (each for each in given if isinstance(each, StatsReporter)):

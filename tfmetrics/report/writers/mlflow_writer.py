@@ -13,7 +13,6 @@ from typing import Any
 from absl import logging
 
 from tfmetrics.config import configurable
-from tfmetrics.report import last_calls
 from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
 from tfmetrics.report.secrets import masked
@@ -41,7 +40,7 @@ class MlflowWriter:
     `a//b`. In any other key, punctuation becomes `_` and a digest is appended: `a[0]` becomes
     `train/a_0_-b73e3a7f7c6c`.
 
-    Failures, slow servers and SIGTERM are handled as in `WandbWriter`.
+    Failures and slow servers are handled as in `WandbWriter`.
 
     Args:
         run_id: The ID of an MLflow run. By default, the run that is active at each write, or else
@@ -59,7 +58,6 @@ class MlflowWriter:
         # MLflow's own queue has no bound, and drops what fails.
         self._outbox = Outbox("MLflow")
         self._texts: dict[_Key, str] = {}  # So that a repeated call brings back no older text.
-        last_calls.register(self.close)
 
     def open(self) -> None:
         """Internal: notes the active run, which MLflow shows only to the thread that began it."""

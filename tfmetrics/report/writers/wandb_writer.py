@@ -1,13 +1,10 @@
 """Reports and properties in a run of Weights & Biases."""
 
 import functools
-import signal
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from tfmetrics.config import configurable
-from tfmetrics.report import last_calls
 from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
 from tfmetrics.report.secrets import masked
@@ -15,7 +12,6 @@ from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.writers.outbox import Outbox
 from tfmetrics.report.writers.tracker import Names, import_client
 
-_TEARDOWN = threading.Lock()
 # By a run's folder and a column of steps, W&B's step at our last row. It outlives any one writer.
 _LAST_ROWS: dict[tuple[str, str], int] = {}
 
@@ -36,8 +32,7 @@ class WandbWriter:
 
     If W&B fails, training continues: each different fault gives one warning, and the report is sent
     again. A call that takes over 5 seconds continues in the background, where up to 10,000 reports
-    can wait. Before SIGTERM ends the process, they get up to a minute, and W&B's runs end with exit
-    code 143. After `kill -9`, W&B may lack the last reports.
+    can wait. At `close` they get up to a minute. After `kill -9`, W&B may lack the last reports.
 
     Args:
         run: What `wandb.init` returned. By default, the run that is active at each write, or else
@@ -54,7 +49,6 @@ class WandbWriter:
         self._defined: set[tuple[str, str]] = set()
         # By run and name, so that a repeated call brings back no older value.
         self._configs: dict[tuple[Any, str], dict[str, Any]] = {}
-        last_calls.register(self._end_service)
 
     def write(self, report: Report) -> None:
         row: dict[str, Any] = {}
@@ -90,12 +84,6 @@ class WandbWriter:
         It does not finish the W&B run.
         """
         self._outbox.flush()
-
-    def _end_service(self) -> None:
-        """W&B's service drops the rows that it has buffered if its process just dies."""
-        self.close()
-        with _TEARDOWN:
-            self._wandb.teardown(128 + signal.SIGTERM)
 
     def _present_run(self) -> Any:
         if self._follows_active_run and self._wandb.run is not None:

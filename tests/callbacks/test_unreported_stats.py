@@ -134,8 +134,7 @@ def test_a_report_that_a_full_disk_failed_is_written_later(then, tmp_path):
     failing, other = OnAFullDisk(), ListWriter()
     reporter = tfm.StatsReporter("train", [failing, other], [tfm.NumberOfEpisodes()])
     reporter.add_stat("loss", 1)
-    with pytest.raises(OSError, match="No space"):
-        reporter.write_stats(10)
+    reporter.write_stats(10)
     failing.is_full = False
     if then == "a checkpoint":
         run([tfm.CheckpointCallback(tmp_path, {}, NEVER, logs=[reporter])], 1)

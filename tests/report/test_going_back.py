@@ -49,7 +49,7 @@ def test_any_position_comes_back_and_every_row_is_kept_once(name, seed, tmp_path
                 written.append(rows[-1])
             if checkpoints and rng.random() < 0.7:
                 position, rows = rng.choice(checkpoints)
-                log.go_back(position)
+                log.rewind(position)
             for _ in range(rng.randrange(1, 6)):
                 step = (rows[-1][0] if rows else 0) + rng.randrange(1, 4)
                 write(number, step)
@@ -70,7 +70,7 @@ def test_disk_use_is_linear_in_the_number_of_resumes(name, tmp_path):
         with start(tmp_path / name) as (log, write):
             write(number, 0)  # Moves the whole history away, each time.
             if position:
-                log.go_back(position)
+                log.rewind(position)
             write(number, *range(1000 + 10 * number, 1010 + 10 * number))
             position = log.position()
             write(number, 9999)
@@ -101,10 +101,10 @@ def test_a_kill_at_any_file_operation_loses_no_row(name, tmp_path, monkeypatch):
                 patch.setattr(pathlib.Path, operation, crashing(getattr(pathlib.Path, operation)))
             with start(path) as (log, write):
                 write(2, 5)
-                log.go_back(middle)
+                log.rewind(middle)
             break
         with start(path) as (log, write):
-            log.go_back(end)
+            log.rewind(end)
         assert history(path, "by") == [(10, 1), (20, 1), (30, 1), (40, 1)]
     assert crash_at > 5
 
@@ -169,7 +169,7 @@ def test_a_log_that_a_spreadsheet_has_rounded_goes_back_by_steps(tmp_path):
         b"2,train,10,0,1\r\n2,train,2.00E+01,1,1\r\n2,train,30,2,1\r\n"
     )
     with start(path) as (log, write):
-        log.go_back(position)
+        log.rewind(position)
         write(2, 35)
     assert history(path, "by") == [(10, 1), (20, 1), (35, 2)]
 

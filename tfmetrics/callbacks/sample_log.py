@@ -5,14 +5,16 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfmetrics.report.csv_log import CsvLog
-from tfmetrics_logs.files.append_file import AppendFile
+from tfmetrics.report.logfile.csv_format import CsvFormat
+from tfmetrics.report.logfile.log_file import LogFile
+from tfmetrics.report.logfile.rows import Row
+from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.log_format import RESUME_COLUMN, escape_cell, unescape_cell
 
 _COLUMNS = ("caseid", "reward")
 
 
-class SampleLog(CsvLog):
+class SampleLog(LogFile):
     """Appends rows of `caseid,reward,<inputs>`, numbered on from the file's last row.
 
     Args:
@@ -27,44 +29,43 @@ class SampleLog(CsvLog):
         names: Sequence[str] | None,
         recall: Callable[[float, list[Any]], None],
     ) -> None:
-        columns = [*_COLUMNS, *map(escape_cell, names or ())]
-        super().__init__(path, columns, can_widen=names is None)
-        self._recall = recall
+        self._csv = _SampleFormat([*_COLUMNS, *map(escape_cell, names or ())], names is None)
+        super().__init__(local_path(path, "path"), self._csv, can_wait=True)
+        self._recall, self._has_names = recall, names is not None
 
     def write(self, rewards: Sequence[float], inputs: Sequence[list[Any]]) -> None:
         """Writes one or more samples, all of them or none."""
-        with self._writing() as file:
-            columns = [c for c in self._header or self._leading_columns if c != RESUME_COLUMN]
-            if not self._count and len(columns) == len(_COLUMNS) and self._can_widen:
-                columns += [f"x{i + 1}" for i in range(len(inputs[0]))]
-            rows = [
-                [case, reward, *(escape_cell(x) if isinstance(x, str) else x for x in values)]
-                for case, (reward, values) in enumerate(
-                    zip(rewards, inputs, strict=True), self._steps.get("", 0) + 1
-                )
-            ]
-            if misfit := next((row for row in rows if len(row) != len(columns)), None):
+        last, columns = self.last_step(), self._csv.columns(self.path)
+        if self._end is None and len(columns) == len(_COLUMNS) and not self._has_names:
+            columns = [*columns, *(f"x{i + 1}" for i in range(len(inputs[0])))]
+        rows = []
+        for case, (reward, values) in enumerate(zip(rewards, inputs, strict=True), (last or 0) + 1):
+            cells = [case, reward, *(escape_cell(x) if isinstance(x, str) else x for x in values)]
+            if len(cells) != len(columns):
                 raise ValueError(
-                    f"inputs gave {misfit[2:]}, but {self.path} has the input columns "
+                    f"inputs gave {cells[2:]}, but {self.path} has the input columns "
                     f"{columns[2:]}. Give one input for each column, or choose another path."
                 )
-            self._add_rows(file, dict(zip(columns, zip(*rows, strict=True), strict=True)))
+            rows.append(Row("", case, (columns, cells)))
+        self.append(rows)
 
-    def _take_over(self, file: AppendFile) -> None:
-        super()._take_over(file)
-        for each in [*(branch.file for branch in self._earlier.branches()), self._rows_of(file)]:
-            for row in each.rows():
-                _, reward, *inputs = (v for k, v in row.content.items() if k != RESUME_COLUMN)
-                self._recall(float(reward), [_parse(cell) for cell in inputs])
+    def _after_opening(self) -> None:
+        for path in [*(branch.path for branch in self._archive.branches()), self.path]:
+            for row in self._csv.forwards(path):
+                cells = zip(*row.content, strict=False)
+                _, reward, *inputs = (_parse(cell) for name, cell in cells if name != RESUME_COLUMN)
+                if not isinstance(reward, str):
+                    self._recall(float(reward), inputs)
 
-    def _check_row(self, row: list[str], header: list[str], line_number: int) -> None:
-        super()._check_row(row, header, line_number)
-        if not row[0] and dict(zip(header, row, strict=False)).get(RESUME_COLUMN):
-            return
-        try:
-            int(row[0]), float(row[1])
-        except ValueError:
-            raise ValueError(f"line {line_number} does not start with two numbers") from None
+
+class _SampleFormat(CsvFormat):
+    def _check_cells(self, cells: list[str], header: list[str]) -> None:
+        super()._check_cells(cells, header)
+        if cells[0] or not dict(zip(header, cells, strict=False)).get(RESUME_COLUMN):
+            try:
+                int(cells[0]), float(cells[1])
+            except ValueError:
+                raise ValueError("does not start with two numbers") from None
 
 
 def _parse(cell: str) -> Any:

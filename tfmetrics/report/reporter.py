@@ -18,7 +18,7 @@ from tfmetrics.report.actors import Snapshot, check_snapshot
 from tfmetrics.report.arguments import NUMBERS, as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing, is_tracing_for_dataset, send_to_host
 from tfmetrics.report.interval import Entry, Interval, entries_of
-from tfmetrics.report.log import Log, Position
+from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics.report.media import Media, image_of, video_of
 from tfmetrics.report.metric_keys import MetricKeys
 from tfmetrics.report.metrics_interval import MetricsInterval
@@ -261,8 +261,9 @@ class StatsReporter:
         report covers them all.
 
         If a writer raises, the others still get the report; then the first error is raised and any
-        others are logged. After an `OSError`, that writer gets the report again before the next
-        report, at a checkpoint or at `close`.
+        others are logged. An `OSError`, such as a full disk, gives only a warning, and that writer
+        gets the report again before the next one, at a checkpoint and at `close`. It is raised if
+        it has lasted ten minutes, or at `close`.
 
         Args:
             step: An integer scalar, not below the step of the last report.
@@ -365,7 +366,7 @@ class StatsReporter:
                 self._writers.call("resume", self.category, step)
                 self._note_step(step, is_resume=True)
 
-    def logs(self) -> list[Log]:
+    def logs(self) -> list[LogFile]:
         """Internal: the log files of the writers, which a restore rewinds."""
         return [] if self._closed else self._writers.logs()
 

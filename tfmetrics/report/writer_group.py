@@ -1,6 +1,5 @@
 """Calls several writers so that none suffers from the failure of another."""
 
-import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -9,8 +8,9 @@ from typing import Any
 
 from absl import logging
 
-from tfmetrics.report.log import Log, Position
+from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics.report.record import Report, Writer
+from tfmetrics.report.retry_queue import RetryQueue
 
 
 class WriterGroup:
@@ -28,7 +28,7 @@ class WriterGroup:
             )
         self._category = category
         self._writers: list[Any] = listed if active else []
-        self._unsent = {id(writer): collections.deque[Report]() for writer in self._writers}
+        self._unsent = [RetryQueue[Report](writer.write) for writer in self._writers]
         try:
             self.call("open")
         except BaseException:
@@ -40,9 +40,9 @@ class WriterGroup:
     @property
     def is_behind(self) -> bool:
         """Whether a writer has yet to take a report."""
-        return any(self._unsent.values())
+        return any(queue.waiting for queue in self._unsent)
 
-    def logs(self) -> list[Log]:
+    def logs(self) -> list[LogFile]:
         return [each.log_of(self._category) for each in self._writers if hasattr(each, "log_of")]
 
     def call(self, method: str, *arguments: object) -> None:
@@ -52,9 +52,7 @@ class WriterGroup:
 
     def write(self, *reports: Report) -> None:
         """Sends `reports`, after those that an OSError, such as a full disk, has held up."""
-        for unsent in self._unsent.values():
-            unsent.extend(reports)
-        _call_all(functools.partial(self._send, writer) for writer in self._writers)
+        _call_all(functools.partial(queue.send, *reports) for queue in self._unsent)
 
     def go_back(self, positions: Mapping[Path, Position], step: int, run_step: int) -> bool:
         """Rewinds each log to its position, and every other writer to `step`.
@@ -62,29 +60,20 @@ class WriterGroup:
         Returns whether a report at `run_step` directly followed the checkpoint, and is kept.
         """
         has_late_report = False
-        for writer in self._writers:
-            self._unsent[id(writer)].clear()
+        for writer, queue in zip(self._writers, self._unsent, strict=True):
+            queue.waiting.clear()
             log = writer.log_of(self._category) if hasattr(writer, "log_of") else None
             if log and log.path in positions:
                 # A log of a single category does not name it.
-                late = log.go_back(positions[log.path], run_step)
+                late = log.rewind(positions[log.path], run_step)
                 has_late_report |= not late.isdisjoint([self._category, ""])
             elif step and hasattr(writer, "resume"):
                 writer.resume(self._category, step)
         return has_late_report
 
     def close(self) -> None:
-        _call_all([self.write, functools.partial(self.call, "close")])
-
-    def _send(self, writer: Writer) -> None:
-        unsent = self._unsent[id(writer)]
-        while unsent:
-            report = unsent.popleft()
-            try:
-                writer.write(report)
-            except OSError:
-                unsent.appendleft(report)
-                raise
+        flushes = [queue.flush for queue in self._unsent]
+        _call_all([*flushes, functools.partial(self.call, "close")])
 
 
 def _call_all(calls: Iterable[Callable[[], object]]) -> None:

@@ -280,13 +280,12 @@ class Run:
         self._saved_step: int = saved["counts"]["step"] if saved else 0
         if saved and (config := snapshot.state_in(saved, StoredConfig)):
             self._config.check_against(config["text"])
-        self._media = MediaWriter(self.folder / "media")
         has_console = any(isinstance(writer, ConsoleWriter) for writer in writers)
         own: list[Writer] = [
             *([] if has_console else [ConsoleWriter()]),
             JsonlWriter(self.folder / "metrics.jsonl"),
             TensorBoardWriter(self.folder / "tensorboard"),
-            self._media,
+            MediaWriter(self.folder / "media", "train"),
         ]
         self.reporter = resources.enter_context(
             StatsReporter("train", [*own, *writers], self.metrics)
@@ -334,8 +333,6 @@ class Run:
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
             self._take_counts()
             self._log_episodes()
-            if self._workers.is_chief:
-                self._media.cut_after(loop.state.step)
         self._push(loop)
         return loop
 

@@ -1,23 +1,24 @@
-"""A file that one writer appends to. Each append is complete, or leaves no trace."""
+"""Files that one writer appends to: locking them, adding to them and reading parts of them."""
 
 import contextlib
 import errno
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import filelock
 from absl import logging
 
-from tfmetrics_logs.files.replace import naming_errors, replacing
+from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.urls import without_credentials
 
 # What Lustre, NFS and FUSE mounts answer when they have no locks. 524 is Linux's ENOTSUPP.
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, 524}
 # `Path` turns "gs://b" into "gs:/b". A drive of Windows has one letter.
 _URL = re.compile(r"://|^[A-Za-z][A-Za-z0-9+.-]+:([/\\]|$)")
+_BLOCK_BYTES = 2**20
 
 
 def local_path(path: str | os.PathLike[str], argument: str) -> Path:
@@ -72,51 +73,42 @@ def _warn_of_no_locks(folder: Path) -> None:
     )
 
 
-class AppendFile:
-    """Creates the file and its folders, and keeps other writers out until closed or killed.
-
-    Nothing is buffered: what a method has written survives the death of the process.
-    """
-
-    def __init__(self, path: Path, lock_path: Path | None = None) -> None:
-        self.path = path
-        with naming_errors(path):
-            self._lock = Lock(
-                lock_path or hidden_beside(path, "lock"),
-                if_busy="another process or writer is using it. Choose another path, or give the "
-                "same writer object to every reporter of this process.",
-            )
+def append(path: Path, data: bytes) -> None:
+    """Adds all of `data`, unbuffered, or raises and leaves the file as it was."""
+    with path.open("ab", buffering=0) as file:
+        start = file.tell()
         try:
-            self.append(b"")
+            while data:
+                data = data[file.write(data) :]
         except BaseException:
-            self.close()
+            file.truncate(start)
             raise
 
-    @property
-    def is_held(self) -> bool:
-        """False after `close`, and in a forked child, which must open the file for itself."""
-        return self._lock.is_held
 
-    def append(self, data: bytes) -> None:
-        """Adds all of `data`, or raises and leaves the file as it was."""
-        with naming_errors(self.path), self.path.open("ab", buffering=0) as file:
-            start = file.tell()
-            try:
-                while data:
-                    data = data[file.write(data) :]
-            except BaseException:
-                file.truncate(start)
-                raise
+def sync(path: Path) -> None:
+    """Puts the file on the disk, where its file system can."""
+    with contextlib.suppress(OSError), path.open("r+b") as file:
+        os.fsync(file.fileno())
 
-    def sync(self) -> None:
-        """Puts the file on the disk, where its file system can."""
-        with contextlib.suppress(OSError), self.path.open("r+b") as file:
-            os.fsync(file.fileno())
 
-    def replace(self, chunks: Iterable[bytes]) -> None:
-        """Replaces the content in one step, or raises and leaves the file as it was."""
-        with replacing(self.path, locked=True) as file:
-            file.writelines(chunks)
+def blocks_of(path: Path, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+    """The bytes between each pair of offsets."""
+    with path.open("rb") as file:
+        for start, end in spans:
+            file.seek(start)
+            while block := file.read(min(_BLOCK_BYTES, end - file.tell())):
+                yield block
 
-    def close(self) -> None:
-        self._lock.release()
+
+def around(spans: Sequence[tuple[int, int]], start: int, end: int) -> list[tuple[int, int]]:
+    """What ordered spans leave of the offsets from `start` to `end`."""
+    edges = [start, *(max(edge, start) for span in spans for edge in span), end]
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def set_aside(path: Path, spans: Sequence[tuple[int, int]], kept_in: Path) -> None:
+    """Moves the damaged rows between those offsets to the end of another file."""
+    append(kept_in, b"".join(blocks_of(path, spans)) + b"\n")
+    with replacing(path, locked=True) as file:
+        file.writelines(blocks_of(path, around(spans, 0, path.stat().st_size)))
+    logging.warning("Moved the unfinished or damaged rows of %s to %s.", path, kept_in)

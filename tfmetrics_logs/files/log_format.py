@@ -24,6 +24,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def escape_cell(text: str) -> str:
     """Quotes text that a spreadsheet would evaluate, or a reader take for a leading column."""
+    text = text.replace("\0", "\ufffd")  # In a log, a zero is the mark of a power cut.
     ambiguous = text.startswith((*_FORMULA_STARTS, _QUOTE)) or text[:1].isspace()
     return _QUOTE + text if ambiguous or text in (*REPORT_COLUMNS, RESUME_COLUMN) else text
 

@@ -11,7 +11,7 @@ from tfmetrics.callbacks.base import Callback, Stage
 from tfmetrics.callbacks.best_reward import BestRewardCallback
 from tfmetrics.callbacks.sample_log import SampleLog
 from tfmetrics.engine import metrics_in
-from tfmetrics.report.log import Log
+from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.episode_log import EpisodeLog
@@ -49,7 +49,7 @@ class RunLogs:
         given = {id(each): each for each in [*handed, *held]}.values()
         self._samples = [each for each in given if isinstance(each, SampleLog)]
         episodes = [each for each in given if isinstance(each, EpisodeLog)]
-        self._files: list[EpisodeLog | Log] = [*episodes, *self._samples]
+        self._files: list[EpisodeLog | LogFile] = [*episodes, *self._samples]
         self._in_loop_steps = [c.reporter for c in callbacks if c.hook_stage is Stage.REPORT]
         self._reporters: dict[str, StatsReporter] = {}
         seen: collections.Counter[str] = collections.Counter()
@@ -93,9 +93,9 @@ class RunLogs:
             reporter.go_back(progress, positions, step)
         for log in self._files:
             if log.path in positions:
-                log.go_back(positions[log.path])
+                log.rewind(positions[log.path])
             elif old_position := old.get("files", {}).get(self._name(log.path)):
-                log.go_back({"steps": {"": old_position[0]}, "step": old_position[0]})
+                log.rewind({"steps": {"": old_position[0]}, "step": old_position[0]})
             elif isinstance(log, EpisodeLog):
                 log.join_at(step)
 

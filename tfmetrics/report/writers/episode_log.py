@@ -10,8 +10,10 @@ import numpy as np
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_name
-from tfmetrics.report.csv_log import CsvLog
-from tfmetrics.report.log import Position
+from tfmetrics.report.logfile.csv_format import CsvFormat
+from tfmetrics.report.logfile.log_file import LogFile, Position
+from tfmetrics.report.logfile.rows import Row
+from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, FORMAT_VERSION, escape_cell
 
 
@@ -60,7 +62,7 @@ class EpisodeLog:
         self.info: tuple[Any, ...] = tuple(dict.fromkeys([info] if is_one else info))
         for key in self.info:
             _column_of(key, "info", taken=(*EPISODE_COLUMNS, "group"))
-        self._file = _EpisodeFile(path)
+        self._file = LogFile(local_path(path, "path"), CsvFormat(EPISODE_COLUMNS), can_wait=True)
         self.path = self._file.path
         weakref.finalize(self, self._file.close)
         self._feed: Feed | None = None
@@ -100,7 +102,7 @@ class EpisodeLog:
         if len(set(shapes.values())) > 1 or arrays["step"].ndim != 1:
             raise ValueError(f"Expected 1-D arrays of equal length, got the shapes {shapes}.")
         order = np.argsort(arrays["step"], kind="stable")
-        self._file.write({name: array[order].tolist() for name, array in arrays.items()})
+        self._write({name: array[order].tolist() for name, array in arrays.items()})
         self._step = int(arrays["step"].max(initial=self._step or 0))
 
     def take_feed(self, feed: Feed) -> None:
@@ -137,17 +139,17 @@ class EpisodeLog:
     def last_step(self) -> int:
         """Internal: the step that the run has reached or, until that is known, the last row's."""
         self._flush()
-        return max(self._step or 0, self._file.last_step())
+        return max(self._step or 0, self._file.last_step() or 0)
 
     def position(self) -> Position:
         """Internal: syncs the log to the disk, and returns where it ends, as JSON values."""
         self._flush()
         return {**self._file.position(), "step": self._step}
 
-    def go_back(self, position: Position) -> None:
+    def rewind(self, position: Position) -> None:
         """Internal: rewinds the log to `position`, from which its steps continue."""
         self._flush()
-        self._file.go_back(position)
+        self._file.rewind(position)
         self._step = position["step"]
         self._has_gone_back = self._has_just_gone_back = self._step is not None
 
@@ -191,35 +193,22 @@ class EpisodeLog:
         return feed.count()
 
     def _cut_after(self, step: int) -> None:
-        if not step:  # An earlier process may have evaluated its first weights.
-            self._file.resume("", 0)
-        self._file.cut_after("", step)
+        self._file.resume("", step, own_too=True)
         self._step = step
 
-
-class _EpisodeFile(CsvLog):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, EPISODE_COLUMNS, can_widen=True)
-
-    def last_step(self) -> int:
-        with self._writing():
-            return self._steps.get("", 0)
-
-    def write(self, columns: dict[str, list[Any]]) -> None:
+    def _write(self, columns: dict[str, list[Any]]) -> None:
         """Adds rows that are in order of step."""
         steps = columns["step"]
+        if steps and self._file.continued and steps[0] < (last := self._file.last_step() or 0):
+            raise ValueError(
+                f"steps has {steps[0]}, but {self.path} has reached {last}, and steps cannot "
+                "decrease in a log. If you have restored a checkpoint, call resume(step) first."
+            )
         for name, shared in [("format_version", FORMAT_VERSION), ("time", time.time())]:
             columns[name] = [str(shared)] * len(steps)
-        with self._writing() as file:
-            if steps and self._continued and steps[0] < self._steps.get("", 0):
-                raise ValueError(
-                    f"steps has {steps[0]}, but {self.path} has reached {self._steps['']}, and "
-                    "steps cannot decrease in a log. If you have restored a checkpoint, call "
-                    "resume(step) first."
-                )
-            if steps:
-                self._make_way(file, "", steps[0])
-            self._add_rows(file, columns)
+        names = list(dict.fromkeys([*EPISODE_COLUMNS, *columns]))
+        rows = zip(*(columns[name] for name in names), strict=True)
+        self._file.append([Row("", cells[1], (names, cells)) for cells in rows])
 
 
 def _column_of(name: str, argument: str, taken: Iterable[str]) -> str:

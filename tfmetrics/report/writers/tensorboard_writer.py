@@ -24,14 +24,14 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from tfmetrics.config import configurable
-from tfmetrics.report.event_log import EventLog, Record, file_header
+from tfmetrics.report.logfile import events
+from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
-from tfmetrics.report.rows import Rows
 from tfmetrics.report.summary import Aggregation, StatsSummary
-from tfmetrics_logs.files.append_file import AppendFile, local_path
+from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.labels import PROPERTY_TAG, Labels
-from tfmetrics_logs.files.log_format import CONTINUES
+from tfmetrics_logs.files.log_format import CONTINUES, OUR_EVENT_FILES
 from tfmetrics_logs.files.replace import naming_errors, replacing
 from tfmetrics_logs.files.strict_json import strict_json
 
@@ -111,33 +111,44 @@ class TensorBoardWriter:
                 run.close()
 
 
-class _Run(EventLog):
-    """Keeps its hyperparameters in line with the properties among its events."""
+class _Run(LogFile):
+    """Our events in the folder `path`, and hyperparameters in line with their properties.
+
+    The files that other programs write there are left alone. TensorBoard reads any file with
+    "tfevents" in its name, so those in `earlier/` have another.
+    """
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
+        super().__init__(path, events.EventFormat(), name=path / "events.pb")
         self._labels: Labels | None = None
+
+    def add(self, event: Any) -> None:
+        self.append([events.event_row(events.framed(event))])
 
     def add_property(self, key: str, block: str) -> None:
         with self._mutex:
-            with self._writing() as file:
-                labels = self._labels or self._read_labels(file)
+            step = self.last_step()
+            labels = self._labels or self._read_labels()
             # A tag keeps the kind of its first value, so the bare key would hide a stat.
             summary = text_pb(PROPERTY_TAG + key, block)
-            summary.value[0].metadata.display_name = CONTINUES if self._continues_a_run else ""
+            summary.value[0].metadata.display_name = CONTINUES if self.continues_a_run else ""
             self.add(Event(wall_time=time.time(), summary=summary))
-            labels.add_summary(summary.value[0], self._steps.get(""))
+            labels.add_summary(summary.value[0], step)
             self._write_hparams(labels)
 
-    def _replace(self, file: AppendFile, rows: Rows) -> None:
-        super()._replace(file, rows)
-        self._write_hparams(self._read_labels(file))
+    def _locate(self) -> Path:
+        return max(self.path.glob(OUR_EVENT_FILES), default=events.new_event_file(self.path))
 
-    def _read_labels(self, file: AppendFile) -> Labels:
+    def _after_moving(self) -> None:
+        """A TensorBoard that is running reads a file again only if it has a new name."""
+        self._file = self._file.rename(events.new_event_file(self.path))
+        self._write_hparams(self._read_labels())
+
+    def _read_labels(self) -> Labels:
         labels, step = Labels(), None
-        for row in self._format.read(file.path):
+        for row in self._format.forwards(self._file):
             if row.step is None:
-                labels.add_summary(row.content.event.summary.value[0], step)
+                labels.add_summary(events.event_of(row.content).summary.value[0], step)
             else:
                 step = row.step
         return labels
@@ -150,7 +161,7 @@ class _Run(EventLog):
             return
         event = Event(wall_time=time.time(), summary=hparams_pb(hparams))
         with replacing(path, locked=True) as file:
-            file.write(file_header() + Record.of(event).data)
+            file.write(events.file_header() + events.framed(event))
 
 
 def _hparams(name: str, value: Any) -> Iterator[tuple[str, Any]]:

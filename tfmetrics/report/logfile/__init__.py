@@ -1,0 +1,1 @@
+"""Log files: their formats, and the rules by which they are continued and rewound."""

@@ -1,0 +1,136 @@
+"""A CSV file that is added to, in rows or in columns."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from tfmetrics.report.logfile.lines import Line, LineFormat, as_step, check_version
+from tfmetrics.report.logfile.rows import Row
+from tfmetrics_logs.files.append_file import append
+from tfmetrics_logs.files.log_format import RESUME_COLUMN, unescape_cell
+from tfmetrics_logs.files.replace import replacing
+
+
+class CsvFormat(LineFormat):
+    """A row's content is its columns and its cells.
+
+    The header is `leading`, or starts with those columns if `can_widen`.
+    """
+
+    def __init__(self, leading: Sequence[str], can_widen: bool = True) -> None:
+        super().__init__(_encode([leading]).rstrip(b"\n"))
+        self._leading, self._can_widen = list(leading), can_widen
+        self._has_reports = "category" in leading[:2]
+        self._step_index = leading.index("step") if leading[0] == "format_version" else 0
+
+    def columns(self, path: Path) -> list[str]:
+        """Those of the file, or those that an empty one will get."""
+        with path.open("rb") as file:
+            return _cells(file.readline().decode("utf-8-sig")) if file.peek() else self._leading
+
+    def append(self, path: Path, rows: Sequence[Row]) -> None:
+        """The header gains the columns that it lacks."""
+        found = self.columns(path)
+        runs = [(names, list(run)) for names, run in itertools.groupby(rows, _columns_of)]
+        header = list(dict.fromkeys(itertools.chain(found, *(names for names, _ in runs))))
+        is_empty = not path.stat().st_size
+        if header != found and not is_empty:
+            self._rewrite(path, header)
+        lines = (_arranged(row, header) for row in rows)
+        append(path, _encode(itertools.chain([header] * is_empty, lines)))
+
+    def repair(self, path: Path) -> None:
+        super().repair(path)
+        if self.may_have_markers(path) and not any(row.is_marker for row in self.forwards(path)):
+            self._rewrite(path, [name for name in self.columns(path) if name != RESUME_COLUMN])
+
+    def identity(self, row: Row) -> object:
+        return sorted(item for item in zip(*row.content, strict=False) if item[1])
+
+    def may_have_markers(self, path: Path) -> bool:
+        return RESUME_COLUMN in self.columns(path)
+
+    def keys(self, row: Row) -> set[str] | None:
+        filled = {name for name, cell in zip(*row.content, strict=False) if cell}
+        return filled if self._has_reports else None
+
+    def _rewrite(self, path: Path, header: list[str]) -> None:
+        with replacing(path, locked=True) as file:
+            file.write(_encode([header]))
+            file.writelines(_encode([_arranged(row, header)]) for row in self.forwards(path))
+
+    def _records(self, lines: Iterable[Line], direction: int) -> Iterator[Line]:
+        """A quoted cell may hold line breaks, and a whole row has an even number of quotes."""
+        parts: list[Line] = []
+        for line in lines:
+            if line[1].count(b'"') % 2 != bool(parts):
+                parts.append(line)
+            elif parts:
+                parts = [*parts, line][::direction]
+                yield parts[0][0], b"".join(text for _, text in parts)
+                parts = []
+            else:
+                yield line
+        yield from parts
+
+    def _rows(self, path: Path, records: Iterable[Line]) -> Iterator[Row]:
+        header = self.columns(path)
+        for at, record in records:
+            if at and any(cells := _cells(record.decode(errors="replace"))):
+                cells += [""] * (len(header) - len(cells))
+                step = cells[self._step_index]
+                marker = not step and dict(zip(header, cells, strict=False)).get(RESUME_COLUMN)
+                category = unescape_cell(cells[1]) if self._has_reports else ""
+                span = at, at + len(record)
+                yield Row(category, as_step(marker or step), (header, cells), *span, bool(marker))
+
+    def _check_record(self, path: Path, start: int, text: str) -> None:
+        cells = _cells(text)
+        if text.strip() and not cells:
+            raise ValueError("is not valid CSV")
+        if not start:
+            self._check_header(cells)
+        elif any(cells):
+            self._check_cells(cells, self.columns(path))
+
+    def _check_header(self, header: list[str]) -> None:
+        found = [column for column in header if column != RESUME_COLUMN]
+        if (found[: len(self._leading)] if self._can_widen else found) != self._leading:
+            raise ValueError(
+                f"should have the comma-separated columns {','.join(self._leading)!r}, but has "
+                f"{','.join(header)[:100]!r}"
+            )
+        if "" in header or len(set(header)) < len(header):
+            raise ValueError("has a column without a name, or two with the same name")
+
+    def _check_cells(self, cells: list[str], header: list[str]) -> None:
+        if header[0] == "format_version":
+            check_version(cells[0])
+        # Some spreadsheets drop the empty cells at the end of a row.
+        if not len(self._leading) <= len(cells) <= len(header):
+            raise ValueError(f"has {len(cells)} cells for {len(header)} columns")
+
+
+def _columns_of(row: Row) -> list[str]:
+    return row.content[0]
+
+
+def _arranged(row: Row, header: list[str]) -> Iterable[object]:
+    columns, cells = row.content
+    return cells if columns == header else map(dict(zip(columns, cells, strict=False)).get, header)
+
+
+def _cells(text: str) -> list[str]:
+    """No cells if it is not CSV."""
+    try:
+        return next(csv.reader([text], strict=True))
+    except csv.Error:
+        return []
+
+
+def _encode(lines: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(lines)
+    return text.getvalue().encode()

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import pathlib
 import random
 
@@ -9,7 +10,7 @@ import pytest
 
 import tfmetrics as tfm
 from tests.callbacks.helpers import Crash, history
-from tests.report.helpers import as_others_read, read_csv, report_of
+from tests.report.helpers import as_others_read, read_csv, read_jsonl, report_of
 from tfmetrics.analysis import load, to_frame
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -216,3 +217,59 @@ def test_an_episode_log_sorts_one_call_and_refuses_to_go_back_between_two(tmp_pa
         log.resume(5)
         log.write_episodes([8], [0], [3], [1])
     assert as_others_read(tmp_path / "a.csv", "return") == [(4, 2), (8, 3)]
+
+
+@each_format
+@pytest.mark.parametrize("where", [slice(0, None), slice(0, 30), slice(7, 30), slice(-5, None)])
+def test_zeros_that_a_power_cut_left_after_the_checkpoint_are_set_aside(name, where, tmp_path):
+    with start(tmp_path / name) as (log, write):
+        write(1, 10, 20)
+        position = log.position()
+        (file,) = (path for path in tmp_path.rglob("[!.]*") if path.is_file())
+        size = file.stat().st_size
+        write(1, 30, 40, 50)
+    rest = bytearray(file.read_bytes()[size:])
+    rest[where] = bytes(len(rest[where]))
+    file.write_bytes(file.read_bytes()[:size] + rest)
+    with start(tmp_path / name) as (log, write):
+        log.rewind(position)
+        write(2, 30)
+    assert as_others_read(tmp_path / name, "by") == [(10, 1), (20, 1), (30, 2)]
+    assert all(history(path, "by")[-1] in [(40, 1), (50, 1)] for path in earlier_files(tmp_path))
+    assert b"\0" * 5 in next(tmp_path.rglob("*.cut")).read_bytes()
+
+
+def test_a_long_log_with_any_text_goes_back_in_place_and_forth_again(tmp_path):
+    path, texts = tmp_path / "a.csv", ["plain", 'a "quote"', "two\nlines", '"\n\n,"', "nul\0"]
+
+    def write(steps):
+        notes = {"note": [texts[step % 5] for step in steps]}
+        log.write_episodes(steps, [0] * len(steps), steps, steps, columns=notes)
+        return log.position(), path.read_bytes()
+
+    with tfm.EpisodeLog(path) as log:
+        moments = [write(range(first, first + 3001)) for first in (0, 3001, 6002)]
+    inode = path.stat().st_ino
+    for position, content in [moments[0], moments[2], moments[1]]:
+        with tfm.EpisodeLog(path) as log:
+            log.rewind(position)
+        assert (path.read_bytes(), path.stat().st_ino) == (content, inode)
+    assert [row[-1] for row in read_csv(path)[1:6]] == [*texts[:4], "nul\ufffd"]
+
+
+def test_the_rows_of_another_category_outlast_a_kill_during_a_cut(tmp_path, monkeypatch):
+    def truncate_and_crash(*arguments):
+        truncate(*arguments)
+        raise Crash
+
+    truncate = os.truncate
+    monkeypatch.setattr(os, "truncate", truncate_and_crash)
+    with tfm.JsonlWriter(tmp_path / "run.jsonl") as writer, pytest.raises(Crash):  # noqa: PT012
+        for step, category in [(10, "train"), (20, "train"), (20, "eval"), (15, "train")]:
+            writer.write(report_of(step, {"by": step}, category))
+    kept = [row for path in tmp_path.rglob("[!.]*.jsonl") for row in read_jsonl(path)]
+    assert sorted((row["category"], row["step"]) for row in kept) == [
+        ("eval", 20),
+        ("train", 10),
+        ("train", 20),
+    ]

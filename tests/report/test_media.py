@@ -80,11 +80,10 @@ def test_a_long_video_takes_bounded_memory(run):
         ("add_image", np.zeros((0, 8)), "shape"),
         ("add_image", np.full((2, 2), 255.0), "floats from 0 to 1"),
         ("add_image", np.full((2, 2), np.nan), "nan"),
-        ("add_image", np.full((2, 2), -1), "from -1"),
+        ("add_image", np.full((2, 2), -99), "from -99"),
         ("add_image", [["a"]], "real numbers"),
         ("add_video", np.zeros((8, 8, 3)), r"\[T, H, W, C\]"),
         ("add_video", np.zeros((2, 3, 8, 8)), "channels last"),
-        ("add_video", [np.zeros((8, 8)), np.zeros((8, 6))], r"frame 1 is \(8, 6\)"),
         ("add_video", [], "no frame"),
         ("add_video", None, "iterable"),
     ],
@@ -137,3 +136,44 @@ def test_a_loop_reports_one_at_its_own_step(run):
         if step == 5:
             break
     assert list(run.folder.glob("media/*/*")) == [pathlib.Path(run.folder, "media/key/3.png")]
+
+
+def paint(folder, grey, num_steps, **options):
+    """Reports an image of that grey at every step, and returns the grey of each file by step."""
+    with tfm.Run(folder, num_steps, save_every=2, **options) as run:
+        recorder = tfm.Recorder(run.metrics, "same_step")
+        for _ in run:
+            recorder.step(1.0, False)
+            run.reporter.add_image("key", np.full((2, 2), grey))
+    return {
+        int(path.stem): Image.open(path).getpixel((0, 0)) for path in folder.glob("media/key/*")
+    }
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_images_go_to_earlier_and_come_back_with_their_rows(tmp_path, has_index):
+    first = paint(tmp_path, 1, 6)
+    assert first == dict.fromkeys(range(1, 7), 1)
+    if not has_index:  # As an earlier release left it.
+        (tmp_path / ".media.jsonl").unlink()
+        assert paint(tmp_path, 1, 7) == (first := {**first, 7: 1})
+    newest = tf.train.latest_checkpoint(tmp_path / "checkpoints")
+    older = tmp_path / "checkpoints" / "ckpt-2"
+    assert paint(tmp_path, 2, 5, resume_from=older) == {1: 1, 2: 1, 3: 1, 4: 1, 5: 2}
+    assert paint(tmp_path, 3, 1, resume_from=newest) == first
+    assert [Image.open(path).getpixel((0, 0)) for path in tmp_path.glob("media/earlier/*/*")] == [2]
+
+
+def test_pixels_out_of_range_are_clipped(run):
+    for step, pixels in enumerate([[1.01, -0.01, 0.2], [7.0, np.nan, 0.2]]):
+        run.reporter.add_image("key", [pixels])
+        run.reporter.write_stats(step)
+        assert np.array(Image.open(run.folder / f"media/key/{step}.png")).tolist() == [[255, 0, 51]]
+
+
+def test_frames_that_change_size_cost_only_the_video(run, absl_log):
+    run.log(loss=1)
+    run.reporter.add_video("key", [np.zeros((8, 8)), np.zeros((8, 6))])
+    report = run.reporter.write_stats(1)
+    assert (report.stats["loss"].value, report.media) == (1, {})
+    assert any("frame 1 is (8, 6)" in line for line in absl_log())

@@ -6,21 +6,26 @@ import gin
 import pytest
 
 from tfmetrics.report.secrets import masked
+from tfmetrics_logs.files.urls import without_credentials
 
 SECRETS = [
     *["api_key", "WANDB_API_KEY", "apiKey", "APIKEY", "x-api-key", "hf_token", "accessToken"],
     *["token", "password", "db/password", "PGPASSWORD", "client_secret", "AWS_SECRET_ACCESS_KEY"],
     *["credentials", "Authorization", "private_key", "auth", "passwords", "api_key_2"],
+    *["hf_key", "db_pass", "DB_PW", "slack_webhook_url", "SENTRY_DSN", "Cookie"],
 ]
 SETTINGS = [
     *["max_tokens", "tokenizer", "token_dim", "eos_token", "pad_token_id", "cost_per_token", "key"],
     *["best_key", "reward_key", "author", "passes", "secretary", "Token.size", "rng_key"],
+    *["forward_pass", "low_pass", "bypass", "hooks"],
 ]
 
 
 @pytest.mark.parametrize("name", SECRETS)
 def test_a_secret_is_masked_at_any_depth(name):
-    assert masked(name, "hunter2") == masked(name, 1234) == masked(name, {"a": ["b"]}) == "***"
+    assert masked(name, "hunter2") == masked(name, "1234") == "***"
+    assert masked(name, {"a": ["b", 1]}) == {"a": ["***", 1]}
+    assert masked("headers", [(name, "hunter2")]) == [[name, "***"]]
     nest = argparse.Namespace(rate=0.1, parts=[{name: "hunter2"}])
     assert masked("args", nest) == {"rate": 0.1, "parts": [{name: "***"}]}
     assert masked("text", f"a = 1\n{name} = 'it\\'s one'\nb = 2") == f"a = 1\n{name} = '***'\nb = 2"
@@ -30,6 +35,21 @@ def test_a_secret_is_masked_at_any_depth(name):
 def test_other_settings_stay(name):
     for value in ("word", {name: 3}, f"f.{name} = 'word'"):
         assert masked(name, value) == value
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"sig": 0.1, "start_token": 1, "token": {"dim": 64}},
+        "f.sig = (1e-3, -0.5)\nf.start_token = 1",
+        "run.py --start-token 1 --sig=.1",
+        ["ssh://git@host/a", "postgresql://me@db/runs", "https://host/a@b"],
+        "abfs://a-long-containers-name@account.dfs.core.windows.net/run",
+        "runs/hf_a_model_with_a_long_name",
+    ],
+)
+def test_only_text_is_a_secret_and_not_all_of_it(value):
+    assert masked("config", value) == value
 
 
 def test_it_still_shows_that_no_secret_was_given():
@@ -47,6 +67,15 @@ def test_it_still_shows_that_no_secret_was_given():
         ("Config(token='abc', rate=0.1)", "Config(token='***', rate=0.1)"),
         ("password: abc\nrate: 0.1", "password: ***\nrate: 0.1"),
         ("Authorization: Bearer abc", "Authorization: ***"),
+        ("run.py --password 1234", "run.py --password ***"),
+        ("git+https://abc@host/a.git", "git+https://***@host/a.git"),
+        (f"https://{'a1' * 9}:x-oauth-basic@host/a", "https://***:***@host/a"),
+        (f"nats://{'a1' * 9}@host", "nats://***@host"),
+        ("https://0a1b@o1.ingest.sentry.io/2", "https://***@o1.ingest.sentry.io/2"),
+        ("https://hooks.slack.com/services/T0/B0/abc", "https://hooks.slack.com/***"),
+        ("f.to = 'https://host/api/webhooks/1/abc'", "f.to = 'https://host/api/webhooks/***'"),
+        ("f.h = [('X-Api-Key', 'abc'), ('A', 'b')]", "f.h = [('X-Api-Key', '***'), ('A', 'b')]"),
+        (f"login hf_{'aB' * 17}", "login ***"),
     ],
 )
 def test_secrets_within_text(value, expected):
@@ -77,3 +106,9 @@ def test_a_gin_config_keeps_all_else_and_still_parses():
         "options": {"retries": 3, "secret": "***"},
         "rate": 0.1,
     }
+
+
+def test_an_azure_container_is_no_credential():
+    url = "abfs://container@account.dfs.core.windows.net/run"
+    assert without_credentials(f"{url}?sig=abc") == url
+    assert without_credentials("abfs://me:abc@account/run") == "abfs://account/run"

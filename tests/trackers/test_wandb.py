@@ -231,6 +231,18 @@ def test_sigterm_loses_no_report(start, tmp_path):
     assert [as_dict(row.item)["train_step"] for row in rows] == [20, 40, 50]
 
 
+@pytest.mark.parametrize("key", ["x" * 230, "é" * 150, "x" * 300 + "/y"])
+def test_an_image_with_a_long_key_is_logged_with_its_report(start, key):
+    run = start()
+    with tfm.StatsReporter("train", [tfm.WandbWriter(run)]) as reporter:
+        reporter.add_image(key, np.zeros((16, 16)))
+        reporter.add_stat("loss", 2)
+        reporter.write_stats(7)
+    [row] = [as_dict(record.item) for record in records_of(run, "history")]
+    assert row["train/loss"] == 2
+    assert [value for name, value in row.items() if name.endswith("|width")] == [16]
+
+
 def test_images_and_videos_are_logged(start):
     run, frames = start(), np.zeros((3, 16, 16, 3), np.uint8)
     folder = pathlib.Path(run.dir)

@@ -20,6 +20,11 @@ from tfmetrics.core.nests import on_host
 _PREVIEW_FRAMES, _PREVIEW_PIXELS = 200, 320
 _LONGEST_SIDE = 8192
 _CHANNELS = 1, 3, 4
+_OVERSHOOT = 64  # In levels of 255. A first image that goes further has another scale.
+
+
+class SizeChangedError(ValueError):
+    """A frame of a video is not of the size of the first."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,16 +47,16 @@ class Media:
         return self.path.suffix == ".mp4"
 
 
-def image_of(array: Any, argument: str) -> Media:
+def image_of(array: Any, argument: str, is_first: bool) -> Media:
     """Encodes an `[H, W]` or `[H, W, C]` array. Errors call it `argument`."""
     content = io.BytesIO()
-    as_picture(array, argument).save(content, "PNG")
+    as_picture(array, argument, is_first).save(content, "PNG")
     media = Media(_new_file(".png"), content.getvalue())
     media.path.write_bytes(media.preview)
     return media
 
 
-def video_of(frames: Any, fps: Any, argument: str) -> Media:
+def video_of(frames: Any, fps: Any, argument: str, is_first: bool) -> Media:
     """Encodes a `[T, H, W, C]` array, or any iterable of images, one frame at a time."""
     shape = tuple(getattr(frames, "shape", ()))
     is_one_image = len(shape) == 3 and shape[-1] in _CHANNELS
@@ -60,14 +65,14 @@ def video_of(frames: Any, fps: Any, argument: str) -> Media:
             f"{argument} must be a [T, H, W, C] array or an iterable of images, but is "
             f"{f'of shape {shape}' if shape else repr(frames)}."
         )
-    with VideoEncoder(fps, argument) as encoder:
+    with VideoEncoder(fps, argument, is_first) as encoder:
         for frame in frames:
             encoder.add(frame)
         return encoder.finish()
 
 
-def as_picture(array: Any, argument: str) -> Image.Image:
-    """Checks an image, whose values are integers from 0 to 255, or else from 0 to 1."""
+def as_picture(array: Any, argument: str, is_first: bool = True) -> Image.Image:
+    """Clips integers to 0 to 255, and floats to 0 to 1. A key's first image must be near that."""
     pixels = on_host(array)
     has_shape = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)
     if not (has_shape and pixels.size and max(pixels.shape) <= _LONGEST_SIDE):
@@ -79,20 +84,20 @@ def as_picture(array: Any, argument: str) -> Image.Image:
         if not np.can_cast(pixels.dtype, np.float64, "same_kind"):
             raise ValueError(f"{argument} must hold real numbers, but has {pixels.dtype}.")
         white, values = 255 if pixels.dtype.kind in "iu" else 1, pixels.astype(np.float64)
-        levels = np.rint(values * (255 / white))  # So that a rounding error is no fault.
-        if not 0 <= levels.min() <= levels.max() <= 255:
+        levels = np.rint(values * (255 / white))
+        if is_first and not -_OVERSHOOT <= levels.min() <= levels.max() <= 255 + _OVERSHOOT:
             raise ValueError(
                 f"{argument} must hold integers from 0 to 255 or floats from 0 to 1, but has "
                 f"{pixels.dtype} from {values.min():g} to {values.max():g}. Scale or clip it."
             )
-        pixels = levels.astype(np.uint8)
+        pixels = np.nan_to_num(levels).clip(0, 255).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 class VideoEncoder:
     """Writes frames to an H.264 file as they come, in bounded memory. Use it in a `with` block."""
 
-    def __init__(self, fps: Any, argument: str) -> None:
+    def __init__(self, fps: Any, argument: str, is_first: bool = True) -> None:
         import av  # Only now, since it loads FFmpeg's libraries.
 
         if not (isinstance(fps, numbers.Real) and 0.01 <= float(fps) <= 1000):
@@ -104,11 +109,12 @@ class VideoEncoder:
         self._stream: Any = self._file.add_stream("h264", self._rate, {"preset": "veryfast"})
         self._size: tuple[int, int] | None = None
         self._previews: list[Image.Image] = []
-        self._count, self._stride = 0, 1
+        self._count, self._stride, self._is_first = 0, 1, is_first
 
     def add(self, frame: Any) -> None:
         """Takes an image of the same size as the first."""
-        picture = as_picture(frame, f"Each frame of {self._argument}").convert("RGB")
+        is_first = self._is_first and not self._count
+        picture = as_picture(frame, f"Each frame of {self._argument}", is_first).convert("RGB")
         if self._size is None:
             self._size = picture.size
             # Players need colours at half the resolution, and so sides that are even.
@@ -116,7 +122,7 @@ class VideoEncoder:
             codec.width, codec.height = (side + side % 2 for side in picture.size)
             codec.pix_fmt = "yuv420p"
         if picture.size != self._size:
-            raise ValueError(
+            raise SizeChangedError(
                 f"The frames of {self._argument} must have one size, but frame {self._count} is "
                 f"{picture.size[::-1]} and the first is {self._size[::-1]}."
             )

@@ -6,11 +6,12 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from absl import logging
 
 from tfmetrics.config import configurable
 from tfmetrics.engine import members_in
@@ -19,7 +20,7 @@ from tfmetrics.report.arguments import NUMBERS, as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing, is_tracing_for_dataset, send_to_host
 from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.logfile.log_file import LogFile, Position
-from tfmetrics.report.media import Media, image_of, video_of
+from tfmetrics.report.media import Media, SizeChangedError, image_of, video_of
 from tfmetrics.report.metric_keys import MetricKeys
 from tfmetrics.report.metrics_interval import MetricsInterval
 from tfmetrics.report.reading import Reading, read_metrics
@@ -142,10 +143,10 @@ class StatsReporter:
         Args:
             key: One line of text. It must differ from the keys of the stats and metrics.
             array: `[H, W]`, or `[H, W, C]` with 1, 3 or 4 channels. Integers go from 0 to 255, and
-                floats from 0 to 1. A side has at most 8,192 pixels.
+                floats from 0 to 1. Other values are clipped, but a key's first image is refused if
+                it is far outside that range. A side has at most 8,192 pixels.
         """
-        self._check_media(key)
-        self.add_media(key, image_of(array, f"The image {key!r}"))
+        self._encode(key, functools.partial(image_of, array, f"The image {key!r}"))
 
     def add_video(self, key: str, frames: Any, fps: float = 30) -> None:
         """Records a video for the next report, replacing any unreported video of the same key.
@@ -156,11 +157,11 @@ class StatsReporter:
         Args:
             key: As for `add_image`.
             frames: A `[T, H, W, C]` array, or any iterable of images as for `add_image`. Frames are
-                encoded one at a time, so a generator of any length takes bounded memory.
+                encoded one at a time, so a generator of any length takes bounded memory. If they
+                change size, there is a warning and no video.
             fps: Frames per second.
         """
-        self._check_media(key)
-        self.add_media(key, video_of(frames, fps, f"the video {key!r}"))
+        self._encode(key, functools.partial(video_of, frames, fps, f"the video {key!r}"))
 
     def add_media(self, key: str, media: Media) -> None:
         """Internal: records an image or a video that is already encoded."""
@@ -240,9 +241,10 @@ class StatsReporter:
     def add_property(self, key: str, value: Any) -> None:
         """Writes a fact about the run, such as its hyperparameters, to the writers at once.
 
-        Anything named like a secret, such as `api_key`, `hf_token` or `password`, is written as
-        `***`. That holds at any depth of a dict, and inside text: a gin config, a command line or
-        the password of a URL. Names such as `max_tokens` and `best_key` are not masked.
+        Text that is named like a secret, such as `api_key`, `hf_token` or `password`, is written as
+        `***`. That holds at any depth of a dict, in a header's pair, and inside text such as a gin
+        config or a command line. So are a URL's password or token, and a webhook. Numbers are not
+        masked, nor are names such as `max_tokens` and `best_key`.
 
         Args:
             key: One line of text.
@@ -433,7 +435,7 @@ class StatsReporter:
                 f"The reporter {self.category!r} is closed. Use it inside its `with` block."
             )
 
-    def _check_media(self, key: str) -> None:
+    def _encode(self, key: str, encode: Callable[[bool], Media]) -> None:
         check_name(key, "key")
         if is_tracing():
             raise ValueError(
@@ -443,6 +445,10 @@ class StatsReporter:
         self._metric_keys.refuse(key)
         if key in self.stat_keys() or key in self._reported:
             raise ValueError(f"{key!r} is the key of a stat. Give the image or video another key.")
+        try:
+            self.add_media(key, encode(key not in self._media_keys))
+        except (OSError, SizeChangedError) as error:
+            logging.warning("%r is left out of this report. %s", key, error)
 
     def _check_stat_key(self, key: str) -> None:
         self._metric_keys.refuse(key)

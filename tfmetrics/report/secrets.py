@@ -4,37 +4,50 @@ import re
 from typing import Any
 
 from tfmetrics_logs.files.strict_json import to_json_value
+from tfmetrics_logs.files.urls import AZURE_SCHEME
 
 MASK = "***"
 
 # Matched against a name's words, so that `max_tokens`, `tokenizer` and `best_key` are no secrets.
 _SECRET_WORDS = re.compile(
-    r"(password|passwd|passphrase|\bsecret|\bcredential|\bauthorization)s?\b"
-    r"|(api|access|private|secret|auth|account|license|ssh|wandb|openai) ?keys?\b"
-    r"|(\bauth|\bpwd|^sig|amz signature|goog signature|(api|access|auth) tokens)$"
+    r"(password|passwd|passphrase|\bsecret|\bcredential|\bauthorization|webhook)s?\b"
+    r"|(api|access|private|secret|auth|account|license|ssh|encryption|signing|\bapp|\bclient"
+    r"|wandb|openai|anthropic|\bhf|hugging ?face|github|aws|azure|comet|neptune) ?keys?\b"
+    r"|(\bauth|\bpwd?|\bdsn|\bcookie|^sig|amz signature|goog signature|(api|access|auth) tokens)$"
+    r"|^(?!.*\b(forward|backward|low|high|band|first|second|single|multi) pass).*\bpass$"
     r"|(?<![be]os )(?<!pad )(?<!unk )(?<!sep )(?<!cls )(?<!mask )(?<!per )token$"
+)
+# Whatever they are named: each follows its group.
+_SECRET_SHAPES = re.compile(
+    r"(https?://)[^\s/:@]+(?=:?@)"  # A token as a URL's user, as in a Sentry DSN.
+    rf"|(\b(?!{AZURE_SCHEME})\w+://)[^\s/:@]{{16,}}(?=[^\s/]*@)"
+    r"""|(https?://(?:hooks\.|[^\s'"]*?webhook)[^\s/'"]*/)[^\s'"]+"""
+    r"|(\bBearer )[\w.~+/=-]{8,}"
+    r"|()\b(?:hf_|gh[pos]_|github_pat_|sk-|xox[bp]-)(?=[\w-]*[A-Z])[\w-]{20,}"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
-# `name = `, `"name": ` or `--name `, and the line break that gin puts before a long value.
+# `name = `, `"name": `, `("name", ` or `--name `, and the line break that gin puts before a value.
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])(?:(?P<name>[\w.-]+)["']?[ \t]*[=:]|(?P<flag>--[\w.-]+)[ \t](?![ \t]*-))"""
-    r"[ \t]*(?:\\\r?\n\s*)?"
+    r"""(?<![\w.-])(?:([\w.-]+)["']?[ \t]*[=:]|(--[\w.-]+)[ \t](?![ \t]*-))"""
+    r"""(?:[ \t]*(?:\\\r?\n\s*)?)|[(\[]b?["']([\w.-]+)["'],\s*"""
 )
 _QUOTED = r"""[bru]?(?:'{3}[\s\S]*?'{3}|"{3}[\s\S]*?"{3}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
 _VALUE = re.compile(rf"{_QUOTED}|(?:Bearer |Basic )?\S*[^\s,'\")\]}}]")
 _QUOTED_OR_BRACKET = re.compile(rf"{_QUOTED}|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+/)[^\s,]+(?=@)")
-_NOTHING = ("None", "True", "False", "null", "true", "false", "''", '""')
+_NO_TEXT = re.compile(r"""(?:None|null|[Tt]rue|[Ff]alse|''|""|[][(),\s])*""")
+_NUMBER = re.compile(r"[-+]?(?<![\w.])(?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?(?![\w.])")
 
 
 def masked(key: str, value: Any) -> Any:
-    """`value` as JSON values, with `***` for whatever is named like a secret, at any depth."""
+    """`value` as JSON values, with `***` for any text that is named like a secret, at any depth."""
     return _masked(to_json_value(value), _is_secret(key))
 
 
 def masked_text(text: str) -> str:
     """Masks the secrets in a gin config, a command line, a URL or the like."""
+    text = _SECRET_SHAPES.sub(lambda match: "".join(match.groups("")) + MASK, text)
     text = _URL_PASSWORD.sub(rf"\g<1>{MASK}", text)
     macros = {text[start:end] for start, end in _secret_spans(text, set())}
     pieces, position = [], 0
@@ -52,30 +65,30 @@ def _is_secret(name: str) -> bool:
 
 
 def _masked(value: Any, is_secret: bool) -> Any:
-    if value is None or isinstance(value, bool) or value == "":  # They tell whether one was given.
-        return value
-    if is_secret:
-        return MASK
+    if isinstance(value, str):
+        return MASK if is_secret and value else masked_text(value)
     if isinstance(value, dict):
-        return {key: _masked(item, _is_secret(key)) for key, item in value.items()}
+        return {key: _masked(item, is_secret or _is_secret(key)) for key, item in value.items()}
     if isinstance(value, list):
         pairs = zip([None, *value], value, strict=False)
-        return [_masked(item, _is_secret_flag(before)) for before, item in pairs]
-    return masked_text(value) if isinstance(value, str) else value
+        return [_masked(item, is_secret or _names_next(name, value)) for name, item in pairs]
+    return value
 
 
-def _is_secret_flag(item: Any) -> bool:
-    """As in `sys.argv`, where its value is the next item."""
-    return isinstance(item, str) and bool(re.fullmatch(r"--[\w.-]+", item)) and _is_secret(item)
+def _names_next(item: Any, items: list[Any]) -> bool:
+    """Whether it calls the next item a secret, as a flag in `sys.argv` or a header in a pair."""
+    pattern = r"[\w./'-]+" if len(items) == 2 else r"--[\w.-]+"
+    return isinstance(item, str) and bool(re.fullmatch(pattern, item)) and _is_secret(item)
 
 
 def _secret_spans(text: str, macros: set[str]) -> list[tuple[int, int]]:
     spans, position = [], 0
     while match := _ASSIGNMENT.search(text, position):
-        name, position = match["name"] or match["flag"], match.end()
+        name, position = "".join(match.groups("")), match.end()
         if _is_secret(name) or f"%{name}" in macros:
             start, position = position, _end_of_value(text, position)
-            if position > start and text[start:position] not in _NOTHING:
+            value = text[start:position]  # Unquoted digits may still be a password.
+            if not _NO_TEXT.fullmatch(value if "pass" in name.lower() else _NUMBER.sub("", value)):
                 spans.append((start, position))
     return spans
 

@@ -6,8 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
+# In these, what stands before the `@` is a container.
+AZURE_SCHEME = r"(?:abfss?|wasbs?|az)://"
 # A user and a password, which may hold a slash, or a query, which may hold a token.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@]*:.*|[^/]*)@|\?[^/=]*=.*")
+_CREDENTIALS = re.compile(
+    rf"({AZURE_SCHEME}[^/@:]*@)|(?<=://)(?:[^/@]*:.*|[^/]*)@|\?[^/=]*=.*", re.IGNORECASE
+)
 
 
 def is_url(path: object) -> bool:
@@ -16,7 +20,7 @@ def is_url(path: object) -> bool:
 
 def without_credentials(path: object) -> str:
     """Returns a URL without its user, password and query. A local path is returned unchanged."""
-    return _CREDENTIALS.sub("", text) if is_url(text := str(path)) else text
+    return _CREDENTIALS.sub(r"\1", text) if is_url(text := str(path)) else text
 
 
 def file_system_of(url: str, **options: Any) -> tuple[Any, str]:
@@ -39,7 +43,8 @@ def masking_errors(url: str) -> Iterator[None]:
         raise
     except Exception as error:  # Each client has errors of its own.
         cause = f"{type(error).__name__}: {error}"
-        parts = re.findall(r"[^:/@?&=]{3,}", "&".join(_CREDENTIALS.findall(url)))
+        given = "&".join(match[0] for match in _CREDENTIALS.finditer(url) if not match[1])
+        parts = re.findall(r"[^:/@?&=]{3,}", given)
         secrets = {form for part in parts for form in (part, quote(part), unquote(part))}
         for secret in sorted(secrets, key=len, reverse=True):
             cause = cause.replace(secret, "***")

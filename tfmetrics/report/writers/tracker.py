@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 _DIGEST = re.compile(r"-[0-9a-f]{12}$")
-_LONGEST_STEM = 200
+LONGEST_STEM = 200  # In bytes, so that a name with a digest and a suffix can be a file's.
 
 
 def import_client(name: str) -> ModuleType:
@@ -38,4 +38,5 @@ class Names:
             return name
         words = filter(None, re.sub(r"[^\w/]", "_", name).split("/"))
         digest = hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
-        return f"{'/'.join(words)[:_LONGEST_STEM]}-{digest}"
+        stem = "/".join(words).encode()[:LONGEST_STEM].decode(errors="ignore")
+        return f"{stem}-{digest}"

@@ -10,7 +10,7 @@ from tfmetrics.report.record import Report
 from tfmetrics.report.secrets import masked
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.writers.outbox import Outbox
-from tfmetrics.report.writers.tracker import Names, import_client
+from tfmetrics.report.writers.tracker import LONGEST_STEM, Names, import_client
 
 # By a run's folder and a column of steps, W&B's step at our last row. It outlives any one writer.
 _LAST_ROWS: dict[tuple[str, str], int] = {}
@@ -28,7 +28,8 @@ class WandbWriter:
     and advances that step only if the row already has a report of the same category.
 
     A key with `*` or a control character is renamed: punctuation becomes `_`, and a digest is
-    appended, so that keys stay distinct and keep their names after a resume.
+    appended, so that keys stay distinct and keep their names after a resume. So is the key of an
+    image or a video that is longer than 200 bytes.
 
     If W&B fails, training continues: each different fault gives one warning, and the report is sent
     again. A call that takes over 5 seconds continues in the background, where up to 10,000 reports
@@ -44,7 +45,9 @@ class WandbWriter:
             raise ValueError(f"run must be what wandb.init returned, got {run!r}.")
         self._wandb = import_client("wandb")
         self._follows_active_run, self._run = run is None, run
-        self._names = Names(lambda name: name.isprintable() and "*" not in name)
+        self._names = Names(_is_accepted)
+        # W&B names the file of an image or a video after its key.
+        self._file_names = Names(lambda n: _is_accepted(n) and len(n.encode()) <= LONGEST_STEM)
         self._outbox = Outbox("W&B")
         self._defined: set[tuple[str, str]] = set()
         # By run and name, so that a repeated call brings back no older value.
@@ -63,7 +66,7 @@ class WandbWriter:
             if non_finite := summary.num - buckets[:, 2].sum():
                 row[self._names.of(report.category, key, "non_finite")] = non_finite
         for key, media in report.media.items():
-            row[self._names.of(report.category, key)] = media
+            row[self._file_names.of(report.category, key)] = media
         self._send(functools.partial(self._log, report.category, report.step, row))
 
     def write_property(self, category: str, key: str, value: Any) -> None:
@@ -121,3 +124,7 @@ class WandbWriter:
             open_row += 1
         run.log({axis: step, **row}, commit=False)
         _LAST_ROWS[run.dir, axis] = open_row
+
+
+def _is_accepted(name: str) -> bool:
+    return name.isprintable() and "*" not in name

@@ -177,16 +177,92 @@ def test_a_wrapper_that_ends_and_restarts_the_task_is_refused():
         tfm.evaluate(Impatient(tfm.RecordMetrics(Game())), None, 2)
 
 
-def test_an_episode_that_never_ends_is_refused(monkeypatch):
+def test_an_episode_that_never_ends_leaves_no_value(monkeypatch, absl_log):
     monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 50)
-    with pytest.raises(ValueError, match=r"still going after 50 steps\. Pass max_episode_steps"):
-        tfm.evaluate(Corridor(None), None, 1)
+    metrics = [tfm.NumberOfEpisodes(), tfm.AverageReturnMetric(), RewardSum()]
+    scores = tfm.evaluate(corridors(3, None), None, 4, metrics=metrics)
+    np.testing.assert_equal(list(scores.values()), [np.nan] * 3)
+    assert "still going after 50 steps. Pass max_episode_steps" in absl_log()[-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("kind", [None, gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
+def test_an_environments_own_time_limit_is_trusted(kind, monkeypatch, absl_log):
+    def make():
+        return gym.wrappers.TimeLimit(Corridor(None), 108)
+
+    monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 100)
+    env = kind([make]) if kind else make()
+    assert tfm.evaluate(env, None, 2)["AverageReturn"] == 108
+    assert absl_log() == []
+    env.close()
+
+
+def test_a_metric_or_a_group_with_no_value_is_nan():
+    class Sparse(Corridor):
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], {"cost": 0}
+
+    groups = tfm.GroupedMetric(tfm.AverageReturnMetric(), ["a", "b"], by=[0, 0], name="groups")
+    env = vector([lambda: Sparse(3)] * 2)
+    scores = tfm.evaluate(env, None, 2, metrics=[tfm.InfoMetric("cost"), groups])
+    np.testing.assert_equal(scores, {"cost": np.nan, "groups": {"a": 3, "b": np.nan, "macro": 3}})
+
+
+def test_a_key_that_has_come_once_is_trusted_in_later_evaluations():
+    class Bonus(Corridor):
+        def step(self, action):
+            return *super().step(action)[:4], {"bonus": 1} if action else {}
+
+    env = Bonus(3)
+    returns = [tfm.evaluate(env, lambda _, a=a: a, 2, reward_key="bonus") for a in (1, 0)]
+    assert [each["AverageReturn"] for each in returns] == [3, 0]
+
+
+class Dice(Corridor):
+    """Draws its start, and a number at every step. Action 1 ends the episode."""
+
+    def reset(self, **arguments):
+        super().reset(**arguments)
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        observation = self.np_random.random(1, np.float32)
+        return observation, 1.0, bool(action), False, {}
+
+
+@pytest.mark.parametrize("mode", [*MODES, "single"])
+def test_with_a_seed_every_policy_gets_the_same_starts(mode):
+    def starts(threshold, seed):
+        def policy(observation):
+            return (observation[..., 0] > threshold).astype(int)
+
+        rows = []
+        tfm.evaluate(env, policy, 12, seed=seed, observers=rows.append)
+        return sorted(x for row in rows for x in row.observation[row.is_first(), 0].tolist())
+
+    env = Dice(None) if mode == "single" else vector([lambda: Dice(None)] * 3, mode)
+    assert starts(0.2, seed=0) == starts(0.9, seed=0)
+    assert len({*starts(0.2, seed=0), *starts(0.2, seed=3)}) == 24
+
+
+@pytest.mark.parametrize("mode", [*MODES, "single"])
+def test_with_a_seed_games_of_several_lives_stay_whole(mode):
+    makers = [lambda n=n: for_training(gym.wrappers.TimeLimit(Game(), n)) for n in (6, 3)]
+    env = makers[0]() if mode == "single" else vector(makers, mode)
+    least = 60 if mode == "single" else 30
+    assert summary(tfm.evaluate(env, None, 6, seed=0)) == [6, least, 60]
+
+
+@pytest.mark.parametrize("limit", range(1, 8))
+def test_a_limit_cuts_at_its_very_step(limit):
+    scores = tfm.evaluate(corridors(5, 6), None, 4, max_episode_steps=limit)
+    assert summary(scores) == [4, min(limit, 5), min(limit, 6)]
 
 
 def test_a_misspelt_key_is_refused_though_the_environment_never_ends():
-    for keywords in [{"reward_key": "scores"}, {"metrics": [tfm.InfoMetric("scores")]}]:
-        with pytest.raises(ValueError, match=r"'scores'.*'score'"):
-            tfm.evaluate(Game(), None, 2, max_episode_steps=3, **keywords)
+    with pytest.raises(ValueError, match=r"'scores'.*'score'"):
+        tfm.evaluate(Game(), None, 2, max_episode_steps=3, reward_key="scores")
 
 
 def test_a_time_limit_outside_the_recorder_truncates():

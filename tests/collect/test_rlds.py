@@ -166,6 +166,21 @@ def test_other_input_is_refused(steps, message):
         tfm.from_rlds(steps)
 
 
+def test_an_episode_whose_only_reward_is_on_its_last_step_is_refused():
+    steps = joined(steps_of([1, 2], True), steps_of([0, 0], True))
+    steps["reward"][[2, 5]] = 9, 1
+    with pytest.raises(ValueError, match=r"Step 5 has an episode's only reward.*one step earlier"):
+        tfm.from_rlds(steps)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one step earlier"):
+        list(tf.data.Dataset.from_tensors(steps).map(tfm.from_rlds))
+    rows = tf.function(tfm.from_rlds, jit_compile=True)(as_numbers(steps))
+    with pytest.raises(ValueError, match="not a StepType"):
+        make_metrics().update_rollout(rows)
+
+    steps = steps_of([0, 0], True) | {"reward": tf.roll([0.0, 0.0, 1.0], -1, axis=0)}
+    assert_scores([tfm.from_rlds(steps)], [([0, 1], True)])
+
+
 def test_a_dataset_of_episodes_is_refused():
     with pytest.raises(ValueError, match=r"steps\.map"):
         tfm.from_rlds(episodes_dataset())

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import threading
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +11,15 @@ import tensorflow as tf
 from gymnasium import wrappers
 
 import tfmetrics as tfm
-from tests.collect.environments import MODES, Corridor, EpisodicLife, Game, for_training, vector
+from tests.collect.environments import (
+    MODES,
+    Corridor,
+    EpisodicLife,
+    Game,
+    Renamed,
+    for_training,
+    vector,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 everywhere = pytest.mark.parametrize("mode", [*MODES, "single"])
@@ -53,6 +62,15 @@ class Bounded(gym.RewardWrapper):
         return max(-1, min(reward, 1))
 
 
+def bounded(reward):
+    return -1 if reward < -1 else 1 if reward > 1 else reward
+
+
+class Helped(gym.RewardWrapper):
+    def reward(self, reward):
+        return bounded(reward)
+
+
 @everywhere
 @pytest.mark.parametrize(
     "wrap",
@@ -61,6 +79,9 @@ class Bounded(gym.RewardWrapper):
         wrappers.NormalizeReward,
         ClipRewardEnv,
         Bounded,
+        Helped,
+        lambda env: wrappers.TransformReward(env, lambda reward: bounded(reward)),
+        lambda env: wrappers.TransformReward(env, lambda reward: min(reward, 1)),
         lambda env: wrappers.TransformReward(env, lambda x: float(tf.clip_by_value(x, -1, 1))),
         lambda env: wrappers.TransformReward(env, lambda x: np.minimum(np.maximum(x, -1), 1)),
         lambda env: wrappers.TransformReward(env, np.sign),
@@ -74,10 +95,18 @@ def test_beneath_single_wrappers(wrap, mode):
 
 @pytest.mark.parametrize("kind", [gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
 @pytest.mark.parametrize(
-    "wrap", [lambda env: wrappers.vector.ClipReward(env, -1, 1), wrappers.vector.NormalizeReward]
+    "wrap",
+    [
+        lambda env: wrappers.vector.ClipReward(env, -1, 1),
+        wrappers.vector.NormalizeReward,
+        lambda env: wrappers.vector.TransformReward(env, lambda rewards: rewards.clip(-1, 1)),
+        lambda env: wrappers.vector.VectorizeTransformReward(
+            env, wrappers.TransformReward, func=bounded
+        ),
+    ],
 )
 def test_beneath_vector_wrappers(wrap, kind):
-    assert scores(lambda: wrap(made(sevens, "NextStep", kind))) == [35, 35, 5]
+    assert scores(lambda: wrap(made(Game, "NextStep", kind))) == [60, 60, 6]
 
 
 def test_a_vector_wrapper_may_take_several_steps_at_once():
@@ -118,6 +147,87 @@ def test_shaping_that_clips_something_else_is_part_of_the_task():
             return reward + np.clip(self.unwrapped.position[0], 0, 1)
 
     assert scores(lambda: Shaped(sevens())) == [40, 40, 5]
+
+
+class L2NormReward(gym.Wrapper):
+    def step(self, action):
+        observation, _, *rest = self.env.step(action)
+        return observation, -2.0, *rest
+
+
+class EffortReward(gym.RewardWrapper):
+    action = 3
+
+    def reward(self, reward):
+        return reward - np.clip(self.action, -1, 1) * 3
+
+
+def reading_the_environment(env):
+    return wrappers.TransformReward(env, lambda x: np.clip(x - env.position[0] - 9, -2, 2))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        L2NormReward,
+        EffortReward,
+        reading_the_environment,
+        lambda env: wrappers.TransformReward(env, lambda reward: -2),
+        lambda env: wrappers.TransformReward(env, lambda reward: {1: -2}[reward]),
+        lambda env: wrappers.TransformReward(env, lambda reward: 9 if reward > 1 else -2),
+    ],
+)
+def test_a_wrapper_that_defines_the_reward_is_part_of_the_task(wrap):
+    assert scores(lambda: wrap(Corridor(5))) == [-10, -10, 5]
+    assert scores(lambda: ClipRewardEnv(wrap(Corridor(5)))) == [-10, -10, 5]
+
+
+def test_so_it_is_in_a_worker():
+    assert scores(in_workers(lambda: L2NormReward(Corridor(5)))) == [-10, -10, 5]
+
+
+def test_trying_a_function_leaves_its_statistics_alone():
+    seen = []
+
+    def scaled(reward):
+        seen.append(reward)
+        return reward / max(seen)
+
+    assert tfm.evaluate(wrappers.TransformReward(Game(), scaled), None, 1)["AverageReturn"] == 6
+    assert seen == [10] * 6
+
+
+def test_a_function_that_cannot_be_tried_is_refused():
+    lock = threading.Lock()
+    env = wrappers.TransformReward(Game(), lambda reward: lock and np.sign(reward))
+    with pytest.raises(ValueError, match=r"TransformReward.*cannot be copied.*as_given=True"):
+        tfm.RecordMetrics(env, tfm.AverageReturnMetric())
+
+
+@pytest.mark.parametrize("name", ["RewardNormalizer", "ClippedRewardsWrapper", "MyEpisodicLife"])
+def test_a_name_that_is_only_like_a_known_one_is_refused_at_once(name):
+    kind, returns = type(name, (Renamed,), {}), tfm.AverageReturnMetric()
+    for env in kind(Game()), in_workers(lambda: kind(Game()))():
+        with pytest.raises(ValueError, match=rf"{name} may be part of the task.*as_given=True"):
+            tfm.RecordMetrics(env, returns)
+        assert tfm.evaluate(env, None, 2, as_given=True)["AverageReturn"] == 1
+        env.close()
+    assert tfm.evaluate(kind(tfm.RecordMetrics(Game())), None, 2)["AverageReturn"] == 60
+
+
+def test_a_recorder_names_the_wrappers_that_it_measures_beneath():
+    def names(env, **options):
+        return tfm.RecordMetrics(env, tfm.AverageReturnMetric(), **options).measures_beneath
+
+    def make():
+        return for_training(wrappers.RecordEpisodeStatistics(Game()))
+
+    assert names(make()) == ["ClipReward", "EpisodicLife"]
+    assert names(make(), as_given=True) == names(sevens()) == []
+    for kind in gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv:
+        env = wrappers.vector.NormalizeReward(kind([make] * 2))
+        assert names(env) == ["NormalizeReward", "ClipReward", "EpisodicLife"]
+        env.close()
 
 
 def test_each_member_of_a_vector_has_its_own_wrappers():
@@ -163,9 +273,7 @@ def test_in_worker_processes_it_is_in_the_info(wrap, mode):
     [
         lambda: ClipRewardEnv(Game()),
         lambda: wrappers.RecordEpisodeStatistics(ClipRewardEnv(Game())),
-        lambda: ClipRewardEnv(
-            wrappers.TransformReward(wrappers.RecordEpisodeStatistics(Game()), abs)
-        ),
+        lambda: ClipRewardEnv(L2NormReward(wrappers.RecordEpisodeStatistics(Game()))),
     ],
 )
 def test_or_else_it_is_refused(make):
@@ -178,37 +286,75 @@ def test_or_else_it_is_refused(make):
     env.close()
 
 
-def test_so_is_a_function_in_a_worker_that_clips():
-    env = in_workers(lambda: wrappers.TransformReward(Game(), lambda reward: np.sign(reward)))()
-    with pytest.raises(ValueError, match=r"TransformReward.*RecordEpisodeStatistics.*as_given"):
-        tfm.evaluate(env, None, 2)
-    env.close()
+def test_so_is_a_function_in_a_worker_unless_it_is_outside_a_known_wrapper():
+    made_here = []
+
+    def make(wrap):
+        made_here.append(None)
+        return wrappers.TransformReward(wrap(wrappers.RecordEpisodeStatistics(Game())), np.sign)
+
+    doubtful, known = (in_workers(lambda w=w: make(w))() for w in (gym.Wrapper, ClipRewardEnv))
+    made_here.clear()
+    with pytest.raises(ValueError, match=r"TransformReward.*ClipReward.*as_given"):
+        tfm.evaluate(doubtful, None, 2)
+    assert tfm.evaluate(known, None, 2)["AverageReturn"] == 60
+    assert made_here == []
+    doubtful.close()
+    known.close()
 
 
-@pytest.mark.parametrize(("function", "factor"), [(np.sign, 1), (lambda reward: 2 * reward, 2)])
-def test_a_function_in_a_worker_counts_unless_it_clips(function, factor):
-    def make():
-        return wrappers.TransformReward(wrappers.RecordEpisodeStatistics(Game()), function)
-
-    env = in_workers(make)()
-    expected = factor * tfm.evaluate(Game(), None, 1)["AverageReturn"]
-    assert tfm.evaluate(env, None, 2)["AverageReturn"] == expected
-    env.close()
-
-
-def test_what_the_totals_of_workers_cannot_tell_is_refused():
+def test_what_the_totals_of_workers_cannot_tell_is_refused_or_absent(absl_log):
     def make():
         return wrappers.TimeLimit(ClipRewardEnv(wrappers.RecordEpisodeStatistics(Game())), 4)
 
     env = in_workers(make)()
     for keywords, message in [
         ({"metrics": [tfm.AverageDiscountedReturnMetric()]}, "single steps"),
-        ({"max_episode_steps": 2}, "only when it ends"),
         ({}, r'without info\["episode"\]'),
     ]:
         with pytest.raises(ValueError, match=message):
             tfm.evaluate(env, None, 2, **keywords)
+    assert np.isnan(tfm.evaluate(env, None, 2, max_episode_steps=2)["AverageReturn"])
+    assert "only when it ends" in absl_log()[-1]
     env.close()
+
+
+class Improving(Corridor):
+    """Its episodes last 2 steps, and then `later` steps from the third on."""
+
+    def __init__(self, later):
+        super().__init__(2)
+        self.later, self.episodes = later, 0
+
+    def reset(self, **arguments):
+        self.episodes += 1
+        self.length = 2 if self.episodes < 3 else self.later
+        return super().reset(**arguments)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_total_that_goes_missing_later_costs_its_episode_and_not_the_run(mode, absl_log):
+    def make():
+        return wrappers.TimeLimit(ClipRewardEnv(wrappers.RecordEpisodeStatistics(Improving(9))), 4)
+
+    env, metrics = in_workers(make, mode)(), [tfm.NumberOfEpisodes(), tfm.EnvironmentSteps()]
+    tfm.Driver(env, None, [*metrics, tfm.MinReturnMetric()]).run(num_steps=40)
+    assert [metric.result() for metric in metrics] == [4, 40]
+    assert sum('without info["episode"]' in line for line in absl_log()) == 1
+    assert np.isnan(tfm.evaluate(env, None, 2)["AverageReturn"])
+    env.close()
+
+
+@everywhere
+def test_so_does_a_wrapper_that_only_later_restarts_the_task(mode):
+    class Impatient(gym.Wrapper):
+        def step(self, action):
+            observation, reward, terminated, *rest = self.env.step(action)
+            return observation, reward, terminated or observation[0] == 4, *rest
+
+    env = made(lambda: Impatient(tfm.RecordMetrics(Improving(9))), mode)
+    assert tfm.evaluate(env, None, 1)["AverageReturn"] == 2
+    assert np.isnan(tfm.evaluate(env, None, 4)["AverageReturn"])
 
 
 @everywhere

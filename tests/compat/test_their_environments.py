@@ -12,7 +12,13 @@ from tf_agents.environments import (
 )
 from tf_agents.eval import metric_utils
 from tf_agents.metrics import py_metrics, tf_metrics
-from tf_agents.policies import random_py_policy, random_tf_policy, scripted_py_policy
+from tf_agents.policies import (
+    epsilon_greedy_policy,
+    fixed_policy,
+    random_py_policy,
+    random_tf_policy,
+    scripted_py_policy,
+)
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.train import actor
 from tf_agents.trajectories import time_step
@@ -79,6 +85,32 @@ def test_whole_games_and_bandits(kind, types, length, absl_log):
 def test_an_environment_that_never_resets_is_refused():
     with pytest.raises(ValueError, match="auto_reset=True"):
         tfm.evaluate(Scripted("FM" + "L" * 9), None, 3)
+
+
+def test_once_it_has_reset_lives_lost_in_a_row_are_trusted():
+    assert tfm.evaluate(Scripted("FMLFMLLLLML"), None, 2)["AverageEpisodeLength"] == (2 + 7) / 2
+
+
+def test_each_evaluation_uses_the_policy_as_it_is_then():
+    env, _ = make("tf", "FMML")
+    greedy = fixed_policy.FixedPolicy(np.int32(3), env.time_step_spec(), env.action_spec())
+    epsilon = [0.0]
+    policy = epsilon_greedy_policy.EpsilonGreedyPolicy(greedy, lambda: epsilon[0])
+    metrics = [tfm.ActionFrequencyMetric(4)]
+    assert tfm.evaluate(env, policy, 20, metrics=metrics)["ActionFrequency"][3] == 1
+    epsilon[0] = 1.0
+    assert tfm.evaluate(env, policy, 20, metrics=metrics)["ActionFrequency"][3] < 0.8
+
+
+def test_a_policy_that_works_only_eagerly_is_evaluated_too():
+    class Eager(random_tf_policy.RandomTFPolicy):
+        def _action(self, time_step, policy_state, seed):
+            assert time_step.observation.numpy() >= 0
+            return super()._action(time_step, policy_state, seed)
+
+    env, _ = make("tf", "FMML")
+    policy = Eager(env.time_step_spec(), env.action_spec())
+    assert tfm.evaluate(env, policy, 2)["AverageReturn"] == 3
 
 
 @pytest.mark.parametrize("module", [tf_metrics, py_metrics])

@@ -8,6 +8,7 @@ import numpy as np
 import pettingzoo
 import pytest
 import supersuit
+import tensorflow as tf
 from mpe2 import simple_adversary_v3, simple_spread_v4
 from pettingzoo.classic import tictactoe_v3
 from pettingzoo.test import api_test, parallel_api_test
@@ -147,8 +148,18 @@ def test_an_agent_that_stays_listed_and_done_has_not_respawned():
         12,
         3,
     ]
-    with pytest.raises(ValueError, match=r'a got a reward while it had no episode.*agents="team"'):
+    with pytest.raises(ValueError, match=r'got a reward while it had no episode.*agents="team"'):
         tfm.evaluate(Respawning(operator.ge, a=1, b=5), None, 4)
+
+
+def test_a_reward_for_the_dead_in_a_later_game_does_not_end_the_run(absl_log):
+    env, episodes = Respawning(operator.ge, operator.le, a=1, b=5), tfm.NumberOfEpisodes()
+    driver = tfm.Driver(env, None, [episodes, tfm.AverageReturnMetric()])
+    driver.run(num_episodes=2)
+    env.is_paid = lambda time, death: True
+    driver.run(num_episodes=4)
+    assert episodes.result() == 6
+    assert len(absl_log()) == 1
 
 
 def by_agent(env, kind=tfm.AverageReturnMetric):
@@ -172,6 +183,66 @@ def test_tic_tac_toe_gives_plus_and_minus_one():
         api_test(tfm.RecordMetrics(tictactoe_v3.env()), num_cycles=20)
 
 
+def test_each_agent_may_have_its_own_policy():
+    def first_free(observation):
+        return tf.argmax(observation["action_mask"])
+
+    env = tictactoe_v3.env()
+    both = dict.fromkeys(env.possible_agents, first_free)
+    scores = tfm.evaluate(env, both, 4, metrics=[by_agent(env)])["AverageReturnByGroup"]
+    assert scores == {"player_1": 1, "player_2": -1, "macro": 0}
+
+    def moves(seed):
+        rows = []
+        driver = tfm.Driver(env, {"player_1": None, "player_2": first_free}, rows.append, seed=seed)
+        driver.run(num_episodes=10)
+        for row in (row for row in rows if not row.is_boundary()[1]):
+            assert row.action[1] == row.observation["action_mask"][1].argmax()
+        return [row.action.tolist() for row in rows]
+
+    assert moves(0) == moves(0) != moves(1)
+    for wrong, message in [({"player_1": None}, "player_2"), (both | {"player_1": 3}, "must map")]:
+        with pytest.raises(ValueError, match=message):
+            tfm.Driver(env, wrong)
+    with pytest.raises(ValueError, match="dict by agent is for PettingZoo"):
+        tfm.evaluate(gym.make("CartPole-v1"), both, 1)
+
+
+@pytest.mark.parametrize("agents", ["each", "team"])
+def test_an_agents_own_policy_is_told_when_its_episode_begins(agents):
+    class Counting:
+        def reset(self, mask):
+            assert mask.tolist() == [True]
+            self.time = -1
+
+        def __call__(self, observation):
+            self.time += 1
+            assert self.time == observation
+            return 0
+
+    policies = {"a": Counting(), "b": Counting()}
+    scores = tfm.evaluate(Mortals(a=2, b=5), policies, 4, agents=agents)
+    assert scores["AverageReturn"] == (3.5 if agents == "each" else 7)
+
+
+def test_with_a_seed_every_game_has_the_same_start():
+    class Drawing(Mortals):
+        def reset(self, seed=None, options=None):
+            self.rng = self.rng if seed is None else np.random.default_rng(seed)
+            starts.append(self.rng.random())
+            return super().reset()
+
+        def step(self, actions):
+            self.rng.random()
+            return super().step(actions)
+
+    starts = []
+    for length in (2, 5):
+        tfm.evaluate(Drawing(a=1, b=length), None, 8, seed=0)
+    assert starts[:4] == starts[4:]
+    assert len(set(starts)) == 4
+
+
 def test_random_turns_are_legal():
     env = tictactoe_v3.env()
     assert tfm.evaluate(env, None, 40, seed=0)["AverageReturn"] == 0
@@ -181,7 +252,9 @@ def test_random_turns_are_legal():
 
 
 @pytest.mark.parametrize("agents", ["each", "team"])
-@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: supersuit.clip_reward_v0(env, 0, 0)])
+@pytest.mark.parametrize(
+    "wrap", [lambda env: env, lambda env: supersuit.clip_reward_v0(env, -0.1, 0.1)]
+)
 def test_both_apis_give_the_same_returns(agents, wrap):
     def scores(env):
         metrics = [tfm.NumberOfEpisodes(), tfm.AverageReturnMetric(), tfm.MinReturnMetric()]

@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMoni
 
 import tfmetrics as tfm
 from tests.collect.environments import Undeclared
+from tfmetrics.collect.adapters.stack import own_time_limit
 
 gym.register_envs(ale_py)
 
@@ -236,6 +237,22 @@ def test_so_does_its_vec_env(kind, arguments):
         env.step(rng.integers(0, 6, 2))
     games = [score for each in inner.env_method("get_episode_rewards") for score in each]
     assert sorted(returns.buffer.ordered.numpy()) == sorted(games)
+    env.close()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gym.make("BreakoutNoFrameskip-v4"),
+        lambda: gym.make_vec("ALE/Breakout-v5", 1, reward_clipping=False),
+        lambda: gym.vector.AsyncVectorEnv([lambda: gym.make("BreakoutNoFrameskip-v4")]),
+        lambda: envpool.make_gymnasium("CartPole-v1", max_episode_steps=108_000),
+    ],
+)
+def test_their_own_time_limits_are_known(make):
+    env = make()
+    assert own_time_limit(env) == 108_000
     env.close()
 
 

@@ -8,6 +8,9 @@ import pytest
 import tensorflow as tf
 import torch
 from metaworld.policies import ENV_POLICY_MAP
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import tfmetrics as tfm
@@ -55,6 +58,37 @@ def test_a_vec_env_is_scored_beneath_its_normaliser_which_stays_as_it_was():
     assert (env.obs_rms.count, env.ret_rms.count) == counts
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda env, metric: tfm.RecordMetrics(VecNormalize(env), metric),
+        lambda env, metric: VecNormalize(tfm.RecordMetrics(env, metric)),
+    ],
+)
+def test_their_eval_callback_syncs_the_normaliser_of_a_recorded_vec_env(wrap, tmp_path):
+    returns = tfm.AverageReturnMetric(buffer_size=None)
+    env = wrap(make_vec_env("CartPole-v1", 2), returns)
+    other = VecNormalize(make_vec_env("CartPole-v1", 1), training=False, norm_reward=False)
+    model = PPO("MlpPolicy", env, n_steps=64, n_epochs=1, seed=0)
+    model.learn(128, EvalCallback(other, n_eval_episodes=1, eval_freq=64, verbose=0))
+    assert other.obs_rms.count == env.obs_rms.count > 100
+    assert float(returns.result()) == pytest.approx(
+        np.mean([each["r"] for each in model.ep_info_buffer])
+    )
+    model.get_vec_normalize_env().save(tmp_path / "statistics")
+    assert VecNormalize.load(tmp_path / "statistics", other.venv).obs_rms.count > 100
+
+
+def test_a_recorded_vec_env_has_its_env_and_passes_settings_on():
+    inner = VecNormalize(DummyVecEnv([lambda: Corridor(3)]))
+    env = tfm.RecordMetrics(inner, tfm.AverageReturnMetric())
+    env.training = False
+    assert (env.env, env.unwrapped, inner.training) == (inner, inner.venv, False)
+    assert env.measures_beneath == ["VecNormalize"]
+    assert isinstance(env, tfm.RecordMetrics)
+    assert tfm.evaluate(VecNormalize(env), None, 2)["AverageReturn"] == 3
+
+
 class Steps(dm_env.Environment):
     """Pays 2 a step for three steps. Every other episode is truncated."""
 
@@ -77,8 +111,9 @@ class Steps(dm_env.Environment):
 
     def action_spec(self):
         specs = dm_env.specs
+        dtypes = np.float64, np.uint8, np.int16, np.uint32, np.int64, bool
         bounded = specs.BoundedArray((2,), np.float32, [-1, 3], [0, 4])
-        return specs.DiscreteArray(3), bounded, specs.Array((), np.float64)
+        return specs.DiscreteArray(3), bounded, *(specs.Array((9,), dtype) for dtype in dtypes)
 
 
 def test_dm_env():

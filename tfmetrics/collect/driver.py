@@ -1,6 +1,6 @@
 """Stepping an environment with a policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,9 +36,11 @@ class Driver:
             JAX or PyTorch. None takes random actions. An environment of TF-Agents also accepts a
             policy of TF-Agents. For PettingZoo, the function gets and returns dicts by agent: of
             the agents that are still playing or, in a turn-based game, of the agent whose turn it
-            is. Random moves there respect the `action_mask`. A recurrent policy can have a method
-            `reset(mask)`, which gets `[B]` booleans for the episodes that begin, before their first
-            action. A method `reset()` or `reset(seed)` is never called.
+            is. Or pass a dict with a policy for each possible agent, which maps that agent's
+            observation to its action, or is None. Random moves in a turn-based game respect the
+            `action_mask`. A recurrent policy can have a method `reset(mask)`, which gets `[B]`
+            booleans for the episodes that begin, before their first action; `B` is 1 for one
+            agent's policy. A method `reset()` or `reset(seed)` is never called.
         observers: A metric, a `MetricSet`, a function of a `Trajectory`, or a list of those. See
             `metrics` of `RecordMetrics`.
         seed: Seeds the first reset and random actions; in dm_env, TF-Agents and EnvPool, only the
@@ -55,7 +57,7 @@ class Driver:
     def __init__(
         self,
         env: Any,
-        policy: Policy | None = None,
+        policy: Policy | Mapping[Any, Policy | None] | None = None,
         observers: Any = (),
         *,
         seed: int | None = None,
@@ -70,7 +72,7 @@ class Driver:
         self._adapter = connected_adapter(env, options, Observers(observers, episode_log))
         self._observers = [each.feed.observers for each in (self._adapter, *adapters_within(env))]
         self._policy = self._adapter.as_policy(policy, None)
-        self._is_random, self._seed = policy is None, seed
+        self._given, self._seed = policy, seed
         self._token = object()
 
     def run(self, num_steps: int | None = None, num_episodes: int | None = None) -> Collected:
@@ -113,8 +115,8 @@ class Driver:
         seed = self._seed
         if seed is not None and (count := sum(each.restored_count() for each in self._observers)):
             seed = int(np.random.default_rng([seed, count]).integers(2**30))
-        if seed is not None and self._is_random:
-            self._policy = self._adapter.as_policy(None, seed)
+        if seed is not None:
+            self._policy = self._adapter.as_policy(self._given, seed)
         self._adapter.notes.driver = token = object()
         self._adapter.start(seed)
         self._token, self._seed = token, None

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,21 @@ from tfmetrics.collect.adapters.normalisers import (
     normalisers_kept,
     normalises_observations,
 )
-from tfmetrics.collect.adapters.stack import inside
+from tfmetrics.collect.adapters.scoring import FromKeys, Notes
+from tfmetrics.collect.adapters.stack import inside, own_time_limit
 from tfmetrics.collect.copies import check_windows, unused_copies
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.episode_feed import EpisodeWriter, EvaluationLog
 from tfmetrics.collect.fair_sample import FairSample
 from tfmetrics.collect.film import Camera
-from tfmetrics.collect.observers import Observers, listed
+from tfmetrics.collect.observers import listed
 from tfmetrics.collect.policy_info import NEXT_OBSERVATION
 from tfmetrics.collect.record import RecordMetrics, adapter_around, adapters_within
 from tfmetrics.collect.step_types import SAME_STEP
 from tfmetrics.config import configurable, positive_int, within_memory_limit
 from tfmetrics.engine import metrics_in
+from tfmetrics.metrics.base import TFStepMetric
+from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
 from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.trajectory import Trajectory
@@ -38,7 +42,7 @@ _ENDLESS = 100_000
 @configurable
 def evaluate(
     env: Any,
-    policy: Policy | None,
+    policy: Policy | Mapping[Any, Policy | None] | None,
     num_episodes: int,
     *,
     metrics: Any = None,
@@ -70,16 +74,19 @@ def evaluate(
 
     Args:
         env: Any environment that `Driver` accepts.
-        policy: See `Driver`.
+        policy: See `Driver`. A `TFPolicy` in a `TFEnvironment` runs in a `tf.function`.
         num_episodes: The least number of episodes to run.
         metrics: A `MetricSet` or a list of metrics. They are copied, with windows that hold every
             episode, and the originals do not change. A `TFDeque` in a class of your own keeps its
             size. A metric of another library raises a `ValueError` if its window is too small, and
             may be traced again at each call. The default is the two counters, the mean, standard
             deviation, maximum and minimum of the return, and the mean episode length.
-        seed: Seeds the reset and random actions, as in `Driver`.
+        seed: Seeds each episode and random actions, so every policy gets the same starts. For that,
+            a batch of environments plays in rounds of one episode each. In dm_env, TF-Agents and
+            EnvPool it seeds only the actions.
         max_episode_steps: An episode that reaches this length counts as truncated, with a warning.
-            With None, an episode that reaches 100,000 steps raises a `ValueError`.
+            With None, an episode that outlasts both 100,000 steps and the environment's own time
+            limit ends the evaluation with a warning, and no metric has a value.
         reward_key: See `RecordMetrics`.
         terminated_key: See `RecordMetrics`.
         autoreset: See `RecordMetrics`.
@@ -93,21 +100,24 @@ def evaluate(
 
     Returns:
         A dict from each metric's name to its result, with Python numbers for scalars and NumPy
-        arrays for the rest.
+        arrays for the rest. A metric or a group that has no value gives NaN.
     """
     options = Options(reward_key, terminated_key, autoreset, agents, as_given)
     evaluation = Evaluation(env, policy, num_episodes, metrics, options, max_episode_steps)
-    results = evaluation.run(seed, observers, episode_log).results()
-    return {name: tf.nest.map_structure(_as_python, result) for name, result in results.items()}
+    return evaluation.results(seed, observers, episode_log)
 
 
 class Evaluation:
-    """Some arguments of `evaluate`, checked at once, to be run any number of times."""
+    """Some arguments of `evaluate`, checked at once, to be run any number of times.
+
+    Attributes:
+        measures_beneath: as for `RecordMetrics`, once it has been checked or run.
+    """
 
     def __init__(
         self,
         env: Any,
-        policy: Policy | None,
+        policy: Any,
         num_episodes: int,
         metrics: Any,
         options: Options,
@@ -116,8 +126,9 @@ class Evaluation:
         self._env, self._policy, self._given_policy = env, policy, policy
         self._num_episodes = within_memory_limit("num_episodes", num_episodes, 8)
         self._may_truncate = max_episode_steps is not None
-        step_limit = _ENDLESS if max_episode_steps is None else max_episode_steps
-        self._step_limit = positive_int("max_episode_steps", step_limit)
+        if max_episode_steps is None:
+            max_episode_steps = max(_ENDLESS, own_time_limit(env))
+        self._step_limit = positive_int("max_episode_steps", max_episode_steps)
         self.metrics = metrics_in(default_metrics() if metrics is None else metrics)
         is_as_recorded = options == Options(autoreset=options.autoreset)
         self._marks = _recording(env, self.metrics) if is_as_recorded else []
@@ -127,6 +138,7 @@ class Evaluation:
             options = dataclasses.replace(told, autoreset=options.autoreset, as_given=as_given)
         self._options = options
         self._trained_in: Any = None
+        self.measures_beneath: list[str] = []
 
     def normalise_like(self, envs: Sequence[Any]) -> None:
         """Has observations normalised by the statistics of the first of `envs` that has any."""
@@ -148,6 +160,8 @@ class Evaluation:
     def check(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
         """Raises whatever `run` would raise before its first step."""
         self._prepare(observers, episode_log, None)[0].as_policy(self._policy, seed=None)
+        with normalisers_kept(self._env):
+            pass
 
     def run(
         self,
@@ -157,25 +171,55 @@ class Evaluation:
         step: int | None = None,
         on_frame: Callable[[], object] | None = None,
     ) -> MetricSet:
-        """Copies of the metrics, which have seen the episodes. The log gets those at `step`.
+        """Copies of the metrics, which have seen the episodes; none if that was no fair sample.
 
-        `on_frame` is called at each frame of the first environment's first episode.
+        The log gets the episodes at `step`. `on_frame` is called at each frame of the first
+        environment's first episode.
         """
+        copies, is_fair = self._measure(seed, observers, episode_log, step, on_frame)
+        return copies if is_fair else MetricSet([])
+
+    def results(
+        self, seed: int | None, observers: Any, episode_log: EpisodeWriter | None
+    ) -> dict[str, Any]:
+        """What `evaluate` returns."""
+        copies, is_fair = self._measure(seed, observers, episode_log, None, None)
+        counters = EnvironmentSteps, NumberOfEpisodes  # Their 0 is a value.
+        skipped = {each.name for each in self.metrics if isinstance(each, counters)}
+        ours = (each for each in copies if isinstance(each, TFStepMetric))
+        counts = {each.name: each.count() for each in ours if each.name not in skipped}
+        return {
+            name: _as_python(result, counts.get(name) if is_fair else 0)
+            for name, result in copies.results().items()
+        }
+
+    def _measure(
+        self,
+        seed: int | None,
+        observers: Any,
+        episode_log: EpisodeWriter | None,
+        step: int | None,
+        on_frame: Callable[[], object] | None,
+    ) -> tuple[MetricSet, bool]:
         if isinstance(self._policy, NormalisingPolicy):
             self._policy.refresh()
         adapter, sample, copies = self._prepare(observers, episode_log, step)
         with self._borrowed():
             try:
-                self._play(adapter, sample, seed, on_frame)
+                doubt = self._play(adapter, sample, seed, on_frame)
             finally:
                 sample.flush()
-        if sample.num_cut_off:
-            adapter.feed.check_keys()  # It checks at an end, and may not have seen one.
+        for scoring in adapter.feed.scorings:
+            if isinstance(scoring, FromKeys):
+                scoring.check_keys()  # It checks at an end, and may not have seen one.
+        if doubt:
+            logging.warning("The evaluation has no result. %s", doubt)
+        elif sample.num_cut_off:
             logging.warning(
                 "%d evaluation episodes count as truncated at max_episode_steps=%d.",
                 *(sample.num_cut_off, self._step_limit),
             )
-        return copies
+        return copies, not doubt
 
     @contextlib.contextmanager
     def _borrowed(self) -> Iterator[None]:
@@ -201,46 +245,60 @@ class Evaluation:
         sample = FairSample(everyone, log, batch_size, quota, self._step_limit)
         inner = [mark for mark in self._marks if mark is not self._env]
         adapter.connect(sample, {id(mark): mark.adapter.options.as_given for mark in inner})
+        self.measures_beneath = adapter.beneath
         if sum(mark.adapter.num_envs for mark in inner) == batch_size:
-            sample.view = lambda row: _as_seen_by([mark.adapter for mark in inner], row, sample)
+            adapters = [mark.adapter for mark in inner]
+            sample.view = functools.partial(_as_seen_by, adapters, adapter.notes, sample)
         return adapter, sample, copies
 
-    def _play(self, adapter: Adapter, sample: FairSample, seed: int | None, on_frame: Any) -> None:
-        policy = adapter.as_policy(self._policy, seed)
+    def _play(
+        self, adapter: Adapter, sample: FairSample, seed: int | None, on_frame: Any
+    ) -> str | None:
+        """Plays the episodes, or as many as it takes to give a reason to doubt the results."""
+        policy = adapter.as_fixed_policy(self._policy, seed)
         adapter.notes.driver = object()
-        adapter.start(seed)
-        last_game = adapter.num_games + sample.quota  # Some agents may never take part.
         # Twice the limit, since a game under way must be played out before one can count.
-        steps_left = 2 * sample.quota * max(self._step_limit, _ENDLESS)
-        while sample.wanted.any() and adapter.num_games < last_game:
-            if not (steps_left := steps_left - 1):
-                raise ValueError(
-                    "env has produced no episode that both starts and ends, so it cannot be "
-                    "evaluated. Check that its reset() starts a new game."
-                )
-            if sample.is_stuck(adapter.game_length):
-                adapter.start(None)
-            if on_frame is not None:
-                on_frame()
-            if adapter.num_games < last_game:
-                adapter.advance(policy)
-            if on_frame is not None and sample.wanted[0] < sample.quota:
-                if adapter.autoreset != SAME_STEP:  # There it shows the next episode already.
+        patience = 2 * sample.quota * max(self._step_limit, _ENDLESS)
+        is_seeded = seed is not None and adapter.takes_seeds
+        seeds = np.random.default_rng(seed) if is_seeded else None
+        for _ in range(sample.quota):  # Some agents may never take part.
+            sample.begin_round(one_a_round=is_seeded and not adapter.shares_a_world)
+            adapter.start(seed)
+            seed = None if seeds is None else int(seeds.integers(2**30))
+            for length in range(1, patience):
+                if on_frame is not None:
                     on_frame()
-                on_frame = None
-            if sample.num_cut_off:
-                self._check_truncation(adapter)
+                adapter.advance(policy)
+                if on_frame is not None and sample.wanted[0] < sample.quota:
+                    if adapter.autoreset != SAME_STEP:  # There it shows the next episode already.
+                        on_frame()
+                    on_frame = None
+                if (sample.doubt or sample.num_cut_off) and (doubt := self._doubt(adapter, sample)):
+                    return doubt
+                # Dead agents need a reset, and their world may never end.
+                is_late = length >= self._step_limit and adapter.shares_a_world
+                is_stalled = is_late and not sample.is_playing.any()
+                if sample.is_round_over or adapter.is_over or is_stalled:
+                    break
+            else:
+                return "No episode both starts and ends. Check that env.reset() starts a new game."
+            if not sample.wanted.any():
+                break
+        return None
 
-    def _check_truncation(self, adapter: Adapter) -> None:
-        going_on = f"An evaluation episode is still going after {self._step_limit:,} steps"
+    def _doubt(self, adapter: Adapter, sample: FairSample) -> str | None:
+        if sample.doubt:
+            return sample.doubt
+        going_on = f"An episode is still going after {self._step_limit:,} steps"
+        if not self._may_truncate:
+            return f"{going_on}. Pass max_episode_steps to truncate such episodes."
         if any(scoring.pays_at_the_end for scoring in adapter.feed.scorings):
-            raise ValueError(
+            return (
                 f"{going_on}, and cannot be truncated here, because the worker processes report "
                 "its return only when it ends. Put the time limit in the workers, beneath "
                 "RecordEpisodeStatistics."
             )
-        if not self._may_truncate:
-            raise ValueError(f"{going_on}. Pass max_episode_steps to truncate such episodes.")
+        return None
 
 
 def _recording(env: Any, metrics: Sequence[Any]) -> list[RecordMetrics]:
@@ -251,10 +309,22 @@ def _recording(env: Any, metrics: Sequence[Any]) -> list[RecordMetrics]:
     return [each for inner in inside(env) for each in _recording(inner, metrics)] or own
 
 
-def _as_seen_by(adapters: Sequence[Adapter], row: Trajectory, sample: FairSample) -> Trajectory:
+def _as_seen_by(
+    adapters: Sequence[Adapter], notes: Notes, sample: FairSample, row: Trajectory
+) -> Trajectory:
     """`row` with the observations and actions that the metrics of `adapters` get in training."""
     inner = [each.feed.observers for each in adapters]
-    _check_no_info_is_skipped(inner, sample)
+    if sample.folded_keys:
+        fault = (
+            "A wrapper outside RecordMetrics takes several steps at once, and evaluate would miss "
+            f"info[{min(sample.folded_keys)!r}] of all but the last. Put that wrapper beneath "
+            "RecordMetrics, and have it combine the values of its steps."
+        )
+        is_wrong = max(each.num_missed for each in inner) > 1
+        notes.judge(fault, is_wrong)
+        sample.doubt = fault if is_wrong else sample.doubt
+    for each in inner:
+        each.num_missed = 0
     fields = sample.fields.intersection(*(each.fields for each in inner))
 
     def joined(parts: Sequence[Any]) -> Any:
@@ -268,19 +338,14 @@ def _as_seen_by(adapters: Sequence[Adapter], row: Trajectory, sample: FairSample
     return row
 
 
-def _check_no_info_is_skipped(inner: Sequence[Observers], sample: FairSample) -> None:
-    """Raises if the step just taken was several for the muted `inner`, and that loses info."""
-    most = max(each.num_missed for each in inner)
-    for each in inner:
-        each.num_missed = 0
-    if most > 1 and sample.folded_keys:
-        raise ValueError(
-            "A wrapper outside RecordMetrics takes several steps at once, and evaluate would miss "
-            f"info[{min(sample.folded_keys)!r}] of all but the last. Put that wrapper beneath "
-            "RecordMetrics, and have it combine the values of its steps."
-        )
+def _as_python(result: Any, count: Any) -> Any:
+    """Numbers or NumPy arrays, with NaN where `count` is 0. That may be a dict by group."""
+    if isinstance(count, Mapping):
+        return {group: _as_python(part, count[group]) for group, part in result.items()}
 
+    def converted(leaf: Any) -> Any:
+        array = np.asarray(leaf)
+        array = np.full(array.shape, np.nan) if count is not None and not np.any(count) else array
+        return array if array.ndim else array.item()
 
-def _as_python(value: Any) -> Any:
-    array = np.asarray(value)
-    return array if array.ndim else array.item()
+    return tf.nest.map_structure(converted, result)

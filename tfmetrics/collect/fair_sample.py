@@ -1,54 +1,54 @@
 """The same number of episodes from every environment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tfmetrics.collect.arrays import HOST
+from tfmetrics.collect.adapters.scoring import any_of
 from tfmetrics.collect.episode_feed import EpisodeWriter
-from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.step_types import StepTypes
+from tfmetrics.core.arrays import HOST
 from tfmetrics.core.nests import map_arrays
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.trajectory import StepType, Trajectory
 
 
 class FairSample(Observers):
     """Shows the observers each environment's first `quota` episodes, and boundaries for the rest.
 
+    A round lasts from one reset of all environments to the next. An environment whose episode is
+    truncated here waits for the next round, and with `one_a_round` any that has played does.
+
     Attributes:
         wanted: `[B]` integers, the episodes still to come.
+        is_playing: `[B]` booleans for who is within an episode that counts.
+        is_round_over: whether none that counts can begin in this round.
         num_cut_off: how many were truncated at `step_limit`.
+        doubt: why the sample is not fair after all, if so.
         view: changes each row before it is shown.
     """
 
     def __init__(
         self,
-        observers: Sequence[Any],
+        observers: list[Any],
         episode_log: EpisodeWriter | None,
         batch_size: int,
         quota: int,
         step_limit: int,
     ) -> None:
         super().__init__(observers, episode_log)
-        self.quota = quota
-        self.wanted = np.full(batch_size, quota)
+        self.quota, self._step_limit = quota, step_limit
+        self.wanted, self._lengths = np.full(batch_size, quota), np.zeros(batch_size, np.int64)
+        self._is_unseen = np.zeros(batch_size, bool)  # Inside a game that began before.
         self.num_cut_off = 0
+        self.doubt: str | None = None
         self.view: Callable[[Trajectory], Trajectory] = lambda row: row
-        self._step_limit = step_limit
-        self._lengths = np.zeros(batch_size, np.int64)
-        self._is_cut_off = np.zeros(batch_size, bool)  # Still inside an episode that we ended.
-        self._is_unseen = np.zeros(batch_size, bool)  # Inside one that began before.
+        self.begin_round(one_a_round=False)
 
-    def is_stuck(self, game_length: int) -> bool:
-        """Whether episodes are wanted only from environments that need a reset to give any.
-
-        Dead agents need one too, once their world has lasted `game_length` and may never end.
-        """
-        if game_length >= self._step_limit and not self._lengths.any():
-            return True
-        return bool(self._is_cut_off[self.wanted > 0].all())
+    def begin_round(self, one_a_round: bool) -> None:
+        self._one_a_round, self._may_begin = one_a_round, self.wanted > 0
+        self.is_playing, self.is_round_over = np.zeros_like(self._may_begin), False
+        self._all_mid, self._num_quiet, self._most_quiet = b"", 0, 0
 
     def hand_over_functions(self) -> None:
         """No agent learns from an evaluation, so all observers see the episodes that count."""
@@ -62,26 +62,44 @@ class FairSample(Observers):
     def minds_cuts(self) -> bool:
         return False
 
-    def show(
-        self, row: Trajectory, info: StepInfo | None, is_rollout: bool, types: StepTypes
-    ) -> Trajectory:
-        is_first = row.is_first()
-        self._is_cut_off &= ~is_first
-        is_wanted = (self.wanted > 0) & ~self._is_cut_off & ~self._is_unseen
-        self.restart(row.is_last())
-        counted = is_wanted & ~row.is_boundary()
-        self._lengths = np.where(is_first, 0, self._lengths) + counted
-        too_long = counted & ~row.is_last() & (self._lengths >= self._step_limit)
-        next_step_type = HOST.where(~too_long, row.next_step_type, HOST.LAST)
-        row = row.replace(
-            step_type=HOST.where(is_wanted, row.step_type, HOST.LAST),
-            next_step_type=HOST.where(is_wanted, next_step_type, HOST.FIRST),
-            reward=map_arrays(lambda part: HOST.where(is_wanted, part, 0), row.reward),
+    def show(self, row: Trajectory, *arguments: Any) -> Trajectory:
+        # Most steps are quiet: they only make every episode longer.
+        if (
+            self._num_quiet < self._most_quiet
+            and row.step_type.tobytes() == self._all_mid == row.next_step_type.tobytes()
+        ):
+            self._num_quiet += 1
+        else:
+            row = self._counted(row)
+        return super().show(self.view(row), *arguments)
+
+    def _counted(self, row: Trajectory) -> Trajectory:
+        """Takes note of `row`, and returns it with boundaries for what does not count."""
+        before, after = row.step_type, row.next_step_type
+        is_first, is_last = before == StepType.FIRST, after == StepType.LAST
+        if any_of(self.is_playing & is_first):
+            self.doubt = "An episode was left unfinished, so the others are not a fair sample."
+        playing = self.is_playing | (is_first & self._may_begin & ~self._is_unseen)
+        self._is_unseen &= ~is_last
+        self._lengths = (self._lengths + self._num_quiet) * ~is_first + (before != StepType.LAST)
+        too_long = playing & ~is_last & (self._lengths >= self._step_limit)
+        if any_of(too_long):
+            self.num_cut_off += int(too_long.sum())
+            self._may_begin &= ~too_long
+            row = row.replace(next_step_type=HOST.where(~too_long, after, StepType.LAST))
+        ended = (playing & is_last) | too_long
+        if any_of(ended):
+            self.wanted -= ended
+            self._may_begin &= ~ended if self._one_a_round else self.wanted > 0
+            self.is_round_over = not any_of(self._may_begin)
+        self.is_playing, self._num_quiet = playing & ~ended, 0
+        self._all_mid = self._all_mid or np.full_like(before, StepType.MID).tobytes()
+        is_quiet = not any_of(~self.is_playing)
+        self._most_quiet = self._step_limit - int(self._lengths.max()) - 1 if is_quiet else 0
+        if not any_of(~playing):
+            return row
+        return row.replace(
+            step_type=HOST.where(playing, before, StepType.LAST),
+            next_step_type=HOST.where(playing, row.next_step_type, StepType.FIRST),
+            reward=map_arrays(lambda part: HOST.where(playing, part, 0), row.reward),
         )
-        shown = super().show(self.view(row), info, is_rollout, types)
-        ended = row.is_last()
-        self.wanted -= ended
-        self._lengths[ended] = 0
-        self._is_cut_off |= too_long
-        self.num_cut_off += int(too_long.sum())
-        return shown

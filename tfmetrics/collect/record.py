@@ -24,15 +24,21 @@ class RecordMetrics:
 
     **Clipped rewards and lost lives.** Metrics and the episode log get the rewards and episode ends
     from beneath the wrappers that clip or normalise rewards, or that end an episode at a lost life.
-    Scripts often have their own copies of those wrappers, so they are recognised by class name:
+    Those are the wrappers whose class, or one of its bases, has one of these exact names:
 
-    - `Reward` together with `Clip`, `Sign` or `Norm`; `VecNormalize`; and `EpisodicLife`.
-    - `Reward` alone, as in `TransformReward`, if the wrapper's function of the reward calls `clip`,
-      `clip_by_value`, `clamp`, `sign`, both `min` and `max`, or both `minimum` and `maximum`. To
-      inspect that function in an `AsyncVectorEnv`, one extra environment is created and closed. A
-      `SubprocVecEnv` cannot be inspected, so there a `TransformReward` must be beneath `Monitor`.
+    - `ClipReward`, `ClipRewardEnv`, `ClipRewardV1` or `ClipRewardParallelV1`;
+    - `NormalizeReward`, `NormalizeRewardsExponential` or `VecNormalize`;
+    - `EpisodicLife` or `EpisodicLifeEnv`.
 
-    For such wrappers in worker processes, the return is read from `info["episode"]`. That needs
+    The function of a `TransformReward`, of any other `RewardWrapper` and of SuperSuit's
+    `reward_lambda_v0` is tried, on a copy. It clips if it keeps 0, is flat from 1e9 on or from -1e9
+    down, and is higher at the first than at the second. Any other wrapper is part of the task, but
+    one with a name like those above, such as `RewardNormalizer`, raises a `ValueError`.
+
+    In worker processes only a class's own name can be seen, and no function can be tried. So there
+    a `TransformReward` of the task must be beneath `Monitor`.
+
+    If the wrappers are in worker processes, the return is read from `info["episode"]`. That needs
     `RecordEpisodeStatistics` or `Monitor` directly beneath them, and does not work for metrics that
     read single rewards. EnvPool's `reward_clip` and `episodic_life` are undone through its info, on
     Atari, and ale-py's `life_loss_info` through its frame and life counts.
@@ -77,6 +83,8 @@ class RecordMetrics:
 
     Attributes:
         env: The wrapped environment.
+        measures_beneath: A list with the class names of the wrappers whose changes the metrics do
+            not see, from the outside in, and any settings of EnvPool or ale-py that are undone.
     """
 
     env: Any
@@ -99,12 +107,14 @@ class RecordMetrics:
         options = Options(reward_key, terminated_key, autoreset, agents, as_given)
         adapter = connected_adapter(env, options, Observers(metrics, episode_log))
         assert isinstance(adapter, WrappableAdapter)
-        self.adapter = adapter
+        self.adapter, self.measures_beneath = adapter, adapter.beneath
         if isinstance(self, gym.utils.RecordConstructorArgs):
             # An environment made from the spec measures at the same place, for no metric.
             named = dataclasses.replace(options, autoreset=autoreset and adapter.autoreset)
             gym.utils.RecordConstructorArgs.__init__(self, **dataclasses.asdict(named))
-        super().__init__(env)  # type: ignore[call-arg]
+        if not is_vec_env(env):
+            super().__init__(env)  # type: ignore[call-arg]
+        self.env = env
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Resets the environment. Unfinished episodes are dropped, as by `Recorder.reset`.
@@ -169,21 +179,36 @@ def _record_agents(takes_turns: bool) -> type[RecordMetrics]:
     return RecordAgents
 
 
-@functools.cache
-def _record_vec_env() -> type[RecordMetrics]:
-    from stable_baselines3.common.vec_env import VecEnvWrapper
+class _RecordVecEnv(RecordMetrics):
+    """Passes for `env` itself, since Stable-Baselines3 pairs the wrappers of two environments."""
 
-    class RecordVecEnv(RecordMetrics, VecEnvWrapper):
-        def reset(self) -> Any:  # type: ignore[override]
-            return super().reset()[0]
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
 
-        def step_async(self, actions: Any) -> None:
-            self._actions = actions
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("env", "adapter", "measures_beneath", "_actions"):
+            vars(self)[name] = value
+        else:
+            setattr(self.env, name, value)
 
-        def step_wait(self) -> Any:
-            return self.step(self._actions)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.env.__class__ if "env" in vars(self) else type(self)
 
-    return RecordVecEnv
+    def reset(self) -> Any:  # type: ignore[override]
+        return self.adapter.reset()[0]
+
+    def step_async(self, actions: Any) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> Any:
+        return RecordMetrics.step(self, self._actions)
+
+    def step(self, action: Any) -> Any:
+        self.step_async(action)
+        return self.step_wait()
 
 
 def _wrapper_for(env: Any) -> type[RecordMetrics]:
@@ -194,7 +219,7 @@ def _wrapper_for(env: Any) -> type[RecordMetrics]:
     if is_from(env, "pettingzoo"):
         return _record_agents(hasattr(env, "agent_iter"))
     if is_vec_env(env):
-        return _record_vec_env()
+        return _RecordVecEnv
     raise ValueError(
         "env must be an environment of Gymnasium, EnvPool, Stable-Baselines3 or PettingZoo, but is "
         f"{env!r}. For dm_env or TF-Agents, use Driver. For any other, pass the rewards and done "

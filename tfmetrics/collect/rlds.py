@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetrics.core.arrays import HOST, Array, Arrays
-from tfmetrics.core.nests import as_arrays, is_tensor, map_arrays
+from tfmetrics.core.nests import as_arrays, is_tensor, leaves, map_arrays
 from tfmetrics.runtime import tracing
 from tfmetrics.trajectory import StepType, Trajectory
 
@@ -15,9 +15,14 @@ _ALL_STEPS = 2**31 - 1
 _NO_STEP_TYPE = -1
 
 _STRAY_STEP = (
-    "In RLDS, a step with is_last must be followed by one with is_first, and a batch cannot start "
-    "with the last step of the previous batch's episode. Pass from_rlds complete episodes, in "
-    "order and without padding, such as the elements of the dataset of episodes."
+    "lacks is_first. In RLDS, a step with is_last must be followed by one with is_first, and a "
+    "batch cannot start with the last step of the previous batch's episode. Pass from_rlds "
+    "complete episodes, in order and without padding, such as the elements of the dataset of "
+    "episodes."
+)
+_ONLY_ON_LAST = (
+    "has an episode's only reward. In RLDS, the step with is_last has no reward, so the return "
+    "would be 0. Move the rewards one step earlier first, as with tf.roll(reward, -1, axis=0)."
 )
 
 
@@ -27,7 +32,8 @@ def from_rlds(steps: Mapping[str, Any] | tf.data.Dataset) -> Trajectory:
 
     In RLDS, the step with `is_last` holds only the final observation. So the episode ends with the
     step before it, and the reward and other fields of the `is_last` step are ignored. If your
-    dataset stores a reward or a success flag there, first move that field one step earlier.
+    dataset stores a reward or a success flag there, first move that field one step earlier. An
+    episode whose only reward is there, as in Open X-Embodiment, is an error.
 
     An episode is terminated if `is_terminal` is set, and otherwise truncated. Without that field,
     `discount` decides. An episode that has no `is_last` step is not counted.
@@ -50,20 +56,22 @@ def from_rlds(steps: Mapping[str, Any] | tf.data.Dataset) -> Trajectory:
     step_type = _step_types(xp, is_first, is_last)
     # A step that follows a last one must be a first. So must a last one that nothing precedes.
     strays = xp.concat([is_last[:1], is_last])[:-1] & ~is_first
-    if xp is HOST and strays.any():
-        raise ValueError(f"Step {strays.argmax()} lacks is_first. {_STRAY_STEP}")
-    if xp is not HOST:
-        tf.debugging.Assert(~tf.reduce_any(strays), [_STRAY_STEP])
-        step_type = tf.where(strays, _NO_STEP_TYPE, step_type)  # XLA ignores an assertion.
+    reward = as_arrays(fields.get("reward", ()))
+    used = map_arrays(lambda part: _replaced(xp, part, is_last, 0), reward)
+    only_rewards = _has_only_reward(xp, reward, is_first, is_last)
+    for faulty, fault in (strays, _STRAY_STEP), (only_rewards, _ONLY_ON_LAST):
+        if xp is HOST and faulty.any():
+            raise ValueError(f"Step {faulty.argmax()} {fault}")
+        if xp is not HOST:
+            tf.debugging.Assert(~tf.reduce_any(faulty), [f"A step {fault}"])
+            step_type = tf.where(faulty, _NO_STEP_TYPE, step_type)  # XLA ignores an assertion.
     rows = Trajectory(
         step_type=step_type,
         observation=fields.get("observation", ()),
         action=fields.get("action", ()),
         policy_info={key: value for key, value in fields.items() if key not in _FIELDS},
         next_step_type=_step_types(xp, is_last, ends),
-        reward=map_arrays(
-            lambda reward: _replaced(xp, reward, is_last, 0), as_arrays(fields.get("reward", ()))
-        ),
+        reward=used,
         discount=_discount(xp, fields, ends, is_last),
     )
     if xp is HOST and is_tensor(fields["is_first"]):
@@ -93,6 +101,17 @@ def _flags(xp: Arrays, fields: Mapping[str, Any], name: str) -> Array:
             "from_rlds one episode at a time, or several in a row."
         )
     return xp.cast(flags, tf.bool)
+
+
+def _has_only_reward(xp: Arrays, reward: Any, is_first: Array, is_last: Array) -> Array:
+    """`[T]` booleans for the last steps that have a reward, in whole episodes with no other."""
+    is_paid = tf.zeros_like(is_last)
+    for part in leaves(reward):
+        is_nonzero = tf.abs(tf.cast(part, tf.float64)) > 0  # NaN marks a value as invalid.
+        is_paid |= tf.reduce_any(is_nonzero, tf.range(1, tf.rank(is_nonzero)))
+    episode = tf.cumsum(tf.cast(is_first, tf.int32))
+    counts = tf.math.unsorted_segment_sum(tf.cast(is_paid, tf.int32), episode, tf.size(episode) + 1)
+    return xp.asarray(is_paid & is_last & (episode > 0) & tf.equal(tf.gather(counts, episode), 1))
 
 
 def _next(xp: Arrays, flags: Array) -> Array:

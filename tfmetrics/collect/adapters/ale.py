@@ -71,7 +71,7 @@ class AleAdapter(VectorAdapter):
 
 
 class _WholeGames(Scoring):
-    has_own_ends = True
+    has_own_ends, beneath = True, ("life_loss_info",)
 
     def __init__(self, adapter: AleAdapter) -> None:
         self._adapter = adapter

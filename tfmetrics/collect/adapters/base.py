@@ -13,7 +13,7 @@ import numpy as np
 
 from tfmetrics.collect.adapters import task
 from tfmetrics.collect.adapters.feed import Feed
-from tfmetrics.collect.adapters.scoring import FromKeys, Notes, Outcome, Scoring, Wanted
+from tfmetrics.collect.adapters.scoring import FromKeys, Notes, Outcome, Scoring, Wanted, any_of
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.step_types import DISABLED, NEVER, NEXT_STEP, SAME_STEP
 from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
@@ -68,11 +68,13 @@ class Adapter(abc.ABC):
         feed: that of the metrics.
         row: the rows of the last step, as the metrics got them.
         is_ready: whether the environment has been reset.
-        num_games: how often the agents of one shared world have all finished, or been reset.
-        game_length: the steps that `advance` has taken in that world since its reset.
+        takes_seeds: whether a seed of `start` reaches the environment.
+        shares_a_world: whether the rows are agents, which are all reset at once.
+        is_over: whether that world needs a reset.
     """
 
     row: Trajectory
+    takes_seeds = shares_a_world = is_over = False
     _knows_reset_rows = False  # Whether `_reset_rows` may differ from the rows after ends.
     _is_mode_certain = False
     _resets_restart_games = False  # A wrapper that ends episodes at lost lives holds resets back.
@@ -80,7 +82,6 @@ class Adapter(abc.ABC):
     def __init__(self, env: Any, options: Options, num_envs: int, autoreset: str) -> None:
         self.env, self.options, self.num_envs, self.autoreset = env, options, num_envs, autoreset
         self.is_ready = self._tells_policy = False
-        self.num_games = self.game_length = 0
         self._nobody = self._ended = self._begins = np.zeros(num_envs, bool)
         self._observation: Any = None
         self._driver: object = None
@@ -99,19 +100,26 @@ class Adapter(abc.ABC):
 
     def as_policy(self, policy: Any, seed: int | None) -> Any:
         """A user's `policy` argument, checked, in the form that `advance` takes."""
-        if not (policy is None or callable(policy)):
-            raise ValueError(f"policy must map observations to actions, but is {policy!r}.")
-        self._tells_policy = _has_reset_with_mask(policy)
+        self._tells_policy = has_reset_with_mask(checked_policy(policy))
         if not self._tells_policy:
             return self.random_policy(seed) if policy is None else policy
 
         def told_policy(observation: Any) -> Any:
-            if self._begins.any():
+            if any_of(self._begins):
                 policy.reset(self._begins.copy())
                 self._begins = self._nobody
             return policy(observation)
 
         return told_policy
+
+    def as_fixed_policy(self, policy: Any, seed: int | None) -> Any:
+        """As `as_policy`, for a policy that will not change while it is used."""
+        return self.as_policy(policy, seed)
+
+    @property
+    def beneath(self) -> list[str]:
+        """The names of the wrappers and settings that the metrics measure beneath."""
+        return list(dict.fromkeys(name for each in self.feed.scorings for name in each.beneath))
 
     @property
     def notes(self) -> Notes:
@@ -149,7 +157,7 @@ class Adapter(abc.ABC):
             single_rewards=observers.reads_single_rewards,
             is_needed=observers.reads_rewards or observers.follows_episodes,
         )
-        found = task.tapped(self.env, wanted, marks, self.autoreset == SAME_STEP)
+        found = task.tapped(self.env, wanted, marks, self.notes, self.autoreset == SAME_STEP)
         return found if any(marks.values()) else found + self._hidden_scorings(wanted)
 
     def _hidden_scorings(self, wanted: Wanted) -> list[Scoring]:
@@ -157,8 +165,7 @@ class Adapter(abc.ABC):
         return task.in_workers(self.env, wanted, self.notes, self.autoreset == DISABLED)
 
     def _from_keys(self, keys: dict[str, str]) -> Scoring:
-        notes = None if self._resets_restart_games else self.notes
-        return FromKeys(keys, notes, self.autoreset == DISABLED)
+        return FromKeys(keys, self.notes, self.autoreset == DISABLED, self._resets_restart_games)
 
     def _feed_for(self, observers: Observers, scorings: list[Scoring]) -> Feed:
         mode = {DISABLED: NEXT_STEP}.get(self.autoreset, self.autoreset)  # As under `Autoreset`.
@@ -215,7 +222,7 @@ class Adapter(abc.ABC):
             feed.reset(mask, info)
 
     def _record_step(self, action: Any, observation: Any, outcome: Outcome) -> None:
-        seen = {"action": action}
+        seen = {"action": action} if "action" in self._fields else {}
         if "observation" in self._fields:
             after = self._batch(observation)
             seen["observation"] = self._observation
@@ -229,7 +236,14 @@ class Adapter(abc.ABC):
             feed.step(outcome, resets, seen)
 
 
-def _has_reset_with_mask(policy: Any) -> bool:
+def checked_policy(policy: Any) -> Any:
+    if not (policy is None or callable(policy)):
+        hint = " A dict by agent is for PettingZoo." if isinstance(policy, Mapping) else ""
+        raise ValueError(f"policy must map observations to actions, but is {policy!r}.{hint}")
+    return policy
+
+
+def has_reset_with_mask(policy: Any) -> bool:
     try:
         return "seed" not in inspect.signature(policy.reset).bind("mask").arguments
     except (AttributeError, TypeError, ValueError):

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
-from tfmetrics.collect.adapters.scoring import Outcome
+from tfmetrics.collect.adapters.scoring import Outcome, any_of
 from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.step_types import DISABLED
 from tfmetrics.trajectory import StepType
@@ -50,6 +50,8 @@ class DmEnvAdapter(Adapter):
 
 def ending(reward: Any, is_last: np.ndarray, discount: Any, info: Any) -> Outcome:
     """An episode that ends with a `[B, ...]` discount other than 0 is truncated."""
+    if not any_of(is_last):
+        return Outcome(reward, is_last, is_last, info)
     parts = [np.reshape(part, (len(is_last), -1)) for part in tf.nest.flatten(discount)]
     goes_on = np.concatenate(parts, axis=1).any(axis=1)
     return Outcome(reward, is_last & ~goes_on, is_last & goes_on, info)
@@ -63,11 +65,12 @@ def spec_sampler(specs: Any, batch_shape: tuple[int, ...], seed: int | None) -> 
 
 def _sample(rng: np.random.Generator, batch_shape: tuple[int, ...], spec: Any) -> Any:
     shape, dtype = (*batch_shape, *spec.shape), tf.as_dtype(spec.dtype)
-    low: Any = getattr(spec, "minimum", -np.inf)
-    high: Any = getattr(spec, "maximum", np.inf)
-    # TF-Agents gives an unbounded spec the limits of its dtype. Those of a byte may be meant.
+    least, most = (0, 1) if dtype.is_bool else (dtype.min, dtype.max)
+    low: Any = getattr(spec, "minimum", least)
+    high: Any = getattr(spec, "maximum", most)
+    # An unbounded spec has the limits of its dtype. Those of a byte may be meant.
     is_wide = dtype.is_floating or dtype.size >= 4
-    if is_wide and (np.any(high >= dtype.max) or (dtype.min < 0 and np.any(low <= dtype.min))):
+    if is_wide and (np.any(high >= most) or (least < 0 and np.any(low <= least))):
         values: Any = np.clip(rng.normal(size=shape), low, high)
     elif dtype.is_floating:
         values = rng.uniform(low, high, shape)

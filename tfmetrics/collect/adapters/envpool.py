@@ -17,7 +17,7 @@ _SEEDS_ONLY_ACTIONS = "EnvPool takes its seed in envpool.make; here it seeds ran
 
 
 class EnvPoolAdapter(UnbatchedSpaceAdapter):
-    _resets_restart_games = True
+    takes_seeds, _resets_restart_games = False, True
 
     def __init__(self, env: Any, options: Options) -> None:
         config = env.unwrapped.config
@@ -35,7 +35,7 @@ class EnvPoolAdapter(UnbatchedSpaceAdapter):
         super().start(None)
 
     def _hidden_scorings(self, wanted: Wanted) -> list[Scoring]:
-        pool, keys = self.env.unwrapped, {}
+        pool, keys, settings = self.env.unwrapped, {}, []
         for setting, key, is_wanted in [
             ("reward_clip", "reward", wanted.rewards),
             ("episodic_life", "terminated", wanted.ends),
@@ -43,12 +43,15 @@ class EnvPoolAdapter(UnbatchedSpaceAdapter):
             if is_wanted and pool.config.get(setting):
                 if f"info:{key}" in pool.spec.state_array_spec:
                     keys[key] = key
+                    settings.append(setting)
                 else:
                     wanted.refuse(
                         f"The pool has {setting}=True, and its info has no {key!r} from which to "
                         f"recover the real return. Create it with {setting}=False."
                     )
-        return [self._from_keys(keys)] if keys else []
+        scoring = self._from_keys(keys)
+        scoring.beneath = settings
+        return [scoring] if keys else []
 
     def step(self, action: Any) -> Any:
         ids = action.get("env_id") if isinstance(action, dict) else None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.collect.adapters.scoring import Outcome, Scoring
+from tfmetrics.collect.adapters.scoring import Outcome, Scoring, any_of
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.recorder import Recorder
 from tfmetrics.collect.step_types import SAME_STEP
@@ -23,7 +23,7 @@ class Feed:
         self, observers: Observers, scorings: Sequence[Scoring], autoreset: str, num_envs: int
     ) -> None:
         self.observers, self.scorings = observers, scorings
-        if any(scoring.has_own_ends for scoring in scorings):
+        if any(scoring.has_own_ends or scoring.pays_at_the_end for scoring in scorings):
             autoreset = SAME_STEP  # A reset no longer follows every end, nor only an end.
         self._takes_out_resets = autoreset == SAME_STEP
         self.recorder = Recorder(observers, autoreset, num_envs)
@@ -33,26 +33,23 @@ class Feed:
         for scoring in self.scorings:
             mask = scoring.restarted(mask)
         self.recorder.reset(mask, info)
-        self._leave_out_unseen()
+        self._leave_out()
 
     def step(self, outcome: Outcome, resets: np.ndarray, seen: dict[str, Any]) -> Trajectory:
         """Records a step, in which the `[B]` rows of `resets` only reset."""
-        if self._takes_out_resets and b"\1" in resets.tobytes():  # Far quicker than `any`.
+        if self._takes_out_resets and any_of(resets):
             outcome = outcome.without(resets)
         for scoring in self.scorings:
             outcome = scoring.rescored(outcome, resets)
         row = self.recorder.step(*outcome, **seen)
-        self._leave_out_unseen()
+        if self.scorings:
+            self._leave_out()
         return row
 
-    def check_keys(self) -> None:
-        """Raises if an info key that is read has not appeared yet."""
+    def _leave_out(self) -> None:
         for scoring in self.scorings:
-            scoring.check_keys()
-        self.recorder.check_keys()
-
-    def _leave_out_unseen(self) -> None:
-        for scoring in self.scorings:
+            if scoring.dropped is not None and scoring.dropped.any():
+                self.recorder.reset(scoring.dropped)
             if scoring.unseen is not None:
                 self.observers.leave_out(scoring.unseen)
-                scoring.unseen = None
+            scoring.unseen = scoring.dropped = None

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
-from tfmetrics.collect.adapters.scoring import Outcome
+from tfmetrics.collect.adapters.scoring import Outcome, any_of
 from tfmetrics.collect.adapters.stack import layers
 from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.info import StepInfo
@@ -22,12 +22,14 @@ _LOST_OBSERVATION = (
     'ends an episode, and info["final_obs"] is missing or does not fit the batch of observations. '
     "Transform observations inside the vector environment, or make it reset in the next step."
 )
+_PLAIN = int, float, np.generic, np.ndarray
 _FLAGS = {flag: np.array([flag]) for flag in (False, True)}
 
 
 class WrappableAdapter(Adapter):
     """Its `reset` and `step` stand in for the environment's, so that a wrapper can call them."""
 
+    takes_seeds = True
     _remedy_for_lost_info: str | None = None  # Set if a reset within a step overwrites its info.
 
     def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
@@ -49,12 +51,13 @@ class WrappableAdapter(Adapter):
         self._is_foreign = any(map(is_foreign_array, tf.nest.flatten(self._latest)))
 
     def advance(self, policy: Callable[[Any], Any]) -> None:
-        if self.autoreset == DISABLED and self._ended.any():
+        if self.autoreset == DISABLED and any_of(self._ended):
             self._latest = self._reset_ended()
         elif self.autoreset == NEVER and self._ended.all():
             self._latest = self.reset()[0]
         action = policy(self._for_the_policy(self._latest))
-        self._latest = self.step(numpy_action(action, self._is_foreign))[0]
+        is_plain = isinstance(action, _PLAIN)
+        self._latest = self.step(action if is_plain else numpy_action(action, self._is_foreign))[0]
 
     @abc.abstractmethod
     def _outcome(self, *outputs: Any) -> Outcome:

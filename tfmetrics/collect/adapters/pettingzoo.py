@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.adapters.base import Options, batched_copy
+from tfmetrics.collect.adapters.base import (
+    Options,
+    batched_copy,
+    checked_policy,
+    has_reset_with_mask,
+)
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter, sampler
 from tfmetrics.collect.adapters.scoring import Outcome
 from tfmetrics.collect.adapters.taps import add_rewards
@@ -16,6 +21,32 @@ from tfmetrics.collect.step_types import DISABLED, autoreset_mode
 from tfmetrics.core.nests import map_arrays
 
 AGENT_KEY = "agent"
+_PAYS_THE_DEAD = (
+    "An agent got a reward while it had no episode in progress, so no return has that reward. "
+    'Pass agents="team" to count all rewards together.'
+)
+
+
+class _Lineup:
+    """One policy for all the `agents`, made of one for each. Those with None act `at_random`."""
+
+    def __init__(
+        self, policies: Mapping[Any, Any], agents: list[Any], at_random: Callable[[Any], Any]
+    ) -> None:
+        self._policies = {agent: checked_policy(policies[agent]) for agent in agents}
+        self._is_told = [has_reset_with_mask(policy) for policy in self._policies.values()]
+        self._at_random = at_random
+
+    def __call__(self, observations: Mapping[Any, Any]) -> dict[Any, Any]:
+        own = self._policies
+        drawn = self._at_random({a: seen for a, seen in observations.items() if own[a] is None})
+        return {a: drawn[a] if a in drawn else own[a](seen) for a, seen in observations.items()}
+
+    def reset(self, mask: np.ndarray) -> None:
+        # A team has one flag for all.
+        for policy, begins in zip(self._policies.values(), mask & self._is_told, strict=True):
+            if begins:
+                policy.reset(np.ones(1, bool))
 
 
 class ParallelAdapter(WrappableAdapter):
@@ -24,6 +55,7 @@ class ParallelAdapter(WrappableAdapter):
     A team's rewards are summed, and its episode lasts until all its agents are done at once.
     """
 
+    shares_a_world = is_over = True
     _knows_reset_rows = True  # There are none, and an agent may come back without a reset.
 
     def __init__(self, env: Any, options: Options) -> None:
@@ -36,7 +68,6 @@ class ParallelAdapter(WrappableAdapter):
             raise ValueError("A PettingZoo environment does not reset itself; leave out autoreset.")
         self._agents, self._is_team = list(env.possible_agents), options.agents == "team"
         super().__init__(env, options, 1 if self._is_team else len(self._agents), DISABLED)
-        self._is_over = True
 
     def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
         super().connect(observers, marks)
@@ -48,10 +79,15 @@ class ParallelAdapter(WrappableAdapter):
         self._begins = self._nobody if self._is_team else self._among(self._newcomers)
         return outputs
 
-    def advance(self, policy: Callable[[Any], Any]) -> None:
-        self._take_turn(policy)
-        self.num_games += self._is_over
-        self.game_length += 1
+    def as_policy(self, policy: Any, seed: int | None) -> Any:
+        if not isinstance(policy, Mapping) or callable(policy):
+            return super().as_policy(policy, seed)
+        if policy.keys() != set(self._agents):
+            raise ValueError(
+                f"policy must have an entry for each of the agents {self._agents}, but has "
+                f"{list(policy)}. Give None to an agent that should act at random."
+            )
+        return super().as_policy(_Lineup(policy, self._agents, self.random_policy(seed)), seed)
 
     def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
         policies = {
@@ -60,12 +96,8 @@ class ParallelAdapter(WrappableAdapter):
         }
         return lambda observations: {agent: policies[agent](None) for agent in observations}
 
-    def _take_turn(self, policy: Callable[[Any], Any]) -> None:
-        super().advance(policy)
-
     def _note_reset(self, observation: Any, info: Any, mask: np.ndarray | None = None) -> None:
-        self.num_games += not self._is_over
-        self._playing, self._is_over, self.game_length = set(self.env.agents), False, 0
+        self._playing, self.is_over = set(self.env.agents), False
         self._owed: dict[Any, Any] = {}  # Rewards that are yet to be in a row.
         self._flags: dict[Any, set[str]] = {}  # Of those that were done, and are still listed.
         super()._note_reset(observation, info, mask)
@@ -74,7 +106,7 @@ class ParallelAdapter(WrappableAdapter):
         return {agent: each for agent, each in observation.items() if agent in self._playing}
 
     def _reset_ended(self) -> Any:
-        return self.reset()[0] if self._is_over else self._latest
+        return self.reset()[0] if self.is_over else self._latest
 
     def _reset_rows(self, outcome: Outcome) -> np.ndarray:
         return self._nobody
@@ -89,15 +121,13 @@ class ParallelAdapter(WrappableAdapter):
         dead = {a for a in done & self._flags.keys() if not flags[a] or flags[a] & self._flags[a]}
         self._flags = {agent: flags[agent] for agent in done & self._playing}
         self._newcomers = (self._playing - before) | (self._flags.keys() - dead)
-        self._is_over = self._playing <= done
+        self.is_over = self._playing <= done
         add_rewards(self._owed, reward)
         outcome = self._outcome_of(before - dead, done - dead, terminated, truncated, info)
-        for agent in self._owed.keys() - self._newcomers:
-            if np.any(self._owed.pop(agent)) and self.feed.observers.reads_rewards:
-                raise ValueError(
-                    f"{agent} got a reward while it had no episode in progress, so the reward "
-                    'would be lost. Pass agents="team" to count all rewards together.'
-                )
+        lost = [self._owed.pop(agent) for agent in self._owed.keys() - self._newcomers]
+        is_wrong = any(map(np.any, lost)) and self.feed.observers.reads_rewards
+        if is_wrong or self.is_over:
+            self.notes.judge(_PAYS_THE_DEAD, is_wrong)
         return outcome
 
     def _outcome_of(
@@ -112,7 +142,7 @@ class ParallelAdapter(WrappableAdapter):
         alive = self._among(due)
         if self._is_team:
             reward, alive = reward.sum(axis=0, keepdims=True), np.array([bool(due)])
-            ends = alive & self._is_over
+            ends = alive & self.is_over
             is_truncated = ends & is_truncated.any()
         return Outcome(reward, ends & ~is_truncated, is_truncated, self._batch_info(info), alive)
 

@@ -2,15 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
+from absl import logging
 
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.core.info import Column
 from tfmetrics.core.nests import on_host
-
-AS_GIVEN = "Or pass as_given=True to measure what the environment returns."
 
 
 class Outcome(NamedTuple):
@@ -47,12 +46,9 @@ class Wanted(NamedTuple):
     def refuse(self, reason: str) -> None:
         """Raises that the task's own return cannot be known, if a metric needs it."""
         if self.is_needed:
-            raise ValueError(f"{reason} {AS_GIVEN}")
-
-
-class Listener(Protocol):
-    def attach(self) -> None: ...
-    def detach(self) -> None: ...
+            raise ValueError(
+                f"{reason} Or pass as_given=True to measure what the environment returns."
+            )
 
 
 class Scoring:
@@ -60,14 +56,18 @@ class Scoring:
 
     Attributes:
         taps: what must listen while the environment resets or steps.
+        beneath: the names of the wrappers and settings that it undoes.
         has_own_ends: whether some of the environment's ends are only lost lives.
         pays_at_the_end: whether an episode's last step gets all its rewards.
         unseen: `[B]` booleans for the games that have just turned out to have begun earlier.
+        dropped: `[B]` booleans for the games that have just ended with no return that is known.
     """
 
-    taps: Sequence[Listener] = ()
+    taps: Sequence[Any] = ()
+    beneath: Sequence[str] = ()
     has_own_ends = pays_at_the_end = False
     unseen: np.ndarray | None = None
+    dropped: np.ndarray | None = None
 
     def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
         """The task's `outcome`. The `[B]` booleans `resets` mark the rows that only reset."""
@@ -80,9 +80,6 @@ class Scoring:
     def forget(self) -> None:
         """Takes note that someone else has stepped the environment."""
 
-    def check_keys(self) -> None:
-        """Raises if an info key that it reads has not appeared yet."""
-
 
 @dataclasses.dataclass
 class Notes:
@@ -92,40 +89,55 @@ class Notes:
         driver: a token for who stepped it last. Anyone else's observation is out of date.
         ended: `[B]` booleans for who ended in the last step, where that outlasts a reset.
         in_game: `[B]` booleans for who is within a game of several lives.
-        clipping_in_workers: the names of the wrappers that clip there, once that is known.
+        keys: those of `info` that its steps have had, while one was still awaited.
     """
 
-    clipping_in_workers: frozenset[str] | None = None
     driver: object = None
     ended: Any = False
     in_game: Any = False
+    keys: set[str] = dataclasses.field(default_factory=set)
+    _has_warned: dict[str, bool] = dataclasses.field(default_factory=dict)
+
+    def has_judged(self, fault: str) -> bool:
+        return fault in self._has_warned
+
+    def judge(self, fault: str, is_wrong: Any) -> None:
+        """Raises `fault` if the first evidence shows it. A later exception must not end a run."""
+        if is_wrong and not self.has_judged(fault):
+            raise ValueError(fault)
+        if not self._has_warned.setdefault(fault, False) and is_wrong:
+            self._has_warned[fault] = True
+            logging.warning("%s", fault)
 
 
 class FromInfo(Scoring):
     """Reads `info`. That cannot show whether a reset has restarted a game, so it keeps `notes`.
 
     Args:
-        notes: None if every reset restarts the game.
         resets_between_lives: whether the caller resets the environment after a lost life.
+        resets_restart: whether every reset is known to restart the game.
     """
 
-    def __init__(self, notes: Notes | None, resets_between_lives: bool) -> None:
-        self._notes, self._resets_between_lives = notes, resets_between_lives
+    def __init__(
+        self, notes: Notes, resets_between_lives: bool, resets_restart: bool = False
+    ) -> None:
+        self.notes, self._resets_between_lives = notes, resets_between_lives
+        self._resets_restart = resets_restart
         self._between_lives: Any = np.False_
 
     def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
         ended = outcome.done()
         outcome = self._read(outcome, ended)
-        if self.has_own_ends and self._notes is not None:
+        if self.has_own_ends and not self._resets_restart:
             goes_on, alive = ~outcome.done(), True if outcome.alive is None else outcome.alive
             self._between_lives = ended & goes_on & self._resets_between_lives
-            self._notes.in_game = np.where(alive, goes_on, self._notes.in_game)
+            self.notes.in_game = np.where(alive, goes_on, self.notes.in_game)
         return outcome
 
     def restarted(self, mask: np.ndarray) -> np.ndarray:
         restarted, self._between_lives = mask & ~self._between_lives, self._between_lives & ~mask
-        if self.has_own_ends and self._notes is not None:
-            self.unseen = restarted & self._notes.in_game
+        if self.has_own_ends and not self._resets_restart:
+            self.unseen = restarted & self.notes.in_game
         return restarted
 
     def forget(self) -> None:
@@ -138,35 +150,35 @@ class FromInfo(Scoring):
 class FromKeys(FromInfo):
     """Takes rewards and `terminated` from the info keys given. A step without a key gave 0."""
 
-    def __init__(
-        self, keys: dict[str, str], notes: Notes | None, resets_between_lives: bool
-    ) -> None:
-        super().__init__(notes, resets_between_lives)
-        self._keys, self._yet_to_come, self._others = keys, set(keys), set[str]()
-        self.has_own_ends = "terminated" in keys
+    def __init__(self, keys: dict[str, str], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._keys, self.has_own_ends = keys, "terminated" in keys
 
     def check_keys(self) -> None:
-        if self._yet_to_come:
-            field = min(self._yet_to_come)
-            raise ValueError(
-                f"An episode has ended, but no step's info had {field}_key={self._keys[field]!r}. "
-                f"The keys seen so far are {sorted(self._others)}. If the key is right, set it in "
-                "every step."
-            )
+        """Raises if no step of this environment has ever had one of the keys."""
+        for field, key in self._keys.items():
+            if key not in self.notes.keys:
+                raise ValueError(
+                    f"An episode has ended, but no step's info had {field}_key={key!r}. The keys "
+                    f"seen so far are {sorted(self.notes.keys)}. If the key is right, set it in "
+                    "every step."
+                )
 
     def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
         info = StepInfo(outcome.info, ended.shape)
-        columns = {field: info.get(key) for field, key in self._keys.items()}
-        if self._yet_to_come:
-            self._others.update(info.names())
-            self._yet_to_come -= {f for f, key in self._keys.items() if key in self._others}
+        if not self.notes.keys.issuperset(self._keys.values()):
+            self.notes.keys.update(info.names())
             if ended.any():
                 self.check_keys()
         fields: dict[str, Any] = {
-            field: numbers_of(column, self._keys[field], len(ended))
-            for field, column in columns.items()
+            field: numbers_of(info.get(key), key, len(ended)) for field, key in self._keys.items()
         }
         return outcome._replace(**fields)
+
+
+def any_of(flags: np.ndarray) -> bool:
+    """`flags.any()` for booleans, and far quicker."""
+    return b"\1" in flags.tobytes()
 
 
 def numbers_of(column: Column | None, key: str, num_envs: int) -> np.ndarray:

@@ -1,19 +1,28 @@
 """Looking into an environment: its wrappers, its members, and those in worker processes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 _INNER = "env", "venv", "aec_env", "par_env", "gym_env"
 _WRAPPING_PACKAGES = "gym", "pettingzoo", "stable_baselines3", "supersuit"
+_TIME_LIMITS = (
+    "_max_episode_steps",  # Gymnasium's TimeLimit.
+    "max_episode_steps",  # Gymnasium's specs and EnvPool.
+    "max_num_frames_per_episode",  # ale-py.
+    "max_cycles",  # PettingZoo.
+    "_duration",  # TF-Agents' TimeLimit.
+)
+_ATARI_LIMIT = 108_000
 _SKIPS_THE_OUTERMOST = gym.__version__.startswith("1.0.")  # Its `set_wrapper_attr` does.
 
 
 def is_from(env: Any, package: str) -> bool:
     """Whether the class of `env`, or one of its bases, belongs to `package`."""
-    return any(kind.__module__.partition(".")[0] == package for kind in type(env).__mro__)
+    return any(kind.__module__.partition(".")[0] == package for kind in env.__class__.__mro__)
 
 
 def is_vec_env(env: Any) -> bool:
@@ -51,6 +60,23 @@ def _inside_tf_agents(env: Any) -> list[Any]:
         return [env.wrapped_env()]
     single = [getattr(env, name) for name in ("pyenv", "gym") if hasattr(kind, name)]
     return single or list(env.envs if hasattr(kind, "envs") else ())
+
+
+def own_time_limit(env: Any) -> int:
+    """The most steps of an episode that any part of `env` declares, or else 0."""
+    settings: list[Mapping[str, Any]] = []
+    for layer in layers(env):
+        spec = getattr(layer, "spec", None) if is_from(layer, "gymnasium") else None
+        settings += [getattr(each, "__dict__", {}) for each in (layer, spec)]
+        settings.append(layer.config if is_from(layer, "envpool") else getattr(spec, "kwargs", {}))
+    limits = [each.get(name) for each in settings for name in _TIME_LIMITS]
+    names = {type(layer).__name__ for layer in layers(env)}
+    if (workers := WorkerProcesses.of(env)) is not None:
+        names.update(*workers.stacks)
+        limits += workers.get(_TIME_LIMITS[0]) if workers.all_have(_TIME_LIMITS[0]) else ()
+    limits.append(_ATARI_LIMIT if names & {"AtariEnv", "AtariVectorEnv"} else 0)
+    # EnvPool spells "none" as the largest int32.
+    return max(int(n) for n in limits if isinstance(n, int | float | np.integer) and n < 2**31 - 1)
 
 
 class WorkerProcesses:

@@ -7,8 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.collect.adapters.scoring import Outcome, Scoring
+from tfmetrics.collect.adapters.scoring import Notes, Outcome, Scoring
+from tfmetrics.collect.adapters.stack import is_vec_env
 from tfmetrics.core.nests import map_arrays, on_host
+
+_RESTARTS_EARLY = (
+    "A wrapper ended an episode before the game was over, and then restarted the game, so the "
+    "return of a full game cannot be known. Put that wrapper beneath RecordMetrics, and beneath "
+    "any wrapper that clips rewards or ends episodes at lost lives, or pass as_given=True."
+)
 
 
 class Tap:
@@ -39,16 +46,16 @@ class Tap:
 
 
 class BatchTap(Tap):
-    """On a vector environment, whose `method` takes a step.
+    """On a vector environment.
 
     Attributes:
         reward: the sum since `attach`, as a wrapper may take several steps at once.
         info: that of the last step.
     """
 
-    def __init__(self, env: Any, method: str) -> None:
-        super().__init__(env, **{method: self.on_step})
-        self._method = method
+    def __init__(self, env: Any) -> None:
+        self._method = "step_wait" if is_vec_env(env) else "step"
+        super().__init__(env, **{self._method: self.on_step})
 
     def attach(self) -> None:
         super().attach()
@@ -101,12 +108,13 @@ class GameTap(Tap):
     Attributes:
         is_known: whether the game under way is known from its start.
         has_lost_life: whether the last step ended an episode outside, and not the game.
+        has_left_game: whether the game was then restarted, until the reader clears it.
     """
 
-    def __init__(self, env: Any, ends: Ends, refuse: Callable[[str], None]) -> None:
+    def __init__(self, env: Any, ends: Ends) -> None:
         super().__init__(env, step=self.on_step, reset=self.on_reset)
-        self.ends, self._refuse = ends, refuse
-        self.is_known = self.has_lost_life = False
+        self.ends = ends
+        self.is_known = self.has_lost_life = self.has_left_game = False
         self._games = [_Game()]  # The one being measured, and the next if that has begun.
 
     def on_step(self, action: Any) -> Any:
@@ -145,13 +153,7 @@ class GameTap(Tap):
         return self.ends is Ends.OUTER or not self.is_known
 
     def _begin_next_game(self) -> None:
-        if self.has_lost_life:
-            self._refuse(
-                "A wrapper ended an episode before the game was over, and then restarted the game, "
-                "so the return of a full game cannot be known. Put that wrapper beneath "
-                "RecordMetrics, and beneath any wrapper that clips rewards or ends episodes at "
-                "lost lives."
-            )
+        self.has_left_game = self.has_lost_life
         del self._games[0]
         self.is_known, self.has_lost_life = True, False
 
@@ -163,8 +165,10 @@ def _flag(value: Any) -> bool:
 class Games(Scoring):
     taps: Sequence[GameTap]
 
-    def __init__(self, taps: Sequence[GameTap], resets_in_the_step: bool) -> None:
-        self.taps, self._resets_in_the_step = taps, resets_in_the_step
+    def __init__(
+        self, taps: Sequence[GameTap], resets_in_the_step: bool, notes: Notes | None
+    ) -> None:
+        self.taps, self._resets_in_the_step, self._notes = taps, resets_in_the_step, notes
         self.has_own_ends = any(tap.ends is not Ends.OUTER for tap in taps)
 
     def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
@@ -179,8 +183,10 @@ class Games(Scoring):
             _stacked(rewards), np.array(terminated), np.array(truncated), *outcome[3:]
         )
         self.restarted(resets)
-        if self._resets_in_the_step:
+        if self.has_own_ends and self._resets_in_the_step:
             self._note_unseen(outcome.done())
+        if self.has_own_ends and self._notes is not None and outcome.done().any():
+            self._notes.judge(_RESTARTS_EARLY, is_wrong=False)
         return outcome
 
     def restarted(self, mask: np.ndarray) -> np.ndarray:
@@ -188,6 +194,12 @@ class Games(Scoring):
         for index in mask.nonzero()[0].tolist():
             restarted[index] = self.taps[index].note_reset()
         self._note_unseen(restarted)
+        if self.has_own_ends and any(tap.has_left_game for tap in self.taps):
+            self.dropped = np.array([tap.has_left_game for tap in self.taps])
+            for tap in self.taps:
+                tap.has_left_game = False
+            if self._notes is not None:
+                self._notes.judge(_RESTARTS_EARLY, is_wrong=True)
         return restarted
 
     def forget(self) -> None:

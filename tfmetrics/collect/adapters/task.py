@@ -1,16 +1,14 @@
 """Finding the task beneath the wrappers that change rewards or episode ends for training."""
 
-import contextlib
-import itertools
-import re
-from collections.abc import Iterator, Mapping, Sequence
+import pickle
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from tfmetrics.collect.adapters import wrappers
 from tfmetrics.collect.adapters.scoring import (
-    AS_GIVEN,
     FromInfo,
     Notes,
     Outcome,
@@ -37,30 +35,21 @@ from tfmetrics.collect.adapters.taps import (
 )
 from tfmetrics.collect.info import StepInfo
 
-# Wrappers go by the names of their classes, since training scripts have copies of their own.
-_CHANGE = r"(Clip(ped|ping)?|Sign|Norm(ali[sz][a-z]+)?)(?![a-z])"
-_CLIPS = re.compile(rf"{_CHANGE}.*Reward|Reward.*{_CHANGE}|^VecNormalize$")
-_ENDS_AT_LIVES = re.compile("EpisodicLife")
-_OF_REWARDS = re.compile("reward", re.IGNORECASE)
-_CLIPPING_CALLS = [
-    {"clip"},
-    {"clip_by_value"},
-    {"clamp"},
-    {"sign"},
-    {"min", "max"},
-    {"minimum", "maximum"},
-]
 _AT_A_LOST_LIFE = "terminal_on_life_loss"
-_KEEP_TOTALS = "Monitor", "RecordEpisodeStatistics"
 _NO_WHOLE_GAME = (
     "AtariPreprocessing(terminal_on_life_loss=True) restarts the game at the first lost life, so "
     "no game is played to its end. Turn it off, and use a wrapper such as Stable-Baselines3's "
     "EpisodicLifeEnv, which continues the game."
 )
+_NO_TOTAL = (
+    'An episode has ended without info["episode"], which is the only source of its unclipped '
+    "return in a worker process. Put time limits beneath RecordEpisodeStatistics, and keep its "
+    "default stats_key."
+)
 
 
 def tapped(
-    env: Any, wanted: Wanted, marks: Mapping[int, bool], resets_in_the_step: bool
+    env: Any, wanted: Wanted, marks: Mapping[int, bool], notes: Notes, resets_in_the_step: bool
 ) -> list[Scoring]:
     """What recovers the task's rewards and ends from beneath the wrappers in this process.
 
@@ -70,7 +59,6 @@ def tapped(
     points = _points(env, wanted, marks, Ends.OUTER)
     if not points:
         return []
-    first = points[0][0]
     if is_from(env, "tf_agents"):
         wanted.refuse(
             "A wrapper inside env clips rewards or ends episodes at lost lives, and tfmetrics "
@@ -78,23 +66,34 @@ def tapped(
             "without that wrapper."
         )
         return []
-    if isinstance(first, gym.vector.VectorEnv) or is_vec_env(first):
-        return [Batches([_batch_tap(inner) for inner, _ in points])]
-    if is_from(first, "pettingzoo"):
-        return [Agents([AgentsTap(inner) for inner, _ in points])]
-    return [Games([GameTap(*point, wanted.refuse) for point in points], resets_in_the_step)]
+    tasks = [task for task, _ in points]
+    scoring: Scoring
+    if isinstance(tasks[0], gym.vector.VectorEnv) or is_vec_env(tasks[0]):
+        scoring = Batches([BatchTap(task) for task in tasks])
+    elif is_from(tasks[0], "pettingzoo"):
+        scoring = Agents([AgentsTap(task) for task in tasks])
+    else:
+        taps = [GameTap(*point) for point in points]
+        scoring = Games(taps, resets_in_the_step, notes if wanted.is_needed else None)
+    within = {id(layer) for task in tasks for layer in layers(task)}
+    scoring.beneath = [
+        type(layer).__name__
+        for layer in layers(env)
+        if id(layer) not in within and getattr(layer, "unwrapped", None) is not layer
+    ]
+    return [scoring]
 
 
 def _points(
     env: Any, wanted: Wanted, marks: Mapping[int, bool], ends: Ends
 ) -> list[tuple[Any, Ends]]:
     """The environments to listen to, which make up the rows of `env`; none if it needs none."""
-    held = inside(env)
+    held, names = inside(env), wrappers.names_of(env)
     if not held:
         return []
     if wanted.ends and vars(env).get(_AT_A_LOST_LIFE) and isinstance(env, gym.Wrapper):
         wanted.refuse(_NO_WHOLE_GAME)
-    hides_ends = wanted.ends and _is_named(env, _ENDS_AT_LIVES)
+    hides_ends = wanted.ends and bool(names & wrappers.END_AT_LIVES)
     if hides_ends and not isinstance(env, gym.Env):
         wanted.refuse(
             f"{type(env).__name__} ends episodes at lost lives, which tfmetrics can undo only for "
@@ -105,45 +104,39 @@ def _points(
     elif wanted.ends and id(env) in marks and ends is Ends.OUTER and isinstance(env, gym.Env):
         ends = Ends.TASK_AND_LIMITS
     deeper = [[] if marks.get(id(env)) else _points(each, wanted, marks, ends) for each in held]
-    if any(deeper) or hides_ends or id(env) in marks or (wanted.rewards and _clips(env)):
+    has_task_ends = all(found and found[0][1] is not Ends.OUTER for found in deeper)
+    if wanted.ends and not (hides_ends or has_task_ends):
+        _refuse_doubts(wanted, [name for name in names if wrappers.LIKE_LIVES.search(name)])
+    if any(deeper) or hides_ends or id(env) in marks or _changes_rewards(env, names, wanted):
         pairs = zip(held, deeper, strict=True)
         return [point for each, found in pairs for point in found or [(each, ends)]]
     return []
 
 
-def _is_named(wrapper: Any, pattern: re.Pattern[str]) -> bool:
-    return any(pattern.search(kind.__name__) for kind in type(wrapper).__mro__)
+def _changes_rewards(wrapper: Any, names: set[str], wanted: Wanted) -> bool:
+    if not wanted.rewards:
+        return False
+    doubtful = [name for name in names if wrappers.LIKE_REWARDS.search(name)]
+    try:
+        if names & wrappers.CHANGE_REWARDS or wrappers.clips(wrapper):
+            return True
+    except pickle.PicklingError as error:
+        if "TransformReward" in names:
+            doubtful.append(
+                f"TransformReward, whose function cannot be copied to try it ({error}),"
+            )
+    _refuse_doubts(wanted, doubtful)
+    return False
 
 
-def _clips(wrapper: Any) -> bool:
-    """Whether it clips or normalises rewards, by its class or by its function of the reward."""
-    is_of_rewards = _is_named(wrapper, _OF_REWARDS)
-    if is_of_rewards and any(map(_calls_clipping, _functions_of(wrapper))):
-        return True
-    return _is_named(wrapper, _CLIPS)
-
-
-def _functions_of(wrapper: Any) -> Iterator[Any]:
-    for name, value in vars(wrapper).items():
-        if callable(value) or name == "wrapper":  # Gymnasium's vector wrappers may hold one.
-            yield getattr(value, "func", value)
-    for name in "reward", "rewards":  # The methods of a single and of a vector RewardWrapper.
-        method = getattr(type(wrapper), name, None)
-        if _names_in(method).isdisjoint(["env", "unwrapped"]):  # Or else it shapes the task.
-            yield method
-
-
-def _calls_clipping(function: Any) -> bool:
-    names = {*getattr(function, "__name__", "").split("_"), *_names_in(function)}
-    return any(names >= calls for calls in _CLIPPING_CALLS)
-
-
-def _names_in(function: Any) -> set[str]:
-    return set(getattr(getattr(function, "__code__", None), "co_names", ()))
-
-
-def _batch_tap(env: Any) -> BatchTap:
-    return BatchTap(env, "step_wait" if is_vec_env(env) else "step")
+def _refuse_doubts(wanted: Wanted, names: Sequence[str]) -> None:
+    if names:
+        wanted.refuse(
+            f"The wrapper {min(names)} may be part of the task, or may clip or normalise rewards "
+            "or end episodes for training. If it is for training, name its class ClipReward, "
+            "NormalizeReward or EpisodicLifeEnv, or put RecordMetrics inside it. If it is part of "
+            "the task, make it a wrapper of another name."
+        )
 
 
 def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: bool) -> list[Scoring]:
@@ -160,14 +153,17 @@ def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: boo
     if has_preprocessing and any(workers.get(_AT_A_LOST_LIFE)):
         wanted.refuse(_NO_WHOLE_GAME)
     names = {name for stack in workers.stacks for name in stack}
-    clipping = set(filter(_CLIPS.search, names)) if wanted.rewards else set()
-    lives = set(filter(_ENDS_AT_LIVES.search, names)) if wanted.ends else set()
-    if wanted.rewards and any(map(_OF_REWARDS.search, names - clipping)):
-        clipping |= _clipping_by_function(workers, wanted, notes, is_known=bool(clipping))
-    if not (clipping or lives):
+    clipping = names & wrappers.CHANGE_REWARDS if wanted.rewards else set()
+    lives = names & wrappers.END_AT_LIVES if wanted.ends else set()
+    changers = clipping | lives
+    if wanted.ends and not lives:
+        _refuse_doubts(wanted, list(filter(wrappers.LIKE_LIVES.search, names)))
+    for stack in workers.stacks if wanted.rewards else ():
+        _check_task(stack[_depth(stack, changers) :], wanted)
+    if not changers:
         return []
-    where = f"The worker processes of env hold {' and '.join(sorted(clipping | lives))}"
-    if not all(_has_true_totals(stack, clipping | lives) for stack in workers.stacks):
+    where = f"The worker processes of env hold {' and '.join(sorted(changers))}"
+    if not all(_has_true_totals(stack, changers) for stack in workers.stacks):
         wanted.refuse(
             f"{where}, so the unclipped return of a full game cannot be seen from this process. In "
             "each worker, put one RecordEpisodeStatistics or Monitor directly beneath those "
@@ -181,41 +177,34 @@ def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: boo
         )
         return []
     pays = wanted.rewards and not wanted.single_rewards
-    return [_FromTotals(workers.env, pays, bool(lives), notes, resets_between_lives)]
+    scoring = _FromTotals(workers.env, pays, bool(lives), notes, resets_between_lives)
+    scoring.beneath = [
+        name for stack in workers.stacks for name in stack[: _depth(stack, changers)]
+    ]
+    return [scoring]
 
 
-def _clipping_by_function(
-    workers: WorkerProcesses, wanted: Wanted, notes: Notes, is_known: bool
-) -> frozenset[str]:
-    """The wrappers whose functions clip. Those cannot leave a worker, so this looks at a twin.
+def _depth(stack: Sequence[str], names: set[str] | frozenset[str]) -> int:
+    """How many wrappers there are down to the innermost of `names`."""
+    return max((index + 1 for index, name in enumerate(stack) if name in names), default=0)
 
-    Args:
-        is_known: whether another wrapper is known to clip.
-    """
-    if notes.clipping_in_workers is None and hasattr(workers.env, "env_fns"):
-        makers = dict(zip(map(tuple, workers.stacks), workers.env.env_fns, strict=True))
-        with contextlib.ExitStack() as opened:
-            twins = [opened.enter_context(contextlib.closing(make())) for make in makers.values()]
-            found = (layer for twin in twins for layer in layers(twin) if _clips(layer))
-            notes.clipping_in_workers = frozenset(type(layer).__name__ for layer in found)
-    if notes.clipping_in_workers is None and not is_known:
-        outer = (itertools.takewhile(lambda n: n not in _KEEP_TOTALS, s) for s in workers.stacks)
-        if "TransformReward" in itertools.chain(*outer):
-            wanted.refuse(
-                "The worker processes of env hold a TransformReward, and tfmetrics cannot see "
-                "whether it clips. If it does, use ClipReward instead. If it is part of the task, "
-                "put a Monitor around it."
-            )
-    return notes.clipping_in_workers or frozenset()
+
+def _check_task(stack: Sequence[str], wanted: Wanted) -> None:
+    """Refuses wrappers in a worker that may clip. Their functions cannot be tried from here."""
+    _refuse_doubts(wanted, list(filter(wrappers.LIKE_REWARDS.search, stack[:-1])))
+    if "TransformReward" in stack and "Monitor" not in stack[: stack.index("TransformReward")]:
+        wanted.refuse(
+            "The worker processes of env hold a TransformReward, and tfmetrics cannot see whether "
+            "it clips. If it does, use ClipReward instead. If it is part of the task, make it a "
+            "RewardWrapper class of your own, or put Stable-Baselines3's Monitor around it."
+        )
 
 
 def _has_true_totals(stack: Sequence[str], changers: set[str]) -> bool:
     """Whether `info["episode"]` is made beneath all `changers`, and above the task's wrappers."""
-    keeper = next((index for index, name in enumerate(stack) if name in _KEEP_TOTALS), None)
-    if keeper is None or changers.intersection(stack[keeper:]):
-        return False
-    start = max((index + 1 for index, name in enumerate(stack) if name in changers), default=0)
-    return not any("Reward" in name for name in stack[start:keeper])
+    start = _depth(stack, changers)
+    keeper = next((i for i, name in enumerate(stack) if name in wrappers.KEEP_TOTALS), -1)
+    return keeper >= start and not any("Reward" in name for name in stack[start:keeper])
 
 
 class _FromTotals(FromInfo):
@@ -225,20 +214,17 @@ class _FromTotals(FromInfo):
 
     def __init__(self, env: Any, pays: bool, has_lives: bool, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.taps, self.pays_at_the_end, self.has_own_ends = [_batch_tap(env)], pays, has_lives
+        self.taps, self.pays_at_the_end, self.has_own_ends = [BatchTap(env)], pays, has_lives
 
     def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
         column = StepInfo(self.taps[0].info, ended.shape).get("episode/r") if ended.any() else None
         is_over = np.zeros_like(ended) if column is None else column.present & ended
-        if self.has_own_ends:
-            terminated = is_over & np.asarray(outcome.terminated, bool)
-            outcome = outcome._replace(terminated=terminated, truncated=is_over & ~terminated)
-        elif (ended & ~is_over).any():
-            raise ValueError(
-                'An episode has ended without info["episode"], which is the only source of its '
-                "unclipped return in a worker process. Put time limits beneath "
-                f"RecordEpisodeStatistics, and keep its default stats_key. {AS_GIVEN}"
-            )
         if self.pays_at_the_end:
             outcome = outcome._replace(reward=numbers_of(column, "episode/r", len(ended)))
-        return outcome
+        if not self.has_own_ends:
+            if not (self.pays_at_the_end and ended.any()):
+                return outcome
+            self.dropped = ended & ~is_over
+            self.notes.judge(_NO_TOTAL, is_wrong=self.dropped.any())
+        terminated = is_over & np.asarray(outcome.terminated, bool)
+        return outcome._replace(terminated=terminated, truncated=is_over & ~terminated)

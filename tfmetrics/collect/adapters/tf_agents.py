@@ -1,5 +1,6 @@
 """TF-Agents' `PyEnvironment` and `TFEnvironment`, with its policies."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,10 +9,16 @@ import tensorflow as tf
 
 from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
 from tfmetrics.collect.adapters.dm_env import ending, spec_sampler
+from tfmetrics.collect.adapters.wrappers import names_of
 from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.step_types import SAME_STEP
 from tfmetrics.core.nests import map_arrays
 from tfmetrics.trajectory import StepType
+
+_STAYS_AT_LAST = (
+    "env stays at LAST after an episode ends, but it must reset itself. Create it with "
+    "auto_reset=True."
+)
 
 
 class _Move(NamedTuple):
@@ -43,7 +50,19 @@ class TfAgentsAdapter(Adapter):
         self._ahead: _Move | None = None
 
     def as_policy(self, policy: Any, seed: int | None) -> Any:
-        return policy if hasattr(policy, "get_initial_state") else super().as_policy(policy, seed)
+        if not hasattr(policy, "get_initial_state"):
+            return super().as_policy(policy, seed)
+        self._act = lambda *arguments: self._stepped(policy.action(*arguments))
+        return policy
+
+    def as_fixed_policy(self, policy: Any, seed: int | None) -> Any:
+        policy = self.as_policy(policy, seed)
+        # As TF-Agents' own evaluation does, and several times as fast.
+        if {"TFPolicy", "TFEnvironment"} <= names_of(policy) | names_of(self.env):
+            arguments = self.env.current_time_step(), policy.get_initial_state(self.num_envs)
+            with contextlib.suppress(Exception):  # One that works only eagerly stays as it is.
+                self._act = _traced(self._act, arguments)
+        return policy
 
     def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
         batch_shape = (self.num_envs,) if self._is_batched else ()
@@ -53,7 +72,7 @@ class TfAgentsAdapter(Adapter):
         self._time_step, self._ahead = self.env.reset(), None
         self._policy_state: Any = None
         self._is_game = self._was_last = np.zeros(self.num_envs, bool)
-        self._note_reset(self._copy(self._time_step.observation), None)
+        self._note_reset(self._batch(self._time_step.observation), None)
 
     def advance(self, policy: Any) -> None:
         move, self._ahead = self._ahead or self._move(policy), None
@@ -63,11 +82,9 @@ class TfAgentsAdapter(Adapter):
         if is_last.any():
             self._ahead = self._move(policy)
             stays = is_last & self._is_game & (self._ahead.step_type == StepType.LAST)
-            if (stays & was_last).any():
-                raise ValueError(
-                    "env stays at LAST after an episode ends, but it must reset itself. Create it "
-                    "with auto_reset=True."
-                )
+            is_stuck = (stays & was_last).any() and not self.notes.has_judged(_STAYS_AT_LAST)
+            if is_stuck or (is_last & (self._ahead.step_type == StepType.FIRST)).any():
+                self.notes.judge(_STAYS_AT_LAST, is_stuck)
             is_last = is_last & ~stays & (self._ahead.step_type != StepType.MID)
         outcome = ending(move.reward, is_last, move.discount, move.info)
         self._record_step(move.action, move.observation, outcome.without(is_first))
@@ -75,25 +92,27 @@ class TfAgentsAdapter(Adapter):
             self._record_reset(is_first, move.info)
 
     def _move(self, policy: Any) -> _Move:
-        policy_info: Any = ()
         if hasattr(policy, "get_initial_state"):
             # A batch's policy restarts its own state at FIRST, as under TF-Agents' drivers.
             if self._policy_state is None or (not self._is_batched and self._time_step.is_first()):
                 self._policy_state = policy.get_initial_state(self.num_envs)
-            action, self._policy_state, policy_info = policy.action(
-                self._time_step, self._policy_state
-            )
+            outputs = self._act(self._time_step, self._policy_state)
         else:
-            self._begins = self._copy(self._time_step.step_type) == StepType.FIRST
-            action = numpy_action(policy(self._time_step.observation))
-        fields = self._fields
-        kept = self._copy(action) if "action" in fields else ()
-        self._time_step = step = self.env.step(action)
-        observation = self._copy(step.observation) if "observation" in fields else ()
+            self._begins = self._batch(self._time_step.step_type) == StepType.FIRST
+            outputs = self._stepped((numpy_action(policy(self._time_step.observation)), None, ()))
+        (action, self._policy_state, policy_info), self._time_step = outputs
+        fields, step = self._fields, self._time_step
+        observation = self._batch(step.observation) if "observation" in fields else ()
         reads_info = "policy_info" in fields or self.options.keys
-        info = self._infos(self._copy(_as_dict(policy_info))) if reads_info else None
-        step_type, reward, discount = self._copy((step.step_type, step.reward, step.discount))
-        return _Move(kept, step_type, reward, discount, observation, info)
+        info = self._infos(self._batch(_as_dict(policy_info))) if reads_info else None
+        step_type, reward, discount = self._batch((step.step_type, step.reward, step.discount))
+        return _Move(self._keep_action(action), step_type, reward, discount, observation, info)
+
+    def _stepped(self, policy_step: Any) -> tuple[Any, Any]:
+        action = policy_step[0]
+        # An environment may change an array in place.
+        kept = tf.nest.map_structure(lambda x: x.copy() if type(x) is np.ndarray else x, action)
+        return (kept, *policy_step[1:]), self.env.step(action)
 
     def _infos(self, policy_info: dict[str, Any]) -> list[dict[str, Any]]:
         """For each environment, the policy's info and then its own."""
@@ -108,8 +127,20 @@ class TfAgentsAdapter(Adapter):
         pairs = zip(_split(policy_info, self.num_envs), infos, strict=True)
         return [{**of_policy, **of_env} for of_policy, of_env in pairs]
 
-    def _copy(self, value: Any) -> Any:
+    def _batch(self, value: Any) -> Any:
         return batched_copy(value, adds_axis=not self._is_batched)
+
+
+def _traced(function: Callable[..., Any], arguments: Any) -> Callable[..., Any]:
+    """`function` as a graph. That takes a flat list, since matching nests is slow."""
+
+    def of_leaves(*leaves: Any) -> Any:
+        return function(*tf.nest.pack_sequence_as(arguments, leaves))
+
+    graph = tf.function(of_leaves, autograph=False).get_concrete_function(
+        *tf.nest.flatten(arguments)
+    )
+    return lambda *arguments: graph(*tf.nest.flatten(arguments))
 
 
 def _as_dict(info: Any) -> dict[str, Any]:

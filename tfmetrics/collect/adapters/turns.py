@@ -25,15 +25,13 @@ class TurnsAdapter(ParallelAdapter):
 
     def step(self, action: Any) -> None:
         env, before = self.env, self._playing
-        movers = before & {
-            env.agent_selection
-        }  # Nobody, if the step only takes out one that is done.
+        movers = before & {env.agent_selection}  # Nobody, if it only takes out one that is done.
         if "action" in self._fields:
             self._moves.update(dict.fromkeys(movers, batched_copy(action, adds_axis=False)))
         self._listening("step", action)
         add_rewards(self._owed, env.rewards if movers else {})
         self._playing = {a for a in env.agents if not (env.terminations[a] or env.truncations[a])}
-        self._is_over, self._waiting = not self._playing, self._waiting | movers
+        self.is_over, self._waiting = not self._playing, self._waiting | movers
         done, upcoming = before - self._playing, self._playing & {env.agent_selection}
         due = movers if self._is_team else done | (self._waiting & upcoming)
         self._waiting -= due
@@ -57,8 +55,8 @@ class TurnsAdapter(ParallelAdapter):
 
         return lambda observations: {a: legal_move(a, each) for a, each in observations.items()}
 
-    def _take_turn(self, policy: Callable[[Any], Any]) -> None:
-        if self._is_over:
+    def advance(self, policy: Callable[[Any], Any]) -> None:
+        if self.is_over:
             self.reset()
         agent = self.env.agent_selection
         if agent in self._playing:

@@ -18,6 +18,11 @@ from tfmetrics.collect.step_types import NEXT_STEP, SAME_STEP, autoreset_mode, i
 _ASYNC_KEEPS_ENDS = np.lib.NumpyVersion(gym.__version__) < "1.5.0"
 # These reset everything, whatever the `reset_mask`. Gymnasium 1.0 knows no masks at all.
 _IGNORE_MASKS = "gymnasium.envs." if hasattr(gym.vector, "AutoresetMode") else "gymnasium."
+_NO_MODE = (
+    "env declares no autoreset mode, and its steps do not show which it uses. Pass "
+    'autoreset="next_step" if the step after an episode\'s end only resets, or "same_step" if '
+    "that step is the first of the next episode."
+)
 
 
 class VectorAdapter(WrappableAdapter):
@@ -27,7 +32,7 @@ class VectorAdapter(WrappableAdapter):
         inner, declared = env.unwrapped, self._declared_mode(env)
         mode = autoreset_mode(options.autoreset or declared or SAME_STEP)
         super().__init__(env, options, env.num_envs, mode)
-        self._is_guessing = not (options.autoreset or declared)
+        self._is_guessing = not (options.autoreset or declared or self.notes.has_judged(_NO_MODE))
         self._is_mode_certain = bool(declared) and mode == autoreset_mode(declared) == NEXT_STEP
         self._ignores_masks = type(inner).__module__.startswith(_IGNORE_MASKS)
         # Without shared memory, a worker that was about to reset does so even after `reset()`.
@@ -92,13 +97,9 @@ class VectorAdapter(WrappableAdapter):
         is_told = done.any() and StepInfo(outcome.info, done.shape).has_final_entries()
         if is_told or (self._ended & ~done & is_paid(HOST, outcome.reward, 1)).any():
             self._is_guessing = False
+            self.notes.judge(_NO_MODE, is_wrong=False)
         elif self._ended.any():
-            raise ValueError(
-                f"{type(self.env.unwrapped).__name__} declares no autoreset mode, and its steps do "
-                'not show which it uses. Pass autoreset="next_step" if the step after an '
-                'episode\'s end only resets, or "same_step" if that step is the first of the next '
-                "episode."
-            )
+            raise ValueError(_NO_MODE)
 
     def _reset_ended(self) -> Any:
         return self.reset(options={"reset_mask": self._ended})[0]

@@ -1,0 +1,93 @@
+"""Which wrappers change rewards or episode ends for training. Any other is part of the task."""
+
+import io
+import pickle
+import re
+import types
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+
+# By the names of their classes, since training scripts have copies of their own.
+CHANGE_REWARDS = frozenset(
+    {
+        "ClipReward",
+        "ClipRewardEnv",
+        "ClipRewardParallelV1",
+        "ClipRewardV1",
+        "NormalizeReward",
+        "NormalizeRewardsExponential",
+        "VecNormalize",
+    }
+)
+END_AT_LIVES = frozenset({"EpisodicLife", "EpisodicLifeEnv"})
+KEEP_TOTALS = frozenset({"Monitor", "RecordEpisodeStatistics"})
+
+# A name like theirs may mean anything, so it is a reason to ask, and never one to undo.
+_CHANGE = r"(Clip(s|ped|ping|per)?|Sign(ed)?|Normali[sz][a-z]+|(?<![0-9])Norm)"
+LIKE_REWARDS = re.compile(rf"{_CHANGE}(Vec)?Reward|Rewards?{_CHANGE}(?![a-z])")
+LIKE_LIVES = re.compile("EpisodicLife")
+
+
+def names_of(wrapper: object) -> set[str]:
+    """Those of its class and its bases."""
+    return {kind.__name__ for kind in type(wrapper).__mro__}
+
+
+def clips(wrapper: Any) -> bool:
+    """Whether it has a function of the reward alone which keeps 0, and is flat far from it.
+
+    Raises:
+        pickle.PicklingError: if the function cannot be copied. It may keep statistics, which a
+            trial must not change.
+    """
+    if _function_of(wrapper) is None:
+        return False
+    function: Any = _function_of(_copy_alone(wrapper))
+    is_vector = isinstance(wrapper, gym.vector.VectorEnv)
+    shape = (wrapper.num_envs,) if is_vector else ()
+    try:
+        with np.errstate(all="ignore"):
+            lowest, low, zero, high, highest = (
+                np.asarray(function(np.full(shape, reward)[()]), float).ravel()[0]
+                for reward in (-2e9, -1e9, 0.0, 1e9, 2e9)
+            )
+    except Exception:  # It reads the environment, or knows only the task's own rewards.
+        return False
+    return bool(zero == 0 and low < high and (lowest == low or high == highest))
+
+
+def _function_of(wrapper: Any) -> Callable[[Any], Any] | None:
+    names = names_of(wrapper)
+    if names & {"aec_reward_lambda", "gym_reward_lambda"}:  # SuperSuit's `clip_reward_v0`.
+        return vars(wrapper)["_change_reward_fn"]
+    if "VectorRewardWrapper" in names:
+        return wrapper.rewards
+    return wrapper.reward if "RewardWrapper" in names else None
+
+
+def _copy_alone(wrapper: Any) -> Any:
+    """A deep copy, of closures too, with None for any other environment."""
+    file, shared = io.BytesIO(), list[Any]()
+    own = id(wrapper), id(vars(wrapper).get("wrapper"))  # A vector wrapper may hold a single one.
+
+    class Saver(cloudpickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            is_env = hasattr(type(value), "unwrapped") and id(value) not in own
+            if not (is_env or isinstance(value, type | types.ModuleType)):
+                return None
+            shared.append(None if is_env else value)
+            return len(shared) - 1
+
+    class Loader(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Any:
+            return shared[index]
+
+    try:
+        Saver(file).dump(wrapper)
+        return Loader(io.BytesIO(file.getvalue())).load()
+    except Exception as error:  # An object may refuse in any way.
+        raise pickle.PicklingError(error) from error

@@ -170,6 +170,7 @@ def reading_the_environment(env):
     "wrap",
     [
         L2NormReward,
+        type("ActionNormReward", (L2NormReward,), {}),
         EffortReward,
         reading_the_environment,
         lambda env: wrappers.TransformReward(env, lambda reward: -2),
@@ -180,6 +181,11 @@ def reading_the_environment(env):
 def test_a_wrapper_that_defines_the_reward_is_part_of_the_task(wrap):
     assert scores(lambda: wrap(Corridor(5))) == [-10, -10, 5]
     assert scores(lambda: ClipRewardEnv(wrap(Corridor(5)))) == [-10, -10, 5]
+
+
+def test_so_is_a_threshold():
+    env = wrappers.TransformReward(Game(), lambda reward: float(reward >= 10))
+    assert tfm.evaluate(env, None, 1)["AverageReturn"] == 6
 
 
 def test_so_it_is_in_a_worker():

@@ -31,9 +31,9 @@ class RecordMetrics:
     - `EpisodicLife` or `EpisodicLifeEnv`.
 
     The function of a `TransformReward`, of any other `RewardWrapper` and of SuperSuit's
-    `reward_lambda_v0` is tried, on a copy. It clips if it keeps 0, is flat from 1e9 on or from -1e9
-    down, and is higher at the first than at the second. Any other wrapper is part of the task, but
-    one with a name like those above, such as `RewardNormalizer`, raises a `ValueError`.
+    `reward_lambda_v0` is tried, on a copy. It clips if it keeps 0, is higher at 1 than at -1, and
+    is flat above 1e9 or below -1e9. Any other wrapper is part of the task, but one with a name like
+    those above, such as `RewardNormalizer`, raises a `ValueError`.
 
     In worker processes only a class's own name can be seen, and no function can be tried. So there
     a `TransformReward` of the task must be beneath `Monitor`.

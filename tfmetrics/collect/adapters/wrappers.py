@@ -27,8 +27,8 @@ END_AT_LIVES = frozenset({"EpisodicLife", "EpisodicLifeEnv"})
 KEEP_TOTALS = frozenset({"Monitor", "RecordEpisodeStatistics"})
 
 # A name like theirs may mean anything, so it is a reason to ask, and never one to undo.
-_CHANGE = r"(Clip(s|ped|ping|per)?|Sign(ed)?|Normali[sz][a-z]+|(?<![0-9])Norm)"
-LIKE_REWARDS = re.compile(rf"{_CHANGE}(Vec)?Reward|Rewards?{_CHANGE}(?![a-z])")
+_CHANGE = r"Clip(s|ped|ping|per)?|Sign(ed)?|Normali[sz][a-z]+"
+LIKE_REWARDS = re.compile(rf"({_CHANGE}|^Norm)(Vec)?Reward|Rewards?({_CHANGE}|Norm)(?![a-z])")
 LIKE_LIVES = re.compile("EpisodicLife")
 
 
@@ -38,7 +38,7 @@ def names_of(wrapper: object) -> set[str]:
 
 
 def clips(wrapper: Any) -> bool:
-    """Whether it has a function of the reward alone which keeps 0, and is flat far from it.
+    """Whether it has a function of the reward alone which keeps 0, rises there, and levels off.
 
     Raises:
         pickle.PicklingError: if the function cannot be copied. It may keep statistics, which a
@@ -51,13 +51,13 @@ def clips(wrapper: Any) -> bool:
     shape = (wrapper.num_envs,) if is_vector else ()
     try:
         with np.errstate(all="ignore"):
-            lowest, low, zero, high, highest = (
+            lowest, low, loss, zero, gain, high, highest = (
                 np.asarray(function(np.full(shape, reward)[()]), float).ravel()[0]
-                for reward in (-2e9, -1e9, 0.0, 1e9, 2e9)
+                for reward in (-2e9, -1e9, -1.0, 0.0, 1.0, 1e9, 2e9)
             )
     except Exception:  # It reads the environment, or knows only the task's own rewards.
         return False
-    return bool(zero == 0 and low < high and (lowest == low or high == highest))
+    return bool(zero == 0 and loss < gain and (lowest == low or high == highest))
 
 
 def _function_of(wrapper: Any) -> Callable[[Any], Any] | None:

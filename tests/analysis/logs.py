@@ -1,9 +1,12 @@
 """Logs for the tests, spelled out by hand so that they do not depend on our writers."""
 
 import json
+import os
+import time
 from pathlib import Path
 
 from tfmetrics_logs.analysis import load
+from tfmetrics_logs.files.status_file import this_machine
 from tfmetrics_logs.read.loading import load_runs
 from tfmetrics_logs.read.table import Reading
 
@@ -35,3 +38,29 @@ def load_split(path, columns):
 def write_run(path, steps, returns):
     rows = (f"{step},{value}\n" for step, value in zip(steps, returns, strict=True))
     return write(path, "step,return\n" + "".join(rows))
+
+
+def write_our_run(folder, returns, config, **fields):
+    """A `Run` with a budget of 300 steps that reports every 100. `fields` go into its status."""
+    reports = (report(100 * n, AverageReturn=value) for n, value in enumerate(returns, 1))
+    write(folder / "metrics.jsonl", "".join(reports))
+    write(folder / "config.json", json.dumps(config))
+    status = {
+        "format_version": 1,
+        "state": "finished",
+        "reason": None,
+        "error": None,
+        "step": 100 * len(returns),
+        "num_steps": 300,
+        "seconds": 2 * len(returns),
+        "updated": time.time(),
+        "returns": {"AverageReturn": {"latest": returns[-1], "best": max(returns)}}
+        if returns
+        else {},
+        "resumes": [],
+        "machine": this_machine(),
+        "pid": os.getpid(),
+        "command": ["python", "train.py"],
+        "git": None,
+    }
+    write(folder / "status.json", json.dumps(status | fields, indent=2))

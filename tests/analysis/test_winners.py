@@ -184,7 +184,8 @@ def test_a_table_without_a_header(tmp_path, name, score, save):
 
 
 @pytest.mark.parametrize(
-    "text", ["1800000000,1,5\n1800000009,2,6\n", "0.5 1\n0.7 2\n", "5 1\n3 2\n"]
+    "text",
+    ["1800000000,1,5\n1800000009,2,6\n", "0.5 1\n0.7 2\n", "5 1\n3 2\n", "1,5,#NUM!\n2,9,3\n"],
 )
 def test_numbers_that_could_be_anything_need_a_header(tmp_path, text):
     with pytest.raises(ValueError, match="no header of names"):
@@ -214,12 +215,13 @@ def test_rows_of_means_among_the_seeds_are_refused(read):
     ("configs", "expected"),
     [
         ({"ppo/seed0": {}, "ppo/seed1": {}, "a2c/seed0": {}}, {"a2c": 1, "ppo": 2}),
-        ({"ppo-0": {"seed": 0}, "a2c-0": {"seed": 0}}, {"a2c-0": 1, "ppo-0": 1}),
+        ({"ppo-0": {"seed": 0}, "a2c-0": {"seed": 0}}, {"a2c": 1, "ppo": 1}),
+        ({"a-0": {"lr": 1}, "a-1": {"lr": 1}, "b-0": {"lr": 2}}, {"lr=1": 2, "lr=2": 1}),
         ({"0": {"layers": 1}, "1": {"layers": 2}}, {"layers=1": 1, "layers=2": 1}),
         ({"x": {"seed": 0, "lr": 0.1}, "y": {"seed": 1, "lr": 0.3}}, {"lr=0.1": 1, "lr=0.3": 1}),
         ({n: {"seed": i, "id": 7 + i, "out": n} for i, n in enumerate("xy")}, {"all runs": 2}),
     ],
-    ids=["folders", "one seed", "trials", "a random search", "ids"],
+    ids=["folders", "one seed", "no seed", "trials", "a random search", "ids"],
 )
 def test_runs_are_seeds_only_if_nothing_else_tells_them_apart(tmp_path, configs, expected):
     for name, config in configs.items():

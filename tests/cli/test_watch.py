@@ -6,7 +6,7 @@ import time
 import pytest
 from rich.text import Text
 
-from tests.analysis.logs import START, report, write
+from tests.analysis.logs import START, report, write, write_our_run
 from tfmetrics_command import main
 
 
@@ -152,3 +152,44 @@ def test_it_waits_for_the_end_of_the_last_line(tmp_path, capsys):
     write(tmp_path / "a.csv", "step,return\n100,395.5\n200,4")
     assert main(["watch", "a.csv", "--once"]) == 0
     assert capsys.readouterr().out.splitlines()[1].split()[:2] == ["return", "395.5"]
+
+
+@pytest.mark.parametrize("path", ["runs", "runs/*"])
+def test_a_sweep_is_a_table_that_picks_up_new_runs(tmp_path, follow, path):
+    def start(*names):
+        for name in names:
+            write_our_run(tmp_path / "runs" / name, [1], {"lr": name}, state="running")
+
+    other = tmp_path / "runs/other/log.csv"
+    waiting, two, three, later = follow(
+        [path, "--sort", "latest", "--reverse"],
+        lambda: start("a", "b"),
+        lambda: write(other, "step,return\n5,0\n"),
+        lambda: append(other, "6,8\n"),
+    )
+    assert waiting[0].endswith("no run so far")
+    assert two[0].startswith("2 runs in runs/: 2 running")
+    assert two[2:] == ["a running 100 33% 50.00 1 1 a", "b running 100 33% 50.00 1 1 b"]
+    assert (three[4], later[2]) == ("other unknown 5 return 0 0", "other unknown 6 return 8 8")
+
+
+def test_a_sweep_too_long_for_the_screen_keeps_its_unfinished_runs(tmp_path, follow, capsys):
+    for index in range(30):
+        write_our_run(
+            tmp_path / f"runs/{index}", [1], {}, state="failed" if index == 20 else "finished"
+        )
+    (view,) = follow(["runs"])
+    assert [line.split()[0] for line in view[2:]] == ["0", "1", "2", "3", "20", "25"]
+    assert view[-1] == "25 more: `tfmetrics ls` lists all"
+    assert main(["watch", "runs", "--once"]) == 0
+    assert len(capsys.readouterr().out.splitlines()) == 32
+
+
+def test_one_run_shows_its_state_and_why_it_ended(tmp_path, capsys):
+    write_our_run(tmp_path / "a", [1], {}, state="failed", reason="KeyError: 'x'")
+    assert main(["watch", "a"]) == 0
+    heading, reason, _ = capsys.readouterr().out.splitlines()
+    assert (heading.split("  ")[:3], reason) == (
+        ["a", "failed", "step 100 of 300"],
+        "  KeyError: 'x'",
+    )

@@ -1,6 +1,5 @@
 """`tfmetrics watch`: follows live logs, and keeps a view of them on the terminal."""
 
-import contextlib
 import dataclasses
 import math
 import time
@@ -63,10 +62,16 @@ def watch(
         if wants_table or any(len(matches) > 1 for _, matches in found):
             watched.clear()
             rows = [r for name, own in found for m in own.items() for r in lister.rows(name, *m)]
+            if not rows:
+                return Group(Text("no run so far"))
             runs = lister.frame(rows)
-            # While the runs are starting, they may lack the column.
-            with contextlib.suppress(*[ValueError] * (lines is not None)):
+            try:
                 runs = listing.in_order(runs, reading, sort, reverse)
+            except ValueError as error:
+                if lines is None:
+                    raise
+                # The column may come with a later run.
+                return Group(_line(str(error), "yellow"), *_sweep_view(runs, keys, lines - 1))
             return Group(*_sweep_view(runs, keys, lines))
         names = short_names([path for _, matches in found for path in matches])
         for name, path in names.items():

@@ -121,18 +121,17 @@ def compare(
     reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
     scale, exclude = scale or {}, [without_credentials(name) for name in listed(exclude)]
     for name, value, valid, expected in [
-        ("last", last, 0 <= last <= 1, "from 0 to 1"),
         ("target", target, target is None or np.isfinite(target), "finite"),
         ("confidence", confidence, 0 < confidence < 1, "between 0 and 1"),
         ("resamples", resamples, _is_integer(resamples, 100), "an integer, at least 100"),
         ("seed", seed, _is_integer(seed, 0), "an integer, at least 0"),
-        ("at", at, at in (None, "end", "shortest") or _is_positive(at), "a step, end or shortest"),
-        ("scale", scale, all(map(_is_positive, scale.values())), "positive for each method"),
+        ("scale", scale, all(map(scoring.is_positive, scale.values())), "positive for each method"),
         ("x", x, x == "steps" or not scale, "steps, since scale is given"),
         ("out", out, out or not figure, "the file for the figure"),
     ]:
         if not valid:
             raise ValueError(f"{name} must be {expected}, got {value!r}.")
+    scoring.check_options(last, at)
     check_choice("mode", mode, SIGNS)
     check_choice("x", x, AXES)
     check_choice("table", table, [None, *tables.FORMATS])
@@ -187,10 +186,6 @@ def compare(
     if out is not None:
         figures.draw(result, Path(out), figure, Texts(title, xlabel, ylabel), plain_legend)
     return result
-
-
-def _is_positive(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and 0 < float(value) < np.inf
 
 
 def _is_integer(value: Any, minimum: int) -> bool:

@@ -1,5 +1,6 @@
 """Scores runs of unequal length on one budget, and puts them on one grid."""
 
+import numbers
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -27,6 +28,18 @@ class Curve(NamedTuple):
 ByTask = Mapping[str, Sequence[Curve]]
 Runs = Mapping[str, ByTask]  # By method.
 Budgets = Mapping[str, Mapping[str, float]]  # By method and task. Final scores have none.
+
+
+def check_options(last: float, at: float | str | None) -> None:
+    """Refuses bad options of scoring before any log is read."""
+    if not 0 <= last <= 1:
+        raise ValueError(f"last must be from 0 to 1, got {last!r}.")
+    if not (at in (None, "end", "shortest") or is_positive(at)):
+        raise ValueError(f"at must be a step, end or shortest, got {at!r}.")
+
+
+def is_positive(value: object) -> bool:
+    return isinstance(value, numbers.Real) and 0 < float(value) < np.inf
 
 
 def place(axis: str, x: float) -> str:

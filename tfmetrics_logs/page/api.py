@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs
 from tqdm import tqdm
 
 from tfmetrics_logs.compare import keys as compared
-from tfmetrics_logs.compare import verdicts
+from tfmetrics_logs.compare import scoring, verdicts
 from tfmetrics_logs.compare.api import compare
 from tfmetrics_logs.compare.bounds import Bounds
 from tfmetrics_logs.files import printable
@@ -24,7 +24,7 @@ from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.page.charts import Charts
 from tfmetrics_logs.read import listing_text, settings, sweep, tree
-from tfmetrics_logs.read.listing import Lister, Row
+from tfmetrics_logs.read.listing import TITLES, Lister, Row
 from tfmetrics_logs.read.loading import load_runs
 from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import PathLike, listed
@@ -81,6 +81,8 @@ def report(
         raise ValueError(f"out must end in .html, got {str(out)!r}.")
     if not isinstance(videos, int) or videos < 0:
         raise ValueError(f"videos must be an integer, at least 0, got {videos!r}.")
+    # What is wrong with the arguments is an error, where what is wrong with the runs is a note.
+    scoring.check_options(last, at)
     reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
     found = _Sweep(paths, reading, key, mode, Path(out))
     found.lister.check_keys(runs := found.lister.frame(found.rows))
@@ -100,6 +102,7 @@ def report(
         title=title or "Runs",
         written=datetime.datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         heading=listing_text.heading(runs),
+        titles=TITLES,
         table=listing_text.cells(runs),
         runs=runs.to_dict("records"),
         statuses=found.statuses,

@@ -24,6 +24,7 @@ COLUMNS = (
     *("run", "state", "step", "num_steps", "progress", "steps_per_second"),
     *("key", "latest", "best", "resumes", "updated", "reason"),
 )
+TITLES = {"steps_per_second": "steps/s"}  # In a table for people.
 _SPEED_SAMPLES = 10
 
 
@@ -200,7 +201,7 @@ def in_order(
 
 def _column_of(name: str, frame: pd.DataFrame) -> str:
     """Returns the column that `name` means. The error lists those that there are."""
-    ends = [column for column in frame if column.endswith((f"/{name}", f".{name}"))]
+    ends = [c for c in frame if c.endswith((f"/{name}", f".{name}")) or TITLES.get(c) == name]
     if column := find_key(name, frame.columns) or (len(ends) == 1 and ends[0]):
         return column
     raise ValueError(f"No column {name!r}. The columns are: {', '.join(map(repr, frame))}.")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from tfmetrics_logs.files.printable import printable
-from tfmetrics_logs.read.listing import COLUMNS
+from tfmetrics_logs.read.listing import COLUMNS, TITLES
 from tfmetrics_logs.read.settings import text
 
 _MAX_SETTING = 40  # In characters.
@@ -67,7 +67,7 @@ def lines(runs: pd.DataFrame, keys: Sequence[str] = ()) -> list[str]:
     """Returns the header and a line for each run, in aligned columns."""
     columns = []
     for name, column in cells(runs, keys).items():
-        texts = [printable(cell) for cell in (name, *column)]
+        texts = [printable(cell) for cell in (TITLES.get(name, name), *column)]
         align = str.ljust if name in ("run", "state", "key") else str.rjust
         width = max(map(len, texts))
         columns.append([align(cell, width) for cell in texts])

@@ -179,10 +179,12 @@ def _methods(
     if by or reading.repeats == "seeds" or all(_are_seeds(own, reading) for own in groups.values()):
         return methods
     short = {path: name for name, path in short_names([r.source.name for r in runs]).items()}
-    stems = [_stem(short[run.source.name], task) for run, task in zip(runs, tasks, strict=True)]
-    if len(set(stems)) == 1:
+    stems = {
+        id(r): _stem(short[r.source.name], r, task) for r, task in zip(runs, tasks, strict=True)
+    }
+    if all(len({stems[id(run)] for run in own}) == 1 for own in groups.values()):
         return methods
-    return [{PATH: stem} | method for stem, method in zip(stems, methods, strict=True)]
+    return [{PATH: stems[id(run)]} | method for run, method in zip(runs, methods, strict=True)]
 
 
 def _are_seeds(runs: Sequence[Run], reading: Reading) -> bool:
@@ -191,9 +193,11 @@ def _are_seeds(runs: Sequence[Run], reading: Reading) -> bool:
     return len(seeds) == len(runs) or len({run.source for run in runs}) == 1
 
 
-def _stem(path: str, task: Mapping[str, str]) -> str:
+def _stem(path: str, run: Run, task: Mapping[str, str]) -> str:
     """Returns a path without its seed and its task: "ppo" for "ppo/Pong/seed0.csv"."""
     stem = _SEED_IN_PATH.sub("", path.replace(os.sep, "/"))
+    if run.properties:  # Then a number at the end is no setting, or they would differ in it.
+        stem = re.sub(r"\d+$", "", stem)
     for name in task.values():
         stem = stem.replace(name, "")
     return re.sub(r"[-_/]*/[-_/]*", "/", re.sub(r"(\.[a-z]+)+$", "", stem)).strip("-_/") or "."

@@ -45,7 +45,8 @@ def _implied_header(lines: Sequence[str]) -> Header | None:
 
     Its counters must be whole numbers that rise, the steps no lower than the epochs.
     """
-    filled = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+    bare = (line.replace('"', "").rstrip(_DELIMITERS).strip() for line in lines)
+    filled = [line for line in bare if line and not line.startswith("#")]
     for delimiter in _DELIMITERS + " " if len(filled) > 1 else ():
         rows = [line.split(delimiter.strip(" ") or None) for line in filled]
         names = _UNNAMED.get(len(rows[0]), [])
@@ -87,7 +88,8 @@ def _best_row(rows: Sequence[Header]) -> tuple[int, Header] | None:
         texts = filled - numbers[index]
         if numeric and numbers[index] == numeric and (len(numeric) > 1 or not texts):
             break  # A full row of data: the header is above it, or there is none.
-        named = len(texts & set().union(*numbers[index + 1 :]))
+        is_faulty_data = 0 in numbers[index] and len(numbers[index]) >= len(texts)
+        named = 0 if is_faulty_data else len(texts & set().union(*numbers[index + 1 :]))
         # Of two rows that name as many, the upper is a title, unless the lower only repeats it.
         if named and (not best or (named >= best[0] and row.cells != best[1].cells)):
             best = (named, row)

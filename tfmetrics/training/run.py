@@ -37,6 +37,7 @@ from tfmetrics.training.environments import TrainingEnvironments
 from tfmetrics.training.mirror import Mirror
 from tfmetrics.training.progress_bar import ProgressBar
 from tfmetrics.training.run_metrics import Tally, run_metrics
+from tfmetrics.training.status import Status
 from tfmetrics.training.stored_config import Config, StoredConfig
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.urls import is_url
@@ -144,6 +145,15 @@ class Run:
         return self._saved_step if self._loop is None else self._loop.state.step
 
     @property
+    def state(self) -> str:
+        """As in status.json: "running", then "finished", "stopped", "preempted" or "failed".
+
+        A run is stopped if `break`, a callback or Ctrl-C ends it before `num_steps`, and preempted
+        if SIGTERM does.
+        """
+        return self._status.state
+
+    @property
     def best(self) -> list[tuple[str, float]]:
         """A list with `(path, value of best_key)` of the best checkpoint, if there is one yet."""
         return [] if self._checkpoints is None else self._checkpoints.best
@@ -244,6 +254,7 @@ class Run:
         if self._is_entered or self._has_finished:
             raise ValueError("This Run has been entered before; make another to resume it.")
         self._is_entered = True
+        self._status.enter()
         return self
 
     def __iter__(self) -> Iterator[int]:
@@ -280,12 +291,17 @@ class Run:
         self._saved_step: int = saved["counts"]["step"] if saved else 0
         if saved and (config := snapshot.state_in(saved, StoredConfig)):
             self._config.check_against(config["text"])
+        url = folder if self._mirror else None
+        own_folder = self.folder if self._workers.is_chief else None
+        self._status = Status(own_folder, url, self._num_steps, will_resume=bool(saved))
+        resources.push(self._status.end)
         has_console = any(isinstance(writer, ConsoleWriter) for writer in writers)
         own: list[Writer] = [
             *([] if has_console else [ConsoleWriter()]),
             JsonlWriter(self.folder / "metrics.jsonl"),
             TensorBoardWriter(self.folder / "tensorboard"),
             MediaWriter(self.folder / "media", "train"),
+            self._status,
         ]
         self.reporter = resources.enter_context(
             StatsReporter("train", [*own, *writers], self.metrics)
@@ -329,7 +345,9 @@ class Run:
             loop = CallbackManager(callbacks, num_steps=self._num_steps)
         loop.count_unfinished = self._take_counts
         self._signals.enter_context(TERMINATION.held_back())
+        self._looping.push(self._status.end)
         self._loop = self._looping.enter_context(loop)
+        self._status.begin(loop.state)
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
             self._take_counts()
             self._log_episodes()

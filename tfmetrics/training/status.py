@@ -1,0 +1,210 @@
+"""A run's status.json: how far it has got, why it ended, and what program it was."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import platform
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.report.record import Report
+from tfmetrics.report.secrets import masked, masked_text
+from tfmetrics.report.timers import get_timer_tree
+from tfmetrics.training.store import Store
+from tfmetrics_logs.files.replace import replacing
+from tfmetrics_logs.files.status_file import STATUS_FILE, STATUS_VERSION, this_machine
+from tfmetrics_logs.files.strict_json import strict_json
+
+_SECONDS_BETWEEN_WRITES, _SECONDS_BETWEEN_UPLOADS = 5, 30
+_GIT_SECONDS = 5
+
+
+class Status:
+    """Knows the state of a run, and keeps its file up to date. It is also a writer of reports.
+
+    A thread rewrites the file, so that silence means a dead process and not a long iteration.
+
+    Args:
+        folder: The run's local folder, or None on a worker that is not the chief.
+        url: The run's folder, if that is in a store.
+        num_steps: The run's budget.
+        will_resume: Whether there is a checkpoint to resume from.
+
+    Attributes:
+        state: "running", "finished", "stopped", "preempted" or "failed".
+    """
+
+    def __init__(
+        self, folder: Path | None, url: str | None, num_steps: int | None, will_resume: bool
+    ) -> None:
+        self.state = "running"
+        self._path = folder and folder / STATUS_FILE
+        self._url, self._num_steps, self._will_resume = url, num_steps, will_resume
+        self._loop = RunState()
+        self._ending: dict[str, Any] = {"reason": None, "error": None}
+        self._returns: dict[str, dict[str, float]] | None = {}
+        self._program: dict[str, Any] = {}  # Empty until the file is this process's.
+        self._resumes: list[dict[str, Any]] = []
+        self._writing, self._is_over = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_writing, daemon=True)
+
+    def enter(self) -> None:
+        """A new run shows at once. An earlier run's status stays until its resume is accepted."""
+        if not self._will_resume:
+            self._take_over()
+
+    def begin(self, loop: RunState) -> None:
+        """Follows a loop that has just begun."""
+        self._loop = loop
+        if self._will_resume:
+            self._continue_earlier(loop.step)
+        self._take_over()
+
+    def end(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        """The `__exit__` of the loop, and of the `with` block, whose error has the last word."""
+        if self._is_over.is_set() and error is None:
+            return
+        self.state, reason = self._outcome(error)
+        text = "".join(traceback.format_exception(error)) if isinstance(error, Exception) else None
+        self._ending = {"reason": masked_text(reason), "error": text and masked_text(text)}
+        self._is_over.set()
+        if self._thread.is_alive():
+            self._thread.join()  # Its last upload must not come after the run's own.
+        self._save()
+
+    def write(self, report: Report) -> None:
+        """Keeps the latest and the best of each mean return, so that `ls` need read no log."""
+        if self._returns is None:
+            return
+        for key, summary in report.stats.items():
+            if key.rpartition("/")[2] == "AverageReturn":
+                best = np.fmax(summary.value, self._returns.get(key, {}).get("best", np.nan))
+                # A new dict, since the thread may be reading the old one.
+                self._returns = self._returns | {key: {"latest": summary.value, "best": best}}
+
+    def close(self) -> None:
+        """No file stays open."""
+
+    def _outcome(self, error: BaseException | None) -> tuple[str, str]:
+        loop = self._loop
+        is_exit = isinstance(error, SystemExit) and error.code in (0, None)
+        if error is None and self._num_steps and loop.step >= self._num_steps:
+            return "finished", f"num_steps={self._num_steps} is reached"
+        if loop.interrupted_by == "SIGTERM":
+            return "preempted", "SIGTERM was received"
+        if loop.interrupted_by == "SIGINT" or isinstance(error, KeyboardInterrupt):
+            return "stopped", "Ctrl-C was pressed"
+        if error is not None and not is_exit:
+            return "failed", f"{type(error).__name__}: {error}".removesuffix(": ")
+        is_short = loop.stop_reason or loop.step < (self._num_steps or 0)
+        return (
+            "stopped" if is_short else "finished",
+            loop.stop_reason or "the program left the loop",
+        )
+
+    def _continue_earlier(self, step: int) -> None:
+        earlier = _read(self._path)
+        self._resumes = [each for each in earlier.get("resumes", ()) if each["step"] <= step]
+        if step < (self._num_steps or np.inf):  # Running a finished run again is no resume.
+            after = "lost" if earlier.get("state") == "running" else earlier.get("state")
+            facts = {"after": after, "reason": earlier.get("reason"), "git": earlier.get("git")}
+            self._resumes.append({"step": step, "time": time.time(), **facts})
+        # Once the logs have gone back, only they can tell the best return.
+        if earlier.get("step") != step or earlier.get("returns") is None:
+            self._returns = None
+        else:
+            returns = earlier["returns"].items()
+            self._returns = {key: {n: float(x) for n, x in own.items()} for key, own in returns}
+
+    def _take_over(self) -> None:
+        if self._path and not self._program:
+            self._program = _program()
+            self._thread.start()
+        self._save()
+
+    def _keep_writing(self) -> None:
+        store, uploaded = None, time.monotonic()
+        while not self._is_over.wait(_SECONDS_BETWEEN_WRITES):
+            self._save()
+            if self._url and time.monotonic() - uploaded >= _SECONDS_BETWEEN_UPLOADS:
+                uploaded = time.monotonic()
+                with contextlib.suppress(OSError):  # The run's own uploads warn of an outage.
+                    store = store or Store(self._url)
+                    store.write_text(STATUS_FILE, self._text())
+
+    def _save(self) -> None:
+        if self._path is None or not self._program:
+            return
+        # A full disk is for the logs to report, and the next write catches up.
+        with (
+            self._writing,
+            contextlib.suppress(OSError),
+            replacing(self._path, locked=True) as file,
+        ):
+            file.write(self._text().encode())
+
+    def _text(self) -> str:
+        fields = {
+            "format_version": STATUS_VERSION,
+            "state": self.state,
+            **self._ending,
+            "step": self._loop.step,
+            "num_steps": self._num_steps,
+            "seconds": self._loop.seconds,
+            "updated": time.time(),
+            "returns": self._returns,
+            "resumes": self._resumes,
+            **self._program,
+            "timers": get_timer_tree(),
+        }
+        return strict_json(fields, indent=2) + "\n"
+
+
+def _read(path: Path | None) -> dict[str, Any]:
+    """The status that an earlier process left, or {}. No run depends on it."""
+    with contextlib.suppress(OSError, ValueError):
+        if path and isinstance(status := json.loads(path.read_bytes()), dict):
+            return status
+    return {}
+
+
+def _program() -> dict[str, Any]:
+    packages = (tf, keras, gymnasium, np)
+    return {
+        "started": time.time(),
+        "machine": this_machine(),
+        "pid": os.getpid(),
+        "command": masked("command", sys.orig_argv),
+        "git": _git(),
+        "versions": {
+            "python": platform.python_version(),
+            "tfmetrics": importlib.metadata.version("tfmetrics"),
+            **{package.__name__: package.__version__ for package in packages},
+        },
+    }
+
+
+def _git() -> dict[str, Any] | None:
+    """The commit of the repository that holds the program, and whether a tracked file differs."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    try:
+        # The script's folder, or the current one for `python -m` and in a notebook.
+        output = subprocess.check_output(
+            command, cwd=sys.path[0] or None, stderr=subprocess.DEVNULL, timeout=_GIT_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    lines = output.decode(errors="replace").splitlines()
+    return {"commit": lines[0].split()[-1], "dirty": any(line[0] != "#" for line in lines)}

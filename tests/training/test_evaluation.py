@@ -1,5 +1,7 @@
 """A run's evaluations, normalisers and films."""
 
+import json
+
 import av
 import gymnasium as gym
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
 import tfmetrics as tfm
+from tests.collect import environments
 from tests.training.helpers import Corridor, Crash, play, series
 
 
@@ -30,6 +33,32 @@ def evaluated(folder, actions, num_steps, stop=None, error=None, **options):
 
 def films(folder):
     return sorted(int(path.stem) for path in folder.glob("media/eval/video/*.mp4"))
+
+
+def test_a_run_records_the_wrappers_that_it_measures_beneath(tmp_path):
+    with tfm.Run(tmp_path, 10) as run:
+        env = run.record(NormalizeReward(gym.wrappers.ClipReward(Corridor(), 0, 1)))
+        run.evaluate_every(10, NormalizeReward(Corridor()), None, 1)
+        run.evaluate_every(10, Corridor(), None, 1, prefix="plain")
+        for _ in run:
+            play(env)
+    assert json.loads((tmp_path / "status.json").read_text())["measures_beneath"] == {
+        "train": ["NormalizeReward", "ClipReward"],
+        "eval": ["NormalizeReward"],
+        "plain": [],
+    }
+
+
+def test_an_episode_that_stops_ending_costs_its_evaluation_and_not_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 50)
+    endless = environments.Corridor(3)
+    with tfm.Run(tmp_path, 30) as run:
+        env = run.record(Corridor())
+        run.evaluate_every(10, endless, None, 1)
+        for step in run:
+            play(env)
+            endless.length = None if 10 <= step < 20 else 3
+    assert series(tmp_path, "eval/AverageReturn") == [(0, 3), (10, 3), (30, 3)]
 
 
 def test_the_first_and_the_last_weights_are_scored_once(tmp_path):

@@ -57,6 +57,7 @@ class EvaluationCallback(Callback):
 
     Attributes:
         metrics: The list of metrics that each evaluation copies.
+        measures_beneath: As for `RecordMetrics`.
     """
 
     reporter: StatsReporter
@@ -91,6 +92,7 @@ class EvaluationCallback(Callback):
         )
         self._seed, self._observers, self.episode_log = seed, listed(observers), episode_log
         self._evaluation.check(self._observers, episode_log)
+        self.measures_beneath = self._evaluation.measures_beneath
         check_name(prefix, "prefix")
         self.reporter = instance_of(StatsReporter, "reporter", reporter)
         self.prefix, self.metrics = prefix, self._evaluation.metrics

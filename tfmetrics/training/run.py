@@ -177,6 +177,7 @@ class Run:
         """
         recorded = RecordMetrics(env, self.metrics, **options)
         self._environments.add(env)
+        self._status.note_wrappers("train", recorded.measures_beneath)
         return recorded
 
     def evaluate_every(
@@ -205,9 +206,9 @@ class Run:
         if self._loop is not None:
             raise ValueError("You must call evaluate_every before the loop, which has begun.")
         schedule, options = _schedule("every", every), {"first_and_last": True, **options}
-        self._evaluations.append(
-            EvaluationCallback(self.reporter, env, policy, num_episodes, schedule, **options)
-        )
+        added = EvaluationCallback(self.reporter, env, policy, num_episodes, schedule, **options)
+        self._evaluations.append(added)
+        self._status.note_wrappers(added.prefix, added.measures_beneath)
 
     def log(self, stats: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Records values, whose means go into the next report. It works in a `tf.function` too.

@@ -57,6 +57,7 @@ class Status:
         self._returns: dict[str, dict[str, float]] | None = {}
         self._program: dict[str, Any] = {}  # Empty until the file is this process's.
         self._resumes: list[dict[str, Any]] = []
+        self._beneath: dict[str, list[str]] = {}
         self._writing, self._is_over = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, daemon=True)
 
@@ -93,6 +94,11 @@ class Status:
                 best = np.fmax(summary.value, self._returns.get(key, {}).get("best", np.nan))
                 # A new dict, since the thread may be reading the old one.
                 self._returns = self._returns | {key: {"latest": summary.value, "best": best}}
+
+    def note_wrappers(self, use: str, names: list[str]) -> None:
+        """Adds to the wrappers that "train", or an evaluation, measures beneath."""
+        merged = dict.fromkeys([*self._beneath.get(use, ()), *names])
+        self._beneath = self._beneath | {use: list(merged)}
 
     def close(self) -> None:
         """No file stays open."""
@@ -166,6 +172,7 @@ class Status:
             "updated": time.time(),
             "returns": self._returns,
             "resumes": self._resumes,
+            "measures_beneath": self._beneath,
             **self._program,
             "timers": get_timer_tree(),
         }

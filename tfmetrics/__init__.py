@@ -55,6 +55,7 @@ from tfmetrics.report.writers.jsonl_writer import JsonlWriter
 from tfmetrics.report.writers.mlflow_writer import MlflowWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.report.writers.wandb_writer import WandbWriter
+from tfmetrics.training.restore import restore
 from tfmetrics.training.run import Run
 from tfmetrics.trajectory import StepType, Trajectory
 
@@ -126,6 +127,7 @@ __all__ = [
     "hierarchical_timer",
     "log_metrics",
     "merged_results",
+    "restore",
     "set_gauge",
     "timed",
 ]

@@ -14,8 +14,6 @@ import tensorflow as tf
 import tfmetrics as tfm
 from tests.callbacks.helpers import EVERY_STEP, NEVER, run
 from tests.oracle import feed
-from tfmetrics.callbacks.checkpoints.capture import Capture
-from tfmetrics.callbacks.checkpoints.snapshot import Snapshot, of_loop
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -158,7 +156,7 @@ def test_a_modules_number_is_saved_once_the_run_has_changed_it(tmp_path):
     [
         (object(), "trackables['a']"),
         ({"b": [1, lambda: 0]}, "trackables['a']['b'][1]"),
-        (module(b=np.array([None])), "trackables['a'].b"),
+        ({"b": np.array([[None]])}, "trackables['a']['b']"),
         (module(b=Box({"c": object()})), "trackables['a'].b.get_state()['c']"),
         (np.ma.array([1]), "trackables['a']"),
         ({object(): np.zeros(1)}, "a key of trackables['a'] (number 1)"),
@@ -255,23 +253,15 @@ def test_other_normalisers_are_an_error(tmp_path):
         train(tmp_path, {"env": normalised(gym.make("CartPole-v1"))})
 
 
-def test_extras_are_restored_as_far_as_they_were_saved(tmp_path):
-    def metrics(*names):
-        return {name: tfm.AverageReturnMetric(name=name) for name in names}
+def test_a_reporters_metrics_are_restored_as_far_as_they_were_saved(tmp_path):
+    def resume(names, rows, iterations):
+        metrics = tfm.MetricSet([tfm.AverageReturnMetric(name=name) for name in names])
+        reporting = tfm.ReportCallback(tfm.StatsReporter("train", [], metrics), NEVER)
+        save = {"m": [metrics["listed"]]}
+        train(tmp_path, save, iterations, lambda: feed(metrics, rows), [reporting])
+        return [metrics[name].buffer.ordered.numpy().tolist() for name in names]
 
-    saved, state = metrics("listed", "kept", "gone"), tfm.RunState()
-    feed(listed := tfm.MetricSet(saved.values()), "FL:3 FM:1")
-    Snapshot({"m": [listed["listed"]]}, saved).write(of_loop(state), tmp_path / "ckpt")
-    later = metrics("listed", "kept", "new")
-    both = tfm.MetricSet(later.values())
-    Snapshot({"m": [both["listed"]]}, later).restore(tmp_path / "ckpt", state)
-    feed(both, "ML:4")
-    assert [later[name].buffer.ordered.numpy().tolist() for name in ("listed", "kept")] == [
-        [3, 5]
-    ] * 2
-    assert 3 not in later["new"].buffer.ordered.numpy()
-
-
-def test_our_own_metrics_hold_nothing_beside_what_tensorflow_saves():
-    metrics = [tfm.GroupedMetric(tfm.AverageReturnMetric(), [0, 1]), tfm.ChosenActionHistogram()]
-    assert not Capture(feed(tfm.MetricSet(metrics), "FL:1", "FM:1"), "metrics").holds_state
+    resume(["listed", "kept", "gone"], "FL:3 FM:1", 1)
+    listed, kept, new = resume(["listed", "kept", "new"], "ML:4", 2)
+    assert listed == kept == [3, 5]
+    assert 3 not in new

@@ -44,7 +44,7 @@ def test_a_module_may_be_the_root(tmp_path):
     assert module.weight.numpy() == 1
 
 
-def test_a_keras_optimizer_is_restored_once_built(tmp_path):
+def test_a_keras_optimizer_is_restored_whether_or_not_it_is_built(tmp_path):
     def agent():
         model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
         return {"model": model, "optimizer": keras.optimizers.Adam()}
@@ -56,8 +56,8 @@ def test_a_keras_optimizer_is_restored_once_built(tmp_path):
     weights = trained["model"].trainable_variables
     trained["optimizer"].apply_gradients([(tf.ones_like(w), w) for w in weights])
     resume(tmp_path, trained)
-    with pytest.raises(ValueError, match=r"optimizer\.build"):
-        resume(tmp_path, unbuilt)
+    resume(tmp_path, unbuilt)
+    np.testing.assert_equal(values(unbuilt), values(trained))
     built["optimizer"].build(built["model"].trainable_variables)
     resume(tmp_path, built)
     np.testing.assert_equal(values(built), values(trained))

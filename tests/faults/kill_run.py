@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.callbacks.agent import Agent
 from tests.oracle import feed
 
 WINDOW, KEEP_LAST, KEEP_BEST = 4, 2, 2
@@ -41,7 +42,7 @@ class Herald(tfm.Callback):
 
 def train(folder, send, num_steps=None, obstruct=None):
     """Iteration `i`, from 1, is one step with reward `i`. An episode takes three of them."""
-    weights = tf.Variable(tf.zeros(NUM_WEIGHTS))
+    weights, agent = tf.Variable(tf.zeros(NUM_WEIGHTS)), Agent()
     metrics = tfm.MetricSet(
         [
             tfm.EnvironmentSteps(),
@@ -57,9 +58,10 @@ def train(folder, send, num_steps=None, obstruct=None):
     every = tfm.Schedule(steps=1)
     saver = tfm.CheckpointCallback(
         folder / "checkpoints",
-        {"weights": weights, "metrics": metrics},
+        {"weights": weights, "metrics": metrics, "agent": agent, "replay": agent.replay},
         every,
         keep_last=KEEP_LAST,
+        newest_only=["replay"],
         best_key="score",
         keep_best=KEEP_BEST,
     )
@@ -69,6 +71,7 @@ def train(folder, send, num_steps=None, obstruct=None):
             found = {name: value.numpy().item() for name, value in metrics.results().items()}
             found["counts"] = (loop.state.step, loop.state.episodes)
             found["weights"] = np.unique(weights).tolist()
+            found["agent"] = agent.summary()
             found["best"] = [(_weights_in(path), score) for path, score in saver.best]
             send(("resumed", found))
             if obstruct:
@@ -77,6 +80,7 @@ def train(folder, send, num_steps=None, obstruct=None):
                 step = loop.state.step + 1
                 feed(metrics, f"{('ML', 'FM', 'MM')[step % 3]}:{step}")
                 weights.assign_add(tf.ones(NUM_WEIGHTS))
+                agent.step()
                 loop.end_iteration(1, int(step % 3 == 0))
 
 

@@ -10,6 +10,7 @@ import time
 import numpy as np
 import pytest
 
+from tests.callbacks.agent import summary_after
 from tests.faults import kill_run
 from tests.faults.kill_run import KEEP_BEST, KEEP_LAST, WINDOW, score_of
 from tests.report.helpers import as_others_read
@@ -57,6 +58,7 @@ def state_at(step):
         "AverageReturn": mean_return_at(step),
         "counts": (step, step // 3),
         "weights": [step],
+        "agent": summary_after(step),
         "best": [([iteration], score_of(iteration)) for iteration in best],
     }
 
@@ -76,7 +78,7 @@ def check_logs(folder, last_report):
 
 
 def check_nothing_is_left_over(checkpoints):
-    assert len(list(checkpoints.glob("ckpt-*"))) == 2 * KEEP_LAST
+    assert len(list(checkpoints.glob("ckpt-*"))) == 2 * KEEP_LAST + 2  # With the replay buffer's.
     assert len(list(checkpoints.glob("best/ckpt-*"))) == 2 * KEEP_BEST
     assert not (checkpoints / "damaged").exists()
 
@@ -115,7 +117,7 @@ def test_a_save_that_fails_says_so_and_harms_nothing(obstruct, target, cause):
         error = attempt(folder, num_steps=9, obstruct=obstruct, target=target)["error"]
         assert f"Cannot write to {folder / 'checkpoints'}" in str(error)
         assert cause in str(error)
-        check_logs(folder, last_report=5)
+        check_logs(folder, last_report=9)
         check_nothing_is_left_over(folder / "checkpoints")
         (folder / "checkpoints").chmod(0o755)
         assert attempt(folder, num_steps=4)["resumed"] == state_at(4)

@@ -6,14 +6,14 @@ import math
 import numbers
 from typing import Any, TypeVar
 
-from tfmetrics.callbacks.checkpoints.capture import to_json
 from tfmetrics.callbacks.checkpoints.loading import from_json
+from tfmetrics.callbacks.checkpoints.walk import to_json
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.runtime.tf_private import PythonState
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _T = TypeVar("_T")
 

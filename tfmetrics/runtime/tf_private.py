@@ -13,6 +13,7 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
+from tensorflow.python.trackable.data_structures import ListWrapper, _DictWrapper, _TupleWrapper
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -40,6 +41,64 @@ def is_module(value: object) -> bool:
 def attributes_of(module: Any) -> dict[str, Any]:
     """Without those in which TensorFlow keeps track of the others."""
     return {name: value for name, value in vars(module).items() if not name.startswith("_self_")}
+
+
+def wrapped(value: Any) -> Any:
+    """A list, dict or tuple as a module would hold it. Any other value is returned as it is."""
+    return tf.__internal__.tracking.wrap(value)
+
+
+def unwrapped(value: Any) -> Any:
+    """Undoes `wrapped`. Changing the result is quick, but calls for `track_again`."""
+    if type(value) is ListWrapper:
+        return value._storage
+    return value.__wrapped__ if type(value) in (_DictWrapper, _TupleWrapper) else value
+
+
+def track_again(wrapper: Any, items: Mapping[Any, Any]) -> None:
+    """Has a wrapped list or dict track these of its items, as if it had always held them.
+
+    TensorFlow refuses to save one from which an item was removed, or whose keys are not text.
+    """
+    if is_list := type(wrapper) is ListWrapper:
+        wrapper._non_append_mutation = wrapper._external_modification = False
+    elif type(wrapper) is _DictWrapper:
+        wrapper._self_non_string_key = wrapper._self_external_modification = False
+    else:
+        return
+    wrapper._update_snapshot()
+    wrapper._maybe_initialize_trackable()
+    wrapper._unconditional_checkpoint_dependencies.clear()
+    wrapper._unconditional_dependency_names.clear()
+    for key, item in items.items():
+        if is_trackable(item) and (is_list or isinstance(key, str)):
+            wrapper._track_trackable(item, str(key))
+
+
+def built_for(optimizer: Any, variables: Mapping[str, Any]) -> list[str | None]:
+    """The names of the variables for which a Keras optimiser is built; None for any other."""
+    indices: Any = getattr(optimizer, "_trainable_variables_indices", None)  # Keras 3.
+    indices = indices or getattr(optimizer, "_index_dict", {})
+    names = {optimizer._var_key(each): name for name, each in variables.items()} if indices else {}
+    return [names.get(key) for key in sorted(indices, key=indices.get)]
+
+
+def build(optimizer: Any, variables: Sequence[Any]) -> None:
+    """Builds a Keras optimiser as its first step would."""
+    strategy = optimizer._distribution_strategy
+    with contextlib.nullcontext() if tf.distribute.has_strategy() else strategy.scope():
+        optimizer.build(variables)
+
+
+def strategy_of(variable: Any) -> tf.distribute.Strategy | None:
+    return getattr(variable, "_distribute_strategy", None)
+
+
+def make_awaited(optimizer: tf.compat.v1.train.Optimizer) -> None:
+    """Makes the variables that a restore has left for its first step, so that a save has them."""
+    for slot in optimizer.variables()[:1]:
+        for name in list(optimizer._deferred_dependencies):
+            optimizer._create_non_slot_variable(0.0, name, colocate_with=slot)
 
 
 def in_dataset_function() -> bool:
@@ -117,15 +176,34 @@ def checkpoint_keys(reader: Any) -> list[str]:
     return [value.checkpoint_key for node in graph.nodes for value in node.attributes]
 
 
-def unrestored(status: Any) -> list[str]:
-    """The keys of the values that nothing has taken, given what `Checkpoint.restore` returned."""
+def check_matched(status: Any, but_for: Sequence[Any]) -> None:
+    """`assert_existing_objects_matched`, but for the variables of these optimisers."""
+    listed = (each.variables() if callable(each.variables) else each.variables for each in but_for)
+    excused = (variable for variables in listed for variable in variables)
+    status._checkpoint.object_by_proto_id.update((-n, each) for n, each in enumerate(excused, 1))
+    status.assert_existing_objects_matched()
+
+
+def unrestored(status: Any, holders: Sequence[Any] | None = None) -> list[str]:
+    """The keys of the values that nothing has taken, given what `Checkpoint.restore` returned.
+
+    It leaves out those of the older optimisers, which take them when they first step.
+
+    Args:
+        holders: the objects beneath which to look; by default, all.
+    """
     restore = status._checkpoint
-    return [
-        value.checkpoint_key
-        for index, node in enumerate(restore.object_graph_proto.nodes)
-        for value in node.attributes
-        if index not in restore.object_by_proto_id or index in restore.unused_attributes
-    ]
+    nodes, matched = restore.object_graph_proto.nodes, restore.object_by_proto_id
+    ids = set(map(id, holders or ()))
+    beneath = [0] if holders is None else [i for i, each in matched.items() if id(each) in ids]
+    seen = set(beneath)
+    for index in beneath:
+        if not hasattr(matched.get(index), "_create_or_restore_slot_variable"):
+            children = {child.node_id for child in nodes[index].children} - seen
+            beneath.extend(children)
+            seen |= children
+    left = (i for i in beneath if i not in matched or i in restore.unused_attributes)
+    return [value.checkpoint_key for index in left for value in nodes[index].attributes]
 
 
 class Text(tf.train.experimental.PythonState):
@@ -208,10 +286,10 @@ class Saver(tf.Module):
 
 
 class Blobs(Saver):
-    """Arrays in a checkpoint, which are read by their index rather than restored."""
+    """Tensors in a checkpoint, which are read by their index rather than restored."""
 
-    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
-        super().__init__(lambda: {str(i): tensor(a) for i, a in enumerate(arrays)}, lambda _: [])
+    def __init__(self, tensors: Sequence[tf.Tensor]) -> None:
+        super().__init__(lambda: {str(i): each for i, each in enumerate(tensors)}, lambda _: [])
 
     @staticmethod
     def read(reader: Any, name: str, index: int) -> np.ndarray:

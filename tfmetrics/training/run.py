@@ -13,6 +13,7 @@ from absl import logging
 from tfmetrics.callbacks.base import Callback, set_state_from_json
 from tfmetrics.callbacks.checkpoints import choice, snapshot
 from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
+from tfmetrics.callbacks.checkpoints.user_state import UserState
 from tfmetrics.callbacks.evaluation import EvaluationCallback
 from tfmetrics.callbacks.loop import CallbackManager
 from tfmetrics.callbacks.recording import TimeCallback
@@ -86,6 +87,10 @@ class Run:
             "optimiser.rate".
         report_every: A number of steps or a `Schedule`. By default, every 10 seconds.
         save_every: A number of steps or a `Schedule`. By default, every 10 minutes.
+        keep_last: How many of the newest checkpoints to keep, beside the best.
+        keep_every: A number of steps. A checkpoint is saved at each multiple, and kept for good.
+        newest_only: Names in `save`, such as a replay buffer's, to keep only in the newest
+            checkpoint.
 
     Attributes:
         metrics: The `MetricSet` from which the run counts its steps. Any driver or graph may update
@@ -116,11 +121,17 @@ class Run:
         may_change: Iterable[str] = (),
         report_every: int | Schedule | None = None,
         save_every: int | Schedule | None = None,
+        keep_last: int = 3,
+        keep_every: int | None = None,
+        newest_only: Iterable[str] = (),
     ) -> None:
         self._num_steps = None if num_steps is None else positive_int("num_steps", num_steps)
         self._report_every = _schedule("report_every", report_every, seconds=10)
         self._save_every = _schedule("save_every", save_every, seconds=600)
         self._config, self._save = Config(config, may_change), {} if save is None else save
+        self._state = UserState(self._save, newest_only)  # What changes from here on is saved.
+        self._keep_last = positive_int("keep_last", keep_last)
+        self._keep_every = None if keep_every is None else positive_int("keep_every", keep_every)
         self._best_key, self._mode, self._resume_from = best_key, mode, resume_from
         self.callbacks, self.metrics = _listed("callbacks", callbacks), run_metrics(metrics)
         self._tallies = Tally(self.metrics, EnvironmentSteps), Tally(self.metrics, NumberOfEpisodes)
@@ -236,8 +247,7 @@ class Run:
             if self._loop is None or self._is_in_body:
                 raise ValueError(
                     'Call load_best after the loop. To train from there, use resume_from="best". '
-                    "Another program can restore the folder checkpoints/best with "
-                    "tf.train.Checkpoint."
+                    "Another program can load it with tfmetrics.restore."
                 )
             self._finish()  # A `break` has left the loop.
         if not self.best:
@@ -246,7 +256,8 @@ class Run:
                 "a best_key."
             )
         path, score = self.best[0]
-        saved = snapshot.Snapshot(self._save).restore_trackables(Path(path))
+        saved = snapshot.read(Path(path))
+        self._state.go_back(Path(path), but=saved.get(snapshot.NEWEST_ONLY, ()))
         if statistics := snapshot.state_in(saved, TrainingEnvironments):
             set_state_from_json(self._environments, statistics)
         return score
@@ -287,11 +298,11 @@ class Run:
             self._mirror = Mirror(folder, self._workers)
             resources.callback(self._mirror.close)
         self.folder: Path = self._mirror.folder if self._mirror else local_path(folder, "folder")
-        prefix = choice.foreseen(self.folder / "checkpoints", self._resume_from)
+        prefix = choice.Choice(self.folder / "checkpoints", self._resume_from).prefix()
         saved = snapshot.read(prefix) if prefix else None
         self._saved_step: int = saved["counts"]["step"] if saved else 0
         if saved and (config := snapshot.state_in(saved, StoredConfig)):
-            self._config.check_against(config["text"])
+            self._state.changed_settings = self._config.check_against(config["text"])
         url = folder if self._mirror else None
         own_folder = self.folder if self._workers.is_chief else None
         self._status = Status(own_folder, url, self._num_steps, will_resume=bool(saved))
@@ -326,8 +337,10 @@ class Run:
         with self._strategy.scope() if self._strategy else contextlib.nullcontext():
             self._checkpoints = CheckpointCallback(
                 self.folder / "checkpoints",
-                self._save,
+                self._state,
                 self._save_every,
+                keep_last=self._keep_last,
+                keep_every=self._keep_every,
                 best_key=best_key,
                 mode=self._mode,
                 resume_from=self._resume_from,

@@ -1,5 +1,7 @@
 """A run's settings, which a resume must not change by accident."""
 
+import ast
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -9,7 +11,7 @@ from typing import Any
 from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.reporter import StatsReporter
-from tfmetrics.report.secrets import masked
+from tfmetrics.report.secrets import MASK, masked
 from tfmetrics_logs.files.replace import replacing
 
 # In the text of a function or an object. It differs from one process to the next.
@@ -35,22 +37,28 @@ class Config:
             raise ValueError(f"may_change must be a list of config's keys, but is {may_change!r}.")
         self._free = tuple(f"{key}." for key in free)
 
-    def check_against(self, saved_text: str) -> None:
-        """Raises unless this is the config of a checkpoint, but for the keys that may change."""
-        then, now = (dict(_leaves("", json.loads(text))) for text in (saved_text, self.text))
+    def check_against(self, saved_text: str) -> list[tuple[float, float]]:
+        """Raises unless this is the config of a checkpoint, but for the keys that may change.
+
+        Returns:
+            The old and the new value of each number that has changed.
+        """
+        then = dict(_leaves("", masked("config", json.loads(saved_text))))
+        now = dict(_leaves("", json.loads(self.text)))
+        hidden = tuple(f"{key}." for key in then if then[key] == MASK)
+        pairs = {key: (then.get(key, _ABSENT), now.get(key, _ABSENT)) for key in {**then, **now}}
+        pairs = {k: (a, b) for k, (a, b) in pairs.items() if not _is_same(a, b)}
         changed = {
             key: f"{key} was {_shown(then, key)} and is {_shown(now, key)}"
-            for key in {**then, **now}
-            if then.get(key, _ABSENT) != now.get(key, _ABSENT)
-            and not f"{key}.".startswith(self._free)
+            for key in pairs
+            if not f"{key}.".startswith((*self._free, *hidden))
         }
         if changed:
             raise ValueError(
                 f"config differs from the saved run's: {'; '.join(changed.values())}. Choose "
-                f"another folder for a new run, or give may_change={list(changed)}. A setting that "
-                "the checkpoint holds, such as an optimiser's learning rate, must then be assigned "
-                "inside the loop."
+                f"another folder for a new run, or give may_change={list(changed)}."
             )
+        return [pair for pair in pairs.values() if all(type(x) in (int, float) for x in pair)]
 
 
 class StoredConfig(Callback):
@@ -77,6 +85,18 @@ def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         return
     for name, part in value.items():
         yield from _leaves(f"{key}.{name}" if key else name, part)
+
+
+def _is_same(then: Any, now: Any) -> bool:
+    """Release 0.2 masked numbers too, and stored a set as its text."""
+    if then == now or not isinstance(then, str):
+        return then == now
+    if isinstance(now, str):
+        return bool(re.fullmatch(r"\S+".join(map(re.escape, then.split(MASK))), now))
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        found = ast.literal_eval(then.removeprefix("frozenset"))
+        return isinstance(found, set) and masked("config", found) == now
+    return False
 
 
 def _shown(leaves: dict[str, Any], key: str) -> str:

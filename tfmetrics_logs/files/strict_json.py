@@ -34,6 +34,8 @@ def _convert(value: Any, parents: tuple[int, ...]) -> Any:
         return {str(key): _convert(item, parents) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_convert(item, parents) for item in value]
+    if isinstance(value, set | frozenset):  # Its order differs from one process to the next.
+        return sorted((_convert(item, parents) for item in value), key=repr)
     if isinstance(value, type):
         return str(value)
     if dataclasses.is_dataclass(value):

@@ -1,17 +1,23 @@
 """When a run is saved, and which of its checkpoints are the best."""
 
+import contextlib
 import functools
 import math
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from absl import logging
+
 from tfmetrics.callbacks.base import Callback, Stage, instance_of
-from tfmetrics.callbacks.checkpoints import choice, run_logs, snapshot
-from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder
+from tfmetrics.callbacks.checkpoints import choice, files, run_logs, snapshot
+from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder, Facts
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
+from tfmetrics.callbacks.checkpoints.user_state import UserState
+from tfmetrics.callbacks.checkpoints.weights import Weights
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
@@ -20,6 +26,10 @@ from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.console_writer import show
 from tfmetrics_logs.files.append_file import local_path
 
+FAILING_SECONDS = 600.0  # For how long saves may fail before that ends the run.
+_LONGEST_WAIT_SECONDS = 30.0
+_LAST_WAITS_SECONDS = 0.2, 1.0, 3.0  # Between the tries of a save that cannot be put off.
+
 
 @configurable
 class CheckpointCallback(Callback):
@@ -27,13 +37,16 @@ class CheckpointCallback(Callback):
 
     Besides `trackables`, a checkpoint holds the loop's counts and the state of every callback. For
     the callbacks' reporters and for `logs`, it holds the metrics, the unreported stats and the last
-    row of each file. Callbacks are matched by class and order; adding or removing one that has
-    state gives a warning.
+    row of each file. Callbacks are matched by class and settings, or else by order. Adding or
+    removing one that has state gives a warning, or a `ValueError` if the match is then in doubt.
 
     A resume verifies the checksums of every kept checkpoint, and loads the newest intact one. A
     damaged checkpoint moves to `directory/damaged`, with a warning, and a damaged `checkpoint`
     state file is rebuilt. It is a `ValueError` if all checkpoints are damaged or gone, if the
     trackables differ in names, shapes or dtypes, or if `best_key` or `mode` has changed.
+
+    Weights that stop being finite are never saved: the run ends with a `FloatingPointError`. A save
+    that the disk refuses is tried again, and is an `OSError` after ten minutes or at the run's end.
 
     With several workers, make this in the strategy's scope. Only the chief writes to `directory`,
     and every worker must be able to read it.
@@ -43,15 +56,18 @@ class CheckpointCallback(Callback):
             subfolder `best`. TensorFlow takes `*`, `?`, `[` and backslashes for wildcards, so a
             path with those is used through a temporary link, as are the paths in `best`. Another
             program needs a link of its own.
-        trackables: What to save, as a dict by name. It may hold whatever `tf.train.Checkpoint`
-            takes, NumPy and JAX arrays, NumPy `Generator`s, objects with `get_state()` and
-            `set_state(state)`, and environments with Gymnasium's or Stable-Baselines3's
-            normalisers, of which only the statistics are saved. These may be inside dicts, lists,
-            tuples, dataclasses and `tf.Module`s. Numbers and text must be in a nested dict or list
-            that the restore can update. A number in a `tf.Module` is saved once the run has changed
-            it; until then it counts as a setting. All variables must exist when the run begins.
+        trackables: What to save, as a dict by name: whatever `tf.train.Checkpoint` takes, arrays of
+            NumPy, JAX and PyTorch, random generators, objects with `get_state()` and
+            `set_state(state)`, environments with normalisers, of which only the statistics are
+            saved, and containers, modules and plain objects of those, of numbers and of text. A
+            number or text that the run never changes is a setting, and is not saved. Any other
+            change that cannot be saved is a `ValueError` that names it, after the first iteration
+            or at the save that meets it. Models must be built when the run begins.
         every: The `Schedule` of the saves.
         keep_last: How many of the newest checkpoints to keep.
+        keep_every: A number of steps. A checkpoint is saved at each multiple, and kept for good.
+        newest_only: Names in `trackables`, such as a replay buffer's, to keep only in the newest
+            checkpoint. A new best is then saved without them, and is not resumed from by default.
         best_key: The key of `RunState.scores` that ranks checkpoints, such as "eval/AverageReturn".
             NaN is never best, and the earlier of equal values wins. If the run never produces the
             key, that is a `ValueError`, raised after the last save. A run that ends before its
@@ -76,10 +92,12 @@ class CheckpointCallback(Callback):
     def __init__(
         self,
         directory: str | os.PathLike[str],
-        trackables: Mapping[str, Any],
+        trackables: Mapping[str, Any] | UserState,
         every: Schedule,
         *,
         keep_last: int = 3,
+        keep_every: int | None = None,
+        newest_only: Iterable[str] = (),
         best_key: str | None = None,
         mode: str = "max",
         keep_best: int = 1,
@@ -87,19 +105,25 @@ class CheckpointCallback(Callback):
         logs: Iterable[run_logs.Handed] = (),
     ) -> None:
         self._directory = local_path(directory, "directory")
-        self._reported_metrics: dict[str, Any] = {}
-        self._snapshot = snapshot.Snapshot(trackables, self._reported_metrics)
-        self._resume_from = choice.checked(resume_from)
+        self._user = (
+            trackables if isinstance(trackables, UserState) else UserState(trackables, newest_only)
+        )
+        self._choice = choice.Choice(self._directory, resume_from)
         self._handed = run_logs.checked(logs)
         self._every = instance_of(Schedule, "every", every)
         self._keep_last = positive_int("keep_last", keep_last)
+        self._keep_every = keep_every is not None and Schedule(
+            steps=positive_int("keep_every", keep_every)
+        )
         self.objective = None if best_key is None else Objective("best_key", best_key, mode)
         self._keep_best = 0 if best_key is None else positive_int("keep_best", keep_best)
         self._workers = Workers("CheckpointCallback")
         self._folder: CheckpointFolder | None = None
         self._logs: run_logs.RunLogs | None = None
         self._saved: tuple[dict[str, Any], str] | None = None
-        self._applied: str | None = None
+        self._applied: list[str] = []
+        self._is_due = self._is_to_keep = self._has_tried = self._has_saved_all = False
+        self._failing_since, self._next_try = math.inf, 0.0
         self.best: list[tuple[str, float]] = []
         self.has_resumed, self.num_saves = False, 0
 
@@ -108,19 +132,20 @@ class CheckpointCallback(Callback):
 
     def on_run_begin(self, state: RunState) -> None:
         logs = run_logs.RunLogs(self._directory, self._handed, state.callbacks, self._workers)
-        self._reported_metrics.update(logs.metrics())
+        self._snapshot = snapshot.Snapshot(self._user, logs.metrics(), state)
+        self._weights = Weights(self._user)
         relative = None
         if self._workers.is_chief:
             self._folder = CheckpointFolder(
-                self._directory, self._keep_last, self._keep_best, self._merit_of
+                self._directory, self._keep_last, self._keep_best, self._facts_of
             )
-            chosen = choice.among(self._folder.whole_ones(), self._directory, self._resume_from)
+            chosen = self._choice.prefix(self._folder.whole_ones())
             relative = chosen and os.path.relpath(chosen, self._directory)
         was_used = self._folder is not None and self._folder.was_used
         relative, was_used = self._workers.chiefs([relative, was_used])
         if relative is not None:
             prefix = Path(os.path.normpath(self._directory / relative))
-            saved = self._snapshot.restore(prefix, state)
+            saved = self._snapshot.restore(prefix)
             show([f"Resumed from {prefix} at step {state.step}."])
         if self._folder is not None:
             self._folder.tidy()
@@ -131,16 +156,24 @@ class CheckpointCallback(Callback):
         elif was_used:
             logs.start_over()
         self._logs, self.has_resumed = logs, relative is not None
-        self._applied = None if self._resume_from is None else str(self._resume_from)
-        self._note_saved(state)
+        self._applied = self._choice.names
+        self._saved = self._now(state)
+        self._note_best()
 
     def on_iteration_end(self, state: RunState) -> None:
-        self._save_if(self._every.is_due(state), state)
+        self._begun()
+        if not self._has_tried and state.iterations > state.previous.iterations:
+            self._has_tried = True
+            self._user.try_saving()
+        self._is_to_keep |= bool(self._keep_every and self._keep_every.is_due(state))
+        self._is_due |= self._is_to_keep or self._every.is_due(state)
+        self._save_if_due(state, is_last=False)
 
     def on_run_end(self, state: RunState) -> None:
-        if self._applied == "best" and not state.interrupted_by:
-            self._applied = None  # A later phase may go back to the best again.
-        self._save_if(self._now(state) != self._saved, state)
+        if self._applied == ["best"] and not state.interrupted_by:
+            self._applied = []  # A later phase may go back to the best again.
+        self._is_due |= self._now(state) != self._saved
+        self._save_if_due(state, is_last=True)
         if self.objective is not None and not self.best:
             self.objective.check_seen(state)
 
@@ -151,21 +184,81 @@ class CheckpointCallback(Callback):
             self._logs.abandon()
         self._folder = self._logs = self._saved = None
 
-    def _save_if(self, is_due: bool, state: RunState) -> None:
-        logs, scores = self._begun(), {}
+    def _save_if_due(self, state: RunState, is_last: bool) -> None:
+        scores = {}
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
             scores = {self.objective.describe(): score}
         is_best = self._folder is not None and self._folder.would_be_best(self._merit(scores))
-        if not self._workers.chiefs(is_due or is_best):
+        is_due = self._is_due and (is_last or time.monotonic() >= self._next_try)
+        own = [is_due, is_best, self._weights.check_at_times().ruined]
+        (is_due, *_), (is_best, *_), doubts = zip(*self._workers.gather(own), strict=True)
+        if not (is_due or is_best or any(doubts)):
             return
-        run = {**self._loop_state(state), "scores": scores, **logs.save()}
-        if self._folder is not None:
-            self._folder.save(functools.partial(self._snapshot.write, run))
-        else:  # Every worker must take part in a save, but only the chief's files are kept.
-            with tempfile.TemporaryDirectory() as scratch:
-                self._snapshot.write(run, Path(scratch, "ckpt"))
+        ruined, are_finite = zip(*self._workers.gather(self._weights.check()), strict=True)
+        if name := next(filter(None, ruined), None):
+            raise FloatingPointError(
+                f"The weights {name} are no longer finite at step {state.step}, and were not "
+                "saved. A restart resumes from the last checkpoint. If they are no weights, make "
+                "the variable with trainable=False, or begin the array with a NaN in it."
+            )
+        # A resume must find this process's work, and not that of a branch which it has left.
+        is_whole = is_due or not (self._user.newest_only and self._has_saved_all)
+        facts = {
+            "scores": scores,
+            "is_kept": self._is_to_keep and is_whole,
+            "is_finite": all(are_finite),
+        }
+        # The best weights, like the last, will be gone by the next iteration.
+        is_urgent = is_last or (is_best and self._failing_since == math.inf)
+        fault = self._save(state, facts, is_whole)
+        for seconds in _LAST_WAITS_SECONDS if is_urgent else ():
+            if fault is not None:
+                time.sleep(seconds)
+                fault = self._save(state, facts, is_whole)
+        if fault is not None:
+            self._put_off(fault, is_last)
+            return
         self.num_saves += 1
-        self._note_saved(state)
+        self._failing_since, self._next_try = math.inf, 0.0
+        self._note_best()
+        if is_whole:
+            self._is_due, self._is_to_keep, self._has_saved_all = False, False, True
+            self._saved = self._now(state)
+
+    def _save(self, state: RunState, facts: dict[str, Any], is_whole: bool) -> OSError | None:
+        """Returns the chief's failure, if it may pass."""
+
+        def write(prefix: Path) -> None:
+            run = {**self._loop_state(state), **facts, **self._begun().save()}
+            self._snapshot.write(run, prefix, with_newest=is_whole)
+
+        fault = None
+        with contextlib.ExitStack() as afterwards:
+            put = write
+            if (
+                not self._workers.is_alone
+            ):  # All take part in `write`, so no failure may cut it short.
+                write(scratch := Path(afterwards.enter_context(tempfile.TemporaryDirectory()), "c"))
+                put = functools.partial(files.copy_files, scratch, with_newest=True)
+            try:
+                if self._folder is not None:
+                    self._folder.save(put, is_only_best=not is_whole)
+            except BlockingIOError:  # Another run has the folder.
+                raise
+            except OSError as error:
+                fault = error
+        text = self._workers.chiefs(fault and str(fault))
+        return fault or (OSError(text) if text else None)
+
+    def _put_off(self, fault: OSError, is_last: bool) -> None:
+        now = time.monotonic()
+        seconds = self._workers.chiefs(max(0.0, now - self._failing_since))
+        if is_last or seconds >= FAILING_SECONDS:
+            raise fault
+        if now < self._failing_since:
+            logging.warning("%s Training continues, and the save will be tried again.", fault)
+        self._failing_since = min(self._failing_since, now)
+        self._is_due, self._next_try = True, now + min(seconds, _LONGEST_WAIT_SECONDS)
 
     def _begun(self) -> run_logs.RunLogs:
         if self._logs is None:
@@ -178,8 +271,7 @@ class CheckpointCallback(Callback):
     def _now(self, state: RunState) -> tuple[dict[str, Any], str]:
         return self._loop_state(state), self._begun().fingerprint()
 
-    def _note_saved(self, state: RunState) -> None:
-        self._saved = self._now(state)
+    def _note_best(self) -> None:
         best = []
         if self._folder is not None and self.objective is not None:
             best = [(str(p), self.objective.sign * m) for p, m in self._folder.best.items()]
@@ -196,5 +288,6 @@ class CheckpointCallback(Callback):
             )
         return self.objective.sign * scores[self.objective.describe()]
 
-    def _merit_of(self, prefix: Path) -> float:
-        return self._merit(snapshot.read(prefix)["scores"])
+    def _facts_of(self, prefix: Path) -> Facts:
+        saved = {"is_kept": False, "is_finite": True, **snapshot.read(prefix)}  # Before format 4.
+        return Facts(self._merit(saved["scores"]), saved["is_kept"], saved["is_finite"])

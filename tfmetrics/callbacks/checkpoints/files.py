@@ -1,6 +1,7 @@
 """The checkpoints in one folder, as files."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -14,12 +15,17 @@ from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.runtime.tf_private import checkpoint_keys
 from tfmetrics_logs.files.replace import replacing
 
-_FILE_NAME = re.compile(r"ckpt-(\d+)(\.index|\.data-.*|_temp.*)")
+_FILE_NAME = re.compile(r"ckpt-(\d+)(\.index|\.data-.*|\.newest.*|_temp.*)")
 
 
 def number_of(prefix: Path) -> int:
     """The 7 of `ckpt-7`."""
     return int(prefix.name.removeprefix("ckpt-"))
+
+
+def newest_part(prefix: Path) -> Path:
+    """The checkpoint beside it for what is kept only while it is the newest."""
+    return prefix.with_name(f"{prefix.name}.newest")
 
 
 def prefixes_in(folder: Path) -> list[Path]:
@@ -67,7 +73,7 @@ def claim(folder: Path, above: int) -> Path:
     while True:
         prefix = folder / f"ckpt-{(number := number + 1)}"
         with contextlib.suppress(FileExistsError):
-            _marker(prefix).mkdir()
+            _marker(prefix).mkdir(parents=True)
             if not _files(prefix):
                 return prefix
             _marker(prefix).rmdir()  # Another run has just finished it.
@@ -90,10 +96,20 @@ def finish(prefix: Path) -> None:
 
 
 def copy(prefix: Path, folder: Path) -> Path:
-    """Copies a checkpoint into `folder`."""
-    target = folder / prefix.name
-    create(target, lambda _: [shutil.copyfile(path, folder / path.name) for path in _files(prefix)])
-    return target
+    """Copies a checkpoint into `folder`, without its newest part."""
+    create(folder / prefix.name, functools.partial(copy_files, prefix))
+    return folder / prefix.name
+
+
+def copy_files(source: Path, prefix: Path, with_newest: bool = False) -> None:
+    for path in _files(source):
+        if with_newest or path not in _files(newest_part(source)):
+            shutil.copyfile(path, f"{prefix}{path.name.removeprefix(source.name)}")
+
+
+def remove_newest_part(prefix: Path) -> None:
+    for path in _files(newest_part(prefix)):
+        path.unlink()
 
 
 def remove(prefix: Path) -> None:
@@ -166,8 +182,12 @@ def _sync(path: Path) -> None:
 
 def _files(prefix: Path) -> list[Path]:
     """The index, then the data."""
-    return sorted(prefix.parent.glob(f"{prefix.name}.*"), reverse=True)
+    return sorted(filter(Path.is_file, prefix.parent.glob(f"{prefix.name}.*")), reverse=True)
 
 
 def _scratch_folders(prefix: Path) -> list[Path]:
-    return list(prefix.parent.glob(f"{prefix.name}_temp*"))
+    return [
+        path
+        for each in (newest_part(prefix), prefix)
+        for path in prefix.parent.glob(f"{each.name}_temp*")
+    ]

@@ -13,6 +13,7 @@ import math
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import tensorflow as tf
 from absl import logging
@@ -22,11 +23,25 @@ from tfmetrics_logs.files.append_file import Lock
 from tfmetrics_logs.files.replace import naming_errors
 
 
+class Facts(NamedTuple):
+    """What decides how long a checkpoint is kept.
+
+    Attributes:
+        merit: higher is better, and NaN is never best.
+        is_kept: whether it is kept for good.
+        is_finite: whether its weights are. The newest of those is always kept.
+    """
+
+    merit: float
+    is_kept: bool
+    is_finite: bool
+
+
 class CheckpointFolder:
     """Keeps other processes out of `path` until it is closed. Only the chief has one.
 
     Args:
-        merit_of: reads an intact checkpoint's merit. Higher is better, and NaN is never best.
+        facts_of: reads them from an intact checkpoint.
 
     Attributes:
         best: the merit of each copy in `path/best`, best first. Of equals, the older is better.
@@ -34,12 +49,12 @@ class CheckpointFolder:
     """
 
     def __init__(
-        self, path: Path, keep_last: int, keep_best: int, merit_of: Callable[[Path], float]
+        self, path: Path, keep_last: int, keep_best: int, facts_of: Callable[[Path], Facts]
     ) -> None:
         self._path, self._best_path = path, path / "best"
-        self._keep_last, self._keep_best, self._merit_of = keep_last, keep_best, merit_of
+        self._keep_last, self._keep_best, self._facts_of = keep_last, keep_best, facts_of
         self._damage: dict[Path, str | None] = {}
-        self._last: list[Path] = []
+        self._last: dict[Path, Facts] = {}
         self._last_number = 0
         self.best: dict[Path, float] = {}
         with naming_errors(path):
@@ -71,17 +86,17 @@ class CheckpointFolder:
 
     def tidy(self) -> None:
         """After `whole_ones`, finishes any interrupted save, and moves damaged ones away."""
-        merits = {prefix: self._merit_of(prefix) for prefix in self._whole()}
-        self.best = {p: merit for p, merit in merits.items() if p.parent == self._best_path}
-        self._last = [prefix for prefix in merits if prefix not in self.best]
+        facts = {prefix: self._facts_of(prefix) for prefix in self._whole()}
+        self.best = {p: each.merit for p, each in facts.items() if p.parent == self._best_path}
+        self._last = {prefix: each for prefix, each in facts.items() if prefix not in self.best}
         with naming_errors(self._path):
             self._check_owner()
         with self._writing():
             for prefix in self._damage:
                 self._clear_up(prefix)
-            files.write_state_file(self._path, self._last)
+            files.write_state_file(self._path, list(self._last))
             for prefix in self._last:
-                self._offer(prefix, merits[prefix])
+                self._offer(prefix, facts[prefix].merit)
             self._drop_displaced()
 
     def would_be_best(self, merit: float) -> bool:
@@ -89,20 +104,34 @@ class CheckpointFolder:
         rivals = sum(other >= merit for other in self.best.values())
         return not math.isnan(merit) and rivals < self._keep_best
 
-    def save(self, write: Callable[[Path], None]) -> None:
+    def save(self, write: Callable[[Path], None], is_only_best: bool = False) -> None:
         """Has `write` add a checkpoint, or raises and leaves the earlier ones intact."""
         with self._writing():
             self._check_owner()
-            prefix = files.claim(self._path, above=self._last_number)
+            prefix = files.claim(self._best_path if is_only_best else self._path, self._last_number)
             self._last_number = files.number_of(prefix)
             files.create(prefix, write)
             self._check_owner()
-            self._last.append(prefix)
-            files.write_state_file(self._path, self._last[-self._keep_last :])
-            while len(self._last) > self._keep_last:
-                files.remove(self._last.pop(0))
-            self._offer(prefix, self._merit_of(prefix))
+            facts = self._facts_of(prefix)
+            if is_only_best:
+                self.best[prefix] = facts.merit
+            else:
+                self._last[prefix] = facts
+                self._drop_old()
+                self._offer(prefix, facts.merit)
             self._drop_displaced()
+
+    def _drop_old(self) -> None:
+        finite = [prefix for prefix, facts in self._last.items() if facts.is_finite]
+        needed = {*list(self._last)[-self._keep_last :], *finite[-1:]}
+        kept = [prefix for prefix, facts in self._last.items() if facts.is_kept or prefix in needed]
+        files.write_state_file(self._path, kept)
+        for prefix in list(self._last)[:-1]:
+            if prefix in kept:
+                files.remove_newest_part(prefix)
+            else:
+                files.remove(prefix)
+                del self._last[prefix]
 
     def _check_owner(self) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -30,7 +30,10 @@ class _Normaliser(NamedTuple):
 
 def statistics_in(env: Any) -> list[dict[str, Any]]:
     """The attributes of every normaliser's statistics, from the outside in."""
-    return [dict(vars(each)) for each in _flat(_normalisers_in(env))]
+    return [
+        {k: v for k, v in vars(each).items() if k != "update"}
+        for each in _flat(_normalisers_in(env))
+    ]
 
 
 def set_statistics(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
@@ -45,6 +48,28 @@ def set_statistics(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
         )
     for statistics, attributes in zip(own, saved, strict=True):
         vars(statistics).update(attributes)
+    for normaliser in normalisers:
+        normaliser.put(normaliser.statistics)
+
+
+def freeze_with(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
+    """Gives `env` for good what `statistics_in` gave, perhaps for a vector of another size."""
+    normalisers = _normalisers_in(env)
+    own = _flat(normalisers)
+    ours, theirs = ([np.shape(s.get("mean", 0)) for s in each] for each in (map(vars, own), saved))
+    # Those of rewards, which have no shape, do not change what a policy sees.
+    if set(filter(None, ours)) != set(filter(None, theirs)) or (own and not saved):
+        raise ValueError(
+            f"env has normalisers of the shapes {ours}, but the run has saved {theirs}. Give env "
+            "the wrappers of the training environment."
+        )
+    for index, (statistics, shape) in enumerate(zip(own, ours, strict=True)):
+        alike = [each for each, other in zip(saved, theirs, strict=True) if other == shape]
+        first, *others = [saved[index]] if ours == theirs else alike or [{}]
+        vars(statistics).update(copy.deepcopy(first))
+        for other in others:
+            statistics.update_from_moments(other["mean"], other["var"], other["count"])
+        _freeze(statistics)
     for normaliser in normalisers:
         normaliser.put(normaliser.statistics)
 

@@ -1,0 +1,123 @@
+"""Loading a run's checkpoint into another program."""
+
+import functools
+import numbers
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfmetrics.callbacks.checkpoints import choice, files, snapshot, user_state
+from tfmetrics.callbacks.checkpoints.loading import from_json
+from tfmetrics.collect.adapters.normalisers import freeze_with
+from tfmetrics.training.environments import TrainingEnvironments
+from tfmetrics.training.store import Store
+from tfmetrics_logs.files.append_file import local_path
+from tfmetrics_logs.files.urls import is_url, without_credentials
+
+
+def restore(
+    folder: str | os.PathLike[str],
+    save: Mapping[str, Any],
+    which: str | int = "newest",
+    env: Any = None,
+) -> int:
+    """Loads a part of a run's checkpoint, as for evaluating or serving it. It changes no file.
+
+        step = tfm.restore("runs/ppo", {"agent": agent}, which="best", env=env)
+
+    A name or a step that the run lacks is a `ValueError`, which lists those that it has.
+
+    Args:
+        folder: The path or URL of a `Run`'s folder, or of a `CheckpointCallback`'s.
+        save: What to load, as a dict by some of the names that the run saved. Each object may hold
+            less than the saved one did, but no further variables or arrays. Build Keras models
+            first.
+        which: "newest", "best", or the step of a checkpoint that was kept.
+        env: An environment, whose normalisers get the statistics of the one that the run recorded,
+            and are frozen. It may be a vector of another size, and needs no normaliser of rewards.
+
+    Returns:
+        The checkpoint's step.
+    """
+    is_step = isinstance(which, numbers.Integral) and not isinstance(which, bool)
+    if not is_step and which not in ("newest", "best"):
+        raise ValueError(f'which must be "newest", "best" or a step, but is {which!r}.')
+    user_state.check_names(save)
+    shown = without_credentials(folder)
+    with tempfile.TemporaryDirectory(prefix="tfmetrics-") as scratch:
+        root, is_whole = (
+            _fetching(str(folder), Path(scratch))
+            if is_url(folder)
+            else (local_path(folder, "folder"), choice.is_intact)
+        )
+        found = files.prefixes_of_run(root / "checkpoints") or files.prefixes_of_run(root)
+        prefix = _chosen(found, is_whole, which, shown)
+        saved = snapshot.read(prefix)
+        step, apart = saved["counts"]["step"], saved.get(snapshot.NEWEST_ONLY, [])
+        wanted_apart = [name for name in save if name in apart]
+        if wanted_apart and not is_whole(files.newest_part(prefix)):
+            raise ValueError(
+                f"The checkpoint of {shown} at step {step} no longer has {wanted_apart}, which the "
+                "run keeps only in its newest. Leave that out, or load the newest."
+            )
+        names = [*user_state.names_in(prefix), *apart]
+        if unknown := [name for name in save if name not in names]:
+            raise ValueError(f"{shown} has not saved {unknown}. Its names are {names}.")
+        if env is not None:
+            freeze_with(env, _statistics(prefix, saved))
+        state = user_state.UserState(save, wanted_apart)
+        state.read(prefix, but=apart, may_lack=True)
+        if wanted_apart:
+            state.read(files.newest_part(prefix), only=apart, may_lack=True)
+    return step
+
+
+def _chosen(found: Sequence[Path], is_whole: choice.IsIntact, which: str | int, shown: str) -> Path:
+    is_whole = functools.cache(is_whole)
+    if not any(map(is_whole, reversed(found))):
+        raise ValueError(
+            f"{shown} has no intact checkpoint. Give the folder of a run that has saved."
+        )
+    copies = [prefix for prefix in found if prefix.parent.name == "best"]
+    if which == "best":
+        prefix = choice.best(copies, is_whole) or choice.best(found, is_whole)
+    elif which == "newest":
+        prefix = choice.newest(found, is_whole)
+    else:
+        prefix = next((p for p in reversed(found) if is_whole(p) and _step_of(p) == which), None)
+    if prefix is None:
+        steps = sorted({_step_of(each) for each in found if is_whole(each)})
+        what = "with a value of best_key" if which == "best" else f"at step {which}"
+        raise ValueError(f"{shown} has no checkpoint {what}. It has those at the steps {steps}.")
+    return prefix
+
+
+def _step_of(prefix: Path) -> int:
+    return snapshot.read(prefix)["counts"]["step"]
+
+
+def _fetching(url: str, folder: Path) -> tuple[Path, choice.IsIntact]:
+    """Fetches the indices. The function fetches the rest of each checkpoint that it checks."""
+    store = Store(url)
+    waiting = {name for name in store.names() if Path(name).name.startswith("ckpt-")}
+
+    def fetch(names: list[str]) -> None:
+        for name in names:
+            store.download(name, folder / name)
+            waiting.remove(name)
+
+    def is_whole(prefix: Path) -> bool:
+        start = f"{prefix.relative_to(folder).as_posix()}.data-"
+        fetch([name for name in waiting if name.startswith(start)])
+        return choice.is_intact(prefix)
+
+    fetch([name for name in waiting if name.endswith(".index")])
+    return folder, is_whole
+
+
+def _statistics(prefix: Path, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those of the first environment with normalisers that the run recorded, or else saved."""
+    recorded = from_json(snapshot.state_in(saved, TrainingEnvironments) or {}, None, "normalisers")
+    return next(iter(recorded.values()), None) or user_state.statistics_in(prefix)

@@ -46,7 +46,7 @@ def step(function):
 
 
 def program(function):
-    """A step that is a new start. The function gets the folder, or one `inside` it, and a number."""
+    """A step that is a new start. It gets the folder, or one `inside` it, and its number."""
 
     @step
     def start(stage, *arguments, inside="", **options):
@@ -64,7 +64,10 @@ def reporter_in(folder, number, metrics=None):
         reporter.set_stat("by", value)
         reporter.write_stats(step)
 
-    with contextlib.suppress(Crash), tfm.StatsReporter("train", writers_in(folder), metrics) as reporter:
+    with (
+        contextlib.suppress(Crash),
+        tfm.StatsReporter("train", writers_in(folder), metrics) as reporter,
+    ):
         yield reporter, report
 
 
@@ -83,8 +86,10 @@ def loop(checkpoints, logs, num_steps, before=None, after=None, crashes_at=None)
 
 
 @program
-def reports(folder, number, iterations, crashes=False, every=EVERY_STEP, ckpt="ckpt", early=(), label=None):
-    """Callbacks report and save. Before they begin, it reports minus its number at steps `early`."""
+def reports(
+    folder, number, iterations, crashes=False, every=EVERY_STEP, ckpt="ckpt", early=(), label=None
+):
+    """Callbacks report and save. Before that, it reports minus its number at steps `early`."""
     with reporter_in(folder, number) as (reporter, report):
         for at in early:
             report(at, -number)
@@ -98,7 +103,7 @@ def reports(folder, number, iterations, crashes=False, every=EVERY_STEP, ckpt="c
 
 @program
 def branches(folder, number, iterations, source=None, crashes=False, **options):
-    """Saves each iteration, and adds its number to the weight as a digit. The second is the best."""
+    """Each iteration adds its number to the weight as a digit, and saves. The second is best."""
 
     def work(iteration):
         weight.assign(10 * weight + number)
@@ -135,8 +140,10 @@ def shares_files(folder, number, iterations, crashes=False, skips=None):
 
 
 @program
-def reports_itself(folder, number, num_steps, hands=True, crashes_at=None, before=None, after=None, last=None):
-    """`before` and `after` map the step on either side of `end_iteration` to a report's, or None."""
+def reports_itself(
+    folder, number, num_steps, hands=True, crashes_at=None, before=None, after=None, last=None
+):
+    """`before` and `after` map the step around `end_iteration` to a report's step, or to None."""
 
     def reporting(to_step):
         return to_step and (lambda at: to_step(at) is None or report(to_step(at)))
@@ -170,7 +177,9 @@ def runs_twice(folder, number):
 
 
 @program
-def no_callbacks(folder, number, batches, saves_after=None, restores=False, early=False, counts_from=None):
+def no_callbacks(
+    folder, number, batches, saves_after=None, restores=False, early=False, counts_from=None
+):
     """Like the README's loop, it reports at its counter, and may keep a checkpoint of its own."""
     metrics = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric()])
     driver, checkpoint = tfm.Driver(Paying(1, 5), None, metrics), tf.train.Checkpoint(m=metrics)
@@ -221,7 +230,9 @@ def collects(
         if warm_up:
             driver.run(warm_up)
         if iterations:
-            saver = tfm.CheckpointCallback(folder / ckpt, {"c": counter}, EVERY_30, logs=[log] * hands)
+            saver = tfm.CheckpointCallback(
+                folder / ckpt, {"c": counter}, EVERY_30, logs=[log] * hands
+            )
             attempt([saver], iterations, work, crashes)
 
 
@@ -318,7 +329,9 @@ def has_samples(stage, rewards):
 @step
 def has_moved(stage, key, *expected):
     """The rows of each file in `earlier/`, which loads by its name."""
-    assert sorted(history(path, key) for path in stage.folder.rglob("earlier/[!.]*")) == list(expected)
+    assert sorted(history(path, key) for path in stage.folder.rglob("earlier/[!.]*")) == list(
+        expected
+    )
 
 
 @step

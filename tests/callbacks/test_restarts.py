@@ -7,9 +7,30 @@ import pytest
 
 from tests.callbacks.helpers import EVERY_30, NEVER
 from tests.callbacks.restarts import (
-    Stage, branches, collects, collects_alone, damage, evaluates, gave, has_episodes, has_labels,
-    has_moved, has_reports, has_samples, has_stat, move, no_callbacks, phases, reports,
-    reports_itself, runs_twice, samples, shares_files, two_reporters, warned_once, writes_episodes,
+    Stage,
+    branches,
+    collects,
+    collects_alone,
+    damage,
+    evaluates,
+    gave,
+    has_episodes,
+    has_labels,
+    has_moved,
+    has_reports,
+    has_samples,
+    has_stat,
+    move,
+    no_callbacks,
+    phases,
+    reports,
+    reports_itself,
+    runs_twice,
+    samples,
+    shares_files,
+    two_reporters,
+    warned_once,
+    writes_episodes,
 )
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -162,7 +183,8 @@ SCENARIOS = {
         has_episodes(by(1, 1, 1, 2)),
     ],
     "a fresh run moves all the old episodes": [
-        collects(0, length=2, warm_up=6, counts=False), collects(0, length=5, warm_up=6, counts=False),
+        collects(0, length=2, warm_up=6, counts=False),
+        collects(0, length=5, warm_up=6, counts=False),
         has_episodes([(5, 2)]), has_moved("return", [(2, 1), (4, 1), (6, 1)]),
     ],
     **{f"a crash before the first checkpoint leaves no episodes, {warm_up=}": [
@@ -180,7 +202,8 @@ SCENARIOS = {
         has_episodes([*SAVED, (37, 2)], inside="old"),
     ] for counts in BOTH},
     "a warm-up before a checkpoint from before the log was handed": [
-        collects(5, crashes=True, hands=False), collects(4, warm_up=20), has_episodes(by(1, 1, 1, 2)),
+        collects(5, crashes=True, hands=False), collects(4, warm_up=20),
+        has_episodes(by(1, 1, 1, 2)),
     ],
     "a damaged checkpoint takes the episodes back to the one before": [
         collects(7, crashes=True), damage("ckpt/ckpt-2.index"), collects(4),

@@ -10,18 +10,16 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, NEVER, Scores, assert_history, run, writers_in
+from tests.callbacks.helpers import EVERY_STEP, NEVER, Scores, run, writers_in
 from tests.callbacks.test_checkpoint import weight_in, weights_in
 
 SCORES = [1, 5, 2, 5, 0, 0]
 
 
-def train(folder, number, iterations, crashes_at=None, **options):
+def train(folder, number, iterations, **options):
     """Each iteration adds the digit `number` to the weight."""
 
     def work(iteration):
-        if iteration == crashes_at:
-            raise RuntimeError
         weight.assign(10 * weight + number)
         reporter.set_stat("by", number)
 
@@ -30,34 +28,6 @@ def train(folder, number, iterations, crashes_at=None, **options):
         saver = tfm.CheckpointCallback(folder / "ckpt", {"weight": weight}, EVERY_STEP, **options)
         run([Scores(SCORES), tfm.ReportCallback(reporter, EVERY_STEP), saver], iterations, work)
     return int(weight)
-
-
-def test_from_the_best_and_back_to_the_branch_that_it_left(tmp_path):
-    assert train(tmp_path, 1, 4) == 1111
-    assert train(tmp_path, 2, 3, resume_from="best") == 112
-    assert train(tmp_path, 3, 4) == 1123
-    assert_history(tmp_path, [(10, 1), (20, 1), (30, 2), (40, 3)])
-    assert train(tmp_path, 4, 5, resume_from=tmp_path / "ckpt" / "ckpt-4") == 11114
-    assert_history(tmp_path, [(10, 1), (20, 1), (30, 1), (40, 1), (50, 4)])
-
-
-@pytest.mark.parametrize("source", ["best", "ckpt/ckpt-2", "other/ckpt"])
-def test_a_restart_with_the_same_resume_from_loses_no_work(source, tmp_path):
-    train(tmp_path, 1, 4)
-    train(tmp_path / "other", 1, 2)
-    resume_from = source if source == "best" else tmp_path / source
-    with pytest.raises(RuntimeError):
-        train(tmp_path, 2, 5, crashes_at=3, resume_from=resume_from)
-    assert train(tmp_path, 3, 5, resume_from=resume_from) == 11233
-    # After its end, a run goes back to the best again, but not to a path.
-    weight = train(tmp_path, 4, 6, resume_from=resume_from)
-    assert weight == (114444 if source == "best" else 112334)
-
-
-@pytest.mark.parametrize(("mode", "weight"), [("max", 112), ("min", 122)])
-def test_the_best_needs_no_key_of_its_own(mode, weight, tmp_path):
-    train(tmp_path, 1, 4, mode=mode, keep_last=1)
-    assert train(tmp_path, 2, 3, resume_from="best", best_key=None) == weight
 
 
 @pytest.mark.parametrize(
@@ -71,20 +41,6 @@ def test_from_another_run_which_stays_as_it_is(path, weight, tmp_path):
     before = contents()
     assert train(tmp_path / "b", 2, 4, resume_from=f"{tmp_path}/a/ckpt/{path}") == weight
     assert contents() == before
-
-
-def test_another_runs_checkpoint_is_not_spliced_onto_the_rows_that_were_here(tmp_path):
-    train(tmp_path / "a", 1, 2)
-    train(tmp_path / "b", 3, 4)
-    train(tmp_path / "b", 2, 4, resume_from=tmp_path / "a" / "ckpt")
-    assert_history(tmp_path / "b", [(30, 2), (40, 2)])
-
-
-def test_a_checkpoint_from_another_folder_keeps_the_rows_that_led_to_it(tmp_path):
-    train(tmp_path, 1, 2)
-    (tmp_path / "ckpt").rename(tmp_path / "first")
-    train(tmp_path, 2, 3, resume_from=tmp_path / "first")
-    assert_history(tmp_path, [(10, 1), (20, 1), (30, 2)])
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,17 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
 
 
 def test_an_agent_of_stable_baselines_goes_on_with_its_buffer(tmp_path):
-    agents = [stable_baselines3.DQN("MlpPolicy", "CartPole-v1", buffer_size=99, learning_starts=9) for _ in range(3)]
+    agents = [
+        stable_baselines3.DQN("MlpPolicy", "CartPole-v1", buffer_size=99, learning_starts=9)
+        for _ in range(3)
+    ]
     for agent, iterations in zip(agents, (2, 2, 3), strict=True):
-        train(tmp_path, {"agent": agent}, iterations, lambda _, a=agent: a.learn(16, reset_num_timesteps=False))
+        train(
+            tmp_path,
+            {"agent": agent},
+            iterations,
+            lambda _, a=agent: a.learn(16, reset_num_timesteps=False),
+        )
     first, second, third = agents
     assert all(map(torch.equal, first.policy.parameters(), second.policy.parameters()))
     assert (third.num_timesteps, third.replay_buffer.size()) == (48, 48)

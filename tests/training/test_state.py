@@ -175,7 +175,9 @@ def test_an_optimiser_on_two_replicas_goes_on(make, tmp_path):
         train(folder, {"weight": weight, "optimizer": optimizer}, iterations, lambda _: update())
         return weight.numpy()
 
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
+    strategy = tf.distribute.MirroredStrategy(
+        ["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice()
+    )
     program(tmp_path / "a", 2)
     assert program(tmp_path / "a", 3) == program(tmp_path / "b", 3)
 

@@ -128,7 +128,9 @@ def is_optimizer(value: object) -> bool:
 
 
 def is_environment(value: object) -> bool:
-    return isinstance(value, gym.Env | gym.vector.VectorEnv) or is_of(value, "stable_baselines3.VecEnv")
+    return isinstance(value, gym.Env | gym.vector.VectorEnv) or is_of(
+        value, "stable_baselines3.VecEnv"
+    )
 
 
 def is_tool(value: object) -> bool:

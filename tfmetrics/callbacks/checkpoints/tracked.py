@@ -92,7 +92,9 @@ class Tracked:
         """Outside their strategy's scope, a v1 optimiser would make its slots on one replica."""
         if any(isinstance(each, tf.compat.v1.train.Optimizer) for each in self.objects):
             for variable in filter(parts.is_variable, self.objects):
-                if (strategy := tf_private.strategy_of(variable)) and not tf.distribute.has_strategy():
+                if (
+                    strategy := tf_private.strategy_of(variable)
+                ) and not tf.distribute.has_strategy():
                     return strategy.scope()
         return contextlib.nullcontext()
 

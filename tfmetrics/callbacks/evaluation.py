@@ -1,9 +1,10 @@
 """Evaluating the policy as it learns."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from absl import logging
 
 from tfmetrics.callbacks.base import Callback, Stage, instance_of
@@ -16,7 +17,8 @@ from tfmetrics.collect.evaluation import Evaluation
 from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
 from tfmetrics.config import configurable
-from tfmetrics.report.arguments import check_name
+from tfmetrics.report.arguments import as_floats, check_name
+from tfmetrics.report.interval import entries_of
 from tfmetrics.report.media import VideoEncoder, as_picture
 from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.reporter import StatsReporter
@@ -25,8 +27,83 @@ from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.runtime.distribute import is_chief
 
 
+class ScheduledEvaluation(Callback):
+    """Decides when to evaluate. A subclass's `_evaluate` gives its results to `_offer`."""
+
+    reporter: StatsReporter
+    hook_stage = Stage.EVALUATE
+
+    def __init__(
+        self, reporter: StatsReporter, every: Schedule, prefix: str, first_and_last: bool
+    ) -> None:
+        check_name(prefix, "prefix")
+        self.reporter, self.prefix = instance_of(StatsReporter, "reporter", reporter), prefix
+        self._every, self._first_and_last = instance_of(Schedule, "every", every), first_and_last
+        self._evaluated_after: int | None = None  # The number of iterations at the last one.
+
+    def on_run_begin(self, state: RunState) -> None:
+        is_first = not state.iterations and self._evaluated_after is None
+        self._evaluate_if(self._first_and_last and is_first, state)
+
+    def on_iteration_end(self, state: RunState) -> None:
+        is_last = state.num_steps is not None and state.step >= state.num_steps
+        self._evaluate_if(self._every.is_due(state) or (self._first_and_last and is_last), state)
+
+    def on_run_end(self, state: RunState) -> None:
+        is_new = self._evaluated_after != state.iterations
+        self._evaluate_if(self._first_and_last and is_new and not state.interrupted_by, state)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"evaluated_after": self._evaluated_after} if self._first_and_last else {}
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        self._evaluated_after = saved.get("evaluated_after")
+
+    def _evaluate_if(self, is_due: bool, state: RunState) -> None:
+        if is_due:
+            self._evaluate(state)
+            self._evaluated_after = state.iterations
+
+    def _evaluate(self, state: RunState) -> None:
+        raise NotImplementedError
+
+    def _offer(self, key: str, score: float, state: RunState) -> None:
+        if key in state.scores:
+            raise ValueError(f"Two callbacks produce the key {key!r}. Change one's prefix.")
+        self.reporter.set_stat(key, score)
+        state.scores[key] = score
+
+
+class FunctionEvaluation(ScheduledEvaluation):
+    """Records the mean of each value in the dict that `function` returns, under `<prefix>/`."""
+
+    def __init__(
+        self,
+        reporter: StatsReporter,
+        function: Callable[[], Mapping[str, object]],
+        every: Schedule,
+        prefix: str,
+    ) -> None:
+        super().__init__(reporter, every, prefix, first_and_last=True)
+        self._function = function
+
+    def _evaluate(self, state: RunState) -> None:
+        results = self._function()
+        if not isinstance(results, Mapping):
+            raise ValueError(
+                "The function of evaluate_every must return a dict, such as "
+                f'{{"AverageReturn": 9.5}}, but returned {results!r}.'
+            )
+        values: dict[str, list[np.ndarray]] = {}  # A list of arrays gives several for one key.
+        for key, part, _ in entries_of(self.prefix, results, Aggregation.AVERAGE):
+            values.setdefault(key, []).append(as_floats(part, key).ravel())
+        for key, parts in values.items():
+            if (joined := np.concatenate(parts)).size:
+                self._offer(key, float(joined.mean()), state)
+
+
 @configurable
-class EvaluationCallback(Callback):
+class EvaluationCallback(ScheduledEvaluation):
     """Calls `evaluate` on a schedule, and records each result as the stat `<prefix>/<metric>`.
 
     Early stopping and `best_key` can follow these keys.
@@ -60,9 +137,6 @@ class EvaluationCallback(Callback):
         measures_beneath: As for `RecordMetrics`.
     """
 
-    reporter: StatsReporter
-    hook_stage = Stage.EVALUATE
-
     def __init__(
         self,
         reporter: StatsReporter,
@@ -93,12 +167,8 @@ class EvaluationCallback(Callback):
         self._seed, self._observers, self.episode_log = seed, listed(observers), episode_log
         self._evaluation.check(self._observers, episode_log)
         self.measures_beneath = self._evaluation.measures_beneath
-        check_name(prefix, "prefix")
-        self.reporter = instance_of(StatsReporter, "reporter", reporter)
-        self.prefix, self.metrics = prefix, self._evaluation.metrics
-        self._every = instance_of(Schedule, "every", every)
-        self._has_resumed, self._first_and_last = False, first_and_last
-        self._evaluated_after: int | None = None  # The number of iterations at the last one.
+        super().__init__(reporter, every, prefix, first_and_last)
+        self.metrics, self._has_resumed = self._evaluation.metrics, False
         self._is_chief = is_chief()
         self._camera = Camera(env) if video else None
         self._trained_in: Callable[[], Sequence[Any]] = tuple
@@ -118,9 +188,7 @@ class EvaluationCallback(Callback):
 
     def on_run_begin(self, state: RunState) -> None:
         self._has_resumed = False
-        if self._first_and_last and not state.iterations and self._evaluated_after is None:
-            self.on_iteration_begin(state)
-            self._evaluate(state)
+        super().on_run_begin(state)
 
     def on_iteration_begin(self, state: RunState) -> None:
         # Only now, since the program may set the step from a checkpoint of its own.
@@ -128,23 +196,8 @@ class EvaluationCallback(Callback):
             self.episode_log.resume(state.step)
         self._has_resumed = True
 
-    def on_iteration_end(self, state: RunState) -> None:
-        is_last = state.num_steps is not None and state.step >= state.num_steps
-        if self._every.is_due(state) or (self._first_and_last and is_last):
-            self._evaluate(state)
-
-    def on_run_end(self, state: RunState) -> None:
-        is_new = self._evaluated_after != state.iterations
-        if self._first_and_last and is_new and not state.interrupted_by:
-            self._evaluate(state)
-
-    def get_state(self) -> dict[str, Any]:
-        return {"evaluated_after": self._evaluated_after} if self._first_and_last else {}
-
-    def set_state(self, saved: dict[str, Any]) -> None:
-        self._evaluated_after = saved.get("evaluated_after")
-
     def _evaluate(self, state: RunState) -> None:
+        self.on_iteration_begin(state)  # The first evaluation precedes any iteration.
         arguments = self._seed, self._observers, self.episode_log, state.step
         self._evaluation.normalise_like(self._trained_in())
         if self._camera is None or not self._is_chief:
@@ -153,16 +206,12 @@ class EvaluationCallback(Callback):
             with contextlib.closing(_Film(self._camera)) as film:
                 results = self._evaluation.run(*arguments, film.add_frame)
                 film.add_to(self.reporter, f"{self.prefix}/video")
-        self._evaluated_after = state.iterations
         for reading in read_metrics(results):
             key = f"{self.prefix}/{reading.key}"
             if reading.is_histogram:
                 self.reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)
-                continue
-            if key in state.scores:
-                raise ValueError(f"Two callbacks produce the key {key!r}. Change one's prefix.")
-            self.reporter.set_stat(key, reading.values)
-            state.scores[key] = float(reading.values)
+            else:
+                self._offer(key, float(reading.values), state)
 
 
 class _Film:

@@ -9,7 +9,11 @@ from tfmetrics.report.arguments import check_name
 
 
 class Objective:
-    """Reads `key` from `RunState.scores`. Any iteration may be the first to produce it."""
+    """Reads `key` from `RunState.scores`. Any iteration may be the first to produce it.
+
+    Attributes:
+        is_default: whether the program has not asked for the key, so that it need not come.
+    """
 
     def __init__(self, argument: str, key: str, mode: str) -> None:
         check_name(key, argument)
@@ -17,7 +21,7 @@ class Objective:
             raise ValueError(f'mode must be "max" or "min", but is {mode!r}.')
         self.key, self.mode = key, mode
         self.sign = 1 if mode == "max" else -1  # More of `sign * score` is always better.
-        self._argument = argument
+        self._argument, self.is_default = argument, False
         self._seen: set[str] = set()
         self._evaluated_with: Collection[str] = ()
         self._has_run = self._has_counted = self._is_accounted_for = False
@@ -30,6 +34,8 @@ class Objective:
 
     def fresh_score(self, state: RunState) -> float | None:
         """The key's value, if it is new in this iteration and not biased to short episodes."""
+        if not self._has_run and state.previous.iterations:  # It may have come before the resume.
+            self._is_accounted_for = True
         self._has_run = self._has_run or state.iterations > state.previous.iterations
         self._seen.update(state.scores)
         if self.key not in state.scores:
@@ -48,7 +54,7 @@ class Objective:
 
     def check_seen(self, state: RunState) -> None:
         """At the end of a run, raises if the key never appeared, unless it was not due yet."""
-        if self._has_counted or not self._has_run or state.interrupted_by:
+        if self._has_counted or not self._has_run or state.interrupted_by or self.is_default:
             return
         was_evaluated = any(_is_among(key, self._evaluated_with) for key in self._seen)
         if self.key not in self._seen and (was_evaluated or not self._evaluated_with):
@@ -71,8 +77,10 @@ class Objective:
         """So that a slip of the pen shows at the first report, and not only at the end."""
         if state.scores and self._has_run and not self._is_accounted_for:
             self._is_accounted_for = True
-            message = "%s is %r, which has not come yet. The keys so far are: %s."
-            logging.warning(message, self._argument, self.key, self._known_keys())
+            logging.warning(
+                "%s is %r%s, which has not come yet. The keys so far are: %s.",
+                *(self._argument, self.key, " by default" * self.is_default, self._known_keys()),
+            )
 
     def _known_keys(self) -> str:
         return ", ".join(map(repr, sorted(self._seen))) or "none"

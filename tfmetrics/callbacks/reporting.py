@@ -3,10 +3,12 @@
 from typing import Any
 
 from tfmetrics.callbacks.base import Callback, Stage, instance_of
+from tfmetrics.callbacks.ranking_stat import Pace, RankingStat
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.config import configurable
 from tfmetrics.engine import metrics_in
+from tfmetrics.report.record import Report
 from tfmetrics.report.reporter import StatsReporter
 
 
@@ -18,9 +20,13 @@ class ReportCallback(Callback):
     worker after an image or a video. When the run begins, it rewinds the reporter's logs to the
     run's step.
 
-    A report's stats go into `RunState.scores`. So do its metrics, if an episode has finished since
-    the previous report. If the manager has several `ReportCallback`s, those keys are
-    `<category>/<key>`.
+    The stat that `best_key` names is reported in the iteration that records it, so that it ranks
+    the weights that earned it. While every iteration records it, that holds only for its first
+    value, and the others wait for the schedule.
+
+    A report's stats go into `RunState.scores`. So do its metrics, unless no episode has finished
+    since the previous report in a run that has episodes. If the manager has several
+    `ReportCallback`s, those keys are `<category>/<key>`.
 
     Args:
         reporter: The `StatsReporter` whose reports to write.
@@ -35,9 +41,16 @@ class ReportCallback(Callback):
         self._every = instance_of(Schedule, "every", every)
         self._has_resumed = False
         self._reported = {"iterations": 0, "episodes": 0}
+        self._ranking: RankingStat | None = None
+        self._saved_pace = Pace.NEVER
 
     def on_run_begin(self, state: RunState) -> None:
         self._has_resumed = False
+        prefix = self._prefix(state)
+        for saver in (c for c in state.callbacks if c.hook_stage is Stage.SAVE):
+            if (objective := saver.followed_objective()) and objective.key.startswith(prefix):
+                key = objective.key.removeprefix(prefix)
+                self._ranking = RankingStat(self.reporter, key, self._saved_pace)
         if state.step:  # At 0, the program may yet set the step from a checkpoint of its own.
             self.on_iteration_begin(state)
 
@@ -47,7 +60,8 @@ class ReportCallback(Callback):
             self.reporter.resume(state.step)
 
     def on_iteration_end(self, state: RunState) -> None:
-        if self._holds_news(state) or self._every.is_due(state):
+        is_urgent = self._ranking is not None and self._ranking.calls_for_a_report()
+        if is_urgent or self._holds_news(state) or self._every.is_due(state):
             self._report(state)
 
     def on_run_end(self, state: RunState) -> None:
@@ -59,10 +73,12 @@ class ReportCallback(Callback):
         return {prefix + metric.name: None for metric in metrics_in(self.reporter.metrics)}
 
     def get_state(self) -> dict[str, Any]:
-        return dict(self._reported)
+        pace = self._saved_pace if self._ranking is None else self._ranking.pace
+        return {**self._reported, "pace": int(pace)}
 
     def set_state(self, saved: dict[str, Any]) -> None:
-        self._reported = dict(saved)
+        self._reported = {count: saved[count] for count in self._reported}
+        self._saved_pace = Pace(saved.get("pace", Pace.NEVER))
 
     def _holds_news(self, state: RunState) -> bool:
         # Left for a later report, a result would be logged at the wrong step and be ranked twice.
@@ -73,9 +89,18 @@ class ReportCallback(Callback):
         is_one_of_several = sum(c.hook_stage is Stage.REPORT for c in state.callbacks) > 1
         return f"{self.reporter.category}/" if is_one_of_several else ""
 
+    def _stale_in(self, report: Report, state: RunState) -> set[str]:
+        """The keys whose values are not those of the present weights."""
+        count = "episodes" if state.episodes else "iterations"
+        stale = set(report.tags if getattr(state, count) == self._reported[count] else ())
+        if self._ranking is not None:
+            stale.update([self._ranking.key] * self._ranking.is_outdated)
+            self._ranking.note_report()
+        return stale
+
     def _report(self, state: RunState) -> None:
         report = self.reporter.write_stats(state.step)
-        stale = report.tags if state.episodes == self._reported["episodes"] else ()
+        stale = self._stale_in(report, state)
         prefix = self._prefix(state)
         for key, summary in report.stats.items():
             if key not in stale:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 import tensorflow as tf
@@ -14,7 +15,7 @@ from tfmetrics.callbacks.base import Callback, set_state_from_json
 from tfmetrics.callbacks.checkpoints import choice, snapshot
 from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
 from tfmetrics.callbacks.checkpoints.user_state import UserState
-from tfmetrics.callbacks.evaluation import EvaluationCallback
+from tfmetrics.callbacks.evaluation import EvaluationCallback, FunctionEvaluation
 from tfmetrics.callbacks.loop import CallbackManager
 from tfmetrics.callbacks.recording import TimeCallback
 from tfmetrics.callbacks.reporting import ReportCallback
@@ -139,6 +140,7 @@ class Run:
         self._strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
         self._environments = TrainingEnvironments()
         self._evaluations: list[EvaluationCallback] = []
+        self._functions: list[FunctionEvaluation] = []
         self._loop: CallbackManager | None = None
         self._checkpoints: CheckpointCallback | None = None
         self._num_pushed = -1
@@ -195,7 +197,7 @@ class Run:
         self,
         every: int | Schedule,
         env: Any,
-        policy: Policy | None,
+        policy: Policy | EllipsisType | None = ...,
         num_episodes: int = 10,
         **options: Any,
     ) -> None:
@@ -206,17 +208,32 @@ class Run:
         statistics. `env` needs none if the last wrapper to change observations in training is
         Gymnasium's `NormalizeObservation`. Otherwise give both environments the same wrappers.
 
+        `evaluate_every(every, function)` calls a function of your own, such as a `tf.function`,
+        with no arguments. It returns a dict of numbers or arrays, whose means are logged as
+        `eval/<its key>`. The key "AverageReturn" is the default `best_key`. Of the options, it
+        takes only `prefix`.
+
         Args:
             every: A number of steps or a `Schedule`.
-            env: The evaluation environment, as for `evaluate`.
-            policy: As for `evaluate`.
+            env: The evaluation environment, as for `evaluate`, or the function.
+            policy: As for `evaluate`. Leave it out for a function.
             num_episodes: The least number of episodes in each evaluation.
             **options: Further keywords of `EvaluationCallback`, such as `video=True`, `seed`, and a
                 `prefix` to tell several evaluations apart.
         """
         if self._loop is not None:
             raise ValueError("You must call evaluate_every before the loop, which has begun.")
-        schedule, options = _schedule("every", every), {"first_and_last": True, **options}
+        schedule = _schedule("every", every)
+        if policy is ...:
+            prefix = options.pop("prefix", "eval")
+            if options or not callable(env):
+                raise ValueError(
+                    "Give evaluate_every an environment and a policy, which may be None, or else "
+                    "only a function and perhaps a prefix."
+                )
+            self._functions.append(FunctionEvaluation(self.reporter, env, schedule, prefix))
+            return
+        options = {"first_and_last": True, **options}
         added = EvaluationCallback(self.reporter, env, policy, num_episodes, schedule, **options)
         self._evaluations.append(added)
         self._status.note_wrappers(added.prefix, added.measures_beneath)
@@ -252,8 +269,8 @@ class Run:
             self._finish()  # A `break` has left the loop.
         if not self.best:
             raise ValueError(
-                "There is no best checkpoint. Call evaluate_every before the loop, or give the Run "
-                "a best_key."
+                "There is no best checkpoint. Give the Run a best_key, or call evaluate_every "
+                'before the loop. A function there must return the key "AverageReturn".'
             )
         path, score = self.best[0]
         saved = snapshot.read(Path(path))
@@ -333,7 +350,7 @@ class Run:
         for evaluation in self._evaluations:
             evaluation.normalise_like(lambda: [*self._environments.in_use(), *self._save.values()])
         config_file = self.folder / "config.json" if self._workers.is_chief else None
-        best_key = self._best_key or next(_mean_returns(self._evaluations), None)
+        best_key = self._best_key or next(self._mean_returns(), None)
         with self._strategy.scope() if self._strategy else contextlib.nullcontext():
             self._checkpoints = CheckpointCallback(
                 self.folder / "checkpoints",
@@ -346,11 +363,14 @@ class Run:
                 resume_from=self._resume_from,
                 logs=[self._episode_log],
             )
+            if self._checkpoints.objective is not None:
+                self._checkpoints.objective.is_default = not self._best_key
             callbacks = [
                 StoredConfig(self._config, self.reporter, config_file),
                 self._environments,
                 TimeCallback(self.reporter),
                 *self._evaluations,
+                *self._functions,
                 *self.callbacks,
                 ReportCallback(self.reporter, self._report_every),
                 ProgressBar(self.reporter, self._workers),
@@ -367,6 +387,13 @@ class Run:
             self._log_episodes()
         self._push(loop)
         return loop
+
+    def _mean_returns(self) -> Iterator[str]:
+        for evaluation in self._evaluations:
+            for metric in evaluation.metrics:
+                if isinstance(metric, AverageReturnMetric):
+                    yield f"{evaluation.prefix}/{metric.name}"
+        yield from (f"{function.prefix}/AverageReturn" for function in self._functions)
 
     def _end_iteration(self) -> None:
         if not (self._loop and self._in_iteration):
@@ -419,10 +446,3 @@ def _listed(argument: str, values: Any) -> list[Any]:
     if not isinstance(values, Iterable):
         raise ValueError(f"{argument} must be a list, but is {values!r}.")
     return list(values)
-
-
-def _mean_returns(evaluations: Iterable[EvaluationCallback]) -> Iterator[str]:
-    for evaluation in evaluations:
-        for metric in evaluation.metrics:
-            if isinstance(metric, AverageReturnMetric):
-                yield f"{evaluation.prefix}/{metric.name}"

@@ -328,3 +328,44 @@ def test_info_that_supersuit_overwrites_is_refused_if_it_is_read():
     ]:
         with pytest.raises(ValueError, match=r"overwrites info\['died'\]"):
             tfm.evaluate(env, None, 2, **keywords)
+
+
+class Duel(Mortals):
+    """In one step, "a" wins its action from "b", and each also gets `for_both`."""
+
+    def __init__(self, for_both=0):
+        super().__init__(a=1, b=1)
+        self.for_both = for_both
+
+    def step(self, actions):
+        observations, _, *rest = super().step(actions)
+        rewards = {"a": self.for_both + actions["a"], "b": self.for_both - actions["a"]}
+        return observations, rewards, *rest
+
+
+def best_of_duels(folder, stakes, env=None, best_key=None, **options):
+    """The best score and its number of iterations, after `n` of which "a" plays `stakes[n]`."""
+    saved = {"iterations": np.zeros((), int)}
+    with tfm.Run(folder, 4, save=saved, best_key=best_key) as run:
+        driver = tfm.Driver(run.record(Duel()))
+        policies = {"a": lambda _: stakes[saved["iterations"]], "b": None}
+        run.evaluate_every(2, env or Duel(), policies, **options)
+        for _ in run:
+            driver.run(num_episodes=2)
+            saved["iterations"] += 1
+        return run.load_best(), saved["iterations"]
+
+
+@pytest.mark.parametrize(("first", "message"), [(1, "cancel out"), (0, "never rose above")])
+def test_the_mean_return_of_a_zero_sum_game_picks_no_best(tmp_path, first, message):
+    with pytest.raises(ValueError, match=f"{message}.*AverageReturnByGroup/<agent>"):
+        best_of_duels(tmp_path, [first, 5, 2])
+    with tfm.Run(tmp_path) as run:  # A first evaluation of draws does not show it.
+        assert run.step == (0 if first else 4)
+
+
+def test_one_agents_return_does_and_so_does_the_mean_in_another_game(tmp_path):
+    options = {"metrics": [by_agent(Duel())], "best_key": "eval/AverageReturnByGroup/a"}
+    assert best_of_duels(tmp_path / "one", [1, 5, 2], **options) == (5, 1)
+    assert best_of_duels(tmp_path / "named", [1, 5, 2], best_key="eval/AverageReturn") == (0, 0)
+    assert best_of_duels(tmp_path / "other", [1, 5, 2], Duel(for_both=3)) == (3, 0)

@@ -60,6 +60,18 @@ def test_sigterm_to_either_worker_saves_and_ends_both(tmp_path):
             assert each.axes["steps"][-1] <= share * next_step
 
 
+@pytest.mark.parametrize(("error", "saved_step"), [("key", 120), ("nan", 0)])
+def test_a_callbacks_error_on_one_worker_ends_both(tmp_path, monkeypatch, error, saved_step):
+    monkeypatch.setenv("FAILS_WITH", error)
+    with two_workers(tmp_path, timeout=60) as workers:
+        assert [worker.wait(120) for worker in workers] == [1, 1]
+    assert "Another worker has failed with" in (tmp_path / ".0.err").read_text()
+    assert load(tmp_path / "run.jsonl")["EnvironmentSteps"].values[-1] == 120
+    monkeypatch.delenv("FAILS_WITH")
+    with two_workers(tmp_path, timeout=60, num_steps=150) as workers:
+        assert json.loads(workers[0].stdout.readline())[0] == saved_step
+
+
 def test_a_timeout_leaves_no_threads_behind(tmp_path):
     with two_workers(tmp_path, num_steps=3000) as workers:
         assert [worker.wait(300) for worker in workers] == [0, 0]

@@ -11,6 +11,12 @@ import tensorflow as tf
 import tfmetrics as tfm
 
 
+class Failing(tfm.Callback):
+    def on_iteration_end(self, state):
+        if state.step == 120:
+            raise {"key": KeyError, "nan": FloatingPointError}[os.environ["FAILS_WITH"]]
+
+
 def main(folder, timeout, num_steps, stalls_at):
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
     strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
@@ -25,6 +31,7 @@ def main(folder, timeout, num_steps, stalls_at):
             tfm.ReportCallback(reporter, tfm.Schedule(steps=50)),
             tfm.CheckpointCallback(f"{folder}/ckpt", {"m": metrics}, never, logs=logs),
         ]
+        callbacks += [Failing()] * (index == 1 and "FAILS_WITH" in os.environ)
         manager = tfm.CallbackManager(callbacks, num_steps=num_steps)
     driver = tfm.Driver(gym.make("CartPole-v1"), None, [metrics], episode_log=log)
     with reporter, manager as loop:

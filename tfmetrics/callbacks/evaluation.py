@@ -1,6 +1,7 @@
 """Evaluating the policy as it learns."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from tfmetrics.collect.evaluation import Evaluation
 from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
 from tfmetrics.config import configurable
+from tfmetrics.metrics.returns import AverageReturnMetric, MaxReturnMetric
 from tfmetrics.report.arguments import as_floats, check_name
 from tfmetrics.report.interval import entries_of
 from tfmetrics.report.media import VideoEncoder, as_picture
@@ -25,6 +27,13 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.runtime.distribute import is_chief
+
+ZERO_SUM_REMEDY = (
+    "so it cannot tell which weights are best. To rank by one agent, give evaluate_every "
+    'metrics=[GroupedMetric(AverageReturnMetric(), env.possible_agents, by="agent")], and the Run '
+    'best_key="eval/AverageReturnByGroup/<agent>". To rank by the mean all the same, name it as '
+    "best_key."
+)
 
 
 class ScheduledEvaluation(Callback):
@@ -169,6 +178,7 @@ class EvaluationCallback(ScheduledEvaluation):
         self.measures_beneath = self._evaluation.measures_beneath
         super().__init__(reporter, every, prefix, first_and_last)
         self.metrics, self._has_resumed = self._evaluation.metrics, False
+        self.mean_of_agents: str | None = None  # The default `best_key`, if it is that.
         self._is_chief = is_chief()
         self._camera = Camera(env) if video else None
         self._trained_in: Callable[[], Sequence[Any]] = tuple
@@ -179,6 +189,13 @@ class EvaluationCallback(ScheduledEvaluation):
         """Internal: each evaluation normalises like the first of `envs()` with a normaliser."""
         self._trained_in = envs
         self._evaluation.normalise_like(envs())
+
+    def rank_by_default(self) -> str | None:
+        """Internal: the key of the mean return, if any, which a zero-sum game must not rank by."""
+        means = (metric for metric in self.metrics if isinstance(metric, AverageReturnMetric))
+        key = next((f"{self.prefix}/{metric.name}" for metric in means), None)
+        self.mean_of_agents = key if self._evaluation.is_game else None
+        return key
 
     def logs_to_rewind(self) -> list[object]:
         return [log for log in (self.reporter, self.episode_log) if log is not None]
@@ -198,7 +215,9 @@ class EvaluationCallback(ScheduledEvaluation):
 
     def _evaluate(self, state: RunState) -> None:
         self.on_iteration_begin(state)  # The first evaluation precedes any iteration.
-        arguments = self._seed, self._observers, self.episode_log, state.step
+        may_refuse = self.mean_of_agents is not None and not state.iterations
+        highest = [MaxReturnMetric(batch_size=None, buffer_size=None)] if may_refuse else []
+        arguments = self._seed, [*self._observers, *highest], self.episode_log, state.step
         self._evaluation.normalise_like(self._trained_in())
         if self._camera is None or not self._is_chief:
             results = self._evaluation.run(*arguments)
@@ -212,6 +231,11 @@ class EvaluationCallback(ScheduledEvaluation):
                 self.reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)
             else:
                 self._offer(key, float(reading.values), state)
+        mean = state.scores.get(self.mean_of_agents or "", math.nan)
+        if highest and abs(mean) < 1e-6 * float(highest[0].result()):
+            raise ValueError(
+                f"The agents' returns cancel out in {self.mean_of_agents}, {ZERO_SUM_REMEDY}"
+            )
 
 
 class _Film:

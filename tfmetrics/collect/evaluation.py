@@ -112,6 +112,7 @@ class Evaluation:
 
     Attributes:
         measures_beneath: as for `RecordMetrics`, once it has been checked or run.
+        is_game: from then on, whether the episodes are those of several agents in one world.
     """
 
     def __init__(
@@ -139,6 +140,7 @@ class Evaluation:
         self._options = options
         self._trained_in: Any = None
         self.measures_beneath: list[str] = []
+        self.is_game = False
 
     def normalise_like(self, envs: Sequence[Any]) -> None:
         """Has observations normalised by the statistics of the first of `envs` that has any."""
@@ -246,6 +248,7 @@ class Evaluation:
         inner = [mark for mark in self._marks if mark is not self._env]
         adapter.connect(sample, {id(mark): mark.adapter.options.as_given for mark in inner})
         self.measures_beneath = adapter.beneath
+        self.is_game = adapter.shares_a_world and batch_size > 1
         if sum(mark.adapter.num_envs for mark in inner) == batch_size:
             adapters = [mark.adapter for mark in inner]
             sample.view = functools.partial(_as_seen_by, adapters, adapter.notes, sample)

@@ -26,7 +26,6 @@ from tfmetrics.collect.episode_feed import EpisodeFeed
 from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
-from tfmetrics.metrics.returns import AverageReturnMetric
 from tfmetrics.report.record import Writer
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
@@ -389,10 +388,7 @@ class Run:
         return loop
 
     def _mean_returns(self) -> Iterator[str]:
-        for evaluation in self._evaluations:
-            for metric in evaluation.metrics:
-                if isinstance(metric, AverageReturnMetric):
-                    yield f"{evaluation.prefix}/{metric.name}"
+        yield from filter(None, (each.rank_by_default() for each in self._evaluations))
         yield from (f"{function.prefix}/AverageReturn" for function in self._functions)
 
     def _end_iteration(self) -> None:

@@ -9,10 +9,12 @@ import time
 import gymnasium as gym
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium.wrappers import NormalizeObservation
 
 import tfmetrics as tfm
 from tests.training.helpers import Corridor, episodes, play, series, train
+from tfmetrics.analysis import load
 
 NEVER = {"report_every": 1000, "save_every": 1000}
 
@@ -72,6 +74,43 @@ def test_a_floating_point_error_is_reported_and_not_saved(tmp_path):
         train(tmp_path, callbacks=[guard], report_every=1000, save_every=5)
     assert series(tmp_path, "loss") == [(15, 2)]
     assert saved_step(tmp_path) == 10
+
+
+@pytest.mark.parametrize("key", ["td_error", "loss"])
+def test_ruined_weights_are_reported_and_overwrite_no_checkpoint(tmp_path, key):
+    weight = tf.Variable(0.0)
+
+    def diverge():
+        with tfm.Run(tmp_path, 100, save={"w": weight}, report_every=1000, save_every=5) as run:
+            env = run.record(Corridor())
+            for step in run:
+                play(env)
+                run.log({key: weight.assign_add(np.nan if step == 15 else 1.0)})
+
+    with pytest.raises(FloatingPointError, match="no longer finite at step 20"):
+        diverge()
+    np.testing.assert_equal(load(tmp_path)[key].values, [np.nan])
+    assert (tfm.restore(tmp_path, {"w": weight}), weight.numpy()) == (15, 3)
+
+
+@pytest.mark.parametrize("ending", [KeyError, signal.SIGTERM])
+def test_nor_are_they_saved_at_an_error_or_a_signal(tmp_path, ending):
+    weight = tf.Variable(0.0)
+
+    def diverge():
+        failing = Failing("on_iteration_end", 15, KeyError)
+        with tfm.Run(tmp_path, save={"w": weight}, callbacks=[failing], save_every=10) as run:
+            env = run.record(Corridor())
+            for step in run:
+                play(env)
+                weight.assign_add(np.nan if step == 10 else 1.0)
+                if step == 10 and ending is signal.SIGTERM:
+                    signal.raise_signal(ending)
+                    raise EOFError
+
+    with pytest.raises(KeyError if ending is KeyError else SystemExit):
+        diverge()
+    assert (tfm.restore(tmp_path, {"w": weight}), weight.numpy()) == (10, 2)
 
 
 def test_a_writers_error_costs_no_checkpoint(tmp_path):

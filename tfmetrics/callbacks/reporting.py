@@ -73,8 +73,8 @@ class ReportCallback(Callback):
         return {prefix + metric.name: None for metric in metrics_in(self.reporter.metrics)}
 
     def get_state(self) -> dict[str, Any]:
-        pace = self._saved_pace if self._ranking is None else self._ranking.pace
-        return {**self._reported, "pace": int(pace)}
+        pace = {} if self._ranking is None else {"pace": int(self._ranking.pace)}
+        return self._reported | pace
 
     def set_state(self, saved: dict[str, Any]) -> None:
         self._reported = {count: saved[count] for count in self._reported}

@@ -15,7 +15,7 @@ from tfmetrics.callbacks.base import Callback, set_state_from_json
 from tfmetrics.callbacks.checkpoints import choice, snapshot
 from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
 from tfmetrics.callbacks.checkpoints.user_state import UserState
-from tfmetrics.callbacks.evaluation import EvaluationCallback, FunctionEvaluation
+from tfmetrics.callbacks.evaluation import ZERO_SUM_REMEDY, EvaluationCallback, FunctionEvaluation
 from tfmetrics.callbacks.loop import CallbackManager
 from tfmetrics.callbacks.recording import TimeCallback
 from tfmetrics.callbacks.reporting import ReportCallback
@@ -79,7 +79,7 @@ class Run:
         writers: Writers to add to the console, JSONL and TensorBoard.
         callbacks: Callbacks to add. Your own act after the evaluations and before the report.
         best_key: The key whose value ranks checkpoints, as for `CheckpointCallback`. By default,
-            the mean return of the first `evaluate_every`.
+            the mean return of the first `evaluate_every`, which is refused in a zero-sum game.
         mode: "max" if a higher value of `best_key` is better, or "min".
         resume_from: "best", or the local path of a checkpoint or of another run. By default, the
             newest checkpoint in `folder`. A restart of the same program continues from the newest.
@@ -273,6 +273,9 @@ class Run:
             )
         path, score = self.best[0]
         saved = snapshot.read(Path(path))
+        for key in filter(None, (each.mean_of_agents for each in self._evaluations)):
+            if score == saved["counts"]["step"] == 0:  # A first evaluation of draws has hidden it.
+                raise ValueError(f"The agents' {key} never rose above 0, {ZERO_SUM_REMEDY}")
         self._state.go_back(Path(path), but=saved.get(snapshot.NEWEST_ONLY, ()))
         if statistics := snapshot.state_in(saved, TrainingEnvironments):
             set_state_from_json(self._environments, statistics)

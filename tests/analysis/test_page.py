@@ -109,7 +109,7 @@ def test_the_table_the_ranking_and_a_video(runs, tmp_path, visit, viewport):
 def test_curves_zoom_and_switch_by_setting(runs, tmp_path, visit):
     page = visit(report(runs, tmp_path / "a.html"))
     curves = chart(page, "AverageReturn")
-    assert traces(curves, "means") == [[0, 1, 10, 0, 1, 11, 0, 1, 12], [0, 1, 0, 0, 1, 1, 0, 1, 2]]
+    assert traces(curves, "means") == [[0, 1, 0, 0, 1, 1, 0, 1, 2], [0, 1, 10, 0, 1, 11, 0, 1, 12]]
     box = curves.locator(".nsewdrag").first.bounding_box()
     page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + 20)
     page.mouse.down()
@@ -131,8 +131,8 @@ def test_spikes_and_nans_outlast_thinning(tmp_path, visit):
     log = write(tmp_path / "a.csv", f"step,return,loss\n{rows}")
     curves = chart(visit(report(log, tmp_path / "a.html")), "loss")
     (extremes,), ((fault,),) = traces(curves, "extremes"), traces(curves, "faults", "x")
-    assert (max(extremes), min(extremes), len(extremes)) == (1e300, -9, 4000)
-    assert fault == pytest.approx(77_777, abs=50)
+    assert (max(extremes), min(extremes), len(extremes)) == (1e300, -9, 1000)
+    assert fault == pytest.approx(77_777, abs=200)
 
 
 @pytest.mark.slow
@@ -154,8 +154,8 @@ def test_users_text_stays_text(tmp_path, visit):
 
 
 def test_many_long_runs_make_a_small_page(tmp_path):
-    rng, keys = np.random.default_rng(0), ["return", *(f"key{index}" for index in range(4))]
-    rows = np.column_stack([np.arange(4000), rng.random((4000, len(keys))).round(3)])
+    rng, keys = np.random.default_rng(0), ["return", *(f"key{index}" for index in range(9))]
+    rows = np.column_stack([np.arange(1000), rng.random((1000, len(keys))).round(3)])
     rows[::3, 2:] = np.nan
     np.savetxt(tmp_path / "log.csv", rows, "%g", ",", header=",".join(["step", *keys]), comments="")
     for seed in range(100):

@@ -17,7 +17,7 @@ from tfmetrics_logs.read.series import AXES, Series
 from tfmetrics_logs.read.settings import Place
 
 # A group of rows takes up to 27 bytes, and Plotly itself 5 MB.
-_GROUPS_ON_A_PAGE, _GROUPS_IN_A_CURVE = 340_000, 2_000
+_GROUPS_ON_A_PAGE, _GROUPS_IN_A_CURVE = 340_000, 500
 _Packed = dict[str, Any]
 
 

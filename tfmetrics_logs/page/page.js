@@ -55,13 +55,14 @@ function curveTraces(chart) {
     ].map((trace) => ({ hovertemplate, method, ...trace }));
   });
   const drawn = traces.filter((trace) => trace.x.some((x) => x !== null));
-  return drawn.sort((a, b) => (b.name === "extremes") - (a.name === "extremes"));
+  // The faint lines lie at the back, and the best method in front.
+  return drawn.sort((a, b) => (b.name === "extremes") - (a.name === "extremes") || b.method - a.method);
 }
 
 function bandTraces(chart) {
   return chart.bands.flatMap(({ method, steps: x, estimate, low, high }) => {
     const color = colorOf(method);
-    const outline = { x: [...x, ...x.toReversed()], y: [...low, ...high.toReversed()].map(Number) };
+    const outline = { x: x.concat([...x].reverse()), y: low.concat([...high].reverse()).map(Number) };
     const text = x.map(() => asText(data.methods[method]));
     const hovertemplate = "%{text}<br>%{y:.4~g} at %{x:,.0f}<extra></extra>";
     return [
@@ -82,7 +83,7 @@ function draw(element) {
     margin: { l: 40, r: 8, t: 24, b: 36 },
     font: { family: "system-ui, sans-serif", size: 11 },
     xaxis: { ...axis, type: "linear", title: { text: chart.x, standoff: 4 } },
-    yaxis: { ...axis, type: "linear", exponentformat: "e" },
+    yaxis: { ...axis, type: "linear", exponentformat: "e", minexponent: 5 },
     yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
   };
   const config = {

@@ -168,9 +168,10 @@ class Lister:
                 column: status[column] for column in ("state", "num_steps", "updated", "reason")
             }
             row["resumes"] = len(status["resumes"])
-            if status["state"] != "lost" and not self._reading.step_key:
-                row["step"] = status["step"]
-            if status["seconds"] and not self._reading.step_key:
+        if status and not self._reading.step_key:
+            # The status of a live or a lost run may be seconds behind its logs.
+            row["step"] = np.fmax(status["step"], row.get("step", 0))
+            if status["seconds"]:
                 row["steps_per_second"] = status["step"] / status["seconds"]
         taken = (*COLUMNS, *self._keys, *(["name"] if name else []))
         row |= {"name": name} if name else {}

@@ -173,9 +173,12 @@ def _methods(
         if (key := next((key for own in found for key, _ in own), None)) is None:
             break
         used.append(key)
-        for run, method in zip(runs, methods, strict=True):
-            if key in run.settings or key in run.steady:
-                method[key] = run.settings[key] if key in run.settings else run.steady[key][0]
+        having = {i: run for i, run in enumerate(runs) if key in run.settings or key in run.steady}
+        values = [
+            r.settings[key] if key in r.settings else r.steady[key][0] for r in having.values()
+        ]
+        for index, value in zip(having, _rounded(values), strict=True):
+            methods[index][key] = value
     if by or reading.repeats == "seeds" or all(_are_seeds(own, reading) for own in groups.values()):
         return methods
     short = {path: name for name, path in short_names([r.source.name for r in runs]).items()}
@@ -185,6 +188,15 @@ def _methods(
     if all(len({stems[id(run)] for run in own}) == 1 for own in groups.values()):
         return methods
     return [{PATH: stems[id(run)]} | method for run, method in zip(runs, methods, strict=True)]
+
+
+def _rounded(values: list[Any]) -> list[Any]:
+    """Shortens the numbers that a search has drawn, unless two would then look the same."""
+    short = [float(f"{v:.4g}") if isinstance(v, float) and v % 1 else v for v in values]
+    is_long = any(len(text(value)) > 12 for value in values)
+    return (
+        short if is_long and len(set(map(text, short))) == len(set(map(text, values))) else values
+    )
 
 
 def _are_seeds(runs: Sequence[Run], reading: Reading) -> bool:

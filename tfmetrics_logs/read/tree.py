@@ -64,9 +64,10 @@ def either_way(glob: Callable[[str], list[str]], pattern: str) -> list[str]:
     return glob(pattern) or (glob(pattern.replace("[", "[[]")) if "[" in pattern else [])
 
 
-def in_order(name: str) -> list[str | int]:
-    """A key that sorts "seed2" before "seed10"."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+def in_order(name: str) -> list[str | float]:
+    """A key that sorts "seed2" before "seed10", and "0.005" before "0.02"."""
+    parts = re.split(r"(\d+(?:\.\d+)?)", name)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def files_below(path: str) -> Iterator[str]:

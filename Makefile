@@ -63,6 +63,7 @@ bench: .venv-bench/installed .venv/installed
 	for name in peers summaries evaluation dqn; do \
 		TF_USE_LEGACY_KERAS=1 .venv-bench/bin/python -m benchmarks.$$name $(ROWS) || exit; done
 	$(if $(ROWS)$(TREE),,.venv/bin/python -m benchmarks.analysis)
+	$(if $(ROWS)$(TREE),,.venv/bin/python -m benchmarks.sweeps)
 
 clean:
 	rm -rf .venv .venv-* build dist runs
@@ -70,7 +71,7 @@ clean:
 # pip finds no versions of moto and s3fs that agree on botocore. uv does, and is quicker.
 .venv/installed: $(BUILD) .venv-uv/installed
 	$(PYTHON) -m venv .venv
-	$(INSTALL) -e ".[analysis,cloud,test,lint]" "moto[s3]" flask flask-cors pyte
+	$(INSTALL) -e ".[analysis,cloud,test,lint]" "moto[s3]" flask flask-cors optuna playwright pyte
 	touch $@
 
 .venv-compat/installed: $(BUILD) .venv-uv/installed

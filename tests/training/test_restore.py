@@ -46,6 +46,10 @@ def test_any_checkpoint_loads_and_no_file_changes(which, step, folder):
     assert files_in(folder) == before
 
 
+def test_one_checkpoint_loads_by_its_path(folder):
+    assert tfm.restore(tf.train.latest_checkpoint(folder / "checkpoints" / "best"), {}) == 10
+
+
 def test_from_a_url(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     memory = pytest.importorskip("fsspec").filesystem("memory")

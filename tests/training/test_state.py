@@ -22,7 +22,7 @@ import tfmetrics as tfm
 from tests.callbacks.agent import Agent, Record, Replay, Transition, summary_after
 from tests.callbacks.test_python_state import Box, module
 from tests.training.helpers import Corridor, Crash, play
-from tfmetrics.callbacks.checkpoints import callback
+from tfmetrics.callbacks.checkpoints import retry
 
 
 def train(folder, save, iterations, work=lambda iteration: None, scores=None, **options):
@@ -67,6 +67,25 @@ def test_load_best_gives_the_agent_as_it_was_then(best, resumes, tmp_path):
         run = train(tmp_path, {"a": agent}, iterations, lambda i, a=agent: i and a.step(), scores)
     assert run.load_best() == 0
     assert agent.summary() == summary_after(best)
+
+
+def test_predict_uses_the_statistics_that_load_best_brings_back(tmp_path):
+    layer = keras.layers.Normalization()
+    model, rows = keras.Sequential([keras.Input([1]), layer]), np.float32([[0], [2]])
+    run = train(tmp_path, {"m": model}, 2, lambda i: layer.adapt(rows + i), [1, 0])
+    assert model.predict(rows, verbose=0).tolist() == [[-2], [0]]
+    run.load_best()
+    assert model.predict(rows, verbose=0).tolist() == [[-1], [1]]
+
+
+def test_a_state_need_not_exist_before_the_loop(tmp_path):
+    for start in (1, 2):
+        del (box := Box(None)).state
+        with tfm.Run(tmp_path, 5, save={"box": box}) as run:
+            box.state = start
+            for _ in run:
+                play(run.record(Corridor()))
+    assert box.state == 1
 
 
 def test_load_best_takes_away_what_came_later(tmp_path):
@@ -458,10 +477,23 @@ def test_ruined_weights_stop_the_run_and_are_never_saved(ruin, save_every, tmp_p
     assert steps_in(tmp_path) == ([5, 10] if save_every == 5 else [5])
 
 
-def test_they_stop_it_between_saves_too(tmp_path):
-    weight = tf.Variable(0.0)
+@pytest.mark.parametrize("make", [tf.Variable, np.array])
+def test_they_stop_it_between_saves_too(make, tmp_path):
+    def work(iteration):
+        if iteration == 3:
+            weight.assign([math.nan]) if make is tf.Variable else weight.fill(math.nan)
+
+    weight = make([0.0])
     with pytest.raises(FloatingPointError):
-        train(tmp_path, {"weight": weight}, 10**9, lambda i: i < 3 or weight.assign(math.nan))
+        train(tmp_path, {"weight": weight}, 10**9, work)
+
+
+def test_an_array_that_overflows_and_recovers_only_puts_off_a_save(tmp_path):
+    errors = np.zeros(3)
+    train(
+        tmp_path, {"e": errors}, 4, lambda i: errors.fill(math.nan if i == 1 else 0), keep_every=10
+    )
+    assert steps_in(tmp_path) == [15, 20]
 
 
 def test_the_last_finite_checkpoint_outlasts_a_nan_that_may_be_right(tmp_path):
@@ -511,7 +543,7 @@ def refusals(monkeypatch):
         return write(*arguments)
 
     monkeypatch.setattr(tf.train.Checkpoint, "write", write_or_fail)
-    monkeypatch.setattr(callback, "_LAST_WAITS_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(retry, "URGENT_WAITS_SECONDS", (0, 0, 0))
     return plan
 
 
@@ -533,7 +565,7 @@ def test_another_is_tried_at_the_next_iteration_or_for_a_new_best_at_once(
 
 @pytest.mark.parametrize("iterations", [3, 10**9])
 def test_a_failure_that_lasts_ends_the_run(iterations, refusals, tmp_path, monkeypatch):
-    monkeypatch.setattr(callback, "FAILING_SECONDS", 0.2)
+    monkeypatch.setattr(retry, "FAILING_SECONDS", 0.2)
     refusals += [False] + [True] * 999
     with pytest.raises(OSError, match="No space") as error:
         train(tmp_path, {}, iterations, save_every=5)

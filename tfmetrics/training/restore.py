@@ -30,7 +30,8 @@ def restore(
     A name or a step that the run lacks is a `ValueError`, which lists those that it has.
 
     Args:
-        folder: The path or URL of a `Run`'s folder, or of a `CheckpointCallback`'s.
+        folder: The path or URL of a `Run`'s folder, or of a `CheckpointCallback`'s. It may also
+            be the path of one checkpoint.
         save: What to load, as a dict by some of the names that the run saved. Each object may hold
             less than the saved one did, but no further variables or arrays. Build Keras models
             first.
@@ -47,12 +48,11 @@ def restore(
     user_state.check_names(save)
     shown = without_credentials(folder)
     with tempfile.TemporaryDirectory(prefix="tfmetrics-") as scratch:
-        root, is_whole = (
-            _fetching(str(folder), Path(scratch))
-            if is_url(folder)
-            else (local_path(folder, "folder"), choice.is_intact)
-        )
-        found = files.prefixes_of_run(root / "checkpoints") or files.prefixes_of_run(root)
+        if is_url(folder):
+            root, is_whole = _fetching(str(folder), Path(scratch))
+        else:
+            root, is_whole = local_path(folder, "folder"), choice.is_intact
+        found = files.prefixes_of_run(root / "checkpoints") or files.prefixes_of_run(root) or [root]
         prefix = _chosen(found, is_whole, which, shown)
         saved = snapshot.read(prefix)
         step, apart = saved["counts"]["step"], saved.get(snapshot.NEWEST_ONLY, [])
@@ -68,6 +68,7 @@ def restore(
         if env is not None:
             freeze_with(env, _statistics(prefix, saved))
         state = user_state.UserState(save, wanted_apart)
+        state.mark_start()
         state.read(prefix, but=apart, may_lack=True)
         if wanted_apart:
             state.read(files.newest_part(prefix), only=apart, may_lack=True)

@@ -5,19 +5,17 @@ import functools
 import math
 import os
 import tempfile
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-
-from absl import logging
 
 from tfmetrics.callbacks.base import Callback, Stage, instance_of
 from tfmetrics.callbacks.checkpoints import choice, files, run_logs, snapshot
 from tfmetrics.callbacks.checkpoints.folder import CheckpointFolder, Facts
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
+from tfmetrics.callbacks.checkpoints.retry import Retry
 from tfmetrics.callbacks.checkpoints.user_state import UserState
-from tfmetrics.callbacks.checkpoints.weights import Weights
+from tfmetrics.callbacks.checkpoints.weights import Health, Weights
 from tfmetrics.callbacks.objective import Objective
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.state import RunState
@@ -25,10 +23,6 @@ from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.console_writer import show
 from tfmetrics_logs.files.append_file import local_path
-
-FAILING_SECONDS = 600.0  # For how long saves may fail before that ends the run.
-_LONGEST_WAIT_SECONDS = 30.0
-_LAST_WAITS_SECONDS = 0.2, 1.0, 3.0  # Between the tries of a save that cannot be put off.
 
 
 @configurable
@@ -105,16 +99,15 @@ class CheckpointCallback(Callback):
         logs: Iterable[run_logs.Handed] = (),
     ) -> None:
         self._directory = local_path(directory, "directory")
-        self._user = (
-            trackables if isinstance(trackables, UserState) else UserState(trackables, newest_only)
-        )
+        if not isinstance(trackables, UserState):  # A Run has made one earlier.
+            trackables = UserState(trackables, newest_only)
+        self._user = trackables
         self._choice = choice.Choice(self._directory, resume_from)
         self._handed = run_logs.checked(logs)
         self._every = instance_of(Schedule, "every", every)
         self._keep_last = positive_int("keep_last", keep_last)
-        self._keep_every = keep_every is not None and Schedule(
-            steps=positive_int("keep_every", keep_every)
-        )
+        period = None if keep_every is None else positive_int("keep_every", keep_every)
+        self._keep_every = period and Schedule(steps=period)
         self.objective = None if best_key is None else Objective("best_key", best_key, mode)
         self._keep_best = 0 if best_key is None else positive_int("keep_best", keep_best)
         self._workers = Workers("CheckpointCallback")
@@ -123,7 +116,7 @@ class CheckpointCallback(Callback):
         self._saved: tuple[dict[str, Any], str] | None = None
         self._applied: list[str] = []
         self._is_due = self._is_to_keep = self._has_tried = self._has_saved_all = False
-        self._failing_since, self._next_try = math.inf, 0.0
+        self._retry = Retry(self._workers)
         self.best: list[tuple[str, float]] = []
         self.has_resumed, self.num_saves = False, 0
 
@@ -189,56 +182,40 @@ class CheckpointCallback(Callback):
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
             scores = {self.objective.describe(): score}
         is_best = self._folder is not None and self._folder.would_be_best(self._merit(scores))
-        is_due = self._is_due and (is_last or time.monotonic() >= self._next_try)
-        own = [is_due, is_best, self._weights.check_at_times().ruined]
+        is_due = self._is_due and (is_last or self._retry.is_time())
+        own = [is_due, is_best, self._weights.are_in_doubt()]
         (is_due, *_), (is_best, *_), doubts = zip(*self._workers.gather(own), strict=True)
         if not (is_due or is_best or any(doubts)):
             return
-        ruined, are_finite = zip(*self._workers.gather(self._weights.check()), strict=True)
-        if name := next(filter(None, ruined), None):
-            raise FloatingPointError(
-                f"The weights {name} are no longer finite at step {state.step}, and were not "
-                "saved. A restart resumes from the last checkpoint. If they are no weights, make "
-                "the variable with trainable=False, or begin the array with a NaN in it."
-            )
+        health = self._weights.check(state, is_last, self._workers)
+        if health is Health.IN_DOUBT or not (is_due or is_best):
+            return
         # A resume must find this process's work, and not that of a branch which it has left.
         is_whole = is_due or not (self._user.newest_only and self._has_saved_all)
-        facts = {
-            "scores": scores,
-            "is_kept": self._is_to_keep and is_whole,
-            "is_finite": all(are_finite),
-        }
-        # The best weights, like the last, will be gone by the next iteration.
-        is_urgent = is_last or (is_best and self._failing_since == math.inf)
-        fault = self._save(state, facts, is_whole)
-        for seconds in _LAST_WAITS_SECONDS if is_urgent else ():
-            if fault is not None:
-                time.sleep(seconds)
-                fault = self._save(state, facts, is_whole)
-        if fault is not None:
-            self._put_off(fault, is_last)
+        facts = {"is_kept": self._is_to_keep and is_whole, "is_finite": health is Health.FINITE}
+        save = functools.partial(self._save, state, {"scores": scores, **facts}, is_whole)
+        if not self._retry.succeeds(save, is_best, is_last):
+            self._is_due = True
             return
         self.num_saves += 1
-        self._failing_since, self._next_try = math.inf, 0.0
         self._note_best()
         if is_whole:
             self._is_due, self._is_to_keep, self._has_saved_all = False, False, True
             self._saved = self._now(state)
 
     def _save(self, state: RunState, facts: dict[str, Any], is_whole: bool) -> OSError | None:
-        """Returns the chief's failure, if it may pass."""
+        """Returns a failure that may pass."""
 
         def write(prefix: Path) -> None:
             run = {**self._loop_state(state), **facts, **self._begun().save()}
             self._snapshot.write(run, prefix, with_newest=is_whole)
 
-        fault = None
         with contextlib.ExitStack() as afterwards:
             put = write
-            if (
-                not self._workers.is_alone
-            ):  # All take part in `write`, so no failure may cut it short.
-                write(scratch := Path(afterwards.enter_context(tempfile.TemporaryDirectory()), "c"))
+            # Every worker takes part in `write`, so the chief's folder must not cut it short.
+            if not self._workers.is_alone:
+                scratch = Path(afterwards.enter_context(tempfile.TemporaryDirectory()), "ckpt")
+                write(scratch)
                 put = functools.partial(files.copy_files, scratch, with_newest=True)
             try:
                 if self._folder is not None:
@@ -246,19 +223,8 @@ class CheckpointCallback(Callback):
             except BlockingIOError:  # Another run has the folder.
                 raise
             except OSError as error:
-                fault = error
-        text = self._workers.chiefs(fault and str(fault))
-        return fault or (OSError(text) if text else None)
-
-    def _put_off(self, fault: OSError, is_last: bool) -> None:
-        now = time.monotonic()
-        seconds = self._workers.chiefs(max(0.0, now - self._failing_since))
-        if is_last or seconds >= FAILING_SECONDS:
-            raise fault
-        if now < self._failing_since:
-            logging.warning("%s Training continues, and the save will be tried again.", fault)
-        self._failing_since = min(self._failing_since, now)
-        self._is_due, self._next_try = True, now + min(seconds, _LONGEST_WAIT_SECONDS)
+                return error
+        return None
 
     def _begun(self) -> run_logs.RunLogs:
         if self._logs is None:

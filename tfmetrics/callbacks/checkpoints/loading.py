@@ -6,6 +6,7 @@ import copy
 import enum
 import functools
 import random
+import re
 import types
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, cast
@@ -24,6 +25,7 @@ from tfmetrics.callbacks.checkpoints.walk import (
     Node,
     Path,
     class_name,
+    column_path,
     name_of,
     step,
 )
@@ -149,10 +151,10 @@ class Loader:
             return arrays.unstack(node, self._pieces(node))
         empty, targets = self._empty(node, path), []
         if not isinstance(empty, tuple):  # They come first, since a column may point to them.
-            targets = [copy.copy(empty) for _ in range(node["length"])]
+            targets = [_blank(type(empty)) for _ in range(node["length"])]
             self._found.update(((*path, index), each) for index, each in enumerate(targets))
         keys = [self.load(key, ABSENT, path) for key, _ in node["columns"]]
-        places = ((*path, Attribute(f"column {index}")) for index in range(len(keys)))
+        places = (column_path(path, index) for index in range(len(keys)))
         rows = zip(*map(self._column, (part for _, part in node["columns"]), places), strict=True)
         if isinstance(empty, tuple):
             return [tuple.__new__(type(empty), row) for row in rows]
@@ -164,16 +166,13 @@ class Loader:
         kind = header[KIND]
         if kind == "objects":
             return np.empty(0, object)
-        if "class" in header:
+        if "class" in header or kind == "namedtuple":
             made = self._class(header, path)
-        elif kind == "namedtuple":  # Format 3 did not name classes.
-            fields = [key for key, _ in header["items"]]
-            made = cast(Any, collections.namedtuple)("Saved", fields)
         else:
             made = {**parts.SEQUENCES, "dict": dict}.get(kind, types.SimpleNamespace)
         if kind == "dict" and not issubclass(made, dict):
             return made({})
-        empty = (tuple if issubclass(made, tuple) else made).__new__(made)
+        empty = _blank(made)
         if kind == "deque":
             collections.deque.__init__(empty, (), header["most"])
         if header.get("factory"):
@@ -184,7 +183,7 @@ class Loader:
 
     def _class(self, node: Node, path: Path, *likely: type) -> Any:
         """The class of that name. A function may have made several, of which the last counts."""
-        name, base = node["class"], _BASES.get(node[KIND])
+        name, base = node.get("class", ":Saved"), _BASES.get(node[KIND])  # Format 3 has no names.
         fields = tuple(key for key, _ in node.get("items") or node.get("columns") or ())
 
         def fits(kind: type) -> bool:
@@ -197,6 +196,8 @@ class Loader:
         named = [*self._classes.get(name.partition(":")[2], ()), *likely]
         if found := [kind for kind in named if _is_named(kind, name) and fits(kind)]:
             return max(reversed(found), key=lambda kind: kind in likely or class_name(kind) == name)
+        if node[KIND] == "namedtuple":  # The program makes it later, or has no use for it.
+            return cast(Any, collections.namedtuple)(re.split("[.:]", name)[-1], fields)
         raise ValueError(f"{name_of(path)} is of the class {name}, which this program lacks")
 
     @functools.cached_property
@@ -219,6 +220,12 @@ def _is_named(kind: type, name: str | None) -> bool:
     )
 
 
+def _blank(kind: type) -> Any:
+    """An object for which no code of the class has run."""
+    bases = *parts.SEQUENCES.values(), collections.OrderedDict, dict, types.SimpleNamespace, object
+    return next(base for base in bases if issubclass(kind, base)).__new__(kind)
+
+
 def _generator(node: Node) -> Any:
     if node["random"] == "Random":
         return random.Random()
@@ -232,9 +239,7 @@ def _generator(node: Node) -> Any:
 def _filled(target: Any, kind: str, items: dict[Any, Any], old: dict[Any, Any]) -> Any:
     """`target` with these parts in place of the `old`, or if it cannot change, another like it."""
     inner = tf_private.unwrapped(target)
-    if (
-        inner is not target and len(items) < MANY
-    ):  # As TensorFlow would, so that it tracks the same.
+    if inner is not target and len(items) < MANY:  # So that TensorFlow tracks what it did.
         items = {key: tf_private.wrapped(part) for key, part in items.items()}
     if isinstance(inner, tuple | frozenset):
         return parts.SEQUENCES.get(kind, tuple).__new__(type(inner), items.values())

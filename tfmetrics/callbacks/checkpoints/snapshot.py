@@ -75,9 +75,7 @@ class Snapshot:
             extras = tf.train.Checkpoint(**{EXTRAS: dict(self._extras)})
             extras.read(for_tensorflow(prefix)).expect_partial()
         except (ValueError, tf.errors.InvalidArgumentError) as error:
-            raise ValueError(
-                f"The checkpoint {prefix} does not match the metrics. {error}"
-            ) from error
+            raise ValueError(f"{prefix} does not match the run's metrics. {error}") from error
         for name, callback in callbacks.items():
             if former.get(name) in saved["callbacks"]:
                 set_state_from_json(callback, saved["callbacks"][former[name]])
@@ -92,28 +90,24 @@ class Snapshot:
         """Each callback's name in the checkpoint: by its settings, or else by its place."""
         marks, former = saved.get("marks") or dict.fromkeys(saved["callbacks"]), dict[str, str]()
         for kind in {name.split()[0] for name in saved["callbacks"]}:
-            now, then = (
-                {n: m for n, m in each.items() if n.split()[0] == kind}
-                for each in (self._marks, marks)
-            )
-            for mark in set(now.values()):
-                ours, theirs = ([n for n in each if each[n] == mark] for each in (now, then))
-                if len(ours) == len(theirs):
-                    former.update(zip(ours, theirs, strict=True))
-            ours, theirs = (
-                [n for n in now if n not in former],
-                [n for n in then if n not in former.values()],
-            )
-            is_unmarked = "marks" not in saved and len(ours) > len(theirs)  # Before format 4.
-            if ours and theirs and len(ours) != len(theirs) and not is_unmarked:
+            ours = [name for name in self._marks if name.split()[0] == kind]
+            theirs = [name for name in marks if name.split()[0] == kind]
+            if "marks" not in saved and len(ours) >= len(theirs):  # Before format 4.
+                former.update(zip(theirs, theirs, strict=True))
+                continue
+            for mark in {self._marks[name] for name in ours}:
+                now = [name for name in ours if self._marks[name] == mark]
+                then = [name for name in theirs if marks[name] == mark]
+                former.update(zip(now, then, strict=True) if len(now) == len(then) else ())
+            now = [name for name in ours if name not in former]
+            then = [name for name in theirs if name not in former.values()]
+            if now and then and len(now) != len(then):
                 raise ValueError(
-                    f"The checkpoint has the state of {len(then)} {kind}s, and this run has "
-                    f"{len(now)}. Nothing tells which is which. Keep those that the run had, with "
+                    f"The checkpoint has the state of {len(theirs)} {kind}s, and this run has "
+                    f"{len(ours)}. Nothing tells which is which. Keep those that the run had, with "
                     "the same settings, or use another folder for a new run."
                 )
-            former.update(
-                {n: n for n in theirs} if is_unmarked else zip(ours, theirs, strict=False)
-            )
+            former.update(zip(now, then, strict=False))
         return former
 
 
@@ -131,9 +125,6 @@ def _named(callbacks: Sequence[Callback]) -> dict[str, Callback]:
 def _mark(callback: Callback) -> str:
     """A digest of the settings that tell a callback from another of its class."""
     plain = {k: v for k, v in vars(callback).items() if isinstance(v, str | int | float)}
-    settings = (
-        plain,
-        state_as_json(callback),
-        getattr(callback.reporter, "category", None),
-    )
+    category = getattr(callback.reporter, "category", None)
+    settings = plain, state_as_json(callback), category
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:8]

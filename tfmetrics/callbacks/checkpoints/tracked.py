@@ -54,6 +54,7 @@ class Tracked:
             status = self.checkpoint({}).restore(path).expect_partial()
         fresh = [each for name, each in self._optimizers() if built.get(name) == []]
         tf_private.check_matched(status, but_for=fresh)  # They may not have stepped by then.
+        has_copies = any(parts.is_of(each, "keras.Normalization") for each in self.objects)
         for each in self.objects:
             if isinstance(each, tf.compat.v1.train.Optimizer):
                 tf_private.make_awaited(each)
@@ -61,6 +62,8 @@ class Tracked:
                 each.iterations  # noqa: B018  It is made, and so restored, when first asked for.
             elif parts.is_of(each, "keras.Normalization"):
                 each.finalize_state()  # It computes with copies of its variables.
+            elif parts.is_of(each, "keras.Model") and has_copies:
+                each.predict_function = None  # Its graph has the old copies.
         return tf_private.unrestored(status, unbuilt if may_lack else None)
 
     def rates(self) -> dict[str, Any]:
@@ -80,21 +83,16 @@ class Tracked:
     def build_optimizers(self, saved: Mapping[str, list[Any]]) -> None:
         """Builds those that had been built when `optimizers_built` gave `saved`."""
         for name, optimizer in self._optimizers():
-            names = saved.get(name)
-            if (
-                names
-                and self.named.keys() >= set(names)
-                and not tf_private.built_for(optimizer, {})
-            ):
+            names, is_built = saved.get(name), tf_private.built_for(optimizer, {})
+            if names and not is_built and self.named.keys() >= set(names):
                 tf_private.build(optimizer, [self.named[each] for each in names])
 
     def _scope_for_slots(self) -> contextlib.AbstractContextManager[object]:
         """Outside their strategy's scope, a v1 optimiser would make its slots on one replica."""
-        if any(isinstance(each, tf.compat.v1.train.Optimizer) for each in self.objects):
+        has_old = any(isinstance(each, tf.compat.v1.train.Optimizer) for each in self.objects)
+        if has_old and not tf.distribute.has_strategy():
             for variable in filter(parts.is_variable, self.objects):
-                if (
-                    strategy := tf_private.strategy_of(variable)
-                ) and not tf.distribute.has_strategy():
+                if strategy := tf_private.strategy_of(variable):
                     return strategy.scope()
         return contextlib.nullcontext()
 

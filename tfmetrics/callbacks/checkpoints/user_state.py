@@ -48,7 +48,10 @@ class UserState:
         self._statistics: dict[int, Any] = {}
         self._baselines: list[dict[str, Node]] = []
         self._rates: dict[str, np.floating] = {}
-        self.mark_start()
+        try:
+            self.mark_start()
+        except (AttributeError, RuntimeError):  # A `get_state` may work only once the loop begins.
+            self._baselines = []
 
     @property
     def names(self) -> list[str]:

@@ -56,6 +56,10 @@ def step(kind: str, key: Any) -> Any:
     return Attribute(key) if kind in WITH_ATTRIBUTES else key
 
 
+def column_path(path: Path, index: int) -> Path:
+    return *path, Attribute(f"column {index}")
+
+
 def class_name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
@@ -152,9 +156,8 @@ class Walk:
         if id(inner) in self._visited:
             return {KIND: "same as", "name": name_of(self._visited[id(inner)])}
         is_tracked = tf_private.is_trackable(inner) and not self._is_copy
-        if is_tracked and (
-            tf_private.is_module(inner) or not callable(inner) or not self._in_module
-        ):
+        is_function = self._in_module and callable(inner) and not tf_private.is_module(inner)
+        if is_tracked and not is_function:
             self.tracked[path] = inner, self._in_module
         if not is_tracked or tf_private.is_module(inner):
             if node := self._of_stateful(inner, path):
@@ -231,9 +234,8 @@ class Walk:
         header: dict[str, Node] = {}
         if kind in ("instance", "record") and (parts.is_tool(value) or hasattr(value, "__del__")):
             header["needs"] = Other("tracked", None, path, _MADE_LATE)
-        is_own = parts.package_of(type(value)) != "builtins" and not parts.is_tool_class(
-            type(value)
-        )
+        is_builtin = parts.package_of(type(value)) == "builtins"
+        is_own = not (is_builtin or parts.is_tool_class(type(value)))
         if is_own or kind in WITH_ATTRIBUTES:
             header["class"] = class_name(type(value))
         if kind == "deque":
@@ -262,34 +264,30 @@ class Walk:
         kinds = set(map(type, rows))
         if kinds <= ATOMS:
             return rows
-        first = rows[0]
-        if len(kinds) == 1 and arrays.library_of(first):
-            is_alike = len({(row.dtype, tuple(row.shape)) for row in rows}) == 1
-            if (
-                is_alike
-                and all(first.shape)
-                and isinstance(first, np.ndarray | np.generic | tf.Tensor)
-            ):
+        first, is_uniform = rows[0], len(kinds) == 1
+        if is_uniform and arrays.library_of(first) in ("numpy", "scalar", "tensorflow"):
+            if all(first.shape) and len({(row.dtype, tuple(row.shape)) for row in rows}) == 1:
                 return self._data(rows, "rows")
-        elif len(kinds) == 1 and _is_data(first) and (found := parts.parts_of(first)):
-            kind, keys = found[0], tuple(found[1])
-            ids = () if isinstance(first, tuple) else set(map(id, rows))
-            are_apart = not ids or (len(ids) == len(rows) and self._visited.keys().isdisjoint(ids))
-            if table := are_apart and all(map(_is_key, keys)) and _fields_of(rows, kind, keys):
-                for index, row in enumerate(rows if ids else ()):
-                    self._visit(row, (*path, index))
-                columns = [
-                    [
-                        self._of(key, path),
-                        self._column(list(part), (*path, Attribute(f"column {n}"))),
-                    ]
-                    for n, (key, part) in enumerate(
-                        zip(keys, zip(*table, strict=True), strict=True)
-                    )
-                ]
-                header = {KIND: kind, **self._header(first, kind, path), "length": len(rows)}
-                return {**header, "columns": columns}
+        elif is_uniform and _is_data(first) and (node := self._table(rows, path)):
+            return node
         return [self._of(row, (*path, index)) for index, row in enumerate(rows)]
+
+    def _table(self, rows: list[Any], path: Path) -> Node:
+        """A column for each field. None if the rows differ in those, or one was met before."""
+        kind, fields = parts.parts_of(rows[0]) or ("", {})
+        ids = set() if isinstance(rows[0], tuple) else set(map(id, rows))
+        are_new = not ids or (len(ids) == len(rows) and self._visited.keys().isdisjoint(ids))
+        table = are_new and all(map(_is_key, fields)) and _fields_of(rows, kind, tuple(fields))
+        if not table:
+            return None
+        for index, row in enumerate(rows if ids else ()):
+            self._visit(row, (*path, index))
+        columns = [
+            [self._of(key, path), self._column(column, column_path(path, index))]
+            for index, (key, *column) in enumerate(zip(fields, *table, strict=True))
+        ]
+        header = self._header(rows[0], kind, path)
+        return {KIND: kind, **header, "length": len(rows), "columns": columns}
 
     def _visit(self, value: Any, path: Path) -> None:
         self._visited[id(value)] = path
@@ -333,20 +331,19 @@ def _packed(data: Data, blobs: list[tf.Tensor] | None) -> Node:
 
 
 def _other(value: Any, path: Path, is_tracked: bool) -> Other:
-    kind, cause = type(value).__name__, _UNKNOWN.format(type(value).__name__)
+    kind = type(value).__name__
+    cause, is_iterator = _UNKNOWN.format(kind), isinstance(value, Iterator)
     if is_tracked:
-        has_values = (
-            parts.is_variable(value) or parts.is_optimizer(value) or isinstance(value, Iterator)
-        )
+        has_values = parts.is_variable(value) or parts.is_optimizer(value) or is_iterator
         return Other("tracked" if has_values else "tool", None, path, _MADE_LATE)
     if isinstance(value, types.FunctionType | types.MethodType | types.BuiltinFunctionType):
         return Other("code", getattr(value, "__qualname__", kind), path, cause)
-    if isinstance(value, tf.Tensor) and not tf.is_symbolic_tensor(value):
-        return Other("unknown", repr(value), path, cause)
-    if parts.is_tool(value):
+    is_tensor = isinstance(value, tf.Tensor | tf.RaggedTensor | tf.SparseTensor)
+    if parts.is_tool(value) and not (is_tensor and not tf.is_symbolic_tensor(value)):
         return Other("tool", None, path, cause)
-    # An iterator moves on without a sign, so it never counts as unchanged.
-    return Other("unknown", object() if isinstance(value, Iterator) else repr(value), path, cause)
+    # The text of these does not show every change, so they never count as unchanged.
+    is_opaque = is_iterator or isinstance(value, np.ndarray)
+    return Other("unknown", object() if is_opaque else repr(value), path, cause)
 
 
 def _is_key(key: object) -> bool:

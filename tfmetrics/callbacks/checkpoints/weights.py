@@ -1,7 +1,8 @@
 """Whether a run's weights are still finite."""
 
+import enum
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,57 +10,74 @@ import tensorflow as tf
 from tfmetrics.callbacks.checkpoints import arrays, parts, tracked
 from tfmetrics.callbacks.checkpoints.user_state import UserState
 from tfmetrics.callbacks.checkpoints.walk import name_of
+from tfmetrics.callbacks.state import RunState
+from tfmetrics.report.workers import Workers
 
 _METRICS = "tfmetrics.TFStepMetric", "tf_agents.TFStepMetric"
 _SHARE_OF_TIME = 0.005  # For the checks between saves.
+_ITERATIONS_IN_DOUBT = 10
 
 
-class Health(NamedTuple):
-    """`ruined` names weights that are beyond use, if there are any."""
-
-    ruined: str | None = None
-    is_finite: bool = True
+class Health(enum.Enum):
+    FINITE = enum.auto()
+    SPOTTED = enum.auto()  # An array has a NaN or an infinity, which may be right.
+    IN_DOUBT = enum.auto()  # Nothing in an array is finite. That must not be saved, but may pass.
 
 
 class Weights:
     """Watches the trainable variables and the arrays that are finite now, but not a metric's.
 
-    Nothing marks an array as weights, and other state may rightly hold a NaN here and there. So an
-    array is ruined only once NaN has spread through all of it, as it soon does through a layer.
+    Nothing marks an array as weights, and other state may rightly hold NaN. But NaN soon spreads
+    through a whole layer, and then stays. So only that shows that an array is ruined.
     """
 
-    def __init__(self, state: UserState) -> None:
-        self._state, self._next_check = state, 0.0
+    def __init__(self, user: UserState) -> None:
+        self._user, self._next_check = user, 0.0
+        self._in_doubt_since: int | None = None
         found = {name: each for name, each in self._find().items() if not np.isscalar(each)}
         self._watched = {name for name, each in found.items() if _is_finite(each)}
 
-    def check(self) -> Health:
-        found = {name: each for name, each in self._find().items() if name in self._watched}
-        spoilt = [name for name, each in found.items() if not _is_finite(each)]
-        return Health(next((name for name in spoilt if _is_ruined(found[name])), None), not spoilt)
-
-    def check_at_times(self) -> Health:
-        """Like `check`, but as seldom as it takes to cost nearly nothing."""
-        if (start := time.monotonic()) < self._next_check:
-            return Health()
-        health = self.check()
+    def are_in_doubt(self) -> bool:
+        """Whether to `check` them. It looks as seldom as it takes to cost nearly nothing."""
+        if self._in_doubt_since is not None or (start := time.monotonic()) < self._next_check:
+            return self._in_doubt_since is not None
+        is_any_ruined = any(map(_seems_ruined, self._not_finite().values()))
         self._next_check = start + (time.monotonic() - start) / _SHARE_OF_TIME
-        return health
+        return is_any_ruined
+
+    def check(self, state: RunState, is_last: bool, workers: Workers) -> Health:
+        """Raises a FloatingPointError if they are ruined. All workers make this call together."""
+        own = [(n, parts.is_variable(x), _seems_ruined(x)) for n, x in self._not_finite().items()]
+        found = [each for listed in workers.gather(own) for each in listed]
+        ruined = [(name, is_variable) for name, is_variable, seems_so in found if seems_so]
+        if not ruined:
+            self._in_doubt_since = None
+            return Health.SPOTTED if found else Health.FINITE
+        if self._in_doubt_since is None:
+            self._in_doubt_since = state.iterations
+        has_lasted = state.iterations - self._in_doubt_since >= _ITERATIONS_IN_DOUBT
+        if names := [name for name, is_variable in ruined if is_variable or has_lasted or is_last]:
+            raise FloatingPointError(
+                f"The weights {names[0]} are no longer finite at step {state.step}, and were not "
+                "saved. A restart resumes from the last checkpoint. If they are no weights, make "
+                "the variable with trainable=False, or begin the array with a NaN in it."
+            )
+        return Health.IN_DOUBT
+
+    def _not_finite(self) -> dict[str, Any]:
+        return {n: x for n, x in self._find().items() if n in self._watched and not _is_finite(x)}
 
     def _find(self) -> dict[str, Any]:
-        walks = self._state.walks(self._state.names, is_baseline=True)
-        found = {
-            name_of(path): each for walk in walks.values() for path, each in walk.arrays.items()
-        }
+        walks = self._user.walks(self._user.names, is_baseline=True)
+        found = {name_of(path): x for walk in walks.values() for path, x in walk.arrays.items()}
         held = tracked.Tracked(walks)
         names = {id(each): name for name, each in reversed(held.named.items())}
         metrics = [each for each in held.objects if parts.is_of(each, *_METRICS)]
         of_metrics = {id(each) for metric in metrics for each in tracked.beneath(metric)}
         for variable in filter(parts.is_variable, held.objects):
             if id(variable) not in of_metrics:
-                found[names.get(id(variable)) or f"{variable.name} (at {id(variable):#x})"] = (
-                    variable
-                )
+                unnamed = f"{variable.name} (at {id(variable):#x})"
+                found[names.get(id(variable), unnamed)] = variable
         beneath_metrics = tuple(f"{names.get(id(metric))}." for metric in metrics)
         return {name: each for name, each in found.items() if not name.startswith(beneath_metrics)}
 
@@ -74,7 +92,7 @@ def _is_finite(value: Any) -> bool:
     return bool(np.isfinite(array.min()) and np.isfinite(array.max()))  # They copy nothing.
 
 
-def _is_ruined(value: Any) -> bool:
+def _seems_ruined(value: Any) -> bool:
     if parts.is_variable(value):
         return True
     array = arrays.on_host(value)[1]

@@ -35,7 +35,6 @@ class Agent(tf.Module):
         self.actor, self.critic = network(2), network(1)
         self.weights = [*self.actor.trainable_variables, *self.critic.trainable_variables]
         self.optimizer = keras.optimizers.Adam(learning_rate)
-        self.optimizer.build(self.weights)  # A checkpoint restores only variables that exist.
         self.discount, self.gae_lambda = discount, gae_lambda
         self.clip, self.updates = clip, updates
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import pickle
 import re
 
@@ -230,6 +231,17 @@ def test_a_workers_outermost_normaliser_is_restored_or_refused(tmp_path):
         train(tmp_path, {"env": second})
         assert second.get_attr("return_rms")[0].mean == first.get_attr("return_rms")[0].mean != 0
     first.close(), second.close()
+
+
+def test_normalisers_whose_workers_have_gone_are_saved_as_they_were_last_read(tmp_path):
+    def work():
+        first.close() if next(calls) else first.reset(seed=0)
+
+    first, calls = ENVIRONMENTS["async"](), itertools.count()
+    train(tmp_path, {"env": first}, 2, work)
+    tfm.restore(tmp_path, {"env": (second := ENVIRONMENTS["async"]())})
+    assert [round(each.count) for each in second.get_attr("obs_rms")] == [1, 1]
+    second.close()
 
 
 def test_a_keras_model_that_has_been_fitted_resumes(tmp_path):

@@ -10,21 +10,23 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.callbacks.agent import Agent, summary_after
 from tests.callbacks.helpers import NEVER, STATS_LOGS, reporter_and_reports, run, writers_in
 from tests.report.helpers import as_others_read, read_jsonl
 from tfmetrics.analysis import load
 
 
 def train(folder, work):
-    weight = tf.Variable(0)
+    agent = Agent()
     try:
         with tfm.StatsReporter("train", writers_in(folder)) as reporter:
-            saver = tfm.CheckpointCallback(folder, {"weight": weight}, NEVER)
+            saver = tfm.CheckpointCallback(folder, {"agent": agent}, NEVER)
             callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, NEVER), saver]
-            run(callbacks, 5, lambda iteration: work(iteration) or weight.assign_add(1))
+            run(callbacks, 5, lambda iteration: work(iteration) or agent.step() or agent.steps)
         (folder / "finished").touch()
     finally:
         (folder / "cleaned up").touch()
+    return agent.summary()
 
 
 def terminate():
@@ -70,7 +72,7 @@ def test_the_run_reports_saves_ends_and_goes_on_from_there(work, tmp_path):
     assert status_of(tmp_path, work) == 128 + signal.SIGTERM
     assert (tmp_path / "cleaned up").exists()
     assert not (tmp_path / "finished").exists()
-    train(tmp_path, lambda iteration: None)
+    assert train(tmp_path, lambda iteration: None) == summary_after(5)
     loss = load(tmp_path / "run.jsonl")["loss"]
     assert (loss.axes["steps"].tolist(), loss.values.tolist()) == ([30, 50], [2, 4.5])
     for name in STATS_LOGS:

@@ -131,3 +131,20 @@ def test_inputs_that_cannot_be_had_are_errors(tmp_path):
 def test_bad_arguments(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))} "):
         tfm.BestRewardCallback(**options)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_later_step_without_the_key_has_no_input(size, tmp_path):
+    class Forgetful(Sampler):
+        def step(self, action):
+            *outputs, info = super().step(action)
+            return (0, 1.0, False, False, {}) if len(self.samples) == size + 1 else (*outputs, info)
+
+    samples, path = [], tmp_path / "samples.csv"
+    env = gym.vector.SyncVectorEnv([lambda: Forgetful("max", samples)] * size)
+    with tfm.BestRewardCallback(inputs="x", path=path) as best:
+        tfm.Driver(env, None, [best]).run(num_steps=3 * size)
+    assert (best.best_reward, best.best_input) == (1, [])
+    assert [row[2:] == ["", ""] for row in read_csv(path)[1:]].count(True) == 1
+    with tfm.BestRewardCallback(inputs="x", path=path) as again:
+        assert (again.best_reward, again.best_input) == (1, [])

@@ -30,6 +30,13 @@ class Corridor(gym.Env):
         return np.full((16, 24, 3), 40 * self.time, np.uint8)
 
 
+def normalised_in_workers():
+    """Beneath another wrapper, since Gymnasium 1.0 cannot set an attribute of the outermost."""
+    return gym.vector.AsyncVectorEnv(
+        [lambda: gym.Wrapper(gym.wrappers.NormalizeObservation(Corridor()))] * 2
+    )
+
+
 class Crash(BaseException):
     """Ends a run as a kill would."""
 

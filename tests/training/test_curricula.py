@@ -6,7 +6,7 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation, TransformObservation
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, play
+from tests.training.helpers import Corridor, normalised_in_workers, play
 
 
 def level(number):
@@ -60,6 +60,22 @@ def test_a_resume_finds_the_statistics_of_its_level(tmp_path, program, stops):
     assert statistics(env) == [3 * 6, 2102.5]
 
 
+def test_another_program_gets_the_statistics_of_the_last_level(tmp_path):
+    with tfm.Run(tmp_path, 30) as run:
+        from_the_first_level(run)
+    tfm.restore(tmp_path, {}, env=(env := level(1)))
+    assert statistics(env) == [2 * 6, 1102.5]
+
+
+def test_a_level_of_another_shape_starts_afresh(tmp_path):
+    with tfm.Run(tmp_path, 30) as run:
+        from_the_first_level(run)
+    with tfm.Run(tmp_path, 35) as run:
+        for _ in run:
+            play(run.record(env := gym.wrappers.NormalizeReward(level(1))))
+    assert statistics(env.env) == [6, 1102.5]
+
+
 def test_an_environment_that_stays_in_use_keeps_its_own(tmp_path):
     for num_steps in (25, 45):
         with tfm.Run(tmp_path, num_steps) as run:
@@ -92,17 +108,15 @@ def test_evaluations_and_the_best_checkpoint_have_the_level_in_training(tmp_path
 
 
 def test_a_level_whose_workers_are_closed(tmp_path):
-    def make():
-        return gym.vector.AsyncVectorEnv([lambda: NormalizeObservation(Corridor())] * 2)
-
     counts = []
     for num_steps in (20, 30):
         with tfm.Run(tmp_path, num_steps, save_every=10) as run:
-            driver, is_first = tfm.Driver(run.record(env := make())), True
+            driver, is_first = tfm.Driver(run.record(env := normalised_in_workers())), True
             for step in run:
                 if step and is_first:
                     env.close()
-                    driver, is_first = tfm.Driver(run.record(env := make())), False
+                    env, is_first = normalised_in_workers(), False
+                    driver = tfm.Driver(run.record(env))
                 driver.run(num_steps=10)
         counts.append(round(env.get_attr("obs_rms")[0].count))
         env.close()

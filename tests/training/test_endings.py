@@ -6,14 +6,12 @@ import signal
 import sys
 import time
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium.wrappers import NormalizeObservation
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, episodes, play, series, train
+from tests.training.helpers import Corridor, episodes, normalised_in_workers, play, series, train
 from tfmetrics.analysis import load
 
 NEVER = {"report_every": 1000, "save_every": 1000}
@@ -201,7 +199,7 @@ def test_a_renderer_that_fails_costs_only_its_video(tmp_path, fault, absl_log):
 )
 def test_a_signal_that_ends_the_environments_workers_too(tmp_path, number, error):
     def start(is_signalled):
-        env = gym.vector.AsyncVectorEnv([lambda: NormalizeObservation(Corridor())] * 2)
+        env = normalised_in_workers()
         saved = {"iterations": np.zeros(())}
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: [process.kill() for process in env.processes])

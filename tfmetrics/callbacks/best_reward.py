@@ -37,7 +37,8 @@ class BestRewardCallback(Callback):
         reporter: A `StatsReporter`, which gets the stat `key` after each iteration.
         inputs: What to keep with a reward. Either a key of the environment's info, which only
             `Driver` and `RecordMetrics` pass on, or a function of the `Trajectory` that returns a
-            `[B, ...]` array or a nest of them, such as `lambda row: row.action`.
+            `[B, ...]` array or a nest of them, such as `lambda row: row.action`. The first step
+            must have the key. A later one without it has no input.
         mode: "max" or "min". By default `env.mode`, or "max" without `env`.
         env: An environment with the attribute `mode`.
         path: A CSV file for every sample, with the columns `caseid,reward,x1,x2,...`. If it exists,
@@ -69,7 +70,7 @@ class BestRewardCallback(Callback):
             raise ValueError(f"inputs must be a key of info or a function, but is {inputs!r}.")
         _check_input_names(input_names)
         self.reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
-        self._inputs = inputs
+        self._inputs, self._has_had_key = inputs, False
         mode = mode if mode is not None else "max" if env is None else _mode_of(env)
         self.objective = Objective("key", key, mode)
         self.log = None if path is None else SampleLog(path, input_names, self._offer)
@@ -98,13 +99,18 @@ class BestRewardCallback(Callback):
             return
         parts = _per_row(row.reward, step_type.shape, "reward")
         rewards = as_floats(np.concatenate(parts, axis=1), "reward")[live].sum(axis=1)
-        columns = _per_row(self._read_inputs(row, info, live), step_type.shape, "inputs")
+        inputs, has_inputs = self._read_inputs(row, info, live)
+        columns = _per_row(inputs, step_type.shape, "inputs")
+
+        def input_at(index: int) -> list[Any]:
+            return _flat(columns, index) if has_inputs is None or has_inputs[index] else []
+
         if self.log is not None:
-            self.log.write(rewards.tolist(), [_flat(columns, index) for index in live.tolist()])
+            self.log.write(rewards.tolist(), [input_at(index) for index in live.tolist()])
         comparable = np.flatnonzero(~np.isnan(rewards))
         if comparable.size:
             winner = comparable[np.argmax(self.objective.sign * rewards[comparable])]
-            self._offer(float(rewards[winner]), _flat(columns, live[winner]))
+            self._offer(float(rewards[winner]), input_at(live[winner]))
 
     def on_iteration_end(self, state: RunState) -> None:
         self._workers = self._workers or Workers("BestRewardCallback", self._replicas)
@@ -152,16 +158,20 @@ class BestRewardCallback(Callback):
         if self.best_reward is None or sign * reward > sign * self.best_reward:
             self.best_reward, self.best_input = reward, values
 
-    def _read_inputs(self, row: Any, info: StepInfo | None, live: np.ndarray) -> Any:
+    def _read_inputs(
+        self, row: Any, info: StepInfo | None, live: np.ndarray
+    ) -> tuple[Any, np.ndarray | None]:
+        """The inputs and, unless all rows are alike, which rows have them."""
         if not isinstance(self._inputs, str):
-            return () if self._inputs is None else self._inputs(row)
+            return () if self._inputs is None else self._inputs(row), None
         found = None if info is None else info.get(self._inputs)
-        if found is None or not found[1][live].all():
+        if not self._has_had_key and (found is None or not found[1][live].all()):
             raise ValueError(
                 f"inputs is {self._inputs!r}, but a step's info lacks that key. Only Driver and "
                 "RecordMetrics pass info on. Elsewhere, give inputs a function of the trajectory."
             )
-        return found[0]
+        self._has_had_key = True
+        return found or ((), None)
 
 
 def _per_row(nest: Any, batch_shape: tuple[int, ...], argument: str) -> list[np.ndarray]:

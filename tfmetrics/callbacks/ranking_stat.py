@@ -24,9 +24,8 @@ class RankingStat:
         is_outdated: whether its unreported values are those of earlier weights.
     """
 
-    def __init__(self, reporter: StatsReporter, key: str, pace: Pace) -> None:
-        self._reporter, self.key, self.pace = reporter, key, pace
-        self._workers = Workers("ReportCallback")
+    def __init__(self, reporter: StatsReporter, key: str, pace: Pace, workers: Workers) -> None:
+        self._reporter, self.key, self.pace, self._workers = reporter, key, pace, workers
         self._num_unreported = reporter.get_stats_summaries(key).num
         self.is_outdated = False
 

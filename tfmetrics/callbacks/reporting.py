@@ -10,6 +10,8 @@ from tfmetrics.config import configurable
 from tfmetrics.engine import metrics_in
 from tfmetrics.report.record import Report
 from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.workers import Workers
+from tfmetrics.runtime.distribute import Replicas
 
 
 @configurable
@@ -42,7 +44,7 @@ class ReportCallback(Callback):
         self._has_resumed = False
         self._reported = {"iterations": 0, "episodes": 0}
         self._ranking: RankingStat | None = None
-        self._saved_pace = Pace.NEVER
+        self._saved_pace, self._replicas = Pace.NEVER, Replicas.of_scope()
 
     def on_run_begin(self, state: RunState) -> None:
         self._has_resumed = False
@@ -50,7 +52,8 @@ class ReportCallback(Callback):
         for saver in (c for c in state.callbacks if c.hook_stage is Stage.SAVE):
             if (objective := saver.followed_objective()) and objective.key.startswith(prefix):
                 key = objective.key.removeprefix(prefix)
-                self._ranking = RankingStat(self.reporter, key, self._saved_pace)
+                workers = Workers("ReportCallback", self._replicas)
+                self._ranking = RankingStat(self.reporter, key, self._saved_pace, workers)
         if state.step:  # At 0, the program may yet set the step from a checkpoint of its own.
             self.on_iteration_begin(state)
 

@@ -41,6 +41,8 @@ class SampleLog(LogFile):
         rows = []
         for case, (reward, values) in enumerate(zip(rewards, inputs, strict=True), (last or 0) + 1):
             cells = [case, reward, *(escape_cell(x) if isinstance(x, str) else x for x in values)]
+            if not values and last:  # A later step may have no input.
+                cells += [""] * (len(columns) - len(cells))
             if len(cells) != len(columns):
                 raise ValueError(
                     f"inputs gave {cells[2:]}, but {self.path} has the input columns "
@@ -55,7 +57,7 @@ class SampleLog(LogFile):
                 cells = zip(*row.content, strict=False)
                 _, reward, *inputs = (_parse(cell) for name, cell in cells if name != RESUME_COLUMN)
                 if not isinstance(reward, str):
-                    self._recall(float(reward), inputs)
+                    self._recall(float(reward), [] if set(inputs) == {""} else inputs)
 
 
 class _SampleFormat(CsvFormat):

@@ -43,8 +43,13 @@ class _Normalised:
         )
 
     def take_if_fitting(self, statistics: Statistics) -> None:
-        with contextlib.suppress(ValueError):  # They are those of another level of a curriculum.
+        """Those of other shapes belong to another level of a curriculum."""
+        if _shapes(statistics) == _shapes(self.statistics):
             set_statistics(self.env, statistics)
+
+
+def _shapes(statistics: Statistics) -> list[tuple[int, ...]]:
+    return [np.shape(each.get("mean", 0)) for each in statistics]
 
 
 class TrainingEnvironments(Callback):

@@ -17,15 +17,16 @@ def kill_within_upload(number):
     """Once a part of that checkpoint's data has gone to the server."""
     import s3fs
 
-    upload, calls = s3fs.S3File._upload_chunk, itertools.count(1)
+    put, calls = s3fs.S3FileSystem._put_file, itertools.count(1)
 
-    def upload_and_die(file, final=False):
-        result = upload(file, final)
-        if ".data-" in file.path and next(calls) == number:
+    async def put_or_die(files, source, path, **options):
+        if ".data-" in path and next(calls) == number:
+            bucket, key, _ = files.split_path(path)
+            await files._call_s3("create_multipart_upload", Bucket=bucket, Key=key)
             os.kill(os.getpid(), signal.SIGKILL)
-        return result
+        return await put(files, source, path, **options)
 
-    s3fs.S3File._upload_chunk = upload_and_die
+    s3fs.S3FileSystem._put_file = put_or_die
 
 
 def main(folder, num_steps, fault="none", when="0"):

@@ -92,8 +92,10 @@ def test_kills_during_uploads_to_s3_and_sigterm(tmp_path, s3):
     assert_is_whole(downloaded(s3, tmp_path / "after-term"), 25)
     assert start("b", "kill", "1") == (-signal.SIGKILL, 25)
     assert start("c", "kill", "1") == (-signal.SIGKILL, 25)
+    assert s3.list_multipart_uploads("bucket")
     status, step = start("c")  # This machine still has the save that was being sent.
     assert (status, step > 25) == (0, True)
+    assert not s3.list_multipart_uploads("bucket")
     copy = downloaded(s3, tmp_path / "at-the-end")
     assert_is_whole(copy, 100)
     assert len(list(copy.glob("checkpoints/ckpt-*"))) == 6

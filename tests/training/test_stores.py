@@ -1,19 +1,26 @@
 """Runs whose folder is a URL, on fsspec's `memory://`."""
 
 import itertools
+import os
+import pathlib
+import shutil
 import threading
 import time
 
+import numpy as np
 import pytest
 
 import tfmetrics as tfm
 from tests.training.helpers import Corridor, Crash, assert_is_whole, play, train
-from tfmetrics.training import mirror
+from tfmetrics.analysis import load
+from tfmetrics.training import mirror, uploader
+from tfmetrics.training.store import Store
 
 memory = pytest.importorskip("fsspec.implementations.memory")
 Memory = memory.MemoryFileSystem
 
 URL = "memory://bucket/run"
+LIST_OF_SAVES = "/bucket/run/checkpoints/checkpoint"
 
 
 @pytest.fixture(autouse=True)
@@ -104,6 +111,7 @@ def test_a_kill_between_any_two_uploads_leaves_a_run_that_resumes(tmp_path, new_
         assert_is_whole(copy, 45)
         assert len(list(copy.glob("checkpoints/ckpt-*"))) == 6
         assert not (copy / "checkpoints" / "damaged").exists()
+        assert not [*copy.rglob("*.part"), *copy.glob(".uploading*")]
 
 
 def test_training_does_not_wait_for_the_store(tmp_path, on_upload):
@@ -160,19 +168,172 @@ def test_urls_that_differ_only_before_an_at_sign_are_two_runs():
         assert second.step == 0
 
 
-def test_a_kill_while_a_sent_batch_is_deleted_does_not_block_the_next_start(monkeypatch):
-    remove = mirror.shutil.rmtree
+def refuse_config():
+    train(URL, 40, config={"rate": 2})
 
-    def cut_short(folder, **options):
-        if not folder.name.startswith("batch-"):
-            return remove(folder, **options)
-        for path in folder.glob("[!.]*.*"):
-            path.unlink()
 
-    with monkeypatch.context() as patch:
-        patch.setattr(mirror.shutil, "rmtree", cut_short)
-        train(URL, 20)
-    assert train(URL, 30)[1] == 6
+def refuse_checkpoint():
+    with tfm.Run(URL, 40, save={"other": np.zeros(3)}) as run:
+        next(iter(run))
+
+
+def fail_in_the_first_iteration():
+    train(URL, 40, crash_at=10)
+
+
+@pytest.mark.parametrize("start", [refuse_config, refuse_checkpoint, fail_in_the_first_iteration])
+def test_a_start_that_is_refused_leaves_a_live_run_alone(tmp_path, new_machine, start):
+    saved = {"weight": np.zeros(())}
+    with tfm.Run(URL, 30, save=saved, report_every=5, save_every=10) as run:
+        env = run.record(Corridor())
+        for step in run:
+            if step == 10:
+                wait_until(lambda: "/bucket/run/checkpoints/checkpoint" in stored())
+                time.sleep(0.2)
+                before = stored()
+                new_machine()
+                with pytest.raises((ValueError, Crash)):
+                    start()
+                assert stored() == before
+            play(env, step // 5 + 1)
+            run.log(loss=step // 5 + 1)
+    assert_is_whole(fetched(tmp_path), 30)
+
+
+def test_a_store_that_cannot_be_written_is_refused_before_training(on_upload):
+    def forbid(path):
+        raise PermissionError("Access denied")
+
+    on_upload(forbid)
+    with pytest.raises(OSError, match="Access denied"):
+        tfm.Run(URL)
+
+
+def test_what_another_run_saves_during_a_set_up_is_not_mixed_in(tmp_path, new_machine):
+    train(URL, 10)
+    before, owner = stored(), Memory().cat("/bucket/run/.owner-0")
+    train(URL, 50)
+    later = {**stored(), "/bucket/run/.owner-0": owner}
+    Memory.store.clear()
+    Memory().pipe(before)
+    with tfm.Run(URL, 20, save={"weight": np.zeros(())}) as run:
+        Memory.store.clear()
+        Memory().pipe(later)
+        env = run.record(Corridor())
+        for _ in run:
+            play(env)
+    with tfm.Run(fetched(tmp_path)) as run:
+        assert run.step == 20
+
+
+def test_files_of_every_kind_and_a_cache_without_hard_links(tmp_path, new_machine, monkeypatch):
+    monkeypatch.delattr(os, "link")
+    with tfm.Run(URL, 5) as run:
+        (run.folder / ".hydra").mkdir()
+        (run.folder / ".hydra" / ".settings[0]").write_text("mine")
+        (run.folder / "latest").symlink_to(".hydra/.settings[0]")
+        (run.folder / "nowhere").symlink_to("missing")
+        (run.folder / "loop").symlink_to(".")
+        (run.folder / os.fsdecode(b"\xff")).write_text("no store has this name")
+        os.mkfifo(run.folder / "pipe")
+        env = run.record(Corridor())
+        for _ in run:
+            play(env)
+    new_machine()
+    with tfm.Run(URL) as run:
+        assert run.step == 5
+        for name in ("latest", ".hydra/.settings[0]"):
+            assert (run.folder / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("trouble", ["hangs", "fails"])
+def test_no_file_of_the_users_holds_back_a_checkpoint(on_upload, trouble):
+    is_over = threading.Event()
+
+    def obstruct(path):
+        if "dataset" in path and not is_over.wait(60 if trouble == "hangs" else 0):
+            raise ConnectionError("Too large")
+
+    on_upload(obstruct)
+    with tfm.Run(URL, 15, save_every=5) as run:
+        (run.folder / "dataset").write_text("huge")
+        env = run.record(Corridor())
+        for _ in run:
+            play(env)
+        wait_until(lambda: "/bucket/run/checkpoints/ckpt-3.index" in stored())
+        is_over.set()
+    assert stored()["/bucket/run/dataset"] == b"huge"
+
+
+def test_a_growing_log_is_sent_in_pieces_that_every_reader_joins(
+    tmp_path, new_machine, monkeypatch
+):
+    sizes, upload = [], Store.upload
+
+    def counted(store, path, name):
+        sizes.append(path.stat().st_size * name.startswith("metrics.jsonl"))
+        upload(store, path, name)
+
+    monkeypatch.setattr(Store, "upload", counted)
+    monkeypatch.setattr(uploader, "_PIECES_TO_MERGE", 3)
+    saved = {"weight": np.zeros(())}
+    with tfm.Run(URL, 150, save=saved, report_every=5, save_every=5) as run:
+        env = run.record(Corridor())
+        for step in run:
+            newest = f'"ckpt-{step // 5}"'.encode()
+            wait_until(lambda: not step or newest in stored().get(LIST_OF_SAVES, b""))  # noqa: B023
+            if step == 145:
+                killed = stored()
+            saved["weight"] = saved["weight"] + 1
+            play(env, int(saved["weight"]))
+            run.log(loss=saved["weight"])
+    assert sum(sizes) < 6 * len(stored()["/bucket/run/metrics.jsonl"])  # Whole copies take 15.
+    assert not [path for path in stored() if path.endswith(".part")]
+    Memory.store.clear()
+    Memory().pipe(killed)
+    assert 0 < len([path for path in killed if "/metrics.jsonl." in path]) < 7
+    for url in (URL, f"{URL}/metrics.jsonl", f"{URL}/tensorboard"):
+        assert load(url)["loss"].values.tolist() == list(range(1, 30))
+    new_machine()
+    train(URL, 160)
+    assert_is_whole(fetched(tmp_path), 160)
+    assert not [path for path in stored() if path.endswith(".part")]
+
+
+def test_a_file_on_another_mount_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
+    def half_a_copy(source, target):
+        pathlib.Path(target).write_text("ne")
+        raise OSError("No space left")
+
+    store, new = Store(f"file://{tmp_path}/run"), tmp_path / "new"
+    store.write_text("a", "old")
+    new.write_text("new")
+    monkeypatch.setattr(shutil, "copyfile", half_a_copy)
+    with pytest.raises(OSError, match="No space"):
+        store.upload(new, "a")
+    assert [(path.name, path.read_text()) for path in (tmp_path / "run").iterdir()] == [
+        ("a", "old")
+    ]
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_restart_before_the_first_checkpoint_starts_over(tmp_path, new_machine, is_local):
+    def start(reward, crash_at):
+        with tfm.Run(tmp_path / "run" if is_local else URL, 10, report_every=5) as run:
+            best = tfm.BestRewardCallback(path=run.folder / "samples.csv")
+            run.callbacks.append(best)
+            env, samples = run.record(Corridor()), tfm.Recorder(best, "same_step")
+            for step in run:
+                if step == crash_at:
+                    raise Crash
+                play(env)
+                samples.step(reward, True)
+        return load(run.folder / "samples.csv")["reward"].values.tolist()
+
+    with pytest.raises(Crash):
+        start(1.0, crash_at=5)
+    new_machine()
+    assert start(2.0, crash_at=None) == [2, 2]
 
 
 def test_a_run_that_is_overtaken_during_an_upload_sends_no_further_file(on_upload):

@@ -1,234 +1,210 @@
-"""A local folder that a thread keeps copied to a store, so that training never waits for it.
+"""A local folder that threads keep copied to a store, so that training never waits for it."""
 
-`push` notes what differs from the store as a batch: a folder of hard links, with their sizes. So a
-batch stays intact while logs grow and checkpoints are pruned, and it outlasts a kill.
-"""
-
+import contextlib
 import hashlib
-import json
 import os
 import shutil
 import tempfile
 import threading
 import time
-import uuid
 import weakref
 from pathlib import Path
-from typing import NamedTuple
 
 from absl import logging
 
 from tfmetrics.callbacks.checkpoints import files
 from tfmetrics.report.workers import Workers
+from tfmetrics.training.folder_state import FolderState
 from tfmetrics.training.store import Store
+from tfmetrics.training.uploader import TakenOverError, Uploader
 from tfmetrics_logs.files.append_file import Lock
-from tfmetrics_logs.files.log_format import EARLIER
 
 CLOSING_SECONDS = 600.0
 _LONGEST_WAIT_SECONDS = 30.0
-# A log is sent in full each time, so sending logs alone may take only this share of the time.
-_SHARE_FOR_LOGS = 0.05
-_MANIFEST = ".batch.json"
-
-
-class _Stamp(NamedTuple):
-    size: int
-    inode: int
-    nanoseconds: int
-
-
-class _Batch(NamedTuple):
-    folder: Path
-    stamps: dict[str, _Stamp]
-    deleted: list[str]
-
-    def discard(self) -> None:
-        (self.folder / _MANIFEST).unlink()  # First, so that what a kill leaves is no batch.
-        shutil.rmtree(self.folder)
+_SHARE_BETWEEN_SAVES = 0.05  # Of a thread's time.
 
 
 class Mirror:
     """Fetches the run at `url` into a new local folder. All workers make one together.
 
+    The store stays as it is until the first `push`. Use it in a `with` block.
+
     Attributes:
-        folder: the local copy. It lasts as long as this object.
+        folder: the local copy. It lasts as long as this object, or until all of it has been sent.
+        was_empty: whether the store had no file of an earlier start.
     """
 
     def __init__(self, url: str, workers: Workers) -> None:
         self._store = Store(url)
-        self._owner_file, self._owner = f".owner-{workers.index}", uuid.uuid4().hex
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tfmetrics"
         digest = hashlib.sha256(self._store.identity.encode()).hexdigest()[:16]
         self._home = (cache / f"{digest}-{workers.index}").resolve()
         self._lock = Lock(self._home / ".lock", f"another run is using {self._store.url}.")
-        self._sent: dict[str, _Stamp] = {}
-        self._waiting: _Batch | None = None
-        self._is_sending = self._is_urgent = self._is_closing = False
-        self._fault: OSError | None = None
-        self._changed = threading.Condition()
         try:
             self._begin(workers)
         except BaseException:
             self._lock.release()
             raise
-        threading.Thread(target=self._work, daemon=True).start()
+        self._has_pushed = False
+        # The user's files have a thread of their own, so that none holds back a checkpoint.
+        failing: set[_Sender] = set()
+        self._senders = [_Sender(self._uploader, each, failing) for each in (True, False)]
 
-    def push(self) -> None:
+    def check_is_writable(self) -> None:
+        self._store.check_is_writable()
+
+    def push(self, is_last: bool = False) -> None:
         """Has the folder sent as it is now, which must be between two saves."""
-        with self._changed:
-            if isinstance(self._fault, _TakenOverError):
-                raise self._fault
-            stamps = _stamps_in(self.folder)
-            changed = {name: s for name, s in stamps.items() if self._sent.get(name) != s}
-            deleted = [name for name in self._sent if name not in stamps]
-            if not (changed or deleted) or (
-                self._waiting and self._waiting[1:] == (changed, deleted)
-            ):
-                return
-            batch = _Batch(self._home / f"batch-{time.time_ns()}", changed, deleted)
-            batch.folder.mkdir()
-            for name in changed:
-                (batch.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                os.link(self.folder / name, batch.folder / name)
-            manifest = {"owner": self._owner, "stamps": changed, "deleted": deleted}
-            (batch.folder / ".new").write_text(json.dumps(manifest))
-            (batch.folder / ".new").rename(batch.folder / _MANIFEST)
-            self._offer(batch)
+        for sender in self._senders:
+            if isinstance(sender.fault, TakenOverError):
+                raise sender.fault
+        if not self._has_pushed:
+            self._uploader.write_journal()
+            self._has_pushed = True
+        state = FolderState(self.folder)
+        state.hold(saves := self._uploader.unsent_saves(state))
+        for sender in self._senders:
+            sender.offer(state, is_urgent=bool(saves), is_last=is_last)
 
-    def close(self) -> None:
-        """Waits until the store has everything, or raises an OSError if it stays down."""
+    def write_text(self, name: str, text: str) -> None:
+        """Replaces a file in the store at once, unless the store is not yet or no longer ours."""
+        self._uploader.write_text(name, text)
+
+    def __enter__(self) -> "Mirror":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Waits until the store has everything, unless an error has come before any progress."""
         try:
-            self._flush()
-            self._flush()  # What was pruned while it was on its way is known only now.
+            unsent = self._uploader.unsent_saves(FolderState(self.folder))
+            if self._has_pushed or exception[0] is None or any(".index" in n for n in unsent):
+                self._flush()
+            self._uploader.journal.unlink(missing_ok=True)
         finally:
-            with self._changed:
-                self._is_closing, self._waiting = True, None
-                self._changed.notify_all()
+            for sender in self._senders:
+                sender.stop()
             self._lock.release()
 
     def _begin(self, workers: Workers) -> None:
-        self._finish_earlier_start()
-        self._store.write_text(self._owner_file, self._owner)
-        # Only now that they have another owner, since a part of a batch must never be sent.
-        for leftover in (*self._home.glob("batch-*"), *self._home.glob("run-*")):
-            shutil.rmtree(leftover, ignore_errors=True)  # An old run's finalizer may do the same.
+        for journal in self._home.glob("run-*.json"):
+            self._finish_earlier_start(journal.with_suffix(""), workers.index)
+        for leftover in self._home.glob("run-*"):
+            _remove(leftover)
         workers.gather(None)  # The chief may have had a checkpoint to send.
         self.folder = Path(tempfile.mkdtemp(prefix="run-", dir=self._home))
-        weakref.finalize(self, _remove, self.folder, os.getpid())
-        for name in self._store.names():
-            if not Path(name).name.startswith("."):
-                self._store.download(name, self.folder / name)
+        self._uploader = Uploader(self._store, self.folder, workers.index)
+        weakref.finalize(self, _remove_if_sent, self.folder, self._uploader.journal, os.getpid())
+        self._uploader.download(workers.is_alone)
+        self.was_empty = not (self._uploader.earlier_owner or any(self.folder.iterdir()))
+        if self._uploader.earlier_owner:  # A local folder would show that a run had begun.
+            (self.folder / "checkpoints").mkdir(exist_ok=True)
+            (self.folder / "checkpoints" / ".lock").touch()
         for checkpoints in (self.folder / "checkpoints", self.folder / "checkpoints" / "best"):
             files.mark_unlisted(checkpoints)  # A kill may have interrupted an upload or a deletion.
-        self._sent = _stamps_in(self.folder)
         workers.gather(None)
 
-    def _finish_earlier_start(self) -> None:
+    def _finish_earlier_start(self, folder: Path, worker: int) -> None:
         """Sends what an earlier process left unsent, unless the run has continued elsewhere."""
-        for manifest in sorted(self._home.glob(f"batch-*/{_MANIFEST}"))[-1:]:
-            saved = json.loads(manifest.read_text())
-            if saved["owner"] == self._store.read_text(self._owner_file):
-                stamps = {name: _Stamp(*stamp) for name, stamp in saved["stamps"].items()}
-                self._send(_Batch(manifest.parent, stamps, saved["deleted"]), saved["owner"])
-
-    def _offer(self, batch: _Batch) -> None:
-        """A later batch holds all that an earlier one has yet to send."""
-        if self._waiting is not None:
-            self._waiting.discard()
-        self._waiting = batch
-        self._changed.notify_all()
+        uploader, state = Uploader(self._store, folder, worker), FolderState(folder)
+        uploader.read_journal()
+        if state.stamps:
+            with contextlib.suppress(TakenOverError):
+                uploader.send(state, of_the_run=True, is_last=True)
+                try:
+                    uploader.send(state, of_the_run=False, is_last=True)
+                except OSError as error:
+                    kept = folder.rename(folder.with_name(f"unsent-{folder.name}"))
+                    logging.warning("%s. The files of the last start are kept in %s.", error, kept)
+        uploader.journal.unlink()
 
     def _flush(self) -> None:
-        self.push()
+        self.push(is_last=True)
+        down_since = None
+        while busy := [sender for sender in self._senders if not sender.wait(0.1)]:
+            fault = next((sender.fault for sender in busy if sender.fault), None)
+            down_since = (down_since or time.monotonic()) if fault else None
+            if down_since and time.monotonic() - down_since > CLOSING_SECONDS:
+                raise OSError(
+                    f"{fault}. The unsent files are kept in {self.folder}, and are uploaded when "
+                    "the run next starts on this machine."
+                )
+        for sender in self._senders:
+            if sender.fault:
+                raise sender.fault
+
+
+class _Sender:
+    """A thread that sends the run's files, or else the user's, as of the newest offer.
+
+    The senders share the set `failing`, so that an outage gives one warning.
+
+    Attributes:
+        fault: the error of its last attempt, if that failed.
+    """
+
+    def __init__(self, uploader: Uploader, of_the_run: bool, failing: "set[_Sender]") -> None:
+        self.fault: OSError | None = None
+        self._uploader, self._of_the_run, self._failing = uploader, of_the_run, failing
+        self._waiting: FolderState | None = None
+        self._is_sending = self._is_urgent = self._is_last = self._is_stopped = False
+        self._changed = threading.Condition()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def offer(self, state: FolderState, is_urgent: bool, is_last: bool) -> None:
         with self._changed:
-            self._is_urgent = True
+            self._waiting, self._is_last = state, is_last
+            self._is_urgent = is_urgent or is_last
             self._changed.notify_all()
-            down_since = None
-            while self._waiting or self._is_sending:
-                down_since = (down_since or time.monotonic()) if self._fault else None
-                if down_since and time.monotonic() - down_since > CLOSING_SECONDS:
-                    raise OSError(
-                        f"{self._fault}. The unsent files are kept in {self._home}, and are "
-                        "uploaded when the run next starts on this machine."
-                    )
-                self._changed.wait(0.1)
-            if self._fault:
-                raise self._fault
+
+    def wait(self, seconds: float) -> bool:
+        """Returns whether it has nothing left to try."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not (self._waiting or self._is_sending), seconds)
+
+    def stop(self) -> None:
+        with self._changed:
+            self._is_stopped, self._waiting = True, None
+            self._changed.notify_all()
 
     def _work(self) -> None:
         rest = backoff = 0.0
-        while batch := self._next(rest, backoff):
-            start, fault = time.monotonic(), None
+        while offer := self._next(rest, backoff):
+            (state, is_last), start, fault = offer, time.monotonic(), None
             try:
-                self._send(batch, self._owner)
+                self._uploader.send(state, self._of_the_run, is_last)
             except OSError as error:
                 fault = error
-            if fault and not backoff:
+            is_retried = fault and not isinstance(fault, TakenOverError)
+            was_failing = bool(self._failing)
+            (self._failing.add if is_retried else self._failing.discard)(self)
+            if is_retried and not was_failing:
                 logging.warning("%s. Training continues, and the upload will be retried.", fault)
-            rest = (time.monotonic() - start) / _SHARE_FOR_LOGS
-            backoff = min(2 * backoff or 0.5, _LONGEST_WAIT_SECONDS) if fault else 0.0
+            rest = (time.monotonic() - start) / _SHARE_BETWEEN_SAVES
+            backoff = min(2 * backoff or 0.5, _LONGEST_WAIT_SECONDS) if is_retried else 0.0
             with self._changed:
-                self._fault, self._is_sending = fault, False
-                if isinstance(fault, _TakenOverError):
-                    self._is_closing, self._waiting = True, None
-                elif fault and self._waiting is None:
-                    self._waiting = batch
-                else:
-                    batch.discard()
+                self.fault, self._is_sending = fault, False
+                self._waiting = self._waiting or (state if is_retried else None)
                 self._changed.notify_all()
+            del offer, state  # It may hold open the files of a pruned checkpoint.
 
-    def _next(self, rest: float, backoff: float) -> _Batch | None:
-        def has_save() -> bool:
-            names = self._waiting.stamps if self._waiting else ()
-            return self._is_urgent or any(name.endswith(".index") for name in names)
-
+    def _next(self, rest: float, backoff: float) -> tuple[FolderState, bool] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._is_closing, backoff)
-            self._changed.wait_for(lambda: self._is_closing or backoff or has_save(), rest)
-            self._changed.wait_for(lambda: self._is_closing or self._waiting)
-            if self._is_closing:
+            self._changed.wait_for(lambda: self._is_stopped, backoff)
+            self._changed.wait_for(lambda: self._is_stopped or backoff or self._is_urgent, rest)
+            self._changed.wait_for(lambda: self._is_stopped or self._waiting)
+            if self._is_stopped or self._waiting is None:
                 return None
-            batch, self._waiting, self._is_sending = self._waiting, None, True
-            return batch
-
-    def _send(self, batch: _Batch, owner: str) -> None:
-        for name in sorted(batch.stamps, key=_turn_of):
-            if self._sent.get(name) != (stamp := batch.stamps[name]):
-                self._check_is_owned_by(owner)
-                self._store.upload(batch.folder / name, stamp.size, name)
-                with self._changed:
-                    self._sent[name] = stamp
-        for name in batch.deleted:
-            self._check_is_owned_by(owner)
-            self._store.delete(name)
-            with self._changed:
-                self._sent.pop(name, None)
-
-    def _check_is_owned_by(self, owner: str) -> None:
-        """Before each file, since another run may begin while a large one is sent."""
-        if self._store.read_text(self._owner_file) not in (owner, None):
-            raise _TakenOverError(
-                f"Another run has taken over {self._store.url}. Give each run its own URL."
-            )
+            state, self._waiting = self._waiting, None
+            self._is_sending, self._is_urgent = True, False
+            return state, self._is_last
 
 
-class _TakenOverError(OSError):
-    """Two runs must not prune each other's checkpoints, so the one that began first stops."""
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)  # An old run's finalizer may do the same.
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
-def _turn_of(name: str) -> tuple[bool, bool, bool]:
-    """Rows reach `earlier/` before they leave a log, and a save is listed last of all."""
-    *folders, file = name.split("/")
-    return file == "checkpoint", file.endswith(".index"), EARLIER not in folders
-
-
-def _stamps_in(folder: Path) -> dict[str, _Stamp]:
-    """Each file's stamp, by name. Hidden files, such as locks, belong to this machine."""
-    paths = (path for path in folder.rglob("[!.]*") if path.is_file())
-    statuses = {path.relative_to(folder).as_posix(): path.stat() for path in paths}
-    return {name: _Stamp(s.st_size, s.st_ino, s.st_mtime_ns) for name, s in statuses.items()}
-
-
-def _remove(folder: Path, process: int) -> None:
-    if os.getpid() == process:
-        shutil.rmtree(folder, ignore_errors=True)
+def _remove_if_sent(folder: Path, journal: Path, process: int) -> None:
+    if os.getpid() == process and not journal.exists():
+        _remove(folder)

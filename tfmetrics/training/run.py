@@ -314,17 +314,17 @@ class Run:
     def _open(self, folder: Any, writers: list[Writer], resources: contextlib.ExitStack) -> None:
         self._mirror = None
         if is_url(folder):
-            self._mirror = Mirror(folder, self._workers)
-            resources.callback(self._mirror.close)
+            self._mirror = resources.enter_context(Mirror(folder, self._workers))
         self.folder: Path = self._mirror.folder if self._mirror else local_path(folder, "folder")
         prefix = choice.Choice(self.folder / "checkpoints", self._resume_from).prefix()
         saved = snapshot.read(prefix) if prefix else None
         self._saved_step: int = saved["counts"]["step"] if saved else 0
         if saved and (config := snapshot.state_in(saved, StoredConfig)):
             self._state.changed_settings = self._config.check_against(config["text"])
-        url = folder if self._mirror else None
+        if self._mirror:
+            self._mirror.check_is_writable()
         own_folder = self.folder if self._workers.is_chief else None
-        self._status = Status(own_folder, url, self._num_steps, will_resume=bool(saved))
+        self._status = Status(own_folder, self._mirror, self._num_steps, will_resume=bool(saved))
         resources.push(self._status.end)
         has_console = any(isinstance(writer, ConsoleWriter) for writer in writers)
         own: list[Writer] = [
@@ -387,7 +387,8 @@ class Run:
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
             self._take_counts()
             self._log_episodes()
-        self._push(loop)
+        if self._mirror and self._mirror.was_empty:  # Another run's store waits for an iteration.
+            self._push(loop)
         return loop
 
     def _mean_returns(self) -> Iterator[str]:

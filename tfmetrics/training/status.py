@@ -22,7 +22,7 @@ from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.record import Report
 from tfmetrics.report.secrets import masked, masked_text
 from tfmetrics.report.timers import get_timer_tree
-from tfmetrics.training.store import Store
+from tfmetrics.training.mirror import Mirror
 from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.status_file import STATUS_FILE, STATUS_VERSION, this_machine
 from tfmetrics_logs.files.strict_json import strict_json
@@ -38,7 +38,7 @@ class Status:
 
     Args:
         folder: The run's local folder, or None on a worker that is not the chief.
-        url: The run's folder, if that is in a store.
+        mirror: What uploads that folder, if the run is in a store.
         num_steps: The run's budget.
         will_resume: Whether there is a checkpoint to resume from.
 
@@ -47,11 +47,11 @@ class Status:
     """
 
     def __init__(
-        self, folder: Path | None, url: str | None, num_steps: int | None, will_resume: bool
+        self, folder: Path | None, mirror: Mirror | None, num_steps: int | None, will_resume: bool
     ) -> None:
         self.state = "running"
         self._path = folder and folder / STATUS_FILE
-        self._url, self._num_steps, self._will_resume = url, num_steps, will_resume
+        self._mirror, self._num_steps, self._will_resume = mirror, num_steps, will_resume
         self._loop = RunState()
         self._ending: dict[str, Any] = {"reason": None, "error": None}
         self._returns: dict[str, dict[str, float]] | None = {}
@@ -141,14 +141,13 @@ class Status:
         self._save()
 
     def _keep_writing(self) -> None:
-        store, uploaded = None, time.monotonic()
+        uploaded = time.monotonic()
         while not self._is_over.wait(_SECONDS_BETWEEN_WRITES):
             self._save()
-            if self._url and time.monotonic() - uploaded >= _SECONDS_BETWEEN_UPLOADS:
+            if self._mirror and time.monotonic() - uploaded >= _SECONDS_BETWEEN_UPLOADS:
                 uploaded = time.monotonic()
                 with contextlib.suppress(OSError):  # The run's own uploads warn of an outage.
-                    store = store or Store(self._url)
-                    store.write_text(STATUS_FILE, self._text())
+                    self._mirror.write_text(STATUS_FILE, self._text())
 
     def _save(self) -> None:
         if self._path is None or not self._program:

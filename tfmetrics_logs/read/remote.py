@@ -8,6 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from tfmetrics_logs.files import pieces
 from tfmetrics_logs.files.urls import file_system_of, masking_errors, without_credentials
 from tfmetrics_logs.read import folder, tree
 from tfmetrics_logs.read.parsers.growing import check_size
@@ -22,7 +23,8 @@ def glob(url: str) -> list[str]:
     with masking_errors(url):
         system, root = file_system_of(before + "/" + (after if after.startswith("::") else ""))
         matches = tree.either_way(system.glob, root + wildcard[0].rstrip("/"))
-    return [f"{before}/{match[len(root) :].lstrip('/')}{after}" for match in matches]
+    names = (match[len(root) :].lstrip("/") for match in matches if not pieces.is_piece(match))
+    return [f"{before}/{name}{after}" for name in names]
 
 
 class Mirror:
@@ -46,19 +48,32 @@ class Mirror:
                     del self._fetched[path]
                     path.unlink()
             for path in files.keys() - self._fetched.keys():
-                check_size(path.name, files[path].get("size") or 0)
+                info, its_pieces = files[path]
+                sizes = (each.get("size") or 0 for each in (info, *its_pieces.values()))
+                check_size(path.name, sum(sizes))
                 path.parent.mkdir(parents=True, exist_ok=True)
-                system.get_file(files[path]["name"], str(path))
+                system.get_file(info["name"], str(path))
+                if its_pieces:
+                    pieces.join(path, info["name"], its_pieces, system.open)
                 self._fetched[path] = files[path]
 
     def _listing(self, system: Any, root: str) -> dict[Path, Any]:
+        """For each file, what the store says of it and of its pieces."""
         system.invalidate_cache()
         if (info := system.info(root))["type"] == "directory":
             self.path.mkdir(exist_ok=True)
-            found = {n[len(root) + 1 :]: info for n, info in system.find(root, detail=True).items()}
-            return {self.path / name: found[name] for name in found if folder.may_be_read(name)}
-        files = {self.path: info}
-        for name in folder.SETTINGS_FILES:
-            with contextlib.suppress(FileNotFoundError, PermissionError):
-                files[self._folder / name] = system.info(f"{root.rpartition('/')[0]}/{name}")
-        return files
+            found = system.find(root, detail=True)
+            names = {n[len(root) + 1 :]: found[n] for n in found if not pieces.is_piece(n)}
+            files = {self.path / name: names[name] for name in names if folder.may_be_read(name)}
+        else:
+            found, files, parent = {}, {self.path: info}, root.rpartition("/")[0]
+            for name in folder.SETTINGS_FILES:
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    files[self._folder / name] = system.info(f"{parent}/{name}")
+            if system.exists(f"{parent}/.{root.rpartition('/')[2]}.lock"):  # It is a run's log.
+                found = {each["name"]: each for each in system.ls(parent, detail=True)}
+        by_file = pieces.pieces_among(found)
+        return {
+            path: (info, {name: found[name] for name in by_file.get(info["name"], ())})
+            for path, info in files.items()
+        }

@@ -3,14 +3,29 @@
 import csv
 import io
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tfmetrics.report.logfile.lines import Line, LineFormat, as_step, check_version
 from tfmetrics.report.logfile.rows import Row
 from tfmetrics_logs.files.append_file import append
 from tfmetrics_logs.files.log_format import RESUME_COLUMN, unescape_cell
 from tfmetrics_logs.files.replace import replacing
+
+
+class Table(Sequence[Row]):
+    """New rows by column, which are five times as quick to write. They have a `step`."""
+
+    def __init__(self, columns: Mapping[str, Sequence[object]]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(self.columns["step"])
+
+    def __getitem__(self, index: Any) -> Any:
+        cells = [column[index] for column in self.columns.values()]
+        return Row("", as_step(self.columns["step"][index]), (list(self.columns), cells))
 
 
 class CsvFormat(LineFormat):
@@ -32,13 +47,15 @@ class CsvFormat(LineFormat):
 
     def append(self, path: Path, rows: Sequence[Row]) -> None:
         """The header gains the columns that it lacks."""
-        found = self.columns(path)
-        runs = [(names, list(run)) for names, run in itertools.groupby(rows, _columns_of)]
-        header = list(dict.fromkeys(itertools.chain(found, *(names for names, _ in runs))))
-        is_empty = not path.stat().st_size
+        found, is_empty = self.columns(path), not path.stat().st_size
+        if isinstance(rows, Table):
+            header, blank = list(dict.fromkeys([*found, *rows.columns])), [None] * len(rows)
+            lines: Iterable[Any] = zip(*(rows.columns.get(n, blank) for n in header), strict=True)
+        else:
+            header = list(dict.fromkeys(itertools.chain(found, *(row.content[0] for row in rows))))
+            lines = (_arranged(row, header) for row in rows)
         if header != found and not is_empty:
             self._rewrite(path, header)
-        lines = (_arranged(row, header) for row in rows)
         append(path, _encode(itertools.chain([header] * is_empty, lines)))
 
     def repair(self, path: Path) -> None:
@@ -111,10 +128,6 @@ class CsvFormat(LineFormat):
         # Some spreadsheets drop the empty cells at the end of a row.
         if not len(self._leading) <= len(cells) <= len(header):
             raise ValueError(f"has {len(cells)} cells for {len(header)} columns")
-
-
-def _columns_of(row: Row) -> list[str]:
-    return row.content[0]
 
 
 def _arranged(row: Row, header: list[str]) -> Iterable[object]:

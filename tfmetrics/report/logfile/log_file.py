@@ -226,7 +226,8 @@ class LogFile:
                 if last is not None and last >= step + (category in self.continued):
                     self._cut(category, step, lambda at, is_inherited: at + is_inherited > step)
             self._format.append(self._file, rows)
-            for row in rows[-1:]:
+            if rows:
+                row = rows[-1]
                 self._num_own, self._end = self._num_own + len(rows), (row.category, row.step)
                 if row.step is None:
                     self._new_properties.append(row.content)

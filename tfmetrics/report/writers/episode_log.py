@@ -10,9 +10,8 @@ import numpy as np
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_name
-from tfmetrics.report.logfile.csv_format import CsvFormat
+from tfmetrics.report.logfile.csv_format import CsvFormat, Table
 from tfmetrics.report.logfile.log_file import LogFile, Position
-from tfmetrics.report.logfile.rows import Row
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, FORMAT_VERSION, escape_cell
 
@@ -206,9 +205,7 @@ class EpisodeLog:
             )
         for name, shared in [("format_version", FORMAT_VERSION), ("time", time.time())]:
             columns[name] = [str(shared)] * len(steps)
-        names = list(dict.fromkeys([*EPISODE_COLUMNS, *columns]))
-        rows = zip(*(columns[name] for name in names), strict=True)
-        self._file.append([Row("", cells[1], (names, cells)) for cells in rows])
+        self._file.append(Table(columns))
 
 
 def _column_of(name: str, argument: str, taken: Iterable[str]) -> str:

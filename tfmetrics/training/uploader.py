@@ -1,0 +1,233 @@
+"""Makes a store hold what a local folder did at some moment.
+
+A file that has only grown is sent as pieces, and whole again when it has doubled and at the end.
+So the bytes sent are in proportion to the run.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import tempfile
+import threading
+import uuid
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+from tfmetrics.training.folder_state import LIST_OF_SAVES, FolderState, Stamp, is_of_a_save
+from tfmetrics.training.store import Store
+from tfmetrics_logs.files.log_format import EARLIER
+from tfmetrics_logs.files.pieces import Mark, is_piece, pieces_among
+from tfmetrics_logs.files.replace import replacing
+
+_OWNER = ".owner-"
+_BLOCK_BYTES = 2**23
+_PIECES_TO_MERGE = 100  # So many become one, so that a resume has few to download.
+_UNKNOWN = Stamp(-1, 0, 0)
+
+
+class TakenOverError(OSError):
+    """Two runs must not prune each other's checkpoints, so the one that began first stops."""
+
+
+@dataclasses.dataclass
+class _Copy:
+    """How the store holds a file: `whole_size` bytes in one, and then a piece from each start."""
+
+    end: Mark
+    whole_size: int = 0
+    starts: list[Mark] = dataclasses.field(default_factory=list)
+    num_added: int = 0
+
+    def next_starts(self) -> list[Mark]:
+        """Those with one more piece, which takes in earlier ones as counting carries digits."""
+        starts, count = [*self.starts, self.end], self.num_added + 1
+        while count % _PIECES_TO_MERGE == 0:
+            starts, count = starts[: 1 - _PIECES_TO_MERGE], count // _PIECES_TO_MERGE
+        return starts
+
+
+class Uploader:
+    """One worker's uploads. One thread may send the run's files while another sends the user's.
+
+    It changes nothing in the store before it has something to send. Then it takes the store over.
+
+    Attributes:
+        journal: a file beside the folder, from which a later process can send what this did not.
+        earlier_owner: the run that had the store at the download, if any had.
+    """
+
+    def __init__(self, store: Store, folder: Path, worker: int) -> None:
+        self._store, self._folder, self._worker = store, folder, worker
+        self.journal = folder.with_suffix(".json")
+        self._owner_file, self._owner = f"{_OWNER}{worker}", uuid.uuid4().hex
+        self.earlier_owner: str | None = None
+        self._sent: dict[str, Stamp] = {}
+        self._copies: dict[str, _Copy] = {}
+        self._pieces: dict[str, set[str]] = {}  # All that the store may have, by their file.
+        self._downloaded: dict[str, Any] | None = None
+        self._has_taken_over = False
+        self._mutex, self._journal_mutex = threading.Lock(), threading.Lock()
+
+    def download(self, is_alone: bool) -> None:
+        """Fills the folder from the store."""
+        self.earlier_owner = self._store.read_text(self._owner_file)
+        self._downloaded = self._store.listing()
+        pieces = pieces_among(self._downloaded)
+        for name in self._downloaded:
+            if not (is_piece(name) or name.startswith(_OWNER)):
+                with contextlib.suppress(FileNotFoundError):  # A live run has pruned it.
+                    self._store.download(name, path := self._folder / name)
+                    if not is_of_a_save(name):
+                        end = self._store.join_pieces(name, path, pieces.get(name, ()))
+                        self._copies[name] = _Copy(end)
+        self._sent = FolderState(self._folder).stamps
+        if is_alone:  # So that they are sent whole. Another worker's would be out of date.
+            self._sent |= dict.fromkeys(pieces.keys() & self._sent.keys(), _UNKNOWN)
+
+    def read_journal(self) -> None:
+        """Becomes the uploader that wrote it."""
+        self._owner, self.earlier_owner, sent = json.loads(self.journal.read_text())
+        self._sent = {name: Stamp(*stamp) for name, stamp in sent.items()}
+
+    def write_journal(self) -> None:
+        """On a full disk it keeps the last one, with which a later process only sends more."""
+        with (
+            self._journal_mutex,
+            contextlib.suppress(OSError),
+            replacing(self.journal, locked=True) as file,
+        ):
+            file.write(json.dumps([self._owner, self.earlier_owner, self._sent.copy()]).encode())
+
+    def unsent_saves(self, state: FolderState) -> list[str]:
+        return [n for n, s in state.stamps.items() if is_of_a_save(n) and self._sent.get(n) != s]
+
+    def send(self, state: FolderState, of_the_run: bool, is_last: bool) -> None:
+        """Sends the run's files, or else the user's. With `is_last`, it leaves no pieces."""
+        if any(self._changes(state, of_the_run, is_last)):
+            self._take_over()
+            changed, gone = self._changes(state, of_the_run, is_last)
+            uploads = [functools.partial(self._upload, state, name, is_last) for name in changed]
+            deletions = [functools.partial(self._delete, name) for name in gone]
+            try:
+                if of_the_run:
+                    self._in_order([*uploads, *deletions])
+                else:  # A folder may have taken the name of a file.
+                    self._each_alone([*deletions, *uploads])
+            finally:
+                self.write_journal()
+
+    def write_text(self, name: str, text: str) -> None:
+        """Replaces a file in the store, if this run has it."""
+        if self._has_taken_over and self._store.read_text(self._owner_file) == self._owner:
+            self._store.write_text(name, text)
+
+    def _changes(
+        self, state: FolderState, of_the_run: bool, is_last: bool
+    ) -> tuple[list[str], list[str]]:
+        """The files to upload, and to delete."""
+        sent = self._sent.copy()
+        in_pieces = {name for name, copy in self._copies.copy().items() if copy.starts and is_last}
+        changed = [n for n, stamp in state.stamps.items() if sent.get(n) != stamp or n in in_pieces]
+        gone = [n for n in sent if n not in state.stamps and not os.path.isfile(self._folder / n)]
+        if LIST_OF_SAVES not in state.stamps:  # Someone may have emptied the cache.
+            gone = [name for name in gone if not is_of_a_save(name)]
+        return (
+            sorted((n for n in changed if state.is_the_runs(n) == of_the_run), key=_turn_of),
+            [name for name in gone if state.is_the_runs(name) == of_the_run],
+        )
+
+    def _in_order(self, steps: list[functools.partial[None]]) -> None:
+        for step in steps:
+            self._check_owner()  # Each time, since another run may begin during a large file.
+            step()
+
+    def _each_alone(self, steps: list[functools.partial[None]]) -> None:
+        fault = None
+        for step in steps:
+            self._check_owner()
+            try:
+                step()
+            except OSError as error:
+                fault = fault or error
+        if fault:
+            raise fault
+
+    def _check_owner(self, *others: str | None) -> None:
+        if self._store.read_text(self._owner_file) not in (self._owner, None, *others):
+            raise TakenOverError(
+                f"Another run has taken over {self._store.url}. Give each run its own URL."
+            )
+
+    def _take_over(self) -> None:
+        with self._mutex:
+            if self._has_taken_over:
+                return
+            self._check_owner(self.earlier_owner)
+            self._store.write_text(self._owner_file, self._owner)
+            then, now = self._downloaded, self._store.listing()
+            self._pieces = pieces_among(now)
+            if not self._worker:
+                self._store.clear_unfinished()
+            if not self._worker and then is not None:
+                # The earlier owner may have saved since the download, in another history.
+                changed = (name for name in {**then, **now} if then.get(name) != now.get(name))
+                self._sent |= dict.fromkeys(filter(is_of_a_save, changed), _UNKNOWN)
+            self._has_taken_over = True
+
+    def _upload(self, state: FolderState, name: str, is_last: bool) -> None:
+        if (source := state.open(name)) is None:
+            return
+        stamp, copy = state.stamps[name], self._copies.get(name)
+        with source, tempfile.NamedTemporaryFile(dir=self._folder.parent, prefix="run-") as part:
+            now = Stamp.of(os.fstat(source.fileno()))
+            size = stamp.size if now.inode == stamp.inode else now.size  # A log's last whole row.
+            if copy and _read(source, Mark(), min(copy.end.size, size)) != copy.end:
+                copy = None
+            has_grown = copy is not None
+            starts = copy.next_starts() if copy and size < 2 * copy.whole_size else []
+            starts = [] if is_last else starts
+            end = _read(source, starts[-1] if starts else Mark(), size, part)
+            is_rewritten = not has_grown and Stamp.of(os.fstat(source.fileno())) != stamp
+            if is_rewritten and name in self._sent and not state.is_the_runs(name):
+                return  # It may be half written.
+            pieces = self._pieces.setdefault(name, set())
+            if not (copy and starts):
+                self._copies.pop(name, None)  # An upload that raises may still have happened.
+                self._store.upload(Path(part.name), name)
+                self._copies[name] = _Copy(end, end.size)
+            elif end != copy.end:
+                pieces.add(piece := starts[-1].piece_of(name))
+                self._store.upload(Path(part.name), piece)
+                copy.end, copy.starts, copy.num_added = end, starts, copy.num_added + 1
+        self._delete_pieces(name, {start.piece_of(name) for start in self._copies[name].starts})
+        self._sent[name] = stamp
+
+    def _delete(self, name: str) -> None:
+        self._copies.pop(name, None)
+        self._delete_pieces(name, set())
+        self._store.delete(name)
+        self._sent.pop(name, None)
+
+    def _delete_pieces(self, name: str, kept: set[str]) -> None:
+        for piece in self._pieces.get(name, kept) - kept:
+            self._store.delete(piece)
+            self._pieces[name].remove(piece)
+
+
+def _read(source: BinaryIO, start: Mark, size: int, into: IO[bytes] | None = None) -> Mark:
+    """Goes on from `start` to the offset `size`."""
+    source.seek(start.size)
+    while block := source.read(min(_BLOCK_BYTES, size - start.size)):
+        start = start.after(block)
+        if into:
+            into.write(block)
+            into.flush()
+    return start
+
+
+def _turn_of(name: str) -> tuple[bool, ...]:
+    """Rows reach `earlier/` before they leave a log, and a save follows the logs, its list last."""
+    *folders, file = name.split("/")
+    return file == "checkpoint", file.endswith(".index"), is_of_a_save(name), EARLIER not in folders

@@ -7,6 +7,7 @@ import sys
 import time
 
 import fsspec
+import numpy as np
 import pytest
 
 import tfmetrics as tfm
@@ -133,8 +134,9 @@ def test_a_return_that_a_resume_abandons_is_not_the_best(tmp_path):
 def test_a_refused_resume_leaves_the_status_alone(tmp_path):
     train(tmp_path)
     before = status(tmp_path)
-    with pytest.raises(ValueError, match="not match"), tfm.Run(tmp_path, save={"b": []}) as run:
-        list(run)
+    other = {"other": np.zeros(3)}
+    with pytest.raises(ValueError, match="other"), tfm.Run(tmp_path, save=other) as run:
+        next(iter(run))
     assert status(tmp_path) == before
 
 

@@ -173,7 +173,7 @@ class _Sender:
             try:
                 self._uploader.send(state, self._of_the_run, is_last)
             except OSError as error:
-                fault = error
+                fault = type(error)(str(error))  # A traceback would hold the files open.
             is_retried = fault and not isinstance(fault, TakenOverError)
             was_failing = bool(self._failing)
             (self._failing.add if is_retried else self._failing.discard)(self)

@@ -144,15 +144,15 @@ class Uploader:
             step()
 
     def _each_alone(self, steps: list[functools.partial[None]]) -> None:
-        fault = None
+        faults = []
         for step in steps:
             self._check_owner()
             try:
                 step()
             except OSError as error:
-                fault = fault or error
-        if fault:
-            raise fault
+                faults.append(str(error))
+        if faults:
+            raise OSError(faults[0])
 
     def _check_owner(self, *others: str | None) -> None:
         if self._store.read_text(self._owner_file) not in (self._owner, None, *others):
@@ -187,7 +187,7 @@ class Uploader:
                 copy = None
             has_grown = copy is not None
             starts = copy.next_starts() if copy and size < 2 * copy.whole_size else []
-            starts = [] if is_last else starts
+            starts = [] if is_last or is_of_a_save(name) else starts
             end = _read(source, starts[-1] if starts else Mark(), size, part)
             is_rewritten = not has_grown and Stamp.of(os.fstat(source.fileno())) != stamp
             if is_rewritten and name in self._sent and not state.is_the_runs(name):

@@ -58,6 +58,10 @@ def main() -> None:
             paths = write_sweep(folder := Path(scratch, str(size)), 1000, size)
             taken = seconds(analysis.list_runs, folder)
             print_row(f"`ls`, 1,000 runs of {size:,} reports", taken, paths)
+        for path in (paths := sorted(Path(scratch, "10").glob("run*"))):
+            (path / "status.json").unlink()
+        taken = seconds(analysis.list_runs, Path(scratch, "10"))
+        print_row("`ls`, 1,000 runs of 10 reports with no status", taken, paths)
         paths = write_sweep(folder := Path(scratch, "long"), 100, reports)
         taken = seconds(analysis.report, folder, page := Path(scratch, "page.html"))
         size = page.stat().st_size / 1e6

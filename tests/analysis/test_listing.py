@@ -105,6 +105,7 @@ def test_a_sweep_behind_a_url(tmp_path):
 
 def test_runs_that_ended_early_change_no_budget_and_are_named(tmp_path):
     write_our_run(tmp_path / "runs/r3", [], {"lr": 0.01}, state="failed")
+    write(tmp_path / "runs/r3/metrics.jsonl", report(0, **{"eval/AverageReturn": 99}))
     result = compare("runs", resamples=100)
     assert (result["scored_at"], result["ranking"]) == ({"": 300}, ["lr=0.1", "lr=0.01"])
     assert [os.path.basename(run["run"]) for run in result["short_runs"]] == ["r2", "r10"]

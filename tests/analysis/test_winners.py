@@ -35,6 +35,12 @@ def test_runs_reach_as_far_as_their_reports_though_long_episodes_end_before(tmp_
     assert (result["ranking"], result["methods"]["good"]["scores"]) == (["good", "poor"], [[400]])
 
 
+def test_a_list_that_has_only_the_warm_up_is_not_the_runs_curve(tmp_path):
+    write(tmp_path / "episodes.csv", EPISODE_HEADER + "2,10,0,0,10,10\n")
+    write(tmp_path / "metrics.jsonl", report(1000, AverageReturn=200, NumberOfEpisodes=6))
+    assert scores({"a": tmp_path}) == {"a": [[200]]}
+
+
 def test_a_critics_value_is_never_the_default(tmp_path):
     assert scores({"a": PUBLISHED / "critic_value.csv"}) == {"a": [[3]]}
     for others in ("gain", "train_return,eval_return"):

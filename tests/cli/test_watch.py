@@ -185,6 +185,11 @@ def test_a_sweep_too_long_for_the_screen_keeps_its_unfinished_runs(tmp_path, fol
     assert len(capsys.readouterr().out.splitlines()) == 32
 
 
+def test_a_folder_to_come_may_have_an_equals_sign(tmp_path, follow):
+    _, view = follow(["runs/lr=1"], lambda: write(tmp_path / "runs/lr=1/a.jsonl", report(1, a=5)))
+    assert view[1] == "a 5 ▄"
+
+
 def test_one_run_shows_its_state_and_why_it_ended(tmp_path, capsys):
     write_our_run(tmp_path / "a", [1], {}, state="failed", reason="KeyError: 'x'")
     assert main(["watch", "a"]) == 0

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import json
 import os
 import platform
 import subprocess
@@ -13,10 +12,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-import keras
 import numpy as np
-import tensorflow as tf
 
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.record import Report
@@ -24,11 +20,12 @@ from tfmetrics.report.secrets import masked, masked_text
 from tfmetrics.report.timers import get_timer_tree
 from tfmetrics.training.mirror import Mirror
 from tfmetrics_logs.files.replace import replacing
-from tfmetrics_logs.files.status_file import STATUS_FILE, STATUS_VERSION, this_machine
+from tfmetrics_logs.files.status_file import STATUS_FILE, STATUS_VERSION, parse_status, this_machine
 from tfmetrics_logs.files.strict_json import strict_json
 
 _SECONDS_BETWEEN_WRITES, _SECONDS_BETWEEN_UPLOADS = 5, 30
 _GIT_SECONDS = 5
+_PACKAGES = ("tensorflow", "keras", "tf_keras", "tf_agents", "gymnasium", "numpy")
 
 
 class Status:
@@ -115,13 +112,13 @@ class Status:
         if error is not None and not is_exit:
             return "failed", f"{type(error).__name__}: {error}".removesuffix(": ")
         is_short = loop.stop_reason or loop.step < (self._num_steps or 0)
-        return (
-            "stopped" if is_short else "finished",
-            loop.stop_reason or "the program left the loop",
-        )
+        reason = loop.stop_reason or "the program left the loop"
+        return "stopped" if is_short else "finished", reason
 
     def _continue_earlier(self, step: int) -> None:
-        earlier = _read(self._path)
+        earlier: dict[str, Any] = {}
+        with contextlib.suppress(OSError):
+            earlier = parse_status(self._path.read_bytes() if self._path else b"")
         self._resumes = [each for each in earlier.get("resumes", ()) if each["step"] <= step]
         if step < (self._num_steps or np.inf):  # Running a finished run again is no resume.
             after = "lost" if earlier.get("state") == "running" else earlier.get("state")
@@ -178,27 +175,20 @@ class Status:
         return strict_json(fields, indent=2) + "\n"
 
 
-def _read(path: Path | None) -> dict[str, Any]:
-    """The status that an earlier process left, or {}. No run depends on it."""
-    with contextlib.suppress(OSError, ValueError):
-        if path and isinstance(status := json.loads(path.read_bytes()), dict):
-            return status
-    return {}
-
-
 def _program() -> dict[str, Any]:
-    packages = (tf, keras, gymnasium, np)
+    versions = {"python": platform.python_version()}
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # It may be a bare copy.
+        versions["tfmetrics"] = importlib.metadata.version("tfmetrics")
+    for name in _PACKAGES:
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            versions[name] = version
     return {
         "started": time.time(),
         "machine": this_machine(),
         "pid": os.getpid(),
         "command": masked("command", sys.orig_argv),
         "git": _git(),
-        "versions": {
-            "python": platform.python_version(),
-            "tfmetrics": importlib.metadata.version("tfmetrics"),
-            **{package.__name__: package.__version__ for package in packages},
-        },
+        "versions": versions,
     }
 
 

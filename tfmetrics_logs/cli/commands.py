@@ -1,14 +1,12 @@
 """The subcommands and their flags. Each imports its libraries late, as they are optional."""
 
 import argparse
-import glob
-import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.files.strict_json import strict_json
+from tfmetrics_logs.files.urls import is_url
 
 _Flag = tuple[str, dict[str, Any]]  # The arguments of `add_argument`.
 
@@ -82,19 +80,17 @@ def _report(args: argparse.Namespace) -> None:
 
 def _named(args: argparse.Namespace) -> dict[str, list[str]] | list[str]:
     """Returns the paths, by name if any is NAME=PATH."""
+    from tfmetrics_logs.read.patterns import is_on_disk
+
     named: dict[str, list[str]] = {}
     for text in args.paths:
-        name, _, pattern = text.partition("=")
+        name, _, path = text.partition("=")
         # Sweeps put "lr=0.1" into their folders' names, and a URL may have a query.
-        if "://" in name or not (name and pattern) or _leads_somewhere(text):
-            name, pattern = "", text
-        named.setdefault(name, []).append(pattern)
+        is_named = name and path and not is_url(name) and (is_url(path) or is_on_disk(path))
+        if not is_named or is_on_disk(text):
+            name, path = "", text
+        named.setdefault(name, []).append(path)
     return named[""] if list(named) == [""] else named
-
-
-def _leads_somewhere(pattern: str) -> bool:
-    wildcards = re.sub(r"\{\w+\}", "*", pattern)
-    return os.path.exists(pattern) or any(glob.iglob(wildcards, recursive=True))
 
 
 def _keywords(function: Callable[..., Any], args: argparse.Namespace) -> dict[str, Any]:

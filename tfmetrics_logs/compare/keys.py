@@ -14,6 +14,8 @@ from tfmetrics_logs.read.series import Series, find_key, unknown_key
 def offered(run: Run, keys: Sequence[str]) -> dict[str, Series]:
     """Returns the series of those `keys` that a run has, or without `keys`, its returns."""
     found = {key: own for key in keys if (own := find_key(key, run))} if keys else return_keys(run)
+    if run.lacks_episodes and not keys:
+        found.pop("return", None)
     if next(iter(found), None) in RETURN_KEYS:  # Then "reward" is likely a single step's.
         found = {key: own for key, own in found.items() if key not in VAGUE_KEYS}
     return {key: run[own] for key, own in found.items()}

@@ -12,6 +12,7 @@ from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.read import repeats, settings
 from tfmetrics_logs.read.folder import is_monitor
 from tfmetrics_logs.read.loading import NoStepKeyError, load_runs
+from tfmetrics_logs.read.names import is_evaluation
 from tfmetrics_logs.read.patterns import find_paths
 from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import PathLike, Series
@@ -113,17 +114,18 @@ class Selection:
 
     def _with_results(self, found: grouping.Found) -> grouping.Found:
         """Leaves out the unfinished runs that have yet to log what the others are scored by."""
-        kept = grouping.Found()
+        kept = grouping.Found({name: [] for name in found})
         for name, own in found.items():
-            offers = [keys.offered(run, self.keys) for _, run in own]
-            wanted = next(iter(max(offers, key=len, default=())), None)
-            for (task, run), offer in zip(own, offers, strict=True):
-                is_unfinished = run.source.status.get("state", "finished") != "finished"
-                if is_unfinished and wanted is not None and wanted not in offer:
-                    self.left_out[f"{run.name} ({run.source.status['state']} with no score)"] = ""
+            # An evaluation of the first weights is no score beside the others' training returns.
+            kinds = [set(map(is_evaluation, keys.offered(run, self.keys))) for _, run in own]
+            wanted = min(set[bool]().union(*kinds), default=None)
+            for (task, run), its_kinds in zip(own, kinds, strict=True):
+                state = run.source.status.get("state", "finished")
+                if state == "finished" or wanted is None or wanted in its_kinds:
+                    kept[name].append((task, run))
                 else:
-                    kept.setdefault(name, []).append((task, run))
-        return {name: kept.get(name, []) for name in found}
+                    self.left_out[f"{run.name} ({state} with no score)"] = ""
+        return kept
 
     def _span(self, run: Run) -> tuple[float, float]:
         """Returns the step that a run is known to have reached, and its budget. 0 is unknown."""

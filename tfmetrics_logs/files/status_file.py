@@ -1,13 +1,25 @@
 """What the writer and the readers of status.json agree on. docs/formats.md has its fields."""
 
 import contextlib
+import json
 import os
 import socket
+from typing import Any
 
 STATUS_FILE = "status.json"
 STATUS_VERSION = 1
 # A live run rewrites the file far more often. The rest allows for slow stores and unequal clocks.
 LOST_AFTER_SECONDS = 300
+_FIELDS = {"state", "reason", "step", "num_steps", "seconds", "updated", "resumes"}
+
+
+def parse_status(content: bytes) -> dict[str, Any]:
+    """Returns the fields, or {} for a file that is damaged, newer or another tool's."""
+    with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+        status = json.loads(content)
+        if status["format_version"] == STATUS_VERSION and status.keys() >= _FIELDS:
+            return status
+    return {}
 
 
 def this_machine() -> str:

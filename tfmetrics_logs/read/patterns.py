@@ -31,6 +31,11 @@ def find_paths(patterns: Sequence[PathLike]) -> dict[str, dict[str, str]]:
     return dict(found.values())
 
 
+def is_on_disk(pattern: str) -> bool:
+    """Whether a path or a glob leads to anything local."""
+    return bool(tree.either_way(_local_glob, _FIELD.sub("*", os.path.expanduser(pattern))))
+
+
 def short_names(paths: Sequence[PathLike]) -> dict[str, PathLike]:
     """Names each distinct path without the leading folders that all have in common."""
     split = {

@@ -14,6 +14,7 @@ from tfmetrics_logs.read.source import Source
 from tfmetrics_logs.read.splitting import steady_columns
 
 _FLOAT32_ROUNDING = 1e-6
+_MOST = 0.9  # Of a run's episodes. A live or a killed run has yet to write a few.
 
 
 class Run(dict[str, Series]):
@@ -26,6 +27,7 @@ class Run(dict[str, Series]):
         steady: The value and the row count of each numeric column that it keeps constant.
         fields: The text that each `{name}` of a glob has matched in its path.
         reached: The step of its last report, if it lists its episodes too, which end before that.
+        lacks_episodes: Whether that list ends while the reports go on counting episodes.
         source: What it shares with the other runs of its file or folder.
     """
 
@@ -37,7 +39,8 @@ class Run(dict[str, Series]):
         self.columns = {k: v for part in parts for k, v in part.constants.items()} | self.labels
         self.steady = {k: v for part in parts for k, v in steady_columns(part.table).items()}
         self.name, self.source = source.name + in_brackets(self.labels), source
-        self.fields, self.reached = fields, _reached(blocks)
+        self.fields = fields
+        self.reached, self.lacks_episodes = _reach(blocks)
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
@@ -87,13 +90,20 @@ def in_brackets(labels: dict[str, Any]) -> str:
     return f"[{', '.join(f'{name}={value}' for name, value in labels.items())}]" if labels else ""
 
 
-def _reached(blocks: Sequence[Block]) -> float:
+def _reach(blocks: Sequence[Block]) -> tuple[float, bool]:
+    episodes = [b.series for b in blocks if b.source.startswith("episodes") and b.key == "return"]
+    reports = [block for block in blocks if block.part and block.part.table.kind == "reports"]
+    if not (episodes and reports and "steps" in episodes[0].axes):
+        return 0, False
     ends: dict[str, float] = collections.defaultdict(float)  # Categories may count different steps.
-    for block in blocks:
-        if block.part and block.part.table.kind == "reports":
-            ends[block.category] = max(ends[block.category], block.series.axes["steps"][-1])
-    has_episodes = any(block.source.startswith("episodes") for block in blocks)
-    return min(ends.values(), default=0.0) if has_episodes else 0.0
+    for block in reports:
+        ends[block.category] = max(ends[block.category], block.series.axes["steps"][-1])
+    reached, listed = min(ends.values()), episodes[0]
+    counted = max((b.series.values[-1] for b in reports if b.key == "NumberOfEpisodes"), default=0)
+    # As after an eager warm-up, if a graph then took the steps.
+    if listed.axes["steps"][-1] < _MOST * reached and len(listed.values) + 1 < _MOST * counted:
+        return 0, True
+    return reached, False
 
 
 def _named(blocks: Sequence[Block], has_categories: bool) -> dict[str, Series]:

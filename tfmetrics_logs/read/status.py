@@ -1,7 +1,5 @@
 """What a run of tfmetrics says of itself in status.json."""
 
-import contextlib
-import json
 import time
 from typing import Any
 
@@ -10,7 +8,7 @@ import psutil
 from tfmetrics_logs.files.status_file import (
     LOST_AFTER_SECONDS,
     STATUS_FILE,
-    STATUS_VERSION,
+    parse_status,
     this_machine,
 )
 from tfmetrics_logs.read import tree
@@ -35,9 +33,4 @@ def status_of(path: str) -> Status:
 
 
 def _parsed(path: str) -> Status:
-    # Another tool may have a file of this name.
-    with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
-        status = json.loads(tree.read(tree.join(path, STATUS_FILE)) or "")
-        if status["format_version"] == STATUS_VERSION and status["state"]:
-            return status
-    return {}
+    return parse_status(tree.read(tree.join(path, STATUS_FILE)) or b"")

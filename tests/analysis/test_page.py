@@ -148,7 +148,7 @@ def test_users_text_stays_text(tmp_path, visit):
     assert name in page.locator("#switches label").all_inner_texts()
     assert page.locator(".runs th").last.inner_text() == ODD
     curves = chart(page, ODD)
-    curves.evaluate("(chart) => Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 0}])")
+    curves.evaluate("(chart) => Plotly.Fx.hover(chart, [{curveNumber: 1, pointNumber: 0}])")
     assert curves.locator(".hovertext .line").first.text_content() == name
     assert page.locator("img").count() == 0
 

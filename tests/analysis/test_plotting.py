@@ -68,14 +68,14 @@ def test_choice_of_x(tmp_path, figures):
 
 
 def test_odd_keys_stay_text_and_inside_the_folder(tmp_path):
-    keys = ["$\\bad{$", "../../up", ".././Up", "a\x00<b>"]
+    keys = ["$\\bad{$", "../../up", ".././Up", "a\x1b<b>"]
     log = write(tmp_path / "log", report(1, **dict.fromkeys(keys, 1)))
     files = plot(log, tmp_path / "out" / "run.svg", separate=True)
     assert set(tmp_path.rglob("*")) == {log, tmp_path / "out", *files}
     assert {file.parent for file in files} == {tmp_path / "out"}
     assert len({file.name.lower() for file in files}) == len(keys)
     for key, file in zip(keys, files, strict=True):
-        assert key.replace("\x00", " ") in ElementTree.parse(file).getroot().itertext()
+        assert key.replace("\x1b", " ") in ElementTree.parse(file).getroot().itertext()
 
 
 def test_a_failed_save_leaves_the_old_figure_and_no_litter(tmp_path, monkeypatch):

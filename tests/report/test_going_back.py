@@ -239,6 +239,19 @@ def test_zeros_that_a_power_cut_left_after_the_checkpoint_are_set_aside(name, wh
     assert b"\0" * 5 in next(tmp_path.rglob("*.cut")).read_bytes()
 
 
+@each_format
+def test_zeros_at_the_start_of_a_log_that_was_empty_at_the_checkpoint(name, tmp_path):
+    with start(tmp_path / name) as (log, write):
+        position = log.position()
+        write(1, 10, 20, 30)
+    (file,) = (path for path in tmp_path.rglob("[!.]*") if path.is_file())
+    file.write_bytes(bytes(20) + file.read_bytes()[20:])
+    with start(tmp_path / name) as (log, write):
+        log.rewind(position)
+        write(2, 10)
+    assert history(tmp_path / name, "by") == [(10, 2)]
+
+
 def test_a_long_log_with_any_text_goes_back_in_place_and_forth_again(tmp_path):
     path, texts = tmp_path / "a.csv", ["plain", 'a "quote"', "two\nlines", '"\n\n,"', "nul\0"]
 

@@ -5,14 +5,19 @@ row that preceded its rows, which is in the log or in another branch. Without `.
 rows began the log. So any history can be put together again, and no row is stored twice.
 """
 
+import itertools
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from tfmetrics.report.logfile.rows import Format, Row, excerpt, name_of
+from tfmetrics_logs.files.append_file import around, sync
 from tfmetrics_logs.files.log_format import EARLIER
 from tfmetrics_logs.files.replace import replacing
+
+_ROWS_AT_ONCE = 10_000
 
 
 class Branch(NamedTuple):
@@ -53,11 +58,33 @@ class Archive:
             file.writelines(excerpt(source, self._format, spans))
         return Branch(number, name, path)
 
-    def keep_after(self, branch: Branch, row: Row) -> None:
-        """Takes the rows up to `row` off a branch."""
-        if next(self._format.forwards(branch.path, row.end), None):
-            self.add(row, branch.path, [(row.end, branch.path.stat().st_size)], branch.number)
-        branch.path.unlink()
+    def exchange(
+        self, log: Path, kept: Row | None, staying: list[Row], parts: list[tuple[Branch, Row]]
+    ) -> Branch | None:
+        """Has `parts` and then `staying` follow `kept`. Returns the branch of the other rows."""
+        size, spans = kept.end if kept else 0, [(row.start, row.end) for row in staying]
+        starts = {row.start for row in staying}
+        first = next((r for r in self._format.forwards(log, size) if r.start not in starts), None)
+        if not (first or parts):
+            return None
+        branch = first and self.add(kept, log, around(spans, first.start, log.stat().st_size))
+        spare = self.add(kept, log, spans) if staying else None  # In case of a kill.
+        os.truncate(log, size)
+        for part, last in parts:
+            self._copy(_up_to(last, self._format.forwards(part.path)), log)
+        self._copy(iter(staying), log)
+        if spare:
+            spare.path.unlink()
+        for part, last in parts:
+            if next(self._format.forwards(part.path, last.end), None):
+                self.add(last, part.path, [(last.end, part.path.stat().st_size)], part.number)
+            part.path.unlink()
+        return branch or None
+
+    def join(self, branch: Branch, later: Branch) -> None:
+        """Moves the rows of `later` to the end of `branch`."""
+        self._copy(self._format.forwards(later.path), branch.path)
+        later.path.unlink()
 
     def trail_to(self, name: str | None, log: Path, steps: Mapping[str, int]) -> Trail | None:
         """The history that ends in the row of that name and at `steps`; None if a part is gone."""
@@ -79,3 +106,13 @@ class Archive:
             if row.step is not None and row.step < steps.get(row.category, row.step):
                 break
         return None
+
+    def _copy(self, rows: Iterator[Row], path: Path) -> None:
+        while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+            self._format.append(path, some)
+        self._format.append(path, [])  # An empty file gets its header.
+        sync(path)
+
+
+def _up_to(last: Row, rows: Iterator[Row]) -> Iterator[Row]:
+    return itertools.takewhile(lambda row: row.end <= last.end, rows)

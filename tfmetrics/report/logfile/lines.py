@@ -13,6 +13,7 @@ from tfmetrics_logs.files.log_format import FORMAT_VERSION
 
 _BLOCK_BYTES = 2**16
 _ROWS_TO_CHECK = 1000  # From the end, so that opening a long log is quick.
+_ZEROS = bytes(16)
 
 Line = tuple[int, bytes]  # Its offset, and its bytes.
 
@@ -31,6 +32,8 @@ class LineFormat(abc.ABC):
 
     def repair(self, path: Path) -> None:
         """Sets aside a last line that a kill cut short, and lines with the zeros of a power cut."""
+        if b"".join(blocks_of(path, [(0, len(_ZEROS))])) == _ZEROS:  # It had never been synced.
+            set_aside(path, [(0, path.stat().st_size)], hidden_beside(path, "cut"))
         try:
             self._check(path)
         except ValueError as error:

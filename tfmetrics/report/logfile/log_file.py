@@ -8,27 +8,25 @@ A row is written to its new file before it leaves its old one, so a kill can onl
 log is parsed from its end and cut in place, so going back costs what it rewinds.
 """
 
-import contextlib
 import itertools
-import os
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from absl import logging
 
 from tfmetrics.report.logfile.archive import Archive, Branch, Trail
+from tfmetrics.report.logfile.locked_file import LockedFile
 from tfmetrics.report.logfile.rows import Format, Row, name_of
 from tfmetrics.report.logfile.upgrade import drop_markers
 from tfmetrics.report.retry_queue import RetryQueue
-from tfmetrics_logs.files.append_file import Lock, around, hidden_beside, sync
-from tfmetrics_logs.files.replace import naming_errors
+from tfmetrics_logs.files.append_file import sync
 
 Position = Mapping[str, Any]
 
-_ALL, _ROWS_AT_ONCE = sys.maxsize // 2, 10_000
+_ALL = sys.maxsize // 2
 
 
 class LogFile:
@@ -46,17 +44,13 @@ class LogFile:
     def __init__(
         self, path: Path, format: Format, name: Path | None = None, can_wait: bool = False
     ) -> None:
-        self.path = self._file = path
+        self.path, self._format, self._can_wait = path, format, can_wait
         self.continued: set[str] = set()
         self.continues_a_run = False
-        self._format, self._name, self._can_wait = format, name or path, can_wait
-        self._archive = Archive(self._name, format)
-        self._mutex = threading.RLock()
-        self._lock: Lock | None = None
+        self._file = LockedFile(name or path, self._locate)
+        self._archive = Archive(name or path, format)
         self._unwritten = RetryQueue(self._append)
-        # The file as this object left it: what the system says of it, and its last row's place.
-        self._stamp: tuple[int, ...] | None = None
-        self._end: tuple[str, int | None] | None = None
+        self._end: tuple[str, int | None] | None = None  # The last row's category and step.
         # The last rows are this process's. The rows before them that no checkpoint covers are
         # inherited: a new run replaces them.
         self._num_own = self._num_inherited = 0
@@ -72,26 +66,23 @@ class LogFile:
 
     def close(self) -> None:
         """Releases the file, and raises if the disk still refuses some rows."""
-        with self._mutex:
+        with self._file.mutex:
             try:
                 self._unwritten.flush()
             finally:
-                if self._lock:
-                    self._lock.release()
+                self._file.release()
 
     def append(self, rows: Sequence[Row]) -> None:
         """Adds all or none of some rows, which are of one category and in order of step."""
-        with self._mutex:
-            if (
-                self._can_wait and self._stamp is not None
-            ):  # A file that has never opened is a bad path.
+        with self._file.mutex:
+            if self._can_wait and self._file.has_opened:  # Or else the path may be at fault.
                 self._unwritten.send(rows)
             else:
                 self._append(rows)
 
     def last_step(self, category: str = "") -> int | None:
         """The step of the category's last row, if it has one."""
-        with self._mutex:
+        with self._file.mutex:
             if waiting := [rows[-1].step for rows in self._unwritten.waiting if rows]:
                 return waiting[-1]
             with self._using():
@@ -99,10 +90,10 @@ class LogFile:
 
     def position(self) -> Position:
         """Syncs the log to the disk, and returns where it ends, as JSON values."""
-        with self._mutex:
+        with self._file.mutex:
             self._unwritten.send()
             with self._using():
-                sync(self._file)
+                sync(self._file.path)
                 self._new_properties.clear()
                 if self._end and self._end[1] is not None:
                     self._steps[self._end[0]] = self._end[1]
@@ -117,7 +108,9 @@ class LogFile:
         steps = position["steps"]
         with self._rewinding():
             name = position.get("row")
-            if "row" in position and (trail := self._archive.trail_to(name, self._file, steps)):
+            if "row" in position and (
+                trail := self._archive.trail_to(name, self._file.path, steps)
+            ):
                 late = self._follow(trail, step)
                 self._steps = {**steps, **dict.fromkeys(late, step)}
                 return late
@@ -170,47 +163,17 @@ class LogFile:
     def _after_moving(self) -> None:
         """Called when rows have left the file or come back."""
 
-    @contextlib.contextmanager
-    def _using(self) -> Iterator[None]:
-        """Has the file locked, checked and ending in a whole row, for one thread at a time."""
-        with self._mutex, naming_errors(self.path):
-            if not (self._lock and self._lock.is_held):
-                self._lock = Lock(
-                    hidden_beside(self._name, "lock"),
-                    if_busy="another process or writer is using it. Choose another path, or give "
-                    "the same writer object to every reporter of this process.",
-                )
-                self._file = self._locate()
-            # Besides at the start, this differs if the user has deleted or re-saved the file.
-            if self._stamp_now() != self._stamp:
-                try:
-                    self._take_over()
-                except BaseException:
-                    self._lock.release()
-                    raise
-            self._stamp = ()  # After an error, the file is checked again.
-            yield
-            self._stamp = self._stamp_now()
+    def _using(self) -> AbstractContextManager[None]:
+        return self._file.using(self._take_over)
 
-    @contextlib.contextmanager
-    def _rewinding(self) -> Iterator[None]:
-        with self._mutex:
+    def _rewinding(self) -> AbstractContextManager[None]:
+        with self._file.mutex:
             self._unwritten.flush()
-            with self._using():
-                yield
-
-    def _stamp_now(self) -> tuple[int, ...]:
-        try:
-            status = self._file.stat()
-        except FileNotFoundError:
-            return (0,)
-        return status.st_ino, status.st_size, status.st_mtime_ns
+        return self._using()
 
     def _take_over(self) -> None:
-        self._file.parent.mkdir(parents=True, exist_ok=True)
-        self._file.open("ab").close()
-        self._format.repair(self._file)
-        if drop_markers(self._file, self._format, self._archive):
+        self._format.repair(self._file.path)
+        if drop_markers(self._file.path, self._format, self._archive):
             self._after_moving()
         known, last = self._end, self._note_end()
         if self._end != known:
@@ -225,7 +188,7 @@ class LogFile:
                 last = self._last_step(category)
                 if last is not None and last >= step + (category in self.continued):
                     self._cut(category, step, lambda at, is_inherited: at + is_inherited > step)
-            self._format.append(self._file, rows)
+            self._format.append(self._file.path, rows)
             if rows:
                 row = rows[-1]
                 self._num_own, self._end = self._num_own + len(rows), (row.category, row.step)
@@ -263,21 +226,20 @@ class LogFile:
         assert self._last_cut
         # When several categories are rewound in turn, their rows end up in one file.
         if earlier and earlier.follows == name_of(newest, self._format):
-            self._copy(self._format.forwards(earlier.path), self._last_cut.path)
-            earlier.path.unlink()
+            self._archive.join(self._last_cut, earlier)
         self._num_own = max(own - count, 0) + sum(depth < own for depth in staying)
         self._num_inherited = len(inherited[max(count - own, 0) :])
         message = "The run restarts from an earlier step, so %d rows of %s have moved to %s."
         logging.warning(message, count - len(staying), self.path, self._last_cut.path)
 
     def _undo_start(self) -> None:
-        if self._last_cut and (trail := self._archive.trail_to(self._found, self._file, {})):
+        if self._last_cut and (trail := self._archive.trail_to(self._found, self._file.path, {})):
             self._follow(trail, None)
             self._num_inherited = _ALL
 
     def _follow(self, trail: Trail, step: int | None) -> set[str]:
         kept, parts = trail
-        path, last = (parts[-1][0].path, parts[-1][1]) if parts else (self._file, kept)
+        path, last = (parts[-1][0].path, parts[-1][1]) if parts else (self._file.path, kept)
         after = self._format.forwards(path, last.end if last else 0) if step else ()
         late = list(itertools.takewhile(lambda row: row.step == step, after))
         if late and parts:
@@ -296,37 +258,14 @@ class LogFile:
     def _move(
         self, kept: Row | None, staying: list[Row], parts: list[tuple[Branch, Row]]
     ) -> Branch | None:
-        """Has `parts` and then `staying` follow `kept`. Returns the branch of the other rows."""
-        size = kept.end if kept else 0
-        spans = [(row.start, row.end) for row in staying]
-        tail = self._format.forwards(self._file, size)
-        first = next((row for row in tail if (row.start, row.end) not in spans), None)
-        if not (first or parts):
-            return None
-        leaving = first and around(spans, first.start, self._file.stat().st_size)
-        branch = self._archive.add(kept, self._file, leaving) if leaving else None
-        spare = self._archive.add(kept, self._file, spans) if staying else None
-        os.truncate(self._file, size)
-        for part, last in parts:
-            rows = self._format.forwards(part.path)
-            self._copy((row for row in rows if row.end <= last.end), self._file)
-        self._copy(iter(staying), self._file)
-        if spare:
-            spare.path.unlink()
-        for part, last in parts:
-            self._archive.keep_after(part, last)
-        self._note_end()
-        self._after_moving()
+        branch = self._archive.exchange(self._file.path, kept, staying, parts)
+        if branch or parts:
+            self._note_end()
+            self._after_moving()
         return branch
 
-    def _copy(self, rows: Iterator[Row], path: Path) -> None:
-        while True:
-            self._format.append(path, some := list(itertools.islice(rows, _ROWS_AT_ONCE)))
-            if not some:
-                return sync(path)
-
     def _backwards(self) -> Iterator[Row]:
-        return self._format.backwards(self._file)
+        return self._format.backwards(self._file.path)
 
     def _last_step(self, category: str) -> int | None:
         if category not in self._steps:

@@ -126,7 +126,7 @@ class _Run(LogFile):
         self.append([events.event_row(events.framed(event))])
 
     def add_property(self, key: str, block: str) -> None:
-        with self._mutex:
+        with self._file.mutex:
             step = self.last_step()
             labels = self._labels or self._read_labels()
             # A tag keeps the kind of its first value, so the bare key would hide a stat.
@@ -141,12 +141,12 @@ class _Run(LogFile):
 
     def _after_moving(self) -> None:
         """A TensorBoard that is running reads a file again only if it has a new name."""
-        self._file = self._file.rename(events.new_event_file(self.path))
+        self._file.path = self._file.path.rename(events.new_event_file(self.path))
         self._write_hparams(self._read_labels())
 
     def _read_labels(self) -> Labels:
         labels, step = Labels(), None
-        for row in self._format.forwards(self._file):
+        for row in self._format.forwards(self._file.path):
             if row.step is None:
                 labels.add_summary(events.event_of(row.content).summary.value[0], step)
             else:

@@ -48,6 +48,7 @@ class Entry:
     kind: type
     arguments: dict
     expected: Callable
+    of_episodes: bool = False
 
     def make(self, batch_size=None, whole_games=False):
         """The streams have rewards in every kind of row, which the default would refuse."""
@@ -64,10 +65,14 @@ def steps(history):
     return [row for row in history.rows if history.is_step(row)]
 
 
-def covered(timed_values, size):
+def covered(timed_values, size, extreme=None):
     """The values that a buffer of this size covers. None stands for no value."""
     pairs = [(time, value) for time, value in timed_values if value is not None]
-    return ring(pairs, size) if isinstance(size, int) else [value for _, value in pairs]
+    return ring(pairs, size, extreme) if isinstance(size, int) else [value for _, value in pairs]
+
+
+def extreme_of(reduce):
+    return reduce if reduce in (np.max, np.min) else None
 
 
 def total(episode):
@@ -78,13 +83,34 @@ def over_episodes(name, kind, of_episode, reduce, empty=0.0, sizes=(SIZE, None),
     def entry(size):
         def expected(histories):
             each = [[(e.time, of_episode(e)) for e in h.episodes] for h in histories]
-            kept = [value for pairs in each for value in covered(pairs, size)]
+            kept = [value for pairs in each for value in covered(pairs, size, extreme_of(reduce))]
             return reduce(kept) if kept else empty
 
         label = name if isinstance(size, int) else f"{name}/{size or 'all'}"
-        return Entry(label, kind, {"buffer_size": size, **arguments}, expected)
+        return Entry(label, kind, {"buffer_size": size, **arguments}, expected, True)
 
     return [entry(size) for size in sizes]
+
+
+def over_steps(name, of_row, reduce, empty=0.0, sizes=(SIZE, None), **arguments):
+    def entry(size):
+        def expected(histories):
+            each = [[(row.time, of_row(row)) for row in steps(h)] for h in histories]
+            kept = [value for pairs in each for value in covered(pairs, size, extreme_of(reduce))]
+            return reduce(kept) if kept else empty
+
+        label = name if isinstance(size, int) else f"{name}/{size or 'all'}"
+        return Entry(label, tfm.StepMetric, {"buffer_size": size, **arguments}, expected)
+
+    return [entry(size) for size in sizes]
+
+
+def cost_of(row):
+    return row.cost if row.has_cost else None
+
+
+def lower_half(values):
+    return tf.reduce_mean(tf.minimum(values, tf.reduce_mean(values)))
 
 
 def histogram(name, rows_of, **arguments):
@@ -125,7 +151,7 @@ def by_task(entry, counts=lambda episode: True):
             used += [results[task]] * any(counts(e) for h in own for e in h.episodes)
         return {**results, "macro": np.mean(used) if used else results["never"]}
 
-    return Entry(f"{entry.name} by task", tfm.GroupedMetric, {"entry": entry}, expected)
+    return Entry(f"{entry.name} by task", tfm.GroupedMetric, {"entry": entry}, expected, True)
 
 
 def against_baseline(name, kind, of_row, **arguments):
@@ -212,12 +238,47 @@ BUILT_IN = [
     *costs("max", np.max),
     *costs("min", np.min),
     *costs("last", lambda given: given[-1]),
+    *over_episodes(
+        "mean reward",
+        tfm.EpisodeMetric,
+        lambda episode: total(episode) / len(episode),
+        np.mean,
+        over="mean",
+    ),
+    *over_episodes(
+        "peak reward",
+        tfm.EpisodeMetric,
+        lambda episode: np.max([row.reward for row in episode]),
+        np.min,
+        LIMITS.max,
+        sizes=[SIZE],
+        over="max",
+        statistic="min",
+    ),
+    *over_steps("step reward", lambda row: row.reward, np.mean, sizes=[None]),
+    *over_steps("step cost", cost_of, np.max, LIMITS.min, of="info/safety/cost", statistic="max"),
     by_task(*over_episodes("max", tfm.MaxReturnMetric, total, np.max, LIMITS.min, sizes=[2])),
     by_task(*over_episodes("std", tfm.StdReturnMetric, total, np.std, sizes=[None])),
     by_task(*costs("sum", sum), counts=lambda episode: any(row.has_cost for row in episode)),
 ]
 
 WITH_USER_CODE = [
+    *over_episodes(
+        "lower half",
+        tfm.EpisodeMetric,
+        total,
+        lambda returns: np.minimum(returns, np.mean(returns)).mean(),
+        sizes=[SIZE],
+        statistic=lower_half,
+    ),
+    *over_steps(
+        "step action",
+        lambda r: r.action**2,
+        np.std,
+        sizes=[None],
+        of=squared_action,
+        statistic="std",
+    ),
     *over_episodes(
         "cost",
         tfm.EpisodeSumMetric,
@@ -288,6 +349,8 @@ def check(results, *histories):
     assert results
     for name, result in results.items():
         expected = entries[name].expected(histories)
+        if entries[name].of_episodes and any(history.is_biased for history in histories):
+            expected = tf.nest.map_structure(lambda _: np.nan, expected)
         if isinstance(expected, dict):
             assert result.keys() == expected.keys(), name
             result, expected = tf.nest.flatten(result), tf.nest.flatten(expected)

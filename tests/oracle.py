@@ -55,7 +55,7 @@ def scrambled(number):
     return (number + 1234567) ** 2 * 48271 % (2**31 - 1)
 
 
-def ring(timed_values, size):
+def ring(timed_values, size, extreme=None):
     """The slots of a window, in storage order, after these pairs of a time and a value."""
     slots, position = {}, 0
     for time, pairs in itertools.groupby(timed_values, lambda pair: pair[0]):
@@ -65,7 +65,8 @@ def ring(timed_values, size):
                 (count - size) * (1024 * j + scrambled(j) % 1024) // 2048 for j in range(size)
             )
             offsets = [(scrambled(time) - drift) % count for drift in drifts]
-            values = [values[(j * count + offset) // size] for j, offset in enumerate(offsets)]
+            sample = [values[(j * count + offset) // size] for j, offset in enumerate(offsets)]
+            values = [*sample[:-1], extreme(values)] if extreme else sample
             position += count - size
         for value in values:
             slots[position % size] = value
@@ -83,6 +84,14 @@ class History:
     last_step: list = dataclasses.field(default_factory=list)
     whole_games: bool = False
     time: int = 0
+    dropped: int = 0
+    debt: float = 0
+    longest_cut: int = 0
+
+    @property
+    def is_biased(self):
+        shortest = min(map(len, self.episodes), default=0)
+        return self.debt > 1 + 1e-9 and self.longest_cut > shortest
 
     def is_step(self, row):
         return row.step_type != LAST or (self.whole_games and row.next_step_type != FIRST)
@@ -95,24 +104,48 @@ class History:
     def observe(self, rollout):
         for step in rows_of(rollout):
             self.last_step = step
+            dropped, finished = self.dropped, len(self.episodes)
             for environment, row in enumerate(step):
                 self.rows.append(row)
                 row.time = self.time
-                if row.step_type == FIRST:
-                    self.unfinished.pop(environment, None)
+                if row.step_type == FIRST and (cut := self.unfinished.pop(environment, None)):
+                    self.dropped, self.longest_cut = (
+                        self.dropped + 1,
+                        max(self.longest_cut, len(cut)),
+                    )
                 if self.is_step(row):
                     self.unfinished.setdefault(environment, Episode()).append(row)
                 if self.is_end(row):
                     self.episodes.append(self.unfinished.pop(environment))
                     self.episodes[-1].time = self.time
+            owed = self.dropped - dropped - (len(self.episodes) - finished) / 20
+            self.debt = max(0, self.debt + owed / len(step))
             self.time += 1
         return self
 
     def reset(self):
         self.rows, self.episodes, self.last_step = [], [], []
+        self.debt = self.longest_cut = 0
 
 
-def random_rollout(seed, num_steps, batch_size, end_rate=0.25):
+def with_few_cuts(rollout, whole_games=False):
+    """MID in place of each FIRST that cuts an episode off, but once in every third environment."""
+    step_type, rule = rollout.step_type.copy(), History(whole_games=whole_games)
+    for environment, rows in enumerate(zip(*rows_of(rollout), strict=True)):
+        is_under_way, may_cut = False, environment % 3 == 0
+        for time, row in enumerate(rows):
+            if row.step_type == FIRST and is_under_way:
+                step_type[time, environment], may_cut = FIRST if may_cut else MID, False
+            is_under_way = (is_under_way or rule.is_step(row)) and not rule.is_end(row)
+    return rollout.replace(step_type=step_type)
+
+
+def without_cuts(rollout):
+    """For rollouts that are to follow each other."""
+    return rollout.replace(step_type=np.maximum(rollout.step_type, MID))
+
+
+def random_rollout(seed, num_steps, batch_size, end_rate=0.25, many_cuts=False):
     """Step types in any order, as resets, padding and done flags produce."""
     rng = np.random.default_rng(seed)
     shape = (num_steps, batch_size)
@@ -130,14 +163,15 @@ def random_rollout(seed, num_steps, batch_size, end_rate=0.25):
         "_cost": rng.random(shape) < 0.4,
     }
     rollout.policy_info["task"] = rng.choice(4, shape, p=[0.6, 0.3, 0, 0.1])
-    return rollout
+    return rollout if many_cuts else with_few_cuts(rollout)
 
 
 def as_games(rollout):
     """The rollout with a row from LAST to FIRST wherever one from LAST follows a step."""
     is_boundary, resets = rollout.step_type == LAST, np.zeros(rollout.step_type.shape, bool)
     resets[1:] = is_boundary[1:] & ~is_boundary[:-1]
-    return rollout.replace(next_step_type=np.where(resets, np.int32(FIRST), rollout.next_step_type))
+    next_step_type = np.where(resets, np.int32(FIRST), rollout.next_step_type)
+    return with_few_cuts(rollout.replace(next_step_type=next_step_type), whole_games=True)
 
 
 def cut(rollout, index):

@@ -62,7 +62,7 @@ def test_cleared_items_leave_no_trace():
 
 def test_more_than_two_to_the_31_items():
     deque = tfm.TFDeque(3, tf.int32)
-    deque._added.assign(2**31 - 2)  # A multiple of 3.
+    deque.variables[0].assign(2**31 - 2)  # A multiple of 3.
     deque.extend([1, 2, 3, 4])
     assert deque.length == 3
     assert deque.data.numpy().tolist() == [4, 2, 3]

@@ -22,24 +22,24 @@ from tfmetrics.engine import TFDeque, merged_results
 from tfmetrics.metrics.bandits import RegretMetric, SuboptimalArmsMetric
 from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric, TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
+from tfmetrics.metrics.declared import EpisodeMetric, StepMetric
 from tfmetrics.metrics.frequencies import ActionFrequencyMetric
 from tfmetrics.metrics.grouped import GroupedMetric
 from tfmetrics.metrics.histogram import ChosenActionHistogram
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.metrics.multi_return import AverageReturnMultiMetric
-from tfmetrics.metrics.outcomes import (
-    AverageEpisodeLengthMetric,
-    SuccessRateMetric,
-    TruncationRateMetric,
-)
-from tfmetrics.metrics.quantities import EpisodeSumMetric, InfoMetric
-from tfmetrics.metrics.returns import (
+from tfmetrics.metrics.presets import (
     AverageDiscountedReturnMetric,
+    AverageEpisodeLengthMetric,
     AverageReturnMetric,
+    EpisodeSumMetric,
+    InfoMetric,
     MaxReturnMetric,
     MinReturnMetric,
     QuantileReturnMetric,
     StdReturnMetric,
+    SuccessRateMetric,
+    TruncationRateMetric,
 )
 from tfmetrics.report.reading import log_metrics
 from tfmetrics.report.record import Report, Writer
@@ -80,6 +80,7 @@ __all__ = [
     "EarlyStoppingCallback",
     "EnvironmentSteps",
     "EpisodeLog",
+    "EpisodeMetric",
     "EpisodeSumMetric",
     "EvaluationCallback",
     "GaugeWriter",
@@ -108,6 +109,7 @@ __all__ = [
     "StatsSideChannel",
     "StatsSummary",
     "StdReturnMetric",
+    "StepMetric",
     "StepType",
     "SuboptimalArmsMetric",
     "SuccessRateMetric",

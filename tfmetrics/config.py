@@ -1,11 +1,12 @@
 """Registration with gin, and checks on the values that configure things."""
 
+import functools
+import inspect
 import numbers
 from collections.abc import Collection
 from typing import Any, TypeVar
 
 import gin
-from absl import logging
 
 from tfmetrics_logs.files.arguments import positive_int as positive_int
 
@@ -15,6 +16,23 @@ _T = TypeVar("_T")
 def configurable(class_or_function: _T) -> _T:
     """Registers a class or function with gin, as `tfmetrics.<its name>`."""
     return gin.configurable(module="tfmetrics")(class_or_function)
+
+
+def drop_in(metric_class: type[_T]) -> type[_T]:
+    """`configurable`, for a class that also follows the bindings of its namesake in TF-Agents."""
+    init = metric_class.__init__
+    names = list(inspect.signature(init).parameters)
+
+    @functools.wraps(init)
+    def with_their_bindings(*args: Any, **kwargs: Any) -> None:
+        try:
+            theirs = gin.get_bindings(f"tf_agents.{metric_class.__name__}")
+        except ValueError:  # TF-Agents is not imported.
+            theirs = {}
+        init(*args, **{k: v for k, v in theirs.items() if k not in names[: len(args)]} | kwargs)
+
+    metric_class.__init__ = with_their_bindings  # type: ignore[method-assign]
+    return configurable(metric_class)
 
 
 def within_memory_limit(argument: str, value: Any, item_bytes: int) -> int:
@@ -47,17 +65,3 @@ def fraction(argument: str, value: Any) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise ValueError(f"{argument} must be a number from 0 to 1, but is {value!r}.")
     return float(value)
-
-
-def warn_of_leftover_bindings(class_name: str) -> None:
-    """Warns if gin configures TF-Agents' class of this name in ways that it does not ours."""
-    try:
-        theirs = gin.get_bindings(f"tf_agents.{class_name}", resolve_references=False)
-        ours = gin.get_bindings(f"tfmetrics.{class_name}", resolve_references=False)
-    except ValueError:  # One of the two has no such class, or TF-Agents is not imported.
-        return
-    for argument in sorted(theirs.keys() - ours.keys()):
-        logging.warning(
-            "The gin binding tf_agents.%s.%s has no effect on tfmetrics; bind tfmetrics.%s.%s.",
-            *(class_name, argument) * 2,
-        )

@@ -190,9 +190,12 @@ def test_every_replica_is_waited_for(wrap):
     assert fairness == [False] * 4 + [True]
 
 
-def test_a_graph_that_is_older_than_the_reporter_is_refused(follower):
+def test_a_graph_may_be_older_than_the_reporter():
     metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
-    tf.function(metrics)(rows_at(0))
-    report = tfm.ReportCallback(reporter_and_reports(metrics)[0], EVERY_STEP)
-    with pytest.raises(ValueError, match="Make the StatsReporter before"):
-        run([report, follower("AverageReturn")], 1)
+    update, fairness = tf.function(metrics), []
+    update(rows_at(0))
+    reporter = reporter_and_reports(metrics)[0]
+    for time in range(1, 6):
+        update(rows_at(time))
+        fairness.append(reporter.write_stats(time).is_fair["AverageReturn"])
+    assert fairness == [False] * 3 + [True] * 2

@@ -1,5 +1,7 @@
 """Info reaches metrics the same from every kind of Gymnasium environment."""
 
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -71,9 +73,13 @@ def test_a_function_reads_info_and_the_final_observation(form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_key_that_never_comes_is_refused_with_those_that_did(form):
-    with pytest.raises(ValueError, match=r"'costs'.*\['cost', 'end/time', 'level', 'maybe', "):
-        tfm.evaluate(make(form), None, 2, metrics=[tfm.InfoMetric("costs")])
+def test_a_key_that_never_comes_is_absent_and_reports_list_those_that_did(form):
+    metrics = [tfm.InfoMetric("costs")]
+    assert np.isnan(tfm.evaluate(make(form), None, 2, metrics=metrics)["costs"])
+    tfm.Driver(make(form), None, metrics).run(num_episodes=2)
+    report = tfm.StatsReporter("train", [], metrics).write_stats(0)
+    assert not report.stats
+    assert re.search(r"'costs'.*\['cost', 'end/time', 'level', 'maybe', ", report.absent["costs"])
 
 
 def test_a_plain_function_gets_rows_of_one_structure_and_any_key_that_it_asks_for():

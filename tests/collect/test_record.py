@@ -22,7 +22,7 @@ from tests.collect.environments import (
 
 def everything(*first):
     kinds = (tfm.AverageReturnMetric, tfm.MaxReturnMetric, tfm.AverageEpisodeLengthMetric)
-    return tfm.MetricSet([*first, tfm.NumberOfEpisodes(), *(k(buffer_size=None) for k in kinds)])
+    return tfm.MetricSet([*first, tfm.NumberOfEpisodes(), *(k(buffer_size=1000) for k in kinds)])
 
 
 def watched_cartpole():
@@ -33,11 +33,12 @@ def watched_cartpole():
 
 
 def assert_agrees(metrics, watched):
+    """So many resets leave the results absent, but the windows have the finished episodes."""
     returns = [value for env in watched for value in env.return_queue]
     lengths = [value for env in watched for value in env.length_queue]
-    assert len(returns) > 10
-    expected = [len(returns), np.mean(returns), np.max(returns), np.mean(lengths)]
-    np.testing.assert_allclose([r.numpy() for r in metrics.results().values()], expected, rtol=1e-6)
+    assert metrics["NumberOfEpisodes"].result() == len(returns) > 10
+    for name, expected in [("AverageReturn", returns), ("AverageEpisodeLength", lengths)]:
+        np.testing.assert_allclose(np.sort(metrics[name].buffer.data), sorted(expected), rtol=1e-6)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -50,7 +51,7 @@ def test_a_vector_environment_with_partial_resets(mode, tmp_path):
         env.reset(seed=0)
         for _ in range(400):
             _, _, terminated, truncated, _ = env.step(rng.integers(0, 2, 3))
-            # Gymnasium 1.0 resets all three, and a stream of mostly dropped episodes is refused.
+            # Gymnasium 1.0 resets all three.
             mask = rng.random(3) < (0.03 if hasattr(gym.vector, "AutoresetMode") else 0.01)
             if mode == "Disabled":
                 mask |= terminated | truncated
@@ -117,9 +118,10 @@ def test_rows_keep_their_values_when_arrays_are_reused():
     assert (columns.step_type, columns.next_step_type) == ([0, 1, 2, 0], [1, 2, 0, 1])
 
 
-def test_a_missing_success_flag_is_refused():
-    with pytest.raises(ValueError, match="no step had the info key 'is_success'"):
-        tfm.Driver(gym.make("CartPole-v1"), None, tfm.SuccessRateMetric()).run(num_episodes=1)
+def test_a_missing_success_flag_is_no_failure():
+    metric = tfm.SuccessRateMetric()
+    tfm.Driver(gym.make("CartPole-v1"), None, metric).run(num_episodes=1)
+    assert np.isnan(metric.result())
 
 
 @pytest.mark.parametrize("mode", [*MODES, "single"])
@@ -174,13 +176,11 @@ def test_misuse(misuse, message):
         misuse(tfm.EnvironmentSteps())
 
 
-def test_one_metric_cannot_follow_two_environments():
+def test_one_metric_follows_two_environments():
     metric = tfm.AverageReturnMetric()
-    env = vector([lambda: tfm.RecordMetrics(Corridor(5), metric)] * 2)
-    with pytest.raises(ValueError, match="would mix"):
-        tfm.Driver(env).run(num_steps=10)
-    tfm.Driver(Corridor(3), None, metric).run(num_episodes=1)  # A fresh start is fine.
-    assert metric.result() == 3
+    env = vector([lambda n=n: tfm.RecordMetrics(Corridor(n), metric) for n in (3, 5)])
+    tfm.Driver(env).run(num_episodes=2)
+    assert metric.buffer.ordered.numpy().tolist() == [3, 5]
 
 
 def test_an_observer_that_is_iterable_gets_whole_rows():
@@ -315,37 +315,24 @@ def play(env, num_episodes, most_steps):
 
 
 @pytest.mark.parametrize("is_wrapper", [False, True])
-def test_a_time_limit_that_the_metrics_cannot_see_is_refused(is_wrapper):
-    env = tfm.RecordMetrics(Alternating(None), everything())
-    with pytest.raises(ValueError, match=r"after 10 steps.*TimeLimit inside RecordMetrics"):
-        play(gym.wrappers.TimeLimit(env, 10) if is_wrapper else env, 5, 99 if is_wrapper else 10)
+def test_a_time_limit_that_the_metrics_cannot_see_leaves_them_absent(is_wrapper):
+    metrics = everything()
+    env = tfm.RecordMetrics(Alternating(None), metrics)
+    play(gym.wrappers.TimeLimit(env, 10) if is_wrapper else env, 5, 99 if is_wrapper else 10)
+    assert np.isnan(metrics["AverageEpisodeLength"].result())
     metrics = everything()
     play(tfm.RecordMetrics(gym.wrappers.TimeLimit(Alternating(None), 10), metrics), 4, 99)
     assert metrics["AverageEpisodeLength"].result() == 6.5
 
 
-def test_so_is_one_that_no_episode_beats():
-    env = gym.wrappers.TimeLimit(tfm.RecordMetrics(Corridor(None), everything()), 200)
-    with pytest.raises(ValueError, match="after 200 steps"):
-        play(env, 3, 999)
-
-
-def test_and_one_that_follows_other_cuts_but_not_two_equal_cuts_by_chance():
-    env = tfm.RecordMetrics(Alternating(None), everything())
-    for most_steps in [4, 6, 5, 7, 4, 5, 10, 10, 8, 10, 10, 10, 10]:
-        play(env, 2, most_steps)
-    with pytest.raises(ValueError, match="after 10 steps"):
-        play(env, 3, 10)
-
-
-def test_so_is_one_on_a_vector_environment():
-    env = tfm.RecordMetrics(corridors(3, None), everything())
-    for _ in range(2):
+def test_so_does_one_on_a_vector_environment():
+    metrics = everything()
+    env = tfm.RecordMetrics(corridors(3, None), metrics)
+    for _ in range(4):
         env.reset()
         for _ in range(10):
             env.step([0, 0])
-    with pytest.raises(ValueError, match="after 10 steps"):
-        env.reset()
+    assert np.isnan(metrics["AverageReturn"].result())
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -1,4 +1,4 @@
-"""The kernel, its fallback, graphs and XLA, each held to the oracle on the same seeded streams."""
+"""The compiled loops, graphs and XLA, each held to the oracle on the same seeded streams."""
 
 import numpy as np
 import pytest
@@ -7,17 +7,14 @@ import tensorflow as tf
 import tfmetrics as tfm
 from tests.catalogue import BUILT_IN, CATALOGUE, check, make_set
 from tests.oracle import History, as_games, cut, parse, random_rollout, steps_of
-from tfmetrics import kernel
 
 INTEGERS = [f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = [*INTEGERS, "f2", "f4", "f8", ">f4", ">i2", np.longdouble, tf.bfloat16.as_numpy_dtype]
 
 
-@pytest.fixture(params=["kernel", "kernel with variables", "fallback", "fallback with variables"])
-def on_host(request, monkeypatch):
+@pytest.fixture(params=["on the host", "in variables"])
+def on_host(request):
     """A function that puts new metrics on one of the eager paths."""
-    if "fallback" in request.param:
-        monkeypatch.setattr(kernel, "native", None)
     return lambda metrics: ("variables" in request.param and metrics.variables, metrics)[1]
 
 
@@ -48,10 +45,6 @@ def hold_to_the_oracle(metrics, step, update_rollout, streams=STREAMS, whole_gam
             check(metrics.results(), history.observe(cut(rollout, slice(5, None))))
         metrics.reset()
         history.reset()
-
-
-def test_the_kernel_was_built():
-    assert kernel.native is not None, "Install a C compiler, and then the package again."
 
 
 def test_eager_paths(on_host):
@@ -172,7 +165,7 @@ def test_vectors_of_rewards_and_actions_with_strides(on_host):
     np.testing.assert_array_equal(metrics["ChosenActionHistogram"].result(), vectors.reshape(-1, 3))
 
 
-def test_a_discount_goes_on_past_the_powers_that_the_kernel_keeps(on_host):
+def test_a_discount_goes_on_past_the_powers_that_the_loops_keep(on_host):
     metric = on_host(tfm.AverageDiscountedReturnMetric(dtype=tf.float64, gamma=0.999))
     metric.update_rollout(parse("FM:1 " + "MM:1 " * 2998 + "ML:1"))
     assert metric.result().numpy() == pytest.approx((1 - 0.999**3000) / 0.001, rel=1e-12)

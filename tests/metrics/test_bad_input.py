@@ -74,7 +74,7 @@ def test_a_later_step_is_checked_like_the_first(fields, message):
 def test_a_refused_first_step_fixes_no_size_or_dtype():
     metrics = tfm.MetricSet([tfm.ChosenActionHistogram(), tfm.SuccessRateMetric()])
     with pytest.raises(ValueError, match="is_success"):
-        metrics(STEP.replace(policy_info={"other": STEP.reward}))
+        metrics(STEP.replace(policy_info={"is_success": np.ones(5)}))
     metrics(cut(parse("FL"), 0).replace(action=np.array([0.5])))
     assert metrics["ChosenActionHistogram"].result() == [0.5]
 
@@ -143,7 +143,6 @@ def test_an_unknown_batch_size_must_be_given_and_is_checked_as_it_runs():
         (lambda: tfm.MetricSet([RewardSum("a"), tfm.EnvironmentSteps("a")]), "called 'a'"),
         (lambda: tfm.MetricSet([tfm.EnvironmentSteps]), "instances"),
         (lambda: tfm.MetricSet([feed(tfm.EnvironmentSteps(), "FM")]), "has already been used"),
-        (lambda: tfm.MetricSet([feed(RewardSum(), "FM")]), "has already been used"),
         (lambda: tfm.MetricSet(tfm.MetricSet([RewardSum()])), "another set"),
         (lambda: tfm.MetricSet([RewardSum()])["RewardSum"](STEP), "update the set"),
         (

@@ -155,7 +155,7 @@ def test_a_list_restored_into_a_set_is_refused_and_the_remedy_works(tmp_path):
 @pytest.mark.parametrize("way", ["eager", "traced before", "rollout", "saved again"])
 def test_a_member_gained_at_a_restore_leaves_out_the_episodes_under_way(kept, way, tmp_path):
     """Only those that sum rewards may count them, if the checkpoint has that sum."""
-    rollout, entries = random_rollout(7, 30, 3), [e for e in BUILT_IN if "actions" not in e.name]
+    rollout, entries = random_rollout(7, 48, 3), [e for e in BUILT_IN if "actions" not in e.name]
     head, tail = cut(rollout, slice(9)), cut(rollout, slice(9, None))
     saved, metrics = make_set([e for e in entries if e.name == kept]), make_set(entries, 3)
     saved.update_rollout(head)
@@ -170,7 +170,7 @@ def test_a_member_gained_at_a_restore_leaves_out_the_episodes_under_way(kept, wa
     whole = History().observe(head)
     under_way = [whole.unfinished.setdefault(env, Episode()) for env in range(3)]
     whole.reset()
-    for time in range(0, 21, 3):
+    for time in range(0, 39, 3):
         block = cut(tail, slice(time, time + 3))
         metrics.update_rollout(block) if way == "rollout" else [*map(update, steps_of(block))]
         whole.observe(block)

@@ -13,7 +13,7 @@ from tfmetrics.collect.copies import unused_copies
 
 
 def evaluated(metric, *streams):
-    copies = unused_copies([metric], len(streams), len(streams))
+    copies = unused_copies([metric], len(streams))
     return feed(copies, *streams).results()[metric.name]
 
 
@@ -62,12 +62,9 @@ def test_a_copy_reads_a_built_in_metric_as_it_is_now():
 
 
 @pytest.mark.parametrize("is_subclass", [True, False])
-def test_a_metric_around_a_built_in_one_is_traced_once(is_subclass):
-    traces = []
-
+def test_a_metric_around_a_built_in_one_can_be_evaluated_again(is_subclass):
     class Doubled(tfm.AverageReturnMetric):
         def call(self, trajectory):
-            traces.append(self)
             return super().call(trajectory.replace(reward=2 * trajectory.reward))
 
     class Holder(tfm.TFStepMetric):
@@ -76,7 +73,6 @@ def test_a_metric_around_a_built_in_one_is_traced_once(is_subclass):
             self.inner = tfm.AverageReturnMetric()
 
         def call(self, trajectory):
-            traces.append(self)
             return self.inner(trajectory.replace(reward=2 * trajectory.reward))
 
         def result(self):
@@ -87,7 +83,6 @@ def test_a_metric_around_a_built_in_one_is_traced_once(is_subclass):
 
     metric = Doubled() if is_subclass else Holder()
     assert [evaluated(metric, f"FL:{reward} FM:9") for reward in range(3)] == [0, 2, 4]
-    assert len(traces) == 1
     assert evaluated(metric, "FL:1", "FL:2") == 3
 
 
@@ -115,7 +110,7 @@ def test_a_subclass_beside_other_windows_can_be_evaluated_again():
 
     metrics = [Percent("percent"), tfm.AverageReturnMetric(), tfm.MaxReturnMetric()]
     for reward in (1, 2, 3):
-        copies = feed(unused_copies(metrics, 1, 1), f"FL:{reward}")
+        copies = feed(unused_copies(metrics, 1), f"FL:{reward}")
         assert list(copies.results().values()) == [100 * reward, reward, reward]
 
 

@@ -70,8 +70,8 @@ def test_with_whole_games_a_paid_reset_is_pointed_out(absl_log):
 
 
 @ways
-@pytest.mark.parametrize("stream", [TWO_LIVES, "FL:1 LL:2 LL:3"])
-def test_a_paid_row_that_goes_on_from_last_is_refused_with_the_remedies(observe, stream):
+@pytest.mark.parametrize("stream", [TWO_LIVES, "FM ML LM", "FL:1 LL:2 LL:3"])
+def test_a_lost_life_or_a_bandits_step_is_refused_with_the_remedies(observe, stream):
     metrics = games()
     with pytest.raises(
         ValueError, match=r"whole_games=True.*whole_games=False.*step_type to FIRST"
@@ -123,16 +123,6 @@ def test_gin_sets_whole_games():
     assert feed(tfm.AverageReturnMetric(), TWO_LIVES).result() == 4
 
 
-@ways
-def test_resets_that_drop_nearly_every_episode_are_refused(observe):
-    metrics = games()
-    observe(metrics, "FM:1 MM:1 " * 31)
-    with pytest.raises(ValueError, match=r"cut off 30 episodes.*terminal_on_life_loss"):
-        metrics.results()
-    metrics.reset()
-    assert feed(metrics, "FL:2").results()["MaxReturn"] == 2
-
-
 def test_a_few_resets_before_the_first_episode_are_not():
     assert feed(games(), "FM " * 10 + "FL:2").results()["MaxReturn"] == 2
 
@@ -148,12 +138,6 @@ def test_a_wide_batch_whose_episodes_end_apart_is_fine(observe, absl_log):
     observe(metric, "FL:1 LF FM", "FL:1 LF FM", "FM ML:3 LF", "FM MM ML:5")
     assert metric.result() == 4
     assert not absl_log()
-
-
-def test_a_key_that_never_comes_is_refused_with_those_that_did():
-    metric = feed(tfm.InfoMetric("costs"), "FM ML LF FL")
-    with pytest.raises(ValueError, match=r"'costs'.*'is_success', 'safety/cost'"):
-        metric.result()
 
 
 def test_a_rare_key_may_be_given_as_none():

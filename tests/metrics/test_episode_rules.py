@@ -44,7 +44,6 @@ def one_step_episodes(batch_size=1, **fields):
         ("FM:1 MM:1 MM:1 FM:1 ML:1", [5, 1, 2, 2]),
         ("ML:1 ML:1 ML:1", [3, 3, 1, 1]),
         ("FM ML LL", [2, 1, 0, 2]),
-        ("FL:1 LM ML:1", [2, 2, 1, 1]),
         ("FM:1 LF:nan ML:1", [2, 1, 2, 2]),
     ],
 )

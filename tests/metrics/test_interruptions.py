@@ -10,14 +10,12 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.oracle import cut, feed, parse
-from tfmetrics import kernel
 
 STEP = cut(parse("FL:1"), 0)
 WAYS = {
-    "kernel": lambda metrics, patch: None,
-    "fallback": lambda metrics, patch: patch.setattr(kernel, "native", None),
-    "read by a graph": lambda metrics, patch: tf.function(metrics.results)(),
-    "all in variables": lambda metrics, patch: metrics.variables,
+    "on the host": lambda metrics: None,
+    "read by a graph": lambda metrics: tf.function(metrics.results)(),
+    "all in variables": lambda metrics: metrics.variables,
 }
 
 
@@ -48,10 +46,10 @@ def interrupted_at(line, action, handler=ctrl_c):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("action", ["step", "read"])
-def test_ctrl_c_at_any_line_loses_no_step_that_returned(action, way, monkeypatch):
+def test_ctrl_c_at_any_line_loses_no_step_that_returned(action, way):
     kinds = (tfm.AverageReturnMetric, tfm.MaxReturnMetric)
     metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), *(kind(buffer_size=2) for kind in kinds)])
-    WAYS[way](metrics, monkeypatch)
+    WAYS[way](metrics)
     run = {"step": lambda: metrics(STEP), "read": metrics.results}[action]
     for line in itertools.count():
         metrics.reset()
@@ -68,9 +66,9 @@ def test_ctrl_c_at_any_line_loses_no_step_that_returned(action, way, monkeypatch
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("action", ["step", "read", "rollout"])
-def test_a_signal_handler_that_reads_at_any_line_counts_no_step_twice(action, way, monkeypatch):
+def test_a_signal_handler_that_reads_at_any_line_counts_no_step_twice(action, way):
     metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), tfm.AverageReturnMetric(buffer_size=3)])
-    WAYS[way](metrics, monkeypatch)
+    WAYS[way](metrics)
     run = {
         "step": lambda: metrics(STEP),
         "read": lambda: (metrics(STEP), metrics.results()),

@@ -13,6 +13,7 @@ BLOCK = st.tuples(
     st.integers(0, 2**32),
     st.one_of(st.integers(0, 6), st.integers(120, 140)),
     st.sampled_from([0.01, 0.3, 1.0]),
+    st.sampled_from([False, False, False, True]),
 )
 
 
@@ -20,8 +21,8 @@ BLOCK = st.tuples(
 @hypothesis.given(st.sampled_from([1, 7]), st.lists(BLOCK, min_size=1, max_size=6))
 def test_any_cutting_of_a_stream_matches_the_oracle(batch_size, blocks):
     metrics, history = make_set(BUILT_IN), History()
-    for action, seed, length, end_rate in blocks:
-        rollout = random_rollout(seed, length, batch_size, end_rate)
+    for action, seed, length, end_rate, many_cuts in blocks:
+        rollout = random_rollout(seed, length, batch_size, end_rate, many_cuts)
         history.observe(rollout)
         if action == "time major":
             metrics.update_rollout(rollout)
@@ -37,8 +38,8 @@ def test_any_cutting_of_a_stream_matches_the_oracle(batch_size, blocks):
         elif action == "read":
             check(metrics.results(), history)
     check(metrics.results(), history)
-    assert metrics["mean"].count() == min(5, len(history.episodes))
-    assert metrics["mean/all"].count() == len(history.episodes)
+    count = 0 if history.is_biased else len(history.episodes)
+    assert (metrics["mean"].count(), metrics["mean/all"].count()) == (min(5, count), count)
 
 
 def test_a_wide_batch_in_chunks_of_every_length():

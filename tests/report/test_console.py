@@ -39,10 +39,10 @@ def test_control_characters_are_spelled_out(absl_log):
 
 def test_also_by_log_metrics_and_in_our_warnings_but_not_in_the_users(absl_log):
     tfm.log_metrics([tfm.EnvironmentSteps(name="a\x1b[2J\nb")], prefix="\x07")
-    metrics = tfm.MetricSet([tfm.AverageReturnMetric(name="c\x1b\n")])
-    feed(metrics, "FL:1 LF:1").results()
+    metrics = tfm.MetricSet([tfm.GroupedMetric(tfm.MaxReturnMetric(), ["a"], name="c\x1b\n")])
+    feed(metrics, "FL:1").results()
     logging.warning("mine\x1b")
     values, ours, theirs = absl_log()
     assert values == "\\x07\n\ta\\x1b[2J\\nb = 0"
-    assert ours.startswith("c\\x1b\\n: transitions")
+    assert ours.startswith("c\\x1b\\n leaves out")
     assert theirs == "mine\x1b"

@@ -56,17 +56,16 @@ def test_such_a_buffer_takes_one_reporter_at_a_time():
         assert reporter.write_stats(1).stats["taken"].value == 3
 
 
-def test_returns_cover_the_interval_whatever_the_window():
-    metrics = MetricSet([AverageReturnMetric(buffer_size=2)])
+def test_the_returns_are_those_that_the_return_metric_covers():
+    metrics = MetricSet([AverageReturnMetric(buffer_size="report")])
     with StatsReporter("train", [], metrics) as reporter:
         for reward in (1, 2, 3, 10):
             metrics(row(FIRST, LAST, reward))
         metrics(row(FIRST, MID, 4))
         reports = [reporter.write_stats(5), reporter.write_stats(5)]
         metrics(row(MID, LAST, 4))
-        assert reporter.latest_value("AverageReturn") == 9
+        assert reporter.latest_value("AverageReturn") == 8
         reports.append(reporter.write_stats(6))
-    assert [report.stats["AverageReturn"].value for report in reports] == [6.5, 6.5, 9]
     first, second, third = (report.returns for report in reports)
     expected = [4, 4, np.std([1, 2, 3, 10]), 1, 10]
     assert [first.num, first.mean, first.std, first.min, first.max] == pytest.approx(expected)

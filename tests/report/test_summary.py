@@ -49,14 +49,6 @@ def test_an_empty_summary_has_no_statistics():
     np.testing.assert_equal(statistics(StatsSummary.of([])), [0, 0] + [math.nan] * 4)
 
 
-def test_a_summary_built_from_moments_merges_like_its_values():
-    summary = StatsSummary.from_moments(np.int64(3), np.float64(2), 2.0, 1.0, 3.0)
-    assert statistics(summary.merge(StatsSummary.of(10))) == pytest.approx(
-        [4, 16, 4, np.std([1, 2, 3, 10]), 1, 10]
-    )
-    assert StatsSummary.from_moments(0, 0.0, 0.0, math.inf, -math.inf) == StatsSummary()
-
-
 @pytest.mark.parametrize("aggregation", Aggregation)
 @pytest.mark.parametrize("values", [[], [1, 2], [1, math.nan], [math.inf], [math.inf, -math.inf]])
 def test_like_summaries_are_equal_and_hash_alike(values, aggregation):

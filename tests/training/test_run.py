@@ -124,13 +124,13 @@ def row(before, after, reward):
     )
 
 
-def test_the_log_leaves_out_an_episode_that_it_sees_from_the_middle(tmp_path):
+def test_the_log_has_an_episode_that_goes_on_across_a_resume(tmp_path):
     rows = iter([row(FIRST, MID, 1), row(MID, LAST, 2), row(FIRST, LAST, 5)])
     for limit in (1, 3):
         with tfm.Run(tmp_path, limit) as run:
             for _ in run:
                 run.metrics(next(rows))
-    assert episodes(tmp_path) == [(3, 5)]
+    assert episodes(tmp_path) == [(2, 3), (3, 5)]
     assert series(tmp_path, "AverageReturn") == [(3, 4)]
 
 

@@ -18,7 +18,7 @@ from tfmetrics.collect.evaluation import Evaluation
 from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
 from tfmetrics.config import configurable
-from tfmetrics.metrics.returns import AverageReturnMetric, MaxReturnMetric
+from tfmetrics.metrics.presets import AverageReturnMetric, MaxReturnMetric
 from tfmetrics.report.arguments import as_floats, check_name
 from tfmetrics.report.interval import entries_of
 from tfmetrics.report.media import VideoEncoder, as_picture

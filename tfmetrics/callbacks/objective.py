@@ -41,13 +41,7 @@ class Objective:
         if self.key not in state.scores:
             self._warn_once(state)
             return None
-        if (is_fair := state.is_fair.get(self.key, True)) is None:
-            raise ValueError(
-                f"{self._argument} is {self.key!r}, which is used only once every environment has "
-                "finished an episode. That cannot be tracked, because a tf.function that updates "
-                "the metric was traced first. Make the StatsReporter before that function's first "
-                "call."
-            )
+        is_fair = state.is_fair.get(self.key, True)
         self._is_accounted_for = True
         self._has_counted = self._has_counted or is_fair
         return float(state.scores[self.key]) if is_fair else None

@@ -94,8 +94,8 @@ class ReportCallback(Callback):
 
     def _stale_in(self, report: Report, state: RunState) -> set[str]:
         """The keys whose values are not those of the present weights."""
-        count = "episodes" if state.episodes else "iterations"
-        stale = set(report.tags if getattr(state, count) == self._reported[count] else ())
+        stale = set(report.of_episodes if state.episodes == self._reported["episodes"] else ())
+        stale.update(report.tags if state.iterations == self._reported["iterations"] else ())
         if self._ranking is not None:
             stale.update([self._ranking.key] * self._ranking.is_outdated)
             self._ranking.note_report()

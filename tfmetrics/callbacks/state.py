@@ -31,7 +31,7 @@ class RunState:
         scores: The values that evaluations and reports have produced since that iteration ended, by
             key. Early stopping and `best_key` look here. A callback may add its own.
         is_fair: For each training metric in `scores`, whether every environment has finished an
-            episode since the run began or resumed. None if unknown.
+            episode since the run began or resumed.
         num_steps: The step at which the run will stop, or None.
         stop_reason: Why the run is stopping, or None.
         interrupted_by: "SIGTERM", "SIGINT" or "error" if one of those is ending the run before it
@@ -42,7 +42,7 @@ class RunState:
     def __init__(self) -> None:
         self.values: dict[str, np.ndarray] = {}
         self.scores: dict[str, float] = {}
-        self.is_fair: dict[str, bool | None] = {}
+        self.is_fair: dict[str, bool] = {}
         self.num_steps: int | None = None
         self.stop_reason: str | None = None
         self.interrupted_by: str | None = None

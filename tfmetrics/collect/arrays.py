@@ -1,7 +1,6 @@
 """What a recorder needs of arrays beyond the core's operations, on the host and in a graph."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import tensorflow as tf
 from tfmetrics.core.arrays import Array, Arrays, HostArrays
 from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.nests import is_foreign_array, is_tensor, map_arrays, on_host
-from tfmetrics.trajectory import StepType
 
 _BOOL = np.dtype(bool)
 
@@ -33,11 +31,6 @@ def _as_numpy(leaf: Any, is_foreign: Callable[[Any], bool] = is_foreign_array) -
 
 
 class _Host(HostArrays):
-    """Step types are int8, which a view makes of booleans for nothing."""
-
-    FIRST, MID, LAST = (np.array(step_type, np.int8) for step_type in range(3))
-    as_integers = operator.methodcaller("view", np.dtype(np.int8))
-
     def flags(self, value: Any, argument: str) -> Array:
         array = value if type(value) is np.ndarray else on_host(value)
         if array.dtype is _BOOL:
@@ -52,14 +45,6 @@ class _Host(HostArrays):
 
     def repeat(self, values: Array, times: int, axis: int) -> Array:
         return np.repeat(values, times, axis)
-
-    def scan(
-        self, function: Callable[..., Array], initial: Array, blocks: Sequence[Array]
-    ) -> Array:
-        results = [initial]
-        for rows in zip(*blocks, strict=True):
-            results.append(function(results[-1], *rows))
-        return np.array(results[1:])
 
     def places(self, env_ids: Array, num_envs: int) -> Array:
         """`[num_envs]`: the place of each environment in `env_ids`, from 1, or else 0."""
@@ -76,19 +61,13 @@ class _Host(HostArrays):
 class _Graph(GraphArrays):
     """No value is checked: any flag other than 0 is true."""
 
-    FIRST, MID, LAST = StepType.FIRST, StepType.MID, StepType.LAST
     copy, repeat = staticmethod(tf.cast), staticmethod(tf.repeat)
 
     def flags(self, value: Any, argument: str) -> Array:
         return tf.cast(value, tf.bool)
 
-    def as_integers(self, flags: Array) -> Array:
+    def as_step_type(self, flags: Array) -> Array:
         return tf.cast(flags, tf.int32)
-
-    def scan(
-        self, function: Callable[..., Array], initial: Array, blocks: Sequence[Array]
-    ) -> Array:
-        return tf.scan(lambda state, rows: function(state, *rows), tuple(blocks), initial)
 
     def places(self, env_ids: Array, num_envs: int) -> Array:
         places = tf.range(1, tf.size(env_ids) + 1)

@@ -241,7 +241,7 @@ class Evaluation:
         batch_size = adapter.num_envs
         quota = -(-self._num_episodes // batch_size)
         check_windows(self.metrics, quota * batch_size)
-        copies = unused_copies(self.metrics, quota * batch_size, batch_size)
+        copies = unused_copies(self.metrics, quota * batch_size)
         everyone = [copies, *listed(observers)]
         log: Any = None if episode_log is None else EvaluationLog(episode_log, step)
         sample = FairSample(everyone, log, batch_size, quota, self._step_limit)

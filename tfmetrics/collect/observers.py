@@ -10,14 +10,27 @@ from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.policy_info import InfoOnRequest, for_users
 from tfmetrics.collect.step_types import StepTypes
-from tfmetrics.core.episodes import Fold
-from tfmetrics.core.fields import Recorded, for_functions
-from tfmetrics.core.rows import Layout
-from tfmetrics.core.signals import InGroups, PerEpisode, Signal
+from tfmetrics.core.fields import Recorded, for_classes, for_functions
+from tfmetrics.core.rules import Fold
+from tfmetrics.core.signals import PerEpisode, Signal
 from tfmetrics.core.sources import UserFunction, info_keys_of
-from tfmetrics.engine import Engine, for_each_step, member_of, metrics_in, slots_in
+from tfmetrics.core.transitions import Layout
+from tfmetrics.engine import (
+    EpisodeList,
+    MetricGroup,
+    builtins_in,
+    for_each_step,
+    groups_in,
+    handle_of,
+    metrics_in,
+    step_counter_in,
+)
+from tfmetrics.metrics.builtin import BuiltinMetric
 from tfmetrics.metrics.metric_set import MetricSet
-from tfmetrics.trajectory import StepType, Trajectory
+from tfmetrics.runtime.distribute import Replicas
+from tfmetrics.trajectory import Trajectory
+
+_Calls = tuple[Callable[[Any], object], Callable[[Any], object]]
 
 _OF_ALL = Fold.SUM, Fold.MAX, Fold.MIN
 
@@ -43,33 +56,37 @@ class Observers:
         given = listed(observers)
         self.members = metrics_in(given)
         _check(given, self.members)
-        given = [each for each in given if member_of(each).is_fed or not _is_metric(each)]
-        self._calls = [(_calls_of(each), not _is_function(each)) for each in given]
+        given = [each for each in given if handle_of(each).takes_steps or not _is_metric(each)]
         self._functions = list(filter(_is_function, given))
-        self._log = None if episode_log is None else EpisodeFeed(episode_log, self.members)
+        self._connect(given, episode_log)
 
-        members = [member for member in map(member_of, metrics_in(given)) if member.is_fed]
-        specs = [slot.spec for slot in slots_in(given)]
+        members = [each for each in map(handle_of, metrics_in(given)) if each.takes_steps]
+        specs = [builtin.state.spec for builtin in builtins_in(given)]
         if any(spec.signal.whole_games for spec in specs):
             raise ValueError(
                 "whole_games=True is only for trajectories from TF-Agents' own drivers; leave it "
                 "out here. RecordMetrics, Driver and evaluate count full games without it."
             )
-        sources = [source for spec in specs for source in spec.signal.sources()]
+        signals = [spec.signal for spec in specs] + (
+            self._log.episodes.signals if self._log else []
+        )
+        sources = [source for signal in signals for source in signal.sources()]
         has_functions = any(isinstance(source.key, UserFunction) for source in sources)
-        self.runs_users_code = has_functions or any(member.has_own_call for member in members)
-        labels = [spec.signal.label for spec in specs if isinstance(spec.signal, InGroups)]
-        self.group_keys = info_keys_of(label.source for label in labels if label and label.source)
-        self.group_names = {name for spec in specs for name in spec.details.get("groups", ())}
-        self.info_keys = info_keys_of(sources) | (self._log.info_keys if self._log else frozenset())
+        self.runs_users_code = has_functions or any(member.call for member in members)
+        labels = [signal.label.source for signal in signals if signal.label]
+        self.group_keys = info_keys_of(filter(None, labels))
+        self.group_names = {name for signal in signals for name in signal.groups}
+        # A subclass's `call` may supply its key itself, and gets every key that has come.
+        own = [each.builtin.state.spec.signal for each in members if each.builtin and each.call]
+        fed = (signal for signal in signals if not any(signal is each for each in own))
+        self.info_keys = info_keys_of(s for each in fed for s in each.sources()) | self.group_keys
         tracks = [track for spec in specs for track in spec.signal.tracks if track.fold in _OF_ALL]
         self.folded_keys = info_keys_of(track.source for track in tracks if track.source)
         self.fields = {source.key for source in sources if isinstance(source.key, str)}
         self.fields |= {"policy_info"} if self.info_keys else set()
-        self.fields |= {"reward"} if self._log else set()
         self.fields |= set(Trajectory._fields) if self.runs_users_code else set()
 
-        has_own_calls = any(m.has_own_call and not _is_function(m.metric) for m in members)
+        has_own_calls = any(m.call and not _is_function(m.metric) for m in members)
         may_read_anything = has_functions or has_own_calls
         rewarded = [s.signal for s in specs if any(x.key == "reward" for x in s.signal.sources())]
         self.has_metrics = bool(specs or may_read_anything or self._log)
@@ -79,21 +96,17 @@ class Observers:
         self.is_muted, self.num_missed = False, 0
         self._unseen: np.ndarray | None = None
         self._withheld: dict[str, str] = {}
-
-        # Another batch of environments would mix up the episodes in progress of these.
-        slots = (member.fed_slot for member in members)
-        self._engines = {s.engine: s.name for s in slots if s and s.spec.signal.tracks}
-        self._token = object()
-        self._restores: list[int] | None = None
+        self._followed = [group for group in groups_in(given) if group.stream.rows]
+        self._restores: int | None = None
 
     @property
     def was_restored(self) -> bool:
-        """Whether a checkpoint has replaced the episodes in progress since the last rows."""
-        return self._restores not in (None, [engine.restores for engine in self._engines])
+        """Whether a checkpoint has been restored into the metrics since the last rows."""
+        return self._restores not in (None, sum(group.restores for group in self._followed))
 
     def restored_count(self) -> int:
         """How much the metrics have counted, if a checkpoint has been restored into them."""
-        return sum(slot.local_count() for slot in slots_in(self.members) if slot.engine.restores)
+        return sum(each.local_count() for each in builtins_in(self.members) if each.group.restores)
 
     def has_any_of(self, metrics: Iterable[Any]) -> bool:
         """Whether one of `metrics` is among the members."""
@@ -124,12 +137,6 @@ class Observers:
             unseen, self._unseen = self._unseen, None
             self.leave_out(unseen & ~mask)
 
-    def minds_cuts(self) -> Any:
-        """`[B]` booleans or one, for where a reset would now cut off an episode that counts."""
-        if not self.follows_episodes or self.is_muted or self.was_restored:
-            return False
-        return True if self._unseen is None else ~self._unseen
-
     def show(
         self, rows: Trajectory, info: StepInfo | None, is_rollout: bool, types: StepTypes
     ) -> Trajectory:
@@ -141,15 +148,19 @@ class Observers:
         if self.is_muted:
             self.num_missed += 1
             return rows
-        is_taken = False
+        is_taken, restores = False, 0
+        for group in self._followed:
+            restores += group.restores
+        if restores != self._restores:
+            if self._restores is not None and isinstance(rows.step_type, np.ndarray):
+                self.leave_out(types.under_way(before_last_rows=True))
+            self._restores = restores
+        if self._log is not None and not isinstance(rows.step_type, np.ndarray):
+            raise ValueError(
+                "episode_log cannot be written from a graph or a replica. Return the rewards and "
+                "flags from the tf.function, and pass them to Recorder.rollout outside it."
+            )
         try:
-            if self._log is not None:
-                self._log.before_rows(rows)
-            for engine in self._engines:
-                if engine.recorder is not self._token:
-                    self._take_over(
-                        engine, rows.step_type[0] if is_rollout else rows.step_type, types
-                    )
             shown = measured = given = rows
             if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
                 shown = measured = self._without_unseen_ends(rows, is_rollout)
@@ -171,8 +182,6 @@ class Observers:
             raise
         if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
             self.restart(rows.is_last().any(axis=0) if is_rollout else rows.is_last())
-        if self._log is not None:
-            self._log.after_rows(measured, Layout.TIME_MAJOR if is_rollout else Layout.STEP)
         return shown
 
     def flush(self) -> None:
@@ -188,20 +197,24 @@ class Observers:
     def _without_unseen_ends(self, rows: Trajectory, is_rollout: bool) -> Trajectory:
         hidden = rows.is_last() & self._unseen
         hidden &= hidden.cumsum(axis=0) == 1 if is_rollout else True
-        return rows.replace(next_step_type=rows.next_step_type - hidden.view(np.int8))
+        return rows.replace(next_step_type=rows.next_step_type - hidden)
 
-    def _take_over(self, engine: Engine, step_type: Any, types: StepTypes) -> None:
-        is_eager = isinstance(step_type, np.ndarray)
-        if engine.recorder is not None and is_eager and StepType.MID in step_type:
-            name = self._engines[engine]
-            raise ValueError(
-                f"{name} is also updated by another Recorder, RecordMetrics or Driver, so their "
-                "episodes would mix. Wrap the vector environment rather than its members, or give "
-                "each environment its own metrics and use merged_results."
-            )
-        if is_eager and self.was_restored:  # The totals are now those of other episodes.
-            self.leave_out(types.under_way(before_last_rows=True))
-        engine.recorder, self._restores = self._token, [each.restores for each in self._engines]
+    def _connect(self, given: list[Any], episode_log: EpisodeWriter | None) -> None:
+        """Makes the calls, and has the group that counts the steps list the episodes."""
+        groups, counter = [_group_of(each) for each in given], step_counter_in(given)
+        self._log, listing, extra = None, counter and counter.group, []
+        if episode_log is not None:
+            if listing is None or listing not in groups:
+                listing = next(filter(None, groups), None) or MetricGroup([], Replicas(None))
+            self._log = EpisodeFeed(episode_log, self.members, listing, owner=self)
+            extra = [(_stream_calls(listing, self._log.episodes), True)] * (listing not in groups)
+        episodes = self._log.episodes if self._log else None
+        self._calls: list[tuple[_Calls, bool]] = [
+            (_stream_calls(group, episodes if group is listing else None), True)
+            if group
+            else (_calls_of(each), not _is_function(each))
+            for each, group in zip(given, groups, strict=True)
+        ] + extra
 
 
 def listed(observers: Any) -> list[Any]:
@@ -211,7 +224,7 @@ def listed(observers: Any) -> list[Any]:
 
 
 def _is_plain_sum(signal: Signal) -> bool:
-    return isinstance(signal, PerEpisode) and signal.fold is Fold.SUM and signal.gamma == 1
+    return isinstance(signal, PerEpisode) and signal.over == "sum" and signal.gamma == 1
 
 
 def _check(given: list[Any], members: list[Any]) -> None:
@@ -234,14 +247,28 @@ def _is_function(observer: Any) -> bool:
     return not (_is_metric(observer) or hasattr(observer, "takes_recorded_rows"))
 
 
-def _calls_of(observer: Any) -> tuple[Callable[[Any], object], Callable[[Any], object]]:
+def _group_of(observer: Any) -> MetricGroup | None:
+    """The group that does all the work of a call of the observer, if there is one."""
+    if type(observer).__call__ is MetricSet.__call__:
+        return observer.__group__
+    handle = handle_of(observer)
+    is_direct = type(observer).__call__ is BuiltinMetric.__call__ and not handle.owner
+    return handle.fed.group if is_direct and handle.fed else None
+
+
+def _stream_calls(group: MetricGroup, episodes: EpisodeList | None) -> _Calls:
+    step = functools.partial(group.observe, stream=group.new_stream(episodes))
+    return step, functools.partial(step, layout=Layout.TIME_MAJOR)
+
+
+def _calls_of(observer: Any) -> _Calls:
     """Functions that show the observer a step and a rollout, in the form that it expects."""
-    if isinstance(observer, MetricSet) or member_of(observer).fed_slot:  # Engines see to that.
+    if isinstance(observer, MetricSet | BuiltinMetric):  # They see to that.
         return observer.__call__, observer.update_rollout
     is_metric = _is_metric(observer)
     if not (is_metric or _is_function(observer)):
         return observer, observer
-    form = member_of(observer).as_expected if is_metric else for_functions
+    form = functools.partial(for_classes, exact_keys=()) if is_metric else for_functions
     step = observer if is_metric else functools.partial(_show_function, observer)
     by_steps = functools.partial(for_each_step, step, layout=Layout.TIME_MAJOR)
     rollout = getattr(step, "update_rollout", by_steps)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfmetrics.collect.arrays import GRAPH, HOST
 from tfmetrics.collect.info import StepInfo, overlay
-from tfmetrics.core.info import Column, missing_key
+from tfmetrics.core.info import Column
 from tfmetrics.core.nests import map_arrays
 from tfmetrics.trajectory import Trajectory
 
@@ -16,7 +16,7 @@ _TENSOR_DTYPES = frozenset(np.dtype(code) for code in "?bhilqBHILQefd")
 
 
 class InfoColumns:
-    """Gives `{key: values, "_" + key: who gave it}`, with zeros for a key that a step lacks.
+    """Gives `{key: values, "_" + key: who gave it}`, with zeros for one that has come before.
 
     Args:
         keys: those that metrics are known to read.
@@ -25,7 +25,7 @@ class InfoColumns:
     """
 
     def __init__(self, keys: Collection[str], group_keys: Collection[str], takes_all: bool) -> None:
-        self._keys = sorted({*keys, SUCCESS_KEY} if takes_all else keys)
+        self._keys = sorted(keys)
         self._takes_all, self._scalar_keys = takes_all, keys
         self._groups: dict[str, Column | None] = dict.fromkeys(group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No rows, but the dtype and shape of a key.
@@ -41,15 +41,18 @@ class InfoColumns:
 
     def read(self, info: StepInfo, ends: np.ndarray) -> dict[str, Any]:
         """The columns of rows whose `[B]` or `[T, B]` booleans `ends` say where episodes end."""
-        if self._takes_all or self._yet_to_come:
+        if self._takes_all or (self._yet_to_come and (not self._others or ends.any())):
             self._note_keys(info)
-        if self._yet_to_come and ends.any():
-            self.check_keys()
-        columns: dict[str, Any] = {}
+        # Until its key has come, a metric lists those that have.
+        is_listed = self._yet_to_come and not self._takes_all
+        columns: dict[str, Any] = dict.fromkeys(self._others) if is_listed else {}
         for key in self._keys:
             column = self._group(key, info, ends) if key in self._groups else info.get(key)
             if column and (column.values.ndim > ends.ndim or column.values.dtype.kind in "OSUc"):
                 self._check_scalar(key, column.values, ends.size)
+            if column is None and key in self._yet_to_come:
+                continue
+            self._yet_to_come.discard(key)
             if column is None or self._takes_all or key not in self._examples:
                 column = self._steady(key, column, ends.shape)
             columns[key], columns["_" + key] = column
@@ -59,11 +62,6 @@ class InfoColumns:
                 if column is not None or key in self._examples:
                     columns[key], columns[f"_{key}"] = self._steady(key, column, ends.shape)
         return columns
-
-    def check_keys(self) -> None:
-        """Raises if a key that metrics read has not appeared yet."""
-        if self._yet_to_come:
-            raise missing_key(min(self._yet_to_come), self._others)
 
     def _note_keys(self, info: StepInfo) -> None:
         self._others.update(dict.fromkeys(info.names()))
@@ -77,7 +75,7 @@ class InfoColumns:
         if key in self._scalar_keys and not (is_number and values.size == num_rows):
             raise ValueError(
                 f"info[{key!r}] must hold one real number for each environment, but is {values!r}. "
-                "Name a key within it, or compute a number from it with EpisodeSumMetric."
+                "Name a key within it, or compute a number from it with EpisodeMetric."
             )
 
     def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> Column | None:

@@ -10,7 +10,6 @@ import tensorflow as tf
 from tfmetrics.collect.agent_rows import AgentAxes, AgentRows
 from tfmetrics.collect.arrays import HOST, arrays_for, without_foreign_arrays
 from tfmetrics.collect.checks import check_env_ids, checked
-from tfmetrics.collect.cuts import Cuts
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.info import FINAL_INFO, StepInfo
 from tfmetrics.collect.observers import Observers
@@ -19,7 +18,10 @@ from tfmetrics.collect.step_types import NEVER, StepTypes, autoreset_mode
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.nests import map_arrays
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.trajectory import StepType, Trajectory
+
+_BOOL = np.dtype(bool)
+_contiguous, _is_eager = np.ascontiguousarray, tf.executing_eagerly
 
 
 @configurable
@@ -31,9 +33,12 @@ class Recorder:
     checkpoint is restored into the metrics, the episodes in progress are left out, though their
     steps count.
 
+    Each recorder has its own episodes in progress. So several may feed the same built-in metrics,
+    with different numbers of environments, in turn or together.
+
     Every method also works in a `tf.function`, under XLA and in `strategy.run`. There, the values
-    of flags are not checked, missing time limits are not detected, there is no episode log, and
-    `info` must be a dict of tensors without `final_info`.
+    of flags are not checked, there is no episode log, and `info` must be a dict of tensors without
+    `final_info`.
 
     Your own observers get a full `Trajectory`. Its rewards are float64 for a function, and float32,
     as in TF-Agents, for a metric class. Built-in metrics always get the exact rewards. Under
@@ -61,8 +66,8 @@ class Recorder:
         episode_log: An `EpisodeLog`, which gets a row for each finished episode. The step numbers
             follow an `EnvironmentSteps` among the observers. To resume, restore that counter and
             pass `logs=[log]` to `CheckpointCallback`. Rows are written at once, up to 20 times a
-            second. Beyond that they wait for a later step, a checkpoint, the end of `Driver.run`,
-            `close()` on the log or the wrapper, or the end of the program.
+            second. Beyond that they wait for a later step, a checkpoint that has the log, the end
+            of `Driver.run`, `close()` on the log or the wrapper, or the end of the program.
     """
 
     def __init__(
@@ -80,7 +85,8 @@ class Recorder:
         self._columns = self._new_columns()
         self._reads_extras = not observers.fields.isdisjoint(["observation", "action"])
         self._shape: tuple[int] | None = None
-        self._is_single = False
+        self._is_single = self._has_stepped = False
+        self._plain_shape: tuple[int] | None = None  # That of steps which need no checks.
         self._agents: AgentAxes | None = None
         self._first_info: Any = None  # That of a reset, until the shape of the rows is settled.
         if num_envs is not None:
@@ -90,11 +96,9 @@ class Recorder:
     def reset(self, mask: Any = None, info: Any = None, env_ids: Any = None) -> None:
         """Records that you have reset environments. Their unfinished episodes are dropped.
 
-        If resets act as a time limit, dropping those episodes would leave only the short ones. So
-        resets that keep cutting episodes off at a length which no episode has exceeded raise a
-        `ValueError`: mark the last step as `truncated` instead. The second such reset raises, or at
-        most the fifth if there were cuts at other lengths before. As long as no episode finishes in
-        between, up to 300 steps may be dropped, which allows for smoke tests.
+        Reports count them as "DroppedEpisodes". If resets act as a time limit, only the short
+        episodes would be left, so then the metrics of episodes are absent. Mark the last step as
+        `truncated` instead.
 
         Args:
             mask: `[B]` or `[B, agents]` flags for the environments that were reset. None means all.
@@ -104,7 +108,7 @@ class Recorder:
             env_ids: See `step`.
         """
         xp = arrays_for(mask)
-        if mask is None and env_ids is None and xp is HOST and not self._has_stepped():
+        if mask is None and env_ids is None and xp is HOST and not self._has_stepped:
             self._first_info = info
         if mask is None and env_ids is not None:
             mask = xp.asarray(env_ids) >= 0
@@ -124,20 +128,11 @@ class Recorder:
             mask, info, env_ids = rows.exactly(mask), rows.info(info), rows.env_ids(env_ids)
         mask, info, present = self._as_full_batch(xp, mask, mask.shape, info, env_ids)
         mask = mask if present is None else mask & present
-        if xp is not HOST:
-            self._types.restart(xp, mask)
-            return
-        cut = mask & self._types.under_way() & self._observers.minds_cuts()
         self._types.restart(xp, mask)
-        self._observers.restart(mask)
-        if self._columns is not None:
-            self._columns.restart(mask, info)
-        self._cuts.note_reset(mask, cut)
-
-    def check_keys(self) -> None:
-        """Internal: raises if a metric reads an info key that no eager step has had."""
-        if self._columns is not None:
-            self._columns.check_keys()
+        if xp is HOST:
+            self._observers.restart(mask)
+            if self._columns is not None:
+                self._columns.restart(mask, info)
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
@@ -184,32 +179,21 @@ class Recorder:
         Returns:
             The `Trajectory` of batch shape `[B]`. Fields that no observer reads may be empty.
         """
-        xp = arrays_for(reward)
-        terminated = xp.flags(terminated, "terminated")
-        extras, present = (observation, action, next_observation), None
-        if len(terminated.shape) > 1:
-            rows = self._by_agent(xp, terminated.shape, 1, env_ids)
-            reward, terminated, truncated, alive = rows.numbers(
-                reward, terminated, truncated, alive
-            )
-            info, extras, env_ids = rows.info(info), rows.nest(extras), rows.env_ids(env_ids)
-        reward, done, alive = checked(xp, reward, terminated, truncated, alive)
-        if env_ids is not None or done.shape != self._shape:
-            fields = reward, terminated, done, () if alive is None else alive, extras
-            fields, info, present = self._as_full_batch(xp, fields, done.shape, info, env_ids)
-            reward, terminated, done, given, extras = fields
-            alive = present if alive is None else given if present is None else given & present
-        elif self._columns is not None and xp is HOST:
-            info = StepInfo(info, done.shape)
-        if self._mode == NEVER:
-            alive = self._types.yet_to_end(xp, done, alive)
-        seen = self._seen(xp, reward, terminated, done, alive, info, extras)
-        paid = seen[3] if self.checks_autoreset else None
-        before, after = self._types.step(xp, done, alive, present, paid)
-        row = Trajectory(before, seen[0], seen[1], seen[2], after, seen[3], seen[4])
-        row = self._observers.show(row, info if xp is HOST else None, False, self._types)
-        self._cuts.note_step(before, after)
-        return row
+        cut = terminated if truncated is None else truncated
+        if (
+            type(reward) is type(terminated) is type(cut) is np.ndarray
+            and reward.shape == terminated.shape == cut.shape == self._plain_shape
+            and terminated.dtype is cut.dtype is _BOOL
+            and reward.dtype.kind == "f"
+            and alive is env_ids is None
+            and _is_eager()
+        ):
+            paid = reward if self.checks_autoreset else None
+            before, after = self._types.step(_contiguous(terminated), _contiguous(cut), paid)
+            row = tuple.__new__(Trajectory, (before, (), (), (), after, reward, ()))
+            return self._observers.show(row, None, False, self._types)
+        extras = observation, action, next_observation
+        return self._record(False, reward, terminated, truncated, info, alive, env_ids, extras)
 
     @tf.autograph.experimental.do_not_convert
     def rollout(
@@ -241,33 +225,60 @@ class Recorder:
         Returns:
             The `Trajectory` of batch shape `[T, B]`. Fields that no observer reads may be empty.
         """
-        xp = arrays_for(reward)
-        terminated = xp.flags(terminated, "terminated")
         extras = observation, action, next_observation
-        if len(terminated.shape) > 2:
-            block = self._by_agent(xp, terminated.shape, 2, None)
-            reward, terminated, truncated, alive = block.numbers(
+        return self._record(True, reward, terminated, truncated, info, alive, None, extras)
+
+    def _record(
+        self,
+        is_rollout: bool,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any,
+        alive: Any,
+        env_ids: Any,
+        extras: Any,
+    ) -> Trajectory:
+        xp, present = arrays_for(reward), None
+        terminated = xp.flags(terminated, "terminated")
+        if len(terminated.shape) > 1 + is_rollout:
+            rows = self._by_agent(xp, terminated.shape, 1 + is_rollout, env_ids)
+            reward, terminated, truncated, alive = rows.numbers(
                 reward, terminated, truncated, alive
             )
-            info, extras = block.info(info), block.nest(extras)
+            info, extras, env_ids = rows.info(info), rows.nest(extras), rows.env_ids(env_ids)
         reward, done, alive = checked(xp, reward, terminated, truncated, alive)
-        if len(done.shape) != 2 or done.shape[0] == 0:
-            raise ValueError(
-                "rollout() needs flags of shape [T, B] with T > 0, but terminated has "
-                f"{done.shape}. For one environment, add an axis with [:, None]."
-            )
-        self._fit(done.shape[1:])
-        if self._columns is not None and xp is HOST:
+        if is_rollout:
+            if len(done.shape) != 2 or done.shape[0] == 0:
+                raise ValueError(
+                    "rollout() needs flags of shape [T, B] with T > 0, but terminated has "
+                    f"{done.shape}. For one environment, add an axis with [:, None]."
+                )
+            self._fit(done.shape[1:])
+        if not is_rollout and (env_ids is not None or done.shape != self._shape):
+            fields = reward, terminated, done, () if alive is None else alive, extras
+            fields, info, present = self._as_full_batch(xp, fields, done.shape, info, env_ids)
+            reward, terminated, done, given, extras = fields
+            alive = present if alive is None else given if present is None else given & present
+        elif self._columns is not None and xp is HOST:
             info = StepInfo(info, done.shape)
+        if alive is not None:
+            reward = map_arrays(lambda part: xp.where(alive, part, 0), reward)
+        paid = reward if self.checks_autoreset else None
+        before, after = self._types.advance(xp, done, alive, present, paid)
         if self._mode == NEVER:
-            alive = self._types.yet_to_end(xp, done, alive)
-        seen = self._seen(xp, reward, terminated, done, alive, info, extras)
-        paid = seen[3] if self.checks_autoreset else None
-        before, after = self._types.rollout(xp, done, alive, paid)
-        rows = Trajectory(before, *seen[:3], after, *seen[3:])
-        rows = self._observers.show(rows, info if xp is HOST else None, True, self._types)
-        self._cuts.note_rollout(before, after)
-        return rows
+            reward = map_arrays(lambda part: xp.where(before < StepType.LAST, part, 0), reward)
+        step = Trajectory(before, (), (), (), after, reward, ())
+        try:
+            step = self._filled_in(xp, step, terminated, info, extras)
+        except ValueError:
+            if xp is HOST:
+                self._types.undo()
+            raise
+        self._has_stepped = True
+        if self._observers.fields <= {"reward"} and self._mode != NEVER and not self._agents:
+            self._plain_shape = self._shape
+        return self._observers.show(step, info if xp is HOST else None, is_rollout, self._types)
 
     def _new_columns(self) -> InfoColumns | None:
         observers = self._observers
@@ -275,14 +286,11 @@ class Recorder:
             return None
         return InfoColumns(observers.info_keys, observers.group_keys, observers.runs_users_code)
 
-    def _has_stepped(self) -> bool:
-        return self._shape is not None and self._cuts.steps > 0
-
     def _by_agent(self, xp: Arrays, shape: Any, rank: int, env_ids: Any) -> AgentRows:
         """For flags of this `shape`, whose first `rank` axes are time and environments."""
         agents = AgentAxes.of(shape[rank:]) if len(shape) > rank else self._agents
         assert agents is not None
-        if agents.count > 1 and self._agents is None and not self._has_stepped():
+        if agents.count > 1 and self._agents is None and not self._has_stepped:
             if env_ids is None and self._shape is not None:
                 self._fit(shape[rank - 1 : rank])
             num_envs = shape[rank - 1] if self._shape is None else self._shape[0]
@@ -300,7 +308,6 @@ class Recorder:
         if self._shape is None and len(shape) == 1 and shape[0]:
             self._shape = (shape[0],)
             self._types = StepTypes(shape[0], self._mode)
-            self._cuts = Cuts(shape[0])
             if self._first_info is not None:
                 self.reset(info=self._first_info)
         if self._shape is None or not tf.TensorShape(shape).is_compatible_with(self._shape):
@@ -344,23 +351,13 @@ class Recorder:
             info = spread(info)
         return spread(fields), info, present
 
-    def _seen(
-        self,
-        xp: Arrays,
-        reward: Any,
-        terminated: Any,
-        done: Any,
-        alive: Any,
-        info: Any,
-        extras: tuple[Any, Any, Any],
-    ) -> tuple[Any, Any, Any, Any, Any]:
-        """The fields other than the step types, which are empty where nobody reads them.
-
-        They come first, so that rows which are refused here leave the step types as they were.
-        """
+    def _filled_in(
+        self, xp: Arrays, step: Trajectory, terminated: Any, info: Any, extras: tuple[Any, Any, Any]
+    ) -> Trajectory:
+        """`step` with the further fields that anybody reads."""
         observers = self._observers
-        if alive is not None:
-            reward, done = map_arrays(lambda part: xp.where(alive, part, 0), reward), done & alive
+        if observers.fields <= {"reward"}:
+            return step
         if not self._reads_extras:
             extras = (), (), ()
         else:
@@ -371,7 +368,7 @@ class Recorder:
         discount = xp.copy(~terminated, np.float32) if "discount" in observers.fields else ()
         policy_info: Any = ()
         if self._columns is not None and xp is HOST:
-            policy_info = self._columns.read(info, done)
+            policy_info = self._columns.read(info, step.next_step_type == StepType.LAST)
         elif self._columns is not None:
             if FINAL_INFO in (info or {}):
                 raise ValueError(
@@ -381,4 +378,5 @@ class Recorder:
             policy_info = map_arrays(xp.asarray, dict(info or {}))
         if observers.runs_users_code:
             policy_info[NEXT_OBSERVATION] = next_observation
-        return observation, action, policy_info, reward, discount
+        before, _, _, _, after, reward, _ = step
+        return Trajectory(before, observation, action, policy_info, after, reward, discount)

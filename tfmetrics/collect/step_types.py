@@ -1,19 +1,24 @@
-"""From done flags to step types. Only this file knows what the autoreset modes do to rows."""
+"""From done flags to step types, by the rules of the autoreset modes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.arrays import GRAPH, HOST
+from tfmetrics.collect.arrays import HOST
+from tfmetrics.core import rules
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.nests import leaves
+from tfmetrics.core.rules import FIRST, LAST, MID, Autoreset
 
 NEXT_STEP, SAME_STEP, DISABLED, NEVER = _MODES = "next_step", "same_step", "disabled", "never"
 _GYMNASIUM_NAMES = {"NextStep": NEXT_STEP, "SameStep": SAME_STEP, "Disabled": DISABLED}
 
-# A wrong mode shows at once, and looking for it takes as long as the rest of an eager step.
-_NUM_CHECKS = 1000
+# How many steps that follow an end are looked at, before the mode is trusted. A flag that stays
+# true shows in the first, but most rewards may be 0.
+_NUM_CHECKS = {NEXT_STEP: 1000, DISABLED: 1}
+_NO_FLAGS = np.zeros(0, bool)
 _NO_STEP_TYPE = 3  # A graph cannot raise, but the metrics refuse this at their next read.
 _MISFITS = {
     NEXT_STEP: (
@@ -58,129 +63,137 @@ class StepTypes:
     """
 
     def __init__(self, num_envs: int, mode: str) -> None:
-        self._mode, self._has_reset_rows = mode, mode in (NEXT_STEP, NEVER)
-        self._checks_left = _NUM_CHECKS if mode in _MISFITS else 0
-        self._upcoming = self._earlier = np.full(num_envs, HOST.FIRST)
+        self._name, self._mode = mode, int(Autoreset[mode.upper()])
+        self._checks_left = _NUM_CHECKS.get(mode, 0)
+        self._at = self._earlier = np.full(num_envs, FIRST, np.int32)
         self._variable: tf.Variable | None = None
+        self._is_trusted: tf.Variable | None = None
+        self._advance: Callable[..., bool] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_advance": None}
 
     def under_way(self, before_last_rows: bool = False) -> np.ndarray:
         """`[B]` booleans for the environments that are within an episode, in eager code."""
-        return (self._earlier if before_last_rows else self._load(HOST)) == HOST.MID
-
-    def yet_to_end(self, xp: Arrays, done: Any, alive: Any) -> Any:
-        """`alive` for `[B]` or `[T, B]` rows, less those that follow an end with no reset."""
-        playing = self._load(xp) != xp.LAST
-        if len(done.shape) > 1:
-            ends = xp.cast(done if alive is None else done & alive, tf.int32)
-            playing = playing & (xp.cumsum(ends) == ends)
-        return playing if alive is None else playing & alive
+        return (self._earlier if before_last_rows else self._load(HOST)) == MID
 
     def restart(self, xp: Arrays, mask: Any) -> None:
         """The next rows of the environments in the `[B]` `mask` start episodes."""
-        self._store(xp.where(~mask, self._load(xp), xp.FIRST))
+        self._store(xp.where(~mask, self._load(xp), np.int32(FIRST)))
 
-    def step(self, xp: Arrays, done: Any, alive: Any, present: Any, reward: Any) -> tuple[Any, Any]:
-        """`step_type` and `next_step_type` of `[B]` rows. Those not `present` took no step.
+    def step(self, terminated: np.ndarray, truncated: np.ndarray, reward: Any) -> tuple[Any, Any]:
+        """`advance` for one eager step of contiguous `[B]` booleans, all of which are alive."""
+        at = self._at if self._variable is None else self._load(HOST)
+        types = np.empty((3, len(at)), np.int32)
+        advance = self._advance or self._compile()
+        if advance(self._mode, at, terminated, truncated, _NO_FLAGS, types) and self._checks_left:
+            self._check(at, types[1], reward)
+        self._store(types[2])
+        return types[0], types[1]
+
+    def advance(
+        self, xp: Arrays, done: Any, alive: Any, present: Any, reward: Any
+    ) -> tuple[Any, Any]:
+        """The two step types of `[B]` or `[T, B]` flags. Those not `present` took no step.
 
         Unless `reward` is None, it refuses rows that do not fit the mode.
         """
-        is_on_host = xp is HOST and self._variable is None
-        before = self._upcoming if is_on_host else self._load(xp)
-        step_type, next_step_type, after = self._advance(xp, before, done, alive)
-        if self._checks_left and reward is not None:
-            step_type = self._checked(xp, before, step_type, next_step_type, reward)
-        after = after if present is None else xp.where(present, after, before)
-        if is_on_host:
-            self._earlier, self._upcoming = before, after
-        else:
-            self._store(after)
-        return step_type, next_step_type
-
-    def rollout(self, xp: Arrays, done: Any, alive: Any, reward: Any) -> tuple[Any, Any]:
-        """`step_type` and `next_step_type` of `[T, B]` rows."""
-        initial = self._load(xp)
-
-        def shifted(after: Any) -> Any:
-            return xp.concat([initial[None], after[:-1]])
-
-        def advance(before: Any, done: Any, alive: Any = None) -> Any:
-            return self._advance(xp, before, done, alive)[2]
-
-        if alive is not None:
-            before = shifted(xp.scan(advance, initial, (done, alive)))
-        elif self._has_reset_rows:  # A row depends on two rows before it, so this needs no loop.
-            before = shifted(advance(shifted(xp.as_integers(done) + xp.MID), done))
-        else:
-            before = shifted(advance(initial, done))
-        step_type, next_step_type, after = self._advance(xp, before, done, alive)
-        if self._checks_left and reward is not None:
-            step_type = self._checked(xp, before, step_type, next_step_type, reward)
-        self._store(after[-1])
-        return step_type, next_step_type
+        if alive is None and self._name == NEVER:
+            alive = done | ~done
+        start = self._load(xp)
+        at, before, after, then = (self._on_host if xp is HOST else self._in_graph)(
+            xp, start, done, alive
+        )
+        if self._checks_left and reward is not None and xp is not HOST:
+            before = xp.where(~self._misfits_in_graph(xp, at, after, reward), before, _NO_STEP_TYPE)
+        elif self._checks_left and LAST in at:
+            self._check(at, after, reward)
+        then = then[-1] if len(done.shape) > 1 else then
+        self._store(then if present is None else xp.where(present, then, start))
+        return before, after
 
     def undo(self) -> None:
         """Takes back the last eager step or rollout."""
         self._store(self._earlier)
 
-    def _advance(self, xp: Arrays, before: Any, done: Any, alive: Any) -> tuple[Any, Any, Any]:
-        """The rows' two step types, and that of the rows after them.
+    def _compile(self) -> Callable[..., bool]:
+        from tfmetrics.core import compiled
 
-        It adds and subtracts, since FIRST, MID and LAST are 0, 1 and 2, and selecting is slower.
-        """
-        ends, step_type = xp.as_integers(done), before
-        if self._has_reset_rows:
-            # A row from LAST leads to FIRST, unless it is done again: then there was no reset.
-            after = next_step_type = ends + xp.as_integers(done | (before != xp.LAST))
-        elif self._mode == SAME_STEP:
-            after, next_step_type = xp.MID - ends, xp.MID + ends
-        else:  # The row after an end starts at FIRST, but it matters whether a reset came between.
-            after = next_step_type = xp.MID + ends
-            step_type = before % xp.LAST
-        if alive is None:
-            return step_type, next_step_type, after
-        unmoved = before if self._mode == NEVER else before % xp.LAST
-        return (
-            xp.where(alive, step_type, xp.LAST),
-            xp.where(alive, next_step_type, xp.FIRST),
-            xp.where(alive, after, unmoved),
-        )
+        self._advance = compiled.advance()
+        return self._advance
 
-    def _checked(
-        self, xp: Arrays, before: Any, step_type: Any, next_step_type: Any, reward: Any
-    ) -> Any:
-        """`step_type`, if the rows that follow an end fit the mode."""
-        if xp is HOST and HOST.LAST.tobytes() not in before.tobytes():
-            return step_type
-        if self._mode == DISABLED:
-            misfits = (before == xp.LAST) & (next_step_type == xp.LAST)
-        else:
-            misfits = (before == xp.LAST) & is_paid(xp, reward, len(before.shape))
-        if xp is not HOST:
-            return xp.where(~misfits, step_type, _NO_STEP_TYPE)
-        if misfits.any():
-            raise ValueError(_MISFITS[self._mode])
-        self._checks_left -= self._mode == NEXT_STEP and self._variable is None
-        return step_type
+    def _on_host(self, xp: Arrays, start: np.ndarray, done: Any, alive: Any) -> tuple[Any, ...]:
+        flags, types = done.ravel(), np.empty((3, done.size), np.int32)
+        alive = _NO_FLAGS if alive is None else alive.ravel()
+        (self._advance or self._compile())(self._mode, start, flags, flags, alive, types)
+        if done.ndim == 1:
+            return start, types[0], types[1], types[2]
+        before, after, then = types.reshape(3, *done.shape)
+        return np.concatenate([start[None], then[:-1]]), before, after, then
+
+    def _in_graph(self, xp: Arrays, start: tf.Tensor, done: Any, alive: Any) -> tuple[Any, ...]:
+        def types(at: tf.Tensor, done: tf.Tensor, alive: Any = None) -> tuple[Any, ...]:
+            if alive is None:
+                return rules.step_types(xp, self._mode, at, done)
+            return rules.step_types_if(xp, self._mode, at, done, alive)
+
+        def shifted(then: tf.Tensor) -> tf.Tensor:
+            return tf.concat([start[None], then[:-1]], 0)
+
+        at = start
+        if len(done.shape) > 1 and alive is None:
+            # A step depends only on whether the one before has ended, so this needs no loop.
+            at = shifted(types(shifted(xp.as_step_type(done) + MID), done)[2])
+        elif len(done.shape) > 1:
+            at = shifted(tf.scan(lambda at, flags: types(at, *flags)[2], (done, alive), start))
+        return at, *types(at, done, alive)
+
+    def _misfits(self, xp: Arrays, at: Any, after: Any, reward: Any) -> Any:
+        is_rewarded = self._name != DISABLED and is_paid(xp, reward, len(at.shape))
+        return rules.misfits(self._mode, at, after, is_rewarded)
+
+    def _check(self, at: np.ndarray, after: np.ndarray, reward: Any) -> None:
+        if reward is not None and self._misfits(HOST, at, after, reward).any():
+            raise ValueError(_MISFITS[self._name])
+        self._checks_left -= 1
+
+    def _misfits_in_graph(self, xp: Arrays, at: tf.Tensor, after: tf.Tensor, reward: Any) -> Any:
+        misfits = self._misfits(xp, at, after, reward)
+        if self._name != DISABLED:
+            return misfits
+        if self._is_trusted is None:
+            self._is_trusted = _per_replica(np.int64(0))
+        follows = tf.cast(tf.reduce_any(rules.is_boundary(at), -1), tf.int64)
+        earlier = tf.cumsum(follows, exclusive=True)[:, None] if follows.shape.rank else 0
+        misfits &= self._is_trusted + earlier < 1
+        self._is_trusted.assign(tf.maximum(self._is_trusted, tf.reduce_max(follows)))
+        return misfits
 
     def _load(self, xp: Arrays) -> Any:
         if self._variable is None:
             if xp is HOST:
-                return self._upcoming
-            with tf.init_scope():
-                self._variable = tf.Variable(
-                    self._upcoming.astype(np.int64),  # A GPU keeps no int32 variable.
-                    trainable=False,
-                    synchronization=tf.VariableSynchronization.ON_READ,  # One for each replica.
-                    aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
-                )
-        if xp is GRAPH:
+                return self._at
+            self._variable = _per_replica(
+                self._at.astype(np.int64)
+            )  # A GPU keeps no int32 variable.
+        if xp is not HOST:
             return tf.cast(self._variable, tf.int32)
-        self._upcoming = self._variable.numpy().astype(np.int8)
-        return self._upcoming
+        self._at = self._variable.numpy().astype(np.int32)
+        return self._at
 
-    def _store(self, upcoming: Any) -> None:
-        self._earlier = self._upcoming
+    def _store(self, at: Any) -> None:
+        self._earlier = self._at
         if self._variable is None:
-            self._upcoming = upcoming
+            self._at = at
         else:
-            self._variable.assign(tf.cast(upcoming, tf.int64))
+            self._variable.assign(tf.cast(at, tf.int64))
+
+
+def _per_replica(value: Any) -> tf.Variable:
+    with tf.init_scope():
+        return tf.Variable(
+            value,
+            trainable=False,
+            synchronization=tf.VariableSynchronization.ON_READ,
+            aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+        )

@@ -1,1 +1,1 @@
-"""Arrays in, arrays out. Nothing here holds state, and it all runs on NumPy and in a graph."""
+"""Arrays in, arrays out. Nothing here holds state. The rules are in `rules.py`."""

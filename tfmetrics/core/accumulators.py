@@ -1,7 +1,8 @@
-"""What a metric remembers. Its state is a few arrays that start at zero, and changes by edits.
+"""What a metric remembers. Its state is a few arrays, which change by edits.
 
 The content of a state is what says something about the values. Stacked along a new first axis, the
-contents of replicas or of actors are what `merge` reads and what a checkpoint holds.
+contents of replicas or of actors are what `merge` reads and what a checkpoint holds. `add` is the
+update in a graph; `loops.py` has the one in eager code.
 """
 
 import dataclasses
@@ -11,29 +12,34 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.core import rules
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
-from tfmetrics.core.episodes import UNKNOWN
+from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.statistics import Samples, Summary, count_by
 
 SUM = Operation.SUM
+LANES = 2
 
 Parts = Sequence[Array]
 
 
 class Offer(NamedTuple):
-    """Values to add, oldest first.
+    """What one step has for an accumulator.
 
     Attributes:
-        values: `[n, ...]`, or a list of `[n]` columns; for a `Count`, the number to add.
-        mask: `[n]` booleans for those that count; None if all do.
-        groups: int64 `[n]`, for an accumulator with groups.
-        width: how many of the rows make up each step; None if they are not of steps.
+        columns: `[B, ...]` values; for a `Count`, the number to add.
+        mask: `[B]` booleans for those that count.
+        groups: int64 `[B]`, for an accumulator with groups.
+        may_be_unknown: whether a value may be of an episode whose start was missed.
+        fits_lanes: whether the accumulator has a lane for each environment.
     """
 
-    values: Array
-    mask: Array | None = None
-    groups: Array | None = None
-    width: Any = None
+    columns: Sequence[tf.Tensor]
+    mask: Array = None
+    groups: Array = None
+    num_envs: Any = None
+    may_be_unknown: bool = False
+    fits_lanes: bool = False
 
 
 class Edit(NamedTuple):
@@ -47,24 +53,41 @@ class Edit(NamedTuple):
     at: Array | None = None
     adds: bool = False
 
+    def in_graph(self, variables: Sequence[tf.Variable]) -> tf.Operation:
+        variable = variables[self.part]
+        if self.at is None:
+            assign = variable.assign_add if self.adds else variable.assign
+            return assign(self.value, read_value=False)
+        arguments = {"indices": self.at, "updates": self.value}
+        if len(self.at.shape) == 1:
+            return tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, **arguments)
+        return tf.raw_ops.ResourceScatterNdUpdate(ref=variable.handle, **arguments)
+
+
+def apply(edits: Sequence[Edit], variables: Sequence[tf.Variable]) -> None:
+    for edit in edits:
+        edit.in_graph(variables)
+
 
 class Accumulator:
     until_report = False  # Whether each report empties it.
 
-    @property
-    def covers(self) -> str:
-        """What checkpoints call it."""
-        return "a report" if self.until_report else "everything"
+    def describe(self) -> dict[str, Any]:
+        """What its content covers, as JSON."""
+        return {"covers": "a report" if self.until_report else "everything"}
 
     def init(self) -> list[np.ndarray]:
         """The state with nothing in it."""
         raise NotImplementedError
 
-    def add(self, xp: Arrays, state: Parts, offer: Offer) -> list[Edit]:
+    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
         raise NotImplementedError
 
     def clear(self, xp: Arrays, state: Parts) -> list[Edit]:
-        return self.load(xp, state, self.content(HOST, self.init()))
+        return self.load(xp, state, self.empty())
+
+    def empty(self) -> Parts:
+        return self.content(HOST, self.init())
 
     def content(self, xp: Arrays, state: Parts) -> Parts:
         return state
@@ -77,8 +100,8 @@ class Accumulator:
         """One view of several contents, with the attribute `count`."""
         raise NotImplementedError
 
-    def view(self, state: Parts, was_loaded: bool = True) -> Any:
-        """What `merge` gives for one state on the host. Only a loaded state can have gaps."""
+    def view(self, state: Parts) -> Any:
+        """What `merge` gives for one state on the host."""
         return self.merge(HOST, *(part[None] for part in self.content(HOST, state)))
 
     def refit(self, replicas: int, *stacked: np.ndarray) -> list[np.ndarray]:
@@ -97,7 +120,7 @@ class Accumulator:
         return [part.sum(axis=0, dtype=part.dtype) for part in stacked]
 
 
-class Tallied(NamedTuple):
+class Counts(NamedTuple):
     count: Array
     by_value: Array = None
 
@@ -116,10 +139,11 @@ class Count(Accumulator):
         dtypes = [self.dtype] if self.dtype == tf.int64 else [self.dtype, tf.int64, self.dtype]
         return [np.zeros((), dtype.as_numpy_dtype) for dtype in dtypes]
 
-    def add(self, xp: Arrays, state: Parts, offer: Offer) -> list[Edit]:
+    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
         if len(state) == 1:
-            return [Edit(0, offer.values, adds=True)]
-        return self.load(xp, state, [self.content(xp, state)[0] + offer.values])
+            apply([Edit(0, offer.columns[0], adds=True)], state)
+        else:
+            apply(self.load(xp, state, [self.content(xp, state)[0] + offer.columns[0]]), state)
 
     def content(self, xp: Arrays, state: Parts) -> Parts:
         if len(state) == 1:
@@ -133,11 +157,11 @@ class Count(Accumulator):
         shown = self.split(xp, content[0])[0]
         return [Edit(0, shown), Edit(1, content[0]), Edit(2, shown)]
 
-    def merge(self, xp: Arrays, *stacked: Array) -> Tallied:
-        return Tallied(xp.reduce(SUM, stacked[0]))
+    def merge(self, xp: Arrays, *stacked: Array) -> Counts:
+        return Counts(xp.reduce(SUM, stacked[0]))
 
-    def view(self, state: Parts, was_loaded: bool = True) -> Tallied:
-        return Tallied(self.content(HOST, state)[0][()])
+    def view(self, state: Parts) -> Counts:
+        return Counts(self.content(HOST, state)[0][()])
 
     def split(self, xp: Arrays, count: Array) -> tuple[Array, Array]:
         """The nearest number in `dtype`, and the int64 remainder."""
@@ -146,7 +170,7 @@ class Count(Accumulator):
 
 
 @dataclasses.dataclass(frozen=True)
-class Tally(Accumulator):
+class Frequencies(Accumulator):
     """How many values there were, and how many of them were each of 0 to `size - 1`."""
 
     size: int
@@ -155,77 +179,141 @@ class Tally(Accumulator):
     def init(self) -> list[np.ndarray]:
         return [np.zeros((), np.int64), np.zeros(self.size)]
 
-    def add(self, xp: Arrays, state: Parts, offer: Offer) -> list[Edit]:
-        counts = self.of(Samples(xp, offer.values, offer.mask))
-        return [Edit(part, amount, adds=True) for part, amount in enumerate(counts)]
+    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
+        counts = self.of(Samples(xp, offer.columns[0], offer.mask))
+        apply([Edit(part, amount, adds=True) for part, amount in enumerate(counts)], state)
 
-    def merge(self, xp: Arrays, *stacked: Array) -> Tallied:
-        return Tallied(*(xp.reduce(SUM, part) for part in stacked))
+    def merge(self, xp: Arrays, *stacked: Array) -> Counts:
+        return Counts(*(xp.reduce(SUM, part) for part in stacked))
 
-    def of(self, samples: Samples) -> Tallied:
+    def of(self, samples: Samples) -> Counts:
         xp, values = samples.xp, samples.xp.cast(samples.values, tf.int64)
         values = samples.padded(values, -1)
         counted = (values >= 0) & (values < self.size)
         by_value = count_by(xp, xp.where(counted, values, self.size), self.size + 1)[:-1]
-        return Tallied(samples.count, xp.cast(by_value, tf.float64))
+        return Counts(samples.count, xp.cast(by_value, tf.float64))
 
 
 @dataclasses.dataclass(frozen=True)
 class Moments(Accumulator):
     """The `Summary` of every value, each of the given shape, in constant memory.
 
+    Reducing over the batch at every step is slow in a graph. So there, each environment adds to a
+    summary of its own, its lane, and a read merges them. The first graph fixes their number.
+
     Attributes:
         groups: the number of groups kept apart, or 0.
+        has_spread: whether it keeps more than the count and the sum.
+        lane_groups: the group of each lane. With groups and without these, it has no lanes.
     """
 
     shape: tuple[int, ...] = ()
     groups: int = 0
     until_report: bool = False
+    has_spread: bool = True
+    lane_groups: tuple[int, ...] = ()
+
+    @property
+    def has_lanes(self) -> bool:
+        return not self.shape and bool(self.lane_groups) == bool(self.groups)
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "keeps": "moments" if self.has_spread else "sums"}
 
     def init(self) -> list[np.ndarray]:
         groups = (self.groups,) if self.groups else ()
-        return [np.zeros(groups, np.int64), np.zeros((4, *groups, *self.shape))]
+        lanes = [self.empty_lanes(len(self.lane_groups))] * self.has_lanes
+        return [np.zeros(groups, np.int64), np.zeros((4, *groups, *self.shape)), *lanes]
 
-    def add(self, xp: Arrays, state: Parts, offer: Offer) -> list[Edit]:
-        both = Summary.stored(xp, *map(xp.asarray, state)).merged(self._summary(xp, offer))
-        return self.load(xp, state, both.to_store())
+    def empty_lanes(self, count: int) -> np.ndarray:
+        """`[fields, count]`."""
+        fields = [0, 0, 0, np.inf, -np.inf][: 5 if self.has_spread else 2]
+        return np.repeat(np.array(fields, float)[:, None], count, 1)
+
+    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
+        values, mask = tf.cast(offer.columns[0], tf.float64), offer.mask
+        if offer.may_be_unknown:
+            mask &= rules.is_known(xp, values[:, 0] if self.shape else values)
+        if offer.fits_lanes:
+            self._add_to_lanes(xp, state[LANES], values, mask)
+            return
+
+        def add_summary(new: Summary) -> None:
+            both = Summary.stored(xp, *map(xp.asarray, state[:LANES])).merged(new)
+            apply([Edit(*part) for part in enumerate(both.to_store())], state)
+
+        def add_by_group(rows: tf.Tensor, valid: tf.Tensor) -> None:
+            groups = xp.where(valid, tf.gather(offer.groups, rows), self.groups)
+            each = Summary.of_each(xp, tf.gather(values, rows))
+            add_summary(each.by_group(groups, self.groups))
+
+        if self.groups:
+            xp.with_rows(mask, add_by_group)
+        else:
+            add_summary(Samples(xp, values, mask).summary())
+
+    def content(self, xp: Arrays, state: Parts) -> Parts:
+        return self._summary(xp, state).to_store()
+
+    def load(self, xp: Arrays, state: Parts, content: Parts) -> list[Edit]:
+        edits = super().load(xp, state, content)
+        if self.has_lanes:
+            edits.append(Edit(LANES, xp.zeros_like(state[LANES]) + self.empty_lanes(1)))
+        return edits
 
     def merge(self, xp: Arrays, *stacked: Array) -> Summary:
-        return Summary.stored(xp, stacked[0], xp.swap_axes(stacked[1])).of_all_parts()
+        return Summary.stored(xp, stacked[0], xp.swap_axes(stacked[1])).pooled()
 
-    def view(self, state: Parts, was_loaded: bool = True) -> Summary:
-        return Summary.stored(HOST, state[0].copy(), state[1].copy())
+    def view(self, state: Parts) -> Summary:
+        return self._summary(HOST, [state[0].copy(), state[1].copy(), *state[LANES:]])
 
-    def _summary(self, xp: Arrays, offer: Offer) -> Summary:
-        values = xp.cast(offer.values, tf.float64)
-        mask = is_known(xp, values, len(self.shape))
-        mask = mask if offer.mask is None else mask & offer.mask
-        if not self.groups:
-            return Samples(xp, values, mask).summary()
-        return Summary.by_group(xp, values, xp.where(mask, offer.groups, self.groups), self.groups)
+    def _summary(self, xp: Arrays, state: Parts) -> Summary:
+        reduced = Summary.stored(xp, *map(xp.asarray, state[:LANES]))
+        if not self.has_lanes or (xp is HOST and not state[LANES].size):
+            return reduced
+        lanes = Summary(xp, *xp.unstack(xp.asarray(state[LANES])))
+        if self.groups:
+            lanes = lanes.by_group(np.array(self.lane_groups, np.int64), self.groups)
+        else:
+            lanes = lanes.pooled()
+        return reduced.merged(lanes._replace(count=xp.cast(lanes.count, tf.int64)))
+
+    def _add_to_lanes(
+        self, xp: GraphArrays, lanes: tf.Variable, values: tf.Tensor, mask: tf.Tensor
+    ) -> None:
+        count, total = tf.cast(mask, tf.float64), xp.where(mask, values, 0)
+        if not self.has_spread:
+            lanes.assign_add(tf.stack([count, total]), read_value=False)
+            return
+        so_far = tf.convert_to_tensor(lanes)
+        so_far.set_shape([5, *values.shape])
+        old = Summary(xp, *tf.unstack(so_far))
+        fields = [
+            old.count + count,
+            old.total + total,
+            old.deviations + rules.deviations_between(xp, old.count, old.total, count, total),
+            tf.minimum(old.low, xp.where(mask, values, np.inf)),
+            tf.maximum(old.high, xp.where(mask, values, -np.inf)),
+        ]
+        lanes.assign(tf.stack(fields), read_value=False)
 
     def _as_one(self, *stacked: np.ndarray) -> Sequence[np.ndarray]:
         return self.merge(HOST, *stacked).to_store()
 
 
 class Latest(Moments):
-    """The `Summary` of the last step alone."""
+    """The count and the sum of the last step alone."""
 
     @property
-    def covers(self) -> str:
-        return "the last step"
+    def has_lanes(self) -> bool:
+        return False
 
-    def add(self, xp: Arrays, state: Parts, offer: Offer) -> list[Edit]:
-        newest = (None if a is None else a[-offer.width :] for a in (offer.values, offer.mask))
-        return self.load(xp, state, self._summary(xp, Offer(*newest)).to_store())
+    def describe(self) -> dict[str, Any]:
+        return {"covers": "the last step"}
+
+    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
+        newest = Samples(xp, tf.cast(offer.columns[0], tf.float64), offer.mask).summary()
+        apply(self.load(xp, state, newest.to_store()), state)
 
     def extended(self, content: Parts, later: Parts) -> Parts:
         return later
-
-
-def is_known(xp: Arrays, values: Array, item_rank: int) -> Array:
-    """Booleans for the items that are not of an episode whose start was missed."""
-    unknown = xp.cast(xp.equal(abs(values), UNKNOWN), tf.float32)
-    for _ in range(item_rank):
-        unknown = xp.reduce(SUM, unknown, -1)
-    return xp.equal(unknown, 0)

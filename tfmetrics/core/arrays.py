@@ -6,8 +6,8 @@ over the first axis, and a mask covers the leading axes of the values that it go
 
 import enum
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -26,22 +26,6 @@ class Operation(enum.Enum):
     MIN = np.inf
 
 
-class Selection(NamedTuple):
-    """The newest of the rows that a mask chose.
-
-    Attributes:
-        ranks: int64 `[k]`, distinct: how many chosen rows come before each.
-        total: int64 scalar, how many rows the mask chose, dropped ones included.
-        rows_at: gives the rows of int64 `[k]` ranks. If it is None, `ranks` are those of every row.
-        valid: `[k]` booleans where `ranks` is padded to a static shape, else None.
-    """
-
-    ranks: Array
-    total: Array
-    rows_at: Callable[[Array], Array] | None
-    valid: Array | None = None
-
-
 _UFUNCS = {Operation.SUM: np.add, Operation.MAX: np.maximum, Operation.MIN: np.minimum}
 
 
@@ -57,6 +41,7 @@ class HostArrays:
     concat = staticmethod(np.concatenate)
     equal = np.equal
     floor = np.floor
+    isfinite = np.isfinite
     isnan = np.isnan
     maximum = np.maximum
     minimum = np.minimum
@@ -64,6 +49,7 @@ class HostArrays:
     sqrt = np.sqrt
     stack = staticmethod(np.stack)
     unstack = list
+    zeros_like = staticmethod(np.zeros_like)
 
     def arange(self, size: int) -> Array:
         return np.arange(size, dtype=np.int64)
@@ -104,23 +90,14 @@ class HostArrays:
 
     def reduce_by(self, operation: Operation, values: Array, groups: Array, size: int) -> Array:
         """Float64 `[size, ...]`: the `[n, ...]` values of each of the `[n]` groups, reduced."""
+        if operation is Operation.SUM and values.ndim == 1:  # Ten times as quick.
+            return np.bincount(groups, values, size)
         reduced = np.full((size, *values.shape[1:]), operation.value)
         _UFUNCS[operation].at(reduced, groups, values)
         return reduced
 
-    def count(self, masks: Sequence[Array]) -> Array:
-        """Int64: the number of true values in each of several `[n]` masks."""
-        return np.array([np.count_nonzero(mask) for mask in masks], np.int64)
-
-    def any_outside(self, limit: int, *arrays: Array) -> Array:
-        """Booleans for where any of the like arrays holds none of the integers 0 to `limit`."""
-        return ~np.logical_and.reduce([np.isin(array, range(limit + 1)) for array in arrays])
-
-    def newest(self, size: int, mask: Array | None, limit: int) -> Selection:
-        """The last `limit` of `size` rows, or of those in the mask."""
-        rows = np.arange(size) if mask is None else mask.nonzero()[0]
-        ranks = np.arange(max(len(rows) - limit, 0), len(rows))
-        return Selection(ranks, np.int64(len(rows)), rows.__getitem__)
+    def divide_no_nan(self, dividend: Array, divisor: Array) -> Array:
+        return np.where(divisor, dividend / np.where(divisor, divisor, 1), 0)
 
 
 class Floats:
@@ -128,6 +105,9 @@ class Floats:
 
     def cast(self, value: float, dtype: tf.DType) -> float:
         return float(value)
+
+    def divide_no_nan(self, dividend: float, divisor: float) -> float:
+        return dividend / divisor if divisor else 0.0
 
     def combine(self, operation: Operation, first: float, second: float) -> float:
         is_beyond = second > first if operation is Operation.MAX else second < first

@@ -1,17 +1,37 @@
 """The operations of `HostArrays`, as TensorFlow ops."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import Array, Operation, Selection, align
+from tfmetrics.core.arrays import Array, Operation, align
 from tfmetrics.core.bit_search import BitSearch
+from tfmetrics.core.rules import LAST
 
 _COMBINE = {Operation.SUM: tf.add, Operation.MAX: tf.maximum, Operation.MIN: tf.minimum}
 _REDUCE = {Operation.SUM: tf.reduce_sum, Operation.MAX: tf.reduce_max, Operation.MIN: tf.reduce_min}
+
+_FEW_ROWS = 256
+
+
+class Selection(NamedTuple):
+    """The newest of the rows that a mask chose.
+
+    Attributes:
+        ranks: int64 `[k]`, distinct: how many chosen rows come before each.
+        total: int64 scalar, how many rows the mask chose, dropped ones included.
+        rows_at: gives the rows of int64 `[k]` ranks. If it is None, `ranks` are those of every row.
+        valid: `[k]` booleans where `ranks` is padded to a static shape, else None.
+        rows: all the chosen rows, unless shapes are static.
+    """
+
+    ranks: tf.Tensor
+    total: tf.Tensor
+    rows_at: Callable[[tf.Tensor], tf.Tensor] | None
+    valid: tf.Tensor | None = None
+    rows: tf.Tensor | None = None
 
 
 class GraphArrays:
@@ -25,19 +45,21 @@ class GraphArrays:
     asarray = staticmethod(tf.convert_to_tensor)
     cast = staticmethod(tf.cast)
     cumsum = staticmethod(tf.cumsum)
+    divide_no_nan = staticmethod(tf.math.divide_no_nan)
     equal = staticmethod(tf.equal)
     floor = staticmethod(tf.floor)
+    isfinite = staticmethod(tf.math.is_finite)
     isnan = staticmethod(tf.math.is_nan)
     maximum = staticmethod(tf.maximum)
     minimum = staticmethod(tf.minimum)
-    not_equal = staticmethod(tf.not_equal)
     reshape = staticmethod(tf.reshape)
     sqrt = staticmethod(tf.sqrt)
     stack = staticmethod(tf.stack)
     take = staticmethod(tf.gather)
+    zeros_like = staticmethod(tf.zeros_like)
 
-    def __init__(self, static_shapes: bool) -> None:
-        self._static_shapes = static_shapes
+    def __init__(self, static_shapes: bool, is_xla: bool = False) -> None:
+        self._static_shapes, self._is_xla = static_shapes, is_xla
         self._selections: dict[Any, Selection] = {}
 
     def arange(self, size: Any) -> Array:
@@ -57,6 +79,9 @@ class GraphArrays:
         if self._static_shapes and values.dtype == tf.int64:  # A GPU unpacks those on the host.
             return [tf.gather(values, np.int64(index)) for index in range(values.shape[0])]
         return tf.unstack(values)
+
+    def not_equal(self, values: Array, number: float) -> Array:
+        return tf.cast(values, tf.bool) if number == 0 else tf.not_equal(values, number)
 
     def swap_axes(self, values: Array) -> Array:
         return tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
@@ -96,24 +121,52 @@ class GraphArrays:
         )
         return self.where(tf.not_equal(highest, tf.float64.min), highest, operation.value) + nans
 
-    def count(self, masks: Any) -> Array:
-        masks = tf.convert_to_tensor(masks)
+    def count(self, masks: Sequence[tf.Tensor]) -> tf.Tensor:
+        """The number of true values in each of several `[n]` masks, as floats."""
         # Float32 sums fastest, and counts exactly up to 2**24.
-        dtype = tf.float32 if (masks.shape[1] or 2**25) <= 2**24 else tf.float64
-        return tf.cast(tf.reduce_sum(tf.cast(masks, dtype), 1), tf.int64)
+        dtype = tf.float32 if (masks[0].shape[0] or 2**25) <= 2**24 else tf.float64
+        return tf.reduce_sum(tf.cast(tf.stack(masks), dtype), 1)
 
-    def any_outside(self, limit: int, *arrays: Array) -> Array:
-        if all(array.dtype == tf.int32 for array in arrays):
+    def step_types(self, *given: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """The arrays in a dtype that can be compared, and where any of them is no step type."""
+        if all(array.dtype == tf.int32 for array in given):
             # Read as unsigned, a negative number is a huge one, so one comparison finds both.
-            return functools.reduce(tf.maximum, (tf.bitcast(a, tf.uint32) for a in arrays)) > limit
-        numbers = tf.stack([tf.cast(array, tf.float64) for array in arrays])
-        nearest = tf.floor(tf.clip_by_value(numbers, 0, limit))
-        return tf.reduce_any(tf.not_equal(nearest, numbers), 0)
+            return *given, tf.maximum(*(tf.bitcast(array, tf.uint32) for array in given)) > LAST
+        numbers = [tf.cast(array, tf.float64) for array in given]
+        nearest = tf.floor(tf.clip_by_value(numbers, 0, LAST))
+        return *numbers, tf.reduce_any(tf.not_equal(nearest, numbers), 0)
 
-    def newest(self, size: Any, mask: Array | None, limit: int) -> Selection:
-        if mask is None:
-            total = tf.cast(size, tf.int64)
-            return Selection(tf.range(tf.maximum(total - limit, 0), total), total, tf.identity)
+    def with_rows(self, mask: tf.Tensor, use: Callable[[tf.Tensor, tf.Tensor], object]) -> None:
+        """Calls `use` with int64 rows that include the mask's, and booleans for which those are.
+
+        Usually few are chosen, and XLA is slow to sort or scatter many.
+        """
+        size = mask.shape[0]
+
+        def use_all() -> None:
+            use(self.arange(size), mask)
+
+        if not (self._static_shapes and size):
+            rows = self.newest(mask, 2**62).rows
+            use(rows, tf.ones_like(rows, tf.bool))
+        elif self._is_xla and size > _FEW_ROWS:
+            search, ranks = BitSearch(mask), self.arange(max(_FEW_ROWS // 2, size // 32))
+            rows, valid = search.rows_at(ranks), ranks < search.total
+            tf.cond(search.total <= ranks.shape[0], lambda: use(rows, valid), use_all)
+        else:
+            use_all()
+
+    def last(self, size: Any, limit: int) -> Selection:
+        """The last `limit` of `size` rows."""
+        total = tf.cast(size, tf.int64)
+        first = tf.maximum(total - limit, 0)
+        if isinstance(size, int) or not self._is_xla:
+            return Selection(tf.range(first, total), total, tf.identity)
+        ranks = first + self.arange(limit)
+        return Selection(ranks, total, tf.identity, ranks < total)  # XLA clamps what it gathers.
+
+    def newest(self, mask: tf.Tensor, limit: int) -> Selection:
+        """The last `limit` of the rows in an `[n]` mask."""
         key = mask.ref(), limit
         if key not in self._selections:
             is_padded = self._static_shapes and mask.shape[0]
@@ -121,14 +174,14 @@ class GraphArrays:
             self._selections[key] = select(mask, limit)
         return self._selections[key]
 
-    def _select(self, mask: Array, limit: int) -> Selection:
+    def _select(self, mask: tf.Tensor, limit: int) -> Selection:
         rows = tf.reshape(tf.where(mask), [-1])
         total = tf.size(rows, tf.int64)
         if mask.shape[0] is not None and mask.shape[0] <= limit:  # Then the ranks are all of them.
-            return Selection(tf.range(total), total, lambda ranks: rows)
-        return self.newest(total, None, limit)._replace(rows_at=functools.partial(tf.gather, rows))
+            return Selection(tf.range(total), total, lambda ranks: rows, rows=rows)
+        return self.last(total, limit)._replace(rows_at=lambda r: tf.gather(rows, r), rows=rows)
 
-    def _select_padded(self, mask: Array, limit: int) -> Selection:
+    def _select_padded(self, mask: tf.Tensor, limit: int) -> Selection:
         if mask.shape[0] <= limit:  # Every row gets a rank, and those not chosen get the last ones.
             chosen = tf.cast(mask, tf.int64)
             total, before = tf.reduce_sum(chosen), tf.cumsum(chosen, exclusive=True)

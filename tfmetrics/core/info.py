@@ -5,7 +5,7 @@ vectors; a named tuple of arrays, as in TF-Agents; or a dict for each row. "a/b"
 """
 
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.nests import is_foreign_array, is_tensor, on_host
-from tfmetrics.core.rows import covers
+from tfmetrics.core.transitions import covers
 
 _BOOL = np.dtype(bool)
 _DEEPEST_LISTED = 6  # A dict may hold itself.
@@ -70,14 +70,6 @@ def keys_in(info: Any, depth: int = 0) -> Iterator[str]:
             yield from [key] * (not _is_left_empty(value))
         elif depth < _DEEPEST_LISTED:
             yield from (f"{key}/{inner}" for inner in keys_in(value, depth + 1))
-
-
-def missing_key(key: str, seen: Iterable[str]) -> ValueError:
-    """The error for a key that a metric reads, but that no step of the first episode had."""
-    return ValueError(
-        f"An episode has ended, but no step had the info key {key!r}. The keys seen so far are "
-        f"{sorted(seen)}. If the key is right but rare, set it to None in the other steps."
-    )
 
 
 def of_each_row(rows: Any, shape: tuple[int, ...]) -> np.ndarray | None:

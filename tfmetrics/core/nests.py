@@ -56,6 +56,8 @@ def on_host(value: Any) -> np.ndarray:
             return np.asarray(value)
         except (TypeError, ValueError):  # NumPy cannot convert a scalar of bfloat16 by itself.
             return np.asarray(value.numpy())
+    if np.ma.is_masked(value):
+        raise ValueError("An array has masked elements, which hold no number. Fill or drop them.")
     if isinstance(value, list | tuple):
         return np.asarray([x if type(x) in (bool, int, float) else on_host(x) for x in value])
     if hasattr(value, "detach"):  # PyTorch converts only CPU tensors that need no gradient.

@@ -19,12 +19,12 @@ class Info:
 
     Attributes:
         key: "a/b" also names the key "b" within "a".
-        is_required: whether rows without it are refused.
+        is_flag: whether a step without it counts as false, once any step has had it.
         names: texts that stand for their own indices.
     """
 
     key: str
-    is_required: bool = False
+    is_flag: bool = False
     names: tuple[str, ...] = ()
 
 

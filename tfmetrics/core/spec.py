@@ -11,7 +11,7 @@ from tfmetrics.config import flag_or_none, within_memory_limit
 from tfmetrics.core.accumulators import Accumulator, Moments
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.signals import Signal
-from tfmetrics.core.statistics import MEAN
+from tfmetrics.core.statistics import MEAN, Statistic
 from tfmetrics.core.windows import Window
 
 
@@ -52,12 +52,16 @@ class Spec:
 
     def describe(self) -> dict[str, Any]:
         """What the state means, as JSON."""
-        return {"covers": self.keep.covers, **self.signal.describe(), **self.details}
+        return {**self.keep.describe(), **self.signal.describe(), **self.details}
 
     def covering(self, num_episodes: int) -> "Spec":
         """The spec whose result covers every episode of a run of that many."""
-        if not (self.signal.tracks and isinstance(self.keep, Moments | Window)):
+        if not isinstance(self.keep, Moments | Window):
             return self
+        if not self.signal.of_episodes:  # No window could be sure to hold all the steps.
+            is_named = isinstance(self.report, Statistic) and not self.report.arguments
+            everything = Moments(self.keep.shape, self.keep.groups)
+            return dataclasses.replace(self, keep=everything) if is_named else self
         shape, groups = self.keep.shape, self.keep.groups
         size = within_memory_limit(
             "num_episodes", num_episodes, 8 * math.prod(shape) * (groups or 1)
@@ -74,8 +78,13 @@ class Spec:
         """How users see each value in its window."""
         return tf.TensorSpec(getattr(self.keep, "shape", ()), tf.float64)
 
-    def check_width(self, width: Any) -> None:
+    def check_num_envs(self, num_envs: Any) -> None:
         """Raises if it cannot take steps of this many environments."""
+        if isinstance(self.signal.by, tuple) and len(self.signal.by) != num_envs:
+            raise ValueError(
+                f"by lists the groups of {len(self.signal.by)} environments, but there are "
+                f"{num_envs}. Give it one index for each environment."
+            )
 
     def fitted(self, field: Any) -> "Spec":
         """The spec for these `[n, ...]` rows of the field that it `learns_from`.
@@ -87,7 +96,7 @@ class Spec:
     def restored(self, description: Mapping[str, Any]) -> "Spec":
         """Likewise for state that is described so. Raises a ValueError if that means otherwise."""
         for key, ours in self.describe().items():
-            if description.get(key) != ours:
+            if description.get(key) != ours and (key, description.get(key)) != ("keeps", "moments"):
                 raise ValueError(
                     f"the saved `{key}` is {description.get(key)!r}, but the metric's is {ours!r}"
                 )

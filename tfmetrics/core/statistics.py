@@ -5,11 +5,13 @@ Both views may have an axis of groups before that of the components, and then so
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.core import rules
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation, align
 
 SUM, MAX, MIN = Operation.SUM, Operation.MAX, Operation.MIN
@@ -35,10 +37,10 @@ class Samples:
     def data(self) -> Array:
         return self.values.copy() if self._valid is None else self.values[self._valid]
 
-    def shown_as(self, item: tf.TensorSpec) -> "Samples":
-        """The same values, each with that dtype and shape."""
-        values = self.xp.reshape(self.values, [self.values.shape[0], *item.shape])
-        return Samples(self.xp, self.xp.cast(values, item.dtype), self._valid)
+    def shaped(self, shape: tf.TensorShape) -> "Samples":
+        """The same values, each with that shape."""
+        values = self.xp.reshape(self.values, [self.values.shape[0], *shape])
+        return Samples(self.xp, values, self._valid)
 
     def padded(self, values: Array, filler: Any) -> Array:
         """`values`, which go with its own, with `filler` in place of those that do not count."""
@@ -73,6 +75,24 @@ class Samples:
         nans = self._reduce(SUM, xp.where(xp.isnan(self.values), self.values, 0))
         return xp.where(self.count > 0, xp.where(xp.equal(below, above), below, between), 0) + nans
 
+    def apply(self, function: Callable[[tf.Tensor], Any]) -> Array:
+        """A user's statistic of the float64 `[n]` values, or of each group's. It is 0 of none."""
+        if len(self.values.shape) > 1:
+            assert self._valid is not None
+            columns = range(self.values.shape[1])
+            each = [Samples(self.xp, self.values[:, g], self._valid[:, g]) for g in columns]
+            return self.xp.stack([samples.apply(function) for samples in each])
+
+        def of_some() -> tf.Tensor:
+            result = tf.convert_to_tensor(function(tf.convert_to_tensor(self.data())))
+            if result.shape.num_elements() not in (1, None):
+                raise ValueError(f"statistic must return one number, but returned {result}.")
+            return tf.reshape(tf.cast(result, tf.float64), [])
+
+        if self.xp is HOST:
+            return of_some().numpy() if self.count else np.float64(0)
+        return tf.cond(self.count > 0, of_some, lambda: tf.zeros([], tf.float64))
+
     def summary(self) -> "Summary":
         deviations = self._squared_deviations()
         return Summary(self.xp, self.count, self.sum(), deviations, self.min(), self.max())
@@ -89,61 +109,58 @@ class Summary(NamedTuple):
     """What is kept of `count` values in constant memory. The extremes of none are infinite.
 
     Attributes:
-        deviations: the sum of their squared deviations from their mean. A sum of squares would
-            lose the variance to cancellation.
+        deviations: the sum of their squared deviations from their mean. It and the extremes may
+            be left out, as None.
     """
 
     xp: Arrays
     count: Array
     total: Array
-    deviations: Array
-    low: Array
-    high: Array
+    deviations: Array = None
+    low: Array = None
+    high: Array = None
+
+    @staticmethod
+    def of_each(xp: Arrays, values: Array) -> "Summary":
+        """The summaries of `[n, ...]` values taken singly."""
+        ones = xp.cast(~xp.falses(xp.size(values)), tf.int64)
+        return Summary(xp, ones, values, xp.zeros_like(values), values, values)
 
     @staticmethod
     def stored(xp: Arrays, count: Array, sums: Array) -> "Summary":
-        """Undoes `to_store`. With a count of 0, the extremes in `sums` may be anything."""
+        """Undoes `to_store`."""
         total, deviations, low, high = xp.unstack(sums)
         low, high = xp.where(count > 0, low, MIN.value), xp.where(count > 0, high, MAX.value)
         return Summary(xp, count, total, deviations, low, high)
 
-    @staticmethod
-    def by_group(xp: Arrays, values: Array, groups: Array, size: int) -> "Summary":
-        """Of `[n, ...]` values in the `[n]` groups. The group `size` is left out."""
-        count = count_by(xp, groups, size + 1)
-        total = xp.reduce_by(SUM, values, groups, size + 1)
-        deviations = values - xp.take(_per_value(xp, total, count), groups)
-        others = [
-            xp.reduce_by(operation, amounts, groups, size + 1)
-            for operation, amounts in [(SUM, deviations * deviations), (MIN, values), (MAX, values)]
-        ]
-        return Summary(xp, count, total, *others).part(slice(size))
-
     def to_store(self) -> tuple[Array, Array]:
-        """The int64 count, and the rest as float64 `[4, ...]`."""
-        return self.count, self.xp.stack(self[2:])
+        """The int64 count, and the rest as float64 `[4, ...]`, which is 0 with no values."""
+        return self.count, self.xp.stack([self.xp.where(self.count > 0, x, 0) for x in self[2:]])
 
     def merged(self, other: "Summary") -> "Summary":
-        """That of the values of both."""
-        xp, count = self.xp, self.count + other.count
-        shift = other.mean() - self.mean()
-        share = _per_value(xp, xp.cast(other.count, tf.float64), count)
-        between = shift * (shift * align(share * xp.cast(self.count, tf.float64), shift))
+        """That of the values of both. If `other` is only a count and a sum, the rest stays."""
+        xp, count, total = self.xp, self.count + other.count, self.total + other.total
+        if other.deviations is None:
+            return self._replace(count=count, total=total)
+        counts = [align(xp.cast(each.count, tf.float64), total) for each in (self, other)]
+        between = rules.deviations_between(xp, counts[0], self.total, counts[1], other.total)
         low, high = xp.combine(MIN, self.low, other.low), xp.combine(MAX, self.high, other.high)
-        deviations = self.deviations + other.deviations + between
-        return Summary(xp, count, self.total + other.total, deviations, low, high)
+        return Summary(xp, count, total, self.deviations + other.deviations + between, low, high)
 
-    def part(self, index: int | slice) -> "Summary":
-        """Of summaries that are stacked along the first axis, one or some."""
-        return Summary(self.xp, *(field[index] for field in self[1:]))
+    def pooled(self) -> "Summary":
+        """Merges summaries that are stacked along the first axis."""
+        return self._reduced(self.xp.reduce, lambda mean: mean)
 
-    def of_all_parts(self) -> "Summary":
-        """Merges stacked summaries by halves, so that a thousand take a few steps."""
-        half, is_odd = divmod(self.count.shape[0], 2)
-        if not half:
-            return self.part(0)
-        pairs = self.part(slice(half)).merged(self.part(slice(half, 2 * half))).of_all_parts()
-        return pairs.merged(self.part(-1)) if is_odd else pairs
+    def by_group(self, groups: Array, size: int) -> "Summary":
+        """Likewise, for each of `size` groups. The `[n]` groups may be `size`, for none."""
+        xp = self.xp
+
+        def reduce(operation: Operation, values: Array) -> Array:
+            return xp.reduce_by(operation, values, groups, size + 1)
+
+        fields = self._reduced(reduce, lambda means: xp.take(means, groups))[1:]
+        count, *others = (None if field is None else field[:size] for field in fields)
+        return Summary(xp, xp.cast(count, tf.int64), *others)
 
     def sum(self) -> Array:
         return self.total
@@ -152,7 +169,8 @@ class Summary(NamedTuple):
         return _per_value(self.xp, self.total, self.count)
 
     def std(self) -> Array:
-        return self.xp.sqrt(_per_value(self.xp, self.deviations, self.count))
+        std = self.xp.sqrt(_per_value(self.xp, self.deviations, self.count))
+        return self.xp.where(self.xp.isfinite(self.total), std, np.nan)
 
     def min(self) -> Array:
         return self.low
@@ -160,13 +178,31 @@ class Summary(NamedTuple):
     def max(self) -> Array:
         return self.high
 
+    def _reduced(
+        self, reduce: Callable[[Operation, Array], Array], spread: Callable[[Array], Array]
+    ) -> "Summary":
+        xp = self.xp
+        both = Summary(xp, reduce(SUM, self.count), reduce(SUM, self.total))
+        if self.deviations is None:
+            return both
+        shift = xp.where(self.count > 0, self.mean() - spread(both.mean()), 0)
+        between = shift * shift * align(xp.cast(self.count, tf.float64), shift)
+        # A device's own extremes may pass over a NaN, which a sum never does.
+        has_nan = xp.isnan(self.total) & ((self.low > -np.inf) | (self.high < np.inf))
+        low, high = (xp.where(~has_nan, extreme, np.nan) for extreme in (self.low, self.high))
+        deviations = reduce(SUM, self.deviations + between)
+        return both._replace(deviations=deviations, low=reduce(MIN, low), high=reduce(MAX, high))
+
 
 @dataclasses.dataclass(frozen=True)
 class Statistic:
     """Reports the method `name` of a view. Extremes of nothing are the dtype's limits."""
 
     name: str
-    arguments: tuple[float, ...] = ()
+    arguments: tuple[Any, ...] = ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Statistic":
+        return self  # A user's function goes on reading the user's own variables.
 
     def __call__(self, xp: Arrays, view: Samples | Summary, dtype: tf.DType) -> Array:
         result = xp.cast(getattr(view, self.name)(*self.arguments), dtype)
@@ -175,7 +211,7 @@ class Statistic:
         return xp.where(view.count > 0, result, _limit(dtype, is_lowest=self.name == "max"))
 
     def __str__(self) -> str:
-        return " ".join([self.name, *map(str, self.arguments)])
+        return " ".join([self.name, *(str(each) for each in self.arguments if not callable(each))])
 
 
 MEAN = Statistic("mean")

@@ -1,15 +1,16 @@
 """Accumulators that keep the newest values themselves, in a ring."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.accumulators import Accumulator, Edit, Offer, Parts, is_known
-from tfmetrics.core.arrays import HOST, Array, Arrays, Selection
-from tfmetrics.core.episodes import UNKNOWN
-from tfmetrics.core.sampling import sampled_ranks
+from tfmetrics.core import rules
+from tfmetrics.core.accumulators import Accumulator, Edit, Offer, Parts, apply
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
+from tfmetrics.core.graph_arrays import GraphArrays, Selection
 from tfmetrics.core.statistics import Samples, count_by
 
 ADDED, SLOTS, CLOCK, STARTS = range(4)
@@ -26,6 +27,7 @@ class Window(Accumulator):
     Attributes:
         has_gaps: whether an episode whose start was missed may hold a slot, in which it counts for
             nothing. That way all of a set's windows move together, and cover the same episodes.
+        extremes: for each column, MAX or MIN if a sample must end with that value of its step.
     """
 
     size: int
@@ -33,10 +35,10 @@ class Window(Accumulator):
     groups: int = 0
     dtype: tf.DType = tf.float64
     has_gaps: bool = False
+    extremes: tuple[Operation | None, ...] = (None,)
 
-    @property
-    def covers(self) -> str:
-        return "a window"
+    def describe(self) -> dict[str, Any]:
+        return {"covers": "a window"}
 
     def init(self) -> list[np.ndarray]:
         slots = np.zeros((self.size * (self.groups or 1), *self.shape), self.dtype.as_numpy_dtype)
@@ -48,19 +50,32 @@ class Window(Accumulator):
     def content(self, xp: Arrays, state: Parts) -> Parts:
         return state[ADDED], state[SLOTS]
 
-    def add(self, xp: Arrays, state: Parts, offer: Offer) -> list[Edit]:
-        width = offer.width
-        may_overflow = width is not None and not (isinstance(width, int) and width <= self.size)
-        clock = xp.asarray(state[CLOCK]) if may_overflow else None
-        first = offer.values[0] if isinstance(offer.values, list) else offer.values
-        add = self._add_by_group if self.groups else self._add
-        edits = add(xp, state, offer, xp.size(first), clock)
+    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
+        clock = None
+        if not (isinstance(offer.num_envs, int) and offer.num_envs <= self.size):
+            clock = xp.asarray(state[CLOCK])
+            ticks = tf.cast(offer.num_envs > self.size, tf.int64)
+            apply([Edit(CLOCK, clock + ticks)], state)
+        if self.groups:
+            xp.with_rows(offer.mask, functools.partial(self._add_by_group, xp, state, offer, clock))
+            return
+        kept = xp.newest(offer.mask, self.size)
         if clock is None:
-            return edits
-        if isinstance(width, int):
-            return [*edits, Edit(CLOCK, clock + xp.size(first) // width)]
-        ticks = xp.size(first) // xp.maximum(width, 1) * xp.cast(width > self.size, tf.int64)
-        return [*edits, Edit(CLOCK, clock + ticks)]
+            columns = [_at(kept, kept.ranks, column) for column in offer.columns]
+        else:
+            columns = self._samples(xp, kept, offer, clock)
+        values = columns[0] if len(columns) == 1 else tf.stack(columns, 1)
+        apply(self._writing(xp, state, kept, values), state)
+
+    def append(self, xp: Arrays, state: Parts, items: Array, mask: Array | None) -> list[Edit]:
+        """The edits that add the `[n, ...]` items in the mask, of which the last ones stay."""
+        if xp is HOST:
+            items = items if mask is None else items[mask]
+            added = xp.asarray(state[ADDED])
+            slots = Window.written(self, added, added + len(items))
+            return [Edit(SLOTS, items[-self.size :], at=slots), Edit(ADDED, added + len(items))]
+        kept = xp.last(xp.size(items), self.size) if mask is None else xp.newest(mask, self.size)
+        return self._writing(xp, state, kept, _at(kept, kept.ranks, items))
 
     def merge(self, xp: Arrays, *stacked: Array) -> Samples:
         added, slots = stacked
@@ -69,12 +84,12 @@ class Window(Accumulator):
         valid = xp.reshape(positions < added[:, None], shape)
         values = xp.reshape(slots, [*shape, *self.shape])
         if self.has_gaps:
-            valid = valid & is_known(xp, values, len(self.shape))
+            valid = valid & rules.is_known(xp, values[..., 0] if self.shape else values)
         return Samples(xp, values, valid)
 
-    def view(self, state: Parts, was_loaded: bool = True) -> Samples:
+    def view(self, state: Parts, may_have_gaps: bool = True) -> Samples:
         held = None if self.groups else self._held(state)
-        if held is None or not len(held) or (was_loaded and UNKNOWN in abs(held)):
+        if held is None or not len(held) or (may_have_gaps and rules.UNKNOWN in abs(held)):
             return super().view(state)
         return Samples(HOST, held, None)
 
@@ -98,7 +113,7 @@ class Window(Accumulator):
         saved_added = stacked[0].reshape(-1, 1, groups)
         saved = stacked[1].reshape(len(saved_added), -1, groups, *self.shape)
         ages = (saved_added - 1 - np.arange(saved.shape[1])[:, None]) % saved.shape[1]
-        added, slots = (np.stack([part] * replicas) for part in self.content(HOST, self.init()))
+        added, slots = (np.stack([part] * replicas) for part in self.empty())
         for group in range(groups):
             valid = ages[..., group] < saved_added[..., group]
             oldest_first = np.argsort(-ages[..., group][valid], kind="stable")
@@ -125,78 +140,98 @@ class Window(Accumulator):
     def _held(self, state: Parts) -> np.ndarray:
         return state[SLOTS][: state[ADDED].item()]
 
-    def _add(self, xp: Arrays, state: Parts, offer: Offer, count: Any, clock: Any) -> list[Edit]:
+    def _writing(self, xp: Arrays, state: Parts, kept: Selection, values: tf.Tensor) -> list[Edit]:
         # At most `size` are kept, so no slot is written twice.
-        kept, added = xp.newest(count, offer.mask, self.size), xp.asarray(state[ADDED])
-        ranks = kept.ranks if clock is None else self._sample(xp, kept, offer, count, clock)
-        rows = kept.rows_at and kept.rows_at(ranks)
-
-        def at_rows(values: Array) -> Array:
-            return xp.cast(values if rows is None else xp.take(values, rows), self.dtype)
-
-        if isinstance(offer.values, list):
-            values = xp.stack([at_rows(column) for column in offer.values], 1)
-        else:
-            values = at_rows(offer.values)
+        added, values = xp.asarray(state[ADDED]), tf.cast(values, self.dtype)
         slots = (kept.ranks + added) % self.size
         if kept.valid is not None:
-            values = xp.where(kept.valid, values, xp.take(state[SLOTS], slots))
+            values = xp.where(kept.valid, values, tf.gather(state[SLOTS], slots))
         return [Edit(SLOTS, values, at=slots), Edit(ADDED, added + kept.total)]
 
-    def _sample(self, xp: Arrays, kept: Selection, offer: Offer, count: Any, clock: Array) -> Array:
-        """The ranks of the values that take the places of the newest."""
-        if isinstance(count, int) and count == offer.width:
-            ranks = sampled_ranks(xp, np.arange(self.size), kept.total, self.size, clock)
-            return ranks[: kept.total] if kept.valid is None else ranks
-        mask = ~xp.falses(count) if offer.mask is None else offer.mask
-        counts = xp.count(xp.reshape(mask, [-1, offer.width]))
-        assert kept.rows_at is not None
-        times = kept.rows_at(kept.ranks) // offer.width
-        newer = xp.take(xp.cumsum(counts), times) - kept.ranks - 1
-        return kept.ranks + self._shifts(xp, newer, xp.take(counts, times), clock + times)
-
-    def _shifts(self, xp: Arrays, newer: Array, counts: Array, clock: Array) -> Array:
-        """How far it is from a value to the one that is kept in its place.
-
-        Its step has `counts` values, of which so many are `newer` than it.
-        """
-        places = xp.minimum(counts, self.size) - 1 - newer
-        return sampled_ranks(xp, places, counts, self.size, clock) - (counts - 1 - newer)
+    def _samples(
+        self, xp: GraphArrays, kept: Selection, offer: Offer, clock: tf.Tensor
+    ) -> list[tf.Tensor]:
+        places = np.arange(self.size, dtype=np.int64)
+        ranks = rules.sampled_rank(xp, places, kept.total, self.size, clock)
+        ranks = ranks[: kept.total] if kept.valid is None else ranks
+        columns = [_at(kept, ranks, column) for column in offer.columns]
+        # Only the last place of a sample has this rank among all the values.
+        is_last = tf.equal(kept.ranks, tf.maximum(kept.total - 1, self.size))
+        for index, extreme in enumerate(self.extremes):
+            if extreme is not None:
+                values = tf.cast(offer.columns[index], tf.float64)
+                if kept.rows is None:
+                    values = xp.where(offer.mask, values, extreme.value)
+                else:
+                    values = tf.gather(values, kept.rows)
+                best = xp.reduce(extreme, _known_or(xp, values, extreme))
+                sample = tf.cast(columns[index], tf.float64)
+                columns[index] = tf.where(is_last, _or_gap(xp, best, extreme), sample)
+        return columns
 
     def _add_by_group(
-        self, xp: Arrays, state: Parts, offer: Offer, count: int, clock: Any
-    ) -> list[Edit]:
-        chosen, spare = xp.newest(count, offer.mask, 2**62), self.groups - 1
-        rows = xp.arange(count) if chosen.rows_at is None else chosen.rows_at(chosen.ranks)
-        groups, size = xp.take(offer.groups, rows), xp.size(rows)
-        if chosen.valid is not None:
-            groups = xp.where(chosen.valid, groups, self.groups)
-        # Sorted by group and then by time, a value's place tells its rank within its group.
-        places = xp.arange(size)
-        keys = xp.cast(xp.sort(xp.cast(groups * size + places, tf.float64)), tf.int64)
-        groups, rows = keys // size, xp.take(rows, keys % size)
-        counts, newer = _counts_and_newer(xp, groups, self.groups + 1)
+        self,
+        xp: GraphArrays,
+        state: Parts,
+        offer: Offer,
+        clock: tf.Tensor | None,
+        rows: tf.Tensor,
+        valid: tf.Tensor,
+    ) -> None:
+        groups, size = xp.where(valid, tf.gather(offer.groups, rows), self.groups), xp.size(rows)
+        # Sorted by group and then by row, a value's place tells its rank within its group.
+        keys = tf.cast(xp.sort(tf.cast(groups * size + xp.arange(size), tf.float64)), tf.int64)
+        groups, rows = keys // size, tf.gather(rows, keys % size)
+        values = tf.cast(tf.gather(offer.columns[0], rows), tf.float64)
+        counts = count_by(xp, groups, self.groups + 1)
+        count, first = tf.gather(counts, groups), tf.gather(tf.cumsum(counts) - counts, groups)
+        newer = first + count - 1 - xp.arange(size)
         added, is_kept = xp.asarray(state[ADDED]) + counts[:-1], newer < self.size
-        rings = xp.where(is_kept, xp.minimum(groups, spare), spare)
-        slots = (xp.take(added, rings) - newer - 1) % self.size * self.groups + rings
+        rings = xp.where(is_kept, tf.minimum(groups, self.groups - 1), self.groups - 1)
+        slots = (tf.gather(added, rings) - newer - 1) % self.size * self.groups + rings
+        kept = values
         if clock is not None:
-            times = rows // offer.width
-            pairs = groups * count + times  # The values of one group and one step are a crowd.
-            crowds = xp.cumsum(xp.cast(pairs > xp.concat([pairs[:1], pairs[:-1]]), tf.int64))
-            sizes, newer_in_crowd = _counts_and_newer(xp, crowds, size)
-            shifts = self._shifts(xp, newer_in_crowd, xp.take(sizes, crowds), clock + times)
-            rows = xp.take(rows, xp.where(is_kept, places + shifts, 0))
-        return [Edit(SLOTS, xp.take(offer.values, rows), at=slots), Edit(ADDED, added)]
+            places = xp.where(is_kept, tf.minimum(count, self.size) - 1 - newer, 0)
+            kept = tf.gather(
+                values, first + rules.sampled_rank(xp, places, count, self.size, clock)
+            )
+            if extreme := self.extremes[0]:
+                known = _known_or(xp, values, extreme)
+                best = _or_gap(xp, xp.reduce_by(extreme, known, groups, self.groups + 1), extreme)
+                is_last = (count > self.size) & tf.equal(newer, 0)
+                kept = tf.where(is_last, tf.gather(best, groups), kept)
+        apply([Edit(SLOTS, kept, at=slots), Edit(ADDED, added)], state)
 
 
-def _counts_and_newer(xp: Arrays, groups: Array, size: Any) -> tuple[Array, Array]:
-    """Of sorted groups: how many each has, and how many of its own come after each."""
-    counts = count_by(xp, groups, size)
-    return counts, xp.take(xp.cumsum(counts), groups) - xp.arange(xp.size(groups)) - 1
+def _at(kept: Selection, ranks: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return values if kept.rows_at is None else tf.gather(values, kept.rows_at(ranks))
+
+
+def _known_or(xp: GraphArrays, values: tf.Tensor, extreme: Operation) -> tf.Tensor:
+    return xp.where(rules.is_known(xp, values), values, extreme.value)
+
+
+def _or_gap(xp: GraphArrays, best: tf.Tensor, extreme: Operation) -> tf.Tensor:
+    """The extreme of no known value is a gap."""
+    return xp.where(tf.not_equal(best, extreme.value), best, rules.UNKNOWN)
+
+
+class _View(Window):
+    """A ring that lies within the state of a larger window."""
+
+    def append(self, xp: Arrays, state: Parts, items: Array, mask: Array | None) -> list[Edit]:
+        added, slots = self.content(xp, state)
+        written, counted = super().append(xp, (added, slots), items, mask)
+        if xp is HOST:
+            slots = slots.copy()
+            slots[written.at] = written.value
+        else:
+            slots = tf.tensor_scatter_nd_update(slots, tf.expand_dims(written.at, 1), written.value)
+        return self.load(xp, state, (counted.value, slots))
 
 
 @dataclasses.dataclass(frozen=True)
-class Column(Window):
+class Column(_View):
     """A window of scalars that is a column of a table, so that one write serves several metrics.
 
     The table is a `Window` of rows. A further part has the number of rows that it had been given
@@ -234,7 +269,7 @@ class Column(Window):
 
 
 @dataclasses.dataclass(frozen=True)
-class Group(Window):
+class Group(_View):
     """The ring of one group, in the state of a `Window` that has so many."""
 
     index: int = 0

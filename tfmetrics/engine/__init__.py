@@ -3,57 +3,57 @@
 The layers above may use only these names, which `make lint` checks.
 """
 
-from tfmetrics.engine.buffers import buffer_of
-from tfmetrics.engine.checkpoint import (
-    begin_restore,
-    begin_restore_beside,
-    count_saver,
-    state_saver,
-)
-from tfmetrics.engine.deque import TFDeque
+from tfmetrics.engine.checkpoint import begin_restore_beside, count_saver, state_saver
+from tfmetrics.engine.deque import TFDeque, buffer_of
 from tfmetrics.engine.display import result_texts, results_as_html, series_shown
-from tfmetrics.engine.engine import Engine
-from tfmetrics.engine.loops import for_each_step
-from tfmetrics.engine.members import (
-    Member,
+from tfmetrics.engine.episode_list import EpisodeList, Episodes
+from tfmetrics.engine.group import MetricGroup, Progress
+from tfmetrics.engine.handles import (
+    BuiltinHandle,
+    MetricHandle,
+    SubclassHandle,
+    builtins_in,
+    groups_in,
+    handle_of,
+    handles_in,
     join,
-    member_of,
-    members_in,
     metrics_in,
-    slot_alone,
-    slots_in,
+    step_counter_in,
     values_of,
 )
-from tfmetrics.engine.merge import merged_results
-from tfmetrics.engine.shares import draining, merging
-from tfmetrics.engine.slot import Slot
+from tfmetrics.engine.merge import draining, merged_results, merging
+from tfmetrics.engine.rollouts import for_each_step
+from tfmetrics.engine.stream import Stream
 from tfmetrics.engine.summaries import summarise, write_summaries
-from tfmetrics.engine.tape import Tape
 
 __all__ = [
-    "Engine",
-    "Member",
-    "Slot",
+    "BuiltinHandle",
+    "EpisodeList",
+    "Episodes",
+    "MetricGroup",
+    "MetricHandle",
+    "Progress",
+    "Stream",
+    "SubclassHandle",
     "TFDeque",
-    "Tape",
-    "begin_restore",
     "begin_restore_beside",
     "buffer_of",
+    "builtins_in",
     "count_saver",
     "draining",
     "for_each_step",
+    "groups_in",
+    "handle_of",
+    "handles_in",
     "join",
-    "member_of",
-    "members_in",
     "merged_results",
     "merging",
     "metrics_in",
     "result_texts",
     "results_as_html",
     "series_shown",
-    "slot_alone",
-    "slots_in",
     "state_saver",
+    "step_counter_in",
     "summarise",
     "values_of",
     "write_summaries",

@@ -1,4 +1,4 @@
-"""Refusing rows that break the episode rules, and streams that would give a wrong number."""
+"""Counting transitions: for a group's progress, and to tell whether its numbers can be trusted."""
 
 from collections.abc import Sequence
 
@@ -6,128 +6,121 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.core.accumulators import Edit
-from tfmetrics.core.arrays import HOST
-from tfmetrics.core.episodes import Counts, Rule
-from tfmetrics.core.info import missing_key
-from tfmetrics.core.rows import Rows
-from tfmetrics.engine.intake import InfoReader
-from tfmetrics.engine.state import State
-from tfmetrics.runtime import tracing
-from tfmetrics.trajectory import StepType
-
-# Resets have dropped nearly every episode once they are this many for each one that finished.
-_MOST_DROPPED = 3
-_FEWEST_TO_JUDGE = 10  # For each environment. Checkers of environments reset them several times.
+from tfmetrics.core import layout, rules
+from tfmetrics.core.accumulators import Edit, Parts
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
+from tfmetrics.core.rules import Rule
+from tfmetrics.core.signals import Signal
+from tfmetrics.core.transitions import Transitions
+from tfmetrics.engine.state import Changes, State
 
 _STEP_TYPES = "FIRST is 0, MID is 1 and LAST is 2."
-_PAID_STEPS = (
-    "A transition from LAST to MID or LAST has a reward, which would be lost. If it follows a lost "
-    "life, set whole_games=True on the metrics or their set to count full games, or "
-    "whole_games=False to count lives and ignore that reward. For a bandit, set every step_type to "
-    'FIRST. For a Recorder, pass autoreset="same_step" if the step after an episode\'s end is a '
-    "real step."
+_LIVES = (
+    "A transition goes from LAST to MID, or with a reward from LAST to LAST. If it follows a lost "
+    "life, set whole_games=True on the metrics or their set to count full games. If it is no step, "
+    "or to count lives, set whole_games=False. For a bandit, set every step_type to FIRST."
 )
 _IN_A_GRAPH = " A graph has already counted it, so reset() the metric, or its entire set."
-_BAD_TYPE_IN_A_GRAPH = (
+_INVALID_IN_A_GRAPH = (
     f"A transition has a step type that is not a StepType: {_STEP_TYPES} A Recorder also marks a "
     "transition this way if it does not fit the autoreset mode; run it eagerly to see why."
     f"{_IN_A_GRAPH}"
 )
-_PAID_STEP_IN_A_GRAPH = _PAID_STEPS + _IN_A_GRAPH
-
-_PAID_RESETS = (
-    "%s: transitions from LAST to FIRST have rewards. Such a transition only resets its "
-    "environment, so its reward is part of no episode."
+_REWARDED_RESETS = (
+    "Transitions from LAST to FIRST have rewards. Such a transition only resets its environment, "
+    "so its reward is part of no episode."
 )
 _NO_GAMES = (
     "With whole_games=True only a transition from LAST to FIRST ends a game, but {} transitions "
     "have reached LAST and none has started there. Leave whole_games out if the step types are "
     "made from done flags."
 )
-_DROPPED = (
-    "{}: resets have cut off {} episodes and only {} have finished, so the long ones are missing. "
-    "End each episode with a transition to LAST before the reset, and mark a time limit as "
-    "truncated. On Atari, turn terminal_on_life_loss off."
+BIASED = (
+    "resets keep cutting episodes off, so the long ones would be missing. Mark the time limit: end "
+    "each episode as truncated before the reset, as gymnasium.wrappers.TimeLimit does. Or do not "
+    "reset"
 )
 
 
-def check_rows(rows: Rows, refuses_paid: bool) -> None:
-    """Raises if rows on the host break the rules."""
-    for name, types in zip(Rows._fields, rows[:2], strict=False):
-        if (bad := types[HOST.any_outside(int(StepType.LAST), types)]).size:
+def check_transitions(transitions: Transitions, refuses_lives: bool) -> None:
+    """Raises if transitions on the host break the rules."""
+    before, after, reward = transitions[:3]
+    for name, types in [("step_type", before), ("next_step_type", after)]:
+        if (bad := types[~np.isin(types, range(rules.LAST + 1))]).size:
             raise ValueError(
                 f"trajectory.{name} holds {bad[0]}, which is not a StepType: {_STEP_TYPES}"
             )
-    if refuses_paid and rows.reward is not None:
-        goes_on = (rows.step_type == StepType.LAST) & (rows.next_step_type != StepType.FIRST)
-        if rows.reward[goes_on].any():
-            raise ValueError(_PAID_STEPS)
+    is_bandit = reward is not None and rules.is_bandit_step(HOST, before, after, reward)
+    if refuses_lives and (rules.is_lost_life(HOST, before, after) | is_bandit).any():
+        raise ValueError(_LIVES)
 
 
 class Audit:
-    """Counts rows along with the metrics, and raises or warns when the metrics are read.
-
-    Args:
-        names: those of the metrics that follow episodes.
-
-    Attributes:
-        on_host, in_graphs: for each local replica, the `Counts` of eager updates and of graphs'.
+    """Attributes:
+    rule: that under which it counts.
+    on_host, in_graphs: for each local replica, the counts of eager updates and of graphs'.
+    cuts: for each local replica, what `rules.is_biased` takes.
     """
 
-    def __init__(
-        self, names: Sequence[str], rule: Rule, refuses_paid: bool, is_quiet: bool, replicas: int
-    ) -> None:
-        self.on_host, self.in_graphs = (
-            [State([Counts.zeros(rule)]) for _ in range(replicas)] for _ in range(2)
+    def __init__(self, signals: Sequence[Signal], replicas: int) -> None:
+        self.rule = Rule.GAMES if any(signal.whole_games for signal in signals) else Rule.LIVES
+        self.refuses_lives = any(signal.refuses_lives for signal in signals)
+        size = layout.BOUNDARIES + 1 if self.rule is Rule.GAMES else layout.LASTS
+        self.on_host, self.in_graphs, self.cuts = (
+            [State([np.zeros(*form)]) for _ in range(replicas)]
+            for form in [(size, np.int64), (size, np.int64), (3, np.float64)]
         )
-        self._names = ", ".join(names)
-        self._refuses_paid, self._is_quiet = refuses_paid, is_quiet
+        self._is_quiet = all(each.whole_games is False for each in signals if each.tracks)
+        self._faults = {layout.INVALID: _INVALID_IN_A_GRAPH}
+        if self.refuses_lives:
+            self._faults |= dict.fromkeys(
+                [layout.LOST_LIVES, layout.BANDIT_STEPS], _LIVES + _IN_A_GRAPH
+            )
         self._said: set[object] = set()
 
-    def check(self, counts: Counts, width: int, readers: Sequence[InfoReader]) -> None:
+    def expose(self, replica: int) -> None:
+        self.in_graphs[replica].expose()
+        self.cuts[replica].expose()
+
+    def check(self, counts: Sequence[int], num_envs: int) -> None:
         """Raises for one replica's problems that show only over time, or that a graph let in."""
-        if counts.bad_types:
-            raise ValueError(_BAD_TYPE_IN_A_GRAPH)
-        if counts.paid_steps and self._refuses_paid:
-            raise ValueError(_PAID_STEP_IN_A_GRAPH)
-        if counts.lasts > width > 0 and not counts.boundaries:
-            raise ValueError(_NO_GAMES.format(counts.lasts))
-        if not (self._names and width):
-            return
-        if counts.paid_boundaries > counts.paid_steps and not self._is_quiet:
-            self.say("reward at a reset", _PAID_RESETS, self._names)
-        dropped = counts.firsts - counts.episodes - width
-        if dropped >= _MOST_DROPPED * max(counts.episodes, _FEWEST_TO_JUDGE * width):
-            raise ValueError(_DROPPED.format(self._names, dropped, counts.episodes))
-        for reader in readers if counts.episodes else ():
-            if not reader.has_come:
-                raise missing_key(reader.info.key, reader.others)
+        for index, message in self._faults.items():
+            if counts[index]:
+                raise ValueError(message)
+        is_games = self.rule is Rule.GAMES
+        if is_games and counts[layout.LASTS] > num_envs > 0 and not counts[layout.BOUNDARIES]:
+            raise ValueError(_NO_GAMES.format(counts[layout.LASTS]))
+        if counts[layout.REWARDED] and not self._is_quiet:
+            self.say(_REWARDED_RESETS)
 
     def assertions(self) -> list[tf.Operation]:
         """Ops that raise as `check` does, for a read in a graph."""
-        operations = []
-        # XLA ignores an assertion, and a GPU would wait for it.
-        for state in () if tracing.needs_static_shapes() else self.in_graphs:
-            is_zero = Counts(*tf.unstack(tf.equal(state.variables[0], 0)))
-            checks = [(is_zero.bad_types, _BAD_TYPE_IN_A_GRAPH)]
-            checks += [(is_zero.paid_steps, _PAID_STEP_IN_A_GRAPH)] * self._refuses_paid
-            operations += [
-                tf.raw_ops.Assert(condition=holds, data=[text]) for holds, text in checks
-            ]
-        return operations
+        return [
+            tf.raw_ops.Assert(condition=tf.equal(state.variables[0][index], 0), data=[message])
+            for state in self.in_graphs
+            for index, message in self._faults.items()
+        ]
 
-    def pardon(self, replicas: slice) -> list[tuple[State, Edit]]:
-        """The edits that forget the rows which `check` raises for."""
-        states = [state for state in self.in_graphs[replicas] if state.variables]
-        if tf.executing_eagerly():
-            states = [*self.on_host[replicas], *self.in_graphs[replicas]]
-        kept = np.array(Counts(1, 1, 0, 0, 0, 0, lasts=0, boundaries=1), np.int64)
-        counts = [(state, state.read()[0]) for state in states]
-        return [(state, Edit(0, each * kept[: each.shape[0]])) for state, each in counts]
+    def has_fault(self) -> tf.Tensor:
+        """A boolean in place of `assertions`, which XLA ignores and a GPU would wait for."""
+        places = np.array(list(self._faults), np.int64)
+        return tf.reduce_sum([tf.gather(each.variables[0], places) for each in self.in_graphs]) > 0
 
-    def say(self, topic: object, warning: str, *arguments: object) -> None:
-        """Warns once of each topic."""
-        if topic not in self._said:
-            self._said.add(topic)
-            logging.warning(warning, *arguments)
+    def clear_errors(self, replicas: slice) -> Changes:
+        """The edits that forget invalid transitions and cuts. The progress stays."""
+        states = self.in_graphs[replicas] + self.on_host[replicas] * tf.executing_eagerly()
+        stays = [layout.STEPS, layout.EPISODES, layout.DROPPED, layout.BOUNDARIES]
+        kept = np.isin(np.arange(len(states[0].arrays[0])), stays).astype(np.int64)
+        changes = [(state, Edit(0, state.read()[0] * kept)) for state in states]
+        return changes + [(state, Edit(0, np.zeros(3))) for state in self.cuts[replicas]]
+
+    def say(self, warning: str, topic: object = None) -> None:
+        """Warns once of each topic, which by default is the text."""
+        if (topic or warning) not in self._said:
+            self._said.add(topic or warning)
+            logging.warning("%s", warning)
+
+
+def are_biased(xp: Arrays, cuts: Parts) -> Array:
+    """Whether results of episodes are, given the `[replicas, 3]` cuts."""
+    return rules.is_biased(*xp.unstack(xp.reduce(Operation.MAX, cuts)))

@@ -1,33 +1,117 @@
 """A ring buffer in TensorFlow variables."""
 
-import functools
+import contextlib
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.config import configurable, within_memory_limit
-from tfmetrics.core.accumulators import Edit, Offer, Parts
-from tfmetrics.core.arrays import Arrays, Operation
+from tfmetrics.core.accumulators import Edit, Parts
+from tfmetrics.core.arrays import HOST, Arrays, Operation
 from tfmetrics.core.statistics import Samples
-from tfmetrics.core.windows import Window
-from tfmetrics.engine.state import State, new_variable, write
+from tfmetrics.core.windows import SLOTS, Group, Window
+from tfmetrics.engine.checkpoint import state_saver
+from tfmetrics.engine.handles import BuiltinHandle
+from tfmetrics.engine.state import State, write
 from tfmetrics.runtime import tracing
+from tfmetrics.runtime.distribute import Replicas
+from tfmetrics.runtime.tf_private import VARIABLE_KEY, Checkpointed, Saver, Tensors
 
 # Eager calls take microseconds, so deques share a lock, which keeps them easy to copy.
 _LOCK = threading.RLock()
 _unconverted = tf.autograph.experimental.do_not_convert
 
 
+class _OwnStorage:
+    """The ring of a deque that belongs to no metric.
+
+    Attributes:
+        item: how users see an item, which the ring may hold in a wider dtype.
+        states: one for each local replica.
+        savers: its children in a checkpoint.
+    """
+
+    def __init__(self, size: int, item: tf.TensorSpec) -> None:
+        dtype = tf.int64 if item.dtype == tf.int32 else item.dtype  # A GPU has no int32 variable.
+        self.ring, self.item = Window(size, tuple(item.shape), dtype=dtype), item
+        with tf.init_scope():
+            added = tf.Variable(np.int64(0), False, name="added")
+            items = tf.Variable(lambda: tf.zeros([size, *item.shape], dtype), False, name="items")
+        self.variables, self.replicas = [added, items], Replicas(None)
+        self.savers = {"_added": added, "_items": items}
+        if dtype != item.dtype:
+            self.savers["_items"] = Saver(self._save, self._restore)
+
+    @property
+    def states(self) -> list[State]:
+        return [State(variables=self.variables)]
+
+    def holding(self, to_change: bool) -> contextlib.AbstractContextManager[Any]:
+        is_shared = tf.distribute.get_strategy().num_replicas_in_sync > 1
+        if to_change and is_shared:
+            raise ValueError(
+                "A TFDeque of your own cannot be shared by replicas; use EpisodeMetric or "
+                "StepMetric for a window of your own quantity."
+            )
+        return _LOCK
+
+    def begin_restore(self) -> None:
+        pass
+
+    def _save(self) -> Tensors:
+        return {VARIABLE_KEY: tf.cast(self.variables[SLOTS], self.item.dtype)}
+
+    def _restore(self, tensors: Tensors) -> Any:
+        return self.variables[SLOTS].assign(tf.cast(tensors[VARIABLE_KEY], self.ring.dtype))
+
+
+class _MetricStorage:
+    """That of a metric's window or of one group's, which may lie in a table with others."""
+
+    variables = ()
+
+    def __init__(self, handle: BuiltinHandle, group: int | None) -> None:
+        self._handle, self._group, self.replicas = handle, group, handle.replicas
+        self.savers = {"state": state_saver(handle)}
+
+    @property
+    def ring(self) -> Window:
+        store = self._handle.state.store
+        assert isinstance(store, Window)
+        if self._group is None:
+            return store
+        return Group(store.size, store.shape, has_gaps=True, index=self._group, of=store.groups)
+
+    @property
+    def item(self) -> tf.TensorSpec:
+        return self._handle.state.spec.items()
+
+    @property
+    def states(self) -> list[State]:
+        return self._handle.state.states
+
+    @contextlib.contextmanager
+    def holding(self, to_change: bool) -> Iterator[None]:
+        group, metric = self._handle.group, self._handle.state
+        with group.changing() if to_change else group.reading():
+            if to_change or not tf.executing_eagerly():
+                group.adopt(metric, metric.spec.fitted(None))
+            yield
+
+    def begin_restore(self) -> None:
+        self._handle.group.begin_restore(self._handle.state)
+
+
 @configurable
-class TFDeque(tf.Module):
+class TFDeque(Checkpointed):
     """A ring buffer that keeps the most recent items in TensorFlow variables.
 
     It works eagerly and in graphs, and checkpoints save it. Eager calls are atomic, and may come
-    from any thread. The `buffer` of a built-in metric is a `TFDeque` too.
+    from any thread. A built-in metric keeps its window in one, which is its `buffer`.
 
     Args:
         max_len: How many items to keep. Together they may take up to 1 GiB.
@@ -39,15 +123,17 @@ class TFDeque(tf.Module):
     def __init__(
         self, max_len: int, dtype: tf.DType, shape: Sequence[int] = (), name: str = "TFDeque"
     ) -> None:
-        super().__init__(name=tracing.module_name(name))
         dtype, item_shape = tf.as_dtype(dtype), tf.TensorShape(shape)
         if not item_shape.is_fully_defined():
             raise ValueError(f"shape must be fully known, but is {item_shape}.")
         item_bytes = math.prod(item_shape) * np.dtype(dtype.as_numpy_dtype).itemsize
         size = within_memory_limit("max_len", max_len, item_bytes)
-        self._own_ring = Window(size, tuple(item_shape), dtype=dtype)
-        self._items = new_variable(lambda: tf.zeros([size, *item_shape], dtype), "items")
-        self._added = new_variable(np.int64(0), "added")
+        self._open(_OwnStorage(size, tf.TensorSpec(item_shape, dtype)), name)
+
+    def _open(self, storage: _OwnStorage | _MetricStorage, name: str) -> None:
+        super().__init__(name=tracing.module_name(name))
+        self._storage = storage
+        tracing.set_untracked(self, "_variables", storage.variables)
 
     @property
     def length(self) -> tf.Tensor:
@@ -58,12 +144,12 @@ class TFDeque(tf.Module):
     @property
     def data(self) -> tf.Tensor:
         """The items as `[length, *shape]`, in storage order: 1, 2, 3, 4 in 3 slots is 4, 2, 3."""
-        return tf.convert_to_tensor(self._samples().data(), self._item.dtype)
+        return self._as_items(self._samples().data())
 
     @property
     def ordered(self) -> tf.Tensor:
         """The items as `[length, *shape]`, oldest first."""
-        return tf.convert_to_tensor(self._samples(oldest_first=True).data(), self._item.dtype)
+        return self._as_items(self._samples(oldest_first=True).data())
 
     @_unconverted
     def add(self, value: Any) -> tf.Operation | None:
@@ -102,14 +188,15 @@ class TFDeque(tf.Module):
                     f"mask must hold one boolean for each of the {items.shape[0]} items, "
                     f"but is {mask.dtype.name} of shape {mask.shape}."
                 )
-            mask = xp.reshape(xp.asarray(mask), [xp.size(items)])
+            mask = xp.asarray(mask) if mask.shape.rank else tf.reshape(mask, [-1])
 
-        def adding(xp: Arrays, content: Parts) -> list[Edit]:
-            ring = self._ring
-            stored = xp.reshape(xp.asarray(items), [xp.size(items), *ring.shape])
-            return Window.add(ring, xp, content, Offer(stored, mask))
+        def appending(ring: Window, parts: Parts) -> list[Edit]:
+            stored = _widened(xp, xp.asarray(items))
+            if len(ring.shape) != len(items.shape) - 1 or ring.shape != items.shape[1:]:
+                stored = xp.reshape(stored, [xp.size(items), *ring.shape])
+            return ring.append(xp, parts, stored, mask)
 
-        return self._change(adding)
+        return self._change(appending, every_replica=False)
 
     @_unconverted
     def clear(self) -> tf.Operation | None:
@@ -118,7 +205,7 @@ class TFDeque(tf.Module):
         Returns:
             In a `tf.compat.v1` graph, the op to run. Otherwise None.
         """
-        return self._change(functools.partial(Window.clear, self._ring))
+        return self._change(lambda ring, parts: ring.clear(tracing.arrays(), parts), True)
 
     def mean(self) -> tf.Tensor:
         """Averages the items. The mean of integers is rounded towards 0.
@@ -149,44 +236,51 @@ class TFDeque(tf.Module):
         """
         return self._extreme(Operation.MIN, self._item.dtype.max)
 
-    # A metric's buffer has these four of its own.
+    def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
+        variables = {f"variable_{index}": each for index, each in enumerate(self._variables)}
+        return variables if is_export else self._storage.savers
 
-    @property
-    def _ring(self) -> Window:
-        return self._own_ring
+    def _child_to_restore(self, name: str) -> Any:
+        if name in self._storage.savers:
+            self._storage.begin_restore()
+        return self._storage.savers.get(name)
 
     @property
     def _item(self) -> tf.TensorSpec:
-        return tf.TensorSpec(self._ring.shape, self._ring.dtype)
+        return self._storage.item
 
-    def _stacked(self, xp: Arrays) -> Parts:
-        """The number ever added and the slots, each with a first axis for the replicas."""
-        with _LOCK:
-            return [xp.asarray(p)[None] for p in State(variables=[self._added, self._items]).read()]
-
-    def _change(self, edits_of: Callable[[Arrays, Parts], list[Edit]]) -> tf.Operation | None:
-        if tf.distribute.has_strategy() and tf.distribute.get_strategy().num_replicas_in_sync > 1:
-            raise ValueError(
-                "A TFDeque of your own cannot be shared by replicas; use EpisodeSumMetric for a "
-                "window of your own quantity."
-            )
-        state = State(variables=[self._added, self._items])
+    def _change(
+        self, edits_of: Callable[[Window, Parts], list[Edit]], every_replica: bool
+    ) -> tf.Operation | None:
+        storage = self._storage
 
         def change() -> None:
-            write((state, edit) for edit in edits_of(tracing.arrays(), state.variables))
+            is_all = every_replica and replica is None
+            states = storage.states if is_all else [storage.states[replica or 0]]
+            write([(s, edit) for s in states for edit in edits_of(storage.ring, s.read())])
 
-        with _LOCK:
+        with storage.holding(to_change=True):
+            replica = storage.replicas.calling()
             return tracing.in_order(change)
 
     @_unconverted
     def _samples(self, oldest_first: bool = False) -> Samples:
-        xp = tracing.arrays()
-        added, slots = self._stacked(xp)
-        ring, item = self._ring, self._item
+        """Replicas' windows follow each other. Integers are int64."""
+        xp, storage = tracing.arrays(), self._storage
+        with storage.holding(to_change=False):
+            ring = storage.ring
+            local = [ring.content(xp, state.read()) for state in storage.states]
+            added, slots = (
+                np.array(each) if xp is HOST else each for each in storage.replicas.stack(xp, local)
+            )
+        slots = _widened(xp, slots)
         if oldest_first:
             replicas = range(added.shape[0])
             slots = xp.stack([ring.oldest_first(xp, added[r], slots[r]) for r in replicas])
-        return ring.merge(xp, added, slots).shown_as(item)
+        return ring.merge(xp, added, slots).shaped(self._item.shape)
+
+    def _as_items(self, values: Any) -> tf.Tensor:
+        return tf.cast(tf.convert_to_tensor(values), self._item.dtype)
 
     @_unconverted
     def _reduce(self, operation: Operation, neutral: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -200,7 +294,8 @@ class TFDeque(tf.Module):
         dtype = self._item.dtype
         neutral = operation.value if dtype.is_floating else min(int(limit), tf.int64.max)
         extreme, count = self._reduce(operation, neutral)
-        return tf.where(count > 0, tf.cast(extreme, dtype), tf.constant(limit, dtype))
+        empty = tf.cast(tf.constant(limit, dtype), extreme.dtype)
+        return tf.cast(tf.where(count > 0, extreme, empty), dtype)
 
     def _convert(self, value: Any, shape: Sequence[int | None]) -> tf.Tensor:
         dtype = self._item.dtype
@@ -220,3 +315,22 @@ class TFDeque(tf.Module):
         if may_wrap and not np.array_equal(converted, value):
             raise ValueError(f"value does not fit in {dtype.name}; give the deque a wider dtype.")
         return converted
+
+
+def buffer_of(handle: BuiltinHandle) -> TFDeque | dict[str, TFDeque] | None:
+    """The deque that holds a metric's window, or each group's by name; None if it has no window."""
+
+    def deque(group: int | None) -> TFDeque:
+        made = object.__new__(TFDeque)
+        made._open(_MetricStorage(handle, group), "buffer")
+        return made
+
+    if not isinstance(handle.state.store, Window):
+        return None
+    groups = handle.state.spec.signal.groups
+    return {name: deque(index) for index, name in enumerate(groups)} if groups else deque(None)
+
+
+def _widened(xp: Arrays, values: Any) -> Any:
+    """A GPU has few ops for narrower integers."""
+    return tf.cast(values, tf.int64) if xp is not HOST and values.dtype.is_integer else values

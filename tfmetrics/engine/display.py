@@ -8,21 +8,21 @@ import numpy as np
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.series import Series
 from tfmetrics.core.spec import Value
-from tfmetrics.engine.members import Member, member_of, metrics_in, values_of
+from tfmetrics.engine.handles import MetricHandle, handle_of, metrics_in, values_of
 
 
-def series_shown(member: Member, value: Value) -> list[Series]:
+def series_shown(handle: MetricHandle, value: Value) -> list[Series]:
     """Those that have anything behind them."""
-    series = [] if value.result is None else member.series(HOST, value)
+    series = [] if value.result is None else handle.series(HOST, value)
     return [each for each in series if each.count is None or each.count > 0]
 
 
 def result_texts(metrics: Any) -> list[tuple[str, str]]:
     """Each metric's name and result, which is "n/a" if it is empty."""
-    members = [member_of(metric) for metric in metrics_in(metrics)]
+    handles = [handle_of(metric) for metric in metrics_in(metrics)]
     return [
-        (member.name, _as_text(*value) if series_shown(member, value) else "n/a")
-        for member, value in zip(members, values_of(members), strict=True)
+        (handle.name, _as_text(*value) if series_shown(handle, value) else "n/a")
+        for handle, value in zip(handles, values_of(handles), strict=True)
     ]
 
 

@@ -11,9 +11,9 @@ import tensorflow as tf
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.fields import as_numbers, field_of, for_functions
 from tfmetrics.core.nests import as_arrays
-from tfmetrics.core.rows import Batch, Layout, covers
 from tfmetrics.core.sources import Source
-from tfmetrics.engine.loops import steps_of
+from tfmetrics.core.transitions import Batch, Layout, covers
+from tfmetrics.engine.rollouts import steps_of
 from tfmetrics.runtime import fork, tracing
 from tfmetrics.trajectory import Trajectory
 
@@ -25,20 +25,20 @@ def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Arr
     if batch.layout is Layout.STEP:
         return _of_step(source, xp, trajectory, batch), None
     num_steps, step_at = steps_of(xp, trajectory, batch)
-    width = batch.width if isinstance(batch.width, int) else None
+    num_envs = batch.num_envs if isinstance(batch.num_envs, int) else None
 
     def at_time(time: Array) -> Array:
         step = step_at(time)
-        of_step = Batch(xp, xp.asarray(step.step_type), Layout.STEP, width)
+        of_step = Batch(xp, xp.asarray(step.step_type), Layout.STEP, num_envs)
         return xp.cast(_of_step(source, xp, step, of_step), tf.float64)
 
     if xp is HOST:
         return np.ravel([at_time(time) for time in range(num_steps)]), None
-    spec = tf.TensorSpec([width], tf.float64)
+    spec = tf.TensorSpec([num_envs], tf.float64)
     values = tf.map_fn(
         at_time, xp.arange(num_steps), parallel_iterations=1, fn_output_signature=spec
     )
-    return tf.reshape(values, [num_steps * batch.width]), None
+    return tf.reshape(values, [num_steps * batch.num_envs]), None
 
 
 def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
@@ -69,16 +69,16 @@ def _flat(batch: Batch, leaf: Any) -> Any:
 
 def _per_row(xp: Arrays, argument: str, batch: Batch, leaf: Any) -> Array:
     values = as_numbers(xp, leaf, f"The result of {argument}")
-    width = batch.width if isinstance(batch.width, int) else None
-    if not covers((width,), values):
+    num_envs = batch.num_envs if isinstance(batch.num_envs, int) else None
+    if not covers((num_envs,), values):
         raise ValueError(
-            f"{argument} must return a value for each of the {width} environments, but returned "
+            f"{argument} must return a value for each of the {num_envs} environments, but returned "
             f"the shape {values.shape}. Do not reduce over the first axis. To skip an environment, "
             "give it 0 with tf.where."
         )
-    if xp is HOST or (values.shape.rank and values.shape[0] == width):
+    if xp is HOST or (values.shape.rank and values.shape[0] == num_envs):
         return values
-    return tf.ensure_shape(values, [width, *(values.shape[1:] if values.shape.rank else ())])
+    return tf.ensure_shape(values, [num_envs, *(values.shape[1:] if values.shape.rank else ())])
 
 
 class _Tensors(Trajectory):

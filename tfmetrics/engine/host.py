@@ -1,137 +1,242 @@
-"""Eager updates: one call of the C kernel, or NumPy's operations where that was not compiled."""
+"""Eager updates: one call of the compiled loops, on state that lies in one block of memory."""
 
-import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from absl import logging
+import tensorflow as tf
 
-from tfmetrics import kernel
-from tfmetrics.core.accumulators import Count, Latest, Moments, Tally
-from tfmetrics.core.arrays import HOST
-from tfmetrics.core.episodes import Episodes, Track
-from tfmetrics.core.nests import map_arrays
-from tfmetrics.core.rows import Rows
-from tfmetrics.core.signals import InGroups, PerEpisode, PerStep, SideBySide
-from tfmetrics.core.sources import REWARD
+from tfmetrics.core import layout, rules
+from tfmetrics.core.accumulators import Count, Frequencies, Latest, Moments
+from tfmetrics.core.arrays import HOST, Operation
+from tfmetrics.core.layout import NONE, ColumnRow, Header, Kind, SinkRow, TrackRow
+from tfmetrics.core.nests import on_host
+from tfmetrics.core.rules import Fold
+from tfmetrics.core.signals import Track
+from tfmetrics.core.sources import REWARD, Source
+from tfmetrics.core.transitions import Transitions
 from tfmetrics.core.windows import Window
-from tfmetrics.engine.audit import check_rows
-from tfmetrics.engine.plan import Plan, Sink
-from tfmetrics.engine.state import show_count, write_arrays
+from tfmetrics.engine.audit import Audit, check_transitions
+from tfmetrics.engine.metric_state import Sink
+from tfmetrics.engine.state import State, show_count
+from tfmetrics.engine.stream import Stream
 
-_KEEPS = {Count: 0, Window: 1, Moments: 2, Latest: 3, Tally: 4}  # As in kernel.h.
+_KINDS = {
+    Count: Kind.COUNT,
+    Window: Kind.WINDOW,
+    Moments: Kind.MOMENTS,
+    Latest: Kind.LATEST,
+    Frequencies: Kind.FREQUENCIES,
+}
+_EXTREMES = {None: Fold.SUM, Operation.MAX: Fold.MAX, Operation.MIN: Fold.MIN}
+_INT32, _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, ["i4", "i8", "f4", "f8"])
+_CONVERTED = np.ndarray, np.generic, tf.Tensor
+_contiguous = np.ascontiguousarray
+
+# By the dtypes of the two step types and of the reward. Any others are converted to these.
+_LOOPS: dict[tuple[np.dtype, ...], Callable[..., int]] = {}
 
 
-class HostPath:
-    """Applies rows to the arrays of a plan: all of them, or none.
-
-    If there is a `tape`, it gains float64s for each episode that ends: the steps so far, the
-    environment, and the total of each track.
+class Memory:
+    """One block, into which the arrays of one replica's states move.
 
     Attributes:
-        attempt: takes the fields of `Rows`, which need not have been checked. It applies them and
-            says so, if the kernel can read them as they are and they keep the rules.
+        powers: for each gamma, an array of the first discounts.
     """
 
-    def __init__(self, plan: Plan, tape: bytearray | None = None) -> None:
-        self._plan, self._tape, native = plan, tape, kernel.native
-        for _, keep, state in plan.sinks:  # A copy may hold an assignment that nothing has seen.
-            if isinstance(keep, Count):
-                show_count(keep, state)
-        self._has_kernel = native is not None
-        self.attempt: Callable[..., bool] = lambda *fields: False
-        if self._has_kernel:
-            self.attempt = functools.partial(
-                native.apply, native.make_plan(*_arguments(plan)), tape
-            )
-        else:
-            _say_that_it_is_slower()
+    def __init__(self, sinks: Sequence[Sink], audit: Audit, replica: int) -> None:
+        states = [audit.on_host[replica], audit.cuts[replica], *(s.states[replica] for s in sinks)]
+        gammas = {getattr(column, "gamma", 1) for sink in sinks for column in sink.columns} - {1}
+        lengths = np.arange(1.0, layout.NUM_POWERS + 1)
+        self.powers = {gamma: State([rules.discount(HOST, gamma, lengths)]) for gamma in gammas}
+        for sink in sinks:  # A copy may hold an assignment that nothing has seen.
+            if isinstance(sink.keep, Count):
+                show_count(sink.keep, sink.states[replica])
+        states += self.powers.values()
+        parts = [(s, i) for s in states for i, a in enumerate(s.arrays[:3]) if a.itemsize == 8]
+        self.block = free = np.zeros(sum(state.arrays[index].size for state, index in parts))
+        for state, index in parts:
+            array = state.arrays[index]
+            moved = free[: array.size].view(array.dtype).reshape(array.shape)
+            moved[...] = array
+            state.arrays[index], free = moved, free[array.size :]
 
-    def apply(self, rows: Rows) -> None:
-        """Raises if the rows break the rules."""
-        if self.attempt(*rows):
-            return
-        check_rows(rows, self._plan.refuses_paid)
-        if not (self._has_kernel and self.attempt(*_as_float64(rows))):  # C has no float16, say.
-            self._apply_in_numpy(rows)
-
-    def _apply_in_numpy(self, rows: Rows) -> None:
-        if len(rows.step_type):
-            episodes, changes = self._plan.update(HOST, rows)
-            if self._tape is not None:
-                self._tape += self._as_tape(episodes).tobytes()
-            write_arrays(changes)
-
-    def _as_tape(self, episodes: Episodes) -> np.ndarray:
-        plan, width = self._plan, episodes.rows.width
-        steps = HOST.count(HOST.reshape(episodes.steps(plan.rule), [-1, width])).cumsum()
-        so_far = np.repeat(plan.counts.arrays[0][0] + steps, width)
-        columns = [so_far, episodes.environments(), *episodes.totals.values()]
-        return np.stack([column[episodes.ends(plan.rule)] for column in columns], 1).astype(float)
+    def at(self, array: np.ndarray) -> int:
+        return (array.ctypes.data - self.block.ctypes.data) // 8
 
 
-@functools.cache
-def _say_that_it_is_slower() -> None:
-    logging.warning(
-        "tfmetrics was installed without its C kernel, so eager steps are many times slower. The "
-        "results are the same. To get the kernel, install a C compiler and reinstall tfmetrics."
-    )
+class HostUpdate:
+    """Applies one stream's transitions to the state of one replica: all of them, or none.
+
+    Args:
+        other_steps: gives those of the group's steps that this replica's eager counts lack.
+    """
+
+    def __init__(
+        self,
+        sinks: Sequence[Sink],
+        audit: Audit,
+        memory: Memory,
+        stream: Stream,
+        replica: int,
+        num_envs: int,
+        other_steps: Callable[[], int],
+    ) -> None:
+        self.num_envs, self._refuses_lives = num_envs, audit.refuses_lives
+        self._other_steps, self._reads_reward = other_steps, stream.reader.reads_reward
+        self._lists = [(each, each.places(stream.rows)) for each in stream.lists]
+        (totals,) = stream.states[replica].arrays
+        plan = _Plan(sinks, audit, memory, stream, replica)
+        table = np.zeros((plan.num_rows, num_envs))
+        table[len(totals) + layout.ONES] = 1
+        for groups, row in plan.label_rows.items():
+            table[row] = np.array(groups) + 1
+        self._input_rows = plan.input_rows
+        self._inputs = np.zeros((plan.num_inputs, num_envs))
+        self._listed = np.zeros((num_envs if self._lists else 0, 2 + len(totals)))
+        self._no_reward = np.zeros(num_envs, _FLOAT32)
+        most_groups = max((getattr(sink.keep, "groups", 0) for sink in sinks), default=0)
+        work = np.zeros((6, max(num_envs, most_groups) + 2), np.int64)
+        work[:2].view(np.uint8)[...] = rules.MID  # The loops read the step types eight at a time.
+        self._state = plan.rows, memory.block, table, work
+        self._take_totals(stream.states[replica], table[: len(totals)])
+
+    def attempt(self, step: Any, values: Sequence[tuple[Any, Any]] = ()) -> bool:
+        """Applies a step and says so, if the loops can take its fields as they are."""
+        try:
+            before, after = step.step_type, step.next_step_type
+            reward = step.reward if self._reads_reward else self._no_reward
+        except AttributeError:
+            return False
+        if not type(before) is type(after) is type(reward) is np.ndarray:
+            if not all(isinstance(each, _CONVERTED) for each in (before, after, reward)):
+                return False
+            before, after, reward = on_host(before), on_host(after), on_host(reward)
+        loops, shape = _LOOPS.get((before.dtype, after.dtype, reward.dtype)), before.shape
+        if loops is None or not shape == after.shape == reward.shape:
+            return False
+        if len(shape) > 1 or before.size != self.num_envs:
+            return False
+        if values:
+            self._fill(self._inputs, values)
+        fields = _contiguous(before), _contiguous(after), _contiguous(reward)
+        return self._run(loops, self._listed, self._inputs, *fields)
+
+    def apply(self, transitions: Transitions) -> None:
+        """Raises if they break the rules."""
+        before, after, reward, values, _ = transitions
+        dtype = _INT64 if before.dtype == after.dtype == _INT64 else _INT32
+        if not before.dtype == after.dtype == dtype:  # The cast could make a step type of any.
+            check_transitions(transitions, self._refuses_lives)
+        reward = np.zeros(len(before), _FLOAT32) if reward is None else reward
+        dtypes = dtype, dtype, _FLOAT32 if reward.dtype == _FLOAT32 else _FLOAT64
+        if dtypes not in _LOOPS:
+            from tfmetrics.core import compiled
+
+            _LOOPS[dtypes] = compiled.update(*dtypes[1:])
+        inputs = np.empty((len(self._inputs), len(before)))
+        self._fill(inputs, values)
+        listed = np.empty((len(before) if self._lists else 0, self._listed.shape[1]))
+        fields = map(_contiguous, (before, after, reward), dtypes)
+        if not self._run(_LOOPS[dtypes], listed, inputs, *fields):
+            check_transitions(transitions, self._refuses_lives)
+
+    def _take_totals(self, state: State, rows: np.ndarray) -> None:
+        if len(rows):
+            rows[...] = state.arrays[0]
+            state.arrays[0] = rows
+
+    def _fill(self, inputs: np.ndarray, values: Sequence[tuple[Any, Any]]) -> None:
+        for (rows, given_row), (numbers, given) in zip(self._input_rows, values, strict=True):
+            inputs[rows] = numbers.T
+            if given_row is not None:
+                inputs[given_row] = 1 if given is None else given
+
+    def _run(self, loops: Callable[..., int], listed: np.ndarray, *arrays: np.ndarray) -> bool:
+        count = loops(*self._state, listed, *arrays)
+        for each, places in self._lists if count > 0 else ():
+            block = listed[:count, places]
+            block[:, 0] += self._other_steps()
+            each.add(block)
+        return count != layout.REFUSED
 
 
-def _as_float64(rows: Rows) -> Rows:
-    def widened(value: Any) -> Any:
-        if isinstance(value, list):
-            return [map_arrays(widened, pair) for pair in value]
-        return value.astype(np.float64) if isinstance(value, np.ndarray) else value
+class _Plan:
+    """The `rows` of a plan, and where the table has its other inputs.
 
-    return map_arrays(widened, rows)
+    Attributes:
+        input_rows: for each source, those of its values and of who gave one, among the inputs.
+        label_rows: the row for each way to group environments.
+    """
 
+    def __init__(
+        self, sinks: Sequence[Sink], audit: Audit, memory: Memory, stream: Stream, replica: int
+    ) -> None:
+        self._memory, self._replica = memory, replica
+        num_totals = len(stream.states[replica].arrays[0])
+        self._ones, first = num_totals + layout.ONES, num_totals + layout.INPUTS
+        self._first: dict[Any, int] = {
+            None: NONE,
+            REWARD: num_totals + layout.REWARDS,
+        } | stream.rows
+        self._given: dict[Source | Track | None, int] = {}
+        # Actions have the shape that their window has learnt.
+        shapes = {
+            s.columns[0]: s.keep.shape
+            for s in sinks
+            if hasattr(s.keep, "shape") and s.columns[1:] == []
+        }
+        self.input_rows, count = [], 0
+        for source in stream.reader.sources:
+            shape = shapes.get(source, source.shape)
+            self._first[source], size = first + count, math.prod(shape)
+            own = slice(count, count + size) if shape else count
+            self.input_rows.append((own, count + size if source.is_optional else None))
+            if source.is_optional:
+                self._given[source] = first + count + size
+            count += size + source.is_optional
+        groupings = {s.signal.by for s in sinks if isinstance(s.signal.by, tuple)}
+        self.label_rows = {by: row for row, by in enumerate(groupings, first + count)}
+        self.num_inputs, self.num_rows = count, first + count + len(groupings)
 
-def _arguments(plan: Plan) -> tuple[Any, ...]:
-    """The arguments of `make_plan`, which kernel/native.pyi describes."""
-    sources = {source: index for index, source in enumerate([REWARD, *plan.sources])}
-    tracks = {track: index for index, track in enumerate(plan.tracks)}
-
-    shapes = {source: source.shape for source in plan.sources}
-    for signal, keep, _ in plan.sinks:  # Actions have the shape that their window has learnt.
-        if isinstance(signal, PerStep) and isinstance(keep, Window):
-            shapes[signal.source] = keep.shape
-
-    def of_track(track: Track, totals: np.ndarray) -> tuple[Any, ...]:
-        source = -1 if track.source is None else sources[track.source]
-        lengths = -1 if track.gamma == 1 else tracks[track.lengths]
-        return track.rule, track.fold, source, lengths, track.gamma, totals
-
-    def of_sink(sink: Sink) -> tuple[Any, ...]:
-        signal, keep, state = sink
-        source, columns, given, is_mean, label, labels = -1, [], -1, False, -1, None
-        if isinstance(signal, PerStep):
-            source = sources[signal.source]
-        if isinstance(signal, SideBySide):
-            columns = [tracks[track] for track in signal.columns]
-        if isinstance(signal, PerEpisode):
-            columns, is_mean = [tracks[signal.total]], signal.is_mean
-            given = -1 if signal.given is None else tracks[signal.given]
-        if isinstance(signal, InGroups) and signal.label is not None:
-            label = tracks[signal.label]
-        elif isinstance(signal, InGroups):
-            labels = np.array(signal.by, np.int64)
-        is_narrow = isinstance(keep, Count) and len(state.arrays) > 1
-        return (
-            *(_KEEPS[type(keep)], signal.rule, signal.of_episodes),
-            *(source, columns, given, is_mean, label, labels),
-            *(getattr(keep, "size", 1), getattr(keep, "groups", 0) or 1),
-            *(state.arrays[1:2] if is_narrow else state.arrays[:3]),
+        tracks = [row for track in stream.rows for row in self._of_track(track)]
+        counts, cuts = (memory.at(each[replica].arrays[0]) for each in (audit.on_host, audit.cuts))
+        length = stream.rows.get(Track.length(audit.rule), NONE)
+        header = Header(
+            audit.rule, audit.refuses_lives, len(tracks), num_totals, length, counts, cuts
         )
+        rows = [header, *tracks, *(row for sink in sinks for row in self._of_sink(sink))]
+        self.rows = np.array([[*row] + [0] * (layout.WIDTH - len(row)) for row in rows], np.int64)
 
-    return (
-        plan.rule,
-        plan.refuses_paid,
-        plan.counts.arrays[0],
-        len(plan.totals.arrays[0]) if plan.tracks else 0,
-        [math.prod(shapes[source]) for source in plan.sources],
-        list(map(of_track, plan.tracks, plan.totals.arrays)),
-        list(map(of_sink, plan.sinks)),
-    )
+    def _of_track(self, track: Track) -> Iterable[TrackRow]:
+        row_of, is_count = self._first, track.fold is Fold.COUNT
+        amounts = self._ones if is_count else row_of[track.source]
+        given, discount = self._given.get(track.source, self._ones), (NONE, NONE)
+        if track.gamma != 1:
+            (powers,) = self._memory.powers[track.gamma].arrays
+            discount = row_of[Track.length(track.rule)], self._memory.at(powers)
+        for i in range(track.size):
+            yield TrackRow(row_of[track] + i, track.fold, track.rule, amounts + i, given, *discount)
+
+    def _of_sink(self, sink: Sink) -> Iterable[tuple[int, ...]]:
+        signal, columns, keep, states = sink
+        row_of, arrays = self._first, states[self._replica].arrays
+        rows = [row_of[column] for column in columns]
+        if len(rows) == 1:
+            rows = [rows[0] + i for i in range(math.prod(getattr(keep, "shape", ())))]
+        extremes = getattr(keep, "extremes", ()) if len(rows) == len(columns) else ()
+        is_narrow = isinstance(keep, Count) and len(arrays) > 1
+        yield SinkRow(
+            _KINDS[type(keep)],
+            signal.rule,
+            signal.of_episodes,
+            len(rows),
+            self._given[signal.given] if signal.given in self._given else row_of[signal.given],
+            self.label_rows[signal.by] if signal.by in self.label_rows else row_of[signal.label],
+            getattr(keep, "groups", 0) or 1,
+            keep.has_spread if isinstance(keep, Moments) else getattr(keep, "size", 0),
+            *map(self._memory.at, arrays[1:2] if is_narrow else arrays[:3]),
+        )
+        for row, extreme in zip(rows, [*extremes, *[None] * len(rows)], strict=False):
+            yield ColumnRow(row, row_of[signal.divisor], _EXTREMES[extreme])

@@ -1,19 +1,44 @@
-"""Results over the metrics of independent actors."""
+"""Combining the metrics of independent actors: for a result, or into a learner's own."""
 
+import contextlib
 import copy
-from collections.abc import Iterable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.accumulators import Count
+from tfmetrics.core import layout, rules
+from tfmetrics.core.accumulators import Count, Edit, Parts
+from tfmetrics.core.arrays import HOST
+from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import Statistic
-from tfmetrics.engine.members import member_of, members_in
-from tfmetrics.engine.slot import Slot
+from tfmetrics.engine import absence
+from tfmetrics.engine.audit import are_biased
+from tfmetrics.engine.group import MetricGroup
+from tfmetrics.engine.handles import BuiltinHandle, MetricHandle, handles_in
+from tfmetrics.engine.state import write
 from tfmetrics.runtime import tracing
 
-RULES = {"sum": tf.reduce_sum, "max": tf.reduce_max, "min": tf.reduce_min}
+_RULES = {"sum": tf.reduce_sum, "max": tf.reduce_max, "min": tf.reduce_min}
+
+
+class MetricSnapshot(TypedDict):
+    """What one metric has gathered, in JSON values. Numbers that JSON lacks are texts.
+
+    Attributes:
+        contents: the condensed content of each replica that has any.
+        variables: by attribute, the values of those that have `merge_rules`.
+        has_key: whether its info key has come.
+        cuts: those of its group's audit.
+    """
+
+    settings: dict[str, Any]
+    contents: list[list[Any]]
+    variables: dict[str, Any]
+    has_key: bool
+    cuts: list[float]
 
 
 def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
@@ -31,7 +56,7 @@ def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
         A dict from each metric's name to its result, as tensors. A statistic for which no actor has
         an episode is NaN, in float64 if the metric's `dtype` is an integer type.
     """
-    actors = [{member.name: member for member in members_in(metrics)} for metrics in metric_sets]
+    actors = [{handle.name: handle for handle in handles_in(metrics)} for metrics in metric_sets]
     if not actors:
         raise ValueError("metric_sets is empty; pass at least one set.")
     for index, actor in enumerate(actors):
@@ -41,32 +66,144 @@ def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
                 f"{', '.join(sorted(actor.keys() ^ actors[0].keys()))}. Give every actor the same "
                 "metrics."
             )
-    return {name: _merge([actor[name] for actor in actors]) for name in actors[0]}
+    return {name: _merged([actor[name] for actor in actors]) for name in actors[0]}
 
 
-def _merge(members: Sequence[Any]) -> Any:
-    first, metrics = members[0], [member.metric for member in members]
-    if len(set(map(id, metrics))) < len(metrics):
+@contextlib.contextmanager
+def draining(handles: Sequence[MetricHandle]) -> Iterator[dict[str, MetricSnapshot]]:
+    """Gives the metrics' snapshots by name, and then empties them, unless the block raises."""
+    with _changing(handles) as groups:
+        for group in groups:
+            group.check()
+        yield {handle.name: _snapshot_of(handle) for handle in handles}
+        for handle in handles:
+            if handle.builtin:  # The audit keeps its counts, so frequent drains hide no fault.
+                handle.builtin.group.reset([handle.builtin.state], clears_errors=False)
+            if handle is not handle.builtin:
+                handle.reset()
+
+
+@contextlib.contextmanager
+def merging(
+    handles: Sequence[MetricHandle], snapshots: Mapping[str, MetricSnapshot], counts: Sequence[int]
+) -> Iterator[None]:
+    """Raises unless the snapshots fit the metrics, and adds them unless the block raises.
+
+    `counts` are the steps, episodes and dropped episodes that the actor's progress has gained.
+    """
+    # A metric that takes no steps, such as the Keras Mean of a loss, may be the learner's alone.
+    handles = [handle for handle in handles if handle.takes_steps or handle.name in snapshots]
+    names = {handle.name for handle in handles}
+    if differing := names ^ snapshots.keys():
+        sides = [f"only the {'learner' if n in names else 'actor'} has {n}" for n in differing]
+        raise _misfit(", and ".join(sorted(sides)))
+    with _changing(handles):
+        changes = [each for handle in handles for each in _changes(handle, snapshots[handle.name])]
+        yield
+        for change in changes:
+            change()
+        cuts = {h.builtin.group: snapshots[h.name]["cuts"] for h in handles if h.builtin}
+        for group, theirs in cuts.items():
+            _add_progress(group, counts, theirs)
+
+
+@contextlib.contextmanager
+def _changing(handles: Sequence[MetricHandle]) -> Iterator[list[MetricGroup]]:
+    groups = list(dict.fromkeys(handle.builtin.group for handle in handles if handle.builtin))
+    with contextlib.ExitStack() as held:
+        for group in groups:
+            held.enter_context(group.changing())
+        yield groups
+
+
+def _settings(handle: MetricHandle) -> dict[str, Any]:
+    """What must agree for two metrics to be merged, as JSON."""
+    settings: dict[str, Any] = {"class": type(handle.metric).__name__}
+    if handle is not handle.builtin:
+        settings["merge_rules"] = rules = _rules_of(handle)
+        settings["shapes"] = {name: list(getattr(handle.metric, name).shape) for name in rules}
+    if handle.builtin:
+        spec = handle.builtin.state.spec
+        settings |= {
+            "buffer_size": getattr(spec.keep, "size", spec.keep.describe()["covers"]),
+            "statistic": str(spec.report) if isinstance(spec.report, Statistic) else "",
+            **spec.describe(),
+            "dtype": getattr(spec.dtype, "name", ""),
+            "whole_games": bool(spec.signal.whole_games),
+        }
+    return settings
+
+
+def _difference(name: str, one: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[str, ...]:
+    """The first setting that differs, and its two values; or nothing."""
+    for key, value in one.items():
+        is_open = key == "actions" and None in (value, other.get(key))  # No action has been seen.
+        if other.get(key) != value and not is_open:
+            return f"the {key} of {name}", repr(value), repr(other.get(key))
+    return ()
+
+
+def _rules_of(handle: MetricHandle) -> dict[str, str]:
+    """Its `merge_rules`. Raises unless they cover all its own variables."""
+    metric, builtin = handle.metric, handle.builtin
+    rules = dict(getattr(metric, "merge_rules", {}))
+    ruled = {id(getattr(metric, name, None)) for name in rules}
+    ruled |= set(map(id, builtin.group.variables(builtin.state) if builtin else ()))
+    unruled = [v.name for v in getattr(metric, "variables", ()) if id(v) not in ruled]
+    if not ruled or unruled or not set(rules.values()) <= _RULES.keys():
+        raise ValueError(
+            f"{metric.name} declares no merge rule for {', '.join(unruled) or 'its state'}. Give "
+            f"{type(metric).__name__} `merge_rules`, which maps each attribute that holds a "
+            f"variable to one of {', '.join(_RULES)}."
+        )
+    return rules
+
+
+def _merged(handles: Sequence[Any]) -> Any:
+    first, settings = handles[0], [_settings(handle) for handle in handles]
+    if len({id(handle.metric) for handle in handles}) < len(handles):
         raise ValueError(
             f"The same {first.name} is given twice, and would count twice. Pass each actor's "
             "metrics once."
         )
-    _check_match(first.name, [{"class": type(metric).__name__} for metric in metrics])
-    return _merge_by_rules(metrics) if first.is_custom else _merge_slots([m.slot for m in members])
+    known = next((i for i, each in enumerate(settings) if each.get("actions", True)), 0)
+    for index, theirs in enumerate(settings):
+        if difference := _difference(first.name, settings[known], theirs):
+            raise ValueError(
+                "Sets {} and {} do not match: {} is {} in one and {} in the other. Give every "
+                "actor the same settings.".format(known, index, *difference)
+            )
+    if first is first.builtin:  # One that has seen no action has nothing to add.
+        seen = [h for h, its in zip(handles, settings, strict=True) if its.get("actions", True)]
+        return _merged_builtins(seen or handles)
+    if first.builtin:
+        raise ValueError(
+            f"{first.name} is a subclass of a built-in metric, whose result cannot be merged. "
+            "Declare it with EpisodeMetric, or merge its snapshots with a StatsReporter."
+        )
+    merged = copy.copy(first.metric)  # Its variables become the merged ones.
+    for name, rule in settings[0]["merge_rules"].items():
+        value = _RULES[rule](tf.stack([getattr(each.metric, name) for each in handles]), axis=0)
+        tracing.set_untracked(merged, name, tf.Variable(value, trainable=False))
+    kind = type(merged)  # The instance's own methods might be bound to the original.
+    count = kind.count(merged) if first.replicas else None
+    return _nan_if_empty(kind.result(merged), None if count is None else tf.reduce_sum(count))
 
 
-def _merge_slots(slots: Sequence[Slot]) -> Any:
-    settings = [settings_of(slot) for slot in slots]
-    _check_match(slots[0].name, settings)
-    # One that has left a setting open has seen no step, and has nothing to add.
-    slots = [s for s, its in zip(slots, settings, strict=True) if None not in its.values()] or slots
-    xp, contents, spec = tracing.arrays(), [], slots[0].spec
-    for slot in slots:
-        with slot.engine.reading() as ledger:
-            contents += [[xp.concat([part]) for part in ledger.stacked(xp, [slot])[0]]]  # Copies.
+def _merged_builtins(handles: Sequence[BuiltinHandle]) -> Any:
+    xp, stacked = tracing.arrays(), []
+    for handle in handles:
+        with handle.group.reading():
+            content, cuts = handle.group.stacked(xp, [handle.state])
+            stacked.append([xp.concat([part]) for part in (*content, *cuts)])  # Copies.
+    *content, cuts = map(xp.concat, zip(*stacked, strict=True))
+    first = next(
+        (each for each in handles if each.state.key and each.state.key.has_come), handles[0]
+    )
+    spec, is_biased = first.state.spec, are_biased(xp, cuts)
     with np.errstate(all="ignore"):
-        view = slots[0].store.merge(xp, *map(xp.concat, zip(*contents, strict=True)))
-        result, count = spec.value(xp, view)
+        view = first.state.store.merge(xp, *content)
+        result, count = absence.value(xp, first.state, view, first.group.audit, is_biased, False)
     # Counts, sums and lists of actions are true of no values too.
     is_total = isinstance(spec.keep, Count) or spec.report == Statistic("sum") or spec.learns_from
     return _nan_if_empty(tracing.as_tensors(result), None if is_total else count)
@@ -86,53 +223,90 @@ def _nan_if_empty(result: Any, count: Any) -> Any:
     return tf.nest.map_structure(of_leaf, tracing.as_tensors(result))
 
 
-def settings_of(slot: Slot) -> dict[str, Any]:
-    """What must agree for two slots to be merged, as JSON. None is a setting left open."""
-    spec = slot.spec
-    return {
-        "buffer_size": getattr(spec.keep, "size", spec.keep.covers),
-        **spec.describe(),
-        "statistic": str(spec.report) if isinstance(spec.report, Statistic) else "",
-        "dtype": getattr(spec.dtype, "name", ""),
-        "whole_games": bool(spec.signal.whole_games),
-    }
+def _snapshot_of(handle: MetricHandle) -> MetricSnapshot:
+    settings, contents, cuts, has_key = _settings(handle), [], [], False
+    if handle.builtin:
+        state, audit = handle.builtin.state, handle.builtin.group.audit
+        contents = [state.store.content(HOST, each.read()) for each in state.states]
+        contents = [state.store.condensed(content) for content in contents if content[0].any()]
+        cuts = np.max([each.read()[0] for each in audit.cuts], axis=0).tolist()
+        has_key = bool(state.key and state.key.has_come)
+    names = settings.get("merge_rules", ())
+    return MetricSnapshot(
+        settings=settings,
+        contents=[[_as_json(part) for part in content] for content in contents],
+        variables={name: _as_json(getattr(handle.metric, name).numpy()) for name in names},
+        has_key=has_key,
+        cuts=cuts,
+    )
 
 
-def _check_match(name: str, settings: Sequence[dict[str, Any]]) -> None:
-    for key in settings[0]:
-        values = [(index, s[key]) for index, s in enumerate(settings) if s.get(key) is not None]
-        for index, value in values:
-            if value != values[0][1]:
-                raise ValueError(
-                    f"Sets {values[0][0]} and {index} do not match: the {key} of {name} is "
-                    f"{values[0][1]!r} in one and {value!r} in the other. Give every actor the "
-                    "same settings."
-                )
+def _as_json(numbers: np.ndarray) -> Any:
+    if np.isfinite(numbers).all():
+        return numbers.tolist()
+    return np.where(np.isfinite(numbers), np.array(numbers, object), numbers.astype(str)).tolist()
 
 
-def rules_of(metric: Any, merged_otherwise: Sequence[tf.Variable] = ()) -> dict[str, str]:
-    """Its `merge_rules`. Raises unless they cover all its other variables."""
-    rules = dict(getattr(metric, "merge_rules", {}))
-    ruled = {*(id(getattr(metric, name, None)) for name in rules), *map(id, merged_otherwise)}
-    unruled = [v.name for v in getattr(metric, "variables", ()) if id(v) not in ruled]
-    if not ruled or unruled or not set(rules.values()) <= RULES.keys():
+def _changes(handle: MetricHandle, snapshot: MetricSnapshot) -> list[Callable[[], object]]:
+    """The calls that add the snapshot, which can no longer fail. Raises if it does not fit."""
+    ours, builtin = _settings(handle), handle.builtin
+    theirs = snapshot["settings"] | {"actions": None}  # The spec sees to those.
+    if difference := _difference(handle.name, ours, theirs):
+        raise _misfit("{0} is {2} on the actor and {1} on the learner".format(*difference))
+    changes: list[Callable[[], object]] = []
+    if builtin and snapshot["contents"]:
+        spec = builtin.state.spec.restored(snapshot["settings"])
+        content = _extended(builtin, spec, snapshot["contents"])
+        changes.append(functools.partial(_load, builtin, spec, content, snapshot["has_key"]))
+    if handle is not builtin and handle.replicas and handle.replicas.span_workers:
         raise ValueError(
-            f"{metric.name} declares no merge rule for {', '.join(unruled) or 'its state'}. Give "
-            f"{type(metric).__name__} `merge_rules`, which maps each attribute that holds a "
-            f"variable to one of {', '.join(RULES)}."
+            f"{handle.name} is a metric class of your own, whose variables a single worker cannot "
+            "read. Use built-in metrics on a learner that has several workers."
         )
-    return rules
+    for name, rule in ours.get("merge_rules", {}).items():
+        variable = getattr(handle.metric, name)
+        sent = np.array(snapshot["variables"][name], variable.numpy().dtype)
+        both = tf.stack([variable, tf.constant(sent)])
+        changes.append(functools.partial(variable.assign, _RULES[rule](both, axis=0)))
+    return changes
 
 
-def _merge_by_rules(metrics: Sequence[Any]) -> Any:
-    """`result()` of a shallow copy of the first metric, whose variables are the merged ones."""
-    first = metrics[0]
-    merged = copy.copy(first)
-    for attribute, rule in rules_of(first).items():
-        value = RULES[rule](tf.stack([getattr(metric, attribute) for metric in metrics]), axis=0)
-        tracing.set_untracked(merged, attribute, tf.Variable(value, trainable=False))
-    # The instance's own methods might be bound to the original.
-    count = None if member_of(first).is_foreign else type(first).count(merged)
-    return _nan_if_empty(
-        type(first).result(merged), None if count is None else tf.reduce_sum(count)
+def _extended(builtin: BuiltinHandle, spec: Spec, contents: Sequence[Sequence[Any]]) -> Parts:
+    """The content of the first replica, with these after it."""
+    state, keep = builtin.state, spec.keep
+    is_reshaped = keep != state.spec.keep  # Only an empty state changes its shape.
+    with np.errstate(all="ignore"):
+        content = keep.empty() if is_reshaped else state.store.content(HOST, state.states[0].read())
+        for later in contents:
+            parts = [np.array(new, old.dtype) for new, old in zip(later, content, strict=True)]
+            content = keep.extended(content, parts)
+    return content
+
+
+def _load(builtin: BuiltinHandle, spec: Spec, content: Parts, has_key: bool) -> None:
+    state = builtin.state
+    builtin.group.adopt(state, spec)
+    if state.key and has_key:
+        state.key.has_come = True
+    first = state.states[0]
+    write([(first, edit) for edit in state.store.load(HOST, first.read(), content)])
+
+
+def _add_progress(group: MetricGroup, counts: Sequence[int], their_cuts: Sequence[float]) -> None:
+    """The learner's results are as doubtful as those of any actor that it has lately heard."""
+    group.is_used = group.was_loaded = True
+    on_host, state = group.audit.on_host[0], group.audit.cuts[0]
+    gained = np.zeros_like(on_host.arrays[0])
+    gained[: len(counts)] = counts
+    earlier = state.read()[0]
+    cuts = earlier.copy()
+    cuts[layout.DEBT] = rules.debt_after(HOST, cuts[layout.DEBT], 0, counts[layout.EPISODES], 1)
+    cuts = np.maximum(cuts, their_cuts)
+    write([(on_host, Edit(0, gained, adds=True)), *[(state, Edit(0, cuts))] * any(cuts != earlier)])
+
+
+def _misfit(difference: str) -> ValueError:
+    return ValueError(
+        f"The snapshot does not fit the learner: {difference}. Nothing was merged. Give the actors "
+        "and the learner the same metrics."
     )

@@ -10,21 +10,22 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.accumulators import Count, Edit, Parts
-from tfmetrics.core.arrays import HOST, Array
+from tfmetrics.core.arrays import HOST
 from tfmetrics.runtime import fork, tf_private
 
 Call = functools.partial[Any]
 
 
-def new_variable(value: Array, name: str = "state") -> tf.Variable:
-    """A variable that outlives any function being traced."""
+def new_variable(value: np.ndarray) -> tf.Variable:
+    """A variable that outlives any function being traced. An empty matrix may gain columns."""
+    shape = [len(value), None] if value.ndim == 2 and not value.shape[1] else None
     with tf.init_scope():
-        return tf.Variable(value, trainable=False, name=name)
+        return tf.Variable(value, trainable=False, name="state", shape=shape)
 
 
 class State:
     """Attributes:
-    arrays: the parts, which only ever change in place. Beside variables they are scratch space.
+    arrays: the parts, which edits change in place. Beside variables they are scratch space.
     variables: the parts once they have moved, or nothing.
     """
 
@@ -44,17 +45,34 @@ class State:
             first.assign(self.arrays[0].copy())
         self.variables = given + [new_variable(a.copy()) for a in self.arrays[len(given) :]]
 
+    def fill_once(self, part: int, value: np.ndarray) -> None:
+        """Gives a part in a variable its first columns, if it has none."""
+        if not self.arrays[part].size:
+            self.arrays[part] = value.copy()
+            self.variables[part].assign(value)
+
     def read(self) -> Parts:
         """The parts: as NumPy arrays in eager code, and as variables in a graph."""
-        return read([self])[0] if self.variables else self.arrays
+        if not self.variables:
+            return self.arrays
+        return reader(self.variables)() if tf.executing_eagerly() else self.variables
 
 
-def read(states: Sequence[State]) -> list[Parts]:
-    """`State.read` of several, in one call into TensorFlow."""
-    if not tf.executing_eagerly():
-        return [state.variables for state in states]
-    values = iter(reader([variable for state in states for variable in state.variables])())
-    return [[next(values) for _ in state.variables] or state.arrays for state in states]
+Changes = list[tuple[State, Edit]]
+
+
+def reading(states: Iterable[State]) -> Callable[[], dict[State, Parts]]:
+    """A function that does `State.read` of several, in one call into TensorFlow."""
+    distinct = list(dict.fromkeys(states))
+    read_all = functools.cache(lambda: reader([v for each in distinct for v in each.variables]))
+
+    def read() -> dict[State, Parts]:
+        if not tf.executing_eagerly():
+            return {state: state.variables for state in distinct}
+        values = iter(read_all()())
+        return {s: [next(values) for _ in s.variables] or s.arrays for s in distinct}
+
+    return read
 
 
 def reader(variables: Sequence[tf.Variable]) -> Callable[[], list[np.ndarray]]:
@@ -68,21 +86,16 @@ def reader(variables: Sequence[tf.Variable]) -> Callable[[], list[np.ndarray]]:
 def write(changes: Iterable[tuple[State, Edit]]) -> list[tf.Operation]:
     """Makes the edits. In a graph, returns their ops."""
     if not tf.executing_eagerly():
-        return [_in_graph(state.variables[edit.part], edit) for state, edit in changes]
+        return [edit.in_graph(state.variables) for state, edit in changes]
     at_once([_eagerly(state, edit) for state, edit in changes])
     return []
-
-
-def write_arrays(changes: Iterable[tuple[State, Edit]]) -> None:
-    """Makes the edits to the `arrays`, even if there are variables."""
-    at_once([_in_array(state.arrays[edit.part], edit) for state, edit in changes])
 
 
 def show_count(count: Count, *states: State) -> None:
     """Makes the arrays of a count agree, after a change to the exact one or to the one shown."""
     for state in states:
         edits = count.load(HOST, state.arrays, count.content(HOST, state.arrays))
-        write_arrays((state, edit) for edit in edits)
+        at_once([_in_array(state.arrays[edit.part], edit) for edit in edits])
 
 
 def at_once(calls: Sequence[Call]) -> None:
@@ -108,16 +121,3 @@ def _eagerly(state: State, edit: Edit) -> Call:
         )
     scatter = "ResourceScatterUpdate" if edit.at.ndim == 1 else "ResourceScatterNdUpdate"
     return tf_private.writing(scatter, variable, edit.at, value)
-
-
-def _in_graph(variable: tf.Variable, edit: Edit) -> tf.Operation:
-    if edit.at is None:
-        return (variable.assign_add if edit.adds else variable.assign)(edit.value, read_value=False)
-    is_rows = len(edit.at.shape) == 1
-    if is_rows:
-        return tf.raw_ops.ResourceScatterUpdate(
-            resource=variable.handle, indices=edit.at, updates=edit.value
-        )
-    return tf.raw_ops.ResourceScatterNdUpdate(
-        ref=variable.handle, indices=edit.at, updates=edit.value
-    )

@@ -9,8 +9,8 @@ from tensorboard.plugins.scalar.metadata import create_summary_metadata
 from tfmetrics.core.accumulators import Count
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.series import Series, join_tag
-from tfmetrics.engine.members import Member, member_of
-from tfmetrics.runtime import tracing
+from tfmetrics.engine.handles import BuiltinHandle, MetricHandle, handle_of
+from tfmetrics.runtime import tf_private, tracing
 from tfmetrics.runtime.distribute import Replicas
 
 _SCALAR = create_summary_metadata(display_name=None, description=None).SerializeToString()
@@ -23,34 +23,40 @@ def _can_skip(is_recording: tf.Tensor, replicas: Replicas | None) -> bool:
 
 
 def summarise(
-    members: Iterable[Member], replicas: Replicas, train_step: Any, step_metrics: Iterable[Any]
+    handles: Iterable[MetricHandle],
+    replicas: Replicas,
+    train_step: Any,
+    step_metrics: Iterable[Any],
 ) -> list[tf.Tensor]:
-    """Has each member write its summaries, in its own way if it has one. Returns the writes."""
+    """Has each metric write its summaries, in its own way if it has one. Returns the writes."""
     is_recording = tf.summary.should_record_summaries()
     if _can_skip(is_recording, replicas):
         return []
     arguments = train_step, list(step_metrics)
     writes: list[tf.Tensor] = []
     with tf.summary.record_if(is_recording):
-        for member in members:
-            own = member.own_summaries
-            writes += (own(*arguments) if own else write_summaries(member, *arguments)) or []
+        for handle in handles:
+            own = getattr(handle.metric, "tf_summaries", None)
+            if tf.executing_eagerly() and hasattr(type(handle.metric), "summary_placeholder"):
+                own = None  # That of TF-Agents' NumPy metrics works only in a v1 graph.
+            writes += (own(*arguments) if own else write_summaries(handle, *arguments)) or []
     return writes
 
 
 def write_summaries(
-    member: Member, train_step: Any, step_metrics: Iterable[Any]
+    handle: MetricHandle, train_step: Any, step_metrics: Iterable[Any]
 ) -> list[tf.Tensor]:
     is_recording = tf.summary.should_record_summaries()
-    if _can_skip(is_recording, member.replicas):
+    if _can_skip(is_recording, handle.replicas):
         return []
-    steps = {} if train_step is None else {member.prefix: train_step}
+    steps = {} if train_step is None else {handle.prefix: train_step}
     for other in step_metrics:
-        if other.name != member.name:
-            steps["_".join(filter(None, [member.prefix, "vs", other.name]))] = _step_of(other)
+        if other.name != handle.name:
+            steps["_".join(filter(None, [handle.prefix, "vs", other.name]))] = _step_of(other)
+    steps = {scope: _as_step(step) for scope, step in steps.items()}
     xp, writes = tracing.arrays(), []
-    value = member.value()
-    for series in () if value.result is None else member.series(xp, value):
+    value = handle.value()
+    for series in () if value.result is None else handle.series(xp, value):
         has_value = True if series.count is None else series.count > 0
         if xp is HOST and not (has_value and is_recording):
             continue
@@ -61,17 +67,24 @@ def write_summaries(
 
 def _step_of(metric: Any) -> Any:
     """A counter's result may be rounded, or stuck at its dtype's limit. Its count is exact."""
-    slot = member_of(metric).plain_slot
-    is_counter = slot is not None and isinstance(slot.store, Count)
+    handle = handle_of(metric)
+    is_counter = isinstance(handle, BuiltinHandle) and isinstance(handle.state.store, Count)
     return metric.count() if is_counter else metric.result()
+
+
+def _as_step(step: Any) -> tf.Tensor:
+    if isinstance(step, tf.Tensor) and step.dtype is tf.int64:
+        return step
+    return tf.cast(tf.convert_to_tensor(step), tf.int64)
 
 
 def _write(xp: Any, scope: str | None, series: Series, step: Any) -> tf.Tensor:
     tag = join_tag(scope, series.key)
-    step = step if getattr(step, "dtype", None) is tf.int64 else tf.cast(step, tf.int64)
     if series.is_histogram:
         return tf.summary.histogram(tag, series.values, step=step)
     # `tf.summary.scalar` builds this metadata anew each time, which doubles the cost.
     tag = join_tag(tf.get_current_name_scope(), tag)
     value = tracing.as_tensors(xp.cast(series.values, tf.float32))
+    if xp is HOST and not tf.distribute.has_strategy():
+        return tf_private.write_summary(tag, value, step, _SCALAR)
     return tf.summary.write(tag, value, step, _SCALAR)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfmetrics.config import configurable
 from tfmetrics.core.accumulators import Latest, Moments
 from tfmetrics.core.arrays import align
-from tfmetrics.core.episodes import Rule
+from tfmetrics.core.rules import Rule
 from tfmetrics.core.signals import PerStep
 from tfmetrics.core.sources import Source, UserFunction, summed
 from tfmetrics.core.spec import Spec
@@ -68,16 +68,11 @@ class SuboptimalArmsMetric(BuiltinMetric):
         super().__init__(name, "Metrics", _spec(source, cumulative, dtype))
 
 
-class _NewestStepSpec(Spec):
-    def covering(self, num_episodes: int) -> Spec:
-        return Spec(self.signal, Moments(), MEAN, self.dtype)
-
-
 def _spec(source: Source, cumulative: bool, dtype: tf.DType) -> Spec:
     signal = PerStep(source, Rule.GAMES)
     if cumulative:
-        return Spec(signal, Moments(), Statistic("sum"), number_type(dtype))
-    return _NewestStepSpec(signal, Latest(), MEAN, number_type(dtype))
+        return Spec(signal, Moments(has_spread=False), Statistic("sum"), number_type(dtype))
+    return Spec(signal, Latest(has_spread=False), MEAN, number_type(dtype))
 
 
 def _source(label: str, compare: Any, argument: str, baseline: Any) -> Source:

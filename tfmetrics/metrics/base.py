@@ -7,12 +7,17 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.fields import standardised
-from tfmetrics.core.rows import Layout
 from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.spec import Value
-from tfmetrics.engine import Member, for_each_step, results_as_html, write_summaries
+from tfmetrics.core.transitions import Layout
+from tfmetrics.engine import (
+    MetricHandle,
+    SubclassHandle,
+    for_each_step,
+    results_as_html,
+    write_summaries,
+)
 from tfmetrics.runtime import tracing
-from tfmetrics.runtime.distribute import Replicas
 from tfmetrics.runtime.fork import check_tensorflow_runs
 
 
@@ -23,7 +28,7 @@ class TFStepMetric(tf.Module):
 
     - `dtype`: The dtype of the result. Sums are kept in float64 whatever it is.
     - `batch_size`: The number of environments, `B`. None takes it from the first trajectory. It
-      cannot change afterwards.
+      cannot change afterwards, but each recorder may have its own.
     - `buffer_size`: The size of the window, that is, how many of the most recent episodes the
       result covers. None covers all episodes since `reset()`, and "report" all episodes since the
       `StatsReporter` last reported; both take constant memory. A window may take up to 1 GiB, at 8
@@ -36,6 +41,9 @@ class TFStepMetric(tf.Module):
     if it has no window. Episodes are stored there as float64. The deque is the metric's own state,
     in graphs too, so adding to it or clearing it changes the result. Under a distribution strategy,
     it lists the replicas' windows one after another.
+
+    A result that would be plausible and wrong is absent: it is NaN, its `count()` is 0, logs leave
+    it out, and a report says why. An integer `dtype` has no NaN, so there only `count()` tells.
 
     Bad input raises a `ValueError` and leaves the metric unchanged. Every update is applied when it
     is called, so the next read, summary or checkpoint includes it.
@@ -70,7 +78,7 @@ class TFStepMetric(tf.Module):
             )
         self._metric_name = name
         self._prefix = prefix
-        self.__member__ = Member(self, prefix, Replicas.of_scope(), self._feed, self._series)
+        self.__handle__: MetricHandle = SubclassHandle(self, prefix, self._feed, self._series)
 
     @property
     def name(self) -> str:
@@ -130,10 +138,8 @@ class TFStepMetric(tf.Module):
         Returns:
             The trajectory.
         """
-        self.__member__.check_not_owned()
-        result = self._step(*args, **kwargs)
-        self.__member__.is_used = True
-        return result
+        self.__handle__.check_not_owned()
+        return self._step(*args, **kwargs)
 
     def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
         """Updates the metric with `T` steps at once. Up to rounding, this equals `T` calls.
@@ -145,7 +151,7 @@ class TFStepMetric(tf.Module):
         Returns:
             The rollout.
         """
-        return self.__member__.observe(rollout, Layout.of_rollout(time_major))
+        return self.__handle__.observe(rollout, Layout.of_rollout(time_major))
 
     def init_variables(self) -> tf.Operation | None:
         """Initialises the variables. Only a `tf.compat.v1` graph needs this.
@@ -169,7 +175,7 @@ class TFStepMetric(tf.Module):
         Returns:
             A list with the result of each `tf.summary` call.
         """
-        return write_summaries(self.__member__, train_step, step_metrics)
+        return write_summaries(self.__handle__, train_step, step_metrics)
 
     def _repr_html_(self) -> str:
         return results_as_html([self])
@@ -194,8 +200,8 @@ class TFStepMetric(tf.Module):
     def _check_caller(self) -> None:
         check_tensorflow_runs()
         tracing.refuse_vectorized_map()
-        assert self.__member__.replicas is not None
-        self.__member__.replicas.calling()
+        assert self.__handle__.replicas is not None
+        self.__handle__.replicas.calling()
 
     @tf.function
     def _traced_call(self, *args: Any, **kwargs: Any) -> Any:
@@ -208,8 +214,8 @@ class TFStepMetric(tf.Module):
         for_each_step(self._traced_call, rollout, Layout.of_rollout(time_major))
 
     def _check_variables_merge(self) -> None:
-        member = self.__member__
-        if member.slot or member.replicas is None or member.replicas.count == 1:
+        handle = self.__handle__
+        if handle.builtin or handle.replicas is None or handle.replicas.count == 1:
             return
         if {variable.aggregation for variable in self.variables} == {tf.VariableAggregation.NONE}:
             raise ValueError(

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from tfmetrics.config import configurable
-from tfmetrics.core.accumulators import Count, Tallied
+from tfmetrics.config import drop_in
+from tfmetrics.core.accumulators import Count, Counts
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.nests import is_tensor
 from tfmetrics.core.series import Series, scalars
@@ -22,7 +22,7 @@ _REMAINDER = "remainder"
 class _CountSpec(Spec):
     keep: Count
 
-    def value(self, xp: Arrays, view: Tallied) -> Value:
+    def value(self, xp: Arrays, view: Counts) -> Value:
         shown = view.count if self.dtype is tf.int64 else self.keep.split(xp, view.count)[0]
         return Value(shown, view.count)
 
@@ -49,24 +49,27 @@ class _Counter(BuiltinMetric):
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
         # A count of 0 is a true result. A subclass may have made the result another number.
-        return scalars(
-            xp, self.name, value.result if self.__member__.is_custom else value.count, None
-        )
+        is_plain = self.__handle__ is self._builtin
+        return scalars(xp, self.name, value.count if is_plain else value.result, None)
+
+    def _variable(self) -> tf.Variable:
+        self._builtin.group.expose()
+        return self._builtin.state.first_variable
 
     def _make_savers(self) -> dict[str, Saver]:
         names = [self._variable_name, _REMAINDER][: 1 + (self.dtype != tf.int64)]
-        return {name: count_saver(self._slot, name == _REMAINDER) for name in names}
+        return {name: count_saver(self._builtin, name == _REMAINDER) for name in names}
 
     def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
         """Without a remainder, a counter's checkpoint is just like TF-Agents'."""
         children = dict(super()._children_to_save(is_export))
-        can_look = tf.executing_eagerly() and not self._slot.replicas.span_workers
+        can_look = tf.executing_eagerly() and not self._builtin.replicas.span_workers
         if _REMAINDER in children and not (can_look and any(children[_REMAINDER].save().values())):
             del children[_REMAINDER]
         return children
 
 
-@configurable
+@drop_in
 class EnvironmentSteps(_Counter):
     """The number of steps taken, over all environments. A step that only resets does not count.
 
@@ -93,10 +96,10 @@ class EnvironmentSteps(_Counter):
     @property
     def environment_steps(self) -> tf.Variable:
         """The scalar variable that holds the count. You may assign to it."""
-        return self._slot.first_variable
+        return self._variable()
 
 
-@configurable
+@drop_in
 class NumberOfEpisodes(_Counter):
     """The number of finished episodes, over all environments.
 
@@ -118,4 +121,4 @@ class NumberOfEpisodes(_Counter):
     @property
     def number_episodes(self) -> tf.Variable:
         """The scalar variable that holds the count. You may assign to it."""
-        return self._slot.first_variable
+        return self._variable()

@@ -1,6 +1,6 @@
 """The metrics to use when the caller names none."""
 
-from tfmetrics.metrics import counters, outcomes, returns
+from tfmetrics.metrics import counters, presets
 from tfmetrics.metrics.base import TFStepMetric
 
 
@@ -9,9 +9,9 @@ def default_metrics() -> list[TFStepMetric]:
     return [
         counters.EnvironmentSteps(),
         counters.NumberOfEpisodes(),
-        returns.AverageReturnMetric(),
-        returns.StdReturnMetric(),
-        returns.MaxReturnMetric(),
-        returns.MinReturnMetric(),
-        outcomes.AverageEpisodeLengthMetric(),
+        presets.AverageReturnMetric(),
+        presets.StdReturnMetric(),
+        presets.MaxReturnMetric(),
+        presets.MinReturnMetric(),
+        presets.AverageEpisodeLengthMetric(),
     ]

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.config import configurable, within_memory_limit
-from tfmetrics.core.accumulators import Tally
+from tfmetrics.core.accumulators import Frequencies
 from tfmetrics.core.arrays import Array, Arrays, Operation
 from tfmetrics.core.nests import DENSE
 from tfmetrics.core.signals import PerStep
@@ -17,7 +17,8 @@ from tfmetrics.core.sources import Source
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import Samples
 from tfmetrics.metrics.base import TFMultiMetricStepMetric
-from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, number_type, window
+from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, number_type
+from tfmetrics.metrics.declared import window
 
 
 @configurable
@@ -48,7 +49,7 @@ class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
         if not number_type(dtype).is_floating:
             raise ValueError(f"dtype must be a floating type, but is {dtype!r}.")
         is_window = buffer_size not in (None, "report")
-        keep = window(buffer_size) if is_window else Tally(size, buffer_size == "report")
+        keep = window(buffer_size) if is_window else Frequencies(size, buffer_size == "report")
         signal = PerStep(Source("action counts", "action", _indices))
         spec = _SharesSpec(signal, keep, dtype=number_type(dtype), details={"num_actions": size})
         super().__init__(name, prefix, spec, whole_games=whole_games)
@@ -61,7 +62,7 @@ class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
 
 class _SharesSpec(Spec):
     def value(self, xp: Arrays, view: Any) -> Value:
-        count, by_action = self._tally().of(view) if isinstance(view, Samples) else view
+        count, by_action = self._frequencies().of(view) if isinstance(view, Samples) else view
         steps = xp.cast(count, tf.float64)
         is_whole = xp.equal(xp.reduce(Operation.SUM, by_action), steps)
         shares = xp.where(is_whole, by_action / xp.maximum(steps, 1), np.nan)
@@ -71,10 +72,10 @@ class _SharesSpec(Spec):
         return tf.TensorSpec([], tf.int64)
 
     def covering(self, num_episodes: int) -> Spec:
-        return dataclasses.replace(self, keep=self._tally())
+        return dataclasses.replace(self, keep=self._frequencies())
 
-    def _tally(self) -> Tally:
-        return Tally(self.details["num_actions"])
+    def _frequencies(self) -> Frequencies:
+        return Frequencies(self.details["num_actions"])
 
 
 def _indices(xp: Arrays, action: Any) -> Array:

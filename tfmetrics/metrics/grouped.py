@@ -1,4 +1,4 @@
-"""A metric of episodes for each task, level or agent."""
+"""A metric for each task, level or agent."""
 
 import dataclasses
 import math
@@ -13,14 +13,14 @@ from tfmetrics.core.accumulators import Moments
 from tfmetrics.core.arrays import Array, Arrays, Operation
 from tfmetrics.core.info import Column
 from tfmetrics.core.series import Series, scalars
-from tfmetrics.core.signals import InGroups, PerEpisode
+from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.sources import Info, Source
 from tfmetrics.core.spec import Spec, Value
-from tfmetrics.core.statistics import Samples
+from tfmetrics.core.statistics import MEAN, Samples
 from tfmetrics.core.windows import Window
-from tfmetrics.engine import member_of
+from tfmetrics.engine import BuiltinHandle, handle_of
 from tfmetrics.metrics.builtin import BuiltinMetric
-from tfmetrics.metrics.quantities import info_key
+from tfmetrics.metrics.declared import StepMetric, info_key
 from tfmetrics.runtime import tracing
 
 MACRO = "macro"
@@ -35,12 +35,12 @@ class GroupedMetric(BuiltinMetric):
     and leave out groups without an episode. `buffer` is a dict with a `TFDeque` for each group.
 
     Args:
-        metric: A built-in metric of episodes, whose settings are copied. The counters, the metrics
-            of actions and bandits, and your own subclasses cannot be grouped.
+        metric: A built-in metric of episodes or a `StepMetric`, whose settings are copied. The
+            counters, the metrics of actions and bandits, and your own subclasses cannot be grouped.
         groups: The names of the groups, in a fixed order.
         by: Either `[B]` indices into `groups`, one for each environment, or an info key. The key's
-            last value in an episode must be an index into `groups` or, in eager code, a name as a
-            string. An episode that belongs to no group is left out, with a warning.
+            last value in an episode, or for a step the last so far, must be an index into `groups`
+            or, in eager code, a name as a string. What has no group is left out, with a warning.
         name: The name in logs. It defaults to the name of `metric` followed by "ByGroup".
         whole_games: See `TFStepMetric`. It defaults to the setting of `metric`.
     """
@@ -54,22 +54,27 @@ class GroupedMetric(BuiltinMetric):
         *,
         whole_games: bool | None = None,
     ) -> None:
-        slot = member_of(metric).plain_slot
-        if slot is None or type(slot.spec.signal) is not PerEpisode:
+        handle = handle_of(metric)
+        state = handle.state if isinstance(handle, BuiltinHandle) else None
+        is_fit = state and (type(state.spec.signal) is PerEpisode or isinstance(metric, StepMetric))
+        if state is None or not is_fit or state.spec.signal.groups:
             raise ValueError(
-                "metric must be a built-in metric of episodes, such as AverageReturnMetric(), but "
-                f"is {metric!r}."
+                "metric must be a built-in metric of episodes, such as AverageReturnMetric(), or a "
+                f"StepMetric, but is {metric!r}."
             )
-        inner, keep = slot.spec, slot.spec.keep
+        inner, keep = state.spec, state.spec.keep
         assert isinstance(keep, Moments | Window)
         names = _names(groups, 8 * getattr(keep, "size", 4) * math.prod(keep.shape))
-        signal = slot.spec.signal.in_groups(_group_source(by, names), len(names))
+        signal = dataclasses.replace(inner.signal, by=_group_source(by, names), groups=names)
         keep = dataclasses.replace(keep, groups=len(names) + 1)  # The last is for strays.
-        details = {**inner.details, "groups": list(names)}
-        spec = _GroupedSpec(signal, keep, inner.report, inner.dtype, details)
-        name = f"{slot.name}ByGroup" if name is None else name
+        if isinstance(keep, Moments):
+            has_spread = inner.report != MEAN and keep.has_spread
+            lanes = signal.by if isinstance(signal.by, tuple) else ()
+            keep = dataclasses.replace(keep, has_spread=has_spread, lane_groups=lanes)
+        spec = _GroupedSpec(signal, keep, inner.report, inner.dtype, inner.details)
+        name = f"{state.name}ByGroup" if name is None else name
         whole_games = inner.signal.whole_games if whole_games is None else whole_games
-        super().__init__(name, member_of(metric).prefix or "", spec, slot.batch_size, whole_games)
+        super().__init__(name, handle.prefix or "", spec, state.batch_size, whole_games)
         self._parts: Sequence[str]
         tracing.set_untracked(self, "_parts", getattr(metric, "metric_names", ()))
 
@@ -79,10 +84,10 @@ class GroupedMetric(BuiltinMetric):
         Returns:
             An int64 scalar, the sum over all groups.
         """
-        return tracing.as_tensors(self._slot.value().count[MACRO])
+        return tracing.as_tensors(self._builtin.value().count[MACRO])
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
-        counts = self._slot.value().count if self.__member__.is_custom else value.count
+        counts = value.count if self.__handle__ is self._builtin else self._builtin.value().count
         return [
             series
             for group, result in value.result.items()
@@ -91,10 +96,8 @@ class GroupedMetric(BuiltinMetric):
 
 
 class _GroupedSpec(Spec):
-    signal: InGroups
-
     def value(self, xp: Arrays, view: Any) -> Value:
-        counts, names = view.count[:-1], [*self.details["groups"], MACRO]
+        counts, names = view.count[:-1], [*self.signal.groups, MACRO]
         total = xp.reduce(Operation.SUM, counts)
 
         def by_name(leaf: Array) -> list[Array]:
@@ -120,17 +123,9 @@ class _GroupedSpec(Spec):
             return None
         return (
             f"leaves out episodes whose {self.signal.by.label} is missing, or is neither a name in "
-            f"groups nor an index from 0 to {self.signal.size - 1}. Add their groups, or correct "
-            "`by`."
+            f"groups nor an index from 0 to {len(self.signal.groups) - 1}. Add their groups, or "
+            "correct `by`."
         )
-
-    def check_width(self, width: Any) -> None:
-        by = self.signal.by
-        if isinstance(by, tuple) and len(by) != width:
-            raise ValueError(
-                f"by lists the groups of {len(by)} environments, but there are {width}. Give it "
-                "one index for each environment."
-            )
 
 
 def _names(groups: Any, bytes_each: int) -> tuple[str, ...]:

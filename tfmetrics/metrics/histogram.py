@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetrics.config import configurable
+from tfmetrics.config import drop_in
 from tfmetrics.core.arrays import Arrays
-from tfmetrics.core.episodes import Rule
 from tfmetrics.core.nests import with_paths
 from tfmetrics.core.packing import Packing, pack
+from tfmetrics.core.rules import Rule
 from tfmetrics.core.series import Series
 from tfmetrics.core.signals import PerStep
 from tfmetrics.core.sources import Source, as_matrix
@@ -19,14 +19,15 @@ from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import Samples
 from tfmetrics.core.windows import Window
 from tfmetrics.metrics.base import TFHistogramStepMetric
-from tfmetrics.metrics.builtin import BuiltinMetric, window
+from tfmetrics.metrics.builtin import BuiltinMetric
+from tfmetrics.metrics.declared import window
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
 
 _ACTIONS = Source("actions", "action", pack)
 
 
-@configurable
+@drop_in
 class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
     """The most recent actions, logged as a histogram for each component.
 
@@ -96,6 +97,9 @@ class _ActionsSpec(Spec):
 
     def value(self, xp: Arrays, view: Samples) -> Value:
         return Value(self.packing.unpack(xp, view.data()), view.count)
+
+    def covering(self, num_episodes: int) -> Spec:
+        return self
 
     def describe(self) -> dict[str, Any]:
         actions = self.packing.to_json() if self.is_known else None

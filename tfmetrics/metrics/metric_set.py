@@ -1,15 +1,13 @@
 """Many metrics as one observer."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import tensorflow as tf
 
 from tfmetrics import engine
 from tfmetrics.config import configurable
-from tfmetrics.core.rows import Layout
+from tfmetrics.core.transitions import Layout
 from tfmetrics.metrics.builtin import SAVED_NAMES
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.tf_private import Checkpointed, is_trackable
@@ -54,15 +52,15 @@ class MetricSet(Checkpointed):
         super().__init__(name=tracing.module_name(name))
         if not isinstance(metrics, Iterable):
             raise ValueError(f"metrics must be a list of metrics, but is {metrics!r}.")
-        members = engine.members_in(metrics)
-        self._engine = engine.join(members, whole_games)
-        self._observe: Callable[..., Any] = self._engine.observe
+        handles = engine.handles_in(metrics)
+        self.__group__ = engine.join(handles, name, whole_games)
         self._metrics: Mapping[str, Any]
-        self._members: Sequence[engine.Member]
-        self._slots: Sequence[engine.Slot]
-        tracing.set_untracked(self, "_metrics", {member.name: member.metric for member in members})
-        tracing.set_untracked(self, "_members", members)
-        tracing.set_untracked(self, "_slots", [m.plain_slot for m in members if m.plain_slot])
+        self._handles: Sequence[engine.MetricHandle]
+        self._states: Sequence[Any]
+        plain = [handle for handle in handles if isinstance(handle, engine.BuiltinHandle)]
+        tracing.set_untracked(self, "_metrics", {handle.name: handle.metric for handle in handles})
+        tracing.set_untracked(self, "_handles", handles)
+        tracing.set_untracked(self, "_states", [handle.state for handle in plain])
 
     def __contains__(self, name_or_metric: object) -> bool:
         if isinstance(name_or_metric, str):
@@ -94,7 +92,7 @@ class MetricSet(Checkpointed):
         Returns:
             The trajectory.
         """
-        return self._observe(trajectory)
+        return self.__group__.observe(trajectory)
 
     def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
         """Updates every member with `T` steps at once.
@@ -106,17 +104,7 @@ class MetricSet(Checkpointed):
         Returns:
             The rollout.
         """
-        return self._observe(rollout, Layout.of_rollout(time_major))
-
-    @contextlib.contextmanager
-    def updated_through(self, relay: Callable[..., Any]) -> Iterator[None]:
-        """Internal: within this context, each update calls `relay(update, trajectory, layout)`."""
-        update = self._observe
-        tracing.set_untracked(self, "_observe", functools.partial(relay, update))
-        try:
-            yield
-        finally:
-            tracing.set_untracked(self, "_observe", update)
+        return self.__group__.observe(rollout, Layout.of_rollout(time_major))
 
     def results(self) -> dict[str, Any]:
         """Reads every member. No other thread's update falls between two built-in members' reads.
@@ -124,8 +112,8 @@ class MetricSet(Checkpointed):
         Returns:
             A dict from each member's name to its `result()`, in the members' order.
         """
-        results = self._engine.results(self._slots)
-        known = {slot.name: result for slot, result in zip(self._slots, results, strict=True)}
+        results = self.__group__.results(self._states)
+        known = {state.name: result for state, result in zip(self._states, results, strict=True)}
         return {n: known[n] if n in known else m.result() for n, m in self._metrics.items()}
 
     @tf.autograph.experimental.do_not_convert
@@ -137,10 +125,10 @@ class MetricSet(Checkpointed):
         """
 
         def reset_all() -> None:
-            for member in self._members:
-                if member.is_custom:
-                    member.reset()
-            self._engine.reset(self._slots, is_all=True)
+            for handle in self._handles:
+                if handle is not handle.builtin:
+                    handle.reset()
+            self.__group__.reset(self._states, clears_errors=True)
 
         return tracing.in_order(reset_all)
 
@@ -169,7 +157,7 @@ class MetricSet(Checkpointed):
         Returns:
             A list with the result of each `tf.summary` call.
         """
-        return engine.summarise(self._members, self._engine.replicas, train_step, step_metrics)
+        return engine.summarise(self._handles, self.__group__.replicas, train_step, step_metrics)
 
     def _repr_html_(self) -> str:
         return engine.results_as_html(self)
@@ -198,7 +186,6 @@ class MetricSet(Checkpointed):
                 f"The checkpoint for {self.name} was saved by a single metric. Restore it into "
                 "that member of the set."
             )
-        for member in self._members:
-            if child is not None and member.slot is not None:
-                engine.begin_restore_beside(member.slot)
+        for group in () if child is None else engine.groups_in(self):
+            engine.begin_restore_beside(group)
         return child

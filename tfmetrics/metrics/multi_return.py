@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetrics.config import configurable, within_memory_limit
+from tfmetrics.config import drop_in, within_memory_limit
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.nests import with_paths
 from tfmetrics.core.packing import Packing, pack
@@ -13,11 +13,12 @@ from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.sources import Source
 from tfmetrics.core.spec import Spec
 from tfmetrics.metrics.base import TFMultiMetricStepMetric
-from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, buffer, number_type
+from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, number_type
+from tfmetrics.metrics.declared import buffer
 from tfmetrics.runtime import tracing
 
 
-@configurable
+@drop_in
 class AverageReturnMultiMetric(BuiltinMetric, TFMultiMetricStepMetric):
     """The mean return of the most recent episodes, for each element of a vector or nested reward.
 

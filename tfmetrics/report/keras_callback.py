@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetrics.config import flag_or_none
-from tfmetrics.engine import slots_in
+from tfmetrics.engine import builtins_in
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.reporter import StatsReporter
 
@@ -31,7 +31,7 @@ class KerasCallback(tf.keras.callbacks.Callback):
             raise ValueError(f"reporter must be a tfmetrics.StatsReporter, but is {reporter!r}.")
         write = flag_or_none("write", write)
         self.reporter = reporter
-        self._writes = not slots_in(reporter.metrics) if write is None else write
+        self._writes = not builtins_in(reporter.metrics) if write is None else write
 
     def on_epoch_end(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
         """Internal: Keras calls this."""

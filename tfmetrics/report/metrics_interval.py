@@ -1,105 +1,98 @@
 """What a report takes from the metrics, and what starts afresh after it."""
 
 import contextlib
-import functools
-import itertools
+import uuid
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
-from absl import logging
 
-from tfmetrics.core.accumulators import Moments
-from tfmetrics.core.arrays import Arrays
-from tfmetrics.core.signals import PerEpisode
-from tfmetrics.core.sources import REWARD
-from tfmetrics.core.spec import Spec
-from tfmetrics.core.statistics import Summary
-from tfmetrics.engine import Engine, Member, Slot, draining, members_in, merging, slots_in
-from tfmetrics.report.actors import FORMAT_VERSION, Fleet, Snapshot, Standing, joint
+from tfmetrics.engine import (
+    BuiltinHandle,
+    MetricGroup,
+    Progress,
+    builtins_in,
+    draining,
+    groups_in,
+    handles_in,
+    merging,
+    step_counter_in,
+)
+from tfmetrics.report.actors import FORMAT_VERSION, Snapshot
 from tfmetrics.report.reading import Reading, read_metrics
-from tfmetrics.report.summary import StatsSummary, as_json, from_json
+from tfmetrics.report.summary import Aggregation, StatsSummary, as_json
 from tfmetrics.report.workers import Workers
 from tfmetrics.runtime.distribute import replica_context
 
-_STANDINGS: dict[bool | None, Standing] = {True: "fair", False: "waiting", None: "unknown"}
+DROPPED = "DroppedEpisodes"
+
+_NO_PROGRESS = Progress(0, 0, 0, 0, 0, 0)
+
+
+class Closed(NamedTuple):
+    """What the metrics give to one report. `Report` has the meanings."""
+
+    readings: list[Reading]
+    returns: StatsSummary | None = None
+    is_fair: bool = True
+    absent: Mapping[str, str] = {}
 
 
 class MetricsInterval:
-    """The time since a reporter's last report.
-
-    A window may be too short for all its returns, so an extra slot, the rider, collects them.
-    """
+    """The time since a reporter's last report. With several workers, all make each call."""
 
     def __init__(self, metrics: Any, workers: Workers) -> None:
-        self._members = members = members_in(metrics)
-        self._workers, self._fleet = workers, Fleet()
-        self._last_sent: Standing = "idle"
-        # From actors, or from before a restore. None if some actor does not track returns.
-        self._other_returns: StatsSummary | None = StatsSummary()
-        self._metrics = [member.metric for member in members]
-        self._emptied = [slot for slot in slots_in(metrics) if slot.spec.keep.until_report]
-        for slot in self._emptied:
-            if slot.emptied_by and slot.emptied_by():
+        self._handles, self._workers = handles_in(metrics), workers
+        self._metrics = [handle.metric for handle in self._handles]
+        self._builtins, self._counter = builtins_in(metrics), step_counter_in(metrics)
+        self._emptied = [each for each in self._builtins if each.state.spec.keep.until_report]
+        for each in self._emptied:
+            if each.emptied_by and each.emptied_by():
                 raise ValueError(
-                    f'{slot.name} has buffer_size="report" and another open reporter, so each '
+                    f'{each.name} has buffer_size="report" and another open reporter, so each '
                     "would get only a part of the episodes. Give each reporter a metric of its "
                     "own, or close the other first."
                 )
-        for slot in self._emptied:
-            slot.emptied_by = weakref.ref(self)
-        self._of_episodes = [slot for slot in slots_in(metrics) if slot.spec.signal.tracks]
-        for slot in self._of_episodes:
-            slot.watch_finishers()
-        self._rider: Slot | None = None
-        carriers = (m.fed_slot for m in members if m.fed_slot and _sums_rewards(m.fed_slot))
-        carrier = next(carriers, None)
-        if carrier is not None and carrier.engine.has_traced_update:
-            logging.warning(
-                "A tf.function that updates these metrics has already been traced, so the console "
-                "cannot show the returns since the last report. Make the StatsReporter before "
-                "that function's first call."
-            )
-        elif carrier is not None:
-            self._rider = carrier.ride("reports", Spec(PerEpisode(REWARD), Moments(), _moments))
+        for each in self._emptied:
+            each.emptied_by = weakref.ref(self)
+        self._name, self._waiting_actors = uuid.uuid4().hex, set[str]()
+        self._reported = self._drained = _NO_PROGRESS
+        self._is_fair, self._dropped_before = False, 0
+        self._is_step_noted = False
+        self._count, self._restores = self._counted()
 
     @contextlib.contextmanager
-    def closing(self) -> Iterator[tuple[list[Reading], StatsSummary | None]]:
-        """Gives the readings and returns, and begins the next interval unless the block raises."""
-        emptied = [*self._emptied, *filter(None, [self._rider])]
-        if (emptied or self._of_episodes) and replica_context() is not None:
+    def closing(self) -> Iterator[Closed]:
+        """Gives what the metrics have, and begins the next interval unless the block raises."""
+        if self._builtins and replica_context() is not None:
             raise ValueError(
                 "Call write_stats outside strategy.run, so that it can read all replicas."
             )
         with contextlib.ExitStack() as held:  # So that no episode falls between two intervals.
-            for slot in emptied:
-                held.enter_context(slot.engine.holding())
-            verdicts = {
-                engine: None if standing == "unknown" else standing == "fair"
-                for engine, standing in self._standings().items()
-            }
-            readings = read_metrics(self._metrics, functools.partial(_is_fair, verdicts))
-            yield readings, self.returns()
-            for slot in emptied:
-                slot.reset()
-            self._other_returns = StatsSummary()
+            for group in groups_in(self._metrics):
+                held.enter_context(group.holding())
+            readings, progress = read_metrics(self._metrics), self._progress()
+            own = [self._is_waiting(progress, self._reported), progress.episodes, self._dropped()]
+            waiting, episodes, dropped = map(sum, zip(*self._workers.gather(own), strict=True))
+            # Later on, an actor that restarts is a small part of all the episodes.
+            self._is_fair &= progress.restores == self._reported.restores
+            self._is_fair |= bool(episodes and not waiting)
+            if dropped and all(reading.key != DROPPED for reading in readings):
+                readings.append(Reading(DROPPED, f"Metrics/{DROPPED}", np.float64(dropped), False))
+            absent = {each.name: why for each in self._builtins if (why := each.state.why_absent)}
+            yield Closed(readings, self._returns(), self._is_fair or not waiting, absent)
+            for each in self._emptied:
+                each.group.reset([each.state], clears_errors=False)
+            self._reported, self._waiting_actors = progress, set()
 
-    def returns(self) -> StatsSummary | None:
-        """The returns since the last report, on all workers; None unless all were tracked."""
-        if self._rider is None:
-            return None
-        own = StatsSummary.from_moments(*self._rider.value().result)
-        others = self._workers.gather(self._other_returns and as_json(self._other_returns))
-        if None in others:
-            return None
-        return functools.reduce(StatsSummary.merge, map(from_json, others), own)
+    def dropped(self) -> int:
+        """The run's count of dropped episodes, on all workers."""
+        return sum(self._workers.gather(self._dropped()))
 
-    def start_from(self, returns: StatsSummary | None) -> None:
-        """Holds these returns in place of the interval's."""
-        self._other_returns = returns
-        if self._rider is not None:
-            self._rider.reset()
+    def restore_dropped(self, count: int) -> None:
+        self._dropped_before = (0 if self._workers.index else count) - self._progress().dropped
 
     def drain(self, take_stats: Callable[[], Mapping[str, StatsSummary]]) -> Snapshot:
         """Empties the metrics into a snapshot. If they cannot be, the stats are not taken."""
@@ -109,66 +102,90 @@ class MetricsInterval:
                 "drain cannot be used on a reporter that spans several workers. Make the actor's "
                 "reporter and metrics outside the strategy's scope."
             )
-        with draining(self._members) as shares:
-            returns = self.returns()
-            standing = joint([*self._standings().values()])
+        with draining(self._handles) as metrics:
+            now, then = self._progress(), self._drained
             snapshot = Snapshot(
                 tfmetrics_snapshot=FORMAT_VERSION,
                 stats={key: as_json(summary) for key, summary in take_stats().items()},
-                metrics=shares,
-                returns=as_json(returns) if returns else None,
-                standing=[self._last_sent, standing],
+                metrics=metrics,
+                counts=[
+                    now.steps - then.steps,
+                    now.episodes - then.episodes,
+                    now.dropped - then.dropped,
+                ],
+                actor=self._name,
+                is_waiting=self._is_waiting(now, then),
             )
-            self._last_sent = standing
-            self.start_from(StatsSummary())
+            self._drained, self._waiting_actors = now, set()
         return snapshot
 
     @contextlib.contextmanager
     def merging(self, snapshot: Snapshot) -> Iterator[None]:
         """Raises unless the snapshot fits, and adds all but its stats unless the block raises."""
         _check_caller("merge")
-        returns = snapshot["returns"] and from_json(snapshot["returns"])
-        with merging(self._members, snapshot["metrics"]):
+        with merging(self._handles, snapshot["metrics"], snapshot["counts"]):
             yield
-        so_far = self._other_returns
-        self._other_returns = so_far.merge(returns) if so_far and returns else None
-        self._fleet.note(*snapshot["standing"])
+        note = self._waiting_actors.add if snapshot["is_waiting"] else self._waiting_actors.discard
+        note(snapshot["actor"])
+
+    def note_step(self) -> None:
+        """To be called after each report and each resume."""
+        self._is_step_noted = True
+        self._count, self._restores = self._counted()
+
+    def start_of(self, step: int) -> int | None:
+        """If `step` is the counter's: where that began or was restored to, unless that is known."""
+        count, restores = self._counted()
+        if self._counter is None or (self._is_step_noted and restores == self._restores):
+            return None
+        progress = self._counter.group.progress()
+        start = count - (progress.steps - progress.restored_at)
+        start = max(start, self._count) if restores == self._restores else start
+        count, start = map(sum, zip(*self._workers.gather([count, start]), strict=True))
+        # A report before any step may be a first evaluation, with the restore still ahead.
+        is_known = 0 <= start < step or (start == step and restores)
+        return start if count == step and is_known else None
+
+    def step_after(self, last_step: int | None) -> int:
+        """The step now, given the last that the reporter knows of."""
+        counts = self._workers.gather([self._count, self._counted()[0]])
+        then, now = map(sum, zip(*counts, strict=True))
+        return max(last_step or 0, now if last_step in (None, then) else 0)
 
     def close(self) -> None:
-        """Stops tracking, unless a caller's graph does it and needs the variables."""
-        for slot in self._emptied:
-            slot.emptied_by = None
-        rider, self._rider, self._emptied = self._rider, None, []
-        if rider is not None and not rider.engine.has_traced_update:
-            rider.leave()
+        for each in self._emptied:
+            each.emptied_by = None
+        self._emptied = []
 
-    def _standings(self) -> dict[Engine, Standing]:
-        """The `Standing` of each engine with the actors. Every worker must call this."""
-        standings, of_actors = {}, self._fleet.close_interval()
-        for engine in dict.fromkeys(slot.engine for slot in self._of_episodes):
-            own = _STANDINGS[engine.all_have_finished()]
-            with engine.holding() as ledger:
-                parts = [own if ledger.own_steps() else "idle", of_actors]
-            standings[engine] = joint([*itertools.chain(*self._workers.gather(parts))])
-        return standings
+    def _counted(self) -> tuple[int, int]:
+        """This worker's share of the counter of steps, and how often it has been restored."""
+        counter = self._counter
+        return (counter.local_count(), counter.group.restores) if counter else (0, 0)
+
+    def _progress(self) -> Progress:
+        """That of the first group that follows episodes. The others get the same steps."""
+        groups: list[MetricGroup] = groups_in(self._metrics)
+        groups.sort(key=lambda group: not group.stream.rows)
+        return groups[0].progress() if groups else _NO_PROGRESS
+
+    def _dropped(self) -> int:
+        return self._dropped_before + self._progress().dropped
+
+    def _is_waiting(self, now: Progress, then: Progress) -> bool:
+        """Whether an environment that has stepped in between has yet to finish an episode."""
+        is_left_behind = now.waiting == then.waiting and now.steps > then.steps
+        return bool(self._waiting_actors or (now.waiting and not is_left_behind))
+
+    def _returns(self) -> StatsSummary | None:
+        metric: BuiltinHandle | None = next((b for b in self._builtins if b.is_mean_return), None)
+        if metric is None or metric.state.why_absent:
+            return None
+        count, total, deviations, low, high = map(float, metric.summary()[1:])
+        if not count:
+            return StatsSummary()
+        return StatsSummary.from_sums(Aggregation.AVERAGE, int(count), total, deviations, low, high)
 
 
 def _check_caller(method: str) -> None:
     if not tf.executing_eagerly() or replica_context() is not None:
         raise ValueError(f"{method} must be called outside any tf.function and strategy.run.")
-
-
-def _is_fair(verdicts: Mapping[Engine, bool | None], member: Member) -> bool | None:
-    if member.slot is not None:
-        return verdicts[member.slot.engine] if member.slot.spec.signal.tracks else True
-    # A user's own metric follows the built-in metrics beside it.
-    return not member.is_fed or next((v for v in verdicts.values() if not v), True)
-
-
-def _sums_rewards(slot: Slot) -> bool:
-    signal = slot.spec.signal
-    return PerEpisode(REWARD, whole_games=signal.whole_games).total in signal.tracks
-
-
-def _moments(xp: Arrays, view: Summary, dtype: tf.DType) -> list[Any]:
-    return [view.count, view.mean(), view.deviations, view.min(), view.max()]

@@ -1,7 +1,6 @@
 """Metrics as numbers on the host, for logs and reports."""
 
 import collections
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from absl import logging
 
 from tfmetrics.config import configurable
 from tfmetrics.core.series import join_tag
-from tfmetrics.engine import Member, members_in, result_texts, series_shown, values_of
+from tfmetrics.engine import handles_in, result_texts, series_shown, values_of
 from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.files.printable import printable
 
@@ -19,29 +18,31 @@ class Reading(NamedTuple):
     """One series of a metric: a float64 scalar, or the `[n]` samples of a histogram.
 
     Attributes:
-        is_fair: in a report, False until every environment has finished an episode, since the
-            first to finish are the short ones; None if that is unknown.
+        of_episodes: whether it may change only when an episode ends.
+        favours_short: whether it is skewed until every environment has finished an episode.
     """
 
     key: str
     tag: str
-    values: np.ndarray
+    values: np.ndarray | np.float64
     is_histogram: bool
-    is_fair: bool | None = True
+    of_episodes: bool = False
+    favours_short: bool = False
 
 
-def read_metrics(
-    metrics: Any, is_fair: Callable[[Member], bool | None] = lambda member: True
-) -> list[Reading]:
+def read_metrics(metrics: Any) -> list[Reading]:
     """Every series of a set or a list of metrics, except those that are empty."""
-    members, readings = members_in(metrics), []
-    for member, value in zip(members, values_of(members), strict=True):
-        for key, series, _, is_histogram in series_shown(member, value):
+    handles, readings = handles_in(metrics), []
+    for handle, value in zip(handles, values_of(handles), strict=True):
+        signal = handle.builtin.state.spec.signal if handle.builtin else None
+        of_episodes = signal.of_episodes if signal else handle.takes_steps
+        kind = of_episodes, of_episodes and (signal is None or signal.value is not None)
+        for key, series, _, is_histogram in series_shown(handle, value):
             values = np.asarray(series, np.float64)
             values = values.ravel() if is_histogram else values
             if values.size:
-                tag = join_tag(member.prefix, key)
-                readings.append(Reading(key, tag, values, is_histogram, is_fair(member)))
+                tag = join_tag(handle.prefix, key)
+                readings.append(Reading(key, tag, values, is_histogram, *kind))
     keys = collections.Counter(reading.key for reading in readings)
     if len(keys) < len(readings):
         twice = keys.most_common(1)[0][0]

@@ -19,12 +19,14 @@ class Report:
         stats: A `StatsSummary` for each stat and metric that has a value, by key. The number to
             write is `stats[key].value`.
         is_training: Whether the agent was learning.
-        returns: A `StatsSummary` of the returns of all episodes that finished since the previous
-            report. None if the reporter's metrics do not track returns.
+        returns: A `StatsSummary` of the episodes that the reporter's `AverageReturnMetric` covers.
+            None if there is no such metric, or it is absent.
         tags: The TensorBoard tag of each metric, by key. The tag of a stat is its key.
         is_fair: For each metric, by key, whether every environment has finished an episode since
-            the run began or resumed. Until then short episodes dominate. None if unknown.
+            the run began or resumed. Until then short episodes dominate.
         media: The images and videos, by key. Each has the `path` of a temporary PNG or MP4 file.
+        absent: By name, why a metric is left out although it may have values.
+        of_episodes: The keys of the metrics that change only when an episode ends.
     """
 
     category: str
@@ -34,8 +36,10 @@ class Report:
     is_training: bool = True
     returns: StatsSummary | None = None
     tags: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    is_fair: Mapping[str, bool | None] = dataclasses.field(default_factory=dict)
+    is_fair: Mapping[str, bool] = dataclasses.field(default_factory=dict)
     media: Mapping[str, Media] = dataclasses.field(default_factory=dict)
+    absent: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    of_episodes: frozenset[str] = frozenset()
 
 
 @runtime_checkable

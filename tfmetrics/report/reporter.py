@@ -14,7 +14,7 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.config import configurable
-from tfmetrics.engine import members_in
+from tfmetrics.engine import handles_in
 from tfmetrics.report.actors import Snapshot, check_snapshot
 from tfmetrics.report.arguments import NUMBERS, as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing, is_tracing_for_dataset, send_to_host
@@ -22,11 +22,10 @@ from tfmetrics.report.interval import Entry, Interval, entries_of
 from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics.report.media import Media, SizeChangedError, image_of, video_of
 from tfmetrics.report.metric_keys import MetricKeys
-from tfmetrics.report.metrics_interval import MetricsInterval
+from tfmetrics.report.metrics_interval import Closed, MetricsInterval
 from tfmetrics.report.reading import Reading, read_metrics
 from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.secrets import masked
-from tfmetrics.report.step_counter import StepCounter
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation, as_json, from_json
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writer_group import WriterGroup
@@ -41,9 +40,9 @@ class StatsReporter:
     recorded since the previous report. Any thread may record, and memory grows only with the number
     of keys. Use the reporter in a `with` block, or call `close`.
 
-    Make the reporter before the first call of any `tf.function` that updates the metrics. Otherwise
-    the console cannot show the returns since the last report, and the metrics cannot be used for
-    early stopping or `best_key`. With several workers, make it in the strategy's scope on each.
+    A reporter adds nothing to a step of the metrics, and may be made at any time. With several
+    workers, make it in the strategy's scope on each. Once a reset has cut an episode off, reports
+    have the running count "DroppedEpisodes".
 
     Args:
         category: The name of this stream of reports, such as "train".
@@ -73,12 +72,11 @@ class StatsReporter:
         self.category = category
         self.metrics = [] if metrics is None else metrics
         self.reports_at_close = True
-        scopes = (member.replicas for member in members_in(self.metrics))
+        scopes = (handle.replicas for handle in handles_in(self.metrics))
         self._workers = Workers(
             "StatsReporter", next((r for r in scopes if r and r.strategy), None)
         )
         self._metric_keys = MetricKeys(self.metrics, can_read=self._workers.is_alone)
-        self._counter = StepCounter(self.metrics, self._workers)
         self._interval = Interval()
         self._media: dict[str, Media] = {}
         self._media_keys: set[str] = set()
@@ -277,7 +275,7 @@ class StatsReporter:
             raise ValueError("write_stats must be called outside any tf.function.")
         step = as_index(step, "step")
         with self._writing():
-            if (start := self._counter.start_of(step)) is not None:
+            if (start := self._metrics_interval.start_of(step)) is not None:
                 self.resume(start)
             if self._step is not None and step < self._step:
                 raise ValueError(
@@ -286,13 +284,13 @@ class StatsReporter:
                     "resume(step) first. For another kind of step, use a reporter of another "
                     "category."
                 )
-            with self._metrics_interval.closing() as (readings, returns):
+            with self._metrics_interval.closing() as closed:
                 stats = self._take_stats()
             last = self._last_report
             if last and last.step == step and self._writers.is_behind and not stats:
                 self._writers.write()  # The caller is trying again.
                 return last
-            return self._write(step, stats, readings, returns)
+            return self._write(step, stats, closed)
 
     def drain(self) -> Snapshot:
         """Moves an actor's stats and metrics into a snapshot, for the learner's `merge`.
@@ -330,11 +328,9 @@ class StatsReporter:
         drained in its turn. If it spans several workers, each merges the snapshots that reach it,
         and only built-in metrics can be merged.
 
-        Early stopping and `best_key` ignore a merged metric while any actor that has sent a step
-        has an environment with no finished episode. So that restarts cannot block them for ever,
-        waiting actors count as dead once the others have sent two snapshots for each actor that has
-        started, with none from a waiting actor. After the metric has first counted, one actor in
-        twenty may be waiting.
+        Early stopping and `best_key` ignore a merged metric until the first report whose actors,
+        which are those heard since the report before, have finished an episode in every
+        environment.
 
         Args:
             snapshot: What `drain` returned. Merging it twice counts it twice.
@@ -373,14 +369,13 @@ class StatsReporter:
         return [] if self._closed else self._writers.logs()
 
     def progress(self) -> dict[str, Any]:
-        """Internal: the last step, and all workers' unreported stats and returns, as JSON."""
+        """Internal: the last step, and all workers' unreported stats, as JSON."""
         with self._writing_lock:
             self._writers.write()
             with self._stats_lock:
                 own = self._interval.summaries()
             stats = {key: as_json(summary) for key, summary in self._of_all_workers(own).items()}
-            returns = self._metrics_interval.returns()
-            return {"step": self._step, "stats": stats, "returns": returns and as_json(returns)}
+            return {"step": self._step, "stats": stats, "dropped": self._metrics_interval.dropped()}
 
     def go_back(
         self, progress: Mapping[str, Any], positions: Mapping[Path, Position], run_step: int
@@ -389,8 +384,8 @@ class StatsReporter:
         with self._writing():
             was_reported = self._writers.go_back(positions, progress["step"] or 0, run_step)
             left = {} if was_reported or self._workers.index else progress
-            stats, returns = left.get("stats", {}), left.get("returns", as_json(StatsSummary()))
-            self._metrics_interval.start_from(returns and from_json(returns))
+            stats = left.get("stats", {})
+            self._metrics_interval.restore_dropped(progress.get("dropped", 0))
             with self._stats_lock:
                 self._interval.replace({key: from_json(fields) for key, fields in stats.items()})
             self._note_step(progress["step"], is_resume=True)
@@ -411,10 +406,10 @@ class StatsReporter:
             with self._resources:
                 stats = self._take_stats() if self.reports_at_close else {}
                 if stats or (self.reports_at_close and self._workers.chiefs(bool(self._media))):
-                    step = self._counter.step_after(self._step)
-                    if (start := self._counter.start_of(step)) is not None:
+                    step = self._metrics_interval.step_after(self._step)
+                    if (start := self._metrics_interval.start_of(step)) is not None:
                         self._writers.call("resume", self.category, start)
-                    self._write(step, stats, [], None)
+                    self._write(step, stats, Closed([]))
 
     def __enter__(self) -> StatsReporter:
         return self
@@ -490,23 +485,20 @@ class StatsReporter:
                 merged[key] = from_json(fields).merge(merged.get(key, StatsSummary()))
         return merged
 
-    def _write(
-        self,
-        step: int,
-        stats: dict[str, StatsSummary],
-        readings: list[Reading],
-        returns: StatsSummary | None,
-    ) -> Report:
+    def _write(self, step: int, stats: dict[str, StatsSummary], closed: Closed) -> Report:
+        readings = closed.readings
         for reading in readings:
             if reading.key in stats:  # A metric of one number has turned into several.
                 stats[f"{reading.key} (stat)"] = stats[reading.key]
             stats[reading.key] = _summarize(reading)
         tags = {reading.key: reading.tag for reading in readings}
-        is_fair = {reading.key: reading.is_fair for reading in readings}
+        is_fair = {each.key: closed.is_fair or not each.favours_short for each in readings}
         with self._stats_lock:
             media, self._media = self._media, {}
         report = Report(
-            self.category, step, time.time(), stats, self.is_training, returns, tags, is_fair, media
+            *(self.category, step, time.time(), stats, self.is_training),
+            *(closed.returns, tags, is_fair, media, closed.absent),
+            frozenset(reading.key for reading in readings if reading.of_episodes),
         )
         self._last_report = report
         self._note_step(step, is_resume=False)
@@ -515,7 +507,7 @@ class StatsReporter:
 
     def _note_step(self, step: int | None, is_resume: bool) -> None:
         self._step, self._has_just_resumed = step, is_resume
-        self._counter.note_step()
+        self._metrics_interval.note_step()
 
 
 def _summarize(reading: Reading) -> StatsSummary:

@@ -78,19 +78,6 @@ class StatsSummary:
         return summarize(values, as_aggregation(aggregation), "values")
 
     @classmethod
-    def from_moments(
-        cls, count: int, mean: float, squared_deviations: float, min: float, max: float
-    ) -> StatsSummary:
-        """Internal: summarises `count` values, given their sum of squared deviations."""
-        if count < 0:
-            raise ValueError(f"count must not be negative, got {count}.")
-        if count == 0:
-            return cls()
-        statistics = (float(mean) * int(count), mean, min, max, squared_deviations)
-        total, mean, min, max, squared_deviations = map(float, statistics)
-        return cls(Aggregation.AVERAGE, int(count), total, mean, min, max, squared_deviations)
-
-    @classmethod
     def from_sums(
         cls,
         aggregation: Aggregation,

@@ -13,9 +13,12 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
+from tensorflow.python.ops import summary_ops_v2
 from tensorflow.python.trackable.data_structures import ListWrapper, _DictWrapper, _TupleWrapper
 
 Tensors = Mapping[str, tf.Tensor]
+
+VARIABLE_KEY = "VARIABLE_VALUE"  # With a tensor of this name, a `Saver` poses as a variable.
 
 
 def in_xla() -> bool:
@@ -140,9 +143,18 @@ def writing(op: str, variable: tf.Variable, *arrays: np.ndarray) -> functools.pa
     )
 
 
-def own_attributes(module: tf.Module) -> dict[str, Any]:
-    """Without the number of the last restore, which TensorFlow keeps among them."""
-    return {name: value for name, value in vars(module).items() if name != "_self_update_uid"}
+def write_summary(tag: str, value: tf.Tensor, step: tf.Tensor, metadata: bytes) -> tf.Tensor:
+    """`tf.summary.write` in eager code that is recording, in a fifth of the time."""
+    writer = summary_ops_v2._summary_state.writer._resource
+    inputs = writer, step, value, _constant(tag), _constant(metadata)
+    pywrap_tfe.TFE_Py_FastPathExecute(context.context(), "WriteSummary", None, *inputs)
+    return _constant(True)
+
+
+@functools.lru_cache(4096)
+def _constant(value: str | bytes | bool) -> tf.Tensor:
+    with tf.device("CPU:0"):
+        return tf.constant(value)
 
 
 def gather_untimed(strategy: tf.distribute.Strategy, values: Any) -> tf.Tensor:

@@ -22,10 +22,8 @@ from tfmetrics.callbacks.reporting import ReportCallback
 from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.termination import TERMINATION
 from tfmetrics.collect.driver import Policy
-from tfmetrics.collect.episode_feed import EpisodeFeed
 from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.config import configurable, positive_int
-from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
 from tfmetrics.report.record import Writer
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
@@ -37,7 +35,7 @@ from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.training.environments import TrainingEnvironments
 from tfmetrics.training.mirror import Mirror
 from tfmetrics.training.progress_bar import ProgressBar
-from tfmetrics.training.run_metrics import Tally, run_metrics
+from tfmetrics.training.run_metrics import RunCounts, logging_episodes, run_metrics
 from tfmetrics.training.status import Status
 from tfmetrics.training.stored_config import Config, StoredConfig
 from tfmetrics_logs.files.append_file import local_path
@@ -134,7 +132,7 @@ class Run:
         self._keep_every = None if keep_every is None else positive_int("keep_every", keep_every)
         self._best_key, self._mode, self._resume_from = best_key, mode, resume_from
         self.callbacks, self.metrics = _listed("callbacks", callbacks), run_metrics(metrics)
-        self._tallies = Tally(self.metrics, EnvironmentSteps), Tally(self.metrics, NumberOfEpisodes)
+        self._counts = RunCounts(self.metrics)
         self._workers = Workers("Run")
         self._strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
         self._environments = TrainingEnvironments()
@@ -345,8 +343,7 @@ class Run:
 
     def _log_episodes(self) -> None:
         self._logging.close()
-        feed = EpisodeFeed(self._episode_log, self.metrics, writes_a_second=2)
-        self._logging.enter_context(self.metrics.updated_through(feed.relay))
+        self._logging.enter_context(logging_episodes(self._episode_log, self.metrics))
 
     def _begin(self) -> CallbackManager:
         for evaluation in self._evaluations:
@@ -370,6 +367,7 @@ class Run:
             callbacks = [
                 StoredConfig(self._config, self.reporter, config_file),
                 self._environments,
+                self._counts,
                 TimeCallback(self.reporter),
                 *self._evaluations,
                 *self._functions,
@@ -379,13 +377,13 @@ class Run:
                 self._checkpoints,
             ]
             loop = CallbackManager(callbacks, num_steps=self._num_steps)
-        loop.count_unfinished = self._take_counts
+        loop.count_unfinished = self._counts.take
         self._signals.enter_context(TERMINATION.held_back())
         self._looping.push(self._status.end)
         self._loop = self._looping.enter_context(loop)
         self._status.begin(loop.state)
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
-            self._take_counts()
+            self._counts.resume()
             self._log_episodes()
         if self._mirror and self._mirror.was_empty:  # Another run's store waits for an iteration.
             self._push(loop)
@@ -400,7 +398,7 @@ class Run:
             return
         self._in_iteration, state = False, self._loop.state
         try:
-            self._loop.end_iteration(*self._take_counts())
+            self._loop.end_iteration(*self._counts.take())
             self._push(self._loop)
         except BaseException:  # The run is over, even if the caller catches it.
             self._has_finished = True
@@ -414,11 +412,6 @@ class Run:
                 "run.metrics to your driver.",
                 state.iterations,
             )
-
-    def _take_counts(self) -> tuple[int, int]:
-        """The steps and episodes since the last call."""
-        steps, episodes = (tally.take() for tally in self._tallies)
-        return steps, episodes
 
     def _finish(self) -> None:
         """Ends the loop, with its last evaluation, report and save."""

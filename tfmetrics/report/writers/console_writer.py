@@ -21,9 +21,9 @@ class ConsoleWriter:
     If the program has not set absl's verbosity, the same lines are printed to standard error;
     `absl.logging.set_verbosity("warning")` hides them. Control characters are escaped.
 
-    The first line of a report has the mean return of all episodes since the previous report,
-    whatever the metrics' windows. That also sets the gauge `<category>.mean_return`. The speed is
-    shown from the second report on.
+    The first line of a report has the mean and deviation of the returns that the reporter's
+    `AverageReturnMetric` covers. That also sets the gauge `<category>.mean_return`. The speed is
+    shown from the second report on. The last lines say why any metric is absent.
     """
 
     def __init__(self) -> None:
@@ -40,6 +40,9 @@ class ConsoleWriter:
         ]
         lines = [f"{report.category}: {', '.join(filter(None, headline))}"]
         lines += [f"{key} = {summary.value:.10g}" for key, summary in report.stats.items()]
+        for reason in dict.fromkeys(report.absent.values()):
+            names = ", ".join(name for name, why in report.absent.items() if why == reason)
+            lines.append(f"No value for {names}: {reason}.")
         show(lines)
         self._previous[report.category] = report
         if report.returns and report.returns.num:
@@ -74,6 +77,6 @@ def _describe_returns(report: Report) -> str | None:
     if returns is None:
         return None
     if not returns.num:
-        return "no episode finished since the last report"
+        return "no episode has finished"
     episodes = "1 episode" if returns.num == 1 else f"{returns.num} episodes"
     return f"mean return {returns.mean:.6g} (std {returns.std:.6g}) over {episodes}"

@@ -1,88 +1,92 @@
-"""From a caller's trajectory to the checked, flat rows that an update reads."""
+"""From a caller's trajectory to the checked, flat transitions that an update reads."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import info
-from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.fields import as_numbers, field_of, step_type_of
 from tfmetrics.core.nests import DENSE, as_arrays
-from tfmetrics.core.rows import Batch, Rows, covers
+from tfmetrics.core.signals import Signal
 from tfmetrics.core.sources import REWARD, Info, Source, UserFunction, summed
+from tfmetrics.core.transitions import Batch, Transitions, covers
 from tfmetrics.engine import functions
 
 _Read = Callable[[Arrays, Any, Batch], tuple[Array, Array | None]]
 
 
-class Path(Protocol):
-    """A way to apply rows in eager code. `HostPath` has the meanings."""
-
-    def attempt(self, *fields: Any) -> bool: ...
-    def apply(self, rows: Rows) -> None: ...
+_MOST_LISTED = 30
 
 
-class Intake:
-    """Reads the step types, the reward and some other sources, and nothing else.
+class InfoKey:
+    """Whether the info key of a metric has come. Copies for an evaluation share it.
 
-    Args:
-        wants_reward: whether rows get the reward even if no source needs it, where there is one.
+    Attributes:
+        others: the keys seen until then; None before any step.
+    """
+
+    def __init__(self, key: Info) -> None:
+        self.info, self.has_come = key, False
+        self.others: set[str] | None = None
+
+    def is_missing(self, xp: Arrays, view: Any) -> Array:
+        """Whether the values in a view only stand for steps without the key."""
+        if self.has_come or (xp is HOST and self.others is None and not np.any(view.count)):
+            return False
+        total = xp.reduce(Operation.SUM, xp.reshape(abs(view.sum()), [-1]))
+        count = xp.reduce(Operation.SUM, xp.reshape(xp.asarray(view.count), [-1]))
+        # In a graph, the key may yet come. A success shows that, and so does any other value.
+        return (count > 0) & (total <= 0) if self.info.is_flag else xp is HOST and not count
+
+    def reason(self) -> str:
+        others = sorted(self.others or ())
+        listed = f"{others[:_MOST_LISTED]}{' and more' * (len(others) > _MOST_LISTED)}"
+        return f"no step has had the info key {self.info.key!r}. The keys so far are {listed}"
+
+
+class InputReader:
+    """Reads the step types, the reward and the other sources of some signals, and nothing else.
 
     Attributes:
         sources: those other than the reward, without repeats.
-        readers: those of the info keys among them.
+        reads_reward: whether a source needs it or, where there is one, the audit.
     """
 
-    def __init__(self, sources: Iterable[Source], wants_reward: bool) -> None:
-        every = dict.fromkeys(sources)
+    def __init__(self, signals: Sequence[Signal], keys: Sequence[InfoKey]) -> None:
+        every = dict.fromkeys(source for signal in signals for source in signal.sources())
         self.sources = [source for source in every if source != REWARD]
-        self._needs_reward, self._wants_reward = REWARD in every, wants_reward
-        readers = {s.key: InfoReader(s.key) for s in self.sources if isinstance(s.key, Info)}
-        self.readers = list(readers.values())
+        self._needs_reward = REWARD in every
+        self.reads_reward = self._needs_reward or any(each.refuses_lives for each in signals)
         self.has_functions = any(isinstance(source.key, UserFunction) for source in self.sources)
         self._reads: list[_Read] = []
         for source in self.sources:
-            read = readers[source.key].read if isinstance(source.key, Info) else _read_field
-            read = functions.read if isinstance(source.key, UserFunction) else read
+            read = functions.read if isinstance(source.key, UserFunction) else _read_field
+            if isinstance(source.key, Info):
+                read = _InfoReader(source.key, [k for k in keys if k.info == source.key]).read
             self._reads.append(functools.partial(read, source))
 
     def values(self, xp: Arrays, trajectory: Any, batch: Batch) -> list[tuple[Array, Any]]:
         return [read(xp, trajectory, batch) for read in self._reads]
 
-    def rows(self, xp: Arrays, trajectory: Any, batch: Batch, values: Any = None) -> Rows:
+    def transitions(
+        self, xp: Arrays, trajectory: Any, batch: Batch, values: Any = None
+    ) -> Transitions:
         """`values` are what the method of that name gave, if it has been called."""
-        types = [step_type_of(xp, trajectory, name) for name in Rows._fields[:2]]
-        _check_shape("next_step_type", types[1], batch, exactly=True)
+        before, after = (step_type_of(xp, trajectory, name) for name in Transitions._fields[:2])
+        _check_shape("next_step_type", after, batch, exactly=True)
         reward = None
         try:
-            if self._needs_reward or self._wants_reward:
+            if self.reads_reward:
                 reward = summed(xp, flat_field(xp, trajectory, "reward", batch))
         except ValueError:
             if self._needs_reward:
                 raise
         values = self.values(xp, trajectory, batch) if values is None else values
-        return Rows(batch.flat(types[0]), batch.flat(types[1]), reward, values, batch.width)
-
-    def stepper(self, path_now: Callable[[], Path], batch: Batch) -> Callable[[Any], None]:
-        """A function that applies eager steps whose `step_type` has the shape of the batch.
-
-        Nearly always the kernel can take the fields as they are, and checks them itself.
-        """
-        reads, width, first_path = self._reads, batch.width, path_now()
-        reads_reward = self._needs_reward or self._wants_reward
-
-        def step(rows: Any) -> None:
-            values = [read(HOST, rows, batch) for read in reads] if reads else reads
-            reward = getattr(rows, "reward", None) if reads_reward else None
-            next_step_type = getattr(rows, "next_step_type", None)
-            path = path_now() if reads else first_path  # A user's function may move the state.
-            if not path.attempt(rows.step_type, next_step_type, reward, values, width):
-                path.apply(self.rows(HOST, rows, batch, values))
-
-        return step
+        return Transitions(batch.flat(before), batch.flat(after), reward, values, batch.num_envs)
 
 
 def flat_field(xp: Arrays, trajectory: Any, name: str, batch: Batch) -> Any:
@@ -114,18 +118,12 @@ def _read_field(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tu
     return source.convert(xp, flat_field(xp, trajectory, str(source.key), batch)), None
 
 
-class InfoReader:
-    """Reads one key of `policy_info`.
+class _InfoReader:
+    """Reads one key of `policy_info`, and tells those `waiting` for it when it has come."""
 
-    Attributes:
-        has_come: whether any rows have had the key, even with the value None.
-        others: the keys seen until then.
-    """
-
-    def __init__(self, key: Info) -> None:
-        self.info = key
-        self.has_come = False
-        self.others: set[str] = set()
+    def __init__(self, key: Info, waiting: Sequence[InfoKey]) -> None:
+        self.info, self._waiting = key, waiting
+        self._seen: set[Any] = set()
         self._what = f"policy_info[{key.key!r}]"
         self._indices = {name: index for index, name in enumerate(key.names)}
 
@@ -133,11 +131,11 @@ class InfoReader:
         """The source's `[n]` values, and if it is optional, booleans for who gave one."""
         policy_info = field_of(trajectory, "policy_info")
         column = info.find(xp, policy_info, self.info.key, batch.shape)
-        if not self.has_come:
-            self.others.update(info.keys_in(policy_info))
-            self.has_come = column is not None or self.info.key in self.others
+        if self._waiting:
+            self._note(policy_info, column)
         if column is None:
-            column = self._absent(xp, trajectory, batch)
+            nobody = xp.falses(xp.size(batch.flat(step_type_of(xp, trajectory))))
+            column = info.Column(nobody, nobody)
         elif not (
             xp is HOST
             and column.values.ndim == len(batch.shape) == 1
@@ -147,14 +145,15 @@ class InfoReader:
             column = info.Column(self._numbers(xp, column.values, batch), present)
         return source.convert(xp, column), column.present if source.is_optional else None
 
-    def _absent(self, xp: Arrays, trajectory: Any, batch: Batch) -> info.Column:
-        if self.info.is_required:
-            raise ValueError(
-                f"trajectory.policy_info has no {self.info.key!r}. Add that key, as RecordMetrics "
-                "and Driver do, or give the metric another key or a predicate."
-            )
-        nobody = xp.falses(xp.size(batch.flat(step_type_of(xp, trajectory))))
-        return info.Column(nobody, nobody)
+    def _note(self, policy_info: Any, column: info.Column | None) -> None:
+        # Listing the keys takes as long as several steps, and a rare key may be long in coming.
+        outermost = tuple(policy_info) if type(policy_info) is dict else None
+        others = set() if outermost in self._seen else set(info.keys_in(policy_info))
+        self._seen.add(outermost)
+        has_come = column is not None or self.info.key in others
+        for each in self._waiting:
+            each.has_come, each.others = each.has_come or has_come, others | (each.others or set())
+        self._waiting = [] if has_come else self._waiting
 
     def _numbers(self, xp: Arrays, values: Array, batch: Batch) -> Array:
         if self._indices and values.dtype is np.dtype(object):
@@ -166,7 +165,7 @@ class InfoReader:
         if set(values.shape[1:]) - {1}:
             raise ValueError(
                 f"{self._what} must have one value for each environment, but has the shape "
-                f"{values.shape[1:]} for each. Use EpisodeSumMetric to compute one number from "
-                "several."
+                f"{values.shape[1:]} for each. Give EpisodeMetric a function that computes one "
+                "number from several."
             )
         return values[(..., *[0] * (len(values.shape) - 1))]

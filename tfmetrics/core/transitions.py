@@ -1,4 +1,4 @@
-"""A step or a rollout as flat rows, in order of time and then of environment."""
+"""A step or a rollout as flat transitions, in order of time and then of environment."""
 
 import enum
 from typing import Any, NamedTuple
@@ -20,25 +20,20 @@ class Layout(enum.Enum):
         return cls.TIME_MAJOR if time_major else cls.BATCH_MAJOR
 
 
-class Rows(NamedTuple):
+class Transitions(NamedTuple):
     """What metrics read of `T` steps of `B` environments, as `[T * B, ...]` arrays.
 
     Attributes:
         reward: summed over its components; None if there is none, or nobody looks at it.
         values: for each other source its values, and booleans for the rows that have one, or None.
-        width: B; a tensor if that is unknown while tracing.
+        num_envs: B; a tensor if that is unknown while tracing.
     """
 
     step_type: Array
     next_step_type: Array
     reward: Array | None
     values: list[tuple[Array, Array | None]]
-    width: Any
-
-    @property
-    def is_step(self) -> bool:
-        """Whether T is 1 for certain."""
-        return isinstance(self.width, int) and self.step_type.shape[0] == self.width
+    num_envs: Any
 
 
 class Batch:
@@ -46,12 +41,12 @@ class Batch:
 
     Attributes:
         shape: with None for a size that is unknown while tracing.
-        width: the number of environments. A step of several axes has one for each row.
+        num_envs: the number of environments. A step of several axes has one for each row.
         time_axis: None for a step.
     """
 
-    def __init__(self, xp: Arrays, step_type: Array, layout: Layout, width: int | None) -> None:
-        """`width` stands in for a batch axis of unknown size, and is checked as the graph runs."""
+    def __init__(self, xp: Arrays, step_type: Array, layout: Layout, num_envs: int | None) -> None:
+        """`num_envs` stands in for a batch axis of unknown size. The running graph checks it."""
         is_step = layout is Layout.STEP
         batched_rank = 1 if is_step else 2
         shape = list(step_type.shape) if _has_rank(step_type) else [None] * batched_rank
@@ -62,14 +57,14 @@ class Batch:
             )
         axis = int(layout is Layout.TIME_MAJOR) if len(shape) >= batched_rank else None
         if axis is not None and shape[axis] is None:
-            shape[axis] = width
+            shape[axis] = num_envs
         self._xp, self.layout = xp, layout
         self.shape: tuple[Any, ...] = tuple(shape)
         self.time_axis = None if is_step else int(axis == 0)
         if is_step:
-            self.width = xp.size(self.flat(step_type))
+            self.num_envs = xp.size(self.flat(step_type))
         else:
-            self.width = 1 if axis is None else xp.size(self._fitted(step_type), axis)
+            self.num_envs = 1 if axis is None else xp.size(self._fitted(step_type), axis)
 
     def flat(self, leaf: Array) -> Array:
         """`leaf`, which the batch covers, with the single leading axis `[T * B]`."""

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.fields import standardised, step_type_of
-from tfmetrics.core.rows import Batch, Layout, covers
+from tfmetrics.core.transitions import Batch, Layout, Transitions, covers
 from tfmetrics.runtime import tracing
 
 
@@ -31,13 +31,33 @@ def for_each_step(observe: Callable[[Any], object], rollout: Any, layout: Layout
     """Calls `observe` with each step. In a graph, this is one loop."""
     xp = tracing.arrays()
     num_steps, step_at = steps_of(xp, rollout, Batch(xp, step_type_of(xp, rollout), layout, None))
+    _repeat(num_steps, lambda time: observe(step_at(time)))
 
-    def show(time: Any) -> list[Any]:
-        observe(step_at(time))
+
+def for_each_transition(observe: Callable[[Transitions], object], flat: Transitions) -> None:
+    """Likewise in a graph, for what has been read of a rollout."""
+    num_envs = flat.num_envs
+
+    def by_step(leaf: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(leaf, [num_steps, num_envs, *leaf.shape[1:]])
+
+    def at(time: tf.Tensor) -> Transitions:
+        step = tf.nest.map_structure(lambda x: x if x is None else tf.gather(x, time), blocks)
+        return Transitions._make([*step, num_envs])
+
+    size = tracing.arrays().size(flat.step_type)
+    num_steps = size // (max(num_envs, 1) if isinstance(num_envs, int) else tf.maximum(num_envs, 1))
+    blocks = tf.nest.map_structure(lambda x: x if x is None else by_step(x), flat[:-1])
+    _repeat(num_steps, lambda time: observe(at(time)))
+
+
+def _repeat(count: Any, body: Callable[[Any], object]) -> None:
+    def advance(time: Any) -> list[Any]:
+        body(time)
         return [time + 1]
 
     if tf.executing_eagerly():
-        for time in range(num_steps):
-            show(time)
+        for time in range(count):
+            body(time)
     else:
-        tf.while_loop(lambda time: time < num_steps, show, [np.int64(0)], parallel_iterations=1)
+        tf.while_loop(lambda time: time < count, advance, [np.int64(0)], parallel_iterations=1)

@@ -1,0 +1,127 @@
+"""One step of a batch of environments, as TensorFlow ops."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.core import rules
+from tfmetrics.core.accumulators import Offer
+from tfmetrics.core.arrays import Array
+from tfmetrics.core.graph_arrays import GraphArrays
+from tfmetrics.core.rules import Fold, Rule
+from tfmetrics.core.signals import Signal, Track
+from tfmetrics.core.sources import REWARD, Source
+from tfmetrics.core.transitions import Transitions
+
+
+class GraphStep:
+    """What `[B]` transitions do to the episodes in progress, and what they offer to metrics.
+
+    Args:
+        sources: those whose values the transitions hold.
+        rule: that under which the audit counts.
+        carried: for each track, the `[B, ...]` totals so far.
+
+    Attributes:
+        counts: int64, what the audit's counts gain.
+    """
+
+    def __init__(
+        self,
+        xp: GraphArrays,
+        step: Transitions,
+        sources: Sequence[Source],
+        rule: Rule,
+        carried: Mapping[Track, tf.Tensor],
+    ) -> None:
+        self._xp, self._rule, self._num_envs = xp, rule, step.num_envs
+        self._values = {REWARD: (step.reward, None), **dict(zip(sources, step.values, strict=True))}
+        self._before, self._after, is_invalid = xp.step_types(step.step_type, step.next_step_type)
+        self._ends: dict[Rule, tf.Tensor] = {}
+        self._totals: dict[Track, tf.Tensor] = {}
+        goes_on = rules.goes_on(self._before)
+        kept = {t: xp.where(goes_on, total, t.start()) for t, total in carried.items()}
+        for track in carried:
+            self._totals[track] = self._folded(track, kept[track])
+        length = Track.length(rule)
+        self._cut = carried[length] - kept[length] if carried else None
+        self._counted = xp.count(self._masks(step.reward, is_invalid))
+        self.counts = tf.cast(self._counted, tf.int64)
+        self._numbers = xp.unstack(self.counts)
+
+    def ends(self, rule: Rule) -> tf.Tensor:
+        if rule not in self._ends:  # The same tensor, so that windows share their selection.
+            self._ends[rule] = rules.ends(rule, self._before, self._after)
+        return self._ends[rule]
+
+    def still_open(self, track: Track) -> tf.Tensor:
+        """The totals to carry on."""
+        return self._xp.where(~self.ends(track.rule), self._totals[track], track.start())
+
+    def finished(self, so_far: tf.Tensor) -> tf.Tensor:
+        """Float64 `[B]`, which is above 0 where an environment has finished an episode."""
+        return so_far + tf.cast(self.ends(self._rule), tf.float64)
+
+    def cuts(self, so_far: tf.Tensor) -> tf.Tensor:
+        """The audit's debt, longest cut and inverse shortest episode after this step."""
+        xp, lengths = self._xp, self._totals[Track.length(self._rule)]
+        inverse = xp.divide_no_nan(tf.cast(self.ends(self._rule), tf.float64), lengths)
+        debt, longest, shortest = tf.unstack(so_far)
+        _, num_ends, num_cuts, *_ = tf.unstack(tf.cast(self._counted, tf.float64))
+        debt = rules.debt_after(xp, debt, num_cuts, num_ends, self._num_envs)
+        longest = tf.maximum(longest, tf.reduce_max(self._cut))
+        return tf.stack([debt, longest, tf.maximum(shortest, tf.reduce_max(inverse))])
+
+    def offer(self, signal: Signal, columns: Sequence[Track | Source]) -> Offer:
+        """For a sink that takes these columns whenever `signal` has a value."""
+        xp, rule = self._xp, signal.rule
+        mask = self.ends(rule) if signal.of_episodes else self._steps(rule)
+        if not columns:
+            numbers = self._numbers if rule is self._rule else None
+            count = numbers[signal.of_episodes] if numbers else xp.count([mask])[0]
+            return Offer([tf.cast(count, tf.int64)])
+        values = [self._totals[c] if isinstance(c, Track) else self._values[c][0] for c in columns]
+        if isinstance(signal.given, Track):
+            mask &= (self._totals[signal.given] > 0) & rules.is_known(xp, values[0])
+        elif signal.given is not None and self._values[signal.given][1] is not None:
+            mask &= self._values[signal.given][1]
+        if signal.divisor is not None:
+            values = [values[0] / self._totals[signal.divisor]]
+        groups: Array = np.array(signal.by, np.int64) if isinstance(signal.by, tuple) else None
+        if signal.label is not None:
+            labels = self._totals[signal.label]
+            groups = tf.cast(rules.group_of(xp, labels, len(signal.groups)), tf.int64)
+        return Offer(values, mask, groups, self._num_envs, may_be_unknown=signal.of_episodes)
+
+    def _steps(self, rule: Rule) -> tf.Tensor:
+        return rules.is_step(rule, self._before, self._after)
+
+    def _folded(self, track: Track, totals: tf.Tensor) -> tf.Tensor:
+        xp, counts = self._xp, self._steps(track.rule)
+        amounts, given = (None, None) if track.source is None else self._values[track.source]
+        counts = counts if given is None else counts & given
+        if track.fold is Fold.COUNT:
+            return totals + tf.cast(counts, tf.float64)
+        amounts = tf.cast(amounts, tf.float64)
+        if track.gamma != 1:
+            amounts *= rules.discount(xp, track.gamma, self._totals[Track.length(track.rule)])
+        return rules.folded(xp, track.fold, totals, amounts, counts)
+
+    def _masks(self, reward: tf.Tensor | None, is_invalid: tf.Tensor) -> list[tf.Tensor]:
+        """Those of the audit's counts, in the order of `layout`."""
+        xp, before, after = self._xp, self._before, self._after
+        nobody = tf.zeros_like(is_invalid)
+        reward = nobody if reward is None else reward
+        masks = [
+            self._steps(self._rule),
+            self.ends(self._rule),
+            nobody if self._cut is None else self._cut > 0,
+            is_invalid,
+            rules.is_lost_life(xp, before, after),
+            rules.is_bandit_step(xp, before, after, reward),
+            rules.loses_reward(xp, self._rule, before, after, reward),
+        ]
+        if self._rule is Rule.GAMES:
+            masks += [self.ends(Rule.LIVES), rules.is_boundary(before)]
+        return masks

@@ -1,0 +1,346 @@
+"""Eager updates, as loops for Numba over the tables of `layout.py`.
+
+Nearly every transition goes from MID to MID. So each total takes one dense pass over the
+environments, and only a short list of the other transitions is looked at one by one. Nothing here
+allocates, and nothing checks bounds: the callers size the arrays.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+from numba.extending import register_jitable
+
+from tfmetrics.core import layout, rules
+from tfmetrics.core import scalars as xp
+from tfmetrics.core.layout import NONE, ColumnRow, Header, Kind, SinkRow, TrackRow
+from tfmetrics.core.rules import LAST, MID, Fold, Rule
+
+Vector: TypeAlias = np.ndarray
+Matrix: TypeAlias = np.ndarray
+
+_EIGHT_MIDS = 0x0101010101010101
+
+jitted = register_jitable(_nrt=False, error_model="numpy")
+
+
+def update(
+    plan: Matrix,
+    memory: Vector,
+    table: Matrix,
+    work: Matrix,
+    listed: Matrix,
+    inputs: Matrix,
+    before: Vector,
+    after: Vector,
+    reward: Vector,
+) -> int:
+    """Applies `[T * B]` transitions, or if one breaks the rules none, and returns REFUSED.
+
+    Each episode that ends gets a row of `listed`, if that has any, with the steps so far, its
+    environment and its totals. The result is the number of those rows.
+    """
+    header, num_envs = _header(plan[0]), table.shape[1]
+    is_refused = False
+    for i in range(len(before)):
+        is_refused |= (before[i] < 0) | (before[i] > LAST) | (after[i] < 0) | (after[i] > LAST)
+    for i in range(len(before) if header.refuses_lives else 0):
+        is_refused |= rules.is_lost_life(xp, before[i], after[i])
+        is_refused |= rules.is_bandit_step(xp, before[i], after[i], reward[i])
+    if is_refused:
+        return layout.REFUSED
+    count, first = 0, 0
+    while first < len(before):
+        _copy(before[first:], work[0].view(np.uint8), num_envs)
+        _copy(after[first:], work[1].view(np.uint8), num_envs)
+        _copy(reward[first:], table[header.num_totals + layout.REWARDS], num_envs)
+        for row in range(len(inputs)):
+            _copy(inputs[row, first:], table[header.num_totals + layout.INPUTS + row], num_envs)
+        count += _step(plan, memory, table, work, listed[count:])
+        first += num_envs
+    return count
+
+
+def advance(
+    mode: int, at: Vector, done: Vector, also_done: Vector, alive: Vector, out: Matrix
+) -> bool:
+    """Fills `out` with the two step types of `[T * B]` flags, and where each environment then is.
+
+    `at` is where the `[B]` environments are, and `alive` may be empty. Returns whether any step
+    follows an end.
+    """
+    num_envs, follows = len(at), False
+    for first in range(0, len(done), num_envs):
+        ended, cut, counts = done[first:], also_done[first:], alive[first:]
+        before, after, then = out[0, first:], out[1, first:], out[2, first:]
+        earlier = out[2, first - num_envs :] if first else at
+        for env in range(num_envs):
+            follows |= rules.is_boundary(earlier[env])
+        if len(alive):
+            for env in range(num_envs):
+                before[env], after[env], then[env] = rules.step_types_if(
+                    xp, mode, earlier[env], ended[env] | cut[env], counts[env]
+                )
+        else:
+            for env in range(num_envs):
+                before[env], after[env], then[env] = rules.step_types(
+                    xp, mode, earlier[env], ended[env] | cut[env]
+                )
+    return follows
+
+
+@jitted
+def _copy(source: Vector, target: Vector, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+@jitted
+def _header(row: Vector) -> Header:
+    return Header(row[0], row[1], row[2], row[3], row[4], row[5], row[6])
+
+
+@jitted
+def _track(row: Vector) -> TrackRow:
+    return TrackRow(row[0], row[1], row[2], row[3], row[4], row[5], row[6])
+
+
+@jitted
+def _sink(r: Vector) -> SinkRow:
+    return SinkRow(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10])
+
+
+@jitted
+def _column(row: Vector) -> ColumnRow:
+    return ColumnRow(row[0], row[1], row[2])
+
+
+@jitted
+def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Matrix) -> int:
+    header, num_envs = _header(plan[0]), table.shape[1]
+    before, after = work[0].view(np.uint8), work[1].view(np.uint8)
+    count = 0
+    for word in range((num_envs + 7) // 8):
+        if work[0, word] != _EIGHT_MIDS or work[1, word] != _EIGHT_MIDS:
+            for env in range(8 * word, min(8 * word + 8, num_envs)):
+                work[2, count] = env  # It always writes, since a branch would be mispredicted.
+                count += (before[env] != MID) | (after[env] != MID)
+    unusual = work[2, :count]
+
+    _audit(header, memory, table, before, after, unusual)
+    for index in range(1, 1 + header.num_tracks):
+        _fold(_track(plan[index]), header, memory, table, before, after, unusual)
+    index = 1 + header.num_tracks
+    while index < len(plan):
+        sink = _sink(plan[index])
+        _offer(sink, plan[index + 1 :], memory, table, work, unusual)
+        index += 1 + sink.num_columns
+
+    count = 0
+    for env in unusual:
+        if header.length_row != NONE and rules.ends(header.rule, before[env], after[env]):
+            table[layout.FINISHED, env] = 1
+            inverse = xp.divide_no_nan(1.0, table[header.length_row, env])
+            at = header.cuts_at + layout.INVERSE_SHORTEST
+            memory[at] = max(memory[at], inverse)
+            if len(listed):
+                listed[count, 0] = memory.view(np.int64)[header.counts_at + layout.STEPS]
+                listed[count, 1] = env
+                for row in range(header.num_totals):
+                    listed[count, 2 + row] = table[row, env]
+                count += 1
+    for index in range(1, 1 + header.num_tracks):
+        track = _track(plan[index])
+        for env in unusual:
+            if rules.ends(track.rule, before[env], after[env]):
+                table[track.row, env] = rules.empty_total(track.fold)
+    return count
+
+
+@jitted
+def _audit(
+    header: Header, memory: Vector, table: Matrix, before: Vector, after: Vector, unusual: Vector
+) -> None:
+    counts, cuts = memory.view(np.int64)[header.counts_at :], memory[header.cuts_at :]
+    num_steps, num_ends, num_cuts = table.shape[1], 0, 0
+    for env in unusual:
+        source, target = before[env], after[env]
+        num_steps -= not rules.is_step(header.rule, source, target)
+        num_ends += rules.ends(header.rule, source, target)
+        reward = table[header.num_totals + layout.REWARDS, env]
+        counts[layout.REWARDED] += rules.loses_reward(xp, header.rule, source, target, reward)
+        if header.rule == Rule.GAMES:
+            counts[layout.LASTS] += rules.ends(Rule.LIVES, source, target)
+            counts[layout.BOUNDARIES] += rules.is_boundary(source)
+        if header.length_row != NONE and not rules.goes_on(source):
+            num_cuts += table[header.length_row, env] > 0
+            cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], table[header.length_row, env])
+    counts[layout.STEPS] += num_steps
+    counts[layout.EPISODES] += num_ends
+    counts[layout.DROPPED] += num_cuts
+    cuts[layout.DEBT] = rules.debt_after(xp, cuts[layout.DEBT], num_cuts, num_ends, table.shape[1])
+
+
+@jitted
+def _fold(
+    track: TrackRow,
+    header: Header,
+    memory: Vector,
+    table: Matrix,
+    before: Vector,
+    after: Vector,
+    unusual: Vector,
+) -> None:
+    totals, amounts, given = table[track.row], table[track.amount_row], table[track.given_row]
+    for env in unusual:
+        if not rules.goes_on(before[env]):
+            totals[env] = rules.empty_total(track.fold)
+    if track.powers_at != NONE:  # The lengths include this step already.
+        powers, weighted = memory[track.powers_at :], table[header.num_totals + layout.WEIGHTED]
+        for env in range(len(totals)):
+            length = table[track.length_row, env]
+            if 0 < length <= layout.NUM_POWERS:
+                weighted[env] = amounts[env] * powers[int(length) - 1]
+            else:
+                weighted[env] = amounts[env] * rules.discount(xp, powers[1], length)
+        amounts = weighted
+    if track.rule == Rule.LIVES and (track.fold == Fold.SUM or track.fold == Fold.COUNT):
+        for env in range(len(totals)):  # With constants, the compiler vectorises this copy.
+            counts = rules.is_step(0, before[env], after[env]) & (given[env] != 0)
+            totals[env] = rules.folded(xp, 0, totals[env], amounts[env], counts)
+    else:
+        for env in range(len(totals)):
+            counts = rules.is_step(track.rule, before[env], after[env]) & (given[env] != 0)
+            totals[env] = rules.folded(xp, track.fold, totals[env], amounts[env], counts)
+
+
+@jitted
+def _offer(
+    sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, work: Matrix, unusual: Vector
+) -> None:
+    before, after, num_envs = work[0].view(np.uint8), work[1].view(np.uint8), table.shape[1]
+    counts, envs, count = memory.view(np.int64), work[3], 0
+    if sink.of_episodes:
+        for env in unusual:
+            envs[count] = env
+            count += rules.ends(sink.rule, before[env], after[env])
+    elif sink.kind == Kind.COUNT:
+        count = num_envs
+        for env in unusual:
+            count -= not rules.is_step(sink.rule, before[env], after[env])
+    else:
+        for env in range(num_envs):
+            envs[count] = env
+            count += rules.is_step(sink.rule, before[env], after[env])
+    if sink.given_row != NONE:
+        offered, count = envs[:count], 0
+        for env in offered:
+            envs[count] = env
+            count += (table[sink.given_row, env] > 0) & rules.is_known(
+                xp, table[columns[0, 0], env]
+            )
+
+    if sink.kind == Kind.COUNT:
+        counts[sink.counts_at] += count
+    elif sink.kind == Kind.WINDOW:
+        _add_to_windows(sink, columns, memory, table, work, envs[:count])
+        counts[sink.clock_at] += num_envs > sink.size
+    elif sink.kind == Kind.FREQUENCIES:
+        counts[sink.counts_at] += count
+        for env in envs[:count]:
+            if 0 <= table[columns[0, 0], env] < sink.size:
+                memory[sink.values_at + int(table[columns[0, 0], env])] += 1
+    else:
+        if sink.kind == Kind.LATEST:
+            counts[sink.counts_at], memory[sink.values_at] = 0, 0.0
+        _add_to_moments(sink, columns, memory, table, envs[:count])
+
+
+@jitted
+def _value(column: ColumnRow, table: Matrix, env: int) -> float:
+    if column.divisor_row == NONE:
+        return table[column.row, env]
+    return table[column.row, env] / table[column.divisor_row, env]
+
+
+@jitted
+def _group(sink: SinkRow, table: Matrix, env: int) -> int:
+    if sink.label_row == NONE:
+        return 0
+    return int(rules.group_of(xp, table[sink.label_row, env], sink.num_groups - 1))
+
+
+@jitted
+def _add_to_windows(
+    sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, work: Matrix, envs: Vector
+) -> None:
+    if sink.num_groups > 1 and len(envs) > sink.size:  # A group may overflow, so sort by group.
+        ordered, starts = work[4], work[5]
+        for group in range(sink.num_groups + 1):
+            starts[group] = 0
+        for env in envs:
+            starts[_group(sink, table, env) + 1] += 1
+        for group in range(sink.num_groups):
+            starts[group + 1] += starts[group]
+        for env in envs:
+            group = _group(sink, table, env)
+            ordered[starts[group]] = env
+            starts[group] += 1
+        envs = ordered[: len(envs)]
+    start = 0
+    while start < len(envs):
+        group, stop = _group(sink, table, envs[start]), start + 1
+        stop = stop if sink.num_groups > 1 else len(envs)
+        while stop < len(envs) and _group(sink, table, envs[stop]) == group:
+            stop += 1
+        _push(sink, columns, memory, table, envs[start:stop], group)
+        start = stop
+
+
+@jitted
+def _push(
+    sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, envs: Vector, group: int
+) -> None:
+    """Adds the values of one group: all of them, or a sample of as many as the window holds."""
+    counts, count, kept = memory.view(np.int64), len(envs), min(len(envs), sink.size)
+    slot, at = (counts[sink.counts_at + group] + count - kept) % sink.size, 0
+    for place in range(kept):
+        rank = place
+        if count > kept:
+            rank = rules.sampled_rank(xp, place, count, sink.size, counts[sink.clock_at])
+        at = sink.values_at + (slot * sink.num_groups + group) * sink.num_columns
+        for index in range(sink.num_columns):
+            memory[at + index] = _value(_column(columns[index]), table, envs[rank])
+        slot = slot + 1 if slot + 1 < sink.size else 0
+    for index in range(sink.num_columns if count > kept else 0):
+        column = _column(columns[index])
+        for env in envs[: count if column.extreme != Fold.SUM else 0]:
+            value = _value(column, table, env)
+            counted = rules.is_known(xp, value)
+            if counted and not rules.is_known(xp, memory[at + index]):
+                memory[at + index] = value
+            memory[at + index] = rules.folded(
+                xp, column.extreme, memory[at + index], value, counted
+            )
+    counts[sink.counts_at + group] += count
+
+
+@jitted
+def _add_to_moments(
+    sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, envs: Vector
+) -> None:
+    counts, stride = memory.view(np.int64), sink.num_groups * sink.num_columns
+    for env in envs:
+        if not rules.is_known(xp, table[columns[0, 0], env]):
+            continue
+        group = _group(sink, table, env)
+        count = float(counts[sink.counts_at + group])
+        for index in range(sink.num_columns):
+            value = _value(_column(columns[index]), table, env)
+            total = sink.values_at + group * sink.num_columns + index
+            if sink.size:
+                deviations, low, high = total + stride, total + 2 * stride, total + 3 * stride
+                memory[deviations] += rules.deviations_between(xp, count, memory[total], 1.0, value)
+                memory[low] = rules.lowest(xp, memory[low], value) if count else value
+                memory[high] = rules.highest(xp, memory[high], value) if count else value
+            memory[total] += value
+        counts[sink.counts_at + group] += 1

@@ -1,0 +1,293 @@
+"""How sets, reporters and recorders see a metric. Only here are the three kinds told apart."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.config import flag_or_none
+from tfmetrics.core.accumulators import Count
+from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.fields import for_classes
+from tfmetrics.core.series import Series, scalars
+from tfmetrics.core.signals import PerEpisode
+from tfmetrics.core.sources import REWARD, info_keys_of
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.core.statistics import MEAN, Summary
+from tfmetrics.core.transitions import Layout
+from tfmetrics.engine.group import Follower, MetricGroup
+from tfmetrics.engine.metric_state import MetricState
+from tfmetrics.engine.rollouts import for_each_step
+from tfmetrics.runtime.distribute import Replicas
+
+Naming = Callable[[Arrays, Value], list[Series]]
+
+
+class MetricHandle:
+    """Attributes:
+    series: names the parts of a value.
+    replicas: None unless it is a `TFStepMetric` of ours.
+    builtin: the built-in metric that it is, or is a subclass of.
+    call: its own code that takes trajectories. With None, a group or nobody takes them.
+    owner: the name of its set.
+    """
+
+    series: Naming
+    replicas: Replicas | None = None
+    builtin: "BuiltinHandle | None" = None
+    call: Follower | None = None
+    owner: str | None = None
+
+    def __init__(self, metric: Any, prefix: str | None) -> None:
+        self.metric, self.prefix = metric, prefix
+
+    @property
+    def name(self) -> str:
+        return self.metric.name
+
+    @property
+    def fed(self) -> "BuiltinHandle | None":
+        """Its `builtin`, if that takes the very trajectories that the metric is given."""
+        return None if self.call else self.builtin
+
+    @property
+    def takes_steps(self) -> bool:
+        """A metric of Keras does not."""
+        return bool(self.call or self.builtin)
+
+    def value(self) -> Value:
+        count = getattr(self.metric, "count", None)
+        count = count() if callable(count) else None  # It may be a variable that means anything.
+        return Value(self.metric.result(), None if count is None else tf.reduce_sum(count))
+
+    def reset(self) -> Any:
+        return self.metric.reset()
+
+    def observe(self, trajectory: Any, layout: Layout) -> Any:
+        """Feeds it, unless a set owns it."""
+        self.check_not_owned()
+        fed = self.fed
+        return fed.group.observe(trajectory, layout) if fed else self.feed(trajectory, layout)
+
+    def feed(self, trajectory: Any, layout: Layout) -> Any:
+        """Shows its own code a trajectory. Info keys that it reads as numbers stay exact."""
+        assert self.call is not None
+        sources = self.builtin.state.spec.signal.sources() if self.builtin else ()
+        exact_keys = info_keys_of(source for source in sources if source.is_optional)
+        return self.call(for_classes(trajectory, exact_keys), layout)
+
+    def check_not_owned(self) -> None:
+        if self.owner:
+            raise ValueError(_owned(self.name))
+
+
+class BuiltinHandle(MetricHandle):
+    """A metric whose state is all there is to it. Its `group` is its own, until it joins a set."""
+
+    replicas: Replicas
+    emptied_by: Callable[[], object] | None = None  # Gives what each report empties it, if any.
+
+    def __init__(
+        self, of: MetricHandle, spec: Spec, replicas: Replicas, batch_size: int | None = None
+    ) -> None:
+        """Takes the metric and its naming from `of`."""
+        super().__init__(of.metric, of.prefix)
+        self.series, self.replicas = of.series, replicas
+        self.state = MetricState(of.name, spec, replicas, batch_size)
+        self.builtin, self.group = self, MetricGroup([self.state], replicas)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"emptied_by": None}
+
+    @property
+    def is_mean_return(self) -> bool:
+        spec = self.state.spec
+        return spec.report == MEAN and spec.under(None).signal == PerEpisode(REWARD)
+
+    def summary(self) -> Summary:
+        """That of the values that it covers, on all replicas. For eager code."""
+        with self.group.reading(), np.errstate(all="ignore"):
+            (view,), _ = self.group.views(HOST, [self.state])
+            return view if isinstance(view, Summary) else view.summary()
+
+    def know_key_with(self, other: "BuiltinHandle") -> None:
+        """From now on, an info key that has come to either has come to both. It must be unused."""
+        self.state.key = other.state.key
+
+    def value(self) -> Value:
+        return self.group.read([self.state])[0]
+
+    def reset(self) -> tf.Operation | None:
+        return self.group.reset([self.state], clears_errors=len(self.group.metrics) == 1)
+
+    def local_count(self) -> int:
+        """This worker's share of the count, which it can read by itself."""
+        outside_graphs = contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()
+        with outside_graphs, self.group.holding():
+            views = (self.state.store.view(each.read()) for each in self.state.states)
+            return sum(int(view.count.sum()) for view in views)
+
+
+class SubclassHandle(MetricHandle):
+    """A user's subclass of `TFStepMetric`, or of a built-in metric whose methods it replaces."""
+
+    def __init__(
+        self, metric: Any, prefix: str | None, call: Follower | None, series: Naming
+    ) -> None:
+        super().__init__(metric, prefix)
+        self.call, self.series, self.replicas = call, series, Replicas.of_scope()
+
+
+class ForeignHandle(MetricHandle):
+    """A metric of TF-Agents or Keras, or any object with a name, a result and a reset."""
+
+    def __init__(self, metric: Any) -> None:
+        super().__init__(metric, getattr(metric, "_prefix", "Metrics"))
+        self.series = self._series
+        if callable(metric) and not hasattr(metric, "update_state"):
+            self.call = self._call
+
+    def value(self) -> Value:
+        if self._compiled() and not self.metric.built:
+            return Value(None, None)
+        count = None if self.call else getattr(self.metric, "count", None)
+        if count is None or callable(count):
+            return super().value()
+        return Value(self.metric.result(), tf.reduce_sum(count))  # As in Keras.
+
+    def reset(self) -> Any:
+        return (getattr(self.metric, "reset", None) or self.metric.reset_state)()
+
+    def _compiled(self) -> bool:
+        """Whether it is the one in which Keras 3 keeps those that a model was compiled with."""
+        return not self.call and type(self.metric).__name__ == "CompileMetrics"
+
+    def _call(self, trajectory: Any, layout: Layout) -> None:
+        if layout is Layout.STEP:
+            self.metric(trajectory)
+        else:
+            for_each_step(self.metric, trajectory, layout)
+
+    def _series(self, xp: Arrays, value: Value) -> list[Series]:
+        if self._compiled():
+            parts = zip(value.result.items(), self.metric.metrics, strict=True)
+            return [
+                series
+                for (name, result), metric in parts
+                for series in scalars(xp, name, result, handle_of(metric).value().count)
+            ]
+        # TF-Agents is no dependency, so its base class is known by name.
+        if any(kind.__name__ == "TFHistogramStepMetric" for kind in type(self.metric).__mro__):
+            return [Series(self.name, *value, is_histogram=True)]
+        return scalars(xp, self.name, *value, getattr(self.metric, "metric_names", ()))
+
+
+def join(handles: Sequence[MetricHandle], owner: str, whole_games: bool | None) -> MetricGroup:
+    """Gives unused metrics one group, which alone may feed them from now on.
+
+    Those that have no `whole_games` of their own take this one.
+    """
+    replicas, whole_games = _replicas_of(handles), flag_or_none("whole_games", whole_games)
+    joining = [handle.fed for handle in handles if handle.fed]
+    sizes = {each.name: each.state.batch_size for each in joining if each.state.batch_size}
+    if len(set(sizes.values())) > 1:
+        raise ValueError(f"The metrics differ in batch_size, {sizes}; give them the same or None.")
+    for handle in handles:
+        handle.owner, builtin = owner, handle.builtin
+        if builtin and builtin.state.spec.signal.whole_games is None and whole_games is not None:
+            builtin.state.spec = builtin.state.spec.under(whole_games)
+            builtin.group = MetricGroup([builtin.state], replicas) if handle.call else builtin.group
+    followers = [handle.feed for handle in handles if handle.call]
+    group = MetricGroup([each.state for each in joining], replicas, followers)
+    for each in joining:
+        each.group.refusal, each.group = _owned(each.name), group
+    return group
+
+
+def _owned(name: str) -> str:
+    return (
+        f"{name} belongs to a MetricSet, so this step would count twice; update the set instead. "
+        "Code that updates metrics one by one, such as TF-Agents' Actor and eager_compute, needs a "
+        "plain list of metrics that are in no set."
+    )
+
+
+def _replicas_of(handles: Sequence[MetricHandle]) -> Replicas:
+    """Those that the metrics share. Raises unless all are free to join."""
+    scoped = [(handle, handle.replicas) for handle in handles if handle.replicas is not None]
+    for handle, replicas in scoped:
+        if handle.owner or (handle.builtin and handle.builtin.group.is_used):
+            cause = "already belongs to another set" if handle.owner else "has already been used"
+            raise ValueError(
+                f"{handle.name} {cause}; give the set a new metric, and update or restore the set "
+                "rather than its members."
+            )
+        if replicas.strategy is not scoped[0][1].strategy:
+            raise ValueError(
+                f"{handle.name} and {scoped[0][0].name} were created in different strategy scopes; "
+                "create all of a set's metrics in the same scope."
+            )
+    return scoped[0][1] if scoped else Replicas.of_scope()
+
+
+def handle_of(metric: Any) -> MetricHandle:
+    """Our own metrics have theirs as `__handle__`, a name that no subclass will want."""
+    return getattr(metric, "__handle__", None) or ForeignHandle(metric)
+
+
+def metrics_in(metrics: Any) -> list[Any]:
+    """The metrics in a set, in a list of metrics and sets, or the one given."""
+    is_one = callable(metrics) and not hasattr(metrics, "results")
+    if is_one or not isinstance(metrics, Iterable) or isinstance(metrics, str):
+        return [metrics]
+    return [metric for item in metrics for metric in metrics_in(item)]
+
+
+def handles_in(metrics: Any) -> list[MetricHandle]:
+    """Those of `metrics_in`, which must be metrics, of different names."""
+    listed = metrics_in(metrics)
+    for metric in listed:
+        has_methods = hasattr(metric, "result") and (
+            hasattr(metric, "reset") or hasattr(metric, "reset_state")
+        )
+        has_name = isinstance(getattr(metric, "name", None), str)
+        if isinstance(metric, type) or not (has_name and has_methods):
+            raise ValueError(
+                "metrics must all be instances of tfmetrics.TFStepMetric, or have a name, result() "
+                f"and reset(), but one is {metric!r}."
+            )
+    names = [metric.name for metric in listed]
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"Two of the metrics are called {name!r}; give one another name.")
+    return [handle_of(metric) for metric in listed]
+
+
+def builtins_in(metrics: Any) -> list[BuiltinHandle]:
+    """Those of the built-in metrics among `metrics_in`, and of users' subclasses of them."""
+    return [each.builtin for each in map(handle_of, metrics_in(metrics)) if each.builtin]
+
+
+def groups_in(metrics: Any) -> list[MetricGroup]:
+    return list(dict.fromkeys(builtin.group for builtin in builtins_in(metrics)))
+
+
+def step_counter_in(metrics: Any) -> BuiltinHandle | None:
+    """That of the first `EnvironmentSteps`."""
+    counters = (each for each in builtins_in(metrics) if isinstance(each.state.store, Count))
+    return next((each for each in counters if not each.state.spec.signal.of_episodes), None)
+
+
+def values_of(handles: Sequence[MetricHandle]) -> list[Value]:
+    """Neighbours in one group are read at one moment, and in one exchange between workers."""
+    values: list[Value] = []
+    for group, each in itertools.groupby(handles, lambda handle: getattr(handle, "group", None)):
+        neighbours: list[Any] = list(each)
+        if group is None:
+            values += [handle.value() for handle in neighbours]
+        else:
+            values += group.read([handle.state for handle in neighbours])
+    return values

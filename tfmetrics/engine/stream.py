@@ -1,0 +1,219 @@
+"""The episodes in progress of one batch of environments, whose size may be learnt late."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from absl import logging
+
+from tfmetrics.core.accumulators import Edit
+from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.layout import FINISHED
+from tfmetrics.core.signals import Signal, Track
+from tfmetrics.engine.episode_list import EpisodeList
+from tfmetrics.engine.inputs import InfoKey, InputReader
+from tfmetrics.engine.state import Changes, State
+from tfmetrics.runtime.distribute import Replicas
+
+
+class _LastStep(threading.local):
+    """What takes steps like a thread's last. Replicas have threads of their own, and get none."""
+
+    again: Callable[[Any], bool] | None = None
+
+
+class Stream:
+    """On each local replica, a float64 `[rows, B]` matrix of totals. It takes no lock.
+
+    The first row says which environments have finished an episode, and the second has the lengths.
+
+    Args:
+        own_list: one that gets the episodes of this stream alone.
+
+    Attributes:
+        batch_size: the size that trajectories must have; None until it is given or learnt.
+        num_envs: the size that there is room for. A restore can make room before it is fixed.
+        rows: the first row of each track. With no track, there is no row at all.
+        lists: all that get its episodes.
+        updates: for each replica, the eager update that the group has last made for it.
+    """
+
+    def __init__(
+        self, batch_size: int | None, replicas: Replicas, own_list: EpisodeList | None = None
+    ) -> None:
+        self.batch_size, self.own_list, self._replicas = batch_size, own_list, replicas
+        self.is_exposed = False
+        self.rows: dict[Track, int] = {}
+        self.lists: list[EpisodeList] = []
+        self.reader: InputReader
+        self._unknown: set[Track] = set()  # Those that would begin so in new room.
+        self._last_warning = ""
+        self._make_room(0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"is_exposed": False, "lists": [], "updates": {}, "last_step": None}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drops all that was worked out from the layout of the state."""
+        self.updates: dict[int, Any] = {}
+        self.last_step = _LastStep()
+
+    def carry(self, signals: Sequence[Signal], length: Track, keys: Sequence[InfoKey]) -> None:
+        """From now on it reads and carries what these need. New totals are not known at first."""
+        tracks = [track for signal in signals for track in signal.tracks]
+        self.reader = InputReader(signals, keys)
+        tracks = list(dict.fromkeys([length, *tracks] if tracks else []))
+        if tracks == list(self.rows):
+            return
+        earlier, before = self.rows, [state.read()[0] for state in self.states]
+        self.rows = dict(
+            zip(tracks, itertools.accumulate([1, *(t.size for t in tracks)]), strict=False)
+        )
+        self._make_room(self.num_envs if earlier and tracks else 0, expose=False)
+        for old, state in zip(before, self.states if self.num_envs else (), strict=False):
+            (new,) = state.arrays
+            new[FINISHED] = old[FINISHED]
+            for track, row in self.rows.items():
+                unseen = np.where(old[earlier[length]], track.start(False), track.start())
+                kept = old[earlier[track] :][: track.size] if track in earlier else unseen
+                new[row:][: track.size] = kept
+        if self.is_exposed:
+            self.expose()
+
+    def check_batch_size(self, batch_size: Any) -> None:
+        """Raises unless trajectories of this many environments can be tracked."""
+        if not isinstance(batch_size, int):
+            raise ValueError(
+                "The batch size is unknown while tracing; pass batch_size to the metric, or first "
+                "update it with a step_type of static shape."
+            )
+        if batch_size == 0 or self.batch_size not in (None, batch_size):
+            raise ValueError(
+                f"The trajectory has batch size {batch_size}, but the metric's batch_size is "
+                f"{self.batch_size}. Give each batch of environments a Recorder or metrics of its "
+                "own, and check time_major if this is a rollout."
+            )
+
+    def has_room_for(self, num_envs: Any) -> bool:
+        return not self.rows or self.batch_size == self.num_envs == num_envs
+
+    def fix_batch_size(self, batch_size: int) -> None:
+        if self.num_envs not in (0, batch_size):
+            self._warn_of_dropping(f"{self.num_envs} environments", f"{batch_size}")
+            self._unknown.update(self.rows)
+        if self.num_envs != batch_size:
+            self._make_room(batch_size)
+        self.batch_size = batch_size
+
+    def expose(self) -> None:
+        """Moves the totals into variables, now or as soon as there are any."""
+        self.is_exposed = True
+        if self.num_envs and not self.states[-1].variables:
+            self._replicas.each(lambda replica: self.states[replica].expose())
+            self.forget()
+
+    def waiting(self) -> int:
+        """The steps so far of the episodes that are the first of their environments."""
+        matrices = [state.read()[0] for state in self.states if self.num_envs]
+        return sum(int(each[1, each[FINISHED] == 0].clip(0).sum()) for each in matrices)
+
+    def unpacked(self, replica: int) -> tuple[tf.Tensor, dict[Track, tf.Tensor]]:
+        """In a graph, the first row and each track's `[B, ...]` totals."""
+        rows = tf.unstack(self.states[replica].variables[0])
+        return rows[FINISHED], {
+            track: tf.stack(rows[row:][: track.size], 1) if track.shape else rows[row]
+            for track, row in self.rows.items()
+        }
+
+    def packing(self, finished: tf.Tensor, totals_of: Callable[[Track], tf.Tensor]) -> Edit:
+        """Undoes `unpacked`."""
+        rows = [finished]
+        for track in self.rows:
+            rows += tf.unstack(totals_of(track), axis=1) if track.shape else [totals_of(track)]
+        return Edit(0, tf.stack(rows))
+
+    def start(self, tracks: Iterable[Track], is_known: bool) -> Changes:
+        """The edits after which the episodes have had no step, or have had steps unseen.
+
+        An episode that is not known counts for no metric of these tracks, nor as anyone's first.
+        """
+        tracks = set(tracks)
+        self._unknown = self._unknown - tracks if is_known else self._unknown | tracks
+        rows = np.array([FINISHED, *self._rows_of(tracks)], np.int64)
+        edit = Edit(0, self._started()[rows], at=rows) if self.num_envs else None
+        return [(state, edit) for state in self.states if edit]
+
+    def save(self, xp: Arrays, tracks: Sequence[Track]) -> tuple[Array, Array]:
+        """Every replica's batch size, and a matrix with a row for each of their environments.
+
+        With no room yet, a batch size of -1 says that the episodes are not known.
+        """
+        if xp is not HOST:  # The graph could not save variables that come later.
+            self.check_batch_size(self.batch_size or self.num_envs or None)
+            self.fix_batch_size(self.batch_size or self.num_envs)
+        local = [xp.swap_axes(xp.take(s.read()[0], self._rows_of(tracks))) for s in self.states]
+        size = np.int64(self.num_envs or -bool(self._unknown.intersection(tracks)))
+        (sizes,) = self._replicas.stack(xp, [[size]] * len(local))
+        if xp is HOST and sizes.max() <= 0:
+            return sizes, local[0]  # Gathering nothing but empty tensors crashes the process.
+        return sizes, self._replicas.join(xp, local)
+
+    def restore(self, xp: Arrays, tracks: Sequence[Track], sizes: Array, matrix: Array) -> Changes:
+        """The edits that load what `save` gave, if it fits these replicas and environments."""
+        shares = self._local_shares(sizes, matrix) if xp is HOST else [matrix]
+        if shares is None:
+            is_ours = len(sizes) == self._replicas.count
+            return self.start(
+                tracks, not np.any(sizes[self._replicas.ids[0]] if is_ours else sizes)
+            )
+        rows = self._rows_of(tracks)
+        totals = (xp.swap_axes(xp.reshape(share, [self.num_envs, len(rows)])) for share in shares)
+        return [(s, Edit(0, each, at=rows)) for s, each in zip(self.states, totals, strict=True)]
+
+    def _rows_of(self, tracks: Iterable[Track]) -> np.ndarray:
+        return np.array([self.rows[t] + i for t in tracks for i in range(t.size)], np.int64)
+
+    def _local_shares(self, sizes: np.ndarray, matrix: np.ndarray) -> list[np.ndarray] | None:
+        """Each local replica's saved rows, or None if the episodes in progress cannot go on."""
+        if sizes.max() <= 0:
+            return None
+        if len(sizes) != self._replicas.count:
+            self._warn_of_dropping(f"{len(sizes)} replicas", f"{self._replicas.count}")
+            return None
+        saved_size = int(sizes[self._replicas.ids[0]])
+        if saved_size <= 0:
+            return None
+        if self.batch_size not in (None, saved_size):
+            self._warn_of_dropping(f"{saved_size} environments", f"{self.batch_size}")
+            return None
+        if self.num_envs != saved_size:
+            self._make_room(saved_size)
+        shares = np.split(matrix, np.cumsum(sizes.clip(0)))
+        return [shares[replica_id] for replica_id in self._replicas.ids]
+
+    def _started(self) -> np.ndarray:
+        starts = [t.start(t not in self._unknown) for t in self.rows for _ in range(t.size)]
+        return np.repeat(np.array([0.0, *starts] if starts else [])[:, None], self.num_envs, 1)
+
+    def _make_room(self, num_envs: int, expose: bool = True) -> None:
+        self.num_envs = num_envs
+        self.states = [State([self._started()]) for _ in self._replicas.ids]
+        self.forget()
+        if expose and self.is_exposed:
+            self.expose()
+
+    def _warn_of_dropping(self, saved: str, present: str) -> None:
+        warning = (
+            f"The checkpoint was saved with {saved} and there are now {present}, so its episodes "
+            "in progress are dropped. Counters and finished episodes are kept."
+        )
+        if warning != self._last_warning:  # Each member of a set restores by itself.
+            logging.warning("%s", warning)
+        self._last_warning = warning

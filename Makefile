@@ -9,11 +9,10 @@ PYENV_PATH = $(subst $() ,:,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versio
 UV = PATH="$$PATH$(PYENV_PATH:%=:%)" .venv-uv/bin/uv
 # Where Python may not write bytecode, each import of TensorFlow would compile it again.
 INSTALL = $(UV) pip install -q --compile-bytecode --python $(@D)
-# Installing compiles the kernel, so an environment is out of date when any of these has changed.
-BUILD = pyproject.toml setup.py $(wildcard tfmetrics/kernel/*.[ch])
+BUILD = pyproject.toml
 
 .PHONY: run test test-slow test-compat test-environments test-oldest test-newest test-install
-.PHONY: test-kernel lint reference bench clean
+.PHONY: test-bounds lint reference bench clean
 
 run: .venv/installed
 	rm -rf runs/make-run
@@ -39,8 +38,11 @@ test-newest: SKIPPED = --ignore tests/conformance
 test-oldest test-newest: test-%: .venv-%/installed
 	.venv-$*/bin/pytest $(PYTEST_FLAGS) -m "not slow" --ignore tests/compat $(SKIPPED)
 
-test-kernel: .venv/installed
-	bash .ci/sanitize
+# The compiled loops check no index unless they are told to.
+test-bounds: .venv/installed
+	NUMBA_BOUNDSCHECK=1 .venv/bin/pytest $(PYTEST_FLAGS) -m "not slow" \
+		-k "not (graph or xla or while or function)" \
+		tests/conformance tests/metrics/test_streams.py tests/collect/test_recorder.py
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/install
@@ -58,7 +60,7 @@ reference: .venv/installed
 # ROWS="eager DQN" picks the rows whose names hold those words; TREE=path measures another checkout.
 bench: export TF_CPP_MIN_LOG_LEVEL = 3
 bench: .venv-bench/installed .venv/installed
-	for name in by_hand cliffs stats logs wrappers run checkpoints scale replicas actors; do \
+	for name in by_hand graphs cliffs stats logs wrappers run checkpoints scale replicas actors; do \
 		.venv/bin/python -m benchmarks.$$name $(ROWS) || exit; done
 	for name in peers summaries evaluation dqn; do \
 		TF_USE_LEGACY_KERAS=1 .venv-bench/bin/python -m benchmarks.$$name $(ROWS) || exit; done

@@ -1,19 +1,18 @@
-"""The six usual metrics beside a running sum of one's own."""
+"""Metrics beside a running sum of one's own, in eager code."""
 
 import functools
 
 import tensorflow as tf
 
 import tfmetrics as tfm
-from benchmarks.harness import BUFFER_SIZE, as_tensors, at, six, workload
-from benchmarks.references import MeanInVariables, RunningSums
+from benchmarks.harness import BUFFER_SIZE, at, in_turns, is_wanted, six, workload
+from benchmarks.references import RunningSums
 from benchmarks.runs import (
     Run,
     agreeing,
     as_rollout,
     eager,
     from_flags,
-    in_loop,
     print_costs,
     seen_by_a_graph,
 )
@@ -35,9 +34,22 @@ def after_a_traced_update(batch_size: int, metrics: list) -> tfm.MetricSet:
     return together
 
 
-def with_a_function(metrics: list) -> tfm.MetricSet:
-    extra = tfm.EpisodeSumMetric(lambda rows: tf.abs(rows.reward), buffer_size=BUFFER_SIZE)
-    return tfm.MetricSet([*metrics, extra])
+def magnitude(rows: tfm.Trajectory) -> tf.Tensor:
+    return tf.abs(rows.reward)
+
+
+class SumsWithAFunction(RunningSums):
+    def __call__(self, row: tfm.Trajectory) -> None:
+        super().__call__(row.replace(reward=magnitude(row).numpy()))
+
+
+def with_a_function(batch_size: int) -> tuple[Run, Run]:
+    rows = tfm.Trajectory(**workload(batch_size))
+    extra = tfm.EpisodeMetric("Magnitude", magnitude, buffer_size=BUFFER_SIZE)
+    ours = eager(tfm.MetricSet([*six(tfm, batch_size), extra]), rows)
+    return agreeing(
+        ours, eager(SumsWithAFunction(batch_size), rows), {"Magnitude": "AverageReturn"}
+    )
 
 
 def recorded(batch_size: int) -> tuple[Run, Run]:
@@ -47,14 +59,14 @@ def recorded(batch_size: int) -> tuple[Run, Run]:
     return agreeing(ours, from_flags(by_hand.record, by_hand, rows))
 
 
-def in_a_graph(jit_compile: bool, batch_size: int) -> tuple[Run, Run]:
-    rows = tfm.Trajectory(**workload(batch_size))
-    ours = in_loop(tfm.MetricSet(six(tfm, batch_size)), as_tensors(rows), jit_compile)
-    reference = in_loop(MeanInVariables(batch_size), as_tensors(rows), jit_compile)
-    # The reference has no window, so each is checked against a metric of its own kind.
-    agreeing(ours, as_rollout(RunningSums(batch_size), rows))
-    agreeing(eager([tfm.AverageReturnMetric(buffer_size=None)], rows), reference)
-    return ours, reference
+def microseconds_of_an_op() -> float:
+    variable, one = tf.Variable(0.0), tf.constant(1.0)
+
+    def add() -> None:
+        for _ in range(100):
+            tf.raw_ops.AssignAddVariableOp(resource=variable.handle, value=one)
+
+    return in_turns(add)[0] * 1e4
 
 
 ROWS = {
@@ -67,12 +79,10 @@ ROWS = {
     "eager steps after a graph that updates | a NumPy loop": lambda size: from_numpy(
         eager, size, functools.partial(after_a_traced_update, size)
     ),
-    "eager steps with a user's `tf.abs` | a NumPy loop": functools.partial(
-        from_numpy, eager, hold=with_a_function
-    ),
-    "a `tf.function` loop | one mean in three variables": functools.partial(in_a_graph, False),
-    "a `jit_compile=True` loop | one mean in three variables": functools.partial(in_a_graph, True),
+    "eager steps with a user's `tf.abs` | a NumPy loop that calls it": with_a_function,
 }
 
 if __name__ == "__main__":
-    print_costs("Beside hand-written code", ROWS)
+    print_costs("Beside hand-written code, eagerly", ROWS)
+    if any(map(is_wanted, ROWS)):
+        print(f"\nOne eager TensorFlow op takes {microseconds_of_an_op():.1f} µs here.")

@@ -58,6 +58,8 @@ class Observers:
         _check(given, self.members)
         given = [each for each in given if handle_of(each).takes_steps or not _is_metric(each)]
         self._functions = list(filter(_is_function, given))
+        self._calls: list[tuple[_Calls, bool]]
+        self._log: EpisodeFeed | None
         self._connect(given, episode_log)
 
         members = [each for each in map(handle_of, metrics_in(given)) if each.takes_steps]
@@ -209,7 +211,7 @@ class Observers:
             self._log = EpisodeFeed(episode_log, self.members, listing, owner=self)
             extra = [(_stream_calls(listing, self._log.episodes), True)] * (listing not in groups)
         episodes = self._log.episodes if self._log else None
-        self._calls: list[tuple[_Calls, bool]] = [
+        self._calls = [
             (_stream_calls(group, episodes if group is listing else None), True)
             if group
             else (_calls_of(each), not _is_function(each))

@@ -61,7 +61,8 @@ def unwrapped(value: Any) -> Any:
 def track_again(wrapper: Any, items: Mapping[Any, Any]) -> None:
     """Has a wrapped list or dict track these of its items, as if it had always held them.
 
-    TensorFlow refuses to save one from which an item was removed, or whose keys are not text.
+    TensorFlow refuses to save one from which an item was removed, or whose keys are not text. Any
+    other value is left alone.
     """
     if is_list := type(wrapper) is ListWrapper:
         wrapper._non_append_mutation = wrapper._external_modification = False
@@ -76,6 +77,14 @@ def track_again(wrapper: Any, items: Mapping[Any, Any]) -> None:
     for key, item in items.items():
         if is_trackable(item) and (is_list or isinstance(key, str)):
             wrapper._track_trackable(item, str(key))
+
+
+def forget_replaced(module: Any) -> None:
+    """A module goes on tracking a list, dict or tuple whose attribute now has a plain value."""
+    module._maybe_initialize_trackable()
+    for name, child in list(module._unconditional_dependency_names.items()):
+        if unwrapped(child) is not child and vars(module).get(name, child) is not child:
+            module._delete_tracking(name)
 
 
 def built_for(optimizer: Any, variables: Mapping[str, Any]) -> list[str | None]:

@@ -48,15 +48,15 @@ def changes(now: Node, baselines: Sequence[Node]) -> Node:
     kind, items, start = kind_of(now), items_in(now), baselines[-1]
     if items is None:
         return _of_leaf(now, baselines)
-    if all(each == now for each in baselines) and not _has_pointers(now):
+    if all(_is_equal(each, now) for each in baselines) and not _has_pointers(now):
         return UNSAVED
     if not _is_alike(start, now):
         return _with(now, is_new=True) if kind_of(start) == "same as" else now
-    keys = [repr(key) for key, _ in items]
+    keys = dict.fromkeys(repr(key) for key, _ in items)
     baselines = [each for each in baselines if kind != "instance" or each is not _TOGETHER]
     was_there = all(each is _TOGETHER or _is_alike(each, now) for each in baselines)
     tables = list(map(_table, baselines))
-    has_its_keys = all(table is _TOGETHER or list(table) == keys for table in tables)
+    has_its_keys = all(table is _TOGETHER or list(table) == list(keys) for table in tables)
     if kind not in _BY_NAME:
         tables.insert(0, _TOGETHER if has_its_keys and kind != "deque" else {})
     changed = [
@@ -66,9 +66,9 @@ def changes(now: Node, baselines: Sequence[Node]) -> Node:
     more = {}
     if (attributes := _entry(now, "attributes")) is not None:
         more["attributes"] = changes(attributes, [_entry(b, "attributes") for b in baselines])
-    if not was_there or kind not in _BY_NAME or (kind == "dict" and not has_its_keys):
-        return _with(now, **more, items=changed, needs=None)
     gone = [k for k, old in items_in(start) or () if repr(k) not in keys and type(old) is not Other]
+    if not was_there or kind not in _BY_NAME or (kind == "dict" and not has_its_keys):
+        return _with(now, **more, items=changed, gone=gone, needs=None)
     changed = [item for item in changed if item[1] is not UNSAVED]
     if changed or gone or any(part is not UNSAVED for part in more.values()):
         new = [key for key, _ in changed if repr(key) not in tables[-1]]
@@ -138,13 +138,17 @@ def _of_leaf(now: Node, baselines: Sequence[Node]) -> Node:
         return dataclasses.replace(now, notes={**notes, "in_place": first is now.value})
     if _entry(now, "needs") and (isinstance(start, Data) or _is_alike(start, now)):
         return {**now, "needs": None}
-    is_setting = all(type(each) is type(now) and each == now for each in baselines)
+    is_setting = all(_is_equal(each, now) for each in baselines)
     return UNSAVED if is_setting and kind_of(now) not in _POINTERS else now
 
 
 def _has_pointers(node: Node) -> bool:
     parts = [part for _, part in items_in(node) or () if type(part) not in ATOMS]
     return kind_of(node) in _POINTERS or any(map(_has_pointers, parts))
+
+
+def _is_equal(node: Node, other: Node) -> bool:
+    return node == other and repr(node) == repr(other)  # Python takes 1, 1.0 and True for equal.
 
 
 def _is_alike(node: Node, other: Node) -> bool:

@@ -66,9 +66,8 @@ class Loader:
             is_alike = type(present) is type(node) or isinstance(present, enum.Enum)
             return present if is_alike and present == node else node
         kind = kind_of(node)
-        if isinstance(node, Data) and node.identity and present is not ABSENT:  # In a baseline.
-            first = node.identity()  # Any array that has replaced it may be in another place too.
-            return copy.copy(present) if first is None else first
+        if isinstance(node, Data):
+            return _as_in_baseline(node, present)
         if kind in ("leaf", "unsaved", "elsewhere"):
             return present
         if kind == "bytes":
@@ -218,6 +217,15 @@ def _is_named(kind: type, name: str | None) -> bool:
     return kind.__qualname__ == qualified and (
         module == kind.__module__ or "__main__" in (module, kind.__module__)
     )
+
+
+def _as_in_baseline(node: Data, present: Any) -> Any:
+    """What holds the place of state that a baseline has not kept, until a checkpoint fills it."""
+    if node.identity is None:
+        return None if present is ABSENT else present
+    if (first := node.identity()) is not None:
+        return first
+    return copy.copy(present) if arrays.library_of(present) else None  # It may be elsewhere too.
 
 
 def _blank(kind: type) -> Any:

@@ -91,8 +91,8 @@ class Other:
 
     role: str
     mark: object
-    path: Path = dataclasses.field(compare=False)
-    cause: str = dataclasses.field(compare=False)
+    path: Path = dataclasses.field(compare=False, repr=False)
+    cause: str = dataclasses.field(compare=False, repr=False)
 
     def refusal(self) -> ValueError:
         return ValueError(f"{name_of(self.path)} cannot be saved: {self.cause}")
@@ -144,6 +144,7 @@ class Walk:
             return value
         inner = tf_private.unwrapped(value)
         if id(inner) in self._elsewhere:
+            tf_private.track_again(value, {})
             return {KIND: "elsewhere"}
         if self._is_copy and parts.is_variable(value):
             value = tf.convert_to_tensor(value)
@@ -154,6 +155,8 @@ class Walk:
         if isinstance(value, str | int | float | bytes):
             return {KIND: "bytes", "data": _as_text(value)} if isinstance(value, bytes) else value
         if id(inner) in self._visited:
+            if value is not inner and (found := parts.parts_of(inner)):
+                tf_private.track_again(value, {} if _is_many(*found) else found[1])
             return {KIND: "same as", "name": name_of(self._visited[id(inner)])}
         is_tracked = tf_private.is_trackable(inner) and not self._is_copy
         is_function = self._in_module and callable(inner) and not tf_private.is_module(inner)
@@ -207,10 +210,10 @@ class Walk:
         inner, node = tf_private.unwrapped(value), {KIND: kind}
         if not isinstance(inner, tuple | frozenset):
             self._visit(inner, path)
-        is_many = len(items) >= MANY and kind not in WITH_ATTRIBUTES
-        is_many = is_many and _is_data(next(iter(items.values())))
-        if value is not inner:
-            tf_private.track_again(value, {} if is_many else items)
+        is_many = _is_many(kind, items)
+        tf_private.track_again(value, {} if is_many else items)
+        if tf_private.is_module(inner) and not parts.is_of(inner, "keras"):
+            tf_private.forget_replaced(inner)
         node.update(self._header(inner, kind, path))
         if is_many:
             num_data = self._num_data
@@ -351,6 +354,12 @@ def _is_key(key: object) -> bool:
     if isinstance(key, tuple | frozenset):
         return all(map(_is_key, key))
     return key is None or isinstance(key, str | int | float | bytes | enum.Enum | np.generic)
+
+
+def _is_many(kind: str, items: dict[Any, Any]) -> bool:
+    return (
+        len(items) >= MANY and kind not in WITH_ATTRIBUTES and _is_data(next(iter(items.values())))
+    )
 
 
 def _is_data(value: Any, depth: int = 4) -> bool:

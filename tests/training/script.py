@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 import tfmetrics as tfm
+from tests.callbacks.agent import Agent, summary_after
 from tests.training.helpers import Corridor, play
 
 
@@ -33,19 +34,21 @@ def main(folder, num_steps, fault="none", when="0"):
     if fault == "kill":
         kill_within_upload(int(when))
     logging.basicConfig()
-    saved = {"weight": np.zeros(()), "ballast": np.zeros(10**6)}
+    saved = {"weight": np.zeros(()), "ballast": np.zeros(10**6), "agent": (agent := Agent())}
     with tfm.Run(folder, int(num_steps), save=saved, report_every=5, save_every=10) as run:
         env = run.record(Corridor())
         print("starts at", run.step, flush=True)
         for step in run:
             saved["weight"] = saved["weight"] + 1
             play(env, int(saved["weight"]))
+            agent.step()
             run.log(loss=saved["weight"])
             print("printed", step)
             logging.warning("logged %d", step)
             if fault == "term" and step == int(when):
                 os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(0.12)
+    assert agent.summary() == summary_after(run.step // 5)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Loading a run's checkpoint into another program."""
 
+import contextlib
 import functools
 import numbers
 import os
@@ -106,7 +107,8 @@ def _fetching(url: str, folder: Path) -> tuple[Path, choice.IsIntact]:
 
     def fetch(names: list[str]) -> None:
         for name in names:
-            store.download(name, folder / name)
+            with contextlib.suppress(FileNotFoundError):  # A live run has just pruned it.
+                store.download(name, folder / name)
             waiting.remove(name)
 
     def is_whole(prefix: Path) -> bool:

@@ -119,21 +119,24 @@ def test_a_stat_of_every_iteration_waits_for_the_schedule(tmp_path, warm_up):
 class Endless(gym.Env):
     observation_space = action_space = gym.spaces.Discrete(2)
 
+    def __init__(self, first_episode):
+        self.time, self.first_episode = 0, first_episode
+
     def reset(self, *, seed=None, options=None):
         return 0, {}
 
     def step(self, action):
-        return 0, float(action), False, False, {}
+        self.time += 1
+        return 0, float(action), self.time == self.first_episode, False, {}
 
 
-def test_a_metric_of_steps_ranks_and_stops_a_run_with_no_episode(tmp_path):
-    saved, key = {"action": np.zeros((), int)}, "ActionFrequency/1"
-    options = {
-        "metrics": [tfm.ActionFrequencyMetric(2, buffer_size=5)],
-        "callbacks": [tfm.EarlyStoppingCallback(key, patience=3)],
-    }
-    with tfm.Run(tmp_path, 500, save=saved, best_key=key, report_every=5, **options) as run:
-        driver = tfm.Driver(run.record(Endless()), lambda _: int(saved["action"]))
+@pytest.mark.parametrize("first_episode", [None, 3])
+def test_a_metric_of_steps_ranks_and_stops_with_no_new_episode(tmp_path, first_episode):
+    saved, key = {"action": np.zeros((), int)}, "RewardPerStep"
+    stop = tfm.EarlyStoppingCallback(key, patience=3)
+    options = {"metrics": [tfm.StepMetric(key)], "callbacks": [stop], "report_every": 5}
+    with tfm.Run(tmp_path, 500, save=saved, best_key=key, **options) as run:
+        driver = tfm.Driver(run.record(Endless(first_episode)), lambda _: int(saved["action"]))
         for step in run:
             saved["action"][...] = step == 10
             driver.run(num_steps=5)

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation, TransformObservation
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, normalised_in_workers, play
+from tests.training.helpers import Corridor, episodes, normalised_in_workers, play, series
 
 
 def level(number):
@@ -74,6 +74,25 @@ def test_a_level_of_another_shape_starts_afresh(tmp_path):
         for _ in run:
             play(run.record(env := gym.wrappers.NormalizeReward(level(1))))
     assert statistics(env.env) == [6, 1102.5]
+
+
+@pytest.mark.parametrize("stops", [[], [50]], ids=str)
+@pytest.mark.parametrize("wrap", [lambda env: env, gym.wrappers.vector.NormalizeReward])
+def test_each_level_may_have_another_batch_size(tmp_path, wrap, stops):
+    """Level `n` has `n` environments that are paid `n` a step, and ends in mid-episode."""
+    for num_steps in [*stops, 100]:
+        with tfm.Run(tmp_path, num_steps, report_every=1) as run:
+            for step in run:
+                size = {0: 2, 14: 1, 21: 4, 49: 3, 70: 5}[step]
+                env = run.record(wrap(gym.vector.SyncVectorEnv([Corridor] * size)))
+                env.reset()
+                for _ in range(8):  # One of them only resets.
+                    env.step(np.full(size, size))
+    sizes = {14: 2, 21: 1, 49: 4, 70: 3, 105: 5}
+    assert series(tmp_path, "AverageReturn") == [(step, 5 * n) for step, n in sizes.items()]
+    assert [each for _, each in episodes(tmp_path)] == [
+        5 * n for n in sizes.values() for _ in range(n)
+    ]
 
 
 def test_an_environment_that_stays_in_use_keeps_its_own(tmp_path):

@@ -26,8 +26,8 @@ class ReportCallback(Callback):
     the weights that earned it. While every iteration records it, that holds only for its first
     value, and the others wait for the schedule.
 
-    A report's stats go into `RunState.scores`. So do its metrics, unless no episode has finished
-    since the previous report in a run that has episodes. If the manager has several
+    A report's stats go into `RunState.scores`. So do its metrics of steps and, if an episode has
+    finished since the previous report, its metrics of episodes. If the manager has several
     `ReportCallback`s, those keys are `<category>/<key>`.
 
     Args:

@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import av
+import fsspec
 import numpy as np
 import pytest
 
@@ -173,6 +174,17 @@ def test_what_cannot_be_ranked_or_read_is_said_and_the_rest_is_shown(tmp_path):
     assert "<b>unreadable</b>" in text
     data = json.loads(text.split('type="application/json">')[1].split("</script>")[0])
     assert [chart["title"] for chart in data["charts"]] == ["return"]
+
+
+def test_a_page_from_a_store_has_its_video_and_no_secret(tmp_path):
+    for index in range(2):
+        write_run(tmp_path / f"runs/{index}/log.csv", [1], [index])
+        write(tmp_path / f"runs/{index}/config.json", json.dumps({"api_key": f"hunter{index}"}))
+    write(tmp_path / "runs/1/media/video/1.mp4", b"film")
+    fsspec.filesystem("memory").put(str(tmp_path / "runs"), "me:hunter9@page", recursive=True)
+    text = report("memory://me:hunter9@page", tmp_path / "a.html").read_text("utf-8")
+    assert "hunter" not in text
+    assert "data:video/mp4;base64,ZmlsbQ==" in text
 
 
 def test_a_terminal_shows_progress(runs, tmp_path, capsys, monkeypatch):

@@ -5,7 +5,7 @@ import argparse
 import gin
 import pytest
 
-from tfmetrics.report.secrets import masked
+from tfmetrics_logs.files.secrets import masked
 from tfmetrics_logs.files.urls import without_credentials
 
 SECRETS = [

@@ -25,11 +25,11 @@ from tfmetrics.report.metric_keys import MetricKeys
 from tfmetrics.report.metrics_interval import Closed, MetricsInterval
 from tfmetrics.report.reading import Reading, read_metrics
 from tfmetrics.report.record import Report, Writer
-from tfmetrics.report.secrets import masked
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation, as_json, from_json
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writer_group import WriterGroup
 from tfmetrics.runtime.distribute import is_chief
+from tfmetrics_logs.files.secrets import masked
 
 
 @configurable

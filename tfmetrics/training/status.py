@@ -16,10 +16,10 @@ import numpy as np
 
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.record import Report
-from tfmetrics.report.secrets import masked, masked_text
 from tfmetrics.report.timers import get_timer_tree
 from tfmetrics.training.mirror import Mirror
 from tfmetrics_logs.files.replace import replacing
+from tfmetrics_logs.files.secrets import masked, masked_text
 from tfmetrics_logs.files.status_file import STATUS_FILE, STATUS_VERSION, parse_status, this_machine
 from tfmetrics_logs.files.strict_json import strict_json
 

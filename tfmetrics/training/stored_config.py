@@ -11,8 +11,8 @@ from typing import Any
 from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.reporter import StatsReporter
-from tfmetrics.report.secrets import MASK, masked
 from tfmetrics_logs.files.replace import replacing
+from tfmetrics_logs.files.secrets import MASK, masked
 
 # In the text of a function or an object. It differs from one process to the next.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfmetrics_logs.files.secrets import masked
 from tfmetrics_logs.read import summary
 from tfmetrics_logs.read.long_table import Block
 from tfmetrics_logs.read.series import Series, find_key
@@ -49,8 +50,9 @@ class Run(dict[str, Series]):
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        """All that may tell it from other runs: its `fields` and its `properties`."""
-        return self.properties | self.fields
+        """All that may tell it from other runs: its `properties`, without secrets, and `fields`."""
+        shown = {k: masked(k, v) for k, v in self.properties.items() if isinstance(v, str | list)}
+        return self.properties | shown | self.columns | self.fields
 
     @property
     def resumes(self) -> list[int]:

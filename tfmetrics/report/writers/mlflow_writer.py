@@ -15,9 +15,9 @@ from absl import logging
 from tfmetrics.config import configurable
 from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
-from tfmetrics.report.secrets import masked
 from tfmetrics.report.writers.outbox import Outbox
 from tfmetrics.report.writers.tracker import Names, import_client
+from tfmetrics_logs.files.secrets import masked
 
 _LONGEST_PARAMETER = 6000
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from absl import logging
 
-from tfmetrics.report.secrets import masked_text
+from tfmetrics_logs.files.secrets import masked_text
 
 PATIENCE_SECONDS = 5.0
 CLOSING_SECONDS = 60.0

@@ -7,10 +7,10 @@ from typing import Any
 from tfmetrics.config import configurable
 from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
-from tfmetrics.report.secrets import masked
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.writers.outbox import Outbox
 from tfmetrics.report.writers.tracker import LONGEST_STEM, Names, import_client
+from tfmetrics_logs.files.secrets import masked
 
 # By a run's folder and a column of steps, W&B's step at our last row. It outlives any one writer.
 _LAST_ROWS: dict[tuple[str, str], int] = {}

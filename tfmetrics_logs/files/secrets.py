@@ -1,4 +1,4 @@
-"""Keeps API keys, tokens and passwords out of the properties that writers get."""
+"""Keeps API keys, tokens and passwords out of what is written or shown."""
 
 import re
 from typing import Any

@@ -260,9 +260,23 @@ def test_a_limit_cuts_at_its_very_step(limit):
     assert summary(scores) == [4, min(limit, 5), min(limit, 6)]
 
 
-def test_a_misspelt_key_is_refused_though_the_environment_never_ends():
-    with pytest.raises(ValueError, match=r"'scores'.*'score'"):
-        tfm.evaluate(Game(), None, 2, max_episode_steps=3, reward_key="scores")
+def test_a_misspelt_key_leaves_no_value_though_the_environment_never_ends(absl_log):
+    for keywords in [{"metrics": [tfm.InfoMetric("scores")]}, {"reward_key": "scores"}]:
+        assert np.isnan(
+            [*tfm.evaluate(Game(), None, 2, max_episode_steps=3, **keywords).values()]
+        ).all()
+    assert "reward_key='scores', only ['lives', 'over', 'score']" in absl_log()[-1]
+
+
+@pytest.mark.parametrize(("period", "is_biased"), [(4000, False), (128, True)])
+def test_evaluations_in_the_training_environment_cut_it_as_any_reset_does(period, is_biased):
+    returns = tfm.AverageReturnMetric(buffer_size=None)
+    env = tfm.RecordMetrics(gym.make_vec("CartPole-v1", 4), returns)
+    driver = tfm.Driver(env, seed=0)
+    for _ in range(5):
+        driver.run(num_steps=period)
+        assert tfm.evaluate(env, None, 4)["NumberOfEpisodes"] == 4
+    assert np.isnan(returns.result()) if is_biased else 20 < returns.result() < 25
 
 
 def test_a_time_limit_outside_the_recorder_truncates():

@@ -216,9 +216,30 @@ def test_two_keys_give_the_games_score(mode):
 
 
 @pytest.mark.parametrize("argument", ["reward_key", "terminated_key"])
-def test_a_misspelt_key_is_refused_at_the_first_end(argument):
-    with pytest.raises(ValueError, match=rf"{argument}='scroe'.*\['lives', 'over', 'score'\]"):
-        tfm.Driver(Game(), None, everything(), **{argument: "scroe"}).run(num_steps=6)
+def test_a_misspelt_key_gives_no_return_and_one_warning(argument, absl_log):
+    metrics, rows = everything(), []
+    env = gym.wrappers.TimeLimit(Game(), 4)
+    tfm.Driver(env, None, [metrics, rows.append], **{argument: "scroe"}).run(num_steps=12)
+    np.testing.assert_equal([*map(float, metrics.results().values())], [3, np.nan, np.nan, 4])
+    assert np.isfinite([row.reward for row in rows]).all()
+    [warning] = absl_log()
+    assert f"{argument}='scroe', only ['lives', 'over', 'score']" in warning
+
+
+def test_keys_that_come_late_do_not_end_the_run():
+    class Sparse(gym.Wrapper):
+        games = 0
+
+        def step(self, action):
+            *outputs, info = self.env.step(action)
+            self.games += info["over"]
+            given = {"over": True, "won": self.games == 2} if info["over"] else {}
+            return *outputs, {key: 1 for key, value in given.items() if value}
+
+    returns = tfm.AverageReturnMetric()
+    keys = {"reward_key": "won", "terminated_key": "over"}
+    tfm.Driver(Sparse(for_training(Game())), None, returns, **keys).run(num_episodes=3)
+    np.testing.assert_equal(returns.buffer.ordered.numpy(), [np.nan, 1, 0])
 
 
 @pytest.mark.parametrize(

@@ -399,3 +399,51 @@ def test_a_refused_ending_step_can_be_sent_again(autoreset, bad, tmp_path):
             recorder.step(**{"reward": [1], "terminated": [1], **bad})
         recorder.step([1], [1])
     assert (results(metrics), logged(tmp_path / "a.csv", "return")) == ([2], [("2.0",)])
+
+
+def game_of(*deaths):
+    """`[T, agents]` flags that stay true until the last agent has died."""
+    return np.arange(1, max(deaths) + 1)[:, None] >= deaths
+
+
+def send(recorder, flags, is_rollout, alive=None):
+    if is_rollout:
+        recorder.rollout(np.ones(flags.shape), flags, alive=alive)
+    for index in () if is_rollout else range(len(flags)):
+        own = None if alive is None else alive[index]
+        recorder.step(np.ones(flags.shape[1:]), flags[index], alive=own)
+
+
+@pytest.mark.parametrize("is_rollout", [False, True])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        game_of(3, 7),
+        game_of(3, 7)[:, None],
+        game_of(1, 2)[:, None],
+        np.concatenate([game_of(2, 2), game_of(2, 3)])[:, None],
+    ],
+)
+def test_a_dead_agent_whose_flag_stays_true_is_refused(flags, is_rollout):
+    with pytest.raises(ValueError, match=r"stays true.*alive"):
+        send(tfm.Recorder(tfm.AverageReturnMetric(), "same_step"), flags, is_rollout)
+
+
+@pytest.mark.parametrize("is_rollout", [False, True])
+def test_and_is_right_with_alive(is_rollout):
+    flags, returns = game_of(3, 7)[:, None], tfm.AverageReturnMetric()
+    alive = np.concatenate([np.ones_like(flags[:1]), ~flags[:-1]])
+    recorder = tfm.Recorder(returns, "same_step")
+    for _ in range(2):
+        send(recorder, flags, is_rollout, alive)
+    assert (returns.result(), returns.count()) == (5, 4)
+
+
+@pytest.mark.parametrize("shape", [(1,), (2,), (3,), (8,), (4, 8)])
+@pytest.mark.parametrize("end_rate", [0.5, 0.8, 1])
+def test_short_episodes_are_not_taken_for_dead_agents(shape, end_rate):
+    for seed in range(10):
+        flags = np.random.default_rng(seed).random((30, *shape)) < end_rate
+        episodes = tfm.NumberOfEpisodes()
+        send(tfm.Recorder(episodes, "same_step"), flags, is_rollout=True)
+        assert episodes.result() == flags.sum()

@@ -38,8 +38,9 @@ def test_meta_worlds_expert_succeeds(absl_log):
     assert scores == {"rate": {"reach-v3": 1, "drawer-close-v3": 1, "macro": 1}}
     assert absl_log() == []
 
-    with pytest.raises(ValueError, match=r"'is_success'.*'success'"):
-        tfm.evaluate(env, policy, 2, metrics=[tfm.SuccessRateMetric()])
+    scores = tfm.evaluate(env, policy, 2, metrics=[tfm.SuccessRateMetric()])
+    assert np.isnan(scores["SuccessRate"])
+    assert "'success'" in absl_log()[0]
 
 
 def test_a_vec_env_is_scored_beneath_its_normaliser_which_stays_as_it_was():

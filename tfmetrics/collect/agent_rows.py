@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.collect.arrays import HOST
-from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.info import of_each_row
 from tfmetrics.core.nests import map_arrays
 

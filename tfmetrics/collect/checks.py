@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.arrays import HOST
-from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.nests import map_arrays
 
 

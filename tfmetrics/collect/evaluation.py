@@ -212,8 +212,7 @@ class Evaluation:
             finally:
                 sample.flush()
         for scoring in adapter.feed.scorings:
-            if isinstance(scoring, FromKeys):
-                scoring.check_keys()  # It checks at an end, and may not have seen one.
+            doubt = (isinstance(scoring, FromKeys) and scoring.doubt()) or doubt
         if doubt:
             logging.warning("The evaluation has no result. %s", doubt)
         elif sample.num_cut_off:
@@ -317,10 +316,10 @@ def _as_seen_by(
 ) -> Trajectory:
     """`row` with the observations and actions that the metrics of `adapters` get in training."""
     inner = [each.feed.observers for each in adapters]
-    if sample.folded_keys:
+    if keys := sample.reads.folded_keys:
         fault = (
             "A wrapper outside RecordMetrics takes several steps at once, and evaluate would miss "
-            f"info[{min(sample.folded_keys)!r}] of all but the last. Put that wrapper beneath "
+            f"info[{min(keys)!r}] of all but the last. Put that wrapper beneath "
             "RecordMetrics, and have it combine the values of its steps."
         )
         is_wrong = max(each.num_missed for each in inner) > 1
@@ -328,7 +327,7 @@ def _as_seen_by(
         sample.doubt = fault if is_wrong else sample.doubt
     for each in inner:
         each.num_missed = 0
-    fields = sample.fields.intersection(*(each.fields for each in inner))
+    fields = sample.reads.fields.intersection(*(each.reads.fields for each in inner))
 
     def joined(parts: Sequence[Any]) -> Any:
         return tf.nest.map_structure(lambda *leaves: np.concatenate(leaves), *parts)

@@ -59,9 +59,6 @@ class FairSample(Observers):
     def restart(self, mask: np.ndarray) -> None:
         self._is_unseen &= ~mask
 
-    def minds_cuts(self) -> bool:
-        return False
-
     def show(self, row: Trajectory, *arguments: Any) -> Trajectory:
         # Most steps are quiet: they only make every episode longer.
         if (

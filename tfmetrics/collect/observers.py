@@ -1,4 +1,4 @@
-"""Passing rows to observers and to an episode log, and knowing what they read."""
+"""Passing rows to observers and to an episode log."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -9,11 +9,9 @@ import numpy as np
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.policy_info import InfoOnRequest, for_users
+from tfmetrics.collect.reads import OF_A_FUNCTION, Reads, reads_of, reads_of_signal
 from tfmetrics.collect.step_types import StepTypes
 from tfmetrics.core.fields import Recorded, for_classes, for_functions
-from tfmetrics.core.rules import Fold
-from tfmetrics.core.signals import PerEpisode, Signal
-from tfmetrics.core.sources import UserFunction, info_keys_of
 from tfmetrics.core.transitions import Layout
 from tfmetrics.engine import (
     EpisodeList,
@@ -32,24 +30,15 @@ from tfmetrics.trajectory import Trajectory
 
 _Calls = tuple[Callable[[Any], object], Callable[[Any], object]]
 
-_OF_ALL = Fold.SUM, Fold.MAX, Fold.MIN
-
 
 class Observers:
     """Shows rows to each observer.
 
     Attributes:
         members: the observers, with each set replaced by its members.
-        has_metrics: whether any is more than a plain function, or there is a log.
-        follows_episodes, reads_rewards: whether a metric or the log needs episode ends, or rewards.
-        reads_single_rewards: whether a metric may need more than each episode's return.
+        reads: what any of them, or the log, reads.
         is_muted: while it is true, no observer gets rows.
         num_missed: counts the steps while muted.
-        runs_users_code: whether any of them may read anything, and keep it.
-        fields: the fields of a row that any of them may read.
-        info_keys, group_keys: the keys of info known to be read, and those that name a group.
-        folded_keys: those whose values in every step matter, and not only the last.
-        group_names: those of all groups.
     """
 
     def __init__(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
@@ -61,40 +50,10 @@ class Observers:
         self._calls: list[tuple[_Calls, bool]]
         self._log: EpisodeFeed | None
         self._connect(given, episode_log)
-
-        members = [each for each in map(handle_of, metrics_in(given)) if each.takes_steps]
-        specs = [builtin.state.spec for builtin in builtins_in(given)]
-        if any(spec.signal.whole_games for spec in specs):
-            raise ValueError(
-                "whole_games=True is only for trajectories from TF-Agents' own drivers; leave it "
-                "out here. RecordMetrics, Driver and evaluate count full games without it."
-            )
-        signals = [spec.signal for spec in specs] + (
-            self._log.episodes.signals if self._log else []
-        )
-        sources = [source for signal in signals for source in signal.sources()]
-        has_functions = any(isinstance(source.key, UserFunction) for source in sources)
-        self.runs_users_code = has_functions or any(member.call for member in members)
-        labels = [signal.label.source for signal in signals if signal.label]
-        self.group_keys = info_keys_of(filter(None, labels))
-        self.group_names = {name for signal in signals for name in signal.groups}
-        # A subclass's `call` may supply its key itself, and gets every key that has come.
-        own = [each.builtin.state.spec.signal for each in members if each.builtin and each.call]
-        fed = (signal for signal in signals if not any(signal is each for each in own))
-        self.info_keys = info_keys_of(s for each in fed for s in each.sources()) | self.group_keys
-        tracks = [track for spec in specs for track in spec.signal.tracks if track.fold in _OF_ALL]
-        self.folded_keys = info_keys_of(track.source for track in tracks if track.source)
-        self.fields = {source.key for source in sources if isinstance(source.key, str)}
-        self.fields |= {"policy_info"} if self.info_keys else set()
-        self.fields |= set(Trajectory._fields) if self.runs_users_code else set()
-
-        has_own_calls = any(m.call and not _is_function(m.metric) for m in members)
-        may_read_anything = has_functions or has_own_calls
-        rewarded = [s.signal for s in specs if any(x.key == "reward" for x in s.signal.sources())]
-        self.has_metrics = bool(specs or may_read_anything or self._log)
-        self.follows_episodes = any(spec.signal.of_episodes for spec in specs) or bool(self._log)
-        self.reads_rewards = bool(rewarded or may_read_anything or self._log)
-        self.reads_single_rewards = may_read_anything or not all(map(_is_plain_sum, rewarded))
+        metrics = (each for each in metrics_in(given) if handle_of(each).takes_steps)
+        reads = [OF_A_FUNCTION if _is_function(each) else reads_of(each) for each in metrics]
+        reads += map(reads_of_signal, self._log.episodes.signals if self._log else ())
+        self.reads = functools.reduce(Reads.__or__, reads, Reads())
         self.is_muted, self.num_missed = False, 0
         self._unseen: np.ndarray | None = None
         self._withheld: dict[str, str] = {}
@@ -121,7 +80,7 @@ class Observers:
 
     def withhold(self, key: str, reason: str) -> None:
         """Refuses for `reason` whoever reads `key` of `policy_info`, from now on."""
-        if key in self.info_keys:
+        if key in self.reads.info_keys:
             raise ValueError(reason)
         self._withheld[key] = reason
 
@@ -166,7 +125,7 @@ class Observers:
             shown = measured = given = rows
             if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
                 shown = measured = self._without_unseen_ends(rows, is_rollout)
-            if self.runs_users_code:
+            if self.reads.anything:
                 given = self._for_users(rows, info)
                 measured = given if measured is rows else self._for_users(measured, info)
                 shown = for_functions(measured)
@@ -223,10 +182,6 @@ def listed(observers: Any) -> list[Any]:
     """One observer or several, as a list."""
     is_one = callable(observers) or not isinstance(observers, Iterable)
     return [observers] if is_one else list(observers)
-
-
-def _is_plain_sum(signal: Signal) -> bool:
-    return isinstance(signal, PerEpisode) and signal.over == "sum" and signal.gamma == 1
 
 
 def _check(given: list[Any], members: list[Any]) -> None:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.collect.arrays import GRAPH, HOST
 from tfmetrics.collect.info import StepInfo, overlay
+from tfmetrics.collect.reads import Reads
+from tfmetrics.collect.step_types import GRAPH
+from tfmetrics.core.arrays import HOST
 from tfmetrics.core.info import Column
 from tfmetrics.core.nests import map_arrays
 from tfmetrics.trajectory import Trajectory
@@ -18,19 +20,16 @@ _TENSOR_DTYPES = frozenset(np.dtype(code) for code in "?bhilqBHILQefd")
 class InfoColumns:
     """Gives `{key: values, "_" + key: who gave it}`, with zeros for one that has come before.
 
-    Args:
-        keys: those that metrics are known to read.
-        group_keys: those of them that hold for a whole episode once given, even by its reset.
-        takes_all: whether to give every numeric key too, for a user's code to choose from.
+    A key that names a group holds for a whole episode once given, even by its reset. A user's code
+    gets every numeric key too, to choose from.
     """
 
-    def __init__(self, keys: Collection[str], group_keys: Collection[str], takes_all: bool) -> None:
-        self._keys = sorted(keys)
-        self._takes_all, self._scalar_keys = takes_all, keys
-        self._groups: dict[str, Column | None] = dict.fromkeys(group_keys)
+    def __init__(self, reads: Reads) -> None:
+        self._keys, self._takes_all = sorted(reads.info_keys), reads.anything
+        self._groups: dict[str, Column | None] = dict.fromkeys(reads.group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No rows, but the dtype and shape of a key.
         self._others: dict[str, None] = {}
-        self._yet_to_come = set(keys)
+        self._yet_to_come = set(self._keys)
 
     def restart(self, mask: np.ndarray, info: StepInfo) -> None:
         """Takes the groups of the `[B]` environments in `mask` from the info of their reset."""
@@ -72,7 +71,7 @@ class InfoColumns:
     def _check_scalar(self, key: str, values: np.ndarray, num_rows: int) -> None:
         """Refuses now what one observer would refuse after another has counted the step."""
         is_number = values.dtype.kind not in "OSUc" or key in self._groups
-        if key in self._scalar_keys and not (is_number and values.size == num_rows):
+        if not (is_number and values.size == num_rows):
             raise ValueError(
                 f"info[{key!r}] must hold one real number for each environment, but is {values!r}. "
                 "Name a key within it, or compute a number from it with EpisodeMetric."

@@ -70,7 +70,7 @@ class RecordMetrics:
             and episode ends that `env` returns.
         episode_log: An `EpisodeLog`. See `Recorder`.
         reward_key: The info key that holds the reward to measure. A step without the key counts as
-            0. If no step has had the key when the first episode ends, that raises a `ValueError`.
+            0. An episode that ends before any step has had the key has a return of NaN.
         terminated_key: The info key that says the game is over, read like `reward_key`. The
             environment's own `terminated` then means a lost life, and the reset after it continues
             the game.

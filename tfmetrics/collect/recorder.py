@@ -8,18 +8,19 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.collect.agent_rows import AgentAxes, AgentRows
-from tfmetrics.collect.arrays import HOST, arrays_for, without_foreign_arrays
 from tfmetrics.collect.checks import check_env_ids, checked
+from tfmetrics.collect.dead_agents import DeadAgents
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.info import FINAL_INFO, StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.policy_info import NEXT_OBSERVATION, InfoColumns
-from tfmetrics.collect.step_types import NEVER, StepTypes, autoreset_mode
+from tfmetrics.collect.step_types import NEVER, SAME_STEP, StepTypes, arrays_for, autoreset_mode
 from tfmetrics.config import configurable, within_memory_limit
-from tfmetrics.core.arrays import Arrays
-from tfmetrics.core.nests import map_arrays
+from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
 from tfmetrics.trajectory import StepType, Trajectory
 
+FLAGS = {flag: np.array([flag]) for flag in (False, True)}
 _BOOL = np.dtype(bool)
 _contiguous, _is_eager = np.ascontiguousarray, tf.executing_eagerly
 
@@ -81,13 +82,13 @@ class Recorder:
         if not isinstance(observers, Observers):
             observers = Observers(observers, episode_log)
         self._observers = observers
-        self.checks_autoreset = observers.has_metrics  # Adapters that know the mode turn it off.
+        self.checks_autoreset = observers.reads.measures  # Adapters that know the mode turn it off.
         self._columns = self._new_columns()
-        self._reads_extras = not observers.fields.isdisjoint(["observation", "action"])
         self._shape: tuple[int] | None = None
         self._is_single = self._has_stepped = False
         self._plain_shape: tuple[int] | None = None  # That of steps which need no checks.
         self._agents: AgentAxes | None = None
+        self._dead: DeadAgents | None = None  # Until the flags are trusted.
         self._first_info: Any = None  # That of a reset, until the shape of the rows is settled.
         if num_envs is not None:
             self._fit((within_memory_limit("num_envs", num_envs, 8),))
@@ -131,6 +132,8 @@ class Recorder:
         self._types.restart(xp, mask)
         if xp is HOST:
             self._observers.restart(mask)
+            if self._dead is not None:
+                self._dead.restart(mask)
             if self._columns is not None:
                 self._columns.restart(mask, info)
 
@@ -163,7 +166,7 @@ class Recorder:
             reward: `[B, ...]` numbers, or a dict of such arrays.
             terminated: `[B]` or `[B, 1]` flags. With the shape `[B, agents]`, each agent has
                 episodes of its own, and other arguments of shape `[B, ...]` apply to all agents of
-                an environment.
+                an environment. If a dead agent's flag stays true, pass `alive`.
             truncated: Flags of the same shape as `terminated`.
             info: A dict of `[B, ...]` arrays, as from a Gymnasium vector environment, or a list of
                 `B` dicts. The last step of an episode is read from `final_info`, if there is one.
@@ -181,6 +184,15 @@ class Recorder:
         """
         cut = terminated if truncated is None else truncated
         if (
+            self._is_single
+            and isinstance(reward, float | int)
+            and type(terminated) is type(cut) is bool
+            and self._plain_shape
+            and alive is env_ids is None
+            and _is_eager()
+        ):
+            reward, terminated, cut = np.array([reward], float), FLAGS[terminated], FLAGS[cut]
+        if (
             type(reward) is type(terminated) is type(cut) is np.ndarray
             and reward.shape == terminated.shape == cut.shape == self._plain_shape
             and terminated.dtype is cut.dtype is _BOOL
@@ -188,6 +200,8 @@ class Recorder:
             and alive is env_ids is None
             and _is_eager()
         ):
+            if self._dead is not None:
+                self._watch(terminated | cut, None)
             paid = reward if self.checks_autoreset else None
             before, after = self._types.step(_contiguous(terminated), _contiguous(cut), paid)
             row = tuple.__new__(Trajectory, (before, (), (), (), after, reward, ()))
@@ -262,6 +276,8 @@ class Recorder:
             alive = present if alive is None else given if present is None else given & present
         elif self._columns is not None and xp is HOST:
             info = StepInfo(info, done.shape)
+        if self._dead is not None and xp is HOST:
+            self._watch(done, alive)
         if alive is not None:
             reward = map_arrays(lambda part: xp.where(alive, part, 0), reward)
         paid = reward if self.checks_autoreset else None
@@ -276,15 +292,18 @@ class Recorder:
                 self._types.undo()
             raise
         self._has_stepped = True
-        if self._observers.fields <= {"reward"} and self._mode != NEVER and not self._agents:
+        if self._observers.reads.fields <= {"reward"} and self._mode != NEVER and not self._agents:
             self._plain_shape = self._shape
         return self._observers.show(step, info if xp is HOST else None, is_rollout, self._types)
 
+    def _watch(self, done: np.ndarray, alive: np.ndarray | None) -> None:
+        assert self._dead is not None
+        if alive is not None or not self.checks_autoreset or self._dead.is_trusted_after(done):
+            self._dead = None
+
     def _new_columns(self) -> InfoColumns | None:
-        observers = self._observers
-        if "policy_info" not in observers.fields:
-            return None
-        return InfoColumns(observers.info_keys, observers.group_keys, observers.runs_users_code)
+        reads = self._observers.reads
+        return InfoColumns(reads) if "policy_info" in reads.fields else None
 
     def _by_agent(self, xp: Arrays, shape: Any, rank: int, env_ids: Any) -> AgentRows:
         """For flags of this `shape`, whose first `rank` axes are time and environments."""
@@ -308,6 +327,8 @@ class Recorder:
         if self._shape is None and len(shape) == 1 and shape[0]:
             self._shape = (shape[0],)
             self._types = StepTypes(shape[0], self._mode)
+            if self._mode == SAME_STEP and shape[0] > 1:
+                self._dead = DeadAgents(shape[0], self._agents.count if self._agents else None)
             if self._first_info is not None:
                 self.reset(info=self._first_info)
         if self._shape is None or not tf.TensorShape(shape).is_compatible_with(self._shape):
@@ -355,17 +376,15 @@ class Recorder:
         self, xp: Arrays, step: Trajectory, terminated: Any, info: Any, extras: tuple[Any, Any, Any]
     ) -> Trajectory:
         """`step` with the further fields that anybody reads."""
-        observers = self._observers
-        if observers.fields <= {"reward"}:
+        reads = self._observers.reads
+        if reads.fields <= {"reward"}:
             return step
-        if not self._reads_extras:
+        if reads.fields.isdisjoint(["observation", "action"]):
             extras = (), (), ()
-        else:
-            extras = (
-                without_foreign_arrays(extras) if xp is HOST else map_arrays(xp.asarray, extras)
-            )
-        observation, action, next_observation = extras
-        discount = xp.copy(~terminated, np.float32) if "discount" in observers.fields else ()
+        observation, action, next_observation = map_arrays(
+            _native if xp is HOST else xp.asarray, extras
+        )
+        discount = xp.copy(~terminated, np.float32) if "discount" in reads.fields else ()
         policy_info: Any = ()
         if self._columns is not None and xp is HOST:
             policy_info = self._columns.read(info, step.next_step_type == StepType.LAST)
@@ -376,7 +395,11 @@ class Recorder:
                     "last step's. Merge the two with tf.where, or record outside the graph."
                 )
             policy_info = map_arrays(xp.asarray, dict(info or {}))
-        if observers.runs_users_code:
+        if reads.anything:
             policy_info[NEXT_OBSERVATION] = next_observation
         before, _, _, _, after, reward, _ = step
         return Trajectory(before, observation, action, policy_info, after, reward, discount)
+
+
+def _native(leaf: Any) -> Any:
+    return on_host(leaf)[()] if is_foreign_array(leaf) else leaf

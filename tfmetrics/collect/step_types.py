@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.arrays import HOST
 from tfmetrics.core import rules
-from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.nests import leaves
 from tfmetrics.core.rules import FIRST, LAST, MID, Autoreset
 
+GRAPH = GraphArrays(static_shapes=True)
 NEXT_STEP, SAME_STEP, DISABLED, NEVER = _MODES = "next_step", "same_step", "disabled", "never"
 _GYMNASIUM_NAMES = {"NextStep": NEXT_STEP, "SameStep": SAME_STEP, "Disabled": DISABLED}
 
@@ -33,6 +34,14 @@ _MISFITS = {
         'step, pass autoreset="same_step".'
     ),
 }
+
+
+def arrays_for(value: Any) -> Arrays:
+    """`GRAPH` where state has to live in variables: while tracing, and in one of many replicas."""
+    if not tf.executing_eagerly():
+        return GRAPH
+    replica = None if type(value) is np.ndarray else tf.distribute.get_replica_context()
+    return GRAPH if replica and replica.num_replicas_in_sync > 1 else HOST
 
 
 def autoreset_mode(autoreset: Any) -> str:

@@ -26,6 +26,7 @@ class Operation(enum.Enum):
     MIN = np.inf
 
 
+_BOOL = np.dtype(bool)
 _UFUNCS = {Operation.SUM: np.add, Operation.MAX: np.maximum, Operation.MIN: np.minimum}
 
 
@@ -46,6 +47,7 @@ class HostArrays:
     maximum = np.maximum
     minimum = np.minimum
     not_equal = np.not_equal
+    repeat = staticmethod(np.repeat)
     sqrt = np.sqrt
     stack = staticmethod(np.stack)
     unstack = list
@@ -65,6 +67,30 @@ class HostArrays:
 
     def reshape(self, values: Array, shape: Sequence[int]) -> Array:
         return values.reshape(shape)
+
+    def copy(self, values: Array, dtype: type) -> Array:
+        return np.array(values, dtype)
+
+    def flags(self, value: Any, argument: str) -> Array:
+        """A user's `argument`, as booleans."""
+        array = value if type(value) is np.ndarray else on_host(value)
+        if array.dtype is _BOOL:
+            return array
+        flags = np.asarray(array == 1)
+        if not np.all(flags | (array == 0)):
+            raise ValueError(f"{argument} must hold booleans, or 0 and 1, but is {value!r}.")
+        return flags
+
+    def places(self, env_ids: Array, num_envs: int) -> Array:
+        """`[num_envs]`: the place of each environment in `env_ids`, from 1, or else 0."""
+        places = np.zeros(num_envs, np.intp)
+        if env_ids.dtype.kind in "iu" and env_ids.min() >= 0 and env_ids.max() < num_envs:
+            places[env_ids] = np.arange(1, env_ids.size + 1)
+        if np.count_nonzero(places) != env_ids.size:
+            raise ValueError(
+                f"env_ids must be distinct integers from 0 to {num_envs - 1}, but is {env_ids}."
+            )
+        return places
 
     def swap_axes(self, values: Array) -> Array:
         return values.swapaxes(0, 1)

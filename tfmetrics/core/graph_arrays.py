@@ -43,7 +43,7 @@ class GraphArrays:
     """
 
     asarray = staticmethod(tf.convert_to_tensor)
-    cast = staticmethod(tf.cast)
+    cast = copy = staticmethod(tf.cast)
     cumsum = staticmethod(tf.cumsum)
     divide_no_nan = staticmethod(tf.math.divide_no_nan)
     equal = staticmethod(tf.equal)
@@ -52,6 +52,7 @@ class GraphArrays:
     isnan = staticmethod(tf.math.is_nan)
     maximum = staticmethod(tf.maximum)
     minimum = staticmethod(tf.minimum)
+    repeat = staticmethod(tf.repeat)
     reshape = staticmethod(tf.reshape)
     sqrt = staticmethod(tf.sqrt)
     stack = staticmethod(tf.stack)
@@ -82,6 +83,16 @@ class GraphArrays:
 
     def not_equal(self, values: Array, number: float) -> Array:
         return tf.cast(values, tf.bool) if number == 0 else tf.not_equal(values, number)
+
+    def flags(self, value: Any, argument: str) -> Array:
+        return tf.cast(value, tf.bool)  # No value is checked: any other than 0 is true.
+
+    def as_step_type(self, flags: Array) -> Array:
+        return tf.cast(flags, tf.int32)
+
+    def places(self, env_ids: Array, num_envs: int) -> Array:
+        places = tf.range(1, tf.size(env_ids) + 1)
+        return tf.tensor_scatter_nd_max(tf.zeros(num_envs, tf.int32), env_ids[:, None], places)
 
     def swap_axes(self, values: Array) -> Array:
         return tf.transpose(values, [1, 0, *range(2, values.shape.rank)])

@@ -10,15 +10,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfmetrics.collect.adapters import task
 from tfmetrics.collect.adapters.feed import Feed
 from tfmetrics.collect.adapters.scoring import FromKeys, Notes, Outcome, Scoring, Wanted, any_of
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.step_types import DISABLED, NEVER, NEXT_STEP, SAME_STEP
-from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
+from tfmetrics.core.nests import is_foreign_array, is_tensor, map_arrays, on_host
 from tfmetrics.trajectory import Trajectory
 
+_PLAIN = int, float, np.generic, np.ndarray
 _NOTES: dict[int, Notes] = {}
 
 
@@ -57,6 +59,14 @@ def batched_copy(value: Any, adds_axis: bool) -> Any:
             return copy.deepcopy(leaf)
 
     return map_arrays(copied, value)
+
+
+def numpy_action(action: Any, only_of_tensorflow: bool = False) -> Any:
+    """`action` with NumPy's arrays and scalars in place of other libraries'."""
+    if isinstance(action, _PLAIN):
+        return action
+    is_foreign = is_tensor if only_of_tensorflow else is_foreign_array
+    return tf.nest.map_structure(lambda x: on_host(x)[()] if is_foreign(x) else x, action)
 
 
 class Adapter(abc.ABC):
@@ -136,10 +146,10 @@ class Adapter(abc.ABC):
         found = [] if self.options.as_given else self._find_task(observers, marks or {})
         self.feed = self._feed_for(observers, [*found, *keyed])
         self._taps = [tap for scoring in found for tap in scoring.taps]
-        self._feeds, self._fields = [self.feed], observers.fields
+        self._feeds, self._fields = [self.feed], observers.reads.fields
         # A function may fill a replay buffer, and what the agent learns from must not change.
-        if found and (functions := observers.hand_over_functions()):
-            keyed = [self._from_keys(self.options.keys)] if self.options.keys else []
+        if (found or keyed) and (functions := observers.hand_over_functions()):
+            keyed = [self._from_keys(self.options.keys, taints=False)] if keyed else []
             self._feeds.append(self._feed_for(functions, keyed))
 
     @contextlib.contextmanager
@@ -152,10 +162,10 @@ class Adapter(abc.ABC):
 
     def _find_task(self, observers: Observers, marks: Mapping[int, bool]) -> list[Scoring]:
         wanted = Wanted(
-            rewards=observers.reads_rewards and self.options.reward_key is None,
+            rewards=observers.reads.rewards and self.options.reward_key is None,
             ends=self.options.terminated_key is None,
-            single_rewards=observers.reads_single_rewards,
-            is_needed=observers.reads_rewards or observers.follows_episodes,
+            single_rewards=observers.reads.single_rewards,
+            is_needed=observers.reads.rewards or observers.reads.ends,
         )
         found = task.tapped(self.env, wanted, marks, self.notes, self.autoreset == SAME_STEP)
         return found if any(marks.values()) else found + self._hidden_scorings(wanted)
@@ -164,8 +174,10 @@ class Adapter(abc.ABC):
         """What undoes clipping and lost lives that come from no wrapper in this process."""
         return task.in_workers(self.env, wanted, self.notes, self.autoreset == DISABLED)
 
-    def _from_keys(self, keys: dict[str, str]) -> Scoring:
-        return FromKeys(keys, self.notes, self.autoreset == DISABLED, self._resets_restart_games)
+    def _from_keys(self, keys: dict[str, str], taints: bool = True) -> Scoring:
+        return FromKeys(
+            keys, taints, self.notes, self.autoreset == DISABLED, self._resets_restart_games
+        )
 
     def _feed_for(self, observers: Observers, scorings: list[Scoring]) -> Feed:
         mode = {DISABLED: NEXT_STEP}.get(self.autoreset, self.autoreset)  # As under `Autoreset`.

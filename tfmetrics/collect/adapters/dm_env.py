@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
+from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy, numpy_action
 from tfmetrics.collect.adapters.scoring import Outcome, any_of
-from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.step_types import DISABLED
 from tfmetrics.trajectory import StepType
 

@@ -10,7 +10,7 @@ from absl import logging
 from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.adapters.scoring import Scoring, Wanted
 from tfmetrics.collect.adapters.vector import UnbatchedSpaceAdapter, refuse_asynchronous
-from tfmetrics.collect.arrays import HOST
+from tfmetrics.core.arrays import HOST
 from tfmetrics.core.nests import map_arrays
 
 _SEEDS_ONLY_ACTIONS = "EnvPool takes its seed in envpool.make; here it seeds random actions only."

@@ -8,12 +8,12 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
+from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy, numpy_action
 from tfmetrics.collect.adapters.scoring import Outcome, any_of
 from tfmetrics.collect.adapters.stack import layers
-from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.policy_info import NEXT_OBSERVATION
+from tfmetrics.collect.recorder import FLAGS
 from tfmetrics.collect.step_types import DISABLED, NEVER, NEXT_STEP, SAME_STEP, autoreset_mode
 from tfmetrics.core.nests import is_foreign_array, on_host
 
@@ -22,8 +22,6 @@ _LOST_OBSERVATION = (
     'ends an episode, and info["final_obs"] is missing or does not fit the batch of observations. '
     "Transform observations inside the vector environment, or make it reset in the next step."
 )
-_PLAIN = int, float, np.generic, np.ndarray
-_FLAGS = {flag: np.array([flag]) for flag in (False, True)}
 
 
 class WrappableAdapter(Adapter):
@@ -56,8 +54,7 @@ class WrappableAdapter(Adapter):
         elif self.autoreset == NEVER and self._ended.all():
             self._latest = self.reset()[0]
         action = policy(self._for_the_policy(self._latest))
-        is_plain = isinstance(action, _PLAIN)
-        self._latest = self.step(action if is_plain else numpy_action(action, self._is_foreign))[0]
+        self._latest = self.step(numpy_action(action, self._is_foreign))[0]
 
     @abc.abstractmethod
     def _outcome(self, *outputs: Any) -> Outcome:
@@ -109,7 +106,7 @@ class SingleAdapter(WrappableAdapter):
     def _outcome(self, *outputs: Any) -> Outcome:
         reward, terminated, truncated, info = outputs
         try:
-            return Outcome(np.array([reward], float), _FLAGS[terminated], _FLAGS[truncated], [info])
+            return Outcome(np.array([reward], float), FLAGS[terminated], FLAGS[truncated], [info])
         except (KeyError, RuntimeError, TypeError, ValueError):  # Arrays in place of scalars.
             flags = _one_flag("terminated", terminated), _one_flag("truncated", truncated)
             return Outcome(np.array([on_host(reward)], float), *flags, [info])

@@ -72,7 +72,7 @@ class ParallelAdapter(WrappableAdapter):
     def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
         super().connect(observers, marks)
         names = [str(agent) for agent in self._agents]
-        self._labels = range(len(names)) if observers.group_names.isdisjoint(names) else names
+        self._labels = range(len(names)) if observers.reads.group_names.isdisjoint(names) else names
 
     def step(self, action: Any) -> Any:
         outputs = super().step(action)
@@ -125,7 +125,7 @@ class ParallelAdapter(WrappableAdapter):
         add_rewards(self._owed, reward)
         outcome = self._outcome_of(before - dead, done - dead, terminated, truncated, info)
         lost = [self._owed.pop(agent) for agent in self._owed.keys() - self._newcomers]
-        is_wrong = any(map(np.any, lost)) and self.feed.observers.reads_rewards
+        is_wrong = any(map(np.any, lost)) and self.feed.observers.reads.rewards
         if is_wrong or self.is_over:
             self.notes.judge(_PAYS_THE_DEAD, is_wrong)
         return outcome
@@ -165,7 +165,7 @@ class ParallelAdapter(WrappableAdapter):
         for key in team:
             if (column := infos.get(key)) is not None:
                 values = column.values[column.present]
-                if key in self.feed.observers.group_keys or values.dtype == object:
+                if key in self.feed.observers.reads.group_keys or values.dtype == object:
                     team[key] = values[0]
                 else:
                     team[key] = values.any(axis=0) if values.dtype == bool else values.sum(axis=0)

@@ -8,8 +8,9 @@ import numpy as np
 from absl import logging
 
 from tfmetrics.collect.info import StepInfo
+from tfmetrics.core.arrays import HOST
 from tfmetrics.core.info import Column
-from tfmetrics.core.nests import on_host
+from tfmetrics.core.nests import map_arrays, on_host
 
 
 class Outcome(NamedTuple):
@@ -90,24 +91,28 @@ class Notes:
         ended: `[B]` booleans for who ended in the last step, where that outlasts a reset.
         in_game: `[B]` booleans for who is within a game of several lives.
         keys: those of `info` that its steps have had, while one was still awaited.
+        judged: the faults that its first evidence did not show.
     """
 
     driver: object = None
     ended: Any = False
     in_game: Any = False
     keys: set[str] = dataclasses.field(default_factory=set)
-    _has_warned: dict[str, bool] = dataclasses.field(default_factory=dict)
-
-    def has_judged(self, fault: str) -> bool:
-        return fault in self._has_warned
+    judged: set[str] = dataclasses.field(default_factory=set)
+    _warnings: set[str] = dataclasses.field(default_factory=set)
 
     def judge(self, fault: str, is_wrong: Any) -> None:
         """Raises `fault` if the first evidence shows it. A later exception must not end a run."""
-        if is_wrong and not self.has_judged(fault):
+        if is_wrong and fault not in self.judged:
             raise ValueError(fault)
-        if not self._has_warned.setdefault(fault, False) and is_wrong:
-            self._has_warned[fault] = True
-            logging.warning("%s", fault)
+        self.judged.add(fault)
+        if is_wrong:
+            self.warn_once(fault)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logging.warning("%s", message)
 
 
 class FromInfo(Scoring):
@@ -148,32 +153,39 @@ class FromInfo(Scoring):
 
 
 class FromKeys(FromInfo):
-    """Takes rewards and `terminated` from the info keys given. A step without a key gave 0."""
+    """Takes rewards and `terminated` from the info keys given. A step without a key gave 0.
 
-    def __init__(self, keys: dict[str, str], *arguments: Any) -> None:
+    Args:
+        taints: whether an episode that ends before every key has come gets a return of NaN.
+    """
+
+    def __init__(self, keys: dict[str, str], taints: bool, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._keys, self.has_own_ends = keys, "terminated" in keys
+        self._keys, self._taints, self.has_own_ends = keys, taints, "terminated" in keys
 
-    def check_keys(self) -> None:
-        """Raises if no step of this environment has ever had one of the keys."""
+    def doubt(self) -> str | None:
+        """Says so if no step of this environment has ever had one of the keys."""
+        seen = self.notes.keys
         for field, key in self._keys.items():
-            if key not in self.notes.keys:
-                raise ValueError(
-                    f"An episode has ended, but no step's info had {field}_key={key!r}. The keys "
-                    f"seen so far are {sorted(self.notes.keys)}. If the key is right, set it in "
-                    "every step."
-                )
+            if key not in seen:
+                return f"No step's info has had {field}_key={key!r}, only {sorted(seen)}."
+        return None
 
     def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
         info = StepInfo(outcome.info, ended.shape)
-        if not self.notes.keys.issuperset(self._keys.values()):
-            self.notes.keys.update(info.names())
-            if ended.any():
-                self.check_keys()
         fields: dict[str, Any] = {
             field: numbers_of(info.get(key), key, len(ended)) for field, key in self._keys.items()
         }
-        return outcome._replace(**fields)
+        outcome = outcome._replace(**fields)
+        if self.notes.keys.issuperset(self._keys.values()):
+            return outcome
+        self.notes.keys.update(info.names())
+        if not (self._taints and any_of(ended) and (doubt := self.doubt())):
+            return outcome
+        self.notes.warn_once(f"{doubt} Until one has, returns are NaN.")
+        goes_on = ~outcome.done()
+        reward = map_arrays(lambda part: HOST.where(goes_on, on_host(part), np.nan), outcome.reward)
+        return outcome._replace(reward=reward)
 
 
 def any_of(flags: np.ndarray) -> bool:

@@ -18,6 +18,8 @@ from tfmetrics.collect.step_types import SAME_STEP, autoreset_mode
 class VecEnvAdapter(WrappableAdapter):
     """Its `reset` gives the observations and the infos, and its `step` what a `VecEnv`'s does."""
 
+    _is_mode_certain = True
+
     def __init__(self, env: Any, options: Options) -> None:
         if autoreset_mode(options.autoreset or SAME_STEP) != SAME_STEP:
             raise ValueError(
@@ -48,7 +50,7 @@ class VecEnvAdapter(WrappableAdapter):
             info = infos[index]
             truncated[index] = info.get("TimeLimit.truncated", False)
             # A reset may name the next episode's group. SuperSuit has put that into `info`.
-            if self.feed.observers.group_keys and not self._is_supersuits:
+            if self.feed.observers.reads.group_keys and not self._is_supersuits:
                 infos[index] = {**self._innermost.reset_infos[index], FINAL_INFO: info}
                 infos[index]["terminal_observation"] = info.get("terminal_observation")
         return Outcome(reward, done & ~truncated, truncated, infos)

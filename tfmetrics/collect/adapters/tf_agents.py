@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy
+from tfmetrics.collect.adapters.base import Adapter, Options, batched_copy, numpy_action
 from tfmetrics.collect.adapters.dm_env import ending, spec_sampler
 from tfmetrics.collect.adapters.wrappers import names_of
-from tfmetrics.collect.arrays import numpy_action
 from tfmetrics.collect.step_types import SAME_STEP
 from tfmetrics.core.nests import map_arrays
 from tfmetrics.trajectory import StepType
@@ -82,7 +81,7 @@ class TfAgentsAdapter(Adapter):
         if is_last.any():
             self._ahead = self._move(policy)
             stays = is_last & self._is_game & (self._ahead.step_type == StepType.LAST)
-            is_stuck = (stays & was_last).any() and not self.notes.has_judged(_STAYS_AT_LAST)
+            is_stuck = (stays & was_last).any() and _STAYS_AT_LAST not in self.notes.judged
             if is_stuck or (is_last & (self._ahead.step_type == StepType.FIRST)).any():
                 self.notes.judge(_STAYS_AT_LAST, is_stuck)
             is_last = is_last & ~stays & (self._ahead.step_type != StepType.MID)

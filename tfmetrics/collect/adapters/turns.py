@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfmetrics.collect.adapters.base import batched_copy
+from tfmetrics.collect.adapters.base import batched_copy, numpy_action
 from tfmetrics.collect.adapters.pettingzoo import ParallelAdapter
 from tfmetrics.collect.adapters.taps import add_rewards
-from tfmetrics.collect.arrays import numpy_action
 
 
 class TurnsAdapter(ParallelAdapter):

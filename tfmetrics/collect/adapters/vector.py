@@ -10,10 +10,10 @@ from tfmetrics.collect.adapters.base import Options
 from tfmetrics.collect.adapters.gymnasium import WrappableAdapter, sampler
 from tfmetrics.collect.adapters.scoring import Outcome
 from tfmetrics.collect.adapters.taps import Batches
-from tfmetrics.collect.arrays import HOST
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.step_types import NEXT_STEP, SAME_STEP, autoreset_mode, is_paid
+from tfmetrics.collect.step_types import DISABLED, NEXT_STEP, SAME_STEP, autoreset_mode, is_paid
+from tfmetrics.core.arrays import HOST
 
 _ASYNC_KEEPS_ENDS = np.lib.NumpyVersion(gym.__version__) < "1.5.0"
 # These reset everything, whatever the `reset_mask`. Gymnasium 1.0 knows no masks at all.
@@ -32,8 +32,8 @@ class VectorAdapter(WrappableAdapter):
         inner, declared = env.unwrapped, self._declared_mode(env)
         mode = autoreset_mode(options.autoreset or declared or SAME_STEP)
         super().__init__(env, options, env.num_envs, mode)
-        self._is_guessing = not (options.autoreset or declared or self.notes.has_judged(_NO_MODE))
-        self._is_mode_certain = bool(declared) and mode == autoreset_mode(declared) == NEXT_STEP
+        self._is_guessing = not (options.autoreset or declared or _NO_MODE in self.notes.judged)
+        self._is_mode_certain = bool(declared) and mode == autoreset_mode(declared) != DISABLED
         self._ignores_masks = type(inner).__module__.startswith(_IGNORE_MASKS)
         # Without shared memory, a worker that was about to reset does so even after `reset()`.
         is_async = isinstance(inner, gym.vector.AsyncVectorEnv) and mode == NEXT_STEP
@@ -97,7 +97,7 @@ class VectorAdapter(WrappableAdapter):
         is_told = done.any() and StepInfo(outcome.info, done.shape).has_final_entries()
         if is_told or (self._ended & ~done & is_paid(HOST, outcome.reward, 1)).any():
             self._is_guessing = False
-            self.notes.judge(_NO_MODE, is_wrong=False)
+            self.notes.judged.add(_NO_MODE)
         elif self._ended.any():
             raise ValueError(_NO_MODE)
 

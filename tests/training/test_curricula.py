@@ -126,6 +126,18 @@ def test_evaluations_and_the_best_checkpoint_have_the_level_in_training(tmp_path
     assert statistics(env) == [4 * 6, 102.5]
 
 
+def test_a_level_whose_statistics_cannot_be_lent_is_not_evaluated(tmp_path, absl_log):
+    with tfm.Run(tmp_path, 15) as run:
+        env = run.record(level(0))
+        run.evaluate_every(5, Corridor(), lambda _: 1, num_episodes=1)
+        for step in run:
+            if step == 5:
+                env = run.record(TransformObservation(level(1), np.tanh, None))
+            play(env)
+    assert (run.step, series(tmp_path, "eval/AverageReturn")) == (15, [(0, 5), (5, 5)])
+    assert sum("no evaluation at step" in line for line in absl_log()) == 2
+
+
 def test_a_level_whose_workers_are_closed(tmp_path):
     counts = []
     for num_steps in (20, 30):

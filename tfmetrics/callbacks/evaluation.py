@@ -218,7 +218,11 @@ class EvaluationCallback(ScheduledEvaluation):
         may_refuse = self.mean_of_agents is not None and not state.iterations
         highest = [MaxReturnMetric(batch_size=None, buffer_size=None)] if may_refuse else []
         arguments = self._seed, [*self._observers, *highest], self.episode_log, state.step
-        self._evaluation.normalise_like(self._trained_in())
+        try:
+            self._evaluation.normalise_like(self._trained_in())
+        except ValueError as error:  # A curriculum has moved on to other observations.
+            logging.warning("There is no evaluation at step %d. %s", state.step, error)
+            return
         if self._camera is None or not self._is_chief:
             results = self._evaluation.run(*arguments)
         else:

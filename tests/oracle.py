@@ -87,10 +87,11 @@ class History:
     dropped: int = 0
     debt: float = 0
     longest_cut: int = 0
+    since_debt: list = dataclasses.field(default_factory=list)
 
     @property
     def is_biased(self):
-        shortest = min(map(len, self.episodes), default=0)
+        shortest = min(map(len, self.since_debt), default=0)
         return self.debt > 1 + 1e-9 and self.longest_cut > shortest
 
     def is_step(self, row):
@@ -120,12 +121,14 @@ class History:
                     self.episodes[-1].time = self.time
             owed = self.dropped - dropped - (len(self.episodes) - finished) / 20
             self.debt = max(0, self.debt + owed / len(step))
+            self.since_debt = self.since_debt + self.episodes[finished:] if self.debt > 1e-9 else []
+            self.longest_cut *= self.debt > 1e-9
             self.time += 1
         return self
 
     def reset(self):
         self.rows, self.episodes, self.last_step = [], [], []
-        self.debt = self.longest_cut = 0
+        self.debt, self.longest_cut, self.since_debt = 0, 0, []
 
 
 def with_few_cuts(rollout, whole_games=False):

@@ -30,7 +30,7 @@ class Offer(NamedTuple):
         columns: `[B, ...]` values; for a `Count`, the number to add.
         mask: `[B]` booleans for those that count.
         groups: int64 `[B]`, for an accumulator with groups.
-        may_be_unknown: whether a value may be of an episode whose start was missed.
+        unknown: the value of an episode whose start was missed, if there may be one.
         fits_lanes: whether the accumulator has a lane for each environment.
     """
 
@@ -38,7 +38,7 @@ class Offer(NamedTuple):
     mask: Array = None
     groups: Array = None
     num_envs: Any = None
-    may_be_unknown: bool = False
+    unknown: float | None = None
     fits_lanes: bool = False
 
 
@@ -204,6 +204,7 @@ class Moments(Accumulator):
     Attributes:
         groups: the number of groups kept apart, or 0.
         has_spread: whether it keeps more than the count and the sum.
+        needs_extremes: if not, they are NaN once a lane has a value, since they slow a graph down.
         lane_groups: the group of each lane. With groups and without these, it has no lanes.
     """
 
@@ -211,6 +212,7 @@ class Moments(Accumulator):
     groups: int = 0
     until_report: bool = False
     has_spread: bool = True
+    needs_extremes: bool = True
     lane_groups: tuple[int, ...] = ()
 
     @property
@@ -227,13 +229,15 @@ class Moments(Accumulator):
 
     def empty_lanes(self, count: int) -> np.ndarray:
         """`[fields, count]`."""
-        fields = [0, 0, 0, np.inf, -np.inf][: 5 if self.has_spread else 2]
+        fields = [0, 0, 0, np.inf, -np.inf][
+            : (3 + 2 * self.needs_extremes) if self.has_spread else 2
+        ]
         return np.repeat(np.array(fields, float)[:, None], count, 1)
 
     def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
         values, mask = tf.cast(offer.columns[0], tf.float64), offer.mask
-        if offer.may_be_unknown:
-            mask &= rules.is_known(xp, values[:, 0] if self.shape else values)
+        if offer.unknown is not None:
+            mask &= tf.not_equal(values[:, 0] if self.shape else values, offer.unknown)
         if offer.fits_lanes:
             self._add_to_lanes(xp, state[LANES], values, mask)
             return
@@ -276,26 +280,28 @@ class Moments(Accumulator):
             lanes = lanes.by_group(np.array(self.lane_groups, np.int64), self.groups)
         else:
             lanes = lanes.pooled()
+        if self.has_spread and not self.needs_extremes:
+            lost = xp.where(lanes.count <= 0, xp.zeros_like(lanes.total), np.nan)
+            lanes = lanes._replace(low=lost + np.inf, high=lost - np.inf)
         return reduced.merged(lanes._replace(count=xp.cast(lanes.count, tf.int64)))
 
     def _add_to_lanes(
         self, xp: GraphArrays, lanes: tf.Variable, values: tf.Tensor, mask: tf.Tensor
     ) -> None:
         count, total = tf.cast(mask, tf.float64), xp.where(mask, values, 0)
-        if not self.has_spread:
-            lanes.assign_add(tf.stack([count, total]), read_value=False)
+        gains = [count, total]
+        if self.has_spread:
+            so_far = tf.convert_to_tensor(lanes)
+            so_far.set_shape([lanes.shape[0], *values.shape])
+            old = Summary(xp, *tf.unstack(so_far))
+            gains.append(rules.deviations_between(xp, old.count, old.total, count, total))
+        if not (self.has_spread and self.needs_extremes):
+            lanes.assign_add(tf.stack(gains), read_value=False)
             return
-        so_far = tf.convert_to_tensor(lanes)
-        so_far.set_shape([5, *values.shape])
-        old = Summary(xp, *tf.unstack(so_far))
-        fields = [
-            old.count + count,
-            old.total + total,
-            old.deviations + rules.deviations_between(xp, old.count, old.total, count, total),
-            tf.minimum(old.low, xp.where(mask, values, np.inf)),
-            tf.maximum(old.high, xp.where(mask, values, -np.inf)),
-        ]
-        lanes.assign(tf.stack(fields), read_value=False)
+        low = tf.minimum(old.low, xp.where(mask, values, np.inf))
+        high = tf.maximum(old.high, xp.where(mask, values, -np.inf))
+        sums = [earlier + gain for earlier, gain in zip(old[1:], gains, strict=False)]
+        lanes.assign(tf.stack([*sums, low, high]), read_value=False)
 
     def _as_one(self, *stacked: np.ndarray) -> Sequence[np.ndarray]:
         return self.merge(HOST, *stacked).to_store()

@@ -116,7 +116,7 @@ class GraphArrays:
 
     def reduce(self, operation: Operation, values: Array, axis: int = 0) -> Array:
         reduced = _REDUCE[operation](values, axis)
-        if operation is Operation.SUM or not reduced.dtype.is_floating:
+        if operation is Operation.SUM or not (self._static_shapes and reduced.dtype.is_floating):
             return reduced
         return self.where(~tf.reduce_any(self.isnan(values), axis), reduced, np.nan)
 
@@ -132,10 +132,14 @@ class GraphArrays:
         )
         return self.where(tf.not_equal(highest, tf.float64.min), highest, operation.value) + nans
 
+    def is_wide(self, mask: tf.Tensor) -> bool:
+        """Whether an op on so many rows takes longer than it takes to start one."""
+        return (mask.shape[0] or 0) > _FEW_ROWS
+
     def count(self, masks: Sequence[tf.Tensor]) -> tf.Tensor:
         """The number of true values in each of several `[n]` masks, as floats."""
-        # Float32 sums fastest, and counts exactly up to 2**24.
-        dtype = tf.float32 if (masks[0].shape[0] or 2**25) <= 2**24 else tf.float64
+        # Float32 sums many the fastest, and counts exactly up to 2**24.
+        dtype = tf.float32 if self.is_wide(masks[0]) and masks[0].shape[0] <= 2**24 else tf.float64
         return tf.reduce_sum(tf.cast(tf.stack(masks), dtype), 1)
 
     def step_types(self, *given: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -160,12 +164,20 @@ class GraphArrays:
         if not (self._static_shapes and size):
             rows = self.newest(mask, 2**62).rows
             use(rows, tf.ones_like(rows, tf.bool))
-        elif self._is_xla and size > _FEW_ROWS:
+        elif self._is_xla and self.is_wide(mask):
             search, ranks = BitSearch(mask), self.arange(max(_FEW_ROWS // 2, size // 32))
             rows, valid = search.rows_at(ranks), ranks < search.total
             tf.cond(search.total <= ranks.shape[0], lambda: use(rows, valid), use_all)
         else:
             use_all()
+
+    def either(
+        self, is_needed: tf.Tensor, general: Callable[[], Any], usual: Callable[[], Any]
+    ) -> Any:
+        """What `general` gives, from the cheaper `usual` if it can. A GPU would wait to branch."""
+        if self._static_shapes and not self._is_xla:
+            return general()
+        return tf.cond(is_needed, general, usual)
 
     def last(self, size: Any, limit: int) -> Selection:
         """The last `limit` of `size` rows."""

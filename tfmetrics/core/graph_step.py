@@ -1,11 +1,12 @@
 """One step of a batch of environments, as TensorFlow ops."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core import rules
+from tfmetrics.core import layout, rules
 from tfmetrics.core.accumulators import Offer
 from tfmetrics.core.arrays import Array
 from tfmetrics.core.graph_arrays import GraphArrays
@@ -22,9 +23,6 @@ class GraphStep:
         sources: those whose values the transitions hold.
         rule: that under which the audit counts.
         carried: for each track, the `[B, ...]` totals so far.
-
-    Attributes:
-        counts: int64, what the audit's counts gain.
     """
 
     def __init__(
@@ -37,7 +35,9 @@ class GraphStep:
     ) -> None:
         self._xp, self._rule, self._num_envs = xp, rule, step.num_envs
         self._values = {REWARD: (step.reward, None), **dict(zip(sources, step.values, strict=True))}
-        self._before, self._after, is_invalid = xp.step_types(step.step_type, step.next_step_type)
+        self._before, self._after, self._is_invalid = xp.step_types(*step[:2])
+        self._nobody = tf.zeros_like(self._is_invalid)
+        self._reward = self._nobody if step.reward is None else step.reward
         self._ends: dict[Rule, tf.Tensor] = {}
         self._totals: dict[Track, tf.Tensor] = {}
         goes_on = rules.goes_on(self._before)
@@ -46,9 +46,7 @@ class GraphStep:
             self._totals[track] = self._folded(track, kept[track])
         length = Track.length(rule)
         self._cut = carried[length] - kept[length] if carried else None
-        self._counted = xp.count(self._masks(step.reward, is_invalid))
-        self.counts = tf.cast(self._counted, tf.int64)
-        self._numbers = xp.unstack(self.counts)
+        self._numbers: list[tf.Tensor] = []
 
     def ends(self, rule: Rule) -> tf.Tensor:
         if rule not in self._ends:  # The same tensor, so that windows share their selection.
@@ -63,15 +61,26 @@ class GraphStep:
         """Float64 `[B]`, which is above 0 where an environment has finished an episode."""
         return so_far + tf.cast(self.ends(self._rule), tf.float64)
 
-    def cuts(self, so_far: tf.Tensor) -> tf.Tensor:
-        """The audit's debt, longest cut and inverse shortest episode after this step."""
-        xp, lengths = self._xp, self._totals[Track.length(self._rule)]
-        inverse = xp.divide_no_nan(tf.cast(self.ends(self._rule), tf.float64), lengths)
-        debt, longest, shortest = tf.unstack(so_far)
-        _, num_ends, num_cuts, *_ = tf.unstack(tf.cast(self._counted, tf.float64))
-        debt = rules.debt_after(xp, debt, num_cuts, num_ends, self._num_envs)
-        longest = tf.maximum(longest, tf.reduce_max(self._cut))
-        return tf.stack([debt, longest, tf.maximum(shortest, tf.reduce_max(inverse))])
+    def audit(self, cuts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """What the audit's counts gain, and its cuts after this step. Call this before `offer`."""
+        xp, masks, cuts = self._xp, self._masks(), tf.convert_to_tensor(cuts)
+
+        def in_full() -> tuple[tf.Tensor, tf.Tensor]:
+            counts = xp.count(masks)
+            return counts, cuts if self._cut is None else self._cuts(cuts, counts)
+
+        if self._rule is Rule.GAMES or not xp.is_wide(masks[0]):
+            counts, cuts = in_full()
+        else:  # Nearly always, there is nothing but steps and episodes to count.
+            is_rare = functools.reduce(tf.logical_or, masks[layout.DROPPED :])
+            few = xp.count([*masks[: layout.DROPPED], is_rare])
+            is_needed = (few[-1] > 0) | (cuts[layout.DEBT] > 0)
+            counts, cuts = xp.either(
+                is_needed, in_full, lambda: (tf.pad(few, [[0, len(masks) - 3]]), cuts)
+            )
+        counts = tf.cast(counts, tf.int64)
+        self._numbers = xp.unstack(counts)
+        return counts, cuts
 
     def offer(self, signal: Signal, columns: Sequence[Track | Source]) -> Offer:
         """For a sink that takes these columns whenever `signal` has a value."""
@@ -92,7 +101,8 @@ class GraphStep:
         if signal.label is not None:
             labels = self._totals[signal.label]
             groups = tf.cast(rules.group_of(xp, labels, len(signal.groups)), tf.int64)
-        return Offer(values, mask, groups, self._num_envs, may_be_unknown=signal.of_episodes)
+        unknown = columns[0].start(is_known=False) if isinstance(columns[0], Track) else None
+        return Offer(values, mask, groups, self._num_envs, unknown)
 
     def _steps(self, rule: Rule) -> tf.Tensor:
         return rules.is_step(rule, self._before, self._after)
@@ -108,16 +118,24 @@ class GraphStep:
             amounts *= rules.discount(xp, track.gamma, self._totals[Track.length(track.rule)])
         return rules.folded(xp, track.fold, totals, amounts, counts)
 
-    def _masks(self, reward: tf.Tensor | None, is_invalid: tf.Tensor) -> list[tf.Tensor]:
+    def _cuts(self, so_far: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+        lengths, unit = self._totals[Track.length(self._rule)], np.eye(counts.shape[0])
+        inverse = self._xp.divide_no_nan(tf.cast(self.ends(self._rule), tf.float64), lengths)
+        peaks = tf.reduce_max([tf.zeros_like(inverse), self._cut, inverse], 1)
+        # The rule is linear, so one product applies it to the counts.
+        rates = np.zeros((3, len(unit)))
+        rates[layout.DEBT] = rules.owed(unit[layout.DROPPED], unit[layout.EPISODES], self._num_envs)
+        cuts = tf.maximum(so_far + tf.reduce_sum(tf.cast(counts, tf.float64) * rates, 1), peaks)
+        return cuts * tf.cast(cuts[layout.DEBT] > rules.ROUNDING, tf.float64)
+
+    def _masks(self) -> list[tf.Tensor]:
         """Those of the audit's counts, in the order of `layout`."""
-        xp, before, after = self._xp, self._before, self._after
-        nobody = tf.zeros_like(is_invalid)
-        reward = nobody if reward is None else reward
+        xp, before, after, reward = self._xp, self._before, self._after, self._reward
         masks = [
             self._steps(self._rule),
             self.ends(self._rule),
-            nobody if self._cut is None else self._cut > 0,
-            is_invalid,
+            self._nobody if self._cut is None else self._cut > 0,
+            self._is_invalid,
             rules.is_lost_life(xp, before, after),
             rules.is_bandit_step(xp, before, after, reward),
             rules.loses_reward(xp, self._rule, before, after, reward),

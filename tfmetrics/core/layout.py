@@ -17,6 +17,9 @@ REFUSED = -1
 FINISHED = 0
 ONES, WEIGHTED, REWARDS, INPUTS = range(4)
 
+# The rows of scratch space. The first two hold step types as bytes, with MID behind the last.
+BEFORE, AFTER, UNUSUAL, STARTS, CHOSEN, ORDERED, GROUP_STARTS = WORK = range(7)
+
 # The places in an audit's counts. The last two are counted only for whole games.
 STEPS, EPISODES, DROPPED, INVALID, LOST_LIVES, BANDIT_STEPS, REWARDED, LASTS, BOUNDARIES = range(9)
 DEBT, LONGEST_CUT, INVERSE_SHORTEST = range(3)

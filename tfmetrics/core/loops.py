@@ -12,7 +12,21 @@ from numba.extending import register_jitable
 
 from tfmetrics.core import layout, rules
 from tfmetrics.core import scalars as xp
-from tfmetrics.core.layout import NONE, ColumnRow, Header, Kind, SinkRow, TrackRow
+from tfmetrics.core.layout import (
+    AFTER,
+    BEFORE,
+    CHOSEN,
+    GROUP_STARTS,
+    NONE,
+    ORDERED,
+    STARTS,
+    UNUSUAL,
+    ColumnRow,
+    Header,
+    Kind,
+    SinkRow,
+    TrackRow,
+)
 from tfmetrics.core.rules import LAST, MID, Fold, Rule
 
 Vector: TypeAlias = np.ndarray
@@ -50,8 +64,8 @@ def update(
         return layout.REFUSED
     count, first = 0, 0
     while first < len(before):
-        _copy(before[first:], work[0].view(np.uint8), num_envs)
-        _copy(after[first:], work[1].view(np.uint8), num_envs)
+        _copy(before[first:], work[BEFORE].view(np.uint8), num_envs)
+        _copy(after[first:], work[AFTER].view(np.uint8), num_envs)
         _copy(reward[first:], table[header.num_totals + layout.REWARDS], num_envs)
         for row in range(len(inputs)):
             _copy(inputs[row, first:], table[header.num_totals + layout.INPUTS + row], num_envs)
@@ -116,68 +130,112 @@ def _column(row: Vector) -> ColumnRow:
 
 @jitted
 def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Matrix) -> int:
-    header, num_envs = _header(plan[0]), table.shape[1]
-    before, after = work[0].view(np.uint8), work[1].view(np.uint8)
-    count = 0
-    for word in range((num_envs + 7) // 8):
-        if work[0, word] != _EIGHT_MIDS or work[1, word] != _EIGHT_MIDS:
-            for env in range(8 * word, min(8 * word + 8, num_envs)):
-                work[2, count] = env  # It always writes, since a branch would be mispredicted.
-                count += (before[env] != MID) | (after[env] != MID)
-    unusual = work[2, :count]
-
-    _audit(header, memory, table, before, after, unusual)
+    header, chosen = _header(plan[0]), work[CHOSEN].view(np.uint64)
+    unusual = work[UNUSUAL].view(np.uint64)[: _list_unusual(work, table.shape[1])]
+    before, after, count = work[BEFORE].view(np.uint8), work[AFTER].view(np.uint8), 0
+    for env in unusual:
+        work[STARTS, count] = env
+        count += not rules.goes_on(before[env])
+    starts = work[STARTS, :count].view(np.uint64)
+    _audit(header, memory, table, before, after, unusual, starts)
     for index in range(1, 1 + header.num_tracks):
-        _fold(_track(plan[index]), header, memory, table, before, after, unusual)
+        _fold(_track(plan[index]), header, memory, table, before, after, starts)
     index = 1 + header.num_tracks
     while index < len(plan):
         sink = _sink(plan[index])
         _offer(sink, plan[index + 1 :], memory, table, work, unusual)
         index += 1 + sink.num_columns
+    if header.length_row == NONE:
+        return 0
 
-    count = 0
-    for env in unusual:
-        if header.length_row != NONE and rules.ends(header.rule, before[env], after[env]):
-            table[layout.FINISHED, env] = 1
-            inverse = xp.divide_no_nan(1.0, table[header.length_row, env])
-            at = header.cuts_at + layout.INVERSE_SHORTEST
-            memory[at] = max(memory[at], inverse)
-            if len(listed):
-                listed[count, 0] = memory.view(np.int64)[header.counts_at + layout.STEPS]
-                listed[count, 1] = env
-                for row in range(header.num_totals):
-                    listed[count, 2 + row] = table[row, env]
-                count += 1
+    ended, shortest = chosen[: _list_ended(header.rule, work, unusual)], np.inf
+    for env in ended:
+        table[layout.FINISHED, env], length = 1, table[header.length_row, env]
+        shortest = min(shortest, length if length > 0 else np.inf)
+    cuts, count = memory[header.cuts_at :], len(ended) if len(listed) else 0
+    cuts[layout.INVERSE_SHORTEST] = max(cuts[layout.INVERSE_SHORTEST], 1 / shortest)
+    if cuts[layout.DEBT] <= rules.ROUNDING:
+        cuts[layout.DEBT] = cuts[layout.LONGEST_CUT] = cuts[layout.INVERSE_SHORTEST] = 0
+    for index in range(count):
+        listed[index, 0] = memory.view(np.int64)[header.counts_at + layout.STEPS]
+        listed[index, 1] = ended[index]
+        for row in range(header.num_totals):
+            listed[index, 2 + row] = table[row, ended[index]]
+    rule = header.rule
     for index in range(1, 1 + header.num_tracks):
         track = _track(plan[index])
-        for env in unusual:
-            if rules.ends(track.rule, before[env], after[env]):
-                table[track.row, env] = rules.empty_total(track.fold)
+        if track.rule != rule:
+            ended, rule = chosen[: _list_ended(track.rule, work, unusual)], track.rule
+        _restart(track, table, ended)
+    return count
+
+
+# These fill a row of `work` and return its length. They write every candidate and count only some,
+# since a branch would be mispredicted.
+
+
+@jitted
+def _list_unusual(work: Matrix, num_envs: int) -> int:
+    """The environments that do not go from MID to MID, which are looked for eight at a time."""
+    before, after = work[BEFORE].view(np.uint8), work[AFTER].view(np.uint8)
+    words, envs, num_words, count = work[CHOSEN], work[UNUSUAL], 0, 0
+    for word in range((num_envs + 7) // 8):
+        words[np.uint64(num_words)] = word
+        num_words += (work[BEFORE, word] != _EIGHT_MIDS) | (work[AFTER, word] != _EIGHT_MIDS)
+    for word in words[:num_words]:
+        for offset in range(8):
+            env = np.uint64(8 * word + offset)  # A signed index would be checked for wrapping.
+            envs[np.uint64(count)] = env
+            count += (before[env] != MID) | (after[env] != MID)
     return count
 
 
 @jitted
+def _list_ended(rule: int, work: Matrix, unusual: Vector) -> int:
+    before, after = work[BEFORE].view(np.uint8), work[AFTER].view(np.uint8)
+    envs, count = work[CHOSEN].view(np.uint64), 0
+    for env in unusual:
+        envs[np.uint64(count)] = env
+        count += rules.ends(rule, before[env], after[env])
+    return count
+
+
+@jitted
+def _restart(track: TrackRow, table: Matrix, envs: Vector) -> None:
+    totals, empty = table[track.row], rules.empty_total(track.fold)
+    for env in envs:
+        totals[env] = empty
+
+
+@jitted
 def _audit(
-    header: Header, memory: Vector, table: Matrix, before: Vector, after: Vector, unusual: Vector
+    header: Header,
+    memory: Vector,
+    table: Matrix,
+    before: Vector,
+    after: Vector,
+    unusual: Vector,
+    starts: Vector,
 ) -> None:
     counts, cuts = memory.view(np.int64)[header.counts_at :], memory[header.cuts_at :]
-    num_steps, num_ends, num_cuts = table.shape[1], 0, 0
+    rewards, rule = table[header.num_totals + layout.REWARDS], header.rule
+    num_steps, num_ends, num_losses, num_cuts, longest = table.shape[1], 0, 0, 0, 0.0
     for env in unusual:
-        source, target = before[env], after[env]
-        num_steps -= not rules.is_step(header.rule, source, target)
-        num_ends += rules.ends(header.rule, source, target)
-        reward = table[header.num_totals + layout.REWARDS, env]
-        counts[layout.REWARDED] += rules.loses_reward(xp, header.rule, source, target, reward)
-        if header.rule == Rule.GAMES:
-            counts[layout.LASTS] += rules.ends(Rule.LIVES, source, target)
-            counts[layout.BOUNDARIES] += rules.is_boundary(source)
-        if header.length_row != NONE and not rules.goes_on(source):
-            num_cuts += table[header.length_row, env] > 0
-            cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], table[header.length_row, env])
+        num_steps -= not rules.is_step(rule, before[env], after[env])
+        num_ends += rules.ends(rule, before[env], after[env])
+        num_losses += rules.loses_reward(xp, rule, before[env], after[env], rewards[env])
+    for env in unusual[: len(unusual) if rule == Rule.GAMES else 0]:
+        counts[layout.LASTS] += rules.ends(Rule.LIVES, before[env], after[env])
+        counts[layout.BOUNDARIES] += rules.is_boundary(before[env])
+    for env in starts[: 0 if header.length_row == NONE else len(starts)]:
+        num_cuts += table[header.length_row, env] > 0
+        longest = max(longest, table[header.length_row, env])
     counts[layout.STEPS] += num_steps
     counts[layout.EPISODES] += num_ends
     counts[layout.DROPPED] += num_cuts
-    cuts[layout.DEBT] = rules.debt_after(xp, cuts[layout.DEBT], num_cuts, num_ends, table.shape[1])
+    counts[layout.REWARDED] += num_losses
+    cuts[layout.DEBT] = max(cuts[layout.DEBT] + rules.owed(num_cuts, num_ends, table.shape[1]), 0)
+    cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], longest)
 
 
 @jitted
@@ -188,12 +246,10 @@ def _fold(
     table: Matrix,
     before: Vector,
     after: Vector,
-    unusual: Vector,
+    starts: Vector,
 ) -> None:
     totals, amounts, given = table[track.row], table[track.amount_row], table[track.given_row]
-    for env in unusual:
-        if not rules.goes_on(before[env]):
-            totals[env] = rules.empty_total(track.fold)
+    _restart(track, table, starts)
     if track.powers_at != NONE:  # The lengths include this step already.
         powers, weighted = memory[track.powers_at :], table[header.num_totals + layout.WEIGHTED]
         for env in range(len(totals)):
@@ -217,12 +273,14 @@ def _fold(
 def _offer(
     sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, work: Matrix, unusual: Vector
 ) -> None:
-    before, after, num_envs = work[0].view(np.uint8), work[1].view(np.uint8), table.shape[1]
-    counts, envs, count = memory.view(np.int64), work[3], 0
+    before, after, num_envs = (
+        work[BEFORE].view(np.uint8),
+        work[AFTER].view(np.uint8),
+        table.shape[1],
+    )
+    counts, envs, count = memory.view(np.int64), work[CHOSEN].view(np.uint64), 0
     if sink.of_episodes:
-        for env in unusual:
-            envs[count] = env
-            count += rules.ends(sink.rule, before[env], after[env])
+        count = _list_ended(sink.rule, work, unusual)
     elif sink.kind == Kind.COUNT:
         count = num_envs
         for env in unusual:
@@ -274,7 +332,7 @@ def _add_to_windows(
     sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, work: Matrix, envs: Vector
 ) -> None:
     if sink.num_groups > 1 and len(envs) > sink.size:  # A group may overflow, so sort by group.
-        ordered, starts = work[4], work[5]
+        ordered, starts = work[ORDERED].view(np.uint64), work[GROUP_STARTS]
         for group in range(sink.num_groups + 1):
             starts[group] = 0
         for env in envs:

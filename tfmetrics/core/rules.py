@@ -18,6 +18,7 @@ UNKNOWN = 1.7e308
 
 # Resets may cut off one episode for this many that finish, and bias no result that matters.
 EPISODES_FOR_A_CUT = 20
+ROUNDING = 1e-9  # Far less than any episode adds to a debt, or takes from it.
 
 _PRIME = 2**31 - 1
 _JITTER = 1024
@@ -51,7 +52,7 @@ class Autoreset(enum.IntEnum):
 
 
 def is_boundary(before: Array) -> Array:
-    return before > MID
+    return ~(before < LAST)
 
 
 def goes_on(step_type: Array) -> Array:
@@ -137,18 +138,22 @@ def deviations_between(
     return xp.divide_no_nan(shift * shift, count * other_count * (count + other_count))
 
 
-def debt_after(xp: Arrays, debt: Array, cuts: Array, finishes: Array, num_envs: int) -> Array:
-    """The cut-off episodes of each environment that finished ones have yet to make up for."""
-    return xp.maximum(debt + (cuts - finishes * (1 / EPISODES_FOR_A_CUT)) * (1 / num_envs), 0.0)
+def owed(cuts: Array, finishes: Array, num_envs: int) -> Array:
+    """What a step adds to the debt: each environment's cut-off episodes that are not made up for.
+
+    A debt never falls below 0.
+    """
+    return (cuts - finishes / EPISODES_FOR_A_CUT) / num_envs
 
 
 def is_biased(debt: Array, longest_cut: Array, inverse_shortest: Array) -> Array:
-    """Whether there is more than one reset's debt, and a cut episode had outlasted a finished one.
+    """Whether more than one reset is owed for, unless all that finished outlasted all cut off.
 
-    Cuts that come before any episode finishes hit long and short episodes alike, if any finishes.
+    Such cuts hit long and short episodes alike. The lengths are those since the debt began, and
+    the inverse is 0 if no episode has finished since.
     """
-    outlasted = longest_cut * inverse_shortest > 1 + 1e-9
-    return (debt > 1 + 1e-9) & (outlasted | (inverse_shortest <= 0))
+    outlasted = longest_cut * inverse_shortest > 1 + ROUNDING
+    return (debt > 1 + ROUNDING) & (outlasted | (inverse_shortest <= 0))
 
 
 def sampled_rank(xp: Arrays, place: Array, count: Array, size: int, clock: Array) -> Array:

@@ -187,11 +187,13 @@ class Summary(NamedTuple):
             return both
         shift = xp.where(self.count > 0, self.mean() - spread(both.mean()), 0)
         between = shift * shift * align(xp.cast(self.count, tf.float64), shift)
+        both = both._replace(deviations=reduce(SUM, self.deviations + between))
+        if self.low is None:
+            return both
         # A device's own extremes may pass over a NaN, which a sum never does.
         has_nan = xp.isnan(self.total) & ((self.low > -np.inf) | (self.high < np.inf))
         low, high = (xp.where(~has_nan, extreme, np.nan) for extreme in (self.low, self.high))
-        deviations = reduce(SUM, self.deviations + between)
-        return both._replace(deviations=deviations, low=reduce(MIN, low), high=reduce(MAX, high))
+        return both._replace(low=reduce(MIN, low), high=reduce(MAX, high))
 
 
 @dataclasses.dataclass(frozen=True)

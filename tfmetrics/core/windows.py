@@ -60,11 +60,16 @@ class Window(Accumulator):
             xp.with_rows(offer.mask, functools.partial(self._add_by_group, xp, state, offer, clock))
             return
         kept = xp.newest(offer.mask, self.size)
-        if clock is None:
-            columns = [_at(kept, kept.ranks, column) for column in offer.columns]
-        else:
-            columns = self._samples(xp, kept, offer, clock)
-        values = columns[0] if len(columns) == 1 else tf.stack(columns, 1)
+
+        def newest() -> tf.Tensor:
+            if len(offer.columns) > 1 and clock is None:  # Of few rows, one gather is quicker.
+                return _at(kept, kept.ranks, tf.stack(offer.columns, 1))
+            return _side_by_side([_at(kept, kept.ranks, column) for column in offer.columns])
+
+        def sample() -> tf.Tensor:
+            return _side_by_side(self._samples(xp, kept, offer, clock))
+
+        values = newest() if clock is None else xp.either(kept.total > self.size, sample, newest)
         apply(self._writing(xp, state, kept, values), state)
 
     def append(self, xp: Arrays, state: Parts, items: Array, mask: Array | None) -> list[Edit]:
@@ -205,6 +210,10 @@ class Window(Accumulator):
 
 def _at(kept: Selection, ranks: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return values if kept.rows_at is None else tf.gather(values, kept.rows_at(ranks))
+
+
+def _side_by_side(columns: list[tf.Tensor]) -> tf.Tensor:
+    return tf.cast(columns[0] if len(columns) == 1 else tf.stack(columns, 1), tf.float64)
 
 
 def _known_or(xp: GraphArrays, values: tf.Tensor, extreme: Operation) -> tf.Tensor:

@@ -7,7 +7,8 @@ from tfmetrics.engine.checkpoint import begin_restore_beside, count_saver, state
 from tfmetrics.engine.deque import TFDeque, buffer_of
 from tfmetrics.engine.display import result_texts, results_as_html, series_shown
 from tfmetrics.engine.episode_list import EpisodeList, Episodes
-from tfmetrics.engine.group import MetricGroup, Progress
+from tfmetrics.engine.group import MetricGroup
+from tfmetrics.engine.group_state import Progress
 from tfmetrics.engine.handles import (
     BuiltinHandle,
     MetricHandle,

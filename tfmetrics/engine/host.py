@@ -97,7 +97,7 @@ class HostUpdate:
         self._listed = np.zeros((num_envs if self._lists else 0, 2 + len(totals)))
         self._no_reward = np.zeros(num_envs, _FLOAT32)
         most_groups = max((getattr(sink.keep, "groups", 0) for sink in sinks), default=0)
-        work = np.zeros((6, max(num_envs, most_groups) + 2), np.int64)
+        work = np.zeros((len(layout.WORK), max(num_envs, most_groups) + 8), np.int64)
         work[:2].view(np.uint8)[...] = rules.MID  # The loops read the step types eight at a time.
         self._state = plan.rows, memory.block, table, work
         self._take_totals(stream.states[replica], table[: len(totals)])

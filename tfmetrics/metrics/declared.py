@@ -131,8 +131,8 @@ def _spec(signal: Signal, statistic: Any, buffer_size: BufferSize, dtype: tf.DTy
         name = "apply" if callable(statistic) else one_of("statistic", statistic, STATISTICS)
         statistic = Statistic(name, (statistic,) if callable(statistic) else ())
     keep = buffer(buffer_size)
+    extreme = {"max": Operation.MAX, "min": Operation.MIN}.get(statistic.name)
     if isinstance(keep, Window):
-        extreme = {"max": Operation.MAX, "min": Operation.MIN}.get(statistic.name)
         keep = dataclasses.replace(keep, extremes=(extreme,))
     elif statistic.arguments:
         raise ValueError(
@@ -140,5 +140,6 @@ def _spec(signal: Signal, statistic: Any, buffer_size: BufferSize, dtype: tf.DTy
             "a window of the values themselves."
         )
     else:  # Reports show the spread of the returns beside their mean.
-        keep = dataclasses.replace(keep, has_spread=statistic != MEAN or signal == RETURN)
+        has_spread = statistic != MEAN or signal == RETURN
+        keep = dataclasses.replace(keep, has_spread=has_spread, needs_extremes=bool(extreme))
     return Spec(signal, keep, statistic, number_type(dtype))

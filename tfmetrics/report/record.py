@@ -20,7 +20,8 @@ class Report:
             write is `stats[key].value`.
         is_training: Whether the agent was learning.
         returns: A `StatsSummary` of the episodes that the reporter's `AverageReturnMetric` covers.
-            None if there is no such metric, or it is absent.
+            None if there is no such metric, or it is absent. Once a graph has updated one that has
+            no window, the minimum and maximum are NaN.
         tags: The TensorBoard tag of each metric, by key. The tag of a stat is its key.
         is_fair: For each metric, by key, whether every environment has finished an episode since
             the run began or resumed. Until then short episodes dominate.

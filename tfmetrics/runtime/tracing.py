@@ -1,5 +1,6 @@
 """Telling where code runs: eagerly, inside a function, under XLA or in a v1 graph."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import Any
@@ -84,3 +85,8 @@ def module_name(name: str) -> str:
 def set_untracked(module: tf.Module, name: str, value: Any) -> None:
     """Sets an attribute that checkpoints do not follow and that TensorFlow does not wrap."""
     object.__setattr__(module, name, value)
+
+
+def outside_graphs() -> contextlib.AbstractContextManager[Any]:
+    """`tf.init_scope`, which is slow to enter, only where it is needed."""
+    return contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()

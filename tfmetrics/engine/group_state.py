@@ -1,0 +1,367 @@
+"""The state of one metric or of a whole set: where it lives, and its reads and resets."""
+
+import contextlib
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.core import layout, rules
+from tfmetrics.core.accumulators import Parts
+from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.signals import Track
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.core.windows import Column, Window
+from tfmetrics.engine import absence
+from tfmetrics.engine.audit import Audit, are_biased
+from tfmetrics.engine.episode_list import EpisodeList, Episodes
+from tfmetrics.engine.host import Memory
+from tfmetrics.engine.metric_state import MetricState, Sink, make_tables
+from tfmetrics.engine.state import State, reading, write
+from tfmetrics.engine.stream import Stream
+from tfmetrics.runtime import fork, tracing
+from tfmetrics.runtime.distribute import Replicas
+
+_unconverted = tf.autograph.experimental.do_not_convert
+_is_eager = tf.executing_eagerly
+
+
+class Progress(NamedTuple):
+    """What this worker's group has been fed or has merged. No reset, drain or restore lowers it.
+
+    Attributes:
+        dropped: the episodes that resets have cut off.
+        waiting: the steps so far of environments that have yet to finish an episode.
+        restores: grows with each restore.
+        restored_at: the steps at the last restore.
+    """
+
+    steps: int
+    episodes: int
+    dropped: int
+    waiting: int
+    restores: int
+    restored_at: int
+
+
+class GroupState:
+    """Owns the state of some metrics.
+
+    The state is in host memory, until a caller's graph or the caller needs it. Then it moves into
+    variables for good.
+
+    Attributes:
+        stream: the episodes in progress of the trajectories that come from no recorder.
+        is_used: whether it has been updated, restored or merged into.
+        was_loaded: whether any of the state came from elsewhere, as by a restore.
+        matched, loaded: the metrics that the latest restore has for certain, and has loaded.
+        is_exposed: whether the state has moved into variables.
+        is_inherited: whether this process got it by a fork.
+        lists: the episode lists that all streams feed.
+        memories: for each replica, what its eager updates share.
+    """
+
+    def __init__(self, metrics: Sequence[MetricState], replicas: Replicas) -> None:
+        self.metrics, self.replicas = list(metrics), replicas
+        self._tables = make_tables(metrics)
+        self._signals = [metric.spec.signal for metric in metrics]
+        self.audit = Audit(self._signals, len(replicas.ids))
+        self.is_used = self.was_loaded = self.has_graph_counts = False
+        self.restores = self.restored_at = 0
+        self.matched: set[MetricState] = set()
+        self.loaded: set[MetricState] = set()
+        self._batch_size = next(filter(None, (metric.batch_size for metric in metrics)), None)
+        self.stream = self.new_stream()
+        self._begin()
+        self.enrol(self.stream)
+        if self.stream.rows and tracing.in_v1_graph():  # Nothing can be learnt or made later there.
+            self.stream.fix_batch_size(self._batch_size or 1)
+        if tracing.in_v1_graph() or any(metric.states[0].variables for metric in metrics):
+            self.expose(self.stream if tracing.in_v1_graph() else None)
+
+    def _begin(self) -> None:
+        """Sets all that a copy does not take over."""
+        self.is_exposed = self.is_inherited = False
+        self.lock = threading.RLock()
+        self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self.traced: list[Stream] = []  # A graph does not keep its variables alive.
+        self.lists: list[EpisodeList] = []
+        self._forbidden_readers: set[int] = set()
+        self._forget()
+        fork.heirs.add(self)
+
+    def _forget(self) -> None:
+        """Drops all that was worked out from the layout of the state."""
+        self.memories: dict[int, Memory] = {}
+        self._readers: dict[tuple[MetricState, ...], Callable[[], dict[State, Parts]]] = {}
+        self._results: dict[MetricState, tuple[list[int], tf.Tensor]] = {}
+        for stream in self._streams:
+            stream.forget()
+
+    def __getstate__(self) -> dict[str, Any]:
+        fresh = object.__new__(GroupState)
+        fresh._begin()
+        return {name: value for name, value in vars(self).items() if name not in vars(fresh)}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._begin()
+
+    def after_fork(self) -> None:
+        self.lock, self.is_inherited = threading.RLock(), True
+        self._forget()
+
+    def new_stream(self, own_list: EpisodeList | None = None) -> Stream:
+        """Episodes in progress for a recorder, which passes them to `observe`."""
+        return Stream(self._batch_size, self.replicas, own_list)
+
+    def progress(self) -> Progress:
+        """It is read from this worker's replicas alone, and outside any graph."""
+        with tracing.outside_graphs(), self.lock:
+            waiting = sum(stream.waiting() for stream in self._streams)
+            return Progress._make([*self.counts(), waiting, self.restores, self.restored_at])
+
+    def counts(self) -> list[int]:
+        """The first three of `progress`, which are quicker to get. For eager code."""
+        states = self.audit.on_host + self.audit.in_graphs * self.has_graph_counts
+        return functools.reduce(np.add, [state.read()[0] for state in states])[
+            : layout.INVALID
+        ].tolist()
+
+    def list_episodes(self, episode_list: EpisodeList | None) -> None:
+        """From now on, that list alone gets the episodes of all streams.
+
+        It ends once a graph or a replica makes an update, since it would lack those episodes.
+        """
+        with self.lock:
+            self.lists = [] if episode_list is None or self.traced else [episode_list]
+            self._forget()
+
+    def take_episodes(self, episode_list: EpisodeList) -> Episodes | None:
+        """Those that have ended since the last call."""
+        with self.lock:
+            return episode_list.take()
+
+    @_unconverted
+    def read(self, metrics: Sequence[MetricState]) -> list[Value]:
+        """The values over all replicas: NumPy arrays in eager code, and else tensors."""
+        if context := self.replicas.own_context():
+            return context.merge_call(lambda _: self.read(metrics))
+        with self.reading():
+            xp = tracing.arrays()
+            views, is_biased = self.views(xp, metrics)
+            has_fault = xp is not HOST and tracing.needs_static_shapes() and self.audit.has_fault()
+            with np.errstate(all="ignore"):
+                pairs = zip(metrics, views, strict=True)
+                return [
+                    absence.value(xp, *each, self.audit, is_biased, has_fault) for each in pairs
+                ]
+
+    def results(self, metrics: Sequence[MetricState]) -> list[Any]:
+        """The results that `read` gives, as tensors."""
+        if self.is_exposed or self.replicas.strategy or not _is_eager():
+            return self._read_as_tensors(metrics)
+        with self.lock:
+            self._check_reader()
+            # Most results stay as they are until an episode ends, and tensors are slow to make.
+            counts = self.audit.on_host[0].arrays[0].tolist()[layout.EPISODES :]
+            known = [self._results.get(metric, (None, None)) for metric in metrics]
+            stale = [m for m, (as_of, _) in zip(metrics, known, strict=True) if as_of != counts]
+            fresh = dict(zip(stale, self._read_plainly(stale), strict=True))
+            for metric, result in fresh.items():
+                signal = metric.spec.signal
+                is_steady = signal.of_episodes and signal.rule is self.audit.rule
+                if is_steady and isinstance(result, tf.Tensor) and not metric.why_absent:
+                    self._results[metric] = counts, result
+            return [fresh.get(m, result) for m, (_, result) in zip(metrics, known, strict=True)]
+
+    def views(self, xp: Arrays, metrics: Sequence[MetricState]) -> tuple[list[Any], Array]:
+        """Each one's content, merged over all replicas, and whether cuts have biased episodes."""
+        with np.errstate(all="ignore"):
+            if xp is HOST and self.replicas.count == 1:
+                parts = self._parts(metrics)
+                is_biased = rules.is_biased(*parts[self.audit.cuts[0]][0].tolist())
+                return [self._view(each, parts[each.states[0]]) for each in metrics], is_biased
+            *stacked, (cuts,) = self.stacked(xp, metrics)
+            views = [m.store.merge(xp, *each) for m, each in zip(metrics, stacked, strict=True)]
+            return views, are_biased(xp, cuts)
+
+    def stacked(self, xp: Arrays, metrics: Sequence[MetricState]) -> list[list[Array]]:
+        """Each one's content and then the cuts, from every replica along a new first axis."""
+        for metric in metrics if xp is not HOST else ():
+            self.adopt(metric, metric.spec.fitted(None))
+        parts = self._parts(metrics)
+        local = [
+            [*(m.store.content(xp, parts[m.states[replica]]) for m in metrics), parts[cuts]]
+            for replica, cuts in enumerate(self.audit.cuts)
+        ]
+        joined = iter(self.replicas.stack(xp, [[*itertools.chain(*each)] for each in local]))
+        return [list(itertools.islice(joined, len(content))) for content in local[0]]
+
+    @_unconverted
+    def reset(self, metrics: Sequence[MetricState], clears_errors: bool) -> tf.Operation | None:
+        """Empties the metrics: on the calling replica, or else on all local ones."""
+        replica = self.replicas.calling()
+        chosen = slice(None) if replica is None else slice(replica, replica + 1)
+
+        def clear() -> None:
+            changes = [each for m in metrics for each in m.clearing(tracing.arrays(), chosen)]
+            write([*changes, *(self.audit.clear_errors(chosen) if clears_errors else ())])
+
+        with self.changing():
+            return tracing.in_order(clear)
+
+    def begin_restore(self, metric: MetricState) -> None:
+        """To be called when TensorFlow has matched the metric with a checkpoint.
+
+        It may restore metrics one by one, so a restore lasts until a step comes or a metric comes
+        again. The recorders' episodes in progress are no part of the restored run.
+        """
+        with self.changing():
+            steps = self.counts()[layout.STEPS] if _is_eager() else self.restored_at
+            if steps != self.restored_at or metric in self.loaded:
+                self.restored_at, self.matched, self.loaded = steps, set(), set()
+            self.matched.add(metric)
+            self.is_used, self.was_loaded, self.restores = True, True, self.restores + 1
+            if _is_eager():
+                others = (stream for stream in self._streams if stream is not self.stream)
+                write([each for s in others for each in s.start(s.rows, is_known=False)])
+                if self.matched.issuperset(self.metrics):
+                    write(self.audit.clear_errors(slice(None)))
+
+    def adopt(self, metric: MetricState, spec: Spec) -> None:
+        """Gives the metric the spec that its own has become."""
+        if metric.adopt(spec):
+            self._forget()
+
+    def check(self) -> None:
+        """Raises or warns of what the transitions so far have shown. For eager code."""
+        num_envs = self.stream.batch_size or 0
+        for on_host, in_graphs in zip(self.audit.on_host, self.audit.in_graphs, strict=True):
+            counts = on_host.arrays[0] + (self.has_graph_counts and in_graphs.read()[0])
+            self.audit.check(counts.tolist(), num_envs)
+
+    def variables(self, metric: MetricState) -> list[tf.Variable]:
+        """The metric's own, and then those that it shares with the others."""
+        self.expose(self.stream)
+        streams = dict.fromkeys([self.stream, *self.traced])
+        shared = [*(s for each in streams for s in each.states), *self.audit.in_graphs]
+        return [v for state in [*metric.states, *shared, *self.audit.cuts] for v in state.variables]
+
+    def expose(self, stream: Stream | None = None) -> None:
+        """Moves the state into variables, because it is about to be seen from outside.
+
+        A stream's totals can stay on the host while graphs only read.
+        """
+        with self.lock:
+            if self.is_exposed and (stream is None or stream.is_exposed):
+                return
+            with tf.init_scope():
+                for metric in self.metrics:
+                    metric.expose()
+                if not self.is_exposed:
+                    self.replicas.each(self.audit.expose)
+                if stream is not None:
+                    stream.expose()
+            self.is_exposed = True
+            self._forget()
+
+    @contextlib.contextmanager
+    def holding(self) -> Iterator[None]:
+        """Inside, no other thread changes the state, and a graph can use it."""
+        with self.lock:
+            if not _is_eager():
+                self.expose()
+            yield
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Like `holding`, and it raises or warns of what the transitions so far have shown."""
+        with self.holding():
+            self._check_reader()
+            if _is_eager():
+                yield
+                self.check()  # Only now, since other workers may have waited for this one.
+            else:
+                checks = [] if tracing.needs_static_shapes() else self.audit.assertions()
+                with tf.control_dependencies(checks):
+                    yield
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """Like `holding`, for a change other than an update."""
+        with self.holding():
+            try:
+                yield
+            finally:
+                self._results = {}
+
+    @_unconverted
+    def _read_as_tensors(self, metrics: Sequence[MetricState]) -> list[Any]:
+        if context := self.replicas.own_context():  # So that all replicas get the very same.
+            return context.merge_call(lambda _: self._read_as_tensors(metrics))
+        pairs = zip(metrics, self.read(metrics), strict=True)
+        return [tracing.as_tensors(metric.spec.result(value)) for metric, value in pairs]
+
+    def _read_plainly(self, metrics: Sequence[MetricState]) -> list[Any]:
+        """`_read_as_tensors` for one replica on the host, which may be called at every step."""
+        if not metrics:
+            return []
+        self.check()
+        is_biased, results = rules.is_biased(*self.audit.cuts[0].arrays[0].tolist()), []
+        with np.errstate(all="ignore"):
+            for metric in metrics:
+                view = self._view(metric, metric.states[0].arrays)
+                value = absence.value(HOST, metric, view, self.audit, is_biased, False)
+                results.append(tracing.as_tensors(metric.spec.result(value)))
+        return results
+
+    def _view(self, metric: MetricState, parts: Parts) -> Any:
+        store = metric.store
+        return (
+            store.view(parts, self.was_loaded) if isinstance(store, Window) else store.view(parts)
+        )
+
+    def _parts(self, metrics: Sequence[MetricState]) -> dict[State, Parts]:
+        """The parts of their states and of the cuts, read with one op."""
+        if (key := tuple(metrics)) not in self._readers:
+            self._readers[key] = reading(
+                [*(s for m in metrics for s in m.states), *self.audit.cuts]
+            )
+        return self._readers[key]()
+
+    def sinks(self) -> list[Sink]:
+        """All that an update adds to."""
+        return [m.sink() for m in self.metrics if not isinstance(m.store, Column)] + self._tables
+
+    def enrol(self, stream: Stream) -> None:
+        """Has the stream carry what the metrics and the lists need."""
+        lists = self.lists + ([] if stream.own_list is None else [stream.own_list])
+        if stream not in self._streams or lists != stream.lists or not self.is_used:
+            signals = self._signals + [signal for each in lists for signal in each.signals]
+            keys = [metric.key for metric in self.metrics if metric.key]
+            stream.carry(signals, Track.length(self.audit.rule), keys)
+            stream.lists = lists
+            stream.forget()
+            self._streams.add(stream)
+
+    def without_reads(self, function: Callable[[], Any]) -> Any:
+        """Calls a user's function, which must not read these metrics."""
+        thread = threading.get_ident()
+        try:
+            self._forbidden_readers.add(thread)
+            return function()
+        finally:
+            self._forbidden_readers.discard(thread)
+
+    def _check_reader(self) -> None:
+        if self._forbidden_readers and threading.get_ident() in self._forbidden_readers:
+            raise ValueError(
+                "A metric reads a member of its own set during an update. The value would depend "
+                "on how the steps are split into rollouts. Read the member in result() instead."
+            )

@@ -11,7 +11,15 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, episodes, normalised_in_workers, play, series, train
+from tests.training.helpers import (
+    Corridor,
+    assert_is_whole,
+    episodes,
+    normalised_in_workers,
+    play,
+    series,
+    train,
+)
 from tfmetrics.analysis import load
 
 NEVER = {"report_every": 1000, "save_every": 1000}
@@ -136,6 +144,25 @@ def test_an_error_within_an_iteration_saves_nothing_of_it(tmp_path):
     with pytest.raises(KeyError):
         fail_at_15()
     assert saved_step(tmp_path) == 10
+
+
+def test_a_disk_that_is_full_for_a_while_costs_nothing(tmp_path, absl_log):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    class Filling(tfm.Callback):
+        def on_iteration_begin(self, state):
+            is_full = 10 <= state.step < 25
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]) if is_full else limits)
+
+        def __exit__(self, *exception):
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    train(tmp_path, 30, callbacks=[Filling()])
+    for warning in ("is written later", "will be tried again"):
+        assert any(warning in line for line in absl_log())
+    assert train(tmp_path, 40)[1] == 8
+    assert_is_whole(tmp_path, 40)
 
 
 def test_a_key_that_never_came_costs_no_checkpoint(tmp_path):

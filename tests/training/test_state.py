@@ -334,6 +334,28 @@ def test_a_bare_value_is_refused_before_the_folder_is_made(value, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda name, rows: {name: rows},
+        lambda name, rows: {"state": {name: rows}},
+        lambda name, rows: {"agent": module(**{name: rows})},
+    ],
+)
+def test_state_that_has_been_renamed_is_refused_and_not_lost(hold, tmp_path):
+    rows = []
+    train(tmp_path, hold("replay", rows), 1, rows.append)
+    with pytest.raises(ValueError, match=r"checkpoint has trackables.*replay.*program does not"):
+        train(tmp_path, hold("buffer", []), 2)
+
+
+def test_a_name_that_the_run_adds_comes_back(tmp_path):
+    first, second = {}, {}
+    train(tmp_path, first, 1, lambda _: first.update(late=[1]))
+    train(tmp_path, second, 1)
+    assert second == {"late": [1]}
+
+
 class Tally(tfm.Callback):
     def __init__(self, amount, is_secretive=False):
         self.amount, self.total = [amount] if is_secretive else amount, 0

@@ -71,7 +71,11 @@ def changes(now: Node, baselines: Sequence[Node]) -> Node:
         return _with(now, **more, items=changed, gone=gone, needs=None)
     changed = [item for item in changed if item[1] is not UNSAVED]
     if changed or gone or any(part is not UNSAVED for part in more.values()):
-        new = [key for key, _ in changed if repr(key) not in tables[-1]]
+        new = [
+            key
+            for key, _ in changed
+            if any(t is not _TOGETHER and repr(key) not in t for t in tables)
+        ]
         return {KIND: "changes", "of": kind, **more, "items": changed, "gone": gone, "new": new}
     return UNSAVED
 
@@ -99,19 +103,22 @@ class Fit:
         form = (self._forms or {}).get(name, _entry(saved, "form")) if kind == "array" else None
         needs_place = form or (kind in ("changes", "module", "object") and "random" not in saved)
         if start is ABSENT and needs_place:
-            raise ValueError(f"The checkpoint has {name}, but the program does not")
+            raise not_in_the_program(path)
         if form and form != (own := getattr(start, "form", "something else")):
             raise ValueError(f"{name} was {form}, and is {own}")
         is_partial = self._forms is None and kind in ("unsaved", "changes")
         if is_partial and isinstance(start, Data):
             raise ValueError(f"The program has {name}, but the checkpoint does not")
         ours, theirs, gone = _table(start), _table(saved), _entry(saved, "gone") or ()
-        if self._may_lack and kind == "changes":
-            for item in list(saved["items"]):
-                has_place = repr(item[0]) in ours or item[0] in saved["new"]
-                if not has_place and type(item[1]) not in ATOMS:
-                    self._note_lacking(item[1], (*path, step(saved["of"], item[0])))
-                    saved["items"].remove(item)
+        for item in list(saved["items"]) if kind == "changes" else ():
+            key, is_number = item[0], type(item[1]) in ATOMS
+            if repr(key) in ours or key in saved["new"] or (is_number and self._may_lack):
+                continue
+            inner = *path, step(saved["of"], key)
+            if not self._may_lack:
+                raise not_in_the_program(inner)
+            self._note_lacking(item[1], inner)
+            saved["items"].remove(item)
         items = [*(items_in(saved) or ()), *((items_in(start) or ()) if is_partial else ())]
         for text, key in {repr(key): key for key, _ in items if key not in gone}.items():
             inner = *path, step(kind_of(saved if start is ABSENT else start), key)
@@ -122,6 +129,10 @@ class Fit:
             self._lacking[name_of(path)] = saved
         for key, part in items_in(saved) or ():
             self._note_lacking(part, (*path, step(_entry(saved, "of") or kind_of(saved), key)))
+
+
+def not_in_the_program(path: Path) -> ValueError:
+    return ValueError(f"The checkpoint has {name_of(path)}, but the program does not")
 
 
 def _of_leaf(now: Node, baselines: Sequence[Node]) -> Node:

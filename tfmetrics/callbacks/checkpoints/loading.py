@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from tfmetrics.callbacks.checkpoints import arrays, parts
-from tfmetrics.callbacks.checkpoints.changes import ABSENT, items_in, kind_of
+from tfmetrics.callbacks.checkpoints.changes import ABSENT, items_in, kind_of, not_in_the_program
 from tfmetrics.callbacks.checkpoints.walk import (
     ATOMS,
     FACTORIES,
@@ -112,7 +112,7 @@ class Loader:
         own_class = type(tf_private.unwrapped(present))
         is_alike = kind == present_kind and _is_named(own_class, header.get("class"))
         if is_partial and not is_alike:
-            raise ValueError(f"The checkpoint has {name_of(path)}, but the program does not")
+            raise not_in_the_program(path)
         if not is_alike or header.get("is_new"):
             target, old = self._empty(header, path), {}
         else:

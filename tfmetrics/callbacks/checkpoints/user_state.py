@@ -10,7 +10,14 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.callbacks.checkpoints.changes import ABSENT, Fit, changes, items_in, kind_of
+from tfmetrics.callbacks.checkpoints.changes import (
+    ABSENT,
+    Fit,
+    changes,
+    items_in,
+    kind_of,
+    not_in_the_program,
+)
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.callbacks.checkpoints.loading import Blob, Loader
 from tfmetrics.callbacks.checkpoints.tracked import LOOSE, Tracked
@@ -94,7 +101,12 @@ class UserState:
         state, tracked = self._changes(walks), Tracked(walks)
         rates = tracked.rates()
         unmoved = [name for name in rates if rates[name].numpy() == self._rates.get(name)]
-        python = {"state": state, "unmoved": unmoved, "optimizers": tracked.optimizers_built()}
+        python: dict[str, Any] = {
+            "state": state,
+            "unmoved": unmoved,
+            "optimizers": tracked.optimizers_built(),
+        }
+        python["new"] = [name for name in walks if any(name not in b for b in self._baselines)]
         own = {**own, PYTHON: Text(encoded(python, blobs))}
         checkpoint = tracked.checkpoint({**own, _BLOBS: Blobs(blobs)} if blobs else own)
         checkpoint.save_counter.assign_add(1)  # A restore expects it, as after `save`.
@@ -152,6 +164,9 @@ class UserState:
         state = {n: tree for n, tree in python["state"].items() if n in names or not may_lack}
         fit, start = Fit(python.get("forms"), may_lack), self._baselines[-1]
         for name in dict.fromkeys([*state, *names]):
+            is_new = name in python.get("new", [name])  # Format 3 does not say.
+            if name not in start and not is_new and state.get(name, UNSAVED) != UNSAVED:
+                raise not_in_the_program(("trackables", name))
             fit.check(state.get(name, UNSAVED), start.get(name, ABSENT), ("trackables", name))
         found = _found_by(self.walks(names, is_baseline=True))
         self._load(state, Loader(blob, found))

@@ -165,7 +165,7 @@ def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int)
     labelled = zip(_pair_labels(result, width), pairs(result), strict=True)
     _draw_intervals(panel, [(label, pair, _GREY) for label, pair in labelled], thickness)
     panel.axvline(0.5, **_DOTTED)
-    best = f" of {figure.label(result['ranking'][0], 30)}" * _are_against_the_best(result)
+    best = " of the best" * _are_against_the_best(result)
     panel.set(
         xlabel=f"Probability of improvement{best}\n(dotted: an even chance)", xlim=(-0.02, 1.02)
     )

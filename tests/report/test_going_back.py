@@ -270,6 +270,15 @@ def test_a_long_log_with_any_text_goes_back_in_place_and_forth_again(tmp_path):
     assert [row[-1] for row in read_csv(path)[1:6]] == [*texts[:4], "nul\ufffd"]
 
 
+def test_broken_rows_far_up_a_log_outlast_a_new_column(tmp_path):
+    path, rows = tmp_path / "run.csv", [f"2,train,{step},0,1" for step in range(3, 1100)]
+    broken = ['2,train,1,0,"a"b', "2,train,2,0,0,5"]
+    path.write_text("\n".join(["format_version,category,step,time,by", *broken, *rows, ""]))
+    with tfm.CsvWriter(path) as writer:
+        writer.write(report_of(1100, {"new": 1}))
+    assert [",".join(filter(None, row)) for row in read_csv(path)[1:3]] == broken
+
+
 def test_the_rows_of_another_category_outlast_a_kill_during_a_cut(tmp_path, monkeypatch):
     def truncate_and_crash(*arguments):
         truncate(*arguments)

@@ -20,10 +20,10 @@ _SECRET_WORDS = re.compile(
 # Whatever they are named: each follows its group.
 _SECRET_SHAPES = re.compile(
     r"(https?://)[^\s/:@]+(?=:?@)"  # A token as a URL's user, as in a Sentry DSN.
-    rf"|(\b(?!{AZURE_SCHEME})\w+://)[^\s/:@]{{16,}}(?=[^\s/]*@)"
-    r"""|(https?://(?:hooks\.|[^\s'"]*?webhook)[^\s/'"]*/)[^\s'"]+"""
+    rf"|(\b(?!{AZURE_SCHEME})\w+://)[^\s/:@]{{16,}}(?=(?::[^\s/@]*)?@)"
+    r"""|(https?://(?:hooks\.|[^\s'"]{0,200}?webhook)[^\s/'"]*/)[^\s'"]+"""
     r"|(\bBearer )[\w.~+/=-]{8,}"
-    r"|()\b(?:hf_|gh[pos]_|github_pat_|sk-|xox[bp]-)(?=[\w-]*[A-Z])[\w-]{20,}"
+    r"|()\b(?:hf_|gh[pos]_|github_pat_|sk-|xox[bp]-)(?=[\w-]{0,60}[A-Z])[\w-]{20,}"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 

@@ -95,7 +95,8 @@ class CsvFormat(LineFormat):
     def _rows(self, path: Path, records: Iterable[Line]) -> Iterator[Row]:
         header = self.columns(path)
         for at, record in records:
-            if at and any(cells := _cells(record.decode(errors="replace"))):
+            text = record.decode(errors="replace")
+            if at and any(cells := _cells(text) or [text.strip()]):
                 cells += [""] * (len(header) - len(cells))
                 step = cells[self._step_index]
                 marker = not step and dict(zip(header, cells, strict=False)).get(RESUME_COLUMN)
@@ -132,7 +133,8 @@ class CsvFormat(LineFormat):
 
 def _arranged(row: Row, header: list[str]) -> Iterable[object]:
     columns, cells = row.content
-    return cells if columns == header else map(dict(zip(columns, cells, strict=False)).get, header)
+    by_name = dict(zip(columns, cells, strict=False))
+    return [*map(by_name.get, header), *cells[len(columns) :]]  # An edit may have left too many.
 
 
 def _cells(text: str) -> list[str]:

@@ -125,3 +125,22 @@ def test_a_reader_never_sees_a_torn_buffer():
         assert (np.diff(items) == 1).all()
         assert (items > 0).all()
     assert deque.max() == 2000
+
+
+@pytest.mark.parametrize("num_selected", [0, 2, 5])
+def test_a_boolean_mask_under_xla(num_selected):
+    deque, items = tfm.TFDeque(3, tf.float32), tf.range(6.0)
+    extend = tf.function(lambda x, mask: deque.extend(tf.boolean_mask(x, mask)), jit_compile=True)
+    for _ in range(2):
+        extend(items, items < num_selected)
+    assert deque.ordered.numpy().tolist() == (2 * list(range(num_selected)))[-3:]
+
+
+def test_int32_items_are_saved_as_such(tmp_path):
+    deque = tfm.TFDeque(3, tf.int32)
+    deque.extend([1, 2])
+    path = tf.train.Checkpoint(deque=deque).save(tmp_path / "checkpoint")
+    assert tf.train.load_variable(path, "deque/_items/.ATTRIBUTES/VARIABLE_VALUE").dtype == np.int32
+    other = tfm.TFDeque(3, tf.int32)
+    tf.train.Checkpoint(deque=other).restore(path).assert_consumed()
+    assert (other.data.dtype, other.data.numpy().tolist()) == (tf.int32, [1, 2])

@@ -108,14 +108,15 @@ def test_counters_restore_from_their_checkpoint(tmp_path):
     assert [feed(metric, "FM ML").result() for metric in ours] == [72, 4]
 
 
-def test_a_leftover_binding_is_pointed_out(absl_log):
+def test_their_bindings_apply_until_ours_replace_them():
+    def return_of_fifty_episodes():
+        return feed(tfm.AverageReturnMetric(), "FL:1 " * 40 + "FL:6 " * 10).result()
+
+    assert return_of_fifty_episodes() == 6
     gin.parse_config("tf_agents.AverageReturnMetric.buffer_size = 100")
-    tfm.MaxReturnMetric()
-    tfm.AverageReturnMetric()
-    gin.parse_config("tfmetrics.AverageReturnMetric.buffer_size = 100")
-    tfm.AverageReturnMetric()
-    (warning,) = absl_log()
-    assert "bind tfmetrics.AverageReturnMetric.buffer_size" in warning
+    assert return_of_fifty_episodes() == 2
+    gin.parse_config("tfmetrics.AverageReturnMetric.buffer_size = 20")
+    assert return_of_fifty_episodes() == 3.5
 
 
 def test_the_example(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
+import tfmetrics as tfm
 from tests.catalogue import BUILT_IN, check, make_set
 from tests.oracle import History, cut, random_rollout
 from tfmetrics.runtime import tracing
@@ -88,3 +89,15 @@ class TestAgainstTheKernelRegistry:
     @pytest.mark.parametrize(("method", "rows"), [("__call__", STEP), ("update_rollout", TENSORS)])
     def test_the_update_stays_on_the_gpu(self, method, rows):
         assert not on_the_host(operations(getattr(make_set(BUILT_IN), method), rows))
+
+    def test_every_op_of_an_int32_deque_has_a_kernel(self):
+        deque = tfm.TFDeque(3, tf.int32)
+
+        def use(items):
+            deque.extend(items, mask=items > 0)
+            deque.add(items[0])
+            return deque.data, deque.ordered, deque.mean(), deque.max(), deque.min(), deque.clear()
+
+        assert tf.int32 not in [variable.dtype for variable in deque.variables]
+        ops = operations(use, tf.range(4))
+        assert not {op.type for op in ops if not gpu_kernel(op)}

@@ -59,6 +59,18 @@ def test_graphs(jit_compile):
     hold_to_the_oracle(metrics, *(tf.function(call, jit_compile=jit_compile) for call in calls))
 
 
+@pytest.mark.parametrize("jit_compile", [None, False, True])
+def test_a_batch_so_wide_that_graphs_skip_what_is_rare(jit_compile):
+    metrics = make_set(BUILT_IN)
+    calls = metrics.__call__, metrics.update_rollout
+    if jit_compile is not None:
+        calls = [tf.function(call, jit_compile=jit_compile) for call in calls]
+    calm = random_rollout(4, 7, 300, end_rate=0.01)
+    calm = calm.replace(step_type=np.ones_like(calm.step_type))
+    busy = [random_rollout(5, 7, 300, many_cuts=many_cuts) for many_cuts in (False, True)]
+    hold_to_the_oracle(metrics, *calls, [calm, *busy])
+
+
 def test_graphs_and_eager_code_take_turns():
     metrics = make_set(BUILT_IN)
     hold_to_the_oracle(metrics, metrics, tf.function(metrics.update_rollout))

@@ -242,3 +242,10 @@ def test_rewards_that_are_no_real_numbers_change_nothing(wrap, rewards):
     with pytest.raises(ValueError, match="reward must be a dense array of real"):
         wrap(metric.__call__)(STEP.replace(reward=rewards))
     assert feed(metric, "FL:3").result() == 3
+
+
+def test_a_read_under_xla_after_an_invalid_transition_is_nan():
+    metric, rollout = tfm.AverageReturnMetric(), parse("FL:3 FM")
+    rollout.step_type[1] = 7
+    tf.function(metric.update_rollout, jit_compile=True)(rollout)
+    assert np.isnan(tf.function(metric.result, jit_compile=True)())

@@ -78,7 +78,7 @@ def test_the_buffer_is_the_live_window(make, jit_compile):
 
     observer, metric = make()
     buffer = metric.buffer
-    assert isinstance(buffer, tfm.TFDeque)
+    assert type(buffer) is tfm.TFDeque
     read = wrap(lambda: (buffer.ordered, buffer.length, buffer.mean(), buffer.max()))
     feed(observer, "FL:1 FM:1 ML:1")
     assert [part.numpy().tolist() for part in read()] == [[1, 2], 2, 1.5, 2]

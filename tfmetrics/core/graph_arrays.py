@@ -115,6 +115,8 @@ class GraphArrays:
         return self.where(~(self.isnan(first) | self.isnan(second)), combined, np.nan)
 
     def reduce(self, operation: Operation, values: Array, axis: int = 0) -> Array:
+        if operation is Operation.MIN and values.dtype == tf.int64:  # A GPU lacks that kernel.
+            return -1 - tf.reduce_max(-1 - values, axis)
         reduced = _REDUCE[operation](values, axis)
         if operation is Operation.SUM or not (self._static_shapes and reduced.dtype.is_floating):
             return reduced

@@ -1,0 +1,75 @@
+"""Metrics that users declare. The catalogue holds their values to the oracle in every mode."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.oracle import FIRST, LAST, feed, parse
+from tests.training.helpers import Corridor
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"of": "rewards"}, "of must be"),
+        ({"of": "info/"}, "of must be"),
+        ({"over": "median"}, "over must be"),
+        ({"statistic": "median"}, "statistic must be"),
+        ({"statistic": tf.reduce_sum, "buffer_size": None}, "needs a window"),
+        ({"buffer_size": "all"}, "buffer_size must be"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        tfm.EpisodeMetric("Own", **arguments)
+
+
+def test_a_checkpoint_of_another_fold_is_refused(tmp_path):
+    saved = feed(tfm.EpisodeMetric("Own", over="max"), "FM:1 ML:2")
+    path = tf.train.Checkpoint(metric=saved).save(tmp_path / "checkpoint")
+    with pytest.raises(ValueError, match="max"):
+        tf.train.Checkpoint(metric=tfm.EpisodeMetric("Own", over="min")).restore(path)
+
+
+@pytest.mark.parametrize("wrap", [lambda call: call, tf.function])
+def test_they_work_in_groups(wrap):
+    kinds = [tfm.StepMetric("Reward"), tfm.EpisodeMetric("Peak", over="max")]
+    metrics = tfm.MetricSet([tfm.GroupedMetric(kind, ["a", "b"], [0, 1, 0]) for kind in kinds])
+    wrap(metrics.update_rollout)(parse("FM:1 ML:2", "FM:5 ML:3", "FL:6 LF"))
+    assert metrics.results() == {
+        "RewardByGroup": {"a": 3, "b": 4, "macro": 3.5},
+        "PeakByGroup": {"a": 4, "b": 5, "macro": 4.5},
+    }
+
+
+@pytest.mark.parametrize("jit_compile", [None, False, True])
+@pytest.mark.parametrize("num_envs", [64, 1000])
+def test_the_extremes_of_a_crowded_step_are_exact(num_envs, jit_compile):
+    metrics = tfm.MetricSet([tfm.MaxReturnMetric(), tfm.MinReturnMetric()])
+    rewards = np.random.default_rng(0).permutation(num_envs).astype(np.float32)
+    before, after = np.full(num_envs, FIRST, np.int32), np.full(num_envs, LAST, np.int32)
+    update = metrics if jit_compile is None else tf.function(metrics, jit_compile=jit_compile)
+    update(tfm.Trajectory(before, (), (), (), after, rewards, rewards))
+    assert metrics.results() == {"MaxReturn": num_envs - 1, "MinReturn": 0}
+
+
+def test_a_subclass_may_supply_its_own_info_key():
+    class Effort(tfm.InfoMetric):
+        def call(self, trajectory):
+            return super().call(trajectory.replace(policy_info={"effort": 2 * trajectory.reward}))
+
+    effort = Effort("effort")
+    tfm.Driver(Corridor(), lambda observation: 1, [effort]).run(num_steps=10)
+    assert effort.result() == 10
+
+
+@pytest.mark.parametrize("wrap", [lambda call: call, tf.function])
+def test_two_recorders_of_different_sizes_take_turns(wrap):
+    metrics = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.EpisodeMetric("Return", buffer_size=99)])
+    steps = {size: wrap(tfm.Recorder(metrics, "same_step").step) for size in (1, 3)}
+    for time in range(1, 13):
+        for size, step in steps.items():
+            done = np.full(size, time % (size + 1) == 0)
+            step(np.full(size, size, np.float32), done, np.zeros(size, bool))
+    assert metrics.results() == {"EnvironmentSteps": 48, "Return": (6 * 2 + 9 * 12) / 15}

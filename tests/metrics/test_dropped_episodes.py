@@ -1,0 +1,128 @@
+"""Episodes that resets cut off are counted, and a result that they would bias is absent."""
+
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.oracle import FIRST, LAST, MID, cut, steps_of
+
+
+def stream(lengths, limit, num_resets, num_envs=1):
+    """Episodes of these lengths in turn, with a reward of 1, and a reset every `limit` steps."""
+    lengths, columns = iter(lengths), []
+    for _ in range(num_envs):
+        types = []
+        for _ in range(num_resets):
+            steps = []
+            while len(steps) < limit:
+                steps += itertools.pairwise([FIRST, *[MID] * (next(lengths) - 1), LAST])
+            types += steps[:limit]
+        columns.append(types)
+    before, after = np.array(columns, np.int32).T
+    ones = np.ones(before.shape, np.float32)
+    return tfm.Trajectory(before, (), ones, (), after, ones, ones)
+
+
+def random_lengths(*choices):
+    rng = np.random.default_rng(0)
+    return (rng.choice(choices) for _ in itertools.count())
+
+
+def in_steps(metrics, rollout):
+    for step in steps_of(rollout):
+        metrics(step)
+
+
+def in_a_graph(metrics, rollout):
+    tf.function(metrics.update_rollout)(rollout)
+
+
+def under_xla(metrics, rollout):
+    tf.function(metrics.update_rollout, jit_compile=True)(rollout)
+
+
+ways = pytest.mark.parametrize("observe", [in_steps, in_a_graph, under_xla])
+
+
+def usual():
+    return tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric(buffer_size=None)])
+
+
+@ways
+@pytest.mark.parametrize(
+    "rollout",
+    [
+        stream(itertools.chain([20] * 100, itertools.repeat(500)), 200, 14),
+        stream(random_lengths(10, 100), 128, 12),
+        stream(random_lengths(10, 100), 128, 4, num_envs=300),
+        stream(random_lengths(2, 11), 10, 30, num_envs=4),
+        stream(itertools.repeat(1000), 32, 10, num_envs=4),
+    ],
+    ids=["a good agent", "10 or 100", "a wide batch", "half end at 2", "endless"],
+)
+def test_a_biased_result_is_absent_and_the_steps_count(observe, rollout, absl_log):
+    metrics = usual()
+    reporter = tfm.StatsReporter("train", writers=[], metrics=metrics)
+    observe(metrics, rollout)
+    assert metrics["EnvironmentSteps"].result() == rollout.reward.size
+    assert np.isnan(metrics["AverageReturn"].result())
+    assert np.isnan(tf.function(metrics["AverageReturn"].result)())
+    report = reporter.write_stats(1)
+    cuts = (rollout.step_type[1:] == FIRST) & (rollout.next_step_type[:-1] != LAST)
+    assert report.stats["DroppedEpisodes"].value == cuts.sum()
+    assert "AverageReturn" not in report.stats
+    assert "Mark the time limit" in report.absent["AverageReturn"]
+    assert sum("Mark the time limit" in line for line in absl_log()) == 1
+
+
+@ways
+@pytest.mark.parametrize(
+    ("rollout", "expected"),
+    [
+        (stream(itertools.repeat(200), 500, 12), 200),
+        (stream(itertools.cycle([2, 4, 50]), 40, 2, num_envs=3), 3),
+        (stream(itertools.cycle([1, 3]), 202, 10), 2),
+    ],
+    ids=["200 of 500", "one reset", "rare resets"],
+)
+def test_other_resets_leave_the_result(observe, rollout, expected):
+    metrics = usual()
+    observe(metrics, rollout)
+    assert metrics["AverageReturn"].result().numpy() == pytest.approx(expected, abs=0.02)
+
+
+@ways
+def test_a_smoke_test_before_training_leaves_the_result(observe):
+    metrics = usual()
+    observe(metrics, stream(itertools.repeat(100), 3, 5))
+    observe(metrics, stream(itertools.cycle([10, 30]), 40, 1))
+    assert metrics["AverageReturn"].result() == 20
+
+
+@ways
+@pytest.mark.parametrize("num_envs", [1, 300])
+def test_the_result_returns_once_enough_episodes_have_finished(observe, num_envs):
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
+    observe(metrics, stream(itertools.cycle([1, 50]), 9, 3, num_envs))
+    good = stream(itertools.repeat(2), 2, 45, num_envs)
+    observe(metrics, cut(good, slice(20)))
+    assert np.isnan(metrics.results()["AverageReturn"])
+    observe(metrics, cut(good, slice(20, None)))
+    assert metrics.results() == {"AverageReturn": 2}
+
+
+def test_a_metric_of_steps_is_not_affected():
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric(), tfm.StepMetric("RewardPerStep")])
+    metrics.update_rollout(stream(itertools.repeat(1000), 32, 10))
+    assert metrics["RewardPerStep"].result() == 1
+
+
+def test_a_checkpoint_keeps_the_verdict(tmp_path):
+    first, second = usual(), usual()
+    first.update_rollout(stream(random_lengths(10, 100), 128, 12))
+    path = tf.train.Checkpoint(metrics=first).save(tmp_path / "checkpoint")
+    tf.train.Checkpoint(metrics=second).restore(path).assert_consumed()
+    assert np.isnan(second["AverageReturn"].result())

@@ -1,0 +1,80 @@
+"""A run's step is what its metrics were fed, whatever else is done to them."""
+
+import threading
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.oracle import feed
+from tests.training.helpers import Corridor, play, series
+
+
+def test_a_drain_takes_no_step_away(tmp_path):
+    with tfm.Run(tmp_path, 6) as run:
+        for _ in run:
+            feed(run.metrics, "FL:1")
+            run.reporter.drain()
+    assert run.step == 6
+
+
+def test_nor_does_a_reset_in_a_graph(tmp_path):
+    with tfm.Run(tmp_path, 12) as run:
+        reset, iterations = tf.function(run.metrics.reset), 0
+        for _ in run:
+            feed(run.metrics, "FM ML:1 FM")
+            reset()
+            iterations += 1
+    assert (run.step, iterations) == (12, 4)
+
+
+def test_steps_merged_by_another_thread_survive_a_resume(tmp_path):
+    def snapshot():
+        kinds = [tfm.AverageReturnMetric, tfm.AverageEpisodeLengthMetric]
+        metrics = [tfm.EnvironmentSteps(), tfm.NumberOfEpisodes()]
+        metrics = tfm.MetricSet(metrics + [kind(buffer_size="report") for kind in kinds])
+        actor = tfm.StatsReporter("actor", writers=[], metrics=metrics)
+        feed(metrics, "FM ML:1 FL:1")
+        return actor.drain()
+
+    class MergesBeforeEachSave(tfm.Callback):
+        def on_iteration_end(self, *_):
+            thread = threading.Thread(target=run.reporter.merge, args=[snapshot()])
+            thread.start()
+            thread.join()
+
+    for num_steps in (10, 40):
+        callbacks = [MergesBeforeEachSave()]
+        with tfm.Run(tmp_path, num_steps, save={}, save_every=5, callbacks=callbacks) as run:
+            for _ in run:
+                run.reporter.merge(snapshot())
+            # Only the last merge has come since the last iteration ended.
+            assert run.metrics["EnvironmentSteps"].result() - run.step == 3
+
+
+def test_dropped_episodes_are_counted_across_a_resume(tmp_path):
+    for num_steps in (6, 12):
+        with tfm.Run(tmp_path, num_steps, report_every=6) as run:
+            env = run.record(Corridor())
+            for _ in run:
+                env.reset()
+                env.step(1)
+                env.step(1)
+                env.reset()
+    # A reset counts with the step after it, so the last one of each start does not.
+    assert series(tmp_path, "DroppedEpisodes") == [(6, 2), (12, 4)]
+
+
+def test_the_episode_log_has_every_episode_of_a_long_rollout(tmp_path):
+    rng = np.random.default_rng(0)
+    rewards, done = rng.integers(0, 9, (400, 50)).astype(np.float32), rng.random((400, 50)) < 0.4
+    done[-1] = True
+    with tfm.Run(tmp_path, rewards.size + 5) as run:
+        recorder, env = tfm.Recorder(run.metrics, "same_step"), run.record(Corridor())
+        for step in run:
+            play(env) if step else recorder.rollout(rewards, done, done & False)
+    episodes = pd.read_csv(tmp_path / "episodes.csv")
+    assert len(episodes) == done.sum() + 1
+    assert episodes["return"].sum() == rewards.sum() + 5
+    assert episodes["length"].sum() == rewards.size + 5

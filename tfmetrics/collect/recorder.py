@@ -21,7 +21,7 @@ from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
 from tfmetrics.trajectory import StepType, Trajectory
 
 FLAGS = {flag: np.array([flag]) for flag in (False, True)}
-_BOOL = np.dtype(bool)
+_ARRAY, _BOOL, _new_tuple = np.ndarray, np.dtype(bool), tuple.__new__
 _contiguous, _is_eager = np.ascontiguousarray, tf.executing_eagerly
 
 
@@ -183,29 +183,25 @@ class Recorder:
             The `Trajectory` of batch shape `[B]`. Fields that no observer reads may be empty.
         """
         cut = terminated if truncated is None else truncated
-        if (
-            self._is_single
-            and isinstance(reward, float | int)
-            and type(terminated) is type(cut) is bool
-            and self._plain_shape
-            and alive is env_ids is None
-            and _is_eager()
-        ):
-            reward, terminated, cut = np.array([reward], float), FLAGS[terminated], FLAGS[cut]
-        if (
-            type(reward) is type(terminated) is type(cut) is np.ndarray
-            and reward.shape == terminated.shape == cut.shape == self._plain_shape
-            and terminated.dtype is cut.dtype is _BOOL
-            and reward.dtype.kind == "f"
-            and alive is env_ids is None
-            and _is_eager()
-        ):
-            if self._dead is not None:
-                self._watch(terminated | cut, None)
-            paid = reward if self.checks_autoreset else None
-            before, after = self._types.step(_contiguous(terminated), _contiguous(cut), paid)
-            row = tuple.__new__(Trajectory, (before, (), (), (), after, reward, ()))
-            return self._observers.show(row, None, False, self._types)
+        if self._plain_shape and alive is env_ids is None and _is_eager():
+            if (
+                self._is_single
+                and type(terminated) is type(cut) is bool
+                and isinstance(reward, float)
+            ):
+                reward, terminated, cut = np.array([reward]), FLAGS[terminated], FLAGS[cut]
+            if (
+                type(reward) is type(terminated) is type(cut) is _ARRAY
+                and reward.shape == terminated.shape == cut.shape == self._plain_shape
+                and terminated.dtype is cut.dtype is _BOOL
+                and reward.dtype.kind == "f"
+            ):
+                if self._dead is not None:
+                    self._watch(terminated | cut, None)
+                types, paid = self._types, reward if self.checks_autoreset else None
+                before, after = types.step(_contiguous(terminated), _contiguous(cut), paid)
+                row = _new_tuple(Trajectory, (before, (), (), (), after, reward, ()))
+                return self._observers.show(row, None, False, types)
         extras = observation, action, next_observation
         return self._record(False, reward, terminated, truncated, info, alive, env_ids, extras)
 

@@ -95,9 +95,12 @@ class StepTypes:
         at = self._at if self._variable is None else self._load(HOST)
         types = np.empty((3, len(at)), np.int32)
         advance = self._advance or self._compile()
-        if advance(self._mode, at, terminated, truncated, _NO_FLAGS, types) and self._checks_left:
+        follows_end = advance(self._mode, at, terminated, truncated, _NO_FLAGS, types)
+        if follows_end and self._checks_left and reward is not None:
             self._check(at, types[1], reward)
-        self._store(types[2])
+        self._earlier, self._at = at, types[2]
+        if self._variable is not None:
+            self._variable.assign(self._at.astype(np.int64))
         return types[0], types[1]
 
     def advance(
@@ -182,9 +185,7 @@ class StepTypes:
         if self._variable is None:
             if xp is HOST:
                 return self._at
-            self._variable = _per_replica(
-                self._at.astype(np.int64)
-            )  # A GPU keeps no int32 variable.
+            self._variable = _per_replica(self._at.astype(np.int64))  # A GPU has no int32 one.
         if xp is not HOST:
             return tf.cast(self._variable, tf.int32)
         self._at = self._variable.numpy().astype(np.int32)

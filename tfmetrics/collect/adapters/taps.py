@@ -30,14 +30,14 @@ class Tap:
         self._shadowed: dict[str, Any] = {}
 
     def attach(self) -> None:
-        attributes = vars(self.env)
+        attributes = self.env.__dict__
         for name, stand_in in self._stand_ins.items():
-            if attributes.get(name) is not stand_in:  # Ctrl-C may have left it there.
-                self._own[name] = getattr(self.env, name)
-                self._shadowed[name], attributes[name] = attributes.get(name), stand_in
+            if (shadowed := attributes.get(name)) is not stand_in:  # Ctrl-C may have left it there.
+                self._own[name], self._shadowed[name] = getattr(self.env, name), shadowed
+                attributes[name] = stand_in
 
     def detach(self) -> None:
-        attributes = vars(self.env)
+        attributes = self.env.__dict__
         for name, shadowed in self._shadowed.items():
             if shadowed is None:
                 attributes.pop(name, None)
@@ -58,13 +58,14 @@ class BatchTap(Tap):
         super().__init__(env, **{self._method: self.on_step})
 
     def attach(self) -> None:
-        super().attach()
-        self.reward: Any = 0
+        Tap.attach(self)
+        self.reward: Any = None
 
     def on_step(self, *arguments: Any, **keywords: Any) -> Any:
         outputs = self._own[self._method](*arguments, **keywords)
-        # The sum is a new array, which Gymnasium's vector ClipReward cannot change in place.
-        self.reward, self.info = self.reward + on_host(outputs[1]), outputs[-1]
+        reward, self.info = on_host(outputs[1]), outputs[-1]
+        # A new array, which Gymnasium's vector ClipReward cannot change in place.
+        self.reward = reward.copy() if self.reward is None else self.reward + reward
         return outputs
 
 
@@ -75,12 +76,7 @@ class Batches(Scoring):
         self.taps = taps
 
     def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
-        return outcome._replace(reward=self.reward())
-
-    def reward(self) -> np.ndarray:
-        """The task's, of the step just taken."""
-        taps = self.taps
-        return taps[0].reward if len(taps) == 1 else np.concatenate([tap.reward for tap in taps])
+        return outcome._replace(reward=np.concatenate([tap.reward for tap in self.taps]))
 
 
 class Ends(enum.Enum):

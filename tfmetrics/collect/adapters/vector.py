@@ -42,12 +42,15 @@ class VectorAdapter(WrappableAdapter):
 
     def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
         super().connect(observers, marks)
-        scorings = list(self.feed.scorings)
-        last = scorings[-1] if scorings else None
-        self._beneath = last if isinstance(last, Batches) else None
-        if self._beneath is not None:
-            scorings.pop()
-        needs_more = scorings or self._feeds[1:] or self._knows_reset_rows or self._is_guessing
+        scorings = self.feed.scorings
+        self._tap = next((s.taps[0] for s in scorings if isinstance(s, Batches)), None)
+        has_one_tap = self._tap is not None and len(self._taps) == 1
+        needs_more = (
+            len(scorings) > has_one_tap
+            or self._feeds[1:]
+            or self._knows_reset_rows
+            or self._is_guessing
+        )
         reads_more = self._fields & {"observation", "action"}
         self._is_direct = self.autoreset in (NEXT_STEP, SAME_STEP) and not (
             needs_more or reads_more
@@ -64,10 +67,14 @@ class VectorAdapter(WrappableAdapter):
 
     def step(self, action: Any) -> Any:
         if self._is_direct and not self._tells_policy:
-            if self._beneath is None:
+            if (tap := self._tap) is None:
                 reward = (outputs := self.env.step(action))[1]
             else:
-                outputs, reward = self._listening("step", action), self._beneath.reward()
+                try:
+                    tap.attach()
+                    outputs, reward = self.env.step(action), tap.reward
+                finally:
+                    tap.detach()
             self.row = self.feed.recorder.step(reward, outputs[2], outputs[3], outputs[4])
             return outputs
         outputs = super().step(action)

@@ -37,6 +37,7 @@ def visit(browser):
 
     def visit(path, viewport=LAPTOP):
         page = browser.new_page(viewport=viewport, offline=True, has_touch=viewport is PHONE)
+        page.set_default_timeout(120_000)  # The machine may be busy.
         page.on("pageerror", troubles.append)
         page.on("dialog", troubles.append)
         page.on("console", lambda message: message.type == "error" and troubles.append(message))
@@ -45,6 +46,8 @@ def visit(browser):
         return page
 
     yield visit
+    for context in browser.contexts:
+        context.close()
     assert troubles == []
 
 
@@ -185,6 +188,15 @@ def test_a_page_from_a_store_has_its_video_and_no_secret(tmp_path):
     text = report("memory://me:hunter9@page", tmp_path / "a.html").read_text("utf-8")
     assert "hunter" not in text
     assert "data:video/mp4;base64,ZmlsbQ==" in text
+
+
+def test_a_run_that_crashed_before_its_loop_is_listed_and_left_out(runs, tmp_path):
+    write_our_run(runs / "early", [], {}, state="failed", reason="ImportError")
+    (runs / "early/config.json").unlink()
+    text = report(runs, tmp_path / "a.html", group_by="lr").read_text("utf-8")
+    assert "early (failed with no score)" in text
+    with pytest.warns(UserWarning, match="no ranking"):
+        assert "ImportError" in report(runs / "early", tmp_path / "a.html").read_text("utf-8")
 
 
 def test_a_terminal_shows_progress(runs, tmp_path, capsys, monkeypatch):

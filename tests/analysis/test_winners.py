@@ -225,9 +225,11 @@ def test_rows_of_means_among_the_seeds_are_refused(read):
         ({"a-0": {"lr": 1}, "a-1": {"lr": 1}, "b-0": {"lr": 2}}, {"lr=1": 2, "lr=2": 1}),
         ({"0": {"layers": 1}, "1": {"layers": 2}}, {"layers=1": 1, "layers=2": 1}),
         ({"x": {"seed": 0, "lr": 0.1}, "y": {"seed": 1, "lr": 0.3}}, {"lr=0.1": 1, "lr=0.3": 1}),
+        ({"64/seed0": {}, "128/seed0": {}, "128/seed1": {}}, {"64": 1, "128": 2}),
+        ({"x": {"seed": 0, "algo": "ppo"}, "y": {"seed": 1, "algo": "sac"}}, {"ppo": 1, "sac": 1}),
         ({n: {"seed": i, "id": 7 + i, "out": n} for i, n in enumerate("xy")}, {"all runs": 2}),
     ],
-    ids=["folders", "one seed", "no seed", "trials", "a random search", "ids"],
+    ids=["folders", "one seed", "no seed", "trials", "a random search", "numbers", "names", "ids"],
 )
 def test_runs_are_seeds_only_if_nothing_else_tells_them_apart(tmp_path, configs, expected):
     for name, config in configs.items():

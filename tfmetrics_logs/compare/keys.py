@@ -44,6 +44,8 @@ def choose(runs: Cells, keys: Sequence[str]) -> dict[str, dict[str, str]]:
 
     def shared(runs: Sequence[Run]) -> list[str]:
         for run in runs:
+            if not run:
+                raise ValueError(f"{run.name} has logged no number yet.")
             if not offered(run, keys):
                 if keys:
                     raise unknown_key(keys[0], run, run.name)

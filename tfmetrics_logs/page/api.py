@@ -86,7 +86,9 @@ def report(
     reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
     found = _Sweep(paths, reading, key, mode, Path(out))
     found.lister.check_keys(runs := found.lister.frame(found.rows))
-    placed = list(settings.places(found.named, reading, listed(key)))
+    # A run that crashed at its start has a row, but may have no settings.
+    drawn = {name: list(filter(None, own)) for name, own in found.named.items() if any(own)}
+    placed = list(settings.places(drawn, reading, listed(key))) if drawn else []
     options = {
         "key": key,
         "mode": mode,

@@ -15,7 +15,7 @@ from tfmetrics_logs.read.series import EARLIEST_UNIX_TIME, canonical, find_key, 
 from tfmetrics_logs.read.table import Reading
 
 PATH = "path"  # The setting of runs that only their paths tell apart.
-_SEED_IN_PATH = re.compile(r"(?i)seed[-_= ]?\d+|(?<=[-_])s\d+\b|(?<![^/])\d+(?=/|(\.[a-z]+)*$)")
+_NAMED_SEED = re.compile(r"(?i)seed[-_= ]?\d+|(?<=[-_])s\d+\b")
 
 
 class Place(NamedTuple):
@@ -78,17 +78,16 @@ def differences(
     has_one_seed = bool(seeds) and all(len(seen) == 1 for seen in seeds) and seeds != [{"None"}]
     harmless = [*keys, reading.step_key or ""]
     for key, seen in values.items():
-        if (count := len(set(map(text, seen)))) == 1 or is_seed(key, reading):
+        count = len(set(map(text, seen)))
+        if count == 1 or _is_seed(key, reading) or is_among(key, harmless):
             continue
-        names_methods = key in runs[0].columns and is_among(key, names.METHOD_COLUMNS)
-        is_label = names_methods or any(key in run.labels for run in runs)
+        names_methods = is_among(key, names.METHOD_COLUMNS)
+        is_label = (names_methods and key in runs[0].columns) or any(key in r.labels for r in runs)
         # What differs in every run, such as a folder or an id, is no setting, unless nothing else
         # could have made the runs differ, or it is a number that a search has drawn.
         is_drawn = is_automatic and _are_drawn(seen, has_seeds=bool(seeds))
-        is_setting = count < len(seen) or has_one_seed or is_drawn
-        if (is_label or (is_setting and reading.repeats != "seeds")) and not is_among(
-            key, harmless
-        ):
+        is_setting = count < len(seen) or names_methods or has_one_seed or is_drawn
+        if is_label or (is_setting and reading.repeats != "seeds"):
             yield key, is_label
     # A column of numbers is a setting if no run changes it, and each value fills several rows.
     for key in runs[0].steady if reading.repeats not in ("seeds", "pool") else ():
@@ -96,11 +95,11 @@ def differences(
             rows: collections.Counter[float] = collections.Counter()
             for value, row_count in (run.steady[key] for run in runs):
                 rows[value] += row_count
-            if len(rows) > 1 and min(rows.values()) > 1 and not is_seed(key, reading):
+            if len(rows) > 1 and min(rows.values()) > 1 and not _is_seed(key, reading):
                 yield key, False
 
 
-def is_seed(key: str, reading: Reading) -> bool:
+def _is_seed(key: str, reading: Reading) -> bool:
     return "seed" in key.lower() or is_among(key, [*names.SEED_COLUMNS, *reading.split_by])
 
 
@@ -194,25 +193,24 @@ def _rounded(values: list[Any]) -> list[Any]:
     """Shortens the numbers that a search has drawn, unless two would then look the same."""
     short = [float(f"{v:.4g}") if isinstance(v, float) and v % 1 else v for v in values]
     is_long = any(len(text(value)) > 12 for value in values)
-    return (
-        short if is_long and len(set(map(text, short))) == len(set(map(text, values))) else values
-    )
+    stay_apart = len(set(map(text, short))) == len(set(map(text, values)))
+    return short if is_long and stay_apart else values
 
 
 def _are_seeds(runs: Sequence[Run], reading: Reading) -> bool:
     """Whether runs with the same settings come from one file, or each has a seed of its own."""
-    seeds = {str([v for k, v in run.settings.items() if is_seed(k, reading)]) for run in runs}
+    seeds = {str([v for k, v in run.settings.items() if _is_seed(k, reading)]) for run in runs}
     return len(seeds) == len(runs) or len({run.source for run in runs}) == 1
 
 
 def _stem(path: str, run: Run, task: Mapping[str, str]) -> str:
     """Returns a path without its seed and its task: "ppo" for "ppo/Pong/seed0.csv"."""
-    stem = _SEED_IN_PATH.sub("", path.replace(os.sep, "/"))
-    if run.properties:  # Then a number at the end is no setting, or they would differ in it.
-        stem = re.sub(r"\d+$", "", stem)
+    stem, has_seed = _NAMED_SEED.subn("", re.sub(r"(\.[a-z]+)+$", "", path.replace(os.sep, "/")))
+    if not has_seed:  # Runs with properties would differ in them if the last number were a setting.
+        stem = re.sub(r"\d+$" if run.properties else r"(?<![^/])\d+$", "", stem)
     for name in task.values():
         stem = stem.replace(name, "")
-    return re.sub(r"[-_/]*/[-_/]*", "/", re.sub(r"(\.[a-z]+)+$", "", stem)).strip("-_/") or "."
+    return re.sub(r"[-_/]*/[-_/]*", "/", stem).strip("-_/") or "."
 
 
 def _are_drawn(values: Sequence[Any], has_seeds: bool) -> bool:

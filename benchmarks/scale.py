@@ -1,6 +1,11 @@
 """How the cost of the six metrics grows with the batch, the window and the steps seen."""
 
 import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -29,25 +34,27 @@ def tensors(batch_size: int, num_steps: int = NUM_STEPS) -> tfm.Trajectory:
     return as_tensors(tfm.Trajectory(**fields))
 
 
-def first_calls() -> list[list[str]]:
-    """Must run first, before anything is compiled."""
-    rollout = tensors(64, 300)
-    separate, together = six(tfm, 64), tfm.MetricSet(six(tfm, 64))
+def print_first_calls() -> None:
+    """Their seconds, in a process that has yet to load any loop."""
+    rollout, together = tensors(64, 300), tfm.MetricSet(six(tfm, 64))
     blocks = [at(rollout, slice(length)) for length in range(1, 101)]
+    recorder, flags = tfm.Recorder(tfm.MetricSet(six(tfm, 64)), "same_step"), np.zeros(64, bool)
     calls = {
-        "first step and result, six separate metrics": lambda: [
-            (metric(at(rollout, 0)), metric.result()) for metric in separate
-        ],
-        "first step and results, `MetricSet`": lambda: (
-            together(at(rollout, 0)),
-            together.results(),
-        ),
-        "first rollout": lambda: together.update_rollout(at(rollout, slice(NUM_STEPS))),
-        "100 more rollouts, each of another length": lambda: [
+        "the first step and results": lambda: (together(at(rollout, 0)), together.results()),
+        "then the first `Recorder.step`": lambda: recorder.step(np.ones(64, "f4"), flags, flags),
+        "then 100 rollouts, each of another length": lambda: [
             *map(together.update_rollout, blocks)
         ],
     }
-    return [[name, f"{seconds_of(call) * 1e3:,.1f} ms"] for name, call in calls.items()]
+    print(json.dumps({name: seconds_of(call) for name, call in calls.items()}))
+
+
+def first_calls() -> list[list[str]]:
+    command = [sys.executable, "-c", "from benchmarks import scale; scale.print_first_calls()"]
+    with tempfile.TemporaryDirectory() as cache:
+        variables = os.environ | {"NUMBA_CACHE_DIR": cache}
+        cold, cached = (json.loads(subprocess.check_output(command, env=variables)) for _ in "12")
+    return [[name, *(f"{each[name] * 1e3:,.1f} ms" for each in (cold, cached))] for name in cold]
 
 
 def step_costs(batch_size: int) -> list[str]:
@@ -96,7 +103,7 @@ def repeated_evaluation() -> list[str]:
 
 def main() -> None:
     if is_wanted("first calls"):
-        print_table("First calls, at 64 environments", ["Call", "Time"], first_calls())
+        print_table("First calls, at 64 environments", ["Call", "Cold", "Cached"], first_calls())
     if is_wanted("memory"):
         print_table(
             "Resident memory of the process",

@@ -44,7 +44,7 @@ def test_processes_start_together_and_an_upgrade_runs_the_new_rules(package):
     assert [count_of(each) for each in [start(package), start(package)]] == [1, 1]
     assert list(package.glob("core/__pycache__/*.nbc"))
     with (package / "core/rules.py").open("a") as rules:
-        rules.write("\ndef is_step(rule, before, after):\n    return before > after\n")
+        rules.write("\ndef is_step(rule, before, after):\n    return before > LAST\n")
     assert count_of(start(package)) == 0
 
 

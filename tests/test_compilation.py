@@ -12,7 +12,7 @@ import tfmetrics
 
 PROGRAM = """
 import sys, numpy as np, tensorflow as tf, tfmetrics as tfm
-step = tfm.Trajectory(np.int32([0]), (), (), (), np.int32([2]), np.float32([3]), np.float32([0]))
+step = tfm.Trajectory(np.int32([0]), (), (), (), np.int32([2]), np.float32([0]), np.float32([0]))
 in_graph, eager = tfm.AverageReturnMetric(), tfm.EnvironmentSteps()
 tf.function(in_graph)(step)
 in_graph.result()

@@ -447,3 +447,13 @@ def test_short_episodes_are_not_taken_for_dead_agents(shape, end_rate):
         episodes = tfm.NumberOfEpisodes()
         send(tfm.Recorder(episodes, "same_step"), flags, is_rollout=True)
         assert episodes.result() == flags.sum()
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_a_graph_trusts_the_mode_once_it_has_seen_enough(jit_compile):
+    returns = tfm.AverageReturnMetric()
+    record = tf.function(tfm.Recorder(returns, "next_step").rollout, jit_compile=jit_compile)
+    flags = np.tile([[False], [True], [False]], (1000, 1))
+    record(np.tile([[1.0], [1.0], [0.0]], (1000, 1)), flags)
+    record(np.ones(flags.shape), flags)
+    assert returns.result() == 2

@@ -76,7 +76,7 @@ class StepTypes:
         self._checks_left = _NUM_CHECKS.get(mode, 0)
         self._at = self._earlier = np.full(num_envs, FIRST, np.int32)
         self._variable: tf.Variable | None = None
-        self._is_trusted: tf.Variable | None = None
+        self._num_checked: tf.Variable | None = None
         self._advance: Callable[..., bool] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -170,16 +170,13 @@ class StepTypes:
         self._checks_left -= 1
 
     def _misfits_in_graph(self, xp: Arrays, at: tf.Tensor, after: tf.Tensor, reward: Any) -> Any:
-        misfits = self._misfits(xp, at, after, reward)
-        if self._name != DISABLED:
-            return misfits
-        if self._is_trusted is None:
-            self._is_trusted = _per_replica(np.int64(0))
+        if self._num_checked is None:
+            self._num_checked = _per_replica(np.int64(0))
         follows = tf.cast(tf.reduce_any(rules.is_boundary(at), -1), tf.int64)
         earlier = tf.cumsum(follows, exclusive=True)[:, None] if follows.shape.rank else 0
-        misfits &= self._is_trusted + earlier < 1
-        self._is_trusted.assign(tf.maximum(self._is_trusted, tf.reduce_max(follows)))
-        return misfits
+        is_doubted = self._num_checked + earlier < self._checks_left
+        self._num_checked.assign_add(tf.reduce_sum(follows))
+        return self._misfits(xp, at, after, reward) & is_doubted
 
     def _load(self, xp: Arrays) -> Any:
         if self._variable is None:

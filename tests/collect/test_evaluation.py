@@ -265,6 +265,10 @@ def test_a_misspelt_key_leaves_no_value_though_the_environment_never_ends(absl_l
         assert np.isnan(
             [*tfm.evaluate(Game(), None, 2, max_episode_steps=3, **keywords).values()]
         ).all()
+    assert (
+        "info key 'scores'. The keys so far are ['is_success', 'lives', 'over', 'score']"
+        in absl_log()[1]
+    )
     assert "reward_key='scores', only ['lives', 'over', 'score']" in absl_log()[-1]
 
 

@@ -29,7 +29,7 @@ from tfmetrics.collect.policy_info import NEXT_OBSERVATION
 from tfmetrics.collect.record import RecordMetrics, adapter_around, adapters_within
 from tfmetrics.collect.step_types import SAME_STEP
 from tfmetrics.config import configurable, positive_int, within_memory_limit
-from tfmetrics.engine import metrics_in
+from tfmetrics.engine import builtins_in, metrics_in
 from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
 from tfmetrics.metrics.defaults import default_metrics
@@ -220,6 +220,13 @@ class Evaluation:
                 "%d evaluation episodes count as truncated at max_episode_steps=%d.",
                 *(sample.num_cut_off, self._step_limit),
             )
+        if sample.reads.info_keys:
+            copies.results()  # A read finds out which are absent.
+        for each in builtins_in(copies):
+            if reason := each.state.why_absent:
+                adapter.notes.warn_once(
+                    f"An evaluation's {each.name} has no value, because {reason}."
+                )
         return copies, not doubt
 
     @contextlib.contextmanager

@@ -29,6 +29,7 @@ class InfoColumns:
         self._groups: dict[str, Column | None] = dict.fromkeys(reads.group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No rows, but the dtype and shape of a key.
         self._others: dict[str, None] = {}
+        self._is_new = True
         self._yet_to_come = set(self._keys)
 
     def restart(self, mask: np.ndarray, info: StepInfo) -> None:
@@ -40,8 +41,9 @@ class InfoColumns:
 
     def read(self, info: StepInfo, ends: np.ndarray) -> dict[str, Any]:
         """The columns of rows whose `[B]` or `[T, B]` booleans `ends` say where episodes end."""
-        if self._takes_all or (self._yet_to_come and (not self._others or ends.any())):
+        if self._takes_all or (self._yet_to_come and (self._is_new or ends.any())):
             self._note_keys(info)
+            self._is_new = False
         # Until its key has come, a metric lists those that have.
         is_listed = self._yet_to_come and not self._takes_all
         columns: dict[str, Any] = dict.fromkeys(self._others) if is_listed else {}

@@ -6,6 +6,7 @@ update in a graph; `loops.py` has the one in eager code.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -268,22 +269,30 @@ class Moments(Accumulator):
     def merge(self, xp: Arrays, *stacked: Array) -> Summary:
         return Summary.stored(xp, stacked[0], xp.swap_axes(stacked[1])).pooled()
 
-    def view(self, state: Parts) -> Summary:
-        return self._summary(HOST, [state[0].copy(), state[1].copy(), *state[LANES:]])
+    def view(self, state: Parts, needs_spread: bool = True) -> Summary:
+        if needs_spread:
+            return self._summary(HOST, [state[0].copy(), state[1].copy(), *state[LANES:]])
+        sums = Summary(HOST, state[0].copy()[()], state[1][0].copy())
+        return self._with_lanes(sums, state[LANES][:2]) if self.has_lanes else sums
 
     def _summary(self, xp: Arrays, state: Parts) -> Summary:
         reduced = Summary.stored(xp, *map(xp.asarray, state[:LANES]))
-        if not self.has_lanes or (xp is HOST and not state[LANES].size):
+        return self._with_lanes(reduced, xp.asarray(state[LANES])) if self.has_lanes else reduced
+
+    def _with_lanes(self, reduced: Summary, fields: Array) -> Summary:
+        xp = reduced.xp
+        if xp is HOST and not fields.size:
             return reduced
-        lanes = Summary(xp, *xp.unstack(xp.asarray(state[LANES])))
-        if self.groups:
-            lanes = lanes.by_group(np.array(self.lane_groups, np.int64), self.groups)
-        else:
-            lanes = lanes.pooled()
-        if self.has_spread and not self.needs_extremes:
+        lanes = Summary(xp, *xp.unstack(fields))
+        lanes = lanes.by_group(self._lane_groups, self.groups) if self.groups else lanes.pooled()
+        if lanes.deviations is not None and not self.needs_extremes:
             lost = xp.where(lanes.count <= 0, xp.zeros_like(lanes.total), np.nan)
             lanes = lanes._replace(low=lost + np.inf, high=lost - np.inf)
         return reduced.merged(lanes._replace(count=xp.cast(lanes.count, tf.int64)))
+
+    @functools.cached_property
+    def _lane_groups(self) -> np.ndarray:
+        return np.array(self.lane_groups, np.int64)
 
     def _add_to_lanes(
         self, xp: GraphArrays, lanes: tf.Variable, values: tf.Tensor, mask: tf.Tensor

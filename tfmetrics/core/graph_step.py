@@ -126,7 +126,7 @@ class GraphStep:
         rates = np.zeros((3, len(unit)))
         rates[layout.DEBT] = rules.owed(unit[layout.DROPPED], unit[layout.EPISODES], self._num_envs)
         cuts = tf.maximum(so_far + tf.reduce_sum(tf.cast(counts, tf.float64) * rates, 1), peaks)
-        return cuts * tf.cast(cuts[layout.DEBT] > rules.ROUNDING, tf.float64)
+        return tf.where(tf.unstack(cuts)[layout.DEBT] > rules.ROUNDING, cuts, np.float64(0))
 
     def _masks(self) -> list[tf.Tensor]:
         """Those of the audit's counts, in the order of `layout`."""

@@ -12,10 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import layout, rules
-from tfmetrics.core.accumulators import Parts
+from tfmetrics.core.accumulators import Moments, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.signals import Track
 from tfmetrics.core.spec import Spec, Value
+from tfmetrics.core.statistics import MEAN
 from tfmetrics.core.windows import Column, Window
 from tfmetrics.engine import absence
 from tfmetrics.engine.audit import Audit, are_biased
@@ -150,6 +151,8 @@ class GroupState:
     @_unconverted
     def read(self, metrics: Sequence[MetricState]) -> list[Value]:
         """The values over all replicas: NumPy arrays in eager code, and else tensors."""
+        if _is_eager() and not self.replicas.strategy:
+            return self._read_plainly(metrics)
         if context := self.replicas.own_context():
             return context.merge_call(lambda _: self.read(metrics))
         with self.reading():
@@ -164,15 +167,18 @@ class GroupState:
 
     def results(self, metrics: Sequence[MetricState]) -> list[Any]:
         """The results that `read` gives, as tensors."""
-        if self.is_exposed or self.replicas.strategy or not _is_eager():
+        if self.replicas.strategy or not _is_eager():
             return self._read_as_tensors(metrics)
+        if self.is_exposed:
+            return _as_results(metrics, self._read_plainly(metrics))
         with self.lock:
             self._check_reader()
             # Most results stay as they are until an episode ends, and tensors are slow to make.
             counts = self.audit.on_host[0].arrays[0].tolist()[layout.EPISODES :]
             known = [self._results.get(metric, (None, None)) for metric in metrics]
             stale = [m for m, (as_of, _) in zip(metrics, known, strict=True) if as_of != counts]
-            fresh = dict(zip(stale, self._read_plainly(stale), strict=True))
+            values = self._read_plainly(stale) if stale else []
+            fresh = dict(zip(stale, _as_results(stale, values), strict=True))
             for metric, result in fresh.items():
                 signal = metric.spec.signal
                 is_steady = signal.of_episodes and signal.rule is self.audit.rule
@@ -241,10 +247,8 @@ class GroupState:
 
     def check(self) -> None:
         """Raises or warns of what the transitions so far have shown. For eager code."""
-        num_envs = self.stream.batch_size or 0
         for on_host, in_graphs in zip(self.audit.on_host, self.audit.in_graphs, strict=True):
-            counts = on_host.arrays[0] + (self.has_graph_counts and in_graphs.read()[0])
-            self.audit.check(counts.tolist(), num_envs)
+            self._check_counts(on_host, in_graphs.read() if self.has_graph_counts else [0])
 
     def variables(self, metric: MetricState) -> list[tf.Variable]:
         """The metric's own, and then those that it shares with the others."""
@@ -305,35 +309,36 @@ class GroupState:
     def _read_as_tensors(self, metrics: Sequence[MetricState]) -> list[Any]:
         if context := self.replicas.own_context():  # So that all replicas get the very same.
             return context.merge_call(lambda _: self._read_as_tensors(metrics))
-        pairs = zip(metrics, self.read(metrics), strict=True)
-        return [tracing.as_tensors(metric.spec.result(value)) for metric, value in pairs]
+        return _as_results(metrics, self.read(metrics))
 
-    def _read_plainly(self, metrics: Sequence[MetricState]) -> list[Any]:
-        """`_read_as_tensors` for one replica on the host, which may be called at every step."""
-        if not metrics:
-            return []
-        self.check()
-        is_biased, results = rules.is_biased(*self.audit.cuts[0].arrays[0].tolist()), []
-        with np.errstate(all="ignore"):
+    def _read_plainly(self, metrics: Sequence[MetricState]) -> list[Value]:
+        """`read` of one replica in eager code, which may be called at every step."""
+        audit = self.audit
+        with self.lock, np.errstate(all="ignore"):
+            self._check_reader()
+            parts = self._parts(metrics)
+            self._check_counts(audit.on_host[0], parts[audit.in_graphs[0]])
+            is_biased, values = rules.is_biased(*parts[audit.cuts[0]][0].tolist()), []
             for metric in metrics:
-                view = self._view(metric, metric.states[0].arrays)
-                value = absence.value(HOST, metric, view, self.audit, is_biased, False)
-                results.append(tracing.as_tensors(metric.spec.result(value)))
-        return results
+                view = self._view(metric, parts[metric.states[0]], metric.spec.report != MEAN)
+                values.append(absence.value(HOST, metric, view, audit, is_biased, False))
+            return values
 
-    def _view(self, metric: MetricState, parts: Parts) -> Any:
+    def _view(self, metric: MetricState, parts: Parts, needs_spread: bool = True) -> Any:
         store = metric.store
-        return (
-            store.view(parts, self.was_loaded) if isinstance(store, Window) else store.view(parts)
-        )
+        if isinstance(store, Window):
+            return store.view(parts, self.was_loaded)
+        return store.view(parts, needs_spread) if isinstance(store, Moments) else store.view(parts)
 
     def _parts(self, metrics: Sequence[MetricState]) -> dict[State, Parts]:
-        """The parts of their states and of the cuts, read with one op."""
+        """The parts of their states and of the audit's, read with one op."""
         if (key := tuple(metrics)) not in self._readers:
-            self._readers[key] = reading(
-                [*(s for m in metrics for s in m.states), *self.audit.cuts]
-            )
+            own = (state for metric in metrics for state in metric.states)
+            self._readers[key] = reading([*own, *self.audit.cuts, *self.audit.in_graphs])
         return self._readers[key]()
+
+    def _check_counts(self, on_host: State, in_graphs: Parts) -> None:
+        self.audit.check((on_host.arrays[0] + in_graphs[0]).tolist(), self.stream.batch_size or 0)
 
     def sinks(self) -> list[Sink]:
         """All that an update adds to."""
@@ -365,3 +370,8 @@ class GroupState:
                 "A metric reads a member of its own set during an update. The value would depend "
                 "on how the steps are split into rollouts. Read the member in result() instead."
             )
+
+
+def _as_results(metrics: Sequence[MetricState], values: Sequence[Value]) -> list[Any]:
+    pairs = zip(metrics, values, strict=True)
+    return [tracing.as_tensors(metric.spec.result(value)) for metric, value in pairs]

@@ -64,6 +64,8 @@ Changes = list[tuple[State, Edit]]
 def reading(states: Iterable[State]) -> Callable[[], dict[State, Parts]]:
     """A function that does `State.read` of several, in one call into TensorFlow."""
     distinct = list(dict.fromkeys(states))
+    if not any(state.variables for state in distinct):
+        return lambda: {state: state.arrays for state in distinct}
     read_all = functools.cache(lambda: reader([v for each in distinct for v in each.variables]))
 
     def read() -> dict[State, Parts]:

@@ -66,10 +66,9 @@ def as_tensors(nest: Any) -> Any:
     if isinstance(nest, _NUMPY):
         return tf_private.tensor(np.asarray(nest)) if tf.executing_eagerly() else tf.constant(nest)
     kinds = set(map(type, nest.values())) if type(nest) is dict else set()
-    if len(kinds) == 1 and issubclass(
-        kinds.pop(), np.number
-    ):  # For many groups, one op is quicker.
-        return dict(zip(nest, tf.unstack(as_tensors(np.array([*nest.values()]))), strict=True))
+    if len(kinds) == 1 and issubclass(kinds.pop(), np.number):  # One op serves many groups.
+        together = as_tensors(np.array([*nest.values()]))
+        return dict(zip(nest, tf.raw_ops.Unpack(value=together, num=len(nest)), strict=True))
     if tf.nest.is_nested(nest):
         return tf.nest.map_structure(as_tensors, nest)
     return nest if nest is None or tf.is_tensor(nest) else tf.convert_to_tensor(nest)

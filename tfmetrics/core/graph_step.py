@@ -63,15 +63,16 @@ class GraphStep:
 
     def audit(self, cuts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """What the audit's counts gain, and its cuts after this step. Call this before `offer`."""
-        xp, masks, cuts = self._xp, self._masks(), tf.convert_to_tensor(cuts)
+        xp, cuts = self._xp, tf.convert_to_tensor(cuts)
 
         def in_full() -> tuple[tf.Tensor, tf.Tensor]:
-            counts = xp.count(masks)
+            counts = xp.count(self._masks())  # Made here, they need not be passed to a branch.
             return counts, cuts if self._cut is None else self._cuts(cuts, counts)
 
-        if self._rule is Rule.GAMES or not xp.is_wide(masks[0]):
+        if self._rule is Rule.GAMES or not xp.is_wide(self._nobody):
             counts, cuts = in_full()
         else:  # Nearly always, there is nothing but steps and episodes to count.
+            masks = self._masks()
             is_rare = functools.reduce(tf.logical_or, masks[layout.DROPPED :])
             few = xp.count([*masks[: layout.DROPPED], is_rare])
             is_needed = (few[-1] > 0) | (cuts[layout.DEBT] > 0)
@@ -122,10 +123,10 @@ class GraphStep:
         lengths, unit = self._totals[Track.length(self._rule)], np.eye(counts.shape[0])
         inverse = self._xp.divide_no_nan(tf.cast(self.ends(self._rule), tf.float64), lengths)
         peaks = tf.reduce_max([tf.zeros_like(inverse), self._cut, inverse], 1)
-        # The rule is linear, so one product applies it to the counts.
+        # The rule is linear. Without a matrix product here, XLA would run both branches of `audit`.
         rates = np.zeros((3, len(unit)))
         rates[layout.DEBT] = rules.owed(unit[layout.DROPPED], unit[layout.EPISODES], self._num_envs)
-        cuts = tf.maximum(so_far + tf.reduce_sum(tf.cast(counts, tf.float64) * rates, 1), peaks)
+        cuts = tf.maximum(so_far + tf.linalg.matvec(rates, tf.cast(counts, tf.float64)), peaks)
         return tf.where(tf.unstack(cuts)[layout.DEBT] > rules.ROUNDING, cuts, np.float64(0))
 
     def _masks(self) -> list[tf.Tensor]:

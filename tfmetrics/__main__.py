@@ -2,6 +2,6 @@
 
 import sys
 
-from tfmetrics_command import main
+from tfmetrics_logs.cli.main import main
 
 sys.exit(main())

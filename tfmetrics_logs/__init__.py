@@ -1,4 +1,4 @@
-"""The part of tfmetrics that never loads TensorFlow: log files and their analysis.
+"""The part of tfmetrics that needs no TensorFlow: log files, their analysis, and the command.
 
 `tfmetrics_logs.analysis` is public. The modules that writers use import without `[analysis]`.
 """

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from tests.analysis.logs import SB3, report, write, write_our_run, write_run
-from tfmetrics_command import main
 from tfmetrics_logs.analysis import compare, list_runs, plot
+from tfmetrics_logs.cli.main import main
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
 

@@ -11,8 +11,8 @@ import fsspec
 import pytest
 
 from tests.analysis.logs import report
-from tfmetrics_command import main
 from tfmetrics_logs.analysis import compare, load, plot, to_frame
+from tfmetrics_logs.cli.main import main
 from tfmetrics_logs.read.loading import Follower
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")

@@ -8,8 +8,8 @@ import pytest
 
 from tests.analysis.logs import EPISODE_HEADER, report, write, write_run
 from tests.analysis.test_published import PUBLISHED
-from tfmetrics_command import main
 from tfmetrics_logs.analysis import compare, list_runs, load, plot, summarize, to_frame
+from tfmetrics_logs.cli.main import main
 
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning", "ignore:.*too few seeds", "ignore:Without bounds"

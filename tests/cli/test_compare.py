@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.analysis.logs import write, write_run
-from tfmetrics_command import main
+from tfmetrics_logs.cli.main import main
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from tests.analysis.logs import SB3
 
 COMMANDS = """
 import contextlib, sys
-from tfmetrics_command import main
+from tfmetrics_logs.cli.main import main
 
 sb3, out = sys.argv[1:]
 for words in (["--help"], ["run", "--help"]):

@@ -1,5 +1,5 @@
 from tests.analysis.logs import SB3
-from tfmetrics_command import main
+from tfmetrics_logs.cli.main import main
 
 
 def test_flags_reach_the_figure(tmp_path, capsys):

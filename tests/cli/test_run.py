@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfmetrics import analysis
 from tfmetrics.cli import run as run_command
-from tfmetrics_command import main
+from tfmetrics_logs.cli.main import main
 
 CONFIGS = pathlib.Path(__file__).parents[2] / "configs"
 
@@ -33,7 +33,7 @@ def run(capsys, monkeypatch):
 def test_without_arguments_it_logs_cartpole_and_nothing_else(tmp_path):
     environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
     done = subprocess.run(
-        [sys.executable, "-c", "import tfmetrics_command as c; exit(c.main())", "run"],
+        [sys.executable, "-c", "import tfmetrics_logs.cli.main as c; exit(c.main())", "run"],
         cwd=tmp_path,
         env=environment,
         capture_output=True,

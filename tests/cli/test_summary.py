@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.analysis.logs import SB3, report, write
-from tfmetrics_command import main
+from tfmetrics_logs.cli.main import main
 
 
 def test_json_agrees_with_pandas(capsys):

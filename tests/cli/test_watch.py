@@ -7,7 +7,7 @@ import pytest
 from rich.text import Text
 
 from tests.analysis.logs import START, report, write, write_our_run
-from tfmetrics_command import main
+from tfmetrics_logs.cli.main import main
 
 
 @pytest.fixture(autouse=True)

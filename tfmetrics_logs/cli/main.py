@@ -3,9 +3,10 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from tfmetrics_logs.cli import run
 from tfmetrics_logs.cli.commands import SUBCOMMANDS
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.files.urls import without_credentials
@@ -17,14 +18,15 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
-def main(words: Sequence[str], subcommands: Mapping[str, Any] = SUBCOMMANDS) -> int:
-    """Runs a command line and returns its exit status. A subcommand is like a `Command`."""
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line and returns its exit status."""
+    subcommands: dict[str, Any] = {"run": run, **SUBCOMMANDS}  # `run` is like a `Command`.
     parser = _Parser(prog="tfmetrics", description="Streaming reinforcement-learning metrics.")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in subcommands.items():
         text = command.__doc__
         command.add_arguments(subparsers.add_parser(name, help=text, description=text))
-    args = parser.parse_args(words)
+    args = parser.parse_args(argv)
     try:
         with warnings.catch_warnings():
             if args.command in SUBCOMMANDS:

@@ -73,18 +73,18 @@ clean:
 # pip finds no versions of moto and s3fs that agree on botocore. uv does, and is quicker.
 .venv/installed: $(BUILD) .venv-uv/installed
 	$(PYTHON) -m venv .venv
-	$(INSTALL) -e ".[analysis,cloud,test,lint]" "moto[s3]" flask flask-cors optuna playwright pyte
+	$(INSTALL) -e ".[analysis,cloud,video,test,lint]" "moto[s3]" flask flask-cors optuna playwright pyte
 	touch $@
 
 .venv-compat/installed: $(BUILD) .venv-uv/installed
 	$(PEER_PYTHON) -m venv .venv-compat
-	$(INSTALL) -e ".[analysis,test]" tensorflow==2.15.1 tf-agents==0.19.0 \
+	$(INSTALL) -e ".[analysis,video,test]" tensorflow==2.15.1 tf-agents==0.19.0 \
 		rliable==1.2.0 "pandas<3"
 	touch $@
 
 .venv-envs/installed: $(BUILD)
 	$(PYTHON) -m venv .venv-envs
-	.venv-envs/bin/pip install -q -e ".[analysis,test]" ale-py dm-env envpool jax metaworld mpe2 \
+	.venv-envs/bin/pip install -q -e ".[analysis,video,test]" ale-py dm-env envpool jax metaworld mpe2 \
 		opencv-python-headless pettingzoo stable-baselines3 supersuit torch==2.13.0
 	touch $@
 
@@ -95,7 +95,7 @@ clean:
 .venv-newest/installed: RESOLUTION = highest
 .venv-oldest/installed .venv-newest/installed: $(BUILD) .venv-uv/installed
 	$(UV) venv -q --clear --python $(PYTHON_VERSION) $(@D)
-	$(INSTALL) --resolution $(RESOLUTION) -e ".[analysis,cloud,mlflow,wandb,test]"
+	$(INSTALL) --resolution $(RESOLUTION) -e ".[analysis,cloud,mlflow,video,wandb,test]"
 	touch $@
 
 .venv-uv/installed:

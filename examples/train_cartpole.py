@@ -2,6 +2,8 @@
 
 python examples/train_cartpole.py --logdir runs/cartpole
 tfmetrics run --policy runs/cartpole/policy.keras
+
+Its videos need the `video` extra and pygame-ce.
 """
 
 import argparse

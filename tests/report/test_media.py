@@ -1,5 +1,6 @@
 import io
 import pathlib
+import sys
 import tempfile
 import tracemalloc
 
@@ -177,3 +178,11 @@ def test_frames_that_change_size_cost_only_the_video(run, absl_log):
     report = run.reporter.write_stats(1)
     assert (report.stats["loss"].value, report.media) == (1, {})
     assert any("frame 1 is (8, 6)" in line for line in absl_log())
+
+
+def test_without_pyav_a_video_warns_and_the_run_goes_on(run, absl_log, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    run.reporter.add_video("film", [PICTURE])
+    run.reporter.add_image("picture", PICTURE)
+    assert list(run.reporter.write_stats(0).media) == ["picture"]
+    assert sum("[video] extra" in line for line in absl_log()) == 1

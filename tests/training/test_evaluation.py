@@ -1,6 +1,7 @@
 """A run's evaluations, normalisers and films."""
 
 import json
+import sys
 
 import av
 import gymnasium as gym
@@ -201,3 +202,9 @@ def test_normalisers_are_saved(tmp_path, stack):
         env.close()
     assert counts[0] == counts[1]
     assert min(counts[1]) > 10
+
+
+def test_without_pyav_filming_is_refused_at_set_up(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with tfm.Run(tmp_path) as run, pytest.raises(ImportError, match=r"\[video\] extra"):
+        run.evaluate_every(10, Corridor("rgb_array"), None, video=True)

@@ -21,7 +21,7 @@ from tfmetrics.config import configurable
 from tfmetrics.metrics.presets import AverageReturnMetric, MaxReturnMetric
 from tfmetrics.report.arguments import as_floats, check_name
 from tfmetrics.report.interval import entries_of
-from tfmetrics.report.media import VideoEncoder, as_picture
+from tfmetrics.report.media import VideoEncoder, as_picture, import_pyav
 from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation
@@ -135,9 +135,9 @@ class EvaluationCallback(ScheduledEvaluation):
         observers: As for `evaluate`.
         episode_log: An `EpisodeLog` for the evaluation episodes. Its rows have the step of the
             training run, and a resume rewinds it.
-        video: Whether to film the first environment's first episode, as `<prefix>/video`. `env`
-            needs `render_mode="rgb_array"`. If rendering fails later, there is a warning and no
-            video.
+        video: Whether to film the first environment's first episode, as `<prefix>/video`. It needs
+            the `video` extra, and `env` needs `render_mode="rgb_array"`. If rendering fails later,
+            there is a warning and no video.
         first_and_last: Whether to also evaluate before the first iteration and after the last.
             There is no last evaluation after a signal or an error, since the run is not over.
 
@@ -183,6 +183,7 @@ class EvaluationCallback(ScheduledEvaluation):
         self._camera = Camera(env) if video else None
         self._trained_in: Callable[[], Sequence[Any]] = tuple
         if video:
+            import_pyav()
             as_picture(self._evaluation.first_frame(seed), "What env renders")
 
     def normalise_like(self, envs: Callable[[], Sequence[Any]]) -> None:

@@ -9,6 +9,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -94,12 +95,21 @@ def as_picture(array: Any, argument: str, is_first: bool = True) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
+def import_pyav() -> ModuleType:
+    """Only a video imports it, since it is an extra and loads FFmpeg's libraries."""
+    try:
+        import av
+    except ModuleNotFoundError as error:
+        remedy = "Install tfmetrics with its [video] extra, or run `pip install av`."
+        raise ImportError(f"A video needs PyAV. {remedy}") from error
+    return av
+
+
 class VideoEncoder:
     """Writes frames to an H.264 file as they come, in bounded memory. Use it in a `with` block."""
 
     def __init__(self, fps: Any, argument: str, is_first: bool = True) -> None:
-        import av  # Only now, since it loads FFmpeg's libraries.
-
+        av = import_pyav()
         if not (isinstance(fps, numbers.Real) and 0.01 <= float(fps) <= 1000):
             raise ValueError(f"fps must be a number from 0.01 to 1000, but is {fps!r}.")
         self._rate = fractions.Fraction(float(fps)).limit_denominator(1001)

@@ -151,6 +151,7 @@ class StatsReporter:
 
         W&B, MLflow and the `media/` folder of a `Run` get it as H.264 in an MP4 file. TensorBoard
         cannot play that, and gets a GIF of at most 320 pixels a side, sped up to fit in 200 frames.
+        Without the `video` extra, there is a warning and no video.
 
         Args:
             key: As for `add_image`.
@@ -442,7 +443,7 @@ class StatsReporter:
             raise ValueError(f"{key!r} is the key of a stat. Give the image or video another key.")
         try:
             self.add_media(key, encode(key not in self._media_keys))
-        except (OSError, SizeChangedError) as error:
+        except (ImportError, OSError, SizeChangedError) as error:
             logging.warning("%r is left out of this report. %s", key, error)
 
     def _check_stat_key(self, key: str) -> None:

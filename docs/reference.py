@@ -9,12 +9,23 @@ import griffe
 import griffe2md
 
 INTRODUCTION = """\
-# Reference
-
-Every public name, from the docstrings. `make reference` writes this page. Names under Analysis are
-in `tfmetrics.analysis`, and the rest in `tfmetrics`. In shapes, `B` is the number of environments
-and `T` the number of steps. A subclass also has the methods of its base class.
+Every public name follows, from the docstrings. `make reference` writes this page. Names under
+Analysis are in `tfmetrics.analysis`, and the rest in `tfmetrics`. In shapes, `B` is the number of
+environments and `T` the number of steps. A subclass also has the methods of its base class.
 """
+# The page opens with these.
+MOST_NEEDED = {
+    "Run": "keep a training run's reports, evaluations and checkpoints in one folder",
+    "RecordMetrics": "measure an environment that your own loop steps",
+    "Driver": "step an environment with a policy, and pass each step to metrics",
+    "evaluate": "score a policy on a fair sample of episodes",
+    "AverageReturnMetric": "follow the mean return of recent episodes",
+    "EpisodeMetric": "declare a metric of your own in one line",
+    "MetricSet": "update several metrics in one quick call",
+    "StatsReporter": "send losses and metrics to the console, files and trackers",
+    "restore": "load a run's checkpoint in another program",
+    "compare": "rank methods over their seeds, with confidence intervals",
+}
 # Each section has the exported names that are defined in modules that begin like this.
 SECTIONS = {
     "Metrics": ("tfmetrics.metrics", "tfmetrics.engine", "tfmetrics.trajectory"),
@@ -95,7 +106,12 @@ def main() -> None:
     if missing := public.keys() - {name for names in sections.values() for name in names}:
         sys.exit(f"No section has {', '.join(missing)}.")
     index = [f"- **{title}:** {', '.join(map(link, names))}" for title, names in sections.items()]
-    parts = [INTRODUCTION, "\n".join(index)]
+    if unknown := MOST_NEEDED.keys() - public.keys():
+        sys.exit(f"MOST_NEEDED has {', '.join(unknown)}, which is not public.")
+    rows = [f"| {link(name)} | {job} |" for name, job in MOST_NEEDED.items()]
+    table = "\n".join(["| Use | To |", "|---|---|", *rows])
+    parts = ["# Reference", "Most programs need only these ten names.", table]
+    parts += [INTRODUCTION, "\n".join(index)]
     for title, names in sections.items():
         parts += [f"## {title}", *(entry(public[name], public) for name in names)]
     print(tidied("\n\n".join(parts)))

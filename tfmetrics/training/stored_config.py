@@ -4,13 +4,14 @@ import ast
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tfmetrics.callbacks.base import Callback
 from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.reporter import StatsReporter
+from tfmetrics_logs.files.labels import leaves
 from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.secrets import MASK, masked
 
@@ -43,8 +44,8 @@ class Config:
         Returns:
             The old and the new value of each number that has changed.
         """
-        then = dict(_leaves("", masked("config", json.loads(saved_text))))
-        now = dict(_leaves("", json.loads(self.text)))
+        then = _by_key(masked("config", json.loads(saved_text)))
+        now = _by_key(json.loads(self.text))
         hidden = tuple(f"{key}." for key in then if then[key] == MASK)
         pairs = {key: (then.get(key, _ABSENT), now.get(key, _ABSENT)) for key in {**then, **now}}
         pairs = {k: (a, b) for k, (a, b) in pairs.items() if not _is_same(a, b)}
@@ -79,12 +80,9 @@ class StoredConfig(Callback):
         return {"text": self._config.text}
 
 
-def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if not isinstance(value, dict):
-        yield key or "config", value
-        return
-    for name, part in value.items():
-        yield from _leaves(f"{key}.{name}" if key else name, part)
+def _by_key(config: dict[str, Any] | str) -> dict[str, Any]:
+    tree = config if isinstance(config, dict) else {"config": config}
+    return {".".join(path): value for path, value in leaves(tree) if value != {}}
 
 
 def _is_same(then: Any, now: Any) -> bool:
@@ -99,5 +97,5 @@ def _is_same(then: Any, now: Any) -> bool:
     return False
 
 
-def _shown(leaves: dict[str, Any], key: str) -> str:
-    return f"{leaves[key]!r:.200}" if key in leaves else "absent"
+def _shown(values: dict[str, Any], key: str) -> str:
+    return f"{values[key]!r:.200}" if key in values else "absent"

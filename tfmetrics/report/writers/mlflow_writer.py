@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from absl import logging
@@ -17,6 +17,7 @@ from tfmetrics.report.media import Media
 from tfmetrics.report.record import Report
 from tfmetrics.report.writers.outbox import Outbox
 from tfmetrics.report.writers.tracker import Names, import_client
+from tfmetrics_logs.files.labels import leaves
 from tfmetrics_logs.files.secrets import masked
 
 _LONGEST_PARAMETER = 6000
@@ -74,9 +75,9 @@ class MlflowWriter:
     def write_property(self, category: str, key: str, value: Any) -> None:
         self.open()
         run, parameters = self._run_id, []
-        for parts, text in _leaves((category, key), masked(key, value)):
+        for parts, leaf in leaves({category: {key: masked(key, value)}}):
             name = self._parameter_names.of(*parts)
-            self._texts[run, name] = text.encode(errors="backslashreplace").decode()
+            self._texts[run, name] = _as_text(leaf).encode(errors="backslashreplace").decode()
             parameters.append((run, name))
         long = [each for each in parameters if len(self._texts[each]) > _LONGEST_PARAMETER]
         if short := [each for each in parameters if each not in long]:
@@ -151,9 +152,5 @@ def _is_accepted(name: str) -> bool:
     return is_plain_path and re.fullmatch(r"[\w/. -]{1,250}", name) is not None
 
 
-def _leaves(parts: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], str]]:
-    if isinstance(value, dict) and value:
-        for key, item in value.items():
-            yield from _leaves((*parts, key), item)
-    else:
-        yield parts, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -13,6 +13,7 @@ import pytest
 from tests.analysis.logs import SB3, report, write, write_our_run, write_run
 from tfmetrics_logs.analysis import compare, list_runs, plot
 from tfmetrics_logs.cli.main import main
+from tfmetrics_logs.read import listing_text
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
 
@@ -118,3 +119,16 @@ def test_a_plot_marks_resumes(tmp_path):
     assert figure.axes[0].lines[-1].get_xdata().tolist() == [200]
     assert [text.get_text() for text in figure.legends[0].texts] == ["resumed"]
     assert plot("resumed", x="time").axes[0].lines[-1].get_xdata().tolist() == [100]
+
+
+def test_a_key_does_not_overwrite_a_column_of_the_list(tmp_path):
+    (tmp_path / "log.csv").write_text("step,progress\n1,0.5\n")
+    with pytest.raises(ValueError, match="give --key"):
+        list_runs(tmp_path, keys="progress")
+    assert list_runs(tmp_path, key="progress")["latest"][0] == 0.5
+
+
+def test_progress_is_not_rounded_below_a_whole_percent(tmp_path):
+    (tmp_path / "log.csv").write_text("step,return\n1,0.5\n")
+    runs = list_runs(tmp_path).assign(progress=0.29)
+    assert listing_text.cells(runs)["progress"][0] == "29%"

@@ -260,3 +260,35 @@ def test_every_command_takes_the_same_paths_and_flags(
     assert main([name, *paths.split(), *flags, "--group_by", "rate", "--repeats", "last"]) == 0
     shown = (tmp_path / flags[1]).read_text() if flags else capsys.readouterr().out
     assert ("77\n" if name in ("ls", "watch") else "rate=77") in shown
+
+
+@pytest.mark.parametrize(
+    ("configs", "expected"),
+    [
+        ({"a": {}, "b": {}, "c": {"per": True}, "d": {"per": True}}, ["per=True", "per=None"]),
+        (
+            {name: {"seed_steps": 5 + (name > "b")} for name in "abcd"},
+            ["seed_steps=6", "seed_steps=5"],
+        ),
+        ({"dqn/0": {}, "dqn/1": {}, "ppo/2": {}, "ppo/3": {}}, ["ppo", "dqn"]),
+        (
+            {"01-31/23-58": {}, "01-31/23-59": {}, "02-01/00-00": {}, "02-01/00-01": {}},
+            ["all runs"],
+        ),
+        ({"calm-sea": {}, "red-fox": {}, "wild-oak": {"job": 7}}, ["all runs"]),
+    ],
+)
+def test_a_seed_for_each_run_does_not_hide_their_methods(tmp_path, configs, expected):
+    for seed, (name, config) in enumerate(configs.items()):
+        write_run(tmp_path / name / "log.csv", [1], [seed])
+        write(tmp_path / name / "config.json", json.dumps({"seed": seed, **config}))
+    assert compare(tmp_path, resamples=100)["ranking"] == expected
+    if expected[0] == "per=True":
+        with pytest.raises(ValueError, match="differ in 'per'"):
+            compare({"a": tmp_path})
+
+
+def test_a_seed_may_begin_a_path(tmp_path):
+    for name, score in {"s0/a": 1, "s1/a": 2, "s0/b": 3, "s1/b": 4}.items():
+        write_run(tmp_path / name / "log.csv", [1], [score])
+    assert scores(tmp_path) == {"a": [[1], [2]], "b": [[3], [4]]}

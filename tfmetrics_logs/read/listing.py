@@ -125,6 +125,8 @@ class Lister:
 
     def frame(self, rows: Sequence[Row]) -> pd.DataFrame:
         """Returns the rows as `list_runs` does, in the order given."""
+        if taken := [key for key in self._keys if key in COLUMNS]:
+            raise ValueError(f"{taken[0]!r} is a column of the list. For that series, give --key.")
         found = dict.fromkeys(column for row in rows for column in row)
         columns = dict.fromkeys([*COLUMNS, *(key for key in self._keys if key in found), *found])
         frame = pd.DataFrame(rows, columns=list(columns))

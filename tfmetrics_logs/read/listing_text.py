@@ -29,7 +29,7 @@ def cells(runs: pd.DataFrame, keys: Sequence[str] = ()) -> pd.DataFrame:
     formats: dict[str, Callable[..., str]] = {
         "state": str,
         "step": "{:,.0f}".format,
-        "progress": lambda share: f"{int(100 * share)}%",
+        "progress": lambda share: f"{int(round(100 * share, 9))}%",
         "steps_per_second": speed,
         **({"key": str} if runs["key"].nunique() > 1 else {}),
         **dict.fromkeys(["latest", "best", *(key for key in keys if key in runs)], number),

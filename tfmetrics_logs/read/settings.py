@@ -15,7 +15,8 @@ from tfmetrics_logs.read.series import EARLIEST_UNIX_TIME, canonical, find_key, 
 from tfmetrics_logs.read.table import Reading
 
 PATH = "path"  # The setting of runs that only their paths tell apart.
-_NAMED_SEED = re.compile(r"(?i)seed[-_= ]?\d+|(?<=[-_])s\d+\b")
+_NAMED_SEED = re.compile(r"(?i)seed[-_= ]?\d+|(?<![^-_/])s\d+\b")
+_SEED_KEY = re.compile(r"(?i)seed(?!.?(step|frame|episode))")  # `seed_steps` is a warm-up.
 
 
 class Place(NamedTuple):
@@ -74,12 +75,16 @@ def differences(
     for run in runs:
         for key, value in run.settings.items():
             values[key].append(canonical(text(value)) if key in run.columns else value)
-    seeds = [set(map(text, seen)) for key, seen in values.items() if "seed" in key.lower()]
+    seeds = [set(map(text, seen)) for key, seen in values.items() if _SEED_KEY.search(key)]
     has_one_seed = bool(seeds) and all(len(seen) == 1 for seen in seeds) and seeds != [{"None"}]
     harmless = [*keys, reading.step_key or ""]
+    # A run that ended early may not have got as far as to log a setting.
+    whole = [r for r in runs if r.properties and r.source.status.get("state") in (None, "finished")]
     for key, seen in values.items():
         count = len(set(map(text, seen)))
-        if count == 1 or _is_seed(key, reading) or is_among(key, harmless):
+        # A baseline may lack the switch that its rivals set. What a resume changed is no such case.
+        is_lacking = " after step " not in key and any(key not in run.settings for run in whole)
+        if (count == 1 and not is_lacking) or _is_seed(key, reading) or is_among(key, harmless):
             continue
         names_methods = is_among(key, names.METHOD_COLUMNS)
         is_label = (names_methods and key in runs[0].columns) or any(key in r.labels for r in runs)
@@ -100,7 +105,7 @@ def differences(
 
 
 def _is_seed(key: str, reading: Reading) -> bool:
-    return "seed" in key.lower() or is_among(key, [*names.SEED_COLUMNS, *reading.split_by])
+    return bool(_SEED_KEY.search(key)) or is_among(key, [*names.SEED_COLUMNS, *reading.split_by])
 
 
 def find(name: str, run: Run) -> str | None:
@@ -178,13 +183,14 @@ def _methods(
         ]
         for index, value in zip(having, _rounded(values), strict=True):
             methods[index][key] = value
-    if by or reading.repeats == "seeds" or all(_are_seeds(own, reading) for own in groups.values()):
+        methods = [method or {key: None} for method in methods]
+    if by or reading.repeats == "seeds":
         return methods
     short = {path: name for name, path in short_names([r.source.name for r in runs]).items()}
     stems = {
         id(r): _stem(short[r.source.name], r, task) for r, task in zip(runs, tasks, strict=True)
     }
-    if all(len({stems[id(run)] for run in own}) == 1 for own in groups.values()):
+    if all(_are_seeds(own, [stems[id(run)] for run in own], reading) for own in groups.values()):
         return methods
     return [{PATH: stems[id(run)]} | method for run, method in zip(runs, methods, strict=True)]
 
@@ -197,10 +203,16 @@ def _rounded(values: list[Any]) -> list[Any]:
     return short if is_long and stay_apart else values
 
 
-def _are_seeds(runs: Sequence[Run], reading: Reading) -> bool:
-    """Whether runs with the same settings come from one file, or each has a seed of its own."""
+def _are_seeds(runs: Sequence[Run], stems: Sequence[str], reading: Reading) -> bool:
+    """Whether the paths of runs with the same settings fail to tell them apart.
+
+    Beside a seed for each run, a number in a path or a name that only one has is likely an id.
+    """
     seeds = {str([v for k, v in run.settings.items() if _is_seed(k, reading)]) for run in runs}
-    return len(seeds) == len(runs) or len({run.source for run in runs}) == 1
+    if len(seeds) < len(runs):
+        return len(set(stems)) == 1
+    words = collections.Counter(re.sub(r"\d", "", stem) for stem in stems)
+    return len(words) == 1 or min(words.values()) == 1
 
 
 def _stem(path: str, run: Run, task: Mapping[str, str]) -> str:

@@ -132,3 +132,11 @@ def test_progress_is_not_rounded_below_a_whole_percent(tmp_path):
     (tmp_path / "log.csv").write_text("step,return\n1,0.5\n")
     runs = list_runs(tmp_path).assign(progress=0.29)
     assert listing_text.cells(runs)["progress"][0] == "29%"
+
+
+@pytest.mark.parametrize("command", ["ls runs", "report runs --out a.html"])
+def test_a_byte_that_is_no_utf8_does_not_hide_the_sweep(tmp_path, capsys, command):
+    write_our_run(tmp_path / "runs/r2", [2], {"lr": "\udc81"}, state="failed", reason="no \udc80")
+    assert main(command.split()) == 0
+    shown = capsys.readouterr().out if command == "ls runs" else (tmp_path / "a.html").read_text()
+    assert r"no \udc80" in shown

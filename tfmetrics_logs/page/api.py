@@ -99,6 +99,7 @@ def report(
     }
     result, notes = _ranking(found.named, reading, options)
     names = listing_text.short_names(runs)
+    short = {row["run"]: name for row, name in zip(found.rows, names, strict=True)}
     best = runs.dropna(subset="best").sort_values("best", ascending=mode == "min", kind="stable")
     page = _template().generate(
         title=title or "Runs",
@@ -112,7 +113,7 @@ def report(
         result=result,
         notes=notes,
         verdicts=verdicts,
-        charts=found.charts.as_data(placed, dict(zip(runs["run"], names, strict=True)), result),
+        charts=found.charts.as_data(placed, short, result),
         videos=list(_videos(best[:videos], found.paths, names)),
         plotly=get_plotlyjs(),
     )

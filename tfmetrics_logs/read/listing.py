@@ -129,7 +129,7 @@ class Lister:
             raise ValueError(f"{taken[0]!r} is a column of the list. For that series, give --key.")
         found = dict.fromkeys(column for row in rows for column in row)
         columns = dict.fromkeys([*COLUMNS, *(key for key in self._keys if key in found), *found])
-        frame = pd.DataFrame(rows, columns=list(columns))
+        frame = pd.DataFrame(list(map(_encodable, rows)), columns=list(columns))
         numbers = ["step", "num_steps", "steps_per_second", "latest", "best", "resumes", "updated"]
         frame = frame.astype(dict.fromkeys(numbers, float))
         return frame.assign(progress=(frame["step"] / frame["num_steps"]).clip(upper=1))
@@ -231,6 +231,14 @@ def _speed(series: Series) -> float:
     steps, seconds = (np.diff(series.axes[axis][rows]) for axis in ("steps", "time"))
     timed = (seconds > 0) & (steps >= 0)
     return float(np.median(steps[timed] / seconds[timed])) if timed.any() else np.nan
+
+
+def _encodable(row: Row) -> Row:
+    """Spells out the bytes of a name that is no UTF-8, which pandas cannot hold."""
+    return {
+        column: v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v
+        for column, v in row.items()
+    }
 
 
 def _is_copy(key: str, settings: Mapping[str, Any]) -> bool:

@@ -128,7 +128,7 @@ class History:
 
     def reset(self):
         self.rows, self.episodes, self.last_step = [], [], []
-        self.debt, self.longest_cut, self.since_debt = 0, 0, []
+        self.debt = min(self.debt, 1)
 
 
 def with_few_cuts(rollout, whole_games=False):

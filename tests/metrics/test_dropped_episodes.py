@@ -106,12 +106,35 @@ def test_a_smoke_test_before_training_leaves_the_result(observe):
 @pytest.mark.parametrize("num_envs", [1, 300])
 def test_the_result_returns_once_enough_episodes_have_finished(observe, num_envs):
     metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
-    observe(metrics, stream(itertools.cycle([1, 50]), 9, 3, num_envs))
-    good = stream(itertools.repeat(2), 2, 45, num_envs)
+    observe(metrics, stream(itertools.cycle([1, 50]), 9, 30, num_envs))
+    good = stream(itertools.repeat(2), 2, 32, num_envs)
     observe(metrics, cut(good, slice(20)))
     assert np.isnan(metrics.results()["AverageReturn"])
     observe(metrics, cut(good, slice(20, None)))
     assert metrics.results() == {"AverageReturn": 2}
+
+
+@pytest.mark.parametrize("wrap", [lambda reset: reset, tf.function])
+def test_a_reset_of_the_metrics_in_each_iteration_hides_no_bias(wrap):
+    metrics, results = usual(), []
+    reset = wrap(metrics.reset)
+    for _ in range(6):
+        reset()
+        metrics.update_rollout(stream(random_lengths(10, 100), 128, 1, num_envs=50))
+        results.append(metrics["AverageReturn"].result())
+    assert np.isnan(results[2:]).all()
+    reset()
+    assert metrics["AverageReturn"].result() == 0
+
+
+def test_a_new_recorder_for_each_rollout_cuts_as_a_reset_does():
+    metrics, rollout = usual(), stream(random_lengths(10, 100), 128, 1, num_envs=50)
+    reporter, done = tfm.StatsReporter("train", [], metrics), rollout.next_step_type == LAST
+    for _ in range(5):
+        tfm.Recorder(metrics, "same_step").rollout(rollout.reward, done)
+    stats = reporter.write_stats(1).stats
+    assert stats.keys() == {"EnvironmentSteps", "DroppedEpisodes"}
+    assert stats["DroppedEpisodes"].value == 4 * (~done[-1]).sum()
 
 
 def test_a_metric_of_steps_is_not_affected():

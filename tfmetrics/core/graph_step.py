@@ -61,13 +61,13 @@ class GraphStep:
         """Float64 `[B]`, which is above 0 where an environment has finished an episode."""
         return so_far + tf.cast(self.ends(self._rule), tf.float64)
 
-    def audit(self, cuts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def audit(self, cuts: tf.Tensor, covered: int) -> tuple[tf.Tensor, tf.Tensor]:
         """What the audit's counts gain, and its cuts after this step. Call this before `offer`."""
         xp, cuts = self._xp, tf.convert_to_tensor(cuts)
 
         def in_full() -> tuple[tf.Tensor, tf.Tensor]:
             counts = xp.count(self._masks())  # Made here, they need not be passed to a branch.
-            return counts, cuts if self._cut is None else self._cuts(cuts, counts)
+            return counts, cuts if self._cut is None else self._cuts(cuts, counts, covered)
 
         if self._rule is Rule.GAMES or not xp.is_wide(self._nobody):
             counts, cuts = in_full()
@@ -119,7 +119,7 @@ class GraphStep:
             amounts *= rules.discount(xp, track.gamma, self._totals[Track.length(track.rule)])
         return rules.folded(xp, track.fold, totals, amounts, counts)
 
-    def _cuts(self, so_far: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    def _cuts(self, so_far: tf.Tensor, counts: tf.Tensor, covered: int) -> tf.Tensor:
         lengths, unit = self._totals[Track.length(self._rule)], np.eye(counts.shape[0])
         inverse = self._xp.divide_no_nan(tf.cast(self.ends(self._rule), tf.float64), lengths)
         peaks = tf.reduce_max([tf.zeros_like(inverse), self._cut, inverse], 1)
@@ -127,7 +127,9 @@ class GraphStep:
         rates = np.zeros((3, len(unit)))
         rates[layout.DEBT] = rules.owed(unit[layout.DROPPED], unit[layout.EPISODES], self._num_envs)
         cuts = tf.maximum(so_far + tf.linalg.matvec(rates, tf.cast(counts, tf.float64)), peaks)
-        return tf.where(tf.unstack(cuts)[layout.DEBT] > rules.ROUNDING, cuts, np.float64(0))
+        most = np.array([rules.most_debt(covered, self._num_envs), np.inf, np.inf])
+        is_owed = tf.unstack(cuts)[layout.DEBT] > rules.ROUNDING
+        return tf.minimum(cuts, tf.where(is_owed, most, 0 * most[0]))
 
     def _masks(self) -> list[tf.Tensor]:
         """Those of the audit's counts, in the order of `layout`."""

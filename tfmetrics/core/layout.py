@@ -41,6 +41,7 @@ class Header(NamedTuple):
     length_row: int
     counts_at: int
     cuts_at: int
+    covered: int
 
 
 class TrackRow(NamedTuple):

@@ -110,7 +110,7 @@ def _copy(source: Vector, target: Vector, count: int) -> None:
 
 @jitted
 def _header(row: Vector) -> Header:
-    return Header(row[0], row[1], row[2], row[3], row[4], row[5], row[6])
+    return Header(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7])
 
 
 @jitted
@@ -234,7 +234,8 @@ def _audit(
     counts[layout.EPISODES] += num_ends
     counts[layout.DROPPED] += num_cuts
     counts[layout.REWARDED] += num_losses
-    cuts[layout.DEBT] = max(cuts[layout.DEBT] + rules.owed(num_cuts, num_ends, table.shape[1]), 0)
+    debt = max(cuts[layout.DEBT] + rules.owed(num_cuts, num_ends, table.shape[1]), 0)
+    cuts[layout.DEBT] = min(debt, rules.most_debt(header.covered, table.shape[1]))
     cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], longest)
 
 

@@ -146,6 +146,11 @@ def owed(cuts: Array, finishes: Array, num_envs: int) -> Array:
     return (cuts - finishes / EPISODES_FOR_A_CUT) / num_envs
 
 
+def most_debt(covered: int, num_envs: int) -> float:
+    """A result of so many episodes forgets older cuts, and must return once they have ended."""
+    return 2 - owed(0, covered, num_envs)
+
+
 def is_biased(debt: Array, longest_cut: Array, inverse_shortest: Array) -> Array:
     """Whether more than one reset is owed for, unless all that finished outlasted all cut off.
 

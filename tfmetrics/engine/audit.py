@@ -7,11 +7,12 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.core import layout, rules
-from tfmetrics.core.accumulators import Edit, Parts
+from tfmetrics.core.accumulators import Count, Edit, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.rules import Rule
-from tfmetrics.core.signals import Signal
+from tfmetrics.core.spec import Spec
 from tfmetrics.core.transitions import Transitions
+from tfmetrics.core.windows import Window
 from tfmetrics.engine.state import Changes, State
 
 _STEP_TYPES = "FIRST is 0, MID is 1 and LAST is 2."
@@ -37,8 +38,8 @@ _NO_GAMES = (
 )
 BIASED = (
     "resets keep cutting episodes off, so the long ones would be missing. Mark the time limit: end "
-    "each episode as truncated before the reset, as gymnasium.wrappers.TimeLimit does. Or do not "
-    "reset"
+    "each episode as truncated before the reset, as gymnasium.wrappers.TimeLimit does. Or keep one "
+    "recorder and do not reset. To score a policy, use tfmetrics.evaluate"
 )
 
 
@@ -58,11 +59,14 @@ def check_transitions(transitions: Transitions, refuses_lives: bool) -> None:
 class Audit:
     """Attributes:
     rule: that under which it counts.
+    covered: the most episodes that a result holds on to.
     on_host, in_graphs: for each local replica, the counts of eager updates and of graphs'.
     cuts: for each local replica, what `rules.is_biased` takes.
     """
 
-    def __init__(self, signals: Sequence[Signal], replicas: int) -> None:
+    def __init__(self, specs: Sequence[Spec], replicas: int) -> None:
+        signals = [spec.signal for spec in specs]
+        self.covered = max((_covered(spec) for spec in specs if spec.signal.of_episodes), default=0)
         self.rule = Rule.GAMES if any(signal.whole_games for signal in signals) else Rule.LIVES
         self.refuses_lives = any(signal.refuses_lives for signal in signals)
         size = layout.BOUNDARIES + 1 if self.rule is Rule.GAMES else layout.LASTS
@@ -106,19 +110,37 @@ class Audit:
         places = np.array(list(self._faults), np.int64)
         return tf.reduce_sum([tf.gather(each.variables[0], places) for each in self.in_graphs]) > 0
 
-    def clear_errors(self, replicas: slice) -> Changes:
-        """The edits that forget invalid transitions and cuts. The progress stays."""
+    def count_cuts(self, replica: int, lengths: np.ndarray) -> Changes:
+        """The edits for cutting off the episodes in progress, of these `[B]` lengths."""
+        count, (debt, longest, inverse) = np.sum(lengths > 0), self.cuts[replica].read()[0]
+        debt += rules.owed(count, 0, len(lengths))
+        debt = min(debt, rules.most_debt(self.covered, len(lengths)))
+        dropped = count * (np.arange(len(self.on_host[replica].arrays[0])) == layout.DROPPED)
+        return [
+            (self.on_host[replica], Edit(0, dropped, adds=True)),
+            (self.cuts[replica], Edit(0, np.array([debt, max(longest, lengths.max()), inverse]))),
+        ]
+
+    def clear_errors(self, xp: Arrays, replicas: slice, debt: float) -> Changes:
+        """The edits that forget invalid transitions, and cuts beyond `debt`. The progress stays."""
         states = self.in_graphs[replicas] + self.on_host[replicas] * tf.executing_eagerly()
         stays = [layout.STEPS, layout.EPISODES, layout.DROPPED, layout.BOUNDARIES]
         kept = np.isin(np.arange(len(states[0].arrays[0])), stays).astype(np.int64)
         changes = [(state, Edit(0, state.read()[0] * kept)) for state in states]
-        return changes + [(state, Edit(0, np.zeros(3))) for state in self.cuts[replicas]]
+        most = np.array([debt, np.inf, np.inf]) if debt else np.zeros(3)
+        return changes + [(s, Edit(0, xp.minimum(s.read()[0], most))) for s in self.cuts[replicas]]
 
     def say(self, warning: str, topic: object = None) -> None:
         """Warns once of each topic, which by default is the text."""
         if (topic or warning) not in self._said:
             self._said.add(topic or warning)
             logging.warning("%s", warning)
+
+
+def _covered(spec: Spec) -> int:
+    if isinstance(spec.keep, Window):
+        return spec.keep.size * (spec.keep.groups or 1)
+    return 0 if spec.keep.until_report or isinstance(spec.keep, Count) else 2**62
 
 
 def are_biased(xp: Arrays, cuts: Parts) -> Array:

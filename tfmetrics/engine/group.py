@@ -97,7 +97,7 @@ class MetricGroup(GroupState):
         xp, audit = tracing.arrays(), self.audit
         finished, totals = stream.unpacked(replica) if stream.rows else (None, {})
         step = GraphStep(xp, transitions, stream.reader.sources, audit.rule, totals)
-        counts, cuts = step.audit(audit.cuts[replica].variables[0])
+        counts, cuts = step.audit(audit.cuts[replica].variables[0], audit.covered)
         apply([Edit(0, counts, adds=True)], audit.in_graphs[replica].variables)
         if totals:
             state = stream.states[replica]

@@ -24,7 +24,7 @@ from tfmetrics.engine.episode_list import EpisodeList, Episodes
 from tfmetrics.engine.host import Memory
 from tfmetrics.engine.metric_state import MetricState, Sink, make_tables
 from tfmetrics.engine.state import State, reading, write
-from tfmetrics.engine.stream import Stream
+from tfmetrics.engine.stream import LENGTH, Stream
 from tfmetrics.runtime import fork, tracing
 from tfmetrics.runtime.distribute import Replicas
 
@@ -71,7 +71,7 @@ class GroupState:
         self.metrics, self.replicas = list(metrics), replicas
         self._tables = make_tables(metrics)
         self._signals = [metric.spec.signal for metric in metrics]
-        self.audit = Audit(self._signals, len(replicas.ids))
+        self.audit = Audit([metric.spec for metric in metrics], len(replicas.ids))
         self.is_used = self.was_loaded = self.has_graph_counts = False
         self.restores = self.restored_at = 0
         self.matched: set[MetricState] = set()
@@ -90,6 +90,7 @@ class GroupState:
         self.is_exposed = self.is_inherited = False
         self.lock = threading.RLock()
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self._abandoned: list[list[State]] = []  # The totals of recorders that are gone.
         self.traced: list[Stream] = []  # A graph does not keep its variables alive.
         self.lists: list[EpisodeList] = []
         self._forbidden_readers: set[int] = set()
@@ -216,8 +217,10 @@ class GroupState:
         chosen = slice(None) if replica is None else slice(replica, replica + 1)
 
         def clear() -> None:
-            changes = [each for m in metrics for each in m.clearing(tracing.arrays(), chosen)]
-            write([*changes, *(self.audit.clear_errors(chosen) if clears_errors else ())])
+            xp = tracing.arrays()
+            changes = [each for m in metrics for each in m.clearing(xp, chosen)]
+            # One cut stays owed, or a loop that resets the metrics too would never show its bias.
+            write([*changes, *(self.audit.clear_errors(xp, chosen, 1) if clears_errors else ())])
 
         with self.changing():
             return tracing.in_order(clear)
@@ -233,12 +236,13 @@ class GroupState:
             if steps != self.restored_at or metric in self.loaded:
                 self.restored_at, self.matched, self.loaded = steps, set(), set()
             self.matched.add(metric)
+            self._abandoned.clear()
             self.is_used, self.was_loaded, self.restores = True, True, self.restores + 1
             if _is_eager():
                 others = (stream for stream in self._streams if stream is not self.stream)
                 write([each for s in others for each in s.start(s.rows, is_known=False)])
                 if self.matched.issuperset(self.metrics):
-                    write(self.audit.clear_errors(slice(None)))
+                    write(self.audit.clear_errors(HOST, slice(None), 0))
 
     def adopt(self, metric: MetricState, spec: Spec) -> None:
         """Gives the metric the spec that its own has become."""
@@ -347,6 +351,9 @@ class GroupState:
     def enrol(self, stream: Stream) -> None:
         """Has the stream carry what the metrics and the lists need."""
         lists = self.lists + ([] if stream.own_list is None else [stream.own_list])
+        if stream not in self._streams:
+            self._cut_abandoned()
+            weakref.finalize(stream, self._abandoned.append, stream.states)
         if stream not in self._streams or lists != stream.lists or not self.is_used:
             signals = self._signals + [signal for each in lists for signal in each.signals]
             keys = [metric.key for metric in self.metrics if metric.key]
@@ -354,6 +361,13 @@ class GroupState:
             stream.lists = lists
             stream.forget()
             self._streams.add(stream)
+
+    def _cut_abandoned(self) -> None:
+        """A new recorder in place of an old one ends its episodes, as a reset does."""
+        while self._abandoned and _is_eager():
+            for replica, state in enumerate(self._abandoned.pop()):
+                if (totals := state.read()[0]).size:
+                    write(self.audit.count_cuts(replica, totals[LENGTH]))
 
     def without_reads(self, function: Callable[[], Any]) -> Any:
         """Calls a user's function, which must not read these metrics."""

@@ -203,9 +203,8 @@ class _Plan:
         tracks = [row for track in stream.rows for row in self._of_track(track)]
         counts, cuts = (memory.at(each[replica].arrays[0]) for each in (audit.on_host, audit.cuts))
         length = stream.rows.get(Track.length(audit.rule), NONE)
-        header = Header(
-            audit.rule, audit.refuses_lives, len(tracks), num_totals, length, counts, cuts
-        )
+        places = num_totals, length, counts, cuts
+        header = Header(audit.rule, audit.refuses_lives, len(tracks), *places, audit.covered)
         rows = [header, *tracks, *(row for sink in sinks for row in self._of_sink(sink))]
         self.rows = np.array([[*row] + [0] * (layout.WIDTH - len(row)) for row in rows], np.int64)
 

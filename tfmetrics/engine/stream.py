@@ -18,6 +18,8 @@ from tfmetrics.engine.inputs import InfoKey, InputReader
 from tfmetrics.engine.state import Changes, State
 from tfmetrics.runtime.distribute import Replicas
 
+LENGTH = FINISHED + 1
+
 
 class _LastStep(threading.local):
     """What takes steps like a thread's last. Replicas have threads of their own, and get none."""
@@ -48,6 +50,7 @@ class Stream:
         self.is_exposed = False
         self.rows: dict[Track, int] = {}
         self.lists: list[EpisodeList] = []
+        self.states: list[State] = []  # Always this list, which outlives the stream.
         self.reader: InputReader
         self._unknown: set[Track] = set()  # Those that would begin so in new room.
         self._last_warning = ""
@@ -122,7 +125,7 @@ class Stream:
     def waiting(self) -> int:
         """The steps so far of the episodes that are the first of their environments."""
         matrices = [state.read()[0] for state in self.states if self.num_envs]
-        return sum(int(each[1, each[FINISHED] == 0].clip(0).sum()) for each in matrices)
+        return sum(int(each[LENGTH, each[FINISHED] == 0].clip(0).sum()) for each in matrices)
 
     def unpacked(self, replica: int) -> tuple[tf.Tensor, dict[Track, tf.Tensor]]:
         """In a graph, the first row and each track's `[B, ...]` totals."""
@@ -204,7 +207,7 @@ class Stream:
 
     def _make_room(self, num_envs: int, expose: bool = True) -> None:
         self.num_envs = num_envs
-        self.states = [State([self._started()]) for _ in self._replicas.ids]
+        self.states[:] = [State([self._started()]) for _ in self._replicas.ids]
         self.forget()
         if expose and self.is_exposed:
             self.expose()

@@ -14,7 +14,7 @@ from tf_agents.trajectories import time_step_spec
 from tf_agents.utils import common
 
 import tfmetrics as tfm
-from tests.training.test_state import train
+from tests.training.saving import train
 
 OBSERVATION = BoundedTensorSpec([3], tf.float32, -1, 1)
 CHOICE, FORCE = BoundedTensorSpec([], tf.int32, 0, 1), BoundedTensorSpec([1], tf.float32, -1, 1)

@@ -4,7 +4,7 @@ import stable_baselines3
 import torch
 
 from tests.callbacks.test_python_state import Box
-from tests.training.test_state import train
+from tests.training.saving import train
 
 
 def program(folder, iterations):

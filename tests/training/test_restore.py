@@ -12,7 +12,7 @@ import tfmetrics as tfm
 from tests.callbacks.agent import Agent, summary_after
 from tests.callbacks.helpers import NEVER, run
 from tests.callbacks.test_python_state import module
-from tests.training.test_state import train
+from tests.training.saving import train
 
 SCORES = [1, 9, 2, 3, 4]
 

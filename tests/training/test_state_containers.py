@@ -1,0 +1,173 @@
+"""Containers and plain objects come back as they were, or are refused by name."""
+
+import collections
+import dataclasses
+import datetime
+import itertools
+import re
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tests.callbacks.agent import Replay, Transition
+from tests.callbacks.test_python_state import Box, module
+from tests.training.saving import train
+
+
+class Buffer(collections.deque):
+    added = 0
+
+
+class Slotted:
+    __slots__ = ("parent", "value")
+
+    def __init__(self, value, parent=None):
+        self.value, self.parent = value, parent
+
+    def __repr__(self):
+        return f"Slotted({self.value}, {self.parent})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    value: np.ndarray
+
+
+ROWS = {
+    "numbers": lambda n: [n, n / 2, None, "a", True][n % 5],
+    "scalars": lambda n: np.float32(n),
+    "tuples": lambda n: (np.full(3, n, np.float32), np.int64(n), n / 3, n % 2 == 0, {}),
+    "named": lambda n: Transition({"a": np.full((2, 2), n)}, tf.constant([n]), [n, n]),
+    "ragged": lambda n: (np.arange(n % 3), np.array(n), np.str_("a" * (n % 3)), (1,) * (n % 2)),
+    "records": lambda n: Frozen(np.full(2, n, np.int16)),
+    "objects": lambda n: Slotted(n, Slotted(-n)),
+    "mixed": lambda n: [Transition(n, n, n), (n, n, n), {n: b"a"}, frozenset([n])][n % 4],
+}
+
+
+@pytest.mark.parametrize("length", [3, 600])
+@pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
+def test_containers_of_any_length_come_back_as_they_were(row, length, tmp_path):
+    def make():
+        nested = collections.defaultdict(lambda: collections.defaultdict(list))
+        holder = module(ring=Buffer(maxlen=999), table=collections.OrderedDict(), nested=nested)
+        holder.slots, holder.made, holder.tracked = np.zeros(length, object), None, []
+        return holder
+
+    def work(iteration):
+        rows = [row(n) for n in range(length)]
+        first.ring.extend(rows), first.tracked.extend(rows)
+        first.ring.added, first.made = length, collections.deque(rows, 700)
+        first.table.update({(n, "a"): each for n, each in enumerate(rows[:20])})
+        for n, each in enumerate(rows):
+            first.nested[n][0].append(each)
+            first.slots[n] = each
+
+    def shown(holder):
+        parts = holder.ring, holder.ring.added, holder.made, holder.table, holder.tracked
+        text = repr([*parts, list(holder.slots), dict(holder.nested)])
+        return re.sub(r"ListWrapper|_?DictWrapper|_TupleWrapper|[()]", "", text)
+
+    first, second = make(), make()
+    train(tmp_path, {"holder": first}, 1, work)
+    train(tmp_path, {"holder": second}, 1)
+    assert shown(second) == shown(first)
+
+
+def test_objects_that_were_one_stay_one_and_those_that_parted_stay_apart(tmp_path):
+    def make():
+        pool, shared = [module(weight=tf.Variable(float(n))) for n in range(2)], Slotted(0)
+        return module(pool=pool, rival=pool[0], online=shared, target=shared, tree=None)
+
+    def work(iteration):
+        first.rival, first.target = first.pool[1], Slotted(1)
+        first.rival.weight.assign(7)
+        first.tree = Slotted([])
+        first.tree.value.append(Slotted(3, first.tree))
+
+    first, second = make(), make()
+    train(tmp_path, {"agent": first}, 1, work)
+    train(tmp_path, {"agent": second}, 1)
+    assert second.rival is second.pool[1]
+    assert [float(each.weight) for each in second.pool] == [0, 7]
+    assert (second.online.value, second.target.value) == (0, 1)
+    assert second.tree.value[0].parent is second.tree
+
+
+def test_so_do_those_of_a_long_list(tmp_path):
+    def work(iteration):
+        for number in range(600):
+            first.nodes.append(Slotted(number, first.nodes[number // 2] if number else None))
+        first.current = first.nodes[77]
+
+    first, second = (module(nodes=[], current=None) for _ in range(2))
+    train(tmp_path, {"agent": first}, 1, work)
+    train(tmp_path, {"agent": second}, 1)
+    assert second.current is second.nodes[77]
+    assert all(node.parent is second.nodes[node.value // 2] for node in second.nodes[1:])
+
+
+def test_an_agents_tools_are_left_alone(tmp_path):
+    for iterations in (1, 2):
+        agent = module(env=gym.make("CartPole-v1"), update=None, began=datetime.datetime.now())
+        with (tmp_path / "notes").open("w") as agent.file:
+
+            def work(iteration, agent=agent):
+                agent.update, agent.count = tf.function(lambda: 1), iteration + 1
+                agent.env.reset(), agent.file.write("a")
+
+            train(tmp_path, {"agent": agent}, iterations, work)
+    assert agent.count == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        (lambda agent: agent.pool.append(module(weight=tf.Variable(0.0))), ".pool[1]"),
+        (lambda agent: agent.model(np.ones((1, 1))), ".model."),
+        (lambda agent: setattr(agent, "time", datetime.date.today()), ".time"),
+        (lambda agent: setattr(agent, "act", max), ".act"),
+        (lambda agent: setattr(agent, "q", collections.defaultdict(lambda: 0)), ".q"),
+        (lambda agent: setattr(agent, "box", Box(1)), ".box"),
+        (lambda agent: setattr(agent.replay, "ids", itertools.count()), ".replay.ids"),
+    ],
+)
+def test_a_change_that_cannot_come_back_is_refused_after_one_iteration(change, name, tmp_path):
+    agent = module(pool=[module()], model=keras.layers.Dense(1), act=min, replay=Replay(1))
+    ran = []
+    with pytest.raises(ValueError, match=re.escape(f"['agent']{name}") + r"\w* cannot be saved"):
+        train(tmp_path, {"agent": agent}, 3, lambda _: ran.append(change(agent)))
+    assert len(ran) == 1
+
+
+@pytest.mark.parametrize("value", [tf.zeros(3), 1.0, "a"])
+def test_a_bare_value_is_refused_before_the_folder_is_made(value, tmp_path):
+    with pytest.raises(ValueError, match="bare number, text or tensor"):
+        tfm.Run(tmp_path / "run", save={"a": value})
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda name, rows: {name: rows},
+        lambda name, rows: {"state": {name: rows}},
+        lambda name, rows: {"agent": module(**{name: rows})},
+    ],
+)
+def test_state_that_has_been_renamed_is_refused_and_not_lost(hold, tmp_path):
+    rows = []
+    train(tmp_path, hold("replay", rows), 1, rows.append)
+    with pytest.raises(ValueError, match=r"checkpoint has trackables.*replay.*program does not"):
+        train(tmp_path, hold("buffer", []), 2)
+
+
+def test_a_name_that_the_run_adds_comes_back(tmp_path):
+    first, second = {}, {}
+    train(tmp_path, first, 1, lambda _: first.update(late=[1]))
+    train(tmp_path, second, 1)
+    assert second == {"late": [1]}

@@ -13,11 +13,12 @@ SECRETS = [
     *["token", "password", "db/password", "PGPASSWORD", "client_secret", "AWS_SECRET_ACCESS_KEY"],
     *["credentials", "Authorization", "private_key", "auth", "passwords", "api_key_2"],
     *["hf_key", "db_pass", "DB_PW", "slack_webhook_url", "SENTRY_DSN", "Cookie"],
+    *["gemini_key", "token_hf", "hf_tokens", "github_pat", "dbpass", "creds"],
 ]
 SETTINGS = [
     *["max_tokens", "tokenizer", "token_dim", "eos_token", "pad_token_id", "cost_per_token", "key"],
     *["best_key", "reward_key", "author", "passes", "secretary", "Token.size", "rng_key"],
-    *["forward_pass", "low_pass", "bypass", "hooks"],
+    *["forward_pass", "low_pass", "bypass", "hooks", "credit_assignment", "token_count"],
 ]
 
 
@@ -67,6 +68,10 @@ def test_it_still_shows_that_no_secret_was_given():
         ("Config(token='abc', rate=0.1)", "Config(token='***', rate=0.1)"),
         ("password: abc\nrate: 0.1", "password: ***\nrate: 0.1"),
         ("Authorization: Bearer abc", "Authorization: ***"),
+        ("Authorization: Token abc", "Authorization: ***"),
+        ("https://host/a?b=1&key=abc&c=2", "https://host/a?b=1&key=***&c=2"),
+        ("https://api.telegram.org/bot1:abc/send", "https://api.telegram.org/bot***/send"),
+        ("-----BEGIN PRIVATE KEY-----\nabc\n-----END", "-----BEGIN PRIVATE KEY-----***-----END"),
         ("run.py --password 1234", "run.py --password ***"),
         ("git+https://abc@host/a.git", "git+https://***@host/a.git"),
         (f"https://{'a1' * 9}:x-oauth-basic@host/a", "https://***:***@host/a"),

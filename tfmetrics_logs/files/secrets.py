@@ -10,10 +10,13 @@ MASK = "***"
 
 # Matched against a name's words, so that `max_tokens`, `tokenizer` and `best_key` are no secrets.
 _SECRET_WORDS = re.compile(
-    r"(password|passwd|passphrase|\bsecret|\bcredential|\bauthorization|webhook)s?\b"
+    r"(password|passwd|passphrase|\bsecret|\bcred(ential)?|\bauthorization|webhook)s?\b"
     r"|(api|access|private|secret|auth|account|license|ssh|encryption|signing|\bapp|\bclient"
+    r"|gemini|groq|mistral|cohere|openrouter|deepseek|google|gcp|kaggle|\bsas|service"
     r"|wandb|openai|anthropic|\bhf|hugging ?face|github|aws|azure|comet|neptune) ?keys?\b"
-    r"|(\bauth|\bpwd?|\bdsn|\bcookie|^sig|amz signature|goog signature|(api|access|auth) tokens)$"
+    r"|(\bauth|\bpwd?|\bdsn|\bcookie|^sig|amz signature|goog signature)$"
+    r"|((api|access|auth|hf) tokens|git(hub|lab) pat|\b(db|pg)pass)$"
+    r"|\btoken (hf|github|wandb|slack|telegram)$"
     r"|^(?!.*\b(forward|backward|low|high|band|first|second|single|multi) pass).*\bpass$"
     r"|(?<![be]os )(?<!pad )(?<!unk )(?<!sep )(?<!cls )(?<!mask )(?<!per )token$"
 )
@@ -22,6 +25,8 @@ _SECRET_SHAPES = re.compile(
     r"(https?://)[^\s/:@]+(?=:?@)"  # A token as a URL's user, as in a Sentry DSN.
     rf"|(\b(?!{AZURE_SCHEME})\w+://)[^\s/:@]{{16,}}(?=(?::[^\s/@]*)?@)"
     r"""|(https?://(?:hooks\.|[^\s'"]{0,200}?webhook)[^\s/'"]*/)[^\s'"]+"""
+    r"|(api\.telegram\.org/bot|https?://[^\s?]{1,200}\?(?:[^\s&]{0,200}&){0,20}key=)[\w:.~%-]+"
+    r"|(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[\w\s+/=]|\\n)+"
     r"|(\bBearer )[\w.~+/=-]{8,}"
     r"|()\b(?:hf_|gh[pos]_|github_pat_|sk-|xox[bp]-)(?=[\w-]{0,60}[A-Z])[\w-]{20,}"
 )
@@ -33,7 +38,7 @@ _ASSIGNMENT = re.compile(
     r"""(?:[ \t]*(?:\\\r?\n\s*)?)|[(\[]b?["']([\w.-]+)["'],\s*"""
 )
 _QUOTED = r"""[bru]?(?:'{3}[\s\S]*?'{3}|"{3}[\s\S]*?"{3}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
-_VALUE = re.compile(rf"{_QUOTED}|(?:Bearer |Basic )?\S*[^\s,'\")\]}}]")
+_VALUE = re.compile(rf"{_QUOTED}|(?:(?i:Bearer|Basic|Token|Bot|Api-?Key) )?\S*[^\s,'\")\]}}]")
 _QUOTED_OR_BRACKET = re.compile(rf"{_QUOTED}|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+/)[^\s,]+(?=@)")
 _NO_TEXT = re.compile(r"""(?:None|null|[Tt]rue|[Ff]alse|''|""|[][(),\s])*""")

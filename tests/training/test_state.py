@@ -161,11 +161,13 @@ def test_an_optimiser_on_two_replicas_goes_on(make, tmp_path):
             optimizer.apply_gradients([(weight * weight, weight)])
 
         update = tf.function(lambda: strategy.run(learn))
-        train(folder, {"weight": weight, "optimizer": optimizer}, iterations, lambda _: update())
+        save = {"weight": weight, "optimizer": optimizer}
+        train(folder, save, iterations, lambda iteration: iteration == 2 or update())
         return weight.numpy()
 
     strategy = tf.distribute.MirroredStrategy(
         ["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice()
     )
     program(tmp_path / "a", 2)
-    assert program(tmp_path / "a", 3) == program(tmp_path / "b", 3)
+    program(tmp_path / "a", 3)  # It saves before its first update.
+    assert program(tmp_path / "a", 4) == program(tmp_path / "b", 4)

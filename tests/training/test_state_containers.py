@@ -3,8 +3,14 @@
 import collections
 import dataclasses
 import datetime
+import decimal
+import enum
+import fractions
 import itertools
+import pathlib
+import queue
 import re
+import uuid
 
 import gymnasium as gym
 import keras
@@ -98,6 +104,14 @@ def test_objects_that_were_one_stay_one_and_those_that_parted_stay_apart(tmp_pat
     assert second.tree.value[0].parent is second.tree
 
 
+def test_so_do_arrays(tmp_path):
+    first, second = (module(tables=[np.zeros(1), np.zeros(1)], current=None) for _ in range(2))
+    train(tmp_path, {"agent": first}, 1, lambda _: setattr(first, "current", first.tables[1]))
+    train(tmp_path, {"agent": second}, 1)
+    second.current += 1
+    assert list(second.tables) == [0, 1]
+
+
 def test_so_do_those_of_a_long_list(tmp_path):
     def work(iteration):
         for number in range(600):
@@ -109,6 +123,55 @@ def test_so_do_those_of_a_long_list(tmp_path):
     train(tmp_path, {"agent": second}, 1)
     assert second.current is second.nodes[77]
     assert all(node.parent is second.nodes[node.value // 2] for node in second.nodes[1:])
+
+
+class Skill(enum.Flag):
+    WALK, JUMP = 1, 2
+
+
+def test_dates_paths_and_other_values_that_come_late_come_back(tmp_path):
+    now = datetime.datetime.now(datetime.timezone.utc)
+    values = [now, now.date(), now.time(), datetime.timedelta(-1, 2, 3), pathlib.Path("a/b")]
+    values += [fractions.Fraction(1, 3), decimal.Decimal("0.10"), 1j, range(1, 9, 2), uuid.uuid4()]
+    values += [Skill.WALK | Skill.JUMP, Skill(0), {now.date(): 1}, [(now, 1)] * 600]
+    first, second = ({"values": None, "folder": pathlib.Path(name)} for name in "ab")
+    train(tmp_path, {"state": first}, 2, lambda i: i and first.update(values=values))
+    train(tmp_path, {"state": second}, 2)
+    assert repr(second) == repr({"values": values, "folder": pathlib.Path("b")})
+
+
+@pytest.mark.parametrize("base", [object, tf.Module])
+def test_a_choice_of_method_and_a_priority_queue_come_back(base, tmp_path):
+    class Planner(base):
+        def __init__(self):
+            self.act, self.waiting = self.explore, queue.PriorityQueue()
+
+        def explore(self):
+            self.waiting.put((-self.waiting.qsize(), "a"))
+            self.act = self.exploit if self.waiting.qsize() == 2 else self.explore
+
+        def exploit(self):
+            return self.waiting.get_nowait()
+
+    first, second = Planner(), Planner()
+    train(tmp_path, {"agent": first}, 2, lambda _: first.act(), [1, 0])
+    run = train(tmp_path, {"agent": second}, 2, scores=[1, 0])
+    assert (second.act(), first.waiting.qsize()) == ((-1, "a"), 2)
+    run.load_best()
+    assert (second.act, list(second.waiting.queue)) == (second.explore, [(0, "a")])
+
+
+def test_a_dataclass_may_hold_tools_too(tmp_path):
+    @dataclasses.dataclass
+    class Learner:
+        weights: np.ndarray
+        squash: object
+        env: gym.Env
+
+    first, second = (Learner(np.zeros(1), np.tanh, gym.make("CartPole-v1")) for _ in range(2))
+    train(tmp_path, {"agent": first}, 1, lambda _: first.weights.fill(3))
+    train(tmp_path, {"agent": second}, 1)
+    assert (second.weights, second.squash) == (3, np.tanh)
 
 
 def test_an_agents_tools_are_left_alone(tmp_path):
@@ -129,7 +192,7 @@ def test_an_agents_tools_are_left_alone(tmp_path):
     [
         (lambda agent: agent.pool.append(module(weight=tf.Variable(0.0))), ".pool[1]"),
         (lambda agent: agent.model(np.ones((1, 1))), ".model."),
-        (lambda agent: setattr(agent, "time", datetime.date.today()), ".time"),
+        (lambda agent: setattr(agent, "pattern", re.compile("a")), ".pattern"),
         (lambda agent: setattr(agent, "act", max), ".act"),
         (lambda agent: setattr(agent, "q", collections.defaultdict(lambda: 0)), ".q"),
         (lambda agent: setattr(agent, "box", Box(1)), ".box"),
@@ -144,7 +207,7 @@ def test_a_change_that_cannot_come_back_is_refused_after_one_iteration(change, n
     assert len(ran) == 1
 
 
-@pytest.mark.parametrize("value", [tf.zeros(3), 1.0, "a"])
+@pytest.mark.parametrize("value", [tf.zeros(3), 1.0, "a", pathlib.Path("a")])
 def test_a_bare_value_is_refused_before_the_folder_is_made(value, tmp_path):
     with pytest.raises(ValueError, match="bare number, text or tensor"):
         tfm.Run(tmp_path / "run", save={"a": value})

@@ -64,6 +64,16 @@ def test_the_last_finite_checkpoint_outlasts_a_nan_that_may_be_right(tmp_path):
     assert steps_in(tmp_path) == [10, 30]
 
 
+def test_it_also_outlasts_weights_that_the_run_has_made(tmp_path):
+    agent = module(weights=None)
+
+    def work(iteration):
+        agent.weights = np.full(3, math.nan if iteration else 1.0)
+
+    train(tmp_path, {"agent": agent}, 4, work, save_every=5, keep_last=1)
+    assert steps_in(tmp_path) == [5, 20]
+
+
 def test_state_that_rightly_is_not_finite_stops_nothing(tmp_path):
     class Ratio(tfm.TFStepMetric):
         def __init__(self):
@@ -76,11 +86,13 @@ def test_state_that_rightly_is_not_finite_stops_nothing(tmp_path):
 
     agent = module(best=tf.Variable(-math.inf), last=tf.Variable(0.0, False), loss=0.0)
     agent.mask, agent.mean, agent.ratio = np.zeros(3), keras.metrics.Mean(), Ratio()
-    agent.error = np.float32(0)
+    agent.error, agent.kl, agent.allowed = np.float32(0), tf.constant(0.0), tf.Variable([0.0, 0.0])
 
     def work(iteration):
         agent.last.assign(math.nan), agent.mean(math.nan), agent.ratio.ratio.assign(math.nan)
         agent.loss, agent.error = math.nan, np.float32(math.nan)
+        agent.kl = tf.constant(math.nan)
+        agent.allowed.assign([0, -math.inf])
         agent.mask[:], agent.ratio.parts[:] = -math.inf, math.nan
 
     assert train(tmp_path, {"agent": agent}, 3, work, save_every=5).step == 15

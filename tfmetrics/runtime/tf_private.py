@@ -106,8 +106,14 @@ def strategy_of(variable: Any) -> tf.distribute.Strategy | None:
     return getattr(variable, "_distribute_strategy", None)
 
 
-def make_awaited(optimizer: tf.compat.v1.train.Optimizer) -> None:
-    """Makes the variables that a restore has left for its first step, so that a save has them."""
+def make_awaited(optimizer: tf.compat.v1.train.Optimizer, objects: Sequence[Any]) -> None:
+    """Makes the variables that a restore has left for its first step, so that a save has them.
+
+    Under a strategy, those include the slots of the variables among `objects`.
+    """
+    keys = {key for awaited in optimizer._deferred_slot_restorations.values() for key in awaited}
+    if trained := [each for each in objects if keys and getattr(each, "_unique_id", None) in keys]:
+        optimizer._create_slots(trained)
     for slot in optimizer.variables()[:1]:
         for name in list(optimizer._deferred_dependencies):
             optimizer._create_non_slot_variable(0.0, name, colocate_with=slot)

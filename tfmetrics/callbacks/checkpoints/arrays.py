@@ -28,6 +28,11 @@ def library_of(value: object) -> str | None:
     return None
 
 
+def is_number(value: Any) -> bool:
+    """Whether it is a NumPy scalar or a scalar tensor of TensorFlow, such as a loss."""
+    return isinstance(value, np.generic) or (isinstance(value, tf.Tensor) and not value.shape.rank)
+
+
 def on_host(value: Any) -> tuple[Header, np.ndarray]:
     """A header, and a NumPy array that may share the value's memory."""
     header: Header = {"library": library_of(value)}

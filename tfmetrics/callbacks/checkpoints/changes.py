@@ -138,7 +138,8 @@ def not_in_the_program(path: Path) -> ValueError:
 def _of_leaf(now: Node, baselines: Sequence[Node]) -> Node:
     start = baselines[-1]
     if isinstance(now, Other):
-        is_swapped = now.role == "code" and isinstance(start, Other) and start.role == "code"
+        was_code = start.role == "code" if isinstance(start, Other) else kind_of(start) == "method"
+        is_swapped = now.role == "code" and was_code
         is_cache = now.role in ("tool", "code") and not is_swapped  # The program makes it again.
         return UNSAVED if is_cache or now == start else now
     if isinstance(now, Data):

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tfmetrics.callbacks.checkpoints import arrays, parts
+from tfmetrics.callbacks.checkpoints import arrays, parts, values
 from tfmetrics.callbacks.checkpoints.changes import ABSENT, items_in, kind_of, not_in_the_program
 from tfmetrics.callbacks.checkpoints.walk import (
     ATOMS,
@@ -59,6 +59,7 @@ class Loader:
     ) -> None:
         self._blob, self._found = blob, dict(found or {})
         self._by_name: dict[str, Any] = {}
+        self._arrays: dict[int, np.ndarray] = {}
 
     def load(self, node: Node, present: Any, path: Path, in_place: bool = True) -> Any:
         """The value to replace `present`. With `in_place`, `present` itself where possible."""
@@ -73,17 +74,36 @@ class Loader:
         if kind == "bytes":
             return base64.b64decode(node["data"])
         if kind == "array":
-            in_place = in_place and node.get("in_place", False)
-            return arrays.unpack(node, self._pieces(node), present, in_place)
+            return self._load_array(node, present, in_place and node.get("in_place", False))
         if kind == "enum":
-            return self._class(node, path, type(present))[node["name"]]
+            members = self._class(node, path, type(present))
+            return members(node["bits"]) if "bits" in node else members[node["name"]]
+        if kind == "value":
+            return values.BY_NAME[node["of"]].read(node["data"])
         if kind == "same as":
-            self._by_name.update((name_of(at), value) for at, value in self._found.items())
-            self._found.clear()
-            return self._by_name.get(node["name"], present)
+            return self._named(node["name"], present)
+        if kind == "method":
+            owner = self._named(node["owner"], None)
+            if not callable(function := getattr(type(owner), node["name"], None)):
+                raise not_in_the_program((node["owner"], Attribute(node["name"])))
+            return types.MethodType(function, owner)
         if kind == "object":
             return self._load_object(node, present, path, in_place)
         return self._load_parts(node, present, path, in_place)
+
+    def _load_array(self, node: Node, present: Any, in_place: bool) -> Any:
+        """NumPy arrays that were one have the same number, and become one again."""
+        if not in_place and node.get("number") in self._arrays:
+            return self._arrays[node["number"]]
+        array = arrays.unpack(node, self._pieces(node), present, in_place)
+        if "number" in node:
+            self._arrays[node["number"]] = array
+        return array
+
+    def _named(self, name: str, default: Any) -> Any:
+        self._by_name.update((name_of(at), value) for at, value in self._found.items())
+        self._found.clear()
+        return self._by_name.get(name, default)
 
     def _pieces(self, node: Node) -> Any:
         if "data" in node:

@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import functools
+import queue
 import random
 import sys
 import types
@@ -94,6 +95,8 @@ def parts_of(value: Any) -> tuple[str, dict[Any, Any]] | None:
         return "dict", dict(value.items())
     if isinstance(value, gym.Space):  # It draws the random actions.
         return "instance", {"np_random": value.np_random, "spaces": getattr(value, "spaces", None)}
+    if isinstance(value, queue.PriorityQueue):  # Other queues carry messages between threads.
+        return "instance", {"queue": value.queue}
     if isinstance(value, MetricSet):
         return "instance", {metric.name: metric for metric in value}
     if is_of(value, "keras.Layer", "keras.Metric", "keras.SeedGenerator"):

@@ -57,7 +57,8 @@ class Tracked:
         has_copies = any(parts.is_of(each, "keras.Normalization") for each in self.objects)
         for each in self.objects:
             if isinstance(each, tf.compat.v1.train.Optimizer):
-                tf_private.make_awaited(each)
+                with self._scope_for_slots():
+                    tf_private.make_awaited(each, list(filter(parts.is_variable, self.objects)))
             elif parts.is_of(each, "keras.OptimizerV2"):
                 each.iterations  # noqa: B018  It is made, and so restored, when first asked for.
             elif parts.is_of(each, "keras.Normalization"):

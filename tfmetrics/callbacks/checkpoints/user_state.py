@@ -21,6 +21,7 @@ from tfmetrics.callbacks.checkpoints.changes import (
 from tfmetrics.callbacks.checkpoints.literal_path import for_tensorflow
 from tfmetrics.callbacks.checkpoints.loading import Blob, Loader
 from tfmetrics.callbacks.checkpoints.tracked import LOOSE, Tracked
+from tfmetrics.callbacks.checkpoints.values import CODECS
 from tfmetrics.callbacks.checkpoints.walk import UNSAVED, Node, Other, Walk, encoded
 from tfmetrics.runtime import tf_private
 from tfmetrics.runtime.tf_private import Blobs, Text
@@ -220,7 +221,7 @@ def check_names(save: Mapping[str, Any]) -> None:
     if not (isinstance(save, Mapping) and all(isinstance(name, str) for name in save)):
         raise ValueError(f"{_ARGUMENT} must be a dict by name, but is {save!r}.")
     for name, value in save.items():
-        if isinstance(value, str | int | float | tf.Tensor):
+        if isinstance(value, str | int | float | tf.Tensor) or type(value) in CODECS:
             raise ValueError(
                 f"{_ARGUMENT} must not hold {name!r} as a bare number, text or tensor, which a "
                 "restore could not update. Put it in a nested dict, and read and update it there."
@@ -244,7 +245,7 @@ def _others_in(tree: Node) -> Iterator[Other]:
     """Those in plain containers, which were put there to be saved. An object may hold its tools."""
     if isinstance(tree, Other):
         yield tree
-    elif kind_of(tree) != "instance":
+    elif kind_of(tree) not in ("instance", "record"):
         for key, part in items_in(tree) or ():
             yield from _others_in(key)
             yield from _others_in(part)

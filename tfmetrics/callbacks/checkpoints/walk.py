@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.callbacks.checkpoints import arrays, parts
+from tfmetrics.callbacks.checkpoints import arrays, parts, values
 from tfmetrics.runtime import tf_private
 
 Node = Any
@@ -152,6 +152,12 @@ class Walk:
             return self._of_array(value, library, path)
         if isinstance(value, enum.Enum) and value.name in type(value).__members__:
             return {KIND: "enum", "class": class_name(type(value)), "name": value.name}
+        if isinstance(value, enum.Flag):  # Several members, or none.
+            return {KIND: "enum", "class": class_name(type(value)), "bits": value.value}
+        if codec := values.CODECS.get(type(value)):
+            return {KIND: "value", "of": type(value).__name__, "data": codec.write(value)}
+        if isinstance(value, types.MethodType) and (node := self._of_method(value)):
+            return node
         if isinstance(value, str | int | float | bytes):
             return {KIND: "bytes", "data": _as_text(value)} if isinstance(value, bytes) else value
         if id(inner) in self._visited:
@@ -169,9 +175,16 @@ class Walk:
                 return self._of_parts(value, *found, path)
         return _other(inner, path, is_tracked)
 
+    def _of_method(self, method: types.MethodType) -> Node:
+        """One that a saved object has by name, as after `self.act = self.exploit`; else None."""
+        owner, name = self._visited.get(id(method.__self__)), getattr(method, "__name__", "")
+        if owner is None or getattr(type(method.__self__), name, None) is not method.__func__:
+            return None
+        return {KIND: "method", "owner": name_of(owner), "name": name}
+
     def _of_array(self, value: Any, library: str, path: Path) -> Node:
         self.arrays[path] = value
-        if library == "scalar" or (library == "tensorflow" and not value.shape.rank):
+        if arrays.is_number(value):
             return _packed(Data(value, ""), None)  # A number, which may be a setting.
         identity = weakref.ref(value) if library in ("numpy", "torch") else None
         return self._data(value, f"{value.dtype} of shape {tuple(value.shape)}", identity)
@@ -310,7 +323,9 @@ def encoded(tree: Node, blobs: list[tf.Tensor] | None = None, is_trial: bool = F
         if is_trial:
             return None
         if id(node.value) not in packed:
-            packed[id(node.value)] = _packed(node, blobs)
+            is_shareable = blobs is not None and isinstance(node.value, np.ndarray)
+            number = {"number": len(packed)} if is_shareable else {}
+            packed[id(node.value)] = {**_packed(node, blobs), **number}
         return {**packed[id(node.value)], **node.notes}
 
     return json.dumps(tree, default=default)
@@ -353,7 +368,8 @@ def _is_key(key: object) -> bool:
     """Whether an equal one can be made."""
     if isinstance(key, tuple | frozenset):
         return all(map(_is_key, key))
-    return key is None or isinstance(key, str | int | float | bytes | enum.Enum | np.generic)
+    is_value = key is None or type(key) in values.CODECS
+    return is_value or isinstance(key, str | int | float | bytes | enum.Enum | np.generic)
 
 
 def _is_many(kind: str, items: dict[Any, Any]) -> bool:

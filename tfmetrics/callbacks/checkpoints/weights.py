@@ -20,7 +20,7 @@ _ITERATIONS_IN_DOUBT = 10
 
 class Health(enum.Enum):
     FINITE = enum.auto()
-    SPOTTED = enum.auto()  # An array has a NaN or an infinity, which may be right.
+    SPOTTED = enum.auto()  # An array has a NaN or an infinity, or a variable -inf. It may be right.
     IN_DOUBT = enum.auto()  # Nothing in an array is finite. That must not be saved, but may pass.
 
 
@@ -34,20 +34,27 @@ class Weights:
     def __init__(self, user: UserState) -> None:
         self._user, self._next_check = user, 0.0
         self._in_doubt_since: int | None = None
-        found = {name: each for name, each in self._find().items() if not np.isscalar(each)}
-        self._watched = {name for name, each in found.items() if _is_finite(each)}
+        self._was_finite = {name: _is_finite(each) for name, each in self._find().items()}
 
     def are_in_doubt(self) -> bool:
         """Whether to `check` them. It looks as seldom as it takes to cost nearly nothing."""
         if self._in_doubt_since is not None or (start := time.monotonic()) < self._next_check:
             return self._in_doubt_since is not None
-        is_any_ruined = any(map(_seems_ruined, self._not_finite().values()))
+        is_any_ruined = any(map(_seems_ruined, self._not_finite(self._find()).values()))
         self._next_check = start + (time.monotonic() - start) / _SHARE_OF_TIME
         return is_any_ruined
 
     def check(self, state: RunState, is_last: bool, workers: Workers) -> Health:
         """Raises a FloatingPointError if they are ruined. All workers make this call together."""
-        own = [(n, parts.is_variable(x), _seems_ruined(x)) for n, x in self._not_finite().items()]
+        now = self._find()
+        own = [
+            (n, parts.is_variable(x), _seems_ruined(x)) for n, x in self._not_finite(now).items()
+        ]
+        # An array that the run has made may be weights or a record of NaN, so it only spots them.
+        made = {name: each for name, each in now.items() if name not in self._was_finite}
+        own += [
+            (n, False, False) for n, x in made.items() if not _is_finite(x) and _seems_ruined(x)
+        ]
         found = [each for listed in workers.gather(own) for each in listed]
         ruined = [(name, is_variable) for name, is_variable, seems_so in found if seems_so]
         if not ruined:
@@ -64,12 +71,13 @@ class Weights:
             )
         return Health.IN_DOUBT
 
-    def _not_finite(self) -> dict[str, Any]:
-        return {n: x for n, x in self._find().items() if n in self._watched and not _is_finite(x)}
+    def _not_finite(self, found: dict[str, Any]) -> dict[str, Any]:
+        return {n: x for n, x in found.items() if self._was_finite.get(n) and not _is_finite(x)}
 
     def _find(self) -> dict[str, Any]:
         walks = self._user.walks(self._user.names, is_baseline=True)
         found = {name_of(path): x for walk in walks.values() for path, x in walk.arrays.items()}
+        found = {name: each for name, each in found.items() if not arrays.is_number(each)}
         held = tracked.Tracked(walks)
         names = {id(each): name for name, each in reversed(held.named.items())}
         metrics = [each for each in held.objects if parts.is_of(each, *_METRICS)]
@@ -93,7 +101,7 @@ def _is_finite(value: Any) -> bool:
 
 
 def _seems_ruined(value: Any) -> bool:
-    if parts.is_variable(value):
-        return True
+    if parts.is_variable(value):  # -inf may be a mask, or a best score. If not, NaN soon follows.
+        return not tf.reduce_all(tf.convert_to_tensor(value) < np.inf)
     array = arrays.on_host(value)[1]
     return bool(np.isnan(array.max())) and not np.isfinite(array).any()

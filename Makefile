@@ -60,7 +60,7 @@ reference: .venv/installed
 # ROWS="eager DQN" picks the rows whose names hold those words; TREE=path measures another checkout.
 bench: export TF_CPP_MIN_LOG_LEVEL = 3
 bench: .venv-bench/installed .venv/installed
-	for name in by_hand graphs cliffs stats logs wrappers run checkpoints scale replicas actors; do \
+	for name in by_hand graphs cliffs stats logs wrappers run seeds checkpoints scale replicas actors; do \
 		.venv/bin/python -m benchmarks.$$name $(ROWS) || exit; done
 	for name in peers summaries evaluation dqn; do \
 		TF_USE_LEGACY_KERAS=1 .venv-bench/bin/python -m benchmarks.$$name $(ROWS) || exit; done

@@ -136,7 +136,6 @@ def test_every_replica_counts(reporter, mode):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        (lambda r: r.add_stat("a", 1, tfm.Aggregation.HISTOGRAM), "record them outside"),
         (lambda r: r.add_stat("a", {"b": 1, "c": tf.constant("1")}), "'a/c', value must hold real"),
         (lambda r: r.add_stat("a", tf.constant(1j)), "must hold real"),
         (lambda r: r.add_stat("a", tf.ragged.constant([[1], [1, 2]])), "must hold real"),

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from absl import logging
 
 from tfmetrics.callbacks.base import Callback, Stage, instance_of
@@ -19,12 +18,12 @@ from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
 from tfmetrics.config import configurable
 from tfmetrics.metrics.presets import AverageReturnMetric, MaxReturnMetric
-from tfmetrics.report.arguments import as_floats, check_name
+from tfmetrics.report.arguments import check_name
 from tfmetrics.report.interval import entries_of
 from tfmetrics.report.media import VideoEncoder, as_picture, import_pyav
 from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.reporter import StatsReporter
-from tfmetrics.report.summary import Aggregation
+from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.runtime.distribute import is_chief
 
@@ -103,12 +102,14 @@ class FunctionEvaluation(ScheduledEvaluation):
                 "The function of evaluate_every must return a dict, such as "
                 f'{{"AverageReturn": 9.5}}, but returned {results!r}.'
             )
-        values: dict[str, list[np.ndarray]] = {}  # A list of arrays gives several for one key.
-        for key, part, _ in entries_of(self.prefix, results, Aggregation.AVERAGE):
-            values.setdefault(key, []).append(as_floats(part, key).ravel())
-        for key, parts in values.items():
-            if (joined := np.concatenate(parts)).size:
-                self._offer(key, float(joined.mean()), state)
+        means: dict[str, StatsSummary] = {}  # A list of arrays gives several entries for one key.
+        for entry in entries_of(self.prefix, results, Aggregation.AVERAGE, self.reporter.seeds):
+            means[entry.key] = means.get(entry.key, StatsSummary()).merge(entry.summary())
+        for key, mean in means.items():
+            if mean.num:
+                self._offer(key, mean.value, state)
+            if mean.seeds is not None:
+                self.reporter.set_stat(key, mean.seeds)
 
 
 @configurable

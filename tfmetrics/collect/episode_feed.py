@@ -29,14 +29,22 @@ class EpisodeFeed:
     """
 
     def __init__(
-        self, log: Any, metrics: Any, group: MetricGroup, owner: object, writes_a_second: int = 20
+        self,
+        log: Any,
+        metrics: Any,
+        group: MetricGroup,
+        owner: object,
+        writes_a_second: int = 20,
+        under_xla: bool = False,
     ) -> None:
         # The log keeps its feed. A cycle would keep its file locked once it is dropped.
         self._log, self._group = weakref.proxy(_checked(log)), group
         builtins, self._counter = builtins_in(metrics), step_counter_in(metrics)
         self._groups = [builtin.group for builtin in builtins]
         grouped = (each.state.spec.signal for each in builtins if each.state.spec.signal.groups)
-        self.episodes = EpisodeList(log.info, next(grouped, None), group.audit.rule, self._update)
+        self.episodes = EpisodeList(
+            log.info, next(grouped, None), group.audit.rule, self._update, group.seeds, under_xla
+        )
         self._unwritten: list[Episodes] = []
         self._offset, self._restore = 0, object()  # The log's step less the group's, since then.
         self._is_followed = False  # Whether the offset is known to hold.
@@ -45,10 +53,12 @@ class EpisodeFeed:
 
     def count(self) -> int:
         """This worker's share of the counter."""
-        return 0 if self._counter is None else self._counter.local_count()
+        return (
+            0 if self._counter is None else self._counter.local_count() // (self._group.seeds or 1)
+        )
 
     def steps(self) -> int:
-        return self._group.counts()[0]
+        return self._group.counts()[0] // (self._group.seeds or 1)
 
     def last_restore(self) -> Hashable:
         group = self._counter and self._counter.group

@@ -16,6 +16,7 @@ from tfmetrics.core.transitions import Layout
 from tfmetrics.engine import (
     EpisodeList,
     MetricGroup,
+    Stream,
     builtins_in,
     for_each_step,
     groups_in,
@@ -39,6 +40,7 @@ class Observers:
         reads: what any of them, or the log, reads.
         is_muted: while it is true, no observer gets rows.
         num_missed: counts the steps while muted.
+        streams: its own episodes in progress, in each group that it feeds.
     """
 
     def __init__(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
@@ -49,6 +51,7 @@ class Observers:
         self._functions = list(filter(_is_function, given))
         self._calls: list[tuple[_Calls, bool]]
         self._log: EpisodeFeed | None
+        self.streams: list[tuple[MetricGroup, Stream]] = []
         self._connect(given, episode_log)
         metrics = (each for each in metrics_in(given) if handle_of(each).takes_steps)
         reads = [OF_A_FUNCTION if _is_function(each) else reads_of(each) for each in metrics]
@@ -68,6 +71,16 @@ class Observers:
     def restored_count(self) -> int:
         """How much the metrics have counted, if a checkpoint has been restored into them."""
         return sum(each.local_count() for each in builtins_in(self.members) if each.group.restores)
+
+    def open_episodes(self) -> dict[str, Any]:
+        """What `go_on_with` takes."""
+        return {"unseen": self._unseen, "streams": [stream.copy() for _, stream in self.streams]}
+
+    def go_on_with(self, saved: dict[str, Any]) -> None:
+        """Continues the saved episodes in progress, although the metrics are restored."""
+        self._unseen, self._restores = saved["unseen"], None
+        for (group, stream), own in zip(self.streams, saved["streams"], strict=True):
+            group.load_stream(stream, own)
 
     def has_any_of(self, metrics: Iterable[Any]) -> bool:
         """Whether one of `metrics` is among the members."""
@@ -168,14 +181,23 @@ class Observers:
             if listing is None or listing not in groups:
                 listing = next(filter(None, groups), None) or MetricGroup([], Replicas(None))
             self._log = EpisodeFeed(episode_log, self.members, listing, owner=self)
-            extra = [(_stream_calls(listing, self._log.episodes), True)] * (listing not in groups)
+            extra = (
+                []
+                if listing in groups
+                else [(self._stream_calls(listing, self._log.episodes), True)]
+            )
         episodes = self._log.episodes if self._log else None
         self._calls = [
-            (_stream_calls(group, episodes if group is listing else None), True)
+            (self._stream_calls(group, episodes if group is listing else None), True)
             if group
             else (_calls_of(each), not _is_function(each))
             for each, group in zip(given, groups, strict=True)
         ] + extra
+
+    def _stream_calls(self, group: MetricGroup, episodes: EpisodeList | None) -> _Calls:
+        self.streams.append((group, stream := group.new_stream(episodes)))
+        step = functools.partial(group.observe, stream=stream)
+        return step, functools.partial(step, layout=Layout.TIME_MAJOR)
 
 
 def listed(observers: Any) -> list[Any]:
@@ -211,11 +233,6 @@ def _group_of(observer: Any) -> MetricGroup | None:
     handle = handle_of(observer)
     is_direct = type(observer).__call__ is BuiltinMetric.__call__ and not handle.owner
     return handle.fed.group if is_direct and handle.fed else None
-
-
-def _stream_calls(group: MetricGroup, episodes: EpisodeList | None) -> _Calls:
-    step = functools.partial(group.observe, stream=group.new_stream(episodes))
-    return step, functools.partial(step, layout=Layout.TIME_MAJOR)
 
 
 def _calls_of(observer: Any) -> _Calls:

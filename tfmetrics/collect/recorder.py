@@ -18,6 +18,8 @@ from tfmetrics.collect.step_types import NEVER, SAME_STEP, StepTypes, arrays_for
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
+from tfmetrics.engine import handle_of, seeds_of, with_companions
+from tfmetrics.runtime.tf_private import Exported, is_trackable
 from tfmetrics.trajectory import StepType, Trajectory
 
 FLAGS = {flag: np.array([flag]) for flag in (False, True)}
@@ -26,20 +28,23 @@ _contiguous, _is_eager = np.ascontiguousarray, tf.executing_eagerly
 
 
 @configurable
-class Recorder:
+class Recorder(Exported):
     """Updates metrics from the rewards and done flags of `B` environments.
 
     Arrays may be of NumPy, TensorFlow, JAX or PyTorch. Flags are booleans, or 0 and 1. The first
     step starts an episode in each environment, so create the recorder when they are reset. If a
     checkpoint is restored into the metrics, the episodes in progress are left out, though their
-    steps count.
+    steps count. That includes the first ones of a recorder that has yet to step, if episodes were
+    under way at the save, since its environments may have been restored too. Call `reset` after the
+    restore if they start afresh. If they are restored, put the recorder beside them in a `Run`'s
+    `save`, and the episodes go on. That does not hold under a distribution strategy.
 
     Each recorder has its own episodes in progress. So several may feed the same built-in metrics,
     with different numbers of environments, in turn or together.
 
     Every method also works in a `tf.function`, under XLA and in `strategy.run`. There, the values
-    of flags are not checked, there is no episode log, and `info` must be a dict of tensors without
-    `final_info`.
+    of flags are not checked, there is no `episode_log`, and `info` must be a dict of tensors
+    without `final_info`.
 
     Your own observers get a full `Trajectory`. Its rewards are float64 for a function, and float32,
     as in TF-Agents, for a metric class. Built-in metrics always get the exact rewards. Under
@@ -81,6 +86,8 @@ class Recorder:
         self._mode = autoreset_mode(autoreset)
         if not isinstance(observers, Observers):
             observers = Observers(observers, episode_log)
+            for group, stream in observers.streams:  # An adapter sees its environments reset.
+                group.call_on_doubt(stream, self._doubt_starts)
         self._observers = observers
         self.checks_autoreset = observers.reads.measures  # Adapters that know the mode turn it off.
         self._columns = self._new_columns()
@@ -90,6 +97,7 @@ class Recorder:
         self._agents: AgentAxes | None = None
         self._dead: DeadAgents | None = None  # Until the flags are trusted.
         self._first_info: Any = None  # That of a reset, until the shape of the rows is settled.
+        self._restored_places: np.ndarray | None = None  # Likewise, a scalar for all or `[B]`.
         if num_envs is not None:
             self._fit((within_memory_limit("num_envs", num_envs, 8),))
 
@@ -110,7 +118,7 @@ class Recorder:
         """
         xp = arrays_for(mask)
         if mask is None and env_ids is None and xp is HOST and not self._has_stepped:
-            self._first_info = info
+            self._first_info, self._restored_places = info, None
         if mask is None and env_ids is not None:
             mask = xp.asarray(env_ids) >= 0
         elif mask is None:
@@ -136,6 +144,19 @@ class Recorder:
                 self._dead.restart(mask)
             if self._columns is not None:
                 self._columns.restart(mask, info)
+
+    def open_episodes(self) -> dict[str, Any]:
+        """Internal: the episodes in progress, for a checkpoint that has the environments too."""
+        if any(group.replicas.strategy for group, _ in self._observers.streams):
+            return {}
+        places = self._restored_places if self._shape is None else self._types.places
+        return {"places": places, **self._observers.open_episodes()}
+
+    def go_on_with(self, saved: dict[str, Any]) -> None:
+        """Internal: undoes `open_episodes`."""
+        if saved:
+            self._observers.go_on_with(saved)
+            self._move_to(np.array(StepType.FIRST) if saved["places"] is None else saved["places"])
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
@@ -238,7 +259,13 @@ class Recorder:
         extras = observation, action, next_observation
         return self._record(True, reward, terminated, truncated, info, alive, None, extras)
 
-    def _record(
+    def _record(self, is_rollout: bool, *arguments: Any) -> Trajectory:
+        """AutoGraph converts this much, so that it reaches the users' observers."""
+        step, info = self._rows_of(is_rollout, *arguments)
+        return self._observers.show(step, info, is_rollout, self._types)
+
+    @tf.autograph.experimental.do_not_convert
+    def _rows_of(
         self,
         is_rollout: bool,
         reward: Any,
@@ -248,7 +275,7 @@ class Recorder:
         alive: Any,
         env_ids: Any,
         extras: Any,
-    ) -> Trajectory:
+    ) -> tuple[Trajectory, StepInfo | None]:
         xp, present = arrays_for(reward), None
         terminated = xp.flags(terminated, "terminated")
         if len(terminated.shape) > 1 + is_rollout:
@@ -290,12 +317,28 @@ class Recorder:
         self._has_stepped = True
         if self._observers.reads.fields <= {"reward"} and self._mode != NEVER and not self._agents:
             self._plain_shape = self._shape
-        return self._observers.show(step, info if xp is HOST else None, is_rollout, self._types)
+        return step, info if xp is HOST else None
 
     def _watch(self, done: np.ndarray, alive: np.ndarray | None) -> None:
         assert self._dead is not None
         if alive is not None or not self.checks_autoreset or self._dead.is_trusted_after(done):
             self._dead = None
+
+    def _children_to_export(self) -> list[Any]:
+        metrics = [each for each in self._observers.members if is_trackable(each)]
+        own = [] if self._shape is None else self._types.variables
+        return [*own, *with_companions(map(handle_of, metrics)).values()]
+
+    def _doubt_starts(self) -> None:
+        if not self._has_stepped or self._types.variables:  # Or else it knows where they are.
+            self._move_to(np.array(StepType.MID))
+
+    def _move_to(self, places: np.ndarray) -> None:
+        """Until the first step, the rows may yet turn out to be those of agents."""
+        self._restored_places = places
+        if self._shape is not None:
+            fits = places.shape in ((), self._shape)
+            self._types.places = np.broadcast_to(places if fits else StepType.MID, self._shape)
 
     def _new_columns(self) -> InfoColumns | None:
         reads = self._observers.reads
@@ -306,6 +349,11 @@ class Recorder:
         agents = AgentAxes.of(shape[rank:]) if len(shape) > rank else self._agents
         assert agents is not None
         if agents.count > 1 and self._agents is None and not self._has_stepped:
+            if shape[rank - 1] % ((seeds := seeds_of(self._observers.members)) or 1):
+                raise ValueError(
+                    f"The run has seeds={seeds}, so one step's flags need the shape [{seeds}, B] "
+                    f"or [{seeds} * B], but they have {shape[rank - 1 :]}."
+                )
             if env_ids is None and self._shape is not None:
                 self._fit(shape[rank - 1 : rank])
             num_envs = shape[rank - 1] if self._shape is None else self._shape[0]
@@ -324,8 +372,12 @@ class Recorder:
             self._shape = (shape[0],)
             self._types = StepTypes(shape[0], self._mode)
             if self._mode == SAME_STEP and shape[0] > 1:
-                self._dead = DeadAgents(shape[0], self._agents.count if self._agents else None)
-            if self._first_info is not None:
+                agents = self._agents.count if self._agents else None
+                are_seeds = agents and agents * seeds_of(self._observers.members) == shape[0]
+                self._dead = DeadAgents(shape[0], None if are_seeds else agents)
+            if self._restored_places is not None:
+                self._move_to(self._restored_places)
+            elif self._first_info is not None:
                 self.reset(info=self._first_info)
         if self._shape is None or not tf.TensorShape(shape).is_compatible_with(self._shape):
             raise ValueError(

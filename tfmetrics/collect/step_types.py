@@ -86,6 +86,19 @@ class StepTypes:
         """`[B]` booleans for the environments that are within an episode, in eager code."""
         return (self._earlier if before_last_rows else self._load(HOST)) == MID
 
+    @property
+    def places(self) -> np.ndarray:
+        """Int32 `[B]`: the step type at which each environment is, in eager code."""
+        return self._load(HOST).copy()
+
+    @places.setter
+    def places(self, at: np.ndarray) -> None:
+        self._store(at.astype(np.int32))
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [each for each in (self._variable, self._num_checked) if each is not None]
+
     def restart(self, xp: Arrays, mask: Any) -> None:
         """The next rows of the environments in the `[B]` `mask` start episodes."""
         self._store(xp.where(~mask, self._load(xp), np.int32(FIRST)))

@@ -207,6 +207,7 @@ class Moments(Accumulator):
         has_spread: whether it keeps more than the count and the sum.
         needs_extremes: if not, they are NaN once a lane has a value, since they slow a graph down.
         lane_groups: the group of each lane. With groups and without these, it has no lanes.
+        seeds: if not 0, the lanes are so many blocks, and each has its share of the groups.
     """
 
     shape: tuple[int, ...] = ()
@@ -215,6 +216,7 @@ class Moments(Accumulator):
     has_spread: bool = True
     needs_extremes: bool = True
     lane_groups: tuple[int, ...] = ()
+    seeds: int = 0
 
     @property
     def has_lanes(self) -> bool:
@@ -225,7 +227,7 @@ class Moments(Accumulator):
 
     def init(self) -> list[np.ndarray]:
         groups = (self.groups,) if self.groups else ()
-        lanes = [self.empty_lanes(len(self.lane_groups))] * self.has_lanes
+        lanes = [self.empty_lanes(0 if self.seeds else len(self.lane_groups))] * self.has_lanes
         return [np.zeros(groups, np.int64), np.zeros((4, *groups, *self.shape)), *lanes]
 
     def empty_lanes(self, count: int) -> np.ndarray:
@@ -236,6 +238,9 @@ class Moments(Accumulator):
         return np.repeat(np.array(fields, float)[:, None], count, 1)
 
     def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
+        if offer.mask is None:  # Each seed's number to add, of which only the count is read.
+            apply([Edit(0, tf.pad(offer.columns[0], [[0, 1]]), adds=True)], state)
+            return
         values, mask = tf.cast(offer.columns[0], tf.float64), offer.mask
         if offer.unknown is not None:
             mask &= tf.not_equal(values[:, 0] if self.shape else values, offer.unknown)
@@ -284,7 +289,10 @@ class Moments(Accumulator):
         if xp is HOST and not fields.size:
             return reduced
         lanes = Summary(xp, *xp.unstack(fields))
-        lanes = lanes.by_group(self._lane_groups, self.groups) if self.groups else lanes.pooled()
+        if self.groups:
+            lanes = lanes.by_group(self._groups_of_lanes(xp, xp.size(lanes.count)), self.groups)
+        else:
+            lanes = lanes.pooled()
         if lanes.deviations is not None and not self.needs_extremes:
             lost = xp.where(lanes.count <= 0, xp.zeros_like(lanes.total), np.nan)
             lanes = lanes._replace(low=lost + np.inf, high=lost - np.inf)
@@ -293,6 +301,13 @@ class Moments(Accumulator):
     @functools.cached_property
     def _lane_groups(self) -> np.ndarray:
         return np.array(self.lane_groups, np.int64)
+
+    def _groups_of_lanes(self, xp: Arrays, count: Array) -> Array:
+        groups = self._lane_groups
+        if not self.seeds:
+            return groups
+        lanes, width = xp.arange(count), (self.groups - 1) // self.seeds
+        return xp.take(groups, lanes % len(groups)) + lanes * self.seeds // count * width
 
     def _add_to_lanes(
         self, xp: GraphArrays, lanes: tf.Variable, values: tf.Tensor, mask: tf.Tensor

@@ -53,6 +53,10 @@ class GraphStep:
             self._ends[rule] = rules.ends(rule, self._before, self._after)
         return self._ends[rule]
 
+    def total(self, track: Track) -> tf.Tensor:
+        """With this step."""
+        return self._totals[track]
+
     def still_open(self, track: Track) -> tf.Tensor:
         """The totals to carry on."""
         return self._xp.where(~self.ends(track.rule), self._totals[track], track.start())
@@ -87,6 +91,9 @@ class GraphStep:
         """For a sink that takes these columns whenever `signal` has a value."""
         xp, rule = self._xp, signal.rule
         mask = self.ends(rule) if signal.of_episodes else self._steps(rule)
+        if not columns and signal.seeds:
+            blocks = tf.reshape(tf.cast(mask, tf.int32), [signal.seeds, -1])
+            return Offer([tf.cast(tf.reduce_sum(blocks, 1), tf.int64)])
         if not columns:
             numbers = self._numbers if rule is self._rule else None
             count = numbers[signal.of_episodes] if numbers else xp.count([mask])[0]
@@ -102,6 +109,9 @@ class GraphStep:
         if signal.label is not None:
             labels = self._totals[signal.label]
             groups = tf.cast(rules.group_of(xp, labels, len(signal.groups)), tf.int64)
+        if signal.seeds:
+            own = np.resize(groups, self._num_envs) if isinstance(signal.by, tuple) else groups
+            groups = signal.first_groups(self._num_envs) + (0 if own is None else own)
         unknown = columns[0].start(is_known=False) if isinstance(columns[0], Track) else None
         return Offer(values, mask, groups, self._num_envs, unknown)
 

@@ -67,6 +67,7 @@ class SinkRow(NamedTuple):
     label_row: int
     num_groups: int
     size: int
+    seeds: int
     counts_at: int
     values_at: int = NONE
     clock_at: int = NONE

@@ -120,7 +120,7 @@ def _track(row: Vector) -> TrackRow:
 
 @jitted
 def _sink(r: Vector) -> SinkRow:
-    return SinkRow(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10])
+    return SinkRow(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11])
 
 
 @jitted
@@ -323,9 +323,13 @@ def _value(column: ColumnRow, table: Matrix, env: int) -> float:
 
 @jitted
 def _group(sink: SinkRow, table: Matrix, env: int) -> int:
+    first, width = 0, sink.num_groups
+    if sink.seeds:
+        width = (sink.num_groups - 1) // sink.seeds
+        first = np.int64(env) * sink.seeds // table.shape[1] * width
     if sink.label_row == NONE:
-        return 0
-    return int(rules.group_of(xp, table[sink.label_row, env], sink.num_groups - 1))
+        return first
+    return first + int(rules.group_of(xp, table[sink.label_row, env], width - 1))
 
 
 @jitted

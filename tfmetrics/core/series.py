@@ -10,12 +10,17 @@ from tfmetrics.core.nests import with_paths
 
 
 class Series(NamedTuple):
-    """A scalar, or the samples of a histogram. It is left out while its `count` is 0."""
+    """A scalar, or the samples of a histogram. It is left out while its `count` is 0.
+
+    Attributes:
+        by_seed: on the host, the values of each of many seeds, or None where it has none.
+    """
 
     key: str
     values: Array
     count: Array | None  # type: ignore[assignment]
     is_histogram: bool = False
+    by_seed: Sequence[Array | None] = ()
 
 
 def scalars(

@@ -4,6 +4,8 @@ import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from tfmetrics.core.rules import UNKNOWN, Fold, Rule, empty_total
 from tfmetrics.core.sources import Source
 
@@ -48,6 +50,7 @@ class Signal:
     whole_games: as the user gave it. With None, transitions that show lost lives are refused.
     by: the group of each environment, or a source of 1 + the group, whose last value counts.
     groups: their names. Values of no group go into a further one.
+    seeds: if not 0, the batch is so many equal blocks, each with groups of its own.
     """
 
     keeps_order: ClassVar[bool] = True  # Whether it must tell time from environments.
@@ -55,6 +58,7 @@ class Signal:
     whole_games: bool | None = None
     by: tuple[int, ...] | Source | None = None
     groups: tuple[str, ...] = ()
+    seeds: int = 0
 
     @property
     def rule(self) -> Rule:
@@ -92,13 +96,18 @@ class Signal:
         """The totals that must be carried for it, in the order in which checkpoints hold them."""
         return tuple(each for each in (self.given, self.value, self.label) if type(each) is Track)
 
+    def first_groups(self, num_envs: int) -> np.ndarray:
+        """Int64 `[B]`: where the groups of each environment's seed begin."""
+        return np.arange(num_envs) * self.seeds // num_envs * (len(self.groups) + 1)
+
     def sources(self) -> tuple[Source, ...]:
         read = [self.value, *(track.source for track in self.tracks)]
         return tuple(each for each in read if isinstance(each, Source))
 
     def describe(self) -> dict[str, Any]:
         """What the values mean, as JSON. A checkpoint must agree with it."""
-        return {"groups": list(self.groups)} if self.groups else {}
+        facts = {"groups": list(self.groups), "seeds": self.seeds}
+        return {key: fact for key, fact in facts.items() if fact}
 
 
 @dataclasses.dataclass(frozen=True)

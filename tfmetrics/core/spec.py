@@ -80,9 +80,10 @@ class Spec:
 
     def check_num_envs(self, num_envs: Any) -> None:
         """Raises if it cannot take steps of this many environments."""
-        if isinstance(self.signal.by, tuple) and len(self.signal.by) != num_envs:
+        by, seeds = self.signal.by, self.signal.seeds or 1
+        if isinstance(by, tuple) and num_envs not in (len(by), len(by) * seeds):
             raise ValueError(
-                f"by lists the groups of {len(self.signal.by)} environments, but there are "
+                f"by lists the groups of {len(by)} environments, but there are "
                 f"{num_envs}. Give it one index for each environment."
             )
 
@@ -95,7 +96,7 @@ class Spec:
 
     def restored(self, description: Mapping[str, Any]) -> "Spec":
         """Likewise for state that is described so. Raises a ValueError if that means otherwise."""
-        for key, ours in self.describe().items():
+        for key, ours in ({"seeds": None} | self.describe()).items():
             if description.get(key) != ours and (key, description.get(key)) != ("keeps", "moments"):
                 raise ValueError(
                     f"the saved `{key}` is {description.get(key)!r}, but the metric's is {ours!r}"

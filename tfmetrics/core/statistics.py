@@ -42,6 +42,11 @@ class Samples:
         values = self.xp.reshape(self.values, [self.values.shape[0], *shape])
         return Samples(self.xp, values, self._valid)
 
+    def at(self, groups: int | slice) -> "Samples":
+        """Those of one group or of some."""
+        assert self._valid is not None
+        return Samples(self.xp, self.values[:, groups], self._valid[:, groups])
+
     def padded(self, values: Array, filler: Any) -> Array:
         """`values`, which go with its own, with `filler` in place of those that do not count."""
         return values if self._valid is None else self.xp.where(self._valid, values, filler)
@@ -78,10 +83,7 @@ class Samples:
     def apply(self, function: Callable[[tf.Tensor], Any]) -> Array:
         """A user's statistic of the float64 `[n]` values, or of each group's. It is 0 of none."""
         if len(self.values.shape) > 1:
-            assert self._valid is not None
-            columns = range(self.values.shape[1])
-            each = [Samples(self.xp, self.values[:, g], self._valid[:, g]) for g in columns]
-            return self.xp.stack([samples.apply(function) for samples in each])
+            return self.xp.stack([self.at(g).apply(function) for g in range(self.values.shape[1])])
 
         def of_some() -> tf.Tensor:
             result = tf.convert_to_tensor(function(tf.convert_to_tensor(self.data())))
@@ -146,6 +148,10 @@ class Summary(NamedTuple):
         between = rules.deviations_between(xp, counts[0], self.total, counts[1], other.total)
         low, high = xp.combine(MIN, self.low, other.low), xp.combine(MAX, self.high, other.high)
         return Summary(xp, count, total, self.deviations + other.deviations + between, low, high)
+
+    def at(self, groups: int | slice) -> "Summary":
+        """That of one group, or those of some."""
+        return Summary(self.xp, *(None if f is None else f[groups] for f in self[1:]))
 
     def pooled(self) -> "Summary":
         """Merges summaries that are stacked along the first axis."""

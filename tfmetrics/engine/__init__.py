@@ -19,11 +19,14 @@ from tfmetrics.engine.handles import (
     handles_in,
     join,
     metrics_in,
+    seeds_of,
     step_counter_in,
     values_of,
+    with_companions,
 )
 from tfmetrics.engine.merge import draining, merged_results, merging
 from tfmetrics.engine.rollouts import for_each_step
+from tfmetrics.engine.seeds import split_into_seeds
 from tfmetrics.engine.stream import Stream
 from tfmetrics.engine.summaries import summarise, write_summaries
 
@@ -52,10 +55,13 @@ __all__ = [
     "metrics_in",
     "result_texts",
     "results_as_html",
+    "seeds_of",
     "series_shown",
+    "split_into_seeds",
     "state_saver",
     "step_counter_in",
     "summarise",
     "values_of",
+    "with_companions",
     "write_summaries",
 ]

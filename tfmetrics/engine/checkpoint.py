@@ -5,20 +5,21 @@ What its dtype cannot hold is in an int64 `remainder`, if there is any. Every ot
 child `state` with these tensors, for R replicas:
 
 - `header`: JSON with `format_version` and what the numbers mean. For a window it has the `clock`
-  that its samples depend on, for episodes the audit's `cuts`, and for an info key `has_key`.
+  that its samples depend on, for episodes the audit's `cuts` and whether a recorder's episode
+  `is_open`, for an info key `has_key`, and for many seeds their number, `seeds`.
 - `counts`: int64 `[R]`, the number of values ever added.
 - `values`: float64 `[R, buffer_size, ...]`, the ring. With `buffer_size=None` it is `[R, 4, ...]`:
   sum, squared deviations, minimum and maximum, of which only the first counts if the header's
   `keeps` is "sums". For action frequencies it is `[R, num_actions]`.
   G groups add an axis of size G + 1, after R in `counts` and after the 4, and interleave their
-  rings.
+  rings. S seeds repeat that for each, or else have a group each, and end with one more.
 - `batch_sizes`: int64 `[R]`. It is 0 before the first step, or -1 if the episodes then in progress
   are left out. It is empty for metrics of actions.
 - `totals`: float64, a row for each environment with the totals of its episode so far.
 
 A total or a value of +-1.7e308 marks an episode that is left out. This is format 4. Format 3 lacks
-`keeps`, `cuts` and `has_key`, and has `over` only for an `InfoMetric`. Format 1 also lacks that
-mark, the -1 and the clock. Format 2 changed only logs.
+`keeps`, `cuts`, `is_open` and `has_key`, and has `over` only for an `InfoMetric`. Format 1 also
+lacks that mark, the -1 and the clock. Format 2 changed only logs.
 """
 
 import functools
@@ -77,15 +78,16 @@ def _save(handle: BuiltinHandle) -> Tensors:
         # A tensor may share an array's memory, and the state is changed in place.
         arrays = {key: np.array(a, order="C") if xp is HOST else a for key, a in arrays.items()}
         _refuse_spoilt(group)
-        return {"header": _header(metric, cuts), **tracing.as_tensors(arrays)}
+        return {"header": _header(group, metric, cuts), **tracing.as_tensors(arrays)}
 
 
-def _header(metric: MetricState, cuts: Array) -> tf.Tensor:
+def _header(group: MetricGroup, metric: MetricState, cuts: Array) -> tf.Tensor:
     facts = {"format_version": FORMAT_VERSION, **metric.spec.describe()}
     if metric.key:
         facts["has_key"] = metric.key.has_come
     if metric.spec.signal.of_episodes and tf.executing_eagerly():
         facts["cuts"] = cuts.max(axis=0).tolist()
+        facts["is_open"] = group.has_open_episodes()
     header = json.dumps(facts)
     if not isinstance(metric.store, Window):
         return tf.constant(header)
@@ -169,6 +171,8 @@ def _accept(handle: BuiltinHandle, header: dict[str, Any]) -> Changes:
         ) from None
     if metric.key and header.get("has_key"):
         metric.key.has_come = True
+    if header.get("is_open"):
+        handle.group.doubt_starts()
     changes = []
     if "cuts" in header:
         changes += [(state, Edit(0, header["cuts"])) for state in handle.group.audit.cuts]

@@ -327,7 +327,15 @@ def buffer_of(handle: BuiltinHandle) -> TFDeque | dict[str, TFDeque] | None:
 
     if not isinstance(handle.state.store, Window):
         return None
-    groups = handle.state.spec.signal.groups
+    signal = handle.state.spec.signal
+    groups, width = signal.groups, len(signal.groups) + 1
+    if signal.seeds:
+        names = [f"/{name}" for name in groups] or [""]
+        return {
+            f"{s}{n}": deque(s * width + i)
+            for s in range(signal.seeds)
+            for i, n in enumerate(names)
+        }
     return {name: deque(index) for index, name in enumerate(groups)} if groups else deque(None)
 
 

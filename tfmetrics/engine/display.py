@@ -13,7 +13,7 @@ from tfmetrics.engine.handles import MetricHandle, handle_of, metrics_in, values
 
 def series_shown(handle: MetricHandle, value: Value) -> list[Series]:
     """Those that have anything behind them."""
-    series = [] if value.result is None else handle.series(HOST, value)
+    series = handle.all_series(HOST, value)
     return [each for each in series if each.count is None or each.count > 0]
 
 
@@ -38,7 +38,7 @@ def results_as_html(metrics: Any) -> str:
 
 def _as_text(result: Any, count: Any = None) -> str:
     if isinstance(count, dict):  # Each group has its own.
-        result = {key: item if count[key] else "n/a" for key, item in result.items()}
+        result = {key: item if np.any(count[key]) else "n/a" for key, item in result.items()}
     if isinstance(result, dict):
         return "{" + ", ".join(f"{key}: {_as_text(item)}" for key, item in result.items()) + "}"
     if isinstance(result, list | tuple):

@@ -1,21 +1,30 @@
-"""Every episode that eager updates finish, for a log."""
+"""Every episode that ends, for a log."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from tfmetrics.core import rules
+from tfmetrics.core import layout, rules
+from tfmetrics.core.accumulators import apply
 from tfmetrics.core.arrays import HOST
+from tfmetrics.core.graph_arrays import GraphArrays
+from tfmetrics.core.graph_step import GraphStep
 from tfmetrics.core.signals import PerEpisode, Signal, Track
 from tfmetrics.core.sources import REWARD, info_source
+from tfmetrics.core.windows import ADDED, SLOTS, Window
+from tfmetrics.engine.state import State
+from tfmetrics.runtime import tf_private
+
+_LEAST_ROOM, _ROOM_FOR_EACH_ENV = 2**17, 64
 
 
 class Episodes(NamedTuple):
     """`[N]` episodes. `steps` are those of the group's progress at the end of each.
 
     Attributes:
-        columns: the name of each one's "group", and the last value of each info key; or None.
+        columns: the name of each one's "group", its "seed", and info keys' last values, or None.
     """
 
     steps: np.ndarray
@@ -30,10 +39,15 @@ class EpisodeList:
 
     Args:
         grouped: a signal whose groups are to be named.
-        around: makes each update, which it gets as a function.
+        around: makes each eager update, which it gets as a function.
+        seeds: the number of blocks in a batch, or 0.
+        under_xla: whether it also gets the episodes of a graph that XLA compiles.
 
     Attributes:
         signals: those whose totals it needs.
+        num_added: all that it has been given.
+        is_bypassed: whether some graph updates the group without it.
+        has_overflowed: whether graphs have ended more episodes than could wait for `gather`.
     """
 
     def __init__(
@@ -42,7 +56,13 @@ class EpisodeList:
         grouped: Signal | None,
         rule: rules.Rule,
         around: Callable[[Callable[[], Any]], Any],
+        seeds: int = 0,
+        under_xla: bool = False,
     ) -> None:
+        self._seeds, self._under_xla = seeds, under_xla
+        self.num_added, self.is_bypassed, self.has_overflowed = 0, False, False
+        self._ring: tuple[Window, State] | None = None
+        self._num_gathered = 0
         games = rule is rules.Rule.GAMES
         by, groups = (grouped.by, grouped.groups) if grouped else (None, ())
         self._return = PerEpisode(REWARD, whole_games=games, by=by, groups=groups)
@@ -59,8 +79,59 @@ class EpisodeList:
         """The columns that `add` takes of what the loops list, given where the totals lie."""
         return np.array([0, 1, *(2 + rows[track] for track in self._tracks)])
 
-    def add(self, block: np.ndarray) -> None:
+    @property
+    def is_in_graphs(self) -> bool:
+        return self._ring is not None
+
+    def add(self, block: np.ndarray, num_envs: int) -> None:
+        if self._seeds:
+            block = np.insert(block, 2, num_envs, axis=1)
         self._blocks.append(block)
+        self.num_added += len(block)
+
+    def add_in_graph(self, xp: GraphArrays, step: GraphStep, counts: tf.Variable) -> None:
+        """Has the episodes that end in the step wait in a ring. `counts` are the audit's."""
+        if tf_private.in_export():
+            return
+        if tf_private.in_xla() and not self._under_xla:
+            self.is_bypassed = True
+            return
+        ends = step.ends(self._length.rule)
+        num_envs = ends.shape[0]
+        known = [
+            np.arange(num_envs, dtype=float),
+            *[np.full(num_envs, float(num_envs))] * bool(self._seeds),
+        ]
+        totals = [step.total(track) for track in self._tracks]
+        rows = tf.stack(
+            [tf.fill([num_envs], tf.cast(counts[layout.STEPS], tf.float64)), *known, *totals], 1
+        )
+        if self._ring is None:
+            window = Window(max(_LEAST_ROOM, _ROOM_FOR_EACH_ENV * num_envs), (rows.shape[1],))
+            self._ring = window, State(window.init())
+            self._ring[1].expose()
+        window, state = self._ring
+
+        def append(items: tf.Tensor, mask: tf.Tensor) -> None:
+            apply(window.append(xp, state.variables, items, mask), state.variables)
+
+        if tf_private.in_xla():
+            xp.with_rows(ends, lambda chosen, valid: append(tf.gather(rows, chosen), valid))
+        else:
+            append(rows, ends)
+
+    def gather(self, other_steps: int) -> None:
+        """Empties the ring, whose steps lack `other_steps`. It is only read, so no graph races."""
+        assert self._ring is not None
+        window, state = self._ring
+        before, added = self._num_gathered, int(state.variables[ADDED].numpy())
+        if added > before:
+            slots = window.written(np.array(before), np.array(added))
+            block = tf.gather(state.variables[SLOTS], slots).numpy()
+            block[:, 0] += other_steps
+            self._blocks.append(block)
+            self.num_added, self._num_gathered = self.num_added + len(block), added
+            self.has_overflowed |= added - before > window.size
 
     def take(self) -> Episodes | None:
         """Forgets and returns those that it holds. The group's lock must be held."""
@@ -68,17 +139,26 @@ class EpisodeList:
         if not blocks:
             return None
         table = np.concatenate(blocks).T
-        totals = dict(zip(self._tracks, table[2:], strict=True))
+        totals = dict(zip(self._tracks, table[-len(self._tracks) :], strict=True))
         is_known = rules.is_known(HOST, totals[self._return.value]) & (totals[self._length] > 0)
         steps, environments = table[:2, is_known].astype(np.int64)
         totals = {track: column[is_known] for track, column in totals.items()}
-        columns = {}
+        columns: dict[str, list[Any]] = {}
         if (by := self._return.by) is not None:
             label, names = self._return.label, [*self._return.groups, None]
-            labels = np.array(by)[environments] + 1 if label is None else totals[label]
+            labels = (
+                np.take(np.array(by), environments, mode="wrap") + 1
+                if label is None
+                else totals[label]
+            )
             columns["group"] = [names[int(i)] for i in rules.group_of(HOST, labels, len(names) - 1)]
         for key, signal in self._infos.items():
             count, value = (totals[track] for track in signal.tracks)
             columns[key] = np.ma.array(value, mask=count <= 0).tolist()
+        if self._seeds:
+            seeds, environments = np.divmod(
+                environments, table[2, is_known].astype(np.int64) // self._seeds
+            )
+            steps, columns["seed"] = steps // self._seeds, seeds.tolist()
         lengths = totals[self._length].astype(np.int64)
         return Episodes(steps, environments, totals[self._return.value], lengths, columns)

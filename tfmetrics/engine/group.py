@@ -49,6 +49,15 @@ class MetricGroup(GroupState):
         self._followers = followers
         self._last_fed: int | None = None
 
+    def split(
+        self, metrics: Sequence[MetricState], followers: Sequence[Follower], seeds: int
+    ) -> None:
+        """Takes these in place of its own, which must be unused and count under the same rules."""
+        self._hold(metrics, seeds)
+        self.audit.covered = min(self.audit.covered * seeds, 2**62)  # Each seed has its windows.
+        self._followers = followers
+        self._forget()
+
     def observe(self, trajectory: Any, layout: Layout = _STEP, stream: Stream | None = None) -> Any:
         """Applies all the transitions, or raises and applies none.
 
@@ -74,7 +83,7 @@ class MetricGroup(GroupState):
     def _update_in_graph(self, trajectory: Any, layout: Layout, stream: Stream) -> Any:
         tracing.refuse_vectorized_map()
         replica = self.replicas.calling() or 0
-        if self.lists:
+        if self.lists and (self.replicas.strategy or tracing.in_v1_graph()):
             self.list_episodes(None)
         with self.lock, tracing.outside_graphs():
             self.enrol(stream)
@@ -103,6 +112,9 @@ class MetricGroup(GroupState):
             state = stream.states[replica]
             apply([Edit(0, cuts)], audit.cuts[replica].variables)
             apply([stream.packing(step.finished(finished), step.still_open)], state.variables)
+        for each in stream.lists:
+            each.add_in_graph(xp, step, audit.in_graphs[replica].variables[0])
+            self.traced_lists.add(each)
         for signal, columns, keep, states in self.sinks():
             offer, state = step.offer(signal, columns), states[replica]
             if isinstance(keep, Moments) and keep.has_lanes and isinstance(offer.num_envs, int):
@@ -179,7 +191,9 @@ class MetricGroup(GroupState):
     ) -> tuple[Batch, Transitions]:
         """Reads transitions, and makes the state fit them once nothing can refuse them any more."""
         batch = Batch(xp, step_type_of(xp, trajectory), layout, stream.batch_size)
-        for metric in self.metrics:
+        if self.seeds:
+            _check_blocks(batch, self.seeds)
+        for metric in () if self.seeds else self.metrics:
             if layout is _STEP and len(batch.shape) > 1 and metric.spec.signal.keeps_order:
                 raise ValueError(
                     f"{metric.name} got a step_type of shape {batch.shape}, but one step has the "
@@ -232,6 +246,16 @@ class MetricGroup(GroupState):
             if (name := metric.spec.learns_from)
         }
         return {metric: spec for metric, spec in specs.items() if spec is not metric.spec}
+
+
+def _check_blocks(batch: Batch, seeds: int) -> None:
+    size = batch.num_envs
+    has_axis = batch.layout is _STEP and len(batch.shape) > 1
+    if not isinstance(size, int) or size % seeds or (has_axis and batch.shape[0] != seeds):
+        raise ValueError(
+            f"The run has seeds={seeds}, so a step needs the static shape [{seeds}, B], or "
+            f"[{seeds} * B] with a block for each seed. But the batch has the shape {batch.shape}."
+        )
 
 
 def _around(lists: Sequence[EpisodeList], update: Callable[[], Any]) -> Any:

@@ -61,6 +61,7 @@ class GroupState:
         is_used: whether it has been updated, restored or merged into.
         was_loaded: whether any of the state came from elsewhere, as by a restore.
         matched, loaded: the metrics that the latest restore has for certain, and has loaded.
+        seeds: the number of blocks in a batch that its metrics keep apart, or 0.
         is_exposed: whether the state has moved into variables.
         is_inherited: whether this process got it by a fork.
         lists: the episode lists that all streams feed.
@@ -68,9 +69,8 @@ class GroupState:
     """
 
     def __init__(self, metrics: Sequence[MetricState], replicas: Replicas) -> None:
-        self.metrics, self.replicas = list(metrics), replicas
-        self._tables = make_tables(metrics)
-        self._signals = [metric.spec.signal for metric in metrics]
+        self.replicas = replicas
+        self._hold(metrics, seeds=0)
         self.audit = Audit([metric.spec for metric in metrics], len(replicas.ids))
         self.is_used = self.was_loaded = self.has_graph_counts = False
         self.restores = self.restored_at = 0
@@ -85,6 +85,10 @@ class GroupState:
         if tracing.in_v1_graph() or any(metric.states[0].variables for metric in metrics):
             self.expose(self.stream if tracing.in_v1_graph() else None)
 
+    def _hold(self, metrics: Sequence[MetricState], seeds: int) -> None:
+        self.metrics, self.seeds, self._tables = list(metrics), seeds, make_tables(metrics)
+        self._signals = [metric.spec.signal for metric in metrics]
+
     def _begin(self) -> None:
         """Sets all that a copy does not take over."""
         self.is_exposed = self.is_inherited = False
@@ -92,7 +96,9 @@ class GroupState:
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._abandoned: list[list[State]] = []  # The totals of recorders that are gone.
         self.traced: list[Stream] = []  # A graph does not keep its variables alive.
+        self.traced_lists: set[EpisodeList] = set()
         self.lists: list[EpisodeList] = []
+        self._doubtful: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._forbidden_readers: set[int] = set()
         self._forget()
         fork.heirs.add(self)
@@ -122,6 +128,41 @@ class GroupState:
         """Episodes in progress for a recorder, which passes them to `observe`."""
         return Stream(self._batch_size, self.replicas, own_list)
 
+    def call_on_doubt(self, stream: Stream, method: Callable[[], None]) -> None:
+        """Has `doubt_starts` cover the stream, and call the method for as long as that lives."""
+        stream.on_doubt = weakref.WeakMethod(method)
+        self._doubtful.add(stream)
+
+    def has_open_episodes(self) -> bool:
+        """Whether environments that cannot say so themselves are within episodes."""
+        return any(stream.has_open_episodes() for stream in self._doubtful)
+
+    def doubt_starts(self) -> None:
+        """After a restore of `has_open_episodes`, a first step may be any step of an episode."""
+        for stream in self._doubtful:
+            method = stream.on_doubt and stream.on_doubt()
+            if method and stream.loaded_at != self.restored_at:
+                self.enrol(stream)
+                write(stream.start(stream.rows, is_known=False))
+                method()
+
+    def load_stream(self, stream: Stream, saved: dict[str, Any]) -> None:
+        """Its episodes go on from its `copy`, whether the metrics are restored before or after."""
+        with self.changing():
+            self.enrol(stream)
+            write(stream.load(saved))
+            stream.loaded_at = self.counts()[layout.STEPS]
+
+    def open_totals(self, track: Track) -> np.ndarray:
+        """`[2, seeds or 1]`: the lengths and totals of this worker's episodes in progress."""
+        tracks, sums = [Track.length(track.rule), track], np.zeros((2, self.seeds or 1))
+        with self.lock, np.errstate(all="ignore"):
+            for stream in (s for s in self._streams if s.num_envs and track in s.rows):
+                for state in stream.states:
+                    rows = state.read()[0][[stream.rows[each] for each in tracks]]
+                    sums += rows.reshape(*sums.shape, -1).sum(axis=2)
+        return sums
+
     def progress(self) -> Progress:
         """It is read from this worker's replicas alone, and outside any graph."""
         with tracing.outside_graphs(), self.lock:
@@ -138,15 +179,22 @@ class GroupState:
     def list_episodes(self, episode_list: EpisodeList | None) -> None:
         """From now on, that list alone gets the episodes of all streams.
 
-        It ends once a graph or a replica makes an update, since it would lack those episodes.
+        It ends once a replica makes an update, and never begins if a graph is already traced.
         """
         with self.lock:
             self.lists = [] if episode_list is None or self.traced else [episode_list]
             self._forget()
 
+    def gather_episodes(self, episode_list: EpisodeList) -> None:
+        """Moves the episodes that graphs have ended to the host."""
+        if episode_list.is_in_graphs:
+            with self.lock, tracing.outside_graphs():
+                episode_list.gather(self.audit.on_host[0].arrays[0][layout.STEPS])
+
     def take_episodes(self, episode_list: EpisodeList) -> Episodes | None:
         """Those that have ended since the last call."""
         with self.lock:
+            self.gather_episodes(episode_list)
             return episode_list.take()
 
     @_unconverted
@@ -239,7 +287,7 @@ class GroupState:
             self._abandoned.clear()
             self.is_used, self.was_loaded, self.restores = True, True, self.restores + 1
             if _is_eager():
-                others = (stream for stream in self._streams if stream is not self.stream)
+                others = (s for s in self._streams if s is not self.stream and s.loaded_at != steps)
                 write([each for s in others for each in s.start(s.rows, is_known=False)])
                 if self.matched.issuperset(self.metrics):
                     write(self.audit.clear_errors(HOST, slice(None), 0))
@@ -357,7 +405,8 @@ class GroupState:
         if stream not in self._streams or lists != stream.lists or not self.is_used:
             signals = self._signals + [signal for each in lists for signal in each.signals]
             keys = [metric.key for metric in self.metrics if metric.key]
-            stream.carry(signals, Track.length(self.audit.rule), keys)
+            if stream not in self.traced:  # A graph holds the totals as they are laid out.
+                stream.carry(signals, Track.length(self.audit.rule), keys)
             stream.lists = lists
             stream.forget()
             self._streams.add(stream)

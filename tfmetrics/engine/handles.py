@@ -1,6 +1,7 @@
 """How sets, reporters and recorders see a metric. Only here are the three kinds told apart."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from tfmetrics.config import flag_or_none
 from tfmetrics.core.accumulators import Count
 from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.fields import for_classes
+from tfmetrics.core.seeds import across_seeds
 from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.signals import PerEpisode
 from tfmetrics.core.sources import REWARD, info_keys_of
@@ -33,6 +35,8 @@ class MetricHandle:
     builtin: the built-in metric that it is, or is a subclass of.
     call: its own code that takes trajectories. With None, a group or nobody takes them.
     owner: the name of its set.
+    copies: if it serves only the first of many seeds, those that serve the others.
+    shares: for a counter of many seeds, what counts for each.
     """
 
     series: Naming
@@ -40,6 +44,8 @@ class MetricHandle:
     builtin: "BuiltinHandle | None" = None
     call: Follower | None = None
     owner: str | None = None
+    copies: Sequence["MetricHandle"] = ()
+    shares: "BuiltinHandle | None" = None
 
     def __init__(self, metric: Any, prefix: str | None) -> None:
         self.metric, self.prefix = metric, prefix
@@ -57,6 +63,19 @@ class MetricHandle:
     def takes_steps(self) -> bool:
         """A metric of Keras does not."""
         return bool(self.call or self.builtin)
+
+    @property
+    def companions(self) -> list["MetricHandle"]:
+        """Those that hold further state of its seeds."""
+        return [*self.copies, *filter(None, [self.shares])]
+
+    def all_series(self, xp: Arrays, value: Value) -> list[Series]:
+        """The `series` of its value, joined with those of its `companions`."""
+        if self.shares:
+            return self.shares.series(xp, self.shares.value())
+        own = [] if value.result is None else self.series(xp, value)
+        others = [each.all_series(xp, each.value()) for each in self.copies]
+        return across_seeds(xp, [own, *others]) if others else own
 
     def value(self) -> Value:
         count = getattr(self.metric, "count", None)
@@ -105,13 +124,15 @@ class BuiltinHandle(MetricHandle):
     @property
     def is_mean_return(self) -> bool:
         spec = self.state.spec
-        return spec.report == MEAN and spec.under(None).signal == PerEpisode(REWARD)
+        signal = dataclasses.replace(spec.signal, whole_games=None, seeds=0)
+        return spec.report == MEAN and signal == PerEpisode(REWARD)
 
     def summary(self) -> Summary:
         """That of the values that it covers, on all replicas. For eager code."""
         with self.group.reading(), np.errstate(all="ignore"):
             (view,), _ = self.group.views(HOST, [self.state])
-            return view if isinstance(view, Summary) else view.summary()
+            summary = view if isinstance(view, Summary) else view.summary()
+            return summary.pooled() if self.state.spec.signal.seeds else summary
 
     def know_key_with(self, other: "BuiltinHandle") -> None:
         """From now on, an info key that has come to either has come to both. It must be unused."""
@@ -273,6 +294,20 @@ def builtins_in(metrics: Any) -> list[BuiltinHandle]:
 
 def groups_in(metrics: Any) -> list[MetricGroup]:
     return list(dict.fromkeys(builtin.group for builtin in builtins_in(metrics)))
+
+
+def seeds_of(metrics: Any) -> int:
+    """The number of seeds into which a `Run` has split them, or 0."""
+    return max((group.seeds for group in groups_in(metrics)), default=0)
+
+
+def with_companions(handles: Iterable[MetricHandle]) -> dict[str, Any]:
+    """Their metrics by name, and the metrics that hold further state of their seeds."""
+    return {
+        f"{handle.name}/seeds {index}" if index else handle.name: each.metric
+        for handle in handles
+        for index, each in enumerate([handle, *handle.companions])
+    }
 
 
 def step_counter_in(metrics: Any) -> BuiltinHandle | None:

@@ -91,7 +91,7 @@ class HostUpdate:
         table = np.zeros((plan.num_rows, num_envs))
         table[len(totals) + layout.ONES] = 1
         for groups, row in plan.label_rows.items():
-            table[row] = np.array(groups) + 1
+            table[row] = np.resize(groups, num_envs) + 1  # Those of one seed serve for each.
         self._input_rows = plan.input_rows
         self._inputs = np.zeros((plan.num_inputs, num_envs))
         self._listed = np.zeros((num_envs if self._lists else 0, 2 + len(totals)))
@@ -158,7 +158,7 @@ class HostUpdate:
         for each, places in self._lists if count > 0 else ():
             block = listed[:count, places]
             block[:, 0] += self._other_steps()
-            each.add(block)
+            each.add(block, self.num_envs)
         return count != layout.REFUSED
 
 
@@ -185,7 +185,7 @@ class _Plan:
         shapes = {
             s.columns[0]: s.keep.shape
             for s in sinks
-            if hasattr(s.keep, "shape") and s.columns[1:] == []
+            if hasattr(s.keep, "shape") and len(s.columns) == 1
         }
         self.input_rows, count = [], 0
         for source in stream.reader.sources:
@@ -221,7 +221,7 @@ class _Plan:
     def _of_sink(self, sink: Sink) -> Iterable[tuple[int, ...]]:
         signal, columns, keep, states = sink
         row_of, arrays = self._first, states[self._replica].arrays
-        rows = [row_of[column] for column in columns]
+        rows = [row_of[column] for column in columns] or [self._ones] * bool(signal.seeds)
         if len(rows) == 1:
             rows = [rows[0] + i for i in range(math.prod(getattr(keep, "shape", ())))]
         extremes = getattr(keep, "extremes", ()) if len(rows) == len(columns) else ()
@@ -235,6 +235,7 @@ class _Plan:
             self.label_rows[signal.by] if signal.by in self.label_rows else row_of[signal.label],
             getattr(keep, "groups", 0) or 1,
             keep.has_spread if isinstance(keep, Moments) else getattr(keep, "size", 0),
+            signal.seeds,
             *map(self._memory.at, arrays[1:2] if is_narrow else arrays[:3]),
         )
         for row, extreme in zip(rows, [*extremes, *[None] * len(rows)], strict=False):

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -41,6 +42,9 @@ class Stream:
         rows: the first row of each track. With no track, there is no row at all.
         lists: all that get its episodes.
         updates: for each replica, the eager update that the group has last made for it.
+        on_doubt: gives what to call if a restore may have put its environments within episodes.
+            It is None if they say themselves where episodes begin.
+        loaded_at: the group's steps at its last `load`. A restore at those leaves it as it is.
     """
 
     def __init__(
@@ -54,10 +58,18 @@ class Stream:
         self.reader: InputReader
         self._unknown: set[Track] = set()  # Those that would begin so in new room.
         self._last_warning = ""
+        self.on_doubt: weakref.WeakMethod[Callable[[], None]] | None = None
+        self.loaded_at: int | None = None
         self._make_room(0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"is_exposed": False, "lists": [], "updates": {}, "last_step": None}
+        return vars(self) | {
+            "is_exposed": False,
+            "lists": [],
+            "updates": {},
+            "last_step": None,
+            "on_doubt": None,
+        }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -127,6 +139,24 @@ class Stream:
         matrices = [state.read()[0] for state in self.states if self.num_envs]
         return sum(int(each[LENGTH, each[FINISHED] == 0].clip(0).sum()) for each in matrices)
 
+    def has_open_episodes(self) -> bool:
+        return any(state.read()[0][1].any() for state in self.states if self.num_envs)
+
+    def copy(self) -> dict[str, Any]:
+        """The totals of a single replica, with what they mean. For eager code."""
+        return {"tracks": self._meanings(), "totals": np.array(self.states[0].read()[0])}
+
+    def load(self, saved: dict[str, Any]) -> Changes:
+        """The edits that undo `copy`, or else leave out the episodes in progress."""
+        num_envs = saved["totals"].shape[1]
+        if not num_envs:
+            return self.start(self.rows, is_known=True)
+        if saved["tracks"] != self._meanings() or self.batch_size not in (None, num_envs):
+            return self.start(self.rows, is_known=False)
+        if self.num_envs != num_envs:
+            self._make_room(num_envs)
+        return [(self.states[0], Edit(0, saved["totals"]))]
+
     def unpacked(self, replica: int) -> tuple[tf.Tensor, dict[Track, tf.Tensor]]:
         """In a graph, the first row and each track's `[B, ...]` totals."""
         rows = tf.unstack(self.states[replica].variables[0])
@@ -179,6 +209,9 @@ class Stream:
         rows = self._rows_of(tracks)
         totals = (xp.swap_axes(xp.reshape(share, [self.num_envs, len(rows)])) for share in shares)
         return [(s, Edit(0, each, at=rows)) for s, each in zip(self.states, totals, strict=True)]
+
+    def _meanings(self) -> list[str]:
+        return [f"{t.source and t.source.label} {t.shape} {t.fold:d} {t.gamma}" for t in self.rows]
 
     def _rows_of(self, tracks: Iterable[Track]) -> np.ndarray:
         return np.array([self.rows[t] + i for t in tracks for i in range(t.size)], np.int64)

@@ -56,7 +56,7 @@ def write_summaries(
     steps = {scope: _as_step(step) for scope, step in steps.items()}
     xp, writes = tracing.arrays(), []
     value = handle.value()
-    for series in () if value.result is None else handle.series(xp, value):
+    for series in handle.all_series(xp, value):
         has_value = True if series.count is None else series.count > 0
         if xp is HOST and not (has_value and is_recording):
             continue

@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfmetrics.config import drop_in
-from tfmetrics.core.accumulators import Count, Counts
+from tfmetrics.core.accumulators import Count, Counts, Moments
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.nests import is_tensor
 from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.signals import Counted
 from tfmetrics.core.spec import Spec, Value
-from tfmetrics.engine import count_saver
+from tfmetrics.core.statistics import Statistic
+from tfmetrics.engine import BuiltinHandle, count_saver
 from tfmetrics.metrics.builtin import BuiltinMetric, number_type
 from tfmetrics.runtime.tf_private import Saver
 
@@ -67,6 +68,18 @@ class _Counter(BuiltinMetric):
         if _REMAINDER in children and not (can_look and any(children[_REMAINDER].save().values())):
             del children[_REMAINDER]
         return children
+
+
+class Shares(BuiltinMetric):
+    """Counts what `counter` does, in a form that can be split into seeds."""
+
+    def __init__(self, counter: BuiltinHandle) -> None:
+        keep = Moments(has_spread=False)
+        spec = Spec(counter.state.spec.signal, keep, Statistic("sum"), tf.int64)
+        super().__init__(counter.name, "", spec, whole_games=spec.signal.whole_games)
+
+    def _series(self, xp: Arrays, value: Value) -> list[Series]:
+        return scalars(xp, self.name, value.count, None)
 
 
 @drop_in

@@ -7,8 +7,10 @@ import tensorflow as tf
 
 from tfmetrics import engine
 from tfmetrics.config import configurable
+from tfmetrics.core.accumulators import Count
 from tfmetrics.core.transitions import Layout
 from tfmetrics.metrics.builtin import SAVED_NAMES
+from tfmetrics.metrics.counters import Shares
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.tf_private import Checkpointed, is_trackable
 
@@ -114,7 +116,24 @@ class MetricSet(Checkpointed):
         """
         results = self.__group__.results(self._states)
         known = {state.name: result for state, result in zip(self._states, results, strict=True)}
-        return {n: known[n] if n in known else m.result() for n, m in self._metrics.items()}
+        return {h.name: known[h.name] if h.name in known else _result(h) for h in self._handles}
+
+    def split_into_seeds(self, seeds: int) -> None:
+        """Internal: from now on, a batch has a block of environments for each of so many seeds."""
+        group = self.__group__
+        if group.is_used or group.seeds or group.is_exposed:
+            raise ValueError(
+                f"{self.name} has already been used, and cannot be split into seeds. Give the Run "
+                "new metrics, before any step, restore or tf.function uses them."
+            )
+        for handle in self._handles:
+            if isinstance(handle, engine.BuiltinHandle) and isinstance(handle.state.store, Count):
+                handle.shares = engine.builtins_in(Shares(handle))[0]
+        engine.split_into_seeds(group, self._handles, seeds)
+        plain = (
+            h for h in self._handles if isinstance(h, engine.BuiltinHandle) and h.group is group
+        )
+        tracing.set_untracked(self, "_states", [handle.state for handle in plain])
 
     @tf.autograph.experimental.do_not_convert
     def reset(self) -> tf.Operation | None:
@@ -125,8 +144,8 @@ class MetricSet(Checkpointed):
         """
 
         def reset_all() -> None:
-            for handle in self._handles:
-                if handle is not handle.builtin:
+            for handle in (each for own in self._handles for each in [own, *own.companions]):
+                if handle is not handle.builtin or handle.builtin.state not in self._states:
                     handle.reset()
             self.__group__.reset(self._states, clears_errors=True)
 
@@ -165,7 +184,7 @@ class MetricSet(Checkpointed):
     def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
         """By name, so that their order does not matter."""
         children = {}
-        for name, metric in self._metrics.items():
+        for name, metric in engine.with_companions(self._handles).items():
             if is_trackable(metric):
                 children[name] = metric
             else:  # A metric of Keras 3 is not, but its variables are.
@@ -189,3 +208,9 @@ class MetricSet(Checkpointed):
         for group in () if child is None else engine.groups_in(self):
             engine.begin_restore_beside(group)
         return child
+
+
+def _result(handle: engine.MetricHandle) -> Any:
+    """With copies for many seeds, a list of each one's."""
+    results = [each.metric.result() for each in [handle, *handle.copies]]
+    return results if handle.copies else results[0]

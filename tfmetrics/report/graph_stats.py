@@ -9,14 +9,15 @@ import concurrent.futures
 import functools
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.statistics import Samples, Summary
 from tfmetrics.report.arguments import as_floats
-from tfmetrics.report.summary import Aggregation, StatsSummary
+from tfmetrics.report.histogram import EMPTY_ROW, Histogram, with_values
+from tfmetrics.report.summary import Aggregation, StatsSummary, of_sums
 from tfmetrics.runtime.distribute import replica_context
 from tfmetrics.runtime.tf_private import in_dataset_function, in_xla
 from tfmetrics.runtime.tracing import arrays, needs_static_shapes, refuse_vectorized_map
@@ -24,7 +25,31 @@ from tfmetrics.runtime.tracing import arrays, needs_static_shapes, refuse_vector
 _Result = TypeVar("_Result")
 
 _ROWS = 256
-_EMPTY = np.tile([0, 0, 0, np.inf, -np.inf], (_ROWS, 1))  # Each row is a `Summary`.
+_NO_VALUES = np.array([0, 0, 0, np.inf, -np.inf])  # The fields of a `Summary`.
+
+
+class _Kind(NamedTuple):
+    """What a row holds: a `Summary`, of each seed if there are any, and perhaps a histogram."""
+
+    seeds: int = 0
+    has_histogram: bool = False
+
+    @property
+    def shape(self) -> list[int]:
+        return [len(_NO_VALUES), self.seeds] if self.seeds else [len(_NO_VALUES)]
+
+    @property
+    def size(self) -> int:
+        return len(_NO_VALUES) * (self.seeds or 1)
+
+    def empty(self) -> np.ndarray:
+        """A table. Only short rows share one."""
+        row = np.append(_NO_VALUES.repeat(self.seeds or 1), EMPTY_ROW if self.has_histogram else [])
+        return np.tile(row, (1 if any(self) else _ROWS, 1))
+
+    def summary(self, row: np.ndarray, aggregation: Aggregation) -> StatsSummary:
+        histogram = Histogram.of_row(row[self.size :]) if self.has_histogram else None
+        return of_sums(row[: self.size].reshape(self.shape), aggregation, histogram)
 
 
 def is_tracing() -> bool:
@@ -71,20 +96,21 @@ class GraphStats:
     def __init__(self) -> None:
         self.aggregations: dict[str, Aggregation] = {}
         self._tables: list[_Table] = []
-        self._rows: dict[tuple[str, int], tuple[_Table, int]] = {}
+        self._rows: dict[tuple[str, int, _Kind], tuple[_Table, int]] = {}
         self._is_open: tf.Variable | None = None
         self._guarded: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
 
-    def add(self, key: str, values: tf.Tensor, aggregation: Aggregation) -> None:
+    def add(self, key: str, values: tf.Tensor, aggregation: Aggregation, has_seeds: bool) -> None:
         """Has each call of the function being traced record the values."""
         self.aggregations[key] = aggregation
         self._refuse_once_closed(key)
-        table, row = self._row_of(key)
+        kind = _Kind(values.shape[0] if has_seeds else 0, aggregation is Aggregation.HISTOGRAM)
+        table, row = self._row_of(key, kind)
         only_last = aggregation is Aggregation.MOST_RECENT
-        if values.shape.is_fully_defined():
-            add = _compiled_add(tf.TensorSpec(values.shape, values.dtype), only_last)
+        if values.shape.is_fully_defined() or kind.has_histogram:
+            add = _compiled_add(kind, tf.TensorSpec(values.shape, values.dtype), only_last)
         else:  # XLA would compile again for every shape that comes.
-            add, values = _compiled_merge(only_last), _summarized(values, only_last)
+            add, values = _compiled_merge(kind, only_last), _summarized(kind, values, only_last)
         with tf.device(table.variable.device):
             add(table.variable, tf.constant(row, tf.int64), values)
 
@@ -92,11 +118,10 @@ class GraphStats:
         """Empties the tables into summaries by key. The last replica's come last."""
         for table in sorted(self._tables, key=lambda table: table.replica):
             with tf.init_scope(), tf.device(table.variable.device):
-                rows = _compiled_take()(table.variable).numpy()[: len(table.keys)].tolist()
-            for key, (count, total, deviations, low, high) in zip(table.keys, rows, strict=True):
-                if count:
-                    how = self.aggregations[key]
-                    yield key, StatsSummary.from_sums(how, int(count), total, deviations, low, high)
+                rows = _compiled_take(table.kind)(table.variable).numpy()
+            for key, row in zip(table.keys, rows, strict=False):
+                if row[0]:
+                    yield key, table.kind.summary(row, self.aggregations[key])
 
     def close(self) -> None:
         """Makes the functions refuse further values."""
@@ -113,84 +138,105 @@ class GraphStats:
             message = f"The reporter of {key} is closed; trace the function with a new one."
             tf.raw_ops.Assert(condition=self._is_open, data=[tf.constant(message)])
 
-    def _row_of(self, key: str) -> "tuple[_Table, int]":
+    def _row_of(self, key: str, kind: _Kind) -> "tuple[_Table, int]":
         replica, device = _calling_replica()
-        if (key, replica) not in self._rows:
+        if (key, replica, kind) not in self._rows:
             # Two functions that shared a table would, under XLA, wait for each other's calls.
             graph = tf.compat.v1.get_default_graph()
             own = (t for t in self._tables if t.graph() is graph and t.replica == replica)
-            table = next((t for t in own if len(t.keys) < _ROWS), None)
+            table = next(
+                (t for t in own if t.kind == kind and len(t.keys) < t.variable.shape[0]), None
+            )
             if table is None:
-                table = _outside_scopes(lambda: _Table(graph, replica, device))
+                table = _outside_scopes(lambda: _Table(graph, replica, device, kind))
                 self._tables.append(table)
-            self._rows[key, replica] = table, len(table.keys)
+            self._rows[key, replica, kind] = table, len(table.keys)
             table.keys.append(key)
-        return self._rows[key, replica]
+        return self._rows[key, replica, kind]
 
 
 class _Table:
     """One replica's summaries of the keys that `graph` was the first to record."""
 
-    def __init__(self, graph: tf.Graph, replica: int, device: str | None) -> None:
-        self.graph, self.replica = weakref.ref(graph), replica
+    def __init__(self, graph: tf.Graph, replica: int, device: str | None, kind: _Kind) -> None:
+        self.graph, self.replica, self.kind = weakref.ref(graph), replica, kind
         self.keys: list[str] = []
         with tf.device(device):
-            self.variable = tf.Variable(_EMPTY, trainable=False)
+            self.variable = tf.Variable(kind.empty(), trainable=False)
 
 
-def _summarized(values: tf.Tensor, only_last: bool) -> tf.Tensor:
-    values = tf.reshape(tf.cast(values, tf.float64), [-1])
-    size = tf.size(values, tf.int64)
+def _summarized(kind: _Kind, values: tf.Tensor, only_last: bool) -> tf.Tensor:
+    values = tf.cast(values, tf.float64)
+    values = (
+        tf.transpose(tf.reshape(values, [kind.seeds, -1]))
+        if kind.seeds
+        else tf.reshape(values, [-1])
+    )
+    size = tf.shape(values, tf.int64)[0]
     if only_last:  # XLA slices a tensor of varying size by its greatest size.
         return _packed(Samples(arrays(), values, tf.range(size) == size - 1).summary())
     return _packed(Samples(arrays(), values, None).summary()._replace(count=size))
 
 
 def _packed(summary: Summary) -> tf.Tensor:
-    return tf.stack([tf.cast(field, tf.float64) for field in summary[1:]])
+    count = tf.cast(summary.count, tf.float64) + tf.zeros_like(summary.total)
+    return tf.stack([count, *summary[2:]])
 
 
-def _merge(table: tf.Variable, row: tf.Tensor, new: tf.Tensor, only_last: bool) -> None:
-    rows = table.read_value()
-    old = tf.gather(rows, row)
+def _merged(kind: _Kind, row: tf.Tensor, new: tf.Tensor, only_last: bool) -> tf.Tensor:
+    old = tf.reshape(row[: kind.size], kind.shape)
     if only_last:
-        merged = tf.where(new[0] > 0, new, old)
-    else:
-        earlier, later = (Summary(arrays(), *tf.unstack(each)) for each in (old, new))
-        merged = _packed(earlier.merged(later))
-    table.assign(tf.tensor_scatter_nd_update(rows, [[row]], [merged]))
+        return tf.reshape(tf.where(new[0] > 0, new, old), [-1])
+    earlier, later = (Summary(arrays(), *tf.unstack(each)) for each in (old, new))
+    return tf.reshape(_packed(earlier.merged(later)), [-1])
+
+
+def _change(table: tf.Variable, row: tf.Tensor, change: Callable[[tf.Tensor], tf.Tensor]) -> None:
+    rows = table.read_value()
+    table.assign(tf.tensor_scatter_nd_update(rows, [[row]], [change(tf.gather(rows, row))]))
 
 
 @functools.cache
-def _compiled_add(values: tf.TensorSpec, only_last: bool) -> Callable[..., None]:
+def _compiled_add(kind: _Kind, values: tf.TensorSpec, only_last: bool) -> Callable[..., None]:
+    def added(old: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        sums = _merged(kind, old, _summarized(kind, values, only_last), only_last)
+        if not kind.has_histogram:
+            return sums
+        flat = tf.reshape(tf.cast(values, tf.float64), [-1])
+        return tf.concat([sums, with_values(old[kind.size :], flat)], 0)
+
     def add_stat(table: tf.Variable, row: tf.Tensor, values: tf.Tensor) -> None:
-        _merge(table, row, _summarized(values, only_last), only_last)
+        _change(table, row, lambda old: added(old, values))
 
-    return _compiled(add_stat, tf.TensorSpec([], tf.int64), values)
+    return _compiled(add_stat, kind, tf.TensorSpec([], tf.int64), values)
 
 
 @functools.cache
-def _compiled_merge(only_last: bool) -> Callable[..., None]:
+def _compiled_merge(kind: _Kind, only_last: bool) -> Callable[..., None]:
     def merge_stat(table: tf.Variable, row: tf.Tensor, new: tf.Tensor) -> None:
-        _merge(table, row, new, only_last)
+        _change(table, row, lambda old: _merged(kind, old, new, only_last))
 
-    return _compiled(merge_stat, tf.TensorSpec([], tf.int64), tf.TensorSpec([5], tf.float64))
+    return _compiled(
+        merge_stat, kind, tf.TensorSpec([], tf.int64), tf.TensorSpec(kind.shape, tf.float64)
+    )
 
 
 @functools.cache
-def _compiled_take() -> Callable[..., tf.Tensor]:
+def _compiled_take(kind: _Kind) -> Callable[..., tf.Tensor]:
     def take_stats(table: tf.Variable) -> tf.Tensor:
         rows = table.read_value()
-        table.assign(_EMPTY)
+        table.assign(kind.empty())
         return rows
 
-    return _compiled(take_stats)
+    return _compiled(take_stats, kind)
 
 
-def _compiled(function: Callable[..., _Result], *specs: tf.TensorSpec) -> Callable[..., _Result]:
-    """A function of any table and of tensors with those specs, traced once."""
+def _compiled(
+    function: Callable[..., _Result], kind: _Kind, *specs: tf.TensorSpec
+) -> Callable[..., _Result]:
+    """A function of any table of that kind and of tensors with those specs, traced once."""
     trace = tf.function(function, jit_compile=True, autograph=False).get_concrete_function
-    return _outside_scopes(lambda: trace(tf.Variable(_EMPTY, trainable=False), *specs))
+    return _outside_scopes(lambda: trace(tf.Variable(kind.empty(), trainable=False), *specs))
 
 
 def _outside_scopes(make: Callable[[], _Result]) -> _Result:

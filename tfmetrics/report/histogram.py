@@ -8,8 +8,15 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+import tensorflow as tf
 
 _MAX_WIDTHS_IN_RANGE = 64
+_NUM_BUCKETS = _MAX_WIDTHS_IN_RANGE + 2
+_LEAST_EXPONENT = -1022  # TensorFlow takes smaller numbers for 0.
+_POWERS = np.ldexp(1.0, np.arange(_LEAST_EXPONENT, 1024))
+
+# A histogram in a graph: its lowest and highest value, its width, and the counts from the first on.
+EMPTY_ROW = np.array([np.inf, -np.inf, 1, *[0] * _NUM_BUCKETS])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +42,18 @@ class Histogram:
         first = int(indices.min())
         return cls(low, high, dict(enumerate(np.bincount(indices - first).tolist(), first)))
 
+    @classmethod
+    def of_row(cls, row: np.ndarray) -> Histogram | None:
+        """That of a row like `EMPTY_ROW`."""
+        low, high, width, *counts = row.tolist()
+        if low > high:
+            return None
+        first, own_width = low // width, math.ldexp(1, _width_exponent(low, high))
+        merged: dict[int, int] = collections.defaultdict(int)
+        for index in np.flatnonzero(counts).tolist():
+            merged[int(max(low, (first + index) * width) // own_width)] += int(counts[index])
+        return cls(low, high, dict(merged))
+
     def merge(self, other: Histogram) -> Histogram:
         """Returns the histogram of the values of both."""
         low, high = min(self.low, other.low), max(self.high, other.high)
@@ -52,6 +71,28 @@ class Histogram:
         width = math.ldexp(1, _width_exponent(self.low, self.high))
         indices = range(min(self.counts), max(self.counts) + 1)
         return np.array([[i * width, (i + 1) * width, self.counts.get(i, 0)] for i in indices])
+
+
+def with_values(row: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """In a graph, a row like `EMPTY_ROW` once it has counted the finite float64 `[n]` values."""
+    is_finite, infinity = tf.math.is_finite(values), tf.constant(np.inf, tf.float64)
+    low = tf.minimum(row[0], tf.reduce_min(tf.where(is_finite, values, infinity)))
+    high = tf.maximum(row[1], tf.reduce_max(tf.where(is_finite, values, -infinity)))
+    span = high / _MAX_WIDTHS_IN_RANGE - low / _MAX_WIDTHS_IN_RANGE
+    least = tf.maximum(span, tf.maximum(-low, high) * 2.0**-53)  # As in `_width_exponent`.
+    width = tf.reduce_min(tf.where(least < _POWERS, _POWERS, _POWERS[-1]))
+    edges = (tf.floor(row[0] / row[2]) + np.arange(_NUM_BUCKETS)) * row[2]
+    counts = tf.concat([row[3:], tf.cast(is_finite, tf.float64)], 0)
+    places = _bucket(tf.concat([edges, values], 0), width) - _bucket(low, width)
+    places = tf.cast(tf.where(counts > 0, places, 0 * counts), tf.int64)
+    return tf.concat(
+        [[low, high, width], tf.math.unsorted_segment_sum(counts, places, _NUM_BUCKETS)], 0
+    )
+
+
+def _bucket(values: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    index = tf.floor(values / width)
+    return tf.where(values < 0, tf.minimum(index, -1), index)  # The quotient may underflow.
 
 
 def _width_exponent(low: float, high: float) -> int:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from tfmetrics.report.arguments import NUMBERS, check_name
+from tfmetrics.report.arguments import NUMBERS, as_floats, check_name
 from tfmetrics.report.graph_stats import GraphStats, as_real_tensor, is_tracing
-from tfmetrics.report.summary import Aggregation, StatsSummary, summarize
+from tfmetrics.report.summary import Aggregation, StatsSummary, summarize, summarize_seeds
 
 _MAX_WAITING = 512
 
@@ -16,26 +17,61 @@ class Entry(NamedTuple):
     key: str
     values: Any
     aggregation: Aggregation
+    has_seeds: bool = False
+
+    def summary(self) -> StatsSummary:
+        of = summarize_seeds if self.has_seeds else summarize
+        return of(self.values, self.aggregation, f"For key {self.key!r}, value")
 
 
-def entries_of(key: str, value: Any, aggregation: Aggregation) -> Iterator[Entry]:
-    """An entry for each array in `value`. A dict or a named tuple gives `<key>/<its key>`."""
+def entries_of(key: str, value: Any, aggregation: Aggregation, seeds: int = 0) -> Iterator[Entry]:
+    """An entry for each array in `value`. A dict or a named tuple gives `<key>/<its key>`.
+
+    An array or a list of the length `seeds` has a part for each seed.
+    """
     check_name(key, "key")
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         value = dict(zip(value._fields, value, strict=True))
     if isinstance(value, Mapping):
         for name, part in value.items():
-            yield from entries_of(f"{key}/{name}", part, aggregation)
+            yield from entries_of(f"{key}/{name}", part, aggregation, seeds)
+    elif seeds and isinstance(value, list | tuple) and len(value) == seeds:
+        yield from _of_each_seed(key, value, aggregation)
+    elif seeds and (shape := getattr(value, "shape", None)) and tuple(shape[:1]) == (seeds,):
+        yield Entry(key, value, aggregation, has_seeds=True)
     elif isinstance(value, list | tuple):
         if not NUMBERS.issuperset(map(type, value)):
             for part in value:
-                yield from entries_of(key, part, aggregation)
+                yield from entries_of(key, part, aggregation, seeds)
         elif value:
             yield Entry(key, np.array(value, np.float64), aggregation)
     elif isinstance(value, np.ma.MaskedArray):
         yield Entry(key, value.compressed(), aggregation)
     elif value is not None:
         yield Entry(key, value, aggregation)
+
+
+def _of_each_seed(key: str, parts: Sequence[Any], aggregation: Aggregation) -> Iterator[Entry]:
+    """The parts may differ in their keys and sizes, except in a graph."""
+    found: dict[str, list[list[Any]]] = {}
+    for seed, part in enumerate(parts):
+        for entry in entries_of(key, part, aggregation):
+            found.setdefault(entry.key, [[] for _ in parts])[seed].append(entry.values)
+    for own_key, by_seed in found.items():
+        argument = f"For key {own_key!r}, value"
+        if is_tracing():
+            rows = [
+                [tf.cast(as_real_tensor(v, argument), tf.float64) for v in vs] for vs in by_seed
+            ]
+            yield Entry(own_key, tf.stack(rows), aggregation, has_seeds=True)
+            continue
+        flat = [
+            np.concatenate([[], *(as_floats(v, argument).ravel() for v in vs)]) for vs in by_seed
+        ]
+        padded = np.ma.masked_all((len(flat), max(map(len, flat))))
+        for seed, row in enumerate(flat):
+            padded[seed, : len(row)] = row
+        yield Entry(own_key, padded, aggregation, has_seeds=True)
 
 
 class Interval:
@@ -65,7 +101,7 @@ class Interval:
         if is_tracing():
             self._record_in_graph(entries)
             return
-        self.merge((key, summarize(v, how, f"For key {key!r}, value")) for key, v, how in entries)
+        self.merge((entry.key, entry.summary()) for entry in entries)
 
     def merge(self, summaries: Iterable[tuple[str, StatsSummary]]) -> None:
         """Adds all of them or none, each under its key."""
@@ -123,18 +159,13 @@ class Interval:
 
     def _record_in_graph(self, entries: Sequence[Entry]) -> None:
         tensors = [as_real_tensor(e.values, f"For key {e.key!r}, value") for e in entries]
-        for key, _, aggregation in entries:
-            if aggregation is Aggregation.HISTOGRAM:
-                raise ValueError(
-                    f"For key {key!r}, a HISTOGRAM cannot be recorded inside a tf.function. Return "
-                    "the values, and record them outside it."
-                )
+        for key, _, aggregation, _ in entries:
             self._check_aggregation(key, aggregation, self._summaries.get(key))
-        for (key, _, aggregation), tensor in zip(entries, tensors, strict=True):
+        for (key, _, aggregation, has_seeds), tensor in zip(entries, tensors, strict=True):
             if key in self._waiting:
                 self._summarize_waiting(key)
                 del self._waiting[key]
-            self._in_graphs.add(key, tensor, aggregation)
+            self._in_graphs.add(key, tensor, aggregation, has_seeds)
 
     def _check_aggregation(
         self, key: str, aggregation: Aggregation, earlier: StatsSummary | None

@@ -18,10 +18,12 @@ from tfmetrics.engine import (
     groups_in,
     handles_in,
     merging,
+    seeds_of,
     step_counter_in,
 )
 from tfmetrics.report.actors import FORMAT_VERSION, Snapshot
 from tfmetrics.report.reading import Reading, read_metrics
+from tfmetrics.report.reward_per_step import KEY, RewardPerStep
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_json
 from tfmetrics.report.workers import Workers
 from tfmetrics.runtime.distribute import replica_context
@@ -47,7 +49,10 @@ class MetricsInterval:
         self._handles, self._workers = handles_in(metrics), workers
         self._metrics = [handle.metric for handle in self._handles]
         self._builtins, self._counter = builtins_in(metrics), step_counter_in(metrics)
-        self._emptied = [each for each in self._builtins if each.state.spec.keep.until_report]
+        copies = [each.builtin for own in self._handles for each in own.copies if each.builtin]
+        self._emptied = [
+            each for each in self._builtins + copies if each.state.spec.keep.until_report
+        ]
         for each in self._emptied:
             if each.emptied_by and each.emptied_by():
                 raise ValueError(
@@ -57,11 +62,16 @@ class MetricsInterval:
                 )
         for each in self._emptied:
             each.emptied_by = weakref.ref(self)
+        self._seeds = seeds_of(metrics) or 1
         self._name, self._waiting_actors = uuid.uuid4().hex, set[str]()
         self._reported = self._drained = _NO_PROGRESS
         self._is_fair, self._dropped_before = False, 0
         self._is_step_noted = False
+        self._per_step: RewardPerStep | None = None
         self._count, self._restores = self._counted()
+
+    def show_reward_per_step(self, is_shown: bool) -> None:
+        self._per_step = RewardPerStep(self._metrics, self._workers) if is_shown else None
 
     @contextlib.contextmanager
     def closing(self) -> Iterator[Closed]:
@@ -80,7 +90,10 @@ class MetricsInterval:
             self._is_fair &= progress.restores == self._reported.restores
             self._is_fair |= bool(episodes and not waiting)
             if dropped and all(reading.key != DROPPED for reading in readings):
-                readings.append(Reading(DROPPED, f"Metrics/{DROPPED}", np.float64(dropped), False))
+                mean = np.float64(dropped / self._seeds)
+                readings.append(Reading(DROPPED, f"Metrics/{DROPPED}", mean, False))
+            if self._per_step and not episodes and all(each.key != KEY for each in readings):
+                readings += self._per_step.readings()
             absent = {each.name: why for each in self._builtins if (why := each.state.why_absent)}
             yield Closed(readings, self._returns(), self._is_fair or not waiting, absent)
             for each in self._emptied:
@@ -131,12 +144,15 @@ class MetricsInterval:
     def note_step(self) -> None:
         """To be called after each report and each resume."""
         self._is_step_noted = True
+        if self._per_step:
+            self._per_step.mark()
         self._count, self._restores = self._counted()
 
     def start_of(self, step: int) -> int | None:
         """If `step` is the counter's: where that began or was restored to, unless that is known."""
         count, restores = self._counted()
-        if self._counter is None or (self._is_step_noted and restores == self._restores):
+        is_noted = self._is_step_noted and restores == self._restores
+        if self._counter is None or is_noted or self._seeds > 1:
             return None
         progress = self._counter.group.progress()
         start = count - (progress.steps - progress.restored_at)
@@ -160,12 +176,12 @@ class MetricsInterval:
     def _counted(self) -> tuple[int, int]:
         """This worker's share of the counter of steps, and how often it has been restored."""
         counter = self._counter
-        return (counter.local_count(), counter.group.restores) if counter else (0, 0)
+        return (counter.local_count() // self._seeds, counter.group.restores) if counter else (0, 0)
 
     def _progress(self) -> Progress:
         """That of the first group that follows episodes. The others get the same steps."""
         groups: list[MetricGroup] = groups_in(self._metrics)
-        groups.sort(key=lambda group: not group.stream.rows)
+        groups.sort(key=lambda group: (not group.seeds, not group.stream.rows))
         return groups[0].progress() if groups else _NO_PROGRESS
 
     def _dropped(self) -> int:

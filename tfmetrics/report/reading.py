@@ -1,6 +1,7 @@
 """Metrics as numbers on the host, for logs and reports."""
 
 import collections
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from absl import logging
 from tfmetrics.config import configurable
 from tfmetrics.core.series import join_tag
 from tfmetrics.engine import handles_in, result_texts, series_shown, values_of
+from tfmetrics.report.interval import entries_of
+from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.files.printable import printable
 
@@ -20,6 +23,7 @@ class Reading(NamedTuple):
     Attributes:
         of_episodes: whether it may change only when an episode ends.
         favours_short: whether it is skewed until every environment has finished an episode.
+        by_seed: each seed's own values, or None where it has none.
     """
 
     key: str
@@ -28,6 +32,12 @@ class Reading(NamedTuple):
     is_histogram: bool
     of_episodes: bool = False
     favours_short: bool = False
+    by_seed: Sequence[Any] = ()
+
+    def summary(self) -> StatsSummary:
+        how = Aggregation.HISTOGRAM if self.is_histogram else Aggregation.MOST_RECENT
+        (entry,) = entries_of(self.key, self.by_seed or self.values, how, len(self.by_seed))
+        return entry.summary()
 
 
 def read_metrics(metrics: Any) -> list[Reading]:
@@ -37,12 +47,12 @@ def read_metrics(metrics: Any) -> list[Reading]:
         signal = handle.builtin.state.spec.signal if handle.builtin else None
         of_episodes = signal.of_episodes if signal else handle.takes_steps
         kind = of_episodes, of_episodes and (signal is None or signal.value is not None)
-        for key, series, _, is_histogram in series_shown(handle, value):
+        for key, series, _, is_histogram, by_seed in series_shown(handle, value):
             values = np.asarray(series, np.float64)
             values = values.ravel() if is_histogram else values
             if values.size:
                 tag = join_tag(handle.prefix, key)
-                readings.append(Reading(key, tag, values, is_histogram, *kind))
+                readings.append(Reading(key, tag, values, is_histogram, *kind, by_seed))
     keys = collections.Counter(reading.key for reading in readings)
     if len(keys) < len(readings):
         twice = keys.most_common(1)[0][0]

@@ -7,6 +7,8 @@ from typing import Protocol, runtime_checkable
 from tfmetrics.report.media import Media
 from tfmetrics.report.summary import StatsSummary
 
+SPREAD = "std_over_seeds"
+
 
 @dataclasses.dataclass(frozen=True)
 class Report:
@@ -41,6 +43,11 @@ class Report:
     media: Mapping[str, Media] = dataclasses.field(default_factory=dict)
     absent: Mapping[str, str] = dataclasses.field(default_factory=dict)
     of_episodes: frozenset[str] = frozenset()
+
+    def spreads(self) -> dict[str, float]:
+        """By key, the population standard deviation over seeds of each value that has `seeds`."""
+        seeds = {key: summary.seeds for key, summary in self.stats.items()}
+        return {key: StatsSummary.of(each).std for key, each in seeds.items() if each is not None}
 
 
 @runtime_checkable

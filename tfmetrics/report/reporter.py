@@ -14,7 +14,7 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.config import configurable
-from tfmetrics.engine import handles_in
+from tfmetrics.engine import handles_in, seeds_of
 from tfmetrics.report.actors import Snapshot, check_snapshot
 from tfmetrics.report.arguments import NUMBERS, as_index, check_name
 from tfmetrics.report.graph_stats import is_tracing, is_tracing_for_dataset, send_to_host
@@ -23,12 +23,14 @@ from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics.report.media import Media, SizeChangedError, image_of, video_of
 from tfmetrics.report.metric_keys import MetricKeys
 from tfmetrics.report.metrics_interval import Closed, MetricsInterval
-from tfmetrics.report.reading import Reading, read_metrics
+from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.record import Report, Writer
+from tfmetrics.report.reward_per_step import KEY as REWARD_PER_STEP
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation, as_json, from_json
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writer_group import WriterGroup
 from tfmetrics.runtime.distribute import is_chief
+from tfmetrics.runtime.tf_private import in_export
 from tfmetrics_logs.files.secrets import masked
 
 
@@ -57,6 +59,7 @@ class StatsReporter:
         category: As given.
         metrics: As given, or an empty list.
         is_training: As given. You may change it between reports.
+        seeds: The number of seeds in a `Run` that has many, or else 0.
     """
 
     def __init__(
@@ -71,7 +74,7 @@ class StatsReporter:
         self.is_training = is_training
         self.category = category
         self.metrics = [] if metrics is None else metrics
-        self.reports_at_close = True
+        self.seeds, self.reports_at_close = seeds_of(self.metrics), True
         scopes = (handle.replicas for handle in handles_in(self.metrics))
         self._workers = Workers(
             "StatsReporter", next((r for r in scopes if r and r.strategy), None)
@@ -103,8 +106,9 @@ class StatsReporter:
         copied to the host at once, which is slower. Other threads may record and report meanwhile.
         These limits apply inside a `tf.function`:
 
-        - `HISTOGRAM`, `tf.vectorized_map` and `tf.compat.v1` graphs are refused, and
-          `tf.saved_model.save` cannot export the function.
+        - `tf.vectorized_map` and `tf.compat.v1` graphs are refused.
+        - A `HISTOGRAM` is compiled again for each shape of its values.
+        - A function that `tf.saved_model.save` exports records nothing once it is loaded.
         - Calling the function after `close` is an error. Under XLA or with a GPU that cannot be
           checked, and the values are dropped.
 
@@ -177,6 +181,10 @@ class StatsReporter:
         """
         return bool(self._media) and self._workers.is_alone
 
+    def show_reward_per_step(self, is_shown: bool) -> None:
+        """Internal: whether reports have "RewardPerStep" until an episode has finished."""
+        self._metrics_interval.show_reward_per_step(is_shown)
+
     def stat_keys(self) -> list[str]:
         """Internal: the keys that may have had values since the last report."""
         with self._stats_lock:
@@ -235,7 +243,7 @@ class StatsReporter:
             if key in self._reported:
                 return self._reported[key]
         readings = read_metrics(self.metrics)
-        return next((_summarize(reading).value for reading in readings if reading.key == key), None)
+        return next((reading.summary().value for reading in readings if reading.key == key), None)
 
     def add_property(self, key: str, value: Any) -> None:
         """Writes a fact about the run, such as its hyperparameters, to the writers at once.
@@ -448,19 +456,23 @@ class StatsReporter:
 
     def _check_stat_key(self, key: str) -> None:
         self._metric_keys.refuse(key)
+        if key == REWARD_PER_STEP:  # The program's own wins.
+            self.show_reward_per_step(False)
         if key in self._media_keys:  # TensorBoard and W&B would keep only one of the two.
             raise ValueError(f"{key!r} is the key of an image or video. Give the stat another key.")
 
     @tf.autograph.experimental.do_not_convert
     def _add_any(self, key: str, value: Any, aggregation: Aggregation) -> None:
-        self._record(list(entries_of(key, value, as_aggregation(aggregation))))
+        self._record(list(entries_of(key, value, as_aggregation(aggregation), self.seeds)))
 
     @tf.autograph.experimental.do_not_convert
     def _record(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._check_stat_key(entry.key)
+        if is_tracing() and in_export():  # The loaded function will have no reporter.
+            return
         if is_tracing_for_dataset():
-            for key, values, aggregation in entries:
+            for key, values, aggregation, _ in entries:
                 record = functools.partial(self.add_stat, key, aggregation=aggregation)
                 send_to_host(values, f"For key {key!r}, value", record)
             return
@@ -491,7 +503,7 @@ class StatsReporter:
         for reading in readings:
             if reading.key in stats:  # A metric of one number has turned into several.
                 stats[f"{reading.key} (stat)"] = stats[reading.key]
-            stats[reading.key] = _summarize(reading)
+            stats[reading.key] = reading.summary()
         tags = {reading.key: reading.tag for reading in readings}
         is_fair = {each.key: closed.is_fair or not each.favours_short for each in readings}
         with self._stats_lock:
@@ -509,8 +521,3 @@ class StatsReporter:
     def _note_step(self, step: int | None, is_resume: bool) -> None:
         self._step, self._has_just_resumed = step, is_resume
         self._metrics_interval.note_step()
-
-
-def _summarize(reading: Reading) -> StatsSummary:
-    aggregation = Aggregation.HISTOGRAM if reading.is_histogram else Aggregation.MOST_RECENT
-    return StatsSummary.of(reading.values, aggregation)

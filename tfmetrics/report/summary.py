@@ -63,6 +63,7 @@ class StatsSummary:
     max: float = math.nan
     _squared_deviations: float = dataclasses.field(default=math.nan, repr=False)
     _histogram: Histogram | None = dataclasses.field(default=None, repr=False)
+    _by_seed: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
     def of(cls, values: Any, aggregation: Aggregation = Aggregation.AVERAGE) -> StatsSummary:
@@ -92,6 +93,20 @@ class StatsSummary:
         mean = low if low == high else total / count  # Equal values keep their mean exactly.
         return cls(aggregation, count, total, mean, low, high, deviations, histogram)
 
+    def with_seeds(self, by_seed: np.ndarray) -> StatsSummary:
+        """Internal: the same, given the fields of each seed's `Summary` as float64 `[5, seeds]`."""
+        return dataclasses.replace(self, _by_seed=by_seed)
+
+    @property
+    def seeds(self) -> np.ma.MaskedArray | None:
+        """In a `Run` of many seeds, each one's value, masked if it has none. None if shared."""
+        if self._by_seed is None:
+            return None
+        count, total, _, low, high = self._by_seed
+        others = {Aggregation.MAX: high, Aggregation.MIN: low, Aggregation.SUM: total}
+        mean = np.where(low == high, low, total / count.clip(1))
+        return np.ma.array(others.get(self.aggregation, mean), mask=count == 0)
+
     @property
     def std(self) -> float:
         """The population standard deviation."""
@@ -99,7 +114,12 @@ class StatsSummary:
 
     @property
     def value(self) -> float:
-        """The number that writers write, by the aggregation. For a `HISTOGRAM`, the mean."""
+        """The number that writers write, by the aggregation. For a `HISTOGRAM`, the mean.
+
+        With `seeds`, it is the mean of those.
+        """
+        if (seeds := self.seeds) is not None:
+            return summarize(seeds, Aggregation.AVERAGE, "seeds").mean
         if self.aggregation in (Aggregation.MAX, Aggregation.MIN):
             return self.max if self.aggregation is Aggregation.MAX else self.min
         return self.sum if self.aggregation is Aggregation.SUM else self.mean
@@ -140,7 +160,20 @@ class StatsSummary:
             both.high,
             both.deviations,
             first.merge(second) if first and second else first or second,
+            self._seeds_merged(later),
         )
+
+    def _seeds_merged(self, later: StatsSummary) -> np.ndarray | None:
+        """Values without seeds count for each seed."""
+        if self._by_seed is None and later._by_seed is None:
+            return None
+        fields = np.broadcast_arrays(self._columns(), later._columns())
+        first, second = (Summary(HOST, *each) for each in fields)
+        with np.errstate(all="ignore"):
+            return np.stack(first.merged(second)[1:])
+
+    def _columns(self) -> np.ndarray:
+        return np.array(self._moments()[1:])[:, None] if self._by_seed is None else self._by_seed
 
     def _moments(self) -> Summary:
         return Summary(FLOATS, self.num, self.sum, self._squared_deviations, self.min, self.max)
@@ -155,6 +188,7 @@ class StatsSummary:
 
     def _facts(self) -> tuple[float | None, ...]:
         numbers = self.sum, self.mean, self.min, self.max, self.std, *self.buckets.ravel().tolist()
+        numbers += () if self._by_seed is None else tuple(self._by_seed.ravel().tolist())
         return self.aggregation, self.num, *(None if math.isnan(x) else x for x in numbers)
 
 
@@ -175,6 +209,36 @@ def summarize(values: Any, aggregation: Aggregation, argument: str) -> StatsSumm
     return StatsSummary.from_sums(aggregation, array.size, total, deviations, low, high, histogram)
 
 
+def summarize_seeds(values: Any, aggregation: Aggregation, argument: str) -> StatsSummary:
+    """`summarize`, for values whose first axis is that of the seeds."""
+    array = as_floats(values.filled(0) if np.ma.isMA(values) else values, argument)
+    array, valid = array.reshape(len(array), -1), ~np.ma.getmask(values)
+    valid = np.broadcast_to(valid, np.shape(values)).reshape(array.shape)
+    if aggregation is Aggregation.MOST_RECENT:
+        valid = valid & (valid.cumsum(1) == valid.sum(1, keepdims=True))
+    with np.errstate(invalid="ignore", over="ignore"):
+        by_seed = np.stack(Samples(HOST, array.T, valid.T).summary()[1:])
+    histogram = Histogram.of(array[valid]) if aggregation is Aggregation.HISTOGRAM else None
+    return of_sums(by_seed, aggregation, histogram)
+
+
+def of_sums(
+    fields: np.ndarray, aggregation: Aggregation, histogram: Histogram | None = None
+) -> StatsSummary:
+    """From the fields of a `Summary`, as float64 `[5]` or `[5, seeds]`."""
+    with np.errstate(all="ignore"):
+        count, *sums = map(
+            float, Summary(HOST, *fields).pooled()[1:] if fields.ndim > 1 else fields
+        )
+    if not count:
+        return StatsSummary(aggregation)
+    total, deviations, low, high = sums
+    pooled = StatsSummary.from_sums(
+        aggregation, int(count), total, deviations, low, high, histogram
+    )
+    return pooled.with_seeds(fields) if fields.ndim > 1 else pooled
+
+
 def _summarize_number(
     number: float, aggregation: Aggregation, histogram: Histogram | None = None
 ) -> StatsSummary:
@@ -184,15 +248,17 @@ def _summarize_number(
 
 def as_json(summary: StatsSummary) -> list[Any]:
     """Values of strict JSON, in which NaN and the infinities are text, for `from_json`."""
-    return to_json_value([summary.aggregation.value, *dataclasses.astuple(summary)[1:]])
+    _, *fields, by_seed = dataclasses.astuple(summary)
+    return to_json_value([summary.aggregation.value, *fields, *[by_seed] * (by_seed is not None)])
 
 
 def from_json(fields: list[Any]) -> StatsSummary:
-    aggregation, num, *numbers, bins = fields
+    aggregation, num, *numbers, bins = fields[:8]
+    by_seed = np.array(fields[8], np.float64) if fields[8:] else None
     total, mean, low, high, deviations = map(float, numbers)
     histogram = bins and Histogram(bins[0], bins[1], {int(i): n for i, n in bins[2].items()})
     return StatsSummary(
-        Aggregation(aggregation), num, total, mean, low, high, deviations, histogram
+        Aggregation(aggregation), num, total, mean, low, high, deviations, histogram, by_seed
     )
 
 

@@ -14,6 +14,7 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import summary_ops_v2
+from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.trackable.data_structures import ListWrapper, _DictWrapper, _TupleWrapper
 
 Tensors = Mapping[str, tf.Tensor]
@@ -24,6 +25,11 @@ VARIABLE_KEY = "VARIABLE_VALUE"  # With a tensor of this name, a `Saver` poses a
 def in_xla() -> bool:
     """Whether a caller set `jit_compile=True` on the function being traced."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def in_export() -> bool:
+    """Whether `tf.saved_model.save` is tracing a function, which it does anew."""
+    return in_save_context()
 
 
 def has_started() -> bool:
@@ -279,6 +285,17 @@ class Checkpointed(tf.Module):
     def _lookup_dependency(self, name: str, *args: Any) -> Any:
         child = self._child_to_restore(name)
         return super()._lookup_dependency(name, *args) if child is None else child
+
+
+class Exported(tf.__internal__.tracking.Trackable):
+    """An object that has children in a SavedModel, and none in a checkpoint."""
+
+    def _children_to_export(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        children = self._children_to_export() if save_type == "savedmodel" else ()
+        return {f"child_{index}": child for index, child in enumerate(children)}
 
 
 class Saver(tf.Module):

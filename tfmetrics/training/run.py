@@ -23,7 +23,7 @@ from tfmetrics.callbacks.schedule import Schedule
 from tfmetrics.callbacks.termination import TERMINATION
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.record import RecordMetrics
-from tfmetrics.config import configurable, positive_int
+from tfmetrics.config import configurable, flag_or_none, positive_int
 from tfmetrics.report.record import Writer
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
@@ -35,7 +35,8 @@ from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.training.environments import TrainingEnvironments
 from tfmetrics.training.mirror import Mirror
 from tfmetrics.training.progress_bar import ProgressBar
-from tfmetrics.training.run_metrics import RunCounts, logging_episodes, run_metrics
+from tfmetrics.training.run_episodes import RunEpisodes
+from tfmetrics.training.run_metrics import RunCounts, run_metrics
 from tfmetrics.training.status import Status
 from tfmetrics.training.stored_config import Config, StoredConfig
 from tfmetrics_logs.files.append_file import local_path
@@ -89,11 +90,17 @@ class Run:
         keep_every: A number of steps. A checkpoint is saved at each multiple, and kept for good.
         newest_only: Names in `save`, such as a replay buffer's, to keep only in the newest
             checkpoint.
+        seeds: The number of independent agents in one batch, each with an equal block of its
+            environments. Every metric then has a value for each seed, as does a stat or a result
+            of an evaluation function whose first axis has this length. Steps count one seed's. The
+            log tools read that many runs, and all else follows the mean.
+        episodes: Whether `episodes.csv` gets a row for each episode. By default it does, except for
+            the steps that XLA compiles, which it would slow down.
 
     Attributes:
         metrics: The `MetricSet` from which the run counts its steps. Any driver or graph may update
-            it. `episodes.csv` gets the episodes of eager updates only, twice a second and at each
-            save, and ends once a graph or a replica updates the set.
+            it. `episodes.csv` gets its episodes twice a second and at each save, and says so if
+            it lacks any, such as those of replicas.
         reporter: The `StatsReporter`, for other aggregations, images, videos and actors' snapshots.
         callbacks: The list of added callbacks. Append to it before the loop, if a callback needs
             `reporter`.
@@ -122,6 +129,8 @@ class Run:
         keep_last: int = 3,
         keep_every: int | None = None,
         newest_only: Iterable[str] = (),
+        seeds: int | None = None,
+        episodes: bool | None = None,
     ) -> None:
         self._num_steps = None if num_steps is None else positive_int("num_steps", num_steps)
         self._report_every = _schedule("report_every", report_every, seconds=10)
@@ -131,7 +140,8 @@ class Run:
         self._keep_last = positive_int("keep_last", keep_last)
         self._keep_every = None if keep_every is None else positive_int("keep_every", keep_every)
         self._best_key, self._mode, self._resume_from = best_key, mode, resume_from
-        self.callbacks, self.metrics = _listed("callbacks", callbacks), run_metrics(metrics)
+        self.callbacks, self.metrics = _listed("callbacks", callbacks), run_metrics(metrics, seeds)
+        self._lists_episodes = flag_or_none("episodes", episodes)
         self._counts = RunCounts(self.metrics)
         self._workers = Workers("Run")
         self._strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
@@ -187,6 +197,8 @@ class Run:
         """
         recorded = RecordMetrics(env, self.metrics, **options)
         self._environments.add(env)
+        if any(scoring.pays_at_the_end for scoring in recorded.adapter.feed.scorings):
+            self.reporter.show_reward_per_step(False)
         self._status.note_wrappers("train", recorded.measures_beneath)
         return recorded
 
@@ -335,15 +347,13 @@ class Run:
         self.reporter = resources.enter_context(
             StatsReporter("train", [*own, *writers], self.metrics)
         )
+        self.reporter.show_reward_per_step(True)
         name = "episodes.csv" if self._workers.is_chief else f"episodes-{self._workers.index}.csv"
         self._episode_log = resources.enter_context(EpisodeLog(self.folder / name))
-        self._logging = resources.enter_context(contextlib.ExitStack())
-        if not saved:  # A resume discards any steps before the loop, so those are not logged.
-            self._log_episodes()
-
-    def _log_episodes(self) -> None:
-        self._logging.close()
-        self._logging.enter_context(logging_episodes(self._episode_log, self.metrics))
+        self._episodes = RunEpisodes(
+            self._episode_log, self.metrics, self._lists_episodes, bool(saved)
+        )
+        resources.callback(self._episodes.close)
 
     def _begin(self) -> CallbackManager:
         for evaluation in self._evaluations:
@@ -384,7 +394,7 @@ class Run:
         self._status.begin(loop.state)
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
             self._counts.resume()
-            self._log_episodes()
+        self._episodes.begin()
         if self._mirror and self._mirror.was_empty:  # Another run's store waits for an iteration.
             self._push(loop)
         return loop
@@ -398,6 +408,7 @@ class Run:
             return
         self._in_iteration, state = False, self._loop.state
         try:
+            self._episodes.catch_up()
             self._loop.end_iteration(*self._counts.take())
             self._push(self._loop)
         except BaseException:  # The run is over, even if the caller catches it.

@@ -1,22 +1,25 @@
-"""A run's metrics, from which it takes its counts and its episode log."""
+"""A run's metrics, from which it takes its counts."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from tfmetrics.callbacks.base import Callback
-from tfmetrics.collect.episode_feed import EpisodeFeed
+from tfmetrics.config import positive_int
 from tfmetrics.engine import builtins_in
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.metrics.presets import AverageEpisodeLengthMetric, AverageReturnMetric
-from tfmetrics.report.writers.episode_log import EpisodeLog
 
 
-def run_metrics(given: Any) -> MetricSet:
-    """`given` if it is a set. Otherwise the four defaults and `given`, which wins by name."""
-    if isinstance(given, MetricSet):
-        return given
+def run_metrics(given: Any, seeds: int | None) -> MetricSet:
+    """`given` if it is a set. Otherwise the defaults and `given`, which wins by name."""
+    metrics = given if isinstance(given, MetricSet) else _with_defaults(given)
+    if seeds is not None:
+        metrics.split_into_seeds(positive_int("seeds", seeds))
+    return metrics
+
+
+def _with_defaults(given: Any) -> MetricSet:
     listed = list(given) if isinstance(given, Iterable) else [given]
     names = {getattr(metric, "name", None) for metric in listed}
     usual = [
@@ -28,19 +31,8 @@ def run_metrics(given: Any) -> MetricSet:
     return MetricSet([*(metric for metric in usual if metric.name not in names), *listed])
 
 
-@contextlib.contextmanager
-def logging_episodes(log: EpisodeLog, metrics: MetricSet) -> Iterator[None]:
-    """Inside, the log gets the episodes of whatever updates the metrics eagerly."""
-    feed = EpisodeFeed(log, metrics, metrics.__group__, owner=metrics, writes_a_second=2)
-    metrics.__group__.list_episodes(feed.episodes)
-    try:
-        yield
-    finally:
-        metrics.__group__.list_episodes(None)
-
-
 class RunCounts(Callback):
-    """Hands a loop the steps and episodes that this worker's metrics have gained.
+    """Hands a loop the steps and episodes that this worker's metrics have gained, for each seed.
 
     Another thread may add more between the end of an iteration and its checkpoint. So that holds
     what the counters showed at that end, and a resumed loop gets the rest.
@@ -57,7 +49,7 @@ class RunCounts(Callback):
                 )
             self._counters += builtins_in(counters[:1])
         self._group = self._counters[0].group
-        self._taken = self._shown = [0, 0]
+        self._taken = self._shown = self._left_over = [0, 0]
         self._saved: list[int] | None = None
 
     def take(self) -> tuple[int, int]:
@@ -66,18 +58,26 @@ class RunCounts(Callback):
             (steps, episodes), self._taken = self._taken, self._group.counts()[:2]
             if not self._group.replicas.span_workers:
                 self._shown = [counter.local_count() for counter in self._counters]
-        return self._taken[0] - steps, self._taken[1] - episodes
+        gains = self._taken[0] - steps, self._taken[1] - episodes
+        shares = [
+            divmod(g + left, self._group.seeds or 1)
+            for g, left in zip(gains, self._left_over, strict=True)
+        ]
+        self._left_over = [left for _, left in shares]
+        return shares[0][0], shares[1][0]
 
     def resume(self) -> None:
         """To be called after a restore. The steps before it belong to no run."""
+        left_over = self._left_over
         self.take()
+        self._left_over = left_over
         if self._saved is not None:
             gains = (max(0, now - then) for now, then in zip(self._shown, self._saved, strict=True))
             self._taken = [count - gain for count, gain in zip(self._taken, gains, strict=True)]
             self._shown = self._saved
 
     def get_state(self) -> dict[str, Any]:
-        return {"shown": self._shown}
+        return {"shown": self._shown, "left_over": self._left_over}
 
     def set_state(self, saved: dict[str, Any]) -> None:
-        self._saved = saved["shown"]
+        self._saved, self._left_over = saved["shown"], saved.get("left_over", [0, 0])

@@ -12,6 +12,10 @@ LEADING_COLUMNS = {
 }
 # The field or column of a marker, with which format 2 abandoned the earlier rows after that step.
 RESUME_COLUMN = "resumed_from"
+# The column of an episode log that is filled in a row which says that episodes are missing.
+GAP_COLUMN = "episodes_missing"
+# The label of each run within a `Run` of many seeds, and the column of its episode log.
+SEED = "seed"
 # Marks a property that was added to a log that already had rows of an earlier process.
 CONTINUES = "continues"
 # The folder beside a log for the rows that a restart has removed from it.

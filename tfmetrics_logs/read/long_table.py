@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tfmetrics_logs.files.log_format import SEED, unescape_cell
 from tfmetrics_logs.read import folder, splitting
 from tfmetrics_logs.read.layouts import foreign, monitor, ours, scalars
 from tfmetrics_logs.read.layouts.rows import against
@@ -39,7 +40,34 @@ class Block(NamedTuple):
 
 def blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterator[Block]:
     """Yields the blocks of the logs at `root`, whose event files are oldest first."""
+    seeded = _logs_of_seeds(logs)
+    shared, seeds = list(_blocks(root, [log for log in logs if log not in seeded], extras)), {}
+    for log in seeded:
+        for seed, table in ours.seed_tables(log.table):
+            part = seeds[seed] = splitting.Part(table, labels=((SEED, seed),))
+            for name, series in _series_of(part).items():
+                yield Block(log.path.name, _MAIN, *name, series, part)
+    # A second log of the same reports has only the means.
+    own = {unescape_cell(key) for log in seeded for key in log.table.seeds}
+    shared = [block for block in shared if block.key not in own]
+    for part in seeds.values():
+        yield from (block._replace(rank=_EXTRA, part=part) for block in shared)
+    yield from () if seeds else shared
 
+
+def _logs_of_seeds(logs: Sequence[Log]) -> list[Log]:
+    """Returns the reports of many seeds, and the episodes that go with them."""
+    reports = [log for log in logs if log.table.seeds and log.table.reading.splits]
+    episodes = [
+        log
+        for log in logs
+        if log.table.kind == "episodes" and log.table.reading.splits and not ours.has_gap(log.table)
+        if len(log.table.column(SEED)) and (reports or len(logs) == 1)
+    ]
+    return reports + episodes
+
+
+def _blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterator[Block]:
     def merged(source: str, rank: int, found: Categorized) -> Iterator[Block]:
         for name, series in against(found, logs[0].table.reading.step_key).items():
             yield Block(source, rank, *name, series)
@@ -54,7 +82,7 @@ def blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterato
                     yield Block(path.name, _EXTRA if path in extras else _MAIN, *name, series, part)
     if monitors[1:]:
         yield from merged("monitor", _MAIN, monitor.monitor_series(monitors))
-    if workers[1:]:
+    if workers[1:] and not any(map(ours.has_gap, workers)):
         yield from merged("episodes", _MAIN, ours.worker_series(workers))
     events = {log: folder.category_of(log.path, root) for log in logs if isinstance(log, EventLog)}
     for category in sorted(set(events.values())):

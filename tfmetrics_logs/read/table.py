@@ -84,6 +84,7 @@ class Table:
         self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
         self.text_counts, self.flag_counts = collections.Counter[str](), collections.Counter[str]()
         self.properties: dict[str, Labels] = collections.defaultdict(Labels)  # By category.
+        self.seeds: dict[str, dict[int, np.ma.MaskedArray]] = {}  # Reports' by column and line.
         self.format_2_from = sys.maxsize  # The first line of that format.
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False

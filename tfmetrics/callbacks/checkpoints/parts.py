@@ -17,6 +17,7 @@ import tensorflow as tf
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from tfmetrics.collect.adapters.normalisers import set_statistics, statistics_in
+from tfmetrics.collect.recorder import Recorder
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.runtime import tf_private
 
@@ -67,6 +68,8 @@ def stateful(value: Any) -> Stateful | None:
             return None
     if hasattr(type(value), "load_state_dict"):  # As in PyTorch.
         return Stateful(value.state_dict(), value.load_state_dict)
+    if isinstance(value, Recorder):
+        return Stateful(value.open_episodes(), value.go_on_with)
     if type(value) is random.Random:
         return Stateful(value.getstate(), value.setstate)
     if isinstance(value, np.random.Generator):

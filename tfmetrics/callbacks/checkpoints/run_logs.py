@@ -10,7 +10,7 @@ from typing import Any
 from tfmetrics.callbacks.base import Callback, Stage
 from tfmetrics.callbacks.best_reward import BestRewardCallback
 from tfmetrics.callbacks.sample_log import SampleLog
-from tfmetrics.engine import metrics_in
+from tfmetrics.engine import handles_in, with_companions
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
@@ -60,9 +60,9 @@ class RunLogs:
     def metrics(self) -> dict[str, Any]:
         """The reporters' metrics by name. For a Keras 3 metric, not trackable, its variables."""
         return {
-            f"{name}/{m.name}": m if is_trackable(m) else list(getattr(m, "variables", ()))
+            f"{name}/{key}": m if is_trackable(m) else list(getattr(m, "variables", ()))
             for name, reporter in self._reporters.items()
-            for m in metrics_in(reporter.metrics)
+            for key, m in with_companions(handles_in(reporter.metrics)).items()
         }
 
     def save(self) -> dict[str, Any]:

@@ -164,6 +164,10 @@ class Walk:
             if value is not inner and (found := parts.parts_of(inner)):
                 tf_private.track_again(value, {} if _is_many(*found) else found[1])
             return {KIND: "same as", "name": name_of(self._visited[id(inner)])}
+        if parts.is_of(inner, "tfmetrics.Recorder"):
+            # As an object's attribute, it does not say that the environments are saved.
+            is_given = not any(isinstance(each, Attribute) for each in path)
+            return self._of_stateful(inner, path) if is_given else _other(inner, path, False)
         is_tracked = tf_private.is_trackable(inner) and not self._is_copy
         is_function = self._in_module and callable(inner) and not tf_private.is_module(inner)
         if is_tracked and not is_function:

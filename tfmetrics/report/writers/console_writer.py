@@ -39,7 +39,8 @@ class ConsoleWriter:
             "training" if report.is_training else "not training",
         ]
         lines = [f"{report.category}: {', '.join(filter(None, headline))}"]
-        lines += [f"{key} = {summary.value:.10g}" for key, summary in report.stats.items()]
+        spreads = {key: f" (std {s:.4g} over seeds)" for key, s in report.spreads().items()}
+        lines += [f"{k} = {s.value:.10g}{spreads.get(k, '')}" for k, s in report.stats.items()]
         for reason in dict.fromkeys(report.absent.values()):
             names = ", ".join(name for name, why in report.absent.items() if why == reason)
             lines.append(f"No value for {names}: {reason}.")

@@ -13,7 +13,7 @@ from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_n
 from tfmetrics.report.logfile.csv_format import CsvFormat, Table
 from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics_logs.files.append_file import local_path
-from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, FORMAT_VERSION, escape_cell
+from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, FORMAT_VERSION, GAP_COLUMN, escape_cell
 
 
 class Feed(Protocol):
@@ -60,7 +60,7 @@ class EpisodeLog:
         is_one = isinstance(info, str) or not isinstance(info, Iterable)
         self.info: tuple[Any, ...] = tuple(dict.fromkeys([info] if is_one else info))
         for key in self.info:
-            _column_of(key, "info", taken=(*EPISODE_COLUMNS, "group"))
+            _column_of(key, "info", taken=(*EPISODE_COLUMNS, "group", GAP_COLUMN))
         self._file = LogFile(local_path(path, "path"), CsvFormat(EPISODE_COLUMNS), can_wait=True)
         self.path = self._file.path
         weakref.finalize(self, self._file.close)
@@ -68,7 +68,7 @@ class EpisodeLog:
         self._step: int | None = None  # The step that the run has reached, once known.
         self._run_step = 0
         self._restores: set[Hashable] = {None}
-        self._has_gone_back = self._has_just_gone_back = False
+        self._has_gone_back = self._has_just_gone_back = self._has_unmarked_gap = False
 
     def write_episodes(
         self,
@@ -103,6 +103,15 @@ class EpisodeLog:
         order = np.argsort(arrays["step"], kind="stable")
         self._write({name: array[order].tolist() for name, array in arrays.items()})
         self._step = int(arrays["step"].max(initial=self._step or 0))
+        if self._has_unmarked_gap:
+            self.mark_gap()
+
+    def mark_gap(self) -> None:
+        """Internal: adds a row which says that episodes are missing, once the log has any."""
+        step = self._file.last_step()
+        self._has_unmarked_gap = step is None
+        if step is not None:
+            self._write({"step": [step], GAP_COLUMN: [1]})
 
     def take_feed(self, feed: Feed) -> None:
         """Internal: called before a feed's first rows, and again after each flush.
@@ -143,13 +152,13 @@ class EpisodeLog:
     def position(self) -> Position:
         """Internal: syncs the log to the disk, and returns where it ends, as JSON values."""
         self._flush()
-        return {**self._file.position(), "step": self._step}
+        return {**self._file.position(), "step": self._step, "has_gap": self._has_unmarked_gap}
 
     def rewind(self, position: Position) -> None:
         """Internal: rewinds the log to `position`, from which its steps continue."""
         self._flush()
         self._file.rewind(position)
-        self._step = position["step"]
+        self._step, self._has_unmarked_gap = position["step"], position.get("has_gap", False)
         self._has_gone_back = self._has_just_gone_back = self._step is not None
 
     def start_afresh(self) -> None:

@@ -31,7 +31,11 @@ class JsonlWriter(LogWriter):
 
     def write(self, report: Report) -> None:
         stats = {key: summary.value for key, summary in report.stats.items()}
-        row = json_row(category=report.category, step=report.step, time=report.time, stats=stats)
+        seeds = {
+            k: own for k, summary in report.stats.items() if (own := summary.seeds) is not None
+        }
+        values = {"stats": stats, "seeds": seeds} if seeds else {"stats": stats}
+        row = json_row(category=report.category, step=report.step, time=report.time, **values)
         self._log.append([row])
 
     def write_property(self, category: str, key: str, value: Any) -> None:

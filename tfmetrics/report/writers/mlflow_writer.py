@@ -14,7 +14,7 @@ from absl import logging
 
 from tfmetrics.config import configurable
 from tfmetrics.report.media import Media
-from tfmetrics.report.record import Report
+from tfmetrics.report.record import SPREAD, Report
 from tfmetrics.report.writers.outbox import Outbox
 from tfmetrics.report.writers.tracker import Names, import_client
 from tfmetrics_logs.files.labels import leaves
@@ -67,6 +67,7 @@ class MlflowWriter:
 
     def write(self, report: Report) -> None:
         values = {(report.category, key): stat.value for key, stat in report.stats.items()}
+        values |= {(report.category, f"{key}/{SPREAD}"): s for key, s in report.spreads().items()}
         self._log(values, report.step, report.time)
         for key, media in report.media.items():
             folder = f"media/{self._media_names.of(report.category, key)}"

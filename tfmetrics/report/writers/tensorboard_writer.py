@@ -27,7 +27,7 @@ from tfmetrics.config import configurable
 from tfmetrics.report.logfile import events
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.media import Media
-from tfmetrics.report.record import Report
+from tfmetrics.report.record import SPREAD, Report
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.labels import PROPERTY_TAG, Labels
@@ -78,6 +78,8 @@ class TensorBoardWriter:
         for key, summary in report.stats.items():
             for part in _summaries(report.tags.get(key, key), summary):
                 event.summary.MergeFrom(part)
+        for key, spread in report.spreads().items():
+            event.summary.MergeFrom(_scalar(f"{report.tags.get(key, key)}/{SPREAD}", spread))
         for key, media in report.media.items():
             event.summary.MergeFrom(_image(key, media))
         self.log_of(report.category).add(event)

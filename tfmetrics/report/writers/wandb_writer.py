@@ -6,7 +6,7 @@ from typing import Any
 
 from tfmetrics.config import configurable
 from tfmetrics.report.media import Media
-from tfmetrics.report.record import Report
+from tfmetrics.report.record import SPREAD, Report
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.writers.outbox import Outbox
 from tfmetrics.report.writers.tracker import LONGEST_STEM, Names, import_client
@@ -65,6 +65,8 @@ class WandbWriter:
                 row[name] = self._wandb.Histogram(np_histogram=(buckets[:, 2], edges))
             if non_finite := summary.num - buckets[:, 2].sum():
                 row[self._names.of(report.category, key, "non_finite")] = non_finite
+        for key, spread in report.spreads().items():
+            row[self._names.of(report.category, key, SPREAD)] = spread
         for key, media in report.media.items():
             row[self._file_names.of(report.category, key)] = media
         self._send(functools.partial(self._log, report.category, report.step, row))

@@ -1,16 +1,58 @@
 """Our report logs and our episode log."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, REPORT_COLUMNS, unescape_cell
+from tfmetrics_logs.files.log_format import (
+    EPISODE_COLUMNS,
+    GAP_COLUMN,
+    REPORT_COLUMNS,
+    SEED,
+    unescape_cell,
+)
 from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, take_markers, with_episodes
 from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
 from tfmetrics_logs.read.table import Table, at
+
+_GAP = (
+    "episodes are missing from here on, so the file is skipped. The run's reports cover them all."
+)
+
+
+def seed_tables(table: Table) -> Iterator[tuple[int, Table]]:
+    """Yields what each seed would have logged alone, given a log of a `Run` of many seeds."""
+    columns = table.numeric_columns()
+    if table.kind == "episodes":
+        seeds = columns.pop(SEED)
+        for seed, lines in seeds.groupby(seeds).groups.items():
+            yield int(seed), table.part(columns, lines)
+        return
+    count, lines = (
+        max(len(row) for rows in table.seeds.values() for row in rows.values()),
+        all_lines(columns),
+    )
+    matrices = {}
+    for key, column in columns.items():
+        if rows := table.seeds.get(key):
+            matrix = matrices[key] = np.ma.array(np.tile(column.to_numpy(), (count, 1)))
+            for place, row in zip(column.index.get_indexer(list(rows)), rows.values(), strict=True):
+                matrix[:, place] = np.ma.masked
+                matrix[: len(row), place] = row
+    for seed in range(count):
+        own = {
+            key: pd.Series(m[seed].compressed(), columns[key].index[~np.ma.getmaskarray(m[seed])])
+            for key, m in matrices.items()
+        }
+        yield seed, table.part(columns | own, lines)
+
+
+def has_gap(table: Table) -> bool:
+    """Whether it is an episode log that says that it lacks episodes."""
+    return table.kind == "episodes" and bool(len(table.column(GAP_COLUMN)))
 
 
 def report_series(table: Table) -> Categorized:
@@ -32,7 +74,10 @@ def report_series(table: Table) -> Categorized:
 
 
 def episode_series(table: Table) -> Categorized:
-    """Returns the series of our episode log."""
+    """Returns the series of our episode log, or none if it lacks episodes."""
+    if has_gap(table):
+        table.note(table.column(GAP_COLUMN).index[0], _GAP)
+        return {}
     fixed_names = {table.find(name): name for name in EPISODE_COLUMNS}
     columns = {fixed_names.get(key, key): c for key, c in table.numeric_columns().items()}
     markers = take_markers(table, columns)

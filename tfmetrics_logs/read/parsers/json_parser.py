@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -94,6 +95,16 @@ class JsonParser:
                     cells[name][line] = record[name]
         for key, value in stats.items():
             cells[self._column_of(key)][line] = value
+        if "seeds" in record:
+            self._add_seeds(record["seeds"], line)
+
+    def _add_seeds(self, seeds: Any, line: int) -> None:
+        try:
+            for key, values in seeds.items():
+                own = np.ma.array(np.array(values, np.float64), mask=[v is None for v in values])
+                self._table.seeds.setdefault(self._column_of(key), {})[line] = own
+        except (AttributeError, TypeError, ValueError, np.ma.MaskError):
+            raise self._table.error(line, "seeds must be an object of lists of numbers.") from None
 
 
 def _add_foreign(cells: _Cells, name: str, value: Any, line: float) -> None:

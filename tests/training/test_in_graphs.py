@@ -1,0 +1,167 @@
+"""A run whose steps are taken in a graph: its list of episodes, its resumes and its exports."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tfmetrics import analysis
+
+LENGTHS = np.array([10, 4, 7])
+
+
+class Clock(tf.Module):
+    """Environments whose episodes have fixed lengths, and pay `pay` at each step."""
+
+    def __init__(self, lengths=LENGTHS):
+        self.lengths, self.age = tf.constant(lengths), tf.Variable(0 * lengths)
+
+    def steps(self, recorder, count, pay=1.0):
+        for _ in tf.range(count):
+            done = self.age.assign_add(tf.ones_like(self.age)) == self.lengths
+            recorder.step(tf.fill(done.shape, pay), done)
+            self.age.assign(tf.where(done, 0 * self.age, self.age))
+
+
+def compiled(function, jit):
+    return function if jit is None else tf.function(function, jit_compile=jit)
+
+
+def train(folder, jit, num_steps=105, saves=("env", "recorder"), warm_up=0, **options):
+    env, save = Clock(), {}
+    with tfm.Run(folder, num_steps, save=save, report_every=1, **options) as run:
+        recorder = tfm.Recorder(run.metrics, "same_step")
+        save |= {name: {"env": env, "recorder": recorder}[name] for name in saves}
+        steps = compiled(env.steps, jit)
+        steps(recorder, 0)
+        for _ in run:
+            env.steps(recorder, warm_up)
+            steps(recorder, 7 - warm_up)
+    return run
+
+
+def listed(folder):
+    rows = pd.read_csv(folder / "episodes.csv")
+    return rows[["step", "environment", "return", "length"]].to_numpy().tolist()
+
+
+EPISODES = [[3 * t, env, n, n] for t in range(1, 36) for env, n in enumerate(LENGTHS) if t % n == 0]
+
+
+@pytest.mark.parametrize(("jit", "episodes"), [(None, None), (False, None), (True, True)])
+def test_episodes_of_graphs_and_of_eager_steps_between_them_are_listed(tmp_path, jit, episodes):
+    train(tmp_path, jit, warm_up=3, episodes=episodes)
+    assert listed(tmp_path) == EPISODES
+
+
+@pytest.mark.parametrize(("jit", "episodes"), [(None, False), (False, False), (True, None)])
+def test_no_episodes_are_listed_if_that_is_off(tmp_path, jit, episodes):
+    train(tmp_path, jit, episodes=episodes)
+    assert not (tmp_path / "episodes.csv").read_text()
+
+
+def test_a_list_that_lacks_episodes_says_so_and_is_no_curve(tmp_path):
+    train(tmp_path, True, warm_up=6)
+    assert pd.read_csv(tmp_path / "episodes.csv")["episodes_missing"].sum() == 1
+    with pytest.warns(UserWarning, match="episodes are missing"):
+        assert "return" not in analysis.load(tmp_path)
+
+
+def test_more_episodes_in_an_iteration_than_can_wait_leave_a_mark(tmp_path, caplog):
+    env = Clock(np.ones(2048, np.int64))
+    with tfm.Run(tmp_path, 1) as run:
+        for _ in run:
+            tf.function(env.steps)(tfm.Recorder(run.metrics, "same_step"), 65)
+    assert "lacks episodes" in caplog.text
+    assert pd.read_csv(tmp_path / "episodes.csv")["episodes_missing"].sum() == 1
+
+
+@pytest.mark.parametrize("jit", [None, False, True])
+def test_saved_environments_go_on_with_their_recorder(tmp_path, jit):
+    for num_steps in (21, 63, 105):
+        train(tmp_path, jit, num_steps, episodes=True)
+    assert listed(tmp_path) == EPISODES
+
+
+@pytest.mark.parametrize("jit", [None, False, True])
+def test_without_the_recorder_their_episodes_are_left_out(tmp_path, jit):
+    for num_steps in (21, 105):
+        run = train(
+            tmp_path, jit, num_steps, ["env"], episodes=True, metrics=[tfm.MinReturnMetric()]
+        )
+    first_after = [[30, 0, 10, 10], [24, 1, 4, 4], [42, 2, 7, 7]]
+    assert listed(tmp_path) == [row for row in EPISODES if row not in first_after]
+    assert run.metrics["MinReturn"].result() == 4
+
+
+def test_a_module_that_records_and_logs_can_be_exported(tmp_path):
+    class Agent(tf.Module):
+        def __init__(self, run):
+            self.run, self.env = run, Clock()
+            self.recorder = tfm.Recorder(run.metrics, "same_step")
+
+        @tf.function(input_signature=[])
+        def train(self):
+            self.env.steps(self.recorder, 4)
+            self.run.log(loss=1.0)
+            return self.run.metrics["EnvironmentSteps"].result()
+
+    with tfm.Run(tmp_path / "run") as run:
+        (agent := Agent(run)).train()
+        tf.saved_model.save(agent, str(tmp_path / "model"))
+        assert agent.train() == 24
+        assert run.reporter.get_stats_summaries("loss").num == 2
+    assert tf.saved_model.load(str(tmp_path / "model")).train() == 24
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_histograms_are_those_of_eager_code(jit):
+    random = np.random.default_rng(0)
+    scales = [1e-3, 1.0, 1e3]
+    batches = {
+        "growing": [random.normal(size=9) * scale for scale in scales],
+        "flat": [np.full(9, 3.0)],
+    }
+    batches["odd"] = [np.full(9, np.nan), np.array([np.inf, -1e-30, 0, 0, 1, 2, 3, 4, 1e30])]
+    batches["zeros first"] = [np.zeros(9), np.arange(9.0)]
+    with tfm.StatsReporter("train", []) as reporter:
+        for key, values in batches.items():
+            add = compiled(
+                lambda x, key=key: reporter.add_stat(key, x, tfm.Aggregation.HISTOGRAM), jit
+            )
+            for each in values:
+                add(each)
+            expected = tfm.StatsSummary.of(np.array(values), tfm.Aggregation.HISTOGRAM)
+            np.testing.assert_array_equal(
+                reporter.get_stats_summaries(key).buckets, expected.buckets
+            )
+
+
+@pytest.mark.parametrize(("shape", "seeds"), [([2], None), ([2, 2], 2)])
+def test_autograph_has_nothing_to_warn_of(tmp_path, monkeypatch, caplog, shape, seeds):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")
+    deque, extra = tfm.TFDeque(3, tf.float32), tfm.MaxReturnMetric()
+    with tfm.Run(tmp_path, metrics=[tfm.SuccessRateMetric()], seeds=seeds) as run:
+        recorder = tfm.Recorder(run.metrics, "next_step")
+
+        @tf.function
+        def use_all(ones, done):
+            extra(recorder.step(0 * ones, done, done, {"is_success": done}, ~done))
+            extra.update_rollout(recorder.rollout(0 * ones[None], done[None]))
+            recorder.reset(done)
+            run.log({"a": ones}, b=ones)
+            run.reporter.set_stat("c", extra.result())
+            deque.add(1.0)
+            deque.extend(tf.ones(2))
+            run.metrics.tf_summaries(1)
+            extra.reset()
+            return (
+                run.metrics.results(),
+                run.metrics["AverageReturn"].count(),
+                deque.mean(),
+                deque.data,
+            )
+
+        assert use_all(tf.ones(shape), tf.zeros(shape, tf.bool))[2] == 1
+    assert "AutoGraph" not in caplog.text

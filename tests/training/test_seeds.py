@@ -1,0 +1,172 @@
+"""Many seeds in one run log what each would have logged alone."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import tfmetrics as tfm
+from tfmetrics import analysis
+
+SEEDS, ENVS, STEPS, ITERATIONS = 3, 4, 6, 4
+RANDOM = np.random.default_rng(0)
+SHAPE = ITERATIONS, STEPS, SEEDS, ENVS
+REWARDS = RANDOM.integers(0, 9, SHAPE) + 10.0 * np.arange(SEEDS)[:, None]
+DONE, ACTIONS = RANDOM.random(SHAPE) < 0.3, RANDOM.integers(0, 2, SHAPE)
+LOSSES = RANDOM.integers(0, 99, (ITERATIONS, SEEDS, 5)).astype(float)
+
+
+class TotalReward(tfm.TFStepMetric):
+    def __init__(self):
+        super().__init__("TotalReward")
+        self.totals = tf.Variable(tf.zeros(ENVS))
+
+    def call(self, trajectory):
+        self.totals.assign_add(trajectory.reward)
+
+    def result(self):
+        return tf.reduce_sum(self.totals)
+
+    def reset(self):
+        self.totals.assign(tf.zeros(ENVS))
+
+
+def all_kinds():
+    return [
+        tfm.MaxReturnMetric(buffer_size=5),
+        tfm.QuantileReturnMetric(quantile=0.5, buffer_size=7),
+        tfm.StepMetric("Spread", statistic="std"),
+        tfm.GroupedMetric(tfm.AverageReturnMetric(buffer_size=None), ["a", "b"], [0, 1, 1, 0]),
+        tfm.GroupedMetric(tfm.MinReturnMetric(), ["left", "right"], "task"),
+        tfm.ActionFrequencyMetric(2, buffer_size="report"),
+        tfm.ChosenActionHistogram(),
+        TotalReward(),
+    ]
+
+
+def train(folder, seed=slice(None), compile=None, until=ITERATIONS, metrics=list, **options):
+    is_all = seed == slice(None)
+    options |= {"seeds": SEEDS if is_all else None, "report_every": 1, "metrics": metrics()}
+    save = {}
+    with tfm.Run(folder, until * STEPS * ENVS, save=save, **options) as run:
+        recorder = save["recorder"] = tfm.Recorder(run.metrics, "same_step")
+
+        def iteration(rewards, done, actions, losses):
+            recorder.rollout(rewards, done, info={"task": actions}, action=actions)
+            run.log(loss=losses, rate=0.5)
+            run.reporter.add_stat("peak", losses, tfm.Aggregation.MAX)
+            run.reporter.set_stat("last", losses)
+
+        if compile is not None:
+            iteration = tf.function(iteration, jit_compile=compile)
+        run.evaluate_every(
+            STEPS * ENVS, lambda: {"AverageReturn": LOSSES[run.step // 24 % 4, seed]}
+        )
+        for step in run:
+            i = step // (STEPS * ENVS)
+            iteration(*(each[i, :, seed] for each in (REWARDS, DONE, ACTIONS)), LOSSES[i, seed])
+    return run
+
+
+def curves(folder):
+    frame = analysis.to_frame(folder)
+    frame = frame[~frame["key"].str.contains("(?i)time|second")]
+    frame = frame.assign(seed=frame.get("seed", 0))
+    return {name: own[["step", "value"]].to_numpy() for name, own in frame.groupby(["seed", "key"])}
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    found = {}
+    for seed in range(SEEDS):
+        train(folder := tmp_path_factory.mktemp("alone"), seed, metrics=all_kinds)
+        found |= {(seed, key): curve for (_, key), curve in curves(folder).items()}
+    return found
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for name, curve in expected.items():
+        np.testing.assert_allclose(found[name], curve, rtol=1e-6, err_msg=str(name))
+
+
+@pytest.mark.parametrize("compile", [None, False, True])
+def test_each_seed_logs_what_it_would_alone(tmp_path, alone, compile):
+    run = train(tmp_path, compile=compile, metrics=all_kinds, episodes=True)
+    assert run.step == ITERATIONS * STEPS * ENVS
+    assert_same(curves(tmp_path), alone)
+    assert run.best[0][1] == pytest.approx(LOSSES.mean(axis=(1, 2)).max())
+    assert run.metrics["MaxReturn"].result().shape == [SEEDS]
+
+
+@pytest.mark.parametrize("compile", [None, False])
+def test_a_resume_restores_every_seed_and_its_episodes(tmp_path, alone, compile):
+    train(tmp_path, compile=compile, metrics=all_kinds, until=2)
+    train(tmp_path, compile=compile, metrics=all_kinds)
+    assert_same(curves(tmp_path), alone)
+
+
+def test_the_tools_take_the_folder_for_that_many_runs(tmp_path, capsys):
+    train(tmp_path / "a")
+    assert "loss = " in (shown := capsys.readouterr().err)
+    assert "over seeds)" in shown
+    result = analysis.compare({"a": tmp_path / "a"}, key="loss", resamples=100)
+    assert np.shape(result["methods"]["a"]["scores"]) == (SEEDS, 1)
+    analysis.plot(tmp_path / "a", out=tmp_path / "plot.png")
+    last = json.loads((tmp_path / "a/metrics.jsonl").read_text().splitlines()[-1])
+    assert last["seeds"]["peak"] == LOSSES[-1].max(axis=1).tolist()
+    assert "rate" not in last["seeds"]
+    assert last["stats"]["peak"] == pytest.approx(LOSSES[-1].max(axis=1).mean())
+    spread = analysis.load(tmp_path / "a/tensorboard")["loss/std_over_seeds"].values
+    np.testing.assert_allclose(spread, LOSSES.mean(axis=2).std(axis=1), rtol=1e-6)
+    episodes = pd.read_csv(tmp_path / "a/episodes.csv")
+    counts = episodes.groupby(["seed", "environment"]).size().unstack()
+    np.testing.assert_array_equal(counts, DONE.sum(axis=(0, 1)))
+
+
+def test_stats_of_every_form_and_a_seed_without_a_value(tmp_path):
+    with tfm.Run(tmp_path, 2, seeds=2, writers=[tfm.CsvWriter(tmp_path / "means.csv")]) as run:
+        recorder = tfm.Recorder(run.metrics, "same_step")
+        for _ in run:
+            recorder.step(np.arange(4.0), np.array([1, 0, 0, 0]))
+            run.log(mixed=[1, 3], parts=[{"a": tf.ones(3)}, {"a": 5}], other=np.arange(3))
+            run.log(mixed=5, masked=np.ma.array([7, 8], mask=[True, False]))
+    found = {name: curve[-1, 1] for name, curve in curves(tmp_path).items()}
+    assert [found[seed, key] for key in ("mixed", "parts/a", "other") for seed in (0, 1)] == [
+        3,
+        4,
+        1,
+        5,
+        1,
+        1,
+    ]
+    assert found[1, "masked"] == 8
+    assert found[0, "AverageReturn"] == found[1, "NumberOfEpisodes"] == 0
+    assert not found.keys() & {(0, "masked"), (1, "AverageReturn")}
+
+
+@pytest.mark.parametrize("shape", [(7,), (4, 3), (2, 6)])
+def test_a_batch_that_does_not_divide_is_refused_at_the_first_step(tmp_path, shape):
+    with tfm.Run(tmp_path, seeds=3) as run, pytest.raises(ValueError, match="seeds=3"):
+        tfm.Recorder(run.metrics, "same_step").step(np.ones(shape), np.ones(shape, bool))
+
+
+def test_other_seeds_and_used_metrics_are_refused(tmp_path):
+    used = train(tmp_path, until=1).metrics
+    with pytest.raises(ValueError, match="already been used"):
+        tfm.Run(tmp_path / "b", seeds=SEEDS, metrics=used)
+    with pytest.raises(ValueError, match="`seeds` is 3"):
+        train(tmp_path, seed=0)
+
+
+def test_a_run_with_no_finished_episode_shows_each_seeds_reward_for_each_step(tmp_path):
+    for num_steps in (4, 8):
+        with tfm.Run(tmp_path, num_steps, seeds=2, report_every=2, save=(save := {})) as run:
+            recorder = save["recorder"] = tfm.Recorder(run.metrics, "same_step")
+            for step in run:
+                recorder.step(np.array([step, 1.0]), np.array([step == 7, False]))
+    found = curves(tmp_path)
+    assert found[0, "RewardPerStep"].tolist() == [[2, 0.5], [4, 2.5], [6, 4.5]]
+    assert found[1, "RewardPerStep"].tolist() == [[2, 1], [4, 1], [6, 1]]

@@ -1,0 +1,95 @@
+"""A metric for each of many seeds, whose environments lie in blocks in one batch."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.config import within_memory_limit
+from tfmetrics.core.accumulators import Moments
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
+from tfmetrics.core.series import Series
+from tfmetrics.core.spec import Spec, Value
+from tfmetrics.core.statistics import Samples, Summary
+from tfmetrics.core.windows import Window
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SeedsSpec(Spec):
+    """Keeps the groups of `inner` for each seed in turn, and then a spare one, as windows need.
+
+    Results and counts have a first axis for the seeds.
+    """
+
+    inner: Spec
+
+    @staticmethod
+    def can_hold(inner: Spec) -> bool:
+        return type(inner.keep) in (Moments, Window) and not inner.learns_from
+
+    @classmethod
+    def of(cls, inner: Spec, seeds: int) -> "SeedsSpec":
+        keep, signal = inner.keep, dataclasses.replace(inner.signal, seeds=seeds)
+        assert isinstance(keep, Moments | Window)
+        numbers = (keep.groups or 1) * getattr(keep, "size", 4) * math.prod(keep.shape)
+        within_memory_limit("seeds", seeds, 8 * numbers)
+        if isinstance(keep, Moments):
+            lanes = keep.lane_groups if keep.groups else (0,)
+            keep = dataclasses.replace(keep, lane_groups=lanes, seeds=seeds)
+        keep = dataclasses.replace(keep, groups=seeds * (keep.groups or 1) + 1)
+        return cls(signal, keep, inner.report, inner.dtype, inner.details, inner=inner)
+
+    def value(self, xp: Arrays, view: Samples | Summary) -> Value:
+        values = [self.inner.value(xp, each) for each in self._views(view)]
+        return tf.nest.map_structure(lambda *leaves: xp.stack(leaves), *values)
+
+    def doubt(self, view: Samples | Summary) -> str | None:
+        doubts = map(self.inner.doubt, self._views(view) if self.signal.groups else ())
+        return next(filter(None, doubts), None)
+
+    def items(self) -> tf.TensorSpec:
+        return self.inner.items()
+
+    def _views(self, view: Samples | Summary) -> list[Samples | Summary]:
+        width, seeds = len(self.signal.groups) + 1, range(self.signal.seeds)
+        return [view.at(slice(i * width, (i + 1) * width) if width > 1 else i) for i in seeds]
+
+
+def series_of_seeds(
+    series: Callable[[Arrays, Value], list[Series]], xp: Arrays, value: Value
+) -> list[Series]:
+    """Names the parts of a value of a `SeedsSpec`, given what names those of its `inner`."""
+    leaves = zip(*map(xp.unstack, tf.nest.flatten(value)), strict=True)
+    is_flat = not tf.nest.is_nested(value.result) and not isinstance(value.count, Mapping)
+    values = (
+        Value(*own) if is_flat else tf.nest.pack_sequence_as(value, list(own)) for own in leaves
+    )
+    return across_seeds(xp, [series(xp, each) for each in values])
+
+
+def across_seeds(xp: Arrays, of_each: Sequence[Sequence[Series]]) -> list[Series]:
+    """For each key, the mean of the seeds that have a value; for a histogram, all their samples."""
+    by_key: dict[str, dict[int, Series]] = {}
+    for seed, own in enumerate(of_each):
+        for series in own:
+            by_key.setdefault(series.key, {})[seed] = series
+    return [_joined(xp, found, len(of_each)) for found in by_key.values()]
+
+
+def _joined(xp: Arrays, found: Mapping[int, Series], seeds: int) -> Series:
+    first, *_ = parts = list(found.values())
+    counts = xp.stack(
+        [np.int64(1) if s.count is None else xp.cast(s.count, tf.int64) for s in parts]
+    )
+    values: list[Any] = [xp.cast(xp.asarray(s.values), tf.float64) for s in parts]
+    if first.is_histogram:
+        joined = xp.concat([xp.reshape(each, [-1]) for each in values])
+    else:
+        joined = Samples(xp, xp.stack(values), counts > 0).mean()
+    by_seed: list[Array | None] = [None] * seeds * (xp is HOST)
+    for seed, own, count in zip(found, values, counts, strict=True) if xp is HOST else ():
+        by_seed[seed] = own if count else None
+    return Series(first.key, joined, xp.reduce(Operation.SUM, counts), first.is_histogram, by_seed)

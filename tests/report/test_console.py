@@ -1,5 +1,6 @@
 """`ConsoleWriter` as a script shows it. Under pytest, logging is already set up otherwise."""
 
+import math
 import subprocess
 import sys
 
@@ -46,3 +47,31 @@ def test_also_by_log_metrics_and_in_our_warnings_but_not_in_the_users(absl_log):
     assert values == "\\x07\n\ta\\x1b[2J\\nb = 0"
     assert ours.startswith("c\\x1b\\n leaves out")
     assert theirs == "mine\x1b"
+
+
+def test_values_share_lines_at_four_digits(absl_log):
+    stats = {"eval/a": 2 / 3, "loss": -1.23456e-7, "q/max": math.nan, "eval/b/c": 1e20}
+    tfm.ConsoleWriter().write(report_of(1, {**stats, "updates": 1234567, "top": math.inf}))
+    assert absl_log()[0].split("\n\t")[1:] == [
+        "loss = -1.235e-07, q/max = nan, updates = 1234567, top = inf",
+        "eval/ a = 0.6667, b/c = 1e+20",
+    ]
+
+
+def test_only_what_the_first_line_has_is_left_out(absl_log):
+    writer, returns = tfm.ConsoleWriter(), tfm.StatsSummary.of([1, 2, 2])
+    writer.write(
+        report_of(12345, {"EnvironmentSteps": 12345, "AverageReturn": 5 / 3}, returns=returns)
+    )
+    writer.write(report_of(12346, {"EnvironmentSteps": 12345, "AverageReturn": 3}, returns=returns))
+    same, other = absl_log()
+    assert same.endswith("mean return 1.667 (std 0.4714) over 3 episodes, training")
+    assert other.endswith("training\n\tEnvironmentSteps = 12345, AverageReturn = 3")
+
+
+def test_many_keys_and_the_reasons_for_absent_ones_are_all_shown(absl_log):
+    stats = {f"k{index}": index for index in range(300)}
+    tfm.ConsoleWriter().write(report_of(1, stats, absent={"A": "it is cut", "B": "it is cut"}))
+    _, values, reasons = absl_log()[0].split("\n\t")
+    assert values.split(", ") == [f"{key} = {value}" for key, value in stats.items()]
+    assert reasons == "No value for A, B: it is cut."

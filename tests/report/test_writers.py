@@ -169,7 +169,7 @@ def test_the_console_gets_one_record_per_report(caplog, monkeypatch):
     assert caplog.messages == [
         "console: step 5000, 1.0 s elapsed, no episode has finished, training",
         "eval: step 5000, 2.0 s elapsed, not training",
-        "console: step 6000, 5.0 s elapsed, 250.0 steps/s, mean return 2 (std 1) over 2 episodes, "
+        "console: step 6000, 5.0 s elapsed, 250 steps/s, mean return 2 (std 1) over 2 episodes, "
         "training\n\t5% = 0.25",
     ]
     gauge = get_timer_tree()["gauges"]["console.mean_return"]

@@ -1,8 +1,9 @@
 """Reports as log records for a person to read."""
 
+import collections
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from logging import INFO
 
 from absl import flags, logging
@@ -23,7 +24,11 @@ class ConsoleWriter:
 
     The first line of a report has the mean and deviation of the returns that the reporter's
     `AverageReturnMetric` covers. That also sets the gauge `<category>.mean_return`. The speed is
-    shown from the second report on. The last lines say why any metric is absent.
+    shown from the second report on.
+
+    The values follow on one line, at four digits or as whole numbers. Keys that share a prefix,
+    such as `eval/`, get a line of their own. `EnvironmentSteps` and `AverageReturn` are not
+    repeated if the first line has their values. The last lines say why any metric is absent.
     """
 
     def __init__(self) -> None:
@@ -39,8 +44,7 @@ class ConsoleWriter:
             "training" if report.is_training else "not training",
         ]
         lines = [f"{report.category}: {', '.join(filter(None, headline))}"]
-        spreads = {key: f" (std {s:.4g} over seeds)" for key, s in report.spreads().items()}
-        lines += [f"{k} = {s.value:.10g}{spreads.get(k, '')}" for k, s in report.stats.items()]
+        lines += _lines_of(_values_shown(report))
         for reason in dict.fromkeys(report.absent.values()):
             names = ", ".join(name for name, why in report.absent.items() if why == reason)
             lines.append(f"No value for {names}: {reason}.")
@@ -60,7 +64,7 @@ class ConsoleWriter:
         previous = self._previous.get(report.category)
         if previous is None or report.time <= previous.time or report.step < previous.step:
             return None
-        return f"{(report.step - previous.step) / (report.time - previous.time):.1f} steps/s"
+        return f"{_rounded((report.step - previous.step) / (report.time - previous.time))} steps/s"
 
 
 def show(lines: Iterable[str]) -> None:
@@ -80,4 +84,35 @@ def _describe_returns(report: Report) -> str | None:
     if not returns.num:
         return "no episode has finished"
     episodes = "1 episode" if returns.num == 1 else f"{returns.num} episodes"
-    return f"mean return {returns.mean:.6g} (std {returns.std:.6g}) over {episodes}"
+    return f"mean return {_rounded(returns.mean)} (std {_rounded(returns.std)}) over {episodes}"
+
+
+def _values_shown(report: Report) -> dict[str, str]:
+    """The text of each value that the first line does not have."""
+    texts = {key: _rounded(summary.value) for key, summary in report.stats.items()}
+    for key, spread in report.spreads().items():
+        texts[key] += f" (std {_rounded(spread)} over seeds)"
+    in_headline = {"EnvironmentSteps": str(report.step)}
+    if report.returns and report.returns.num:
+        in_headline["AverageReturn"] = _rounded(report.returns.mean)
+    return {key: text for key, text in texts.items() if text != in_headline.get(key)}
+
+
+def _lines_of(texts: Mapping[str, str]) -> list[str]:
+    """A line for each prefix that several keys share, after one for all other keys."""
+    prefixes = {key: key[: key.find("/") + 1] for key in texts}
+    counts = collections.Counter(prefixes.values())
+    groups: dict[str, list[str]] = {"": []}
+    for key, text in texts.items():
+        prefix = prefixes[key] if counts[prefixes[key]] > 1 else ""
+        groups.setdefault(prefix, []).append(f"{key.removeprefix(prefix)} = {text}")
+    return [
+        (f"{prefix} " if prefix else "") + ", ".join(values)
+        for prefix, values in groups.items()
+        if values
+    ]
+
+
+def _rounded(value: float) -> str:
+    """Four digits, but a count keeps all of its own."""
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"

@@ -87,12 +87,16 @@ class History:
     dropped: int = 0
     debt: float = 0
     longest_cut: int = 0
+    last_rows: list = ()
     since_debt: list = dataclasses.field(default_factory=list)
 
     @property
     def is_biased(self):
         shortest = min(map(len, self.since_debt), default=0)
-        return self.debt > 1 + 1e-9 and self.longest_cut > shortest
+        return (
+            self.debt > self.longest_cut * len(self.last_rows) + 1e-3
+            and self.longest_cut > shortest
+        )
 
     def is_step(self, row):
         return row.step_type != LAST or (self.whole_games and row.next_step_type != FIRST)
@@ -104,31 +108,28 @@ class History:
 
     def observe(self, rollout):
         for step in rows_of(rollout):
-            self.last_step = step
-            dropped, finished = self.dropped, len(self.episodes)
+            self.last_step = self.last_rows = step
+            finished = len(self.episodes)
             for environment, row in enumerate(step):
                 self.rows.append(row)
                 row.time = self.time
                 if row.step_type == FIRST and (cut := self.unfinished.pop(environment, None)):
-                    self.dropped, self.longest_cut = (
-                        self.dropped + 1,
-                        max(self.longest_cut, len(cut)),
-                    )
+                    self.dropped, self.debt = self.dropped + 1, self.debt + len(cut)
+                    self.longest_cut = max(self.longest_cut, len(cut))
                 if self.is_step(row):
                     self.unfinished.setdefault(environment, Episode()).append(row)
                 if self.is_end(row):
                     self.episodes.append(self.unfinished.pop(environment))
                     self.episodes[-1].time = self.time
-            owed = self.dropped - dropped - (len(self.episodes) - finished) / 20
-            self.debt = max(0, self.debt + owed / len(step))
-            self.since_debt = self.since_debt + self.episodes[finished:] if self.debt > 1e-9 else []
-            self.longest_cut *= self.debt > 1e-9
+            self.debt = max(0, self.debt - sum(map(len, self.episodes[finished:])) / 20)
+            self.since_debt = self.since_debt + self.episodes[finished:] if self.debt > 1e-3 else []
+            self.longest_cut *= self.debt > 1e-3
             self.time += 1
         return self
 
     def reset(self):
         self.rows, self.episodes, self.last_step = [], [], []
-        self.debt = min(self.debt, 1)
+        self.debt = min(self.debt, self.longest_cut * len(self.last_rows))
 
 
 def with_few_cuts(rollout, whole_games=False):

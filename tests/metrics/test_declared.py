@@ -73,3 +73,27 @@ def test_two_recorders_of_different_sizes_take_turns(wrap):
             done = np.full(size, time % (size + 1) == 0)
             step(np.full(size, size, np.float32), done, np.zeros(size, bool))
     assert metrics.results() == {"EnvironmentSteps": 48, "Return": (6 * 2 + 9 * 12) / 15}
+
+
+def test_a_statistic_may_read_the_users_variables():
+    weight = tf.Variable(1.0, dtype=tf.float64)
+    metric = feed(tfm.EpisodeMetric("Own", statistic=lambda v: weight * v[0]), "FL:3")
+    assert metric.result() == 3
+    weight.assign(2)
+    assert metric.result() == 6
+
+
+def test_a_step_can_be_sent_again_after_a_function_has_failed():
+    errors = [RuntimeError()]
+
+    def reward(step):
+        if errors:
+            raise errors.pop()
+        return step.reward
+
+    metric = tfm.EpisodeMetric("Own", reward)
+    recorder = tfm.Recorder(metric, "next_step")
+    with pytest.raises(RuntimeError):
+        recorder.step(3.0, True)
+    recorder.step(3.0, True)
+    assert metric.result() == 3

@@ -60,8 +60,9 @@ def usual():
         stream(random_lengths(10, 100), 128, 4, num_envs=300),
         stream(random_lengths(2, 11), 10, 30, num_envs=4),
         stream(itertools.repeat(1000), 32, 10, num_envs=4),
+        stream(itertools.cycle([2] * 24 + [500]), 200, 5),
     ],
-    ids=["a good agent", "10 or 100", "a wide batch", "half end at 2", "endless"],
+    ids=["a good agent", "10 or 100", "a wide batch", "half end at 2", "endless", "few long"],
 )
 def test_a_biased_result_is_absent_and_the_steps_count(observe, rollout, absl_log):
     metrics = usual()
@@ -107,7 +108,7 @@ def test_a_smoke_test_before_training_leaves_the_result(observe):
 def test_the_result_returns_once_enough_episodes_have_finished(observe, num_envs):
     metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
     observe(metrics, stream(itertools.cycle([1, 50]), 9, 30, num_envs))
-    good = stream(itertools.repeat(2), 2, 32, num_envs)
+    good = stream(itertools.repeat(2), 2, 130, num_envs)
     observe(metrics, cut(good, slice(20)))
     assert np.isnan(metrics.results()["AverageReturn"])
     observe(metrics, cut(good, slice(20, None)))
@@ -122,7 +123,7 @@ def test_a_reset_of_the_metrics_in_each_iteration_hides_no_bias(wrap):
         reset()
         metrics.update_rollout(stream(random_lengths(10, 100), 128, 1, num_envs=50))
         results.append(metrics["AverageReturn"].result())
-    assert np.isnan(results[2:]).all()
+    assert np.isnan(results[3:]).all()
     reset()
     assert metrics["AverageReturn"].result() == 0
 
@@ -135,6 +136,24 @@ def test_a_new_recorder_for_each_rollout_cuts_as_a_reset_does():
     stats = reporter.write_stats(1).stats
     assert stats.keys() == {"EnvironmentSteps", "DroppedEpisodes"}
     assert stats["DroppedEpisodes"].value == 4 * (~done[-1]).sum()
+
+
+@pytest.mark.parametrize(("cut_envs", "whole_envs", "is_absent"), [(64, 1, True), (1, 64, False)])
+def test_recorders_of_different_sizes_weigh_by_their_steps(cut_envs, whole_envs, is_absent):
+    metrics = usual()
+    cutting, whole = (tfm.Recorder(metrics, "same_step") for _ in range(2))
+    done = np.arange(1, 11)[:, None] % 10 == 2
+    for _ in range(20):
+        cutting.rollout(np.ones((10, cut_envs)), done.repeat(cut_envs, 1))
+        cutting.reset()
+        whole.rollout(np.ones((100, whole_envs)), np.ones((100, whole_envs), bool))
+    assert np.isnan(metrics["AverageReturn"].result()) == is_absent
+
+
+def test_an_absent_integer_is_0():
+    length = tfm.AverageEpisodeLengthMetric(dtype=tf.int32)
+    length.update_rollout(stream(random_lengths(10, 100), 128, 12))
+    assert (length.result(), length.count()) == (0, 0)
 
 
 def test_a_metric_of_steps_is_not_affected():

@@ -78,3 +78,17 @@ def test_the_episode_log_has_every_episode_of_a_long_rollout(tmp_path):
     assert len(episodes) == done.sum() + 1
     assert episodes["return"].sum() == rewards.sum() + 5
     assert episodes["length"].sum() == rewards.size + 5
+
+
+def test_an_evaluation_remembers_over_a_resume_that_successes_are_marked(tmp_path):
+    class MarksOnlySuccess(Corridor):
+        def step(self, action):
+            return *super().step(action)[:4], {"is_success": True} if action else {}
+
+    for num_steps, action in [(5, 1), (10, 0)]:
+        with tfm.Run(tmp_path, num_steps, save={}, report_every=5) as run:
+            env, metrics = run.record(Corridor()), [tfm.SuccessRateMetric()]
+            run.evaluate_every(5, MarksOnlySuccess(), lambda _, a=action: a, 2, metrics=metrics)
+            for _ in run:
+                play(env)
+    assert series(tmp_path, "eval/SuccessRate")[-2:] == [(5, 1), (10, 0)]

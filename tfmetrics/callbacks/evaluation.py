@@ -17,6 +17,7 @@ from tfmetrics.collect.evaluation import Evaluation
 from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
 from tfmetrics.config import configurable
+from tfmetrics.engine import builtins_in
 from tfmetrics.metrics.presets import AverageReturnMetric, MaxReturnMetric
 from tfmetrics.report.arguments import check_name
 from tfmetrics.report.interval import entries_of
@@ -186,6 +187,18 @@ class EvaluationCallback(ScheduledEvaluation):
         if video:
             import_pyav()
             as_picture(self._evaluation.first_frame(seed), "What env renders")
+
+    def get_state(self) -> dict[str, Any]:
+        """With the metrics whose info keys have come, since later episodes without one fail."""
+        states = (each.state for each in builtins_in(self.metrics))
+        names = [each.name for each in states if each.key and each.key.has_come]
+        return super().get_state() | ({"have_keys": names} if names else {})
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        super().set_state(saved)
+        for each in builtins_in(self.metrics):
+            if each.state.key and each.name in saved.get("have_keys", ()):
+                each.state.key.has_come = True
 
     def normalise_like(self, envs: Callable[[], Sequence[Any]]) -> None:
         """Internal: each evaluation normalises like the first of `envs()` with a normaliser."""

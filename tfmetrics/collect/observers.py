@@ -145,12 +145,10 @@ class Observers:
             for calls, is_metric in self._calls:
                 calls[is_rollout](measured if is_metric else given)
                 is_taken = True
-        except ValueError:
+        except Exception as error:
             if not is_taken and isinstance(rows.step_type, np.ndarray):
                 types.undo()
-            raise
-        except KeyError as error:
-            for key, reason in self._withheld.items():
+            for key, reason in self._withheld.items() if isinstance(error, KeyError) else ():
                 if repr(key) in str(error):
                     raise ValueError(reason) from error
             raise

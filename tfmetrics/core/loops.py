@@ -148,14 +148,9 @@ def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Mat
     if header.length_row == NONE:
         return 0
 
-    ended, shortest = chosen[: _list_ended(header.rule, work, unusual)], np.inf
-    for env in ended:
-        table[layout.FINISHED, env], length = 1, table[header.length_row, env]
-        shortest = min(shortest, length if length > 0 else np.inf)
-    cuts, count = memory[header.cuts_at :], len(ended) if len(listed) else 0
-    cuts[layout.INVERSE_SHORTEST] = max(cuts[layout.INVERSE_SHORTEST], 1 / shortest)
-    if cuts[layout.DEBT] <= rules.ROUNDING:
-        cuts[layout.DEBT] = cuts[layout.LONGEST_CUT] = cuts[layout.INVERSE_SHORTEST] = 0
+    ended = chosen[: _list_ended(header.rule, work, unusual)]
+    _make_up(header, memory[header.cuts_at :], table, ended)
+    count = len(ended) if len(listed) else 0
     for index in range(count):
         listed[index, 0] = memory.view(np.int64)[header.counts_at + layout.STEPS]
         listed[index, 1] = ended[index]
@@ -219,7 +214,7 @@ def _audit(
 ) -> None:
     counts, cuts = memory.view(np.int64)[header.counts_at :], memory[header.cuts_at :]
     rewards, rule = table[header.num_totals + layout.REWARDS], header.rule
-    num_steps, num_ends, num_losses, num_cuts, longest = table.shape[1], 0, 0, 0, 0.0
+    num_steps, num_ends, num_losses = table.shape[1], 0, 0
     for env in unusual:
         num_steps -= not rules.is_step(rule, before[env], after[env])
         num_ends += rules.ends(rule, before[env], after[env])
@@ -228,15 +223,28 @@ def _audit(
         counts[layout.LASTS] += rules.ends(Rule.LIVES, before[env], after[env])
         counts[layout.BOUNDARIES] += rules.is_boundary(before[env])
     for env in starts[: 0 if header.length_row == NONE else len(starts)]:
-        num_cuts += table[header.length_row, env] > 0
-        longest = max(longest, table[header.length_row, env])
+        if (length := table[header.length_row, env]) > 0:
+            counts[layout.DROPPED] += 1
+            cuts[layout.DEBT] += rules.owed(length, 0)
+            cuts[layout.ONE_RESET] = max(cuts[layout.ONE_RESET], length * table.shape[1])
+            cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], length)
     counts[layout.STEPS] += num_steps
     counts[layout.EPISODES] += num_ends
-    counts[layout.DROPPED] += num_cuts
     counts[layout.REWARDED] += num_losses
-    debt = max(cuts[layout.DEBT] + rules.owed(num_cuts, num_ends, table.shape[1]), 0)
-    cuts[layout.DEBT] = min(debt, rules.most_debt(header.covered, table.shape[1]))
-    cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], longest)
+
+
+@jitted
+def _make_up(header: Header, cuts: Vector, table: Matrix, ended: Vector) -> None:
+    """Notes the episodes that have finished."""
+    steps, shortest = 0.0, np.inf
+    for env in ended:
+        table[layout.FINISHED, env], length = 1, table[header.length_row, env]
+        steps, shortest = steps + max(length, 0), min(shortest, length if length > 0 else np.inf)
+    most = cuts[layout.ONE_RESET] * rules.most_resets(header.covered, table.shape[1])
+    cuts[layout.DEBT] = min(cuts[layout.DEBT] + rules.owed(0, steps), most)
+    cuts[layout.INVERSE_SHORTEST] = max(cuts[layout.INVERSE_SHORTEST], 1 / shortest)
+    if cuts[layout.DEBT] <= rules.ROUNDING:
+        cuts[: layout.INVERSE_SHORTEST + 1] = 0
 
 
 @jitted

@@ -16,9 +16,9 @@ FIRST, MID, LAST = 0, 1, 2
 # The size of a total whose episode's start was not seen. No finite amount changes it.
 UNKNOWN = 1.7e308
 
-# Resets may cut off one episode for this many that finish, and bias no result that matters.
-EPISODES_FOR_A_CUT = 20
-ROUNDING = 1e-9  # Far less than any episode adds to a debt, or takes from it.
+# Resets may drop one step for this many that are in finished episodes, and bias no result by much.
+STEPS_FOR_A_CUT = 20
+ROUNDING = 1e-3  # Far less than any step adds to a debt, or takes from it.
 
 _PRIME = 2**31 - 1
 _JITTER = 1024
@@ -138,27 +138,25 @@ def deviations_between(
     return xp.divide_no_nan(shift * shift, count * other_count * (count + other_count))
 
 
-def owed(cuts: Array, finishes: Array, num_envs: int) -> Array:
-    """What a step adds to the debt: each environment's cut-off episodes that are not made up for.
-
-    A debt never falls below 0.
-    """
-    return (cuts - finishes / EPISODES_FOR_A_CUT) / num_envs
+def owed(cut: Array, finished: Array) -> Array:
+    """What the steps of cut-off and of finished episodes add to a debt, which stays above 0."""
+    return cut - finished / STEPS_FOR_A_CUT
 
 
-def most_debt(covered: int, num_envs: int) -> float:
-    """A result of so many episodes forgets older cuts, and must return once they have ended."""
-    return 2 - owed(0, covered, num_envs)
+def most_resets(covered: int, num_envs: int) -> float:
+    """A debt's limit, in resets. A result of `covered` episodes forgets the cuts before those."""
+    return 2 - owed(0, covered) / num_envs
 
 
-def is_biased(debt: Array, longest_cut: Array, inverse_shortest: Array) -> Array:
+def is_biased(debt: Array, one_reset: Array, longest_cut: Array, inverse_shortest: Array) -> Array:
     """Whether more than one reset is owed for, unless all that finished outlasted all cut off.
 
     Such cuts hit long and short episodes alike. The lengths are those since the debt began, and
-    the inverse is 0 if no episode has finished since.
+    the inverse is 0 if no episode has finished since. `one_reset` is the longest cut in every
+    environment of its batch.
     """
-    outlasted = longest_cut * inverse_shortest > 1 + ROUNDING
-    return (debt > 1 + ROUNDING) & (outlasted | (inverse_shortest <= 0))
+    outlasted = longest_cut * inverse_shortest > 1 + 1e-9
+    return (debt > one_reset + ROUNDING) & (outlasted | (inverse_shortest <= 0))
 
 
 def sampled_rank(xp: Arrays, place: Array, count: Array, size: int, clock: Array) -> Array:

@@ -15,7 +15,7 @@ from tfmetrics.engine.metric_state import MetricState
 def value(
     xp: Arrays, metric: MetricState, view: Any, audit: Audit, is_biased: Array, has_fault: Array
 ) -> Value:
-    """That of a view. An absent one has a count of 0, and NaN wherever its dtype has that."""
+    """That of a view. An absent one has a count of 0, and is NaN, or 0 if it is an integer."""
     spec, key = metric.spec, metric.key
     present = spec.value(xp, view)
     if isinstance(spec.keep, Count):
@@ -36,8 +36,8 @@ def value(
 
 def _left_out(xp: Arrays, present: Value, is_absent: Array) -> Value:
     def replaced(leaf: Array, filler: float) -> Array:
-        is_possible = filler == 0 or tf.as_dtype(leaf.dtype).is_floating
-        return xp.where(~is_absent, leaf, np.array(filler, _dtype(leaf))) if is_possible else leaf
+        filler = filler if tf.as_dtype(leaf.dtype).is_floating else 0
+        return xp.where(~is_absent, leaf, np.array(filler, _dtype(leaf)))
 
     result = tf.nest.map_structure(lambda leaf: replaced(leaf, np.nan), present.result)
     return Value(result, tf.nest.map_structure(lambda leaf: replaced(leaf, 0), present.count))

@@ -72,7 +72,7 @@ class Audit:
         size = layout.BOUNDARIES + 1 if self.rule is Rule.GAMES else layout.LASTS
         self.on_host, self.in_graphs, self.cuts = (
             [State([np.zeros(*form)]) for _ in range(replicas)]
-            for form in [(size, np.int64), (size, np.int64), (3, np.float64)]
+            for form in [(size, np.int64), (size, np.int64), (len(layout.CUTS), np.float64)]
         )
         self._is_quiet = all(each.whole_games is False for each in signals if each.tracks)
         self._faults = {layout.INVALID: _INVALID_IN_A_GRAPH}
@@ -112,23 +112,28 @@ class Audit:
 
     def count_cuts(self, replica: int, lengths: np.ndarray) -> Changes:
         """The edits for cutting off the episodes in progress, of these `[B]` lengths."""
-        count, (debt, longest, inverse) = np.sum(lengths > 0), self.cuts[replica].read()[0]
-        debt += rules.owed(count, 0, len(lengths))
-        debt = min(debt, rules.most_debt(self.covered, len(lengths)))
-        dropped = count * (np.arange(len(self.on_host[replica].arrays[0])) == layout.DROPPED)
+        cut, (debt, *peaks) = lengths[lengths > 0], self.cuts[replica].read()[0]
+        peaks = np.maximum(peaks, cut.max(initial=0) * np.array([len(lengths), 1, 0]))
+        most = peaks[0] * rules.most_resets(self.covered, len(lengths))
+        cuts = np.array([min(debt + rules.owed(cut.sum(), 0), most), *peaks])
+        dropped = len(cut) * (np.arange(len(self.on_host[replica].arrays[0])) == layout.DROPPED)
         return [
             (self.on_host[replica], Edit(0, dropped, adds=True)),
-            (self.cuts[replica], Edit(0, np.array([debt, max(longest, lengths.max()), inverse]))),
+            (self.cuts[replica], Edit(0, cuts)),
         ]
 
-    def clear_errors(self, xp: Arrays, replicas: slice, debt: float) -> Changes:
-        """The edits that forget invalid transitions, and cuts beyond `debt`. The progress stays."""
+    def clear_errors(self, xp: Arrays, replicas: slice, keeps_a_reset: bool) -> Changes:
+        """The edits that forget invalid transitions, and cuts. The progress stays."""
         states = self.in_graphs[replicas] + self.on_host[replicas] * tf.executing_eagerly()
         stays = [layout.STEPS, layout.EPISODES, layout.DROPPED, layout.BOUNDARIES]
         kept = np.isin(np.arange(len(states[0].arrays[0])), stays).astype(np.int64)
         changes = [(state, Edit(0, state.read()[0] * kept)) for state in states]
-        most = np.array([debt, np.inf, np.inf]) if debt else np.zeros(3)
-        return changes + [(s, Edit(0, xp.minimum(s.read()[0], most))) for s in self.cuts[replicas]]
+        for state in self.cuts[replicas]:
+            debt, one_reset, *rest = xp.unstack(xp.asarray(state.read()[0]) * float(keeps_a_reset))
+            changes.append(
+                (state, Edit(0, xp.stack([xp.minimum(debt, one_reset), one_reset, *rest])))
+            )
+        return changes
 
     def say(self, warning: str, topic: object = None) -> None:
         """Warns once of each topic, which by default is the text."""
@@ -144,5 +149,5 @@ def _covered(spec: Spec) -> int:
 
 
 def are_biased(xp: Arrays, cuts: Parts) -> Array:
-    """Whether results of episodes are, given the `[replicas, 3]` cuts."""
+    """Whether results of episodes are, given the `[replicas, 4]` cuts."""
     return rules.is_biased(*xp.unstack(xp.reduce(Operation.MAX, cuts)))

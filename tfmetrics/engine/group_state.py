@@ -231,6 +231,9 @@ class GroupState:
             for metric, result in fresh.items():
                 signal = metric.spec.signal
                 is_steady = signal.of_episodes and signal.rule is self.audit.rule
+                is_steady &= (
+                    getattr(metric.spec.report, "name", None) != "apply"
+                )  # A user's may not be.
                 if is_steady and isinstance(result, tf.Tensor) and not metric.why_absent:
                     self._results[metric] = counts, result
             return [fresh.get(m, result) for m, (_, result) in zip(metrics, known, strict=True)]
@@ -267,8 +270,8 @@ class GroupState:
         def clear() -> None:
             xp = tracing.arrays()
             changes = [each for m in metrics for each in m.clearing(xp, chosen)]
-            # One cut stays owed, or a loop that resets the metrics too would never show its bias.
-            write([*changes, *(self.audit.clear_errors(xp, chosen, 1) if clears_errors else ())])
+            # One reset stays owed, or a loop that resets the metrics too would never show its bias.
+            write([*changes, *(self.audit.clear_errors(xp, chosen, True) if clears_errors else ())])
 
         with self.changing():
             return tracing.in_order(clear)
@@ -290,7 +293,7 @@ class GroupState:
                 others = (s for s in self._streams if s is not self.stream and s.loaded_at != steps)
                 write([each for s in others for each in s.start(s.rows, is_known=False)])
                 if self.matched.issuperset(self.metrics):
-                    write(self.audit.clear_errors(HOST, slice(None), 0))
+                    write(self.audit.clear_errors(HOST, slice(None), False))
 
     def adopt(self, metric: MetricState, spec: Spec) -> None:
         """Gives the metric the spec that its own has become."""

@@ -300,8 +300,8 @@ def _add_progress(group: MetricGroup, counts: Sequence[int], their_cuts: Sequenc
     gained[: len(counts)] = counts
     earlier = state.read()[0]
     cuts = earlier.copy()
-    cuts[layout.DEBT] += rules.owed(0, counts[layout.EPISODES], 1)
-    cuts = np.maximum(cuts, their_cuts)
+    cuts[layout.DEBT] += rules.owed(0, counts[layout.STEPS])
+    cuts = np.maximum(cuts * (cuts[layout.DEBT] > 0), their_cuts)
     write([(on_host, Edit(0, gained, adds=True)), *[(state, Edit(0, cuts))] * any(cuts != earlier)])
 
 

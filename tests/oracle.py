@@ -87,16 +87,13 @@ class History:
     dropped: int = 0
     debt: float = 0
     longest_cut: int = 0
-    last_rows: list = ()
+    one_reset: float = 0
     since_debt: list = dataclasses.field(default_factory=list)
 
     @property
     def is_biased(self):
         shortest = min(map(len, self.since_debt), default=0)
-        return (
-            self.debt > self.longest_cut * len(self.last_rows) + 1e-3
-            and self.longest_cut > shortest
-        )
+        return self.debt > self.one_reset + 1e-3 and self.longest_cut > shortest
 
     def is_step(self, row):
         return row.step_type != LAST or (self.whole_games and row.next_step_type != FIRST)
@@ -108,28 +105,31 @@ class History:
 
     def observe(self, rollout):
         for step in rows_of(rollout):
-            self.last_step = self.last_rows = step
-            finished = len(self.episodes)
+            self.last_step = step
+            cuts, finished = [], len(self.episodes)
             for environment, row in enumerate(step):
                 self.rows.append(row)
                 row.time = self.time
                 if row.step_type == FIRST and (cut := self.unfinished.pop(environment, None)):
-                    self.dropped, self.debt = self.dropped + 1, self.debt + len(cut)
-                    self.longest_cut = max(self.longest_cut, len(cut))
+                    cuts.append(len(cut))
                 if self.is_step(row):
                     self.unfinished.setdefault(environment, Episode()).append(row)
                 if self.is_end(row):
                     self.episodes.append(self.unfinished.pop(environment))
                     self.episodes[-1].time = self.time
-            self.debt = max(0, self.debt - sum(map(len, self.episodes[finished:])) / 20)
+            self.dropped += len(cuts)
+            self.longest_cut = max([self.longest_cut, *cuts])
+            self.one_reset = max(self.one_reset, np.mean(cuts or 0) * len(step))
+            self.debt = max(0, self.debt + sum(cuts) - sum(map(len, self.episodes[finished:])) / 20)
             self.since_debt = self.since_debt + self.episodes[finished:] if self.debt > 1e-3 else []
-            self.longest_cut *= self.debt > 1e-3
+            if self.debt <= 1e-3:
+                self.longest_cut = self.one_reset = 0
             self.time += 1
         return self
 
     def reset(self):
         self.rows, self.episodes, self.last_step = [], [], []
-        self.debt = min(self.debt, self.longest_cut * len(self.last_rows))
+        self.debt = min(self.debt, self.one_reset)
 
 
 def with_few_cuts(rollout, whole_games=False):

@@ -71,7 +71,7 @@ class GraphStep:
 
         def in_full() -> tuple[tf.Tensor, tf.Tensor]:
             counts = xp.count(self._masks())  # Made here, they need not be passed to a branch.
-            return counts, cuts if self._cut is None else self._cuts(cuts, covered)
+            return counts, cuts if self._cut is None else self._cuts(cuts, counts, covered)
 
         if self._rule is Rule.GAMES or not xp.is_wide(self._nobody):
             counts, cuts = in_full()
@@ -129,21 +129,22 @@ class GraphStep:
             amounts *= rules.discount(xp, track.gamma, self._totals[Track.length(track.rule)])
         return rules.folded(xp, track.fold, totals, amounts, counts)
 
-    def _cuts(self, so_far: tf.Tensor, covered: int) -> tf.Tensor:
-        ends = tf.cast(self.ends(self._rule), tf.float64)
+    def _cuts(self, so_far: tf.Tensor, counts: tf.Tensor, covered: int) -> tf.Tensor:
+        xp, ends = self._xp, tf.cast(self.ends(self._rule), tf.float64)
         lengths = self._totals[Track.length(self._rule)]
-        rows = tf.nn.relu([self._cut, ends * lengths, self._xp.divide_no_nan(ends, lengths)])
-        # Both are linear. Without a matrix product, XLA would also run both branches of `audit`.
-        of_sums, of_peaks = np.zeros((2, len(layout.CUTS), 3))
-        of_sums[layout.DEBT] = rules.owed(*np.eye(3)[:2])
-        of_peaks[layout.ONE_RESET :] = [self._num_envs, 0, 0], [1, 0, 0], [0, 0, 1]
-        gain = tf.matmul(of_sums, tf.reduce_sum(rows, 1, keepdims=True))
-        peaks = tf.matmul(of_peaks, tf.reduce_max(rows, 1, keepdims=True))
-        debt, one_reset, *rest = tf.unstack(tf.maximum(tf.expand_dims(so_far, 1) + gain, peaks))
-        debt = tf.minimum(debt, one_reset * rules.most_resets(covered, self._num_envs))
-        return tf.where(
-            debt > rules.ROUNDING, tf.concat([debt, one_reset, *rest], 0), np.float64(0)
-        )
+        rows = tf.nn.relu([self._cut, ends * lengths, xp.divide_no_nan(ends, lengths)])
+        # The rule is linear. Without a matrix product, XLA would run both branches of `audit`.
+        unit = np.eye(3)
+        rates = np.stack([unit[0], rules.owed(unit[0], unit[1])])
+        cut, owed = tf.unstack(tf.linalg.matvec(rates, tf.reduce_sum(rows, 1)))
+        longest, _, inverse = tf.unstack(tf.reduce_max(rows, 1))
+        num_cuts = tf.unstack(tf.cast(counts, tf.float64))[layout.DROPPED]
+        debt, *peaks = tf.unstack(so_far)
+        news = rules.one_reset(xp, cut, num_cuts, self._num_envs), longest, inverse
+        peaks = list(map(tf.maximum, peaks, news))
+        most = peaks[0] * rules.most_resets(covered, self._num_envs)
+        debt = tf.minimum(debt + owed, most)
+        return tf.where(debt > rules.ROUNDING, [debt, *peaks], np.float64(0))
 
     def _masks(self) -> list[tf.Tensor]:
         """Those of the audit's counts, in the order of `layout`."""

@@ -222,12 +222,15 @@ def _audit(
     for env in unusual[: len(unusual) if rule == Rule.GAMES else 0]:
         counts[layout.LASTS] += rules.ends(Rule.LIVES, before[env], after[env])
         counts[layout.BOUNDARIES] += rules.is_boundary(before[env])
+    num_cuts, cut = 0, 0.0
     for env in starts[: 0 if header.length_row == NONE else len(starts)]:
-        if (length := table[header.length_row, env]) > 0:
-            counts[layout.DROPPED] += 1
-            cuts[layout.DEBT] += rules.owed(length, 0)
-            cuts[layout.ONE_RESET] = max(cuts[layout.ONE_RESET], length * table.shape[1])
-            cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], length)
+        length = max(table[header.length_row, env], 0)
+        num_cuts, cut = num_cuts + (length > 0), cut + length
+        cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], length)
+    cuts[layout.DEBT] += rules.owed(cut, 0)
+    one_reset = rules.one_reset(xp, cut, num_cuts, table.shape[1])
+    cuts[layout.ONE_RESET] = max(cuts[layout.ONE_RESET], one_reset)
+    counts[layout.DROPPED] += num_cuts
     counts[layout.STEPS] += num_steps
     counts[layout.EPISODES] += num_ends
     counts[layout.REWARDED] += num_losses

@@ -143,20 +143,24 @@ def owed(cut: Array, finished: Array) -> Array:
     return cut - finished / STEPS_FOR_A_CUT
 
 
+def one_reset(xp: Arrays, cut: Array, num_cuts: Array, num_envs: int) -> Array:
+    """The steps that a step would have cut, had it cut such episodes in every environment."""
+    return cut * num_envs / xp.maximum(num_cuts, 1.0)
+
+
 def most_resets(covered: int, num_envs: int) -> float:
     """A debt's limit, in resets. A result of `covered` episodes forgets the cuts before those."""
     return 2 - owed(0, covered) / num_envs
 
 
-def is_biased(debt: Array, one_reset: Array, longest_cut: Array, inverse_shortest: Array) -> Array:
+def is_biased(debt: Array, a_reset: Array, longest_cut: Array, inverse_shortest: Array) -> Array:
     """Whether more than one reset is owed for, unless all that finished outlasted all cut off.
 
     Such cuts hit long and short episodes alike. The lengths are those since the debt began, and
-    the inverse is 0 if no episode has finished since. `one_reset` is the longest cut in every
-    environment of its batch.
+    the inverse is 0 if no episode has finished since.
     """
     outlasted = longest_cut * inverse_shortest > 1 + 1e-9
-    return (debt > one_reset + ROUNDING) & (outlasted | (inverse_shortest <= 0))
+    return (debt > a_reset + ROUNDING) & (outlasted | (inverse_shortest <= 0))
 
 
 def sampled_rank(xp: Arrays, place: Array, count: Array, size: int, clock: Array) -> Array:

@@ -113,7 +113,8 @@ class Audit:
     def count_cuts(self, replica: int, lengths: np.ndarray) -> Changes:
         """The edits for cutting off the episodes in progress, of these `[B]` lengths."""
         cut, (debt, *peaks) = lengths[lengths > 0], self.cuts[replica].read()[0]
-        peaks = np.maximum(peaks, cut.max(initial=0) * np.array([len(lengths), 1, 0]))
+        one_reset = rules.one_reset(HOST, cut.sum(), len(cut), len(lengths))
+        peaks = np.maximum(peaks, [one_reset, cut.max(initial=0), 0])
         most = peaks[0] * rules.most_resets(self.covered, len(lengths))
         cuts = np.array([min(debt + rules.owed(cut.sum(), 0), most), *peaks])
         dropped = len(cut) * (np.arange(len(self.on_host[replica].arrays[0])) == layout.DROPPED)

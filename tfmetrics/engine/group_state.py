@@ -172,9 +172,8 @@ class GroupState:
     def counts(self) -> list[int]:
         """The first three of `progress`, which are quicker to get. For eager code."""
         states = self.audit.on_host + self.audit.in_graphs * self.has_graph_counts
-        return functools.reduce(np.add, [state.read()[0] for state in states])[
-            : layout.INVALID
-        ].tolist()
+        counts = functools.reduce(np.add, [state.read()[0] for state in states])
+        return counts[: layout.INVALID].tolist()
 
     def list_episodes(self, episode_list: EpisodeList | None) -> None:
         """From now on, that list alone gets the episodes of all streams.
@@ -231,9 +230,8 @@ class GroupState:
             for metric, result in fresh.items():
                 signal = metric.spec.signal
                 is_steady = signal.of_episodes and signal.rule is self.audit.rule
-                is_steady &= (
-                    getattr(metric.spec.report, "name", None) != "apply"
-                )  # A user's may not be.
+                # A user's statistic may read variables of its own.
+                is_steady &= getattr(metric.spec.report, "name", None) != "apply"
                 if is_steady and isinstance(result, tf.Tensor) and not metric.why_absent:
                     self._results[metric] = counts, result
             return [fresh.get(m, result) for m, (_, result) in zip(metrics, known, strict=True)]

@@ -1,6 +1,5 @@
 """How sets, reporters and recorders see a metric. Only here are the three kinds told apart."""
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +22,7 @@ from tfmetrics.core.transitions import Layout
 from tfmetrics.engine.group import Follower, MetricGroup
 from tfmetrics.engine.metric_state import MetricState
 from tfmetrics.engine.rollouts import for_each_step
+from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
 
 Naming = Callable[[Arrays, Value], list[Series]]
@@ -146,8 +146,7 @@ class BuiltinHandle(MetricHandle):
 
     def local_count(self) -> int:
         """This worker's share of the count, which it can read by itself."""
-        outside_graphs = contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()
-        with outside_graphs, self.group.holding():
+        with tracing.outside_graphs(), self.group.holding():
             views = (self.state.store.view(each.read()) for each in self.state.states)
             return sum(int(view.count.sum()) for view in views)
 

@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import signal
 
 import gin
 import hypothesis
@@ -22,6 +23,9 @@ os.environ.update(
 )
 for variable in ("MLFLOW_RUN_ID", "MLFLOW_TRACKING_URI"):
     os.environ.pop(variable, None)
+
+# A shell starts a background job with Ctrl-C ignored, and tests send that signal.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Replicas need devices, which cannot be added once TensorFlow has started.
 tf.config.set_logical_device_configuration(

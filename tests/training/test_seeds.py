@@ -108,9 +108,9 @@ def test_a_resume_restores_every_seed_and_its_episodes(tmp_path, alone, compile)
     assert_same(curves(tmp_path), alone)
 
 
-def test_the_tools_take_the_folder_for_that_many_runs(tmp_path, capsys):
+def test_the_tools_take_the_folder_for_that_many_runs(tmp_path, absl_log):
     train(tmp_path / "a")
-    assert "loss = " in (shown := capsys.readouterr().err)
+    assert "loss = " in (shown := "".join(absl_log()))
     assert "over seeds)" in shown
     result = analysis.compare({"a": tmp_path / "a"}, key="loss", resamples=100)
     assert np.shape(result["methods"]["a"]["scores"]) == (SEEDS, 1)

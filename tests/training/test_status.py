@@ -135,7 +135,7 @@ def test_a_refused_resume_leaves_the_status_alone(tmp_path):
     train(tmp_path)
     before = status(tmp_path)
     other = {"other": np.zeros(3)}
-    with pytest.raises(ValueError, match="other"), tfm.Run(tmp_path, save=other) as run:
+    with pytest.raises(ValueError, match="weight"), tfm.Run(tmp_path, save=other) as run:
         next(iter(run))
     assert status(tmp_path) == before
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.analysis [--rows 1000000]
 
-It prints the tables of "Reading logs" in docs/performance.md. Linux or macOS.
+It needs Linux or macOS.
 """
 
 import argparse

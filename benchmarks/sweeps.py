@@ -1,8 +1,6 @@
 """Times `ls` and `report` on large sweeps, beside loading the same runs.
 
-    python -m benchmarks.sweeps [--reports 100000]
-
-It prints the table of "Sweeps" in docs/performance.md.
+python -m benchmarks.sweeps [--reports 100000]
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """The stats recorded since the last report, by the host and by graphs."""
 
+import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -53,10 +54,10 @@ def entries_of(key: str, value: Any, aggregation: Aggregation, seeds: int = 0) -
 
 def _of_each_seed(key: str, parts: Sequence[Any], aggregation: Aggregation) -> Iterator[Entry]:
     """The parts may differ in their keys and sizes, except in a graph."""
-    found: dict[str, list[list[Any]]] = {}
+    found: dict[str, list[list[Any]]] = collections.defaultdict(lambda: [[] for _ in parts])
     for seed, part in enumerate(parts):
         for entry in entries_of(key, part, aggregation):
-            found.setdefault(entry.key, [[] for _ in parts])[seed].append(entry.values)
+            found[entry.key][seed].append(entry.values)
     for own_key, by_seed in found.items():
         argument = f"For key {own_key!r}, value"
         if is_tracing():

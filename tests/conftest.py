@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import signal
+from unittest import mock
 
 import gin
 import hypothesis
@@ -37,6 +38,13 @@ tf.config.set_logical_device_configuration(
 def _no_leftover_bindings():
     yield
     gin.clear_config()
+
+
+@pytest.fixture(autouse=True)
+def _no_leftover_variables():
+    """`tfmetrics run` turns oneDNN off, after which a child process would round differently."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.oracle import feed
-from tests.training.helpers import Corridor, play, series
+from tests.training.helpers import Corridor, episodes, play, series
 
 
 def test_a_drain_takes_no_step_away(tmp_path):
@@ -74,10 +74,10 @@ def test_the_episode_log_has_every_episode_of_a_long_rollout(tmp_path):
         recorder, env = tfm.Recorder(run.metrics, "same_step"), run.record(Corridor())
         for step in run:
             play(env) if step else recorder.rollout(rewards, done, done & False)
-    episodes = pd.read_csv(tmp_path / "episodes.csv")
-    assert len(episodes) == done.sum() + 1
-    assert episodes["return"].sum() == rewards.sum() + 5
-    assert episodes["length"].sum() == rewards.size + 5
+    rows = pd.read_csv(tmp_path / "episodes.csv")
+    assert len(rows) == done.sum() + 1
+    assert rows["return"].sum() == rewards.sum() + 5
+    assert rows["length"].sum() == rewards.size + 5
 
 
 def test_an_evaluation_remembers_over_a_resume_that_successes_are_marked(tmp_path):
@@ -92,3 +92,14 @@ def test_an_evaluation_remembers_over_a_resume_that_successes_are_marked(tmp_pat
             for _ in run:
                 play(env)
     assert series(tmp_path, "eval/SuccessRate")[-2:] == [(5, 1), (10, 0)]
+
+
+def test_a_log_beside_a_lone_counter_has_the_first_episode_after_a_restore(tmp_path):
+    counter, log = tfm.EnvironmentSteps(), tfm.EpisodeLog(tmp_path / "episodes.csv")
+    driver = tfm.Driver(Corridor(), lambda _: 1, [counter], episode_log=log)
+    checkpoint = tf.train.Checkpoint(counter=counter)
+    path = checkpoint.save(tmp_path / "checkpoint")
+    driver.run(num_steps=2)
+    checkpoint.restore(path)
+    driver.run(num_steps=10)
+    assert episodes(tmp_path) == [(5, 5), (10, 5)]

@@ -60,7 +60,7 @@ class Observers:
         self.is_muted, self.num_missed = False, 0
         self._unseen: np.ndarray | None = None
         self._withheld: dict[str, str] = {}
-        self._followed = [group for group in groups_in(given) if group.stream.rows]
+        self._followed = [group for group in groups_in(given) if group.stream.rows or self._log]
         self._restores: int | None = None
 
     @property

@@ -18,7 +18,7 @@ def value(
     """That of a view. An absent one has a count of 0, and is NaN, or 0 if it is an integer."""
     spec, key = metric.spec, metric.key
     present = spec.value(xp, view)
-    if isinstance(spec.keep, Count):
+    if isinstance(spec.keep, Count) or spec.learns_from:  # Counts and lists of actions are facts.
         return present
     is_biased = is_biased if spec.signal.of_episodes else False
     lacks_key = key is not None and key.is_missing(xp, view)

@@ -1,5 +1,6 @@
 """Every private TensorFlow name in the package. They are why its version has an upper bound."""
 
+import concurrent.futures
 import contextlib
 import functools
 import threading
@@ -119,6 +120,10 @@ def make_awaited(optimizer: tf.compat.v1.train.Optimizer, objects: Sequence[Any]
     """
     keys = {key for awaited in optimizer._deferred_slot_restorations.values() for key in awaited}
     if trained := [each for each in objects if keys and getattr(each, "_unique_id", None) in keys]:
+        if tf.distribute.has_strategy() and strategy_of(trained[0]) is None:
+            # Their slots must be plain too. The scope is this thread's, so another is outside it.
+            with concurrent.futures.ThreadPoolExecutor(1) as pool:
+                return pool.submit(make_awaited, optimizer, objects).result()
         optimizer._create_slots(trained)
     for slot in optimizer.variables()[:1]:
         for name in list(optimizer._deferred_dependencies):

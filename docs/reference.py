@@ -30,9 +30,9 @@ MOST_NEEDED = {
 SECTIONS = {
     "Metrics": ("tfmetrics.metrics", "tfmetrics.engine", "tfmetrics.trajectory"),
     "Environments": ("tfmetrics.collect",),
-    "Training runs": ("tfmetrics.training",),
+    "Training runs": ("tfmetrics.training.run", "tfmetrics.training.restore"),
     "Logging": ("tfmetrics.report",),
-    "Callbacks and checkpoints": ("tfmetrics.callbacks",),
+    "Callbacks and checkpoints": ("tfmetrics.training.callbacks", "tfmetrics.training.checkpoints"),
     "Analysis": ("tfmetrics_logs",),
 }
 OPTIONS: griffe2md.ConfigDict = {

@@ -2,17 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from tfmetrics.callbacks.base import Callback
-from tfmetrics.callbacks.best_reward import BestRewardCallback
-from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
-from tfmetrics.callbacks.evaluation import EvaluationCallback
-from tfmetrics.callbacks.guards import EarlyStoppingCallback, NanCallback
-from tfmetrics.callbacks.loop import CallbackManager
-from tfmetrics.callbacks.progress import ProgressCallback
-from tfmetrics.callbacks.recording import LossCallback, TimeCallback
-from tfmetrics.callbacks.reporting import ReportCallback
-from tfmetrics.callbacks.schedule import Schedule
-from tfmetrics.callbacks.state import RunState
 from tfmetrics.collect.driver import Driver
 from tfmetrics.collect.evaluation import evaluate
 from tfmetrics.collect.record import RecordMetrics
@@ -55,6 +44,17 @@ from tfmetrics.report.writers.jsonl_writer import JsonlWriter
 from tfmetrics.report.writers.mlflow_writer import MlflowWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.report.writers.wandb_writer import WandbWriter
+from tfmetrics.training.callbacks.base import Callback
+from tfmetrics.training.callbacks.best_reward import BestRewardCallback
+from tfmetrics.training.callbacks.evaluation import EvaluationCallback
+from tfmetrics.training.callbacks.guards import EarlyStoppingCallback, NanCallback
+from tfmetrics.training.callbacks.loop import CallbackManager
+from tfmetrics.training.callbacks.progress import ProgressCallback
+from tfmetrics.training.callbacks.recording import LossCallback, TimeCallback
+from tfmetrics.training.callbacks.reporting import ReportCallback
+from tfmetrics.training.callbacks.schedule import Schedule
+from tfmetrics.training.callbacks.state import RunState
+from tfmetrics.training.checkpoints.callback import CheckpointCallback
 from tfmetrics.training.restore import restore
 from tfmetrics.training.run import Run
 from tfmetrics.trajectory import StepType, Trajectory

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfmetrics.callbacks.checkpoints.user_state import UserState
 from tfmetrics.runtime.tf_private import unwrapped
+from tfmetrics.training.checkpoints.user_state import UserState
 
 Pair = collections.namedtuple("Pair", "left right")
 

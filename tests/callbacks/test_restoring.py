@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.callbacks.helpers import EVERY_STEP, NEVER, Scores, run
-from tfmetrics.callbacks import base
+from tfmetrics.training.callbacks import base
 
 
 def resume(folder, trackables, *others, **options):

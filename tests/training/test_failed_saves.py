@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.training.saving import steps_in, train
-from tfmetrics.callbacks.checkpoints import retry
+from tfmetrics.training.checkpoints import retry
 
 
 @pytest.fixture

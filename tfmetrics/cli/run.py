@@ -15,8 +15,8 @@ import tqdm
 from absl import flags, logging
 
 from tfmetrics.cli.policy import load_policy
-from tfmetrics.collect.adapters.stack import is_from
 from tfmetrics.collect.driver import Driver
+from tfmetrics.collect.envs.stack import is_from
 from tfmetrics.config import positive_int, within_memory_limit
 from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfmetrics.collect.adapters.base import Options
+from tfmetrics.collect.envs.base import Options
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.record import adapters_within, connected_adapter

@@ -10,17 +10,17 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.collect.adapters.base import Adapter, Options
-from tfmetrics.collect.adapters.normalisers import (
+from tfmetrics.collect.copies import check_windows, unused_copies
+from tfmetrics.collect.driver import Policy
+from tfmetrics.collect.envs.base import Adapter, Options
+from tfmetrics.collect.envs.normalisers import (
     NormalisingPolicy,
     check_normalises_alike,
     normalisers_kept,
     normalises_observations,
 )
-from tfmetrics.collect.adapters.scoring import FromKeys, Notes
-from tfmetrics.collect.adapters.stack import inside, own_time_limit
-from tfmetrics.collect.copies import check_windows, unused_copies
-from tfmetrics.collect.driver import Policy
+from tfmetrics.collect.envs.scoring import FromKeys, Notes
+from tfmetrics.collect.envs.stack import inside, own_time_limit
 from tfmetrics.collect.episode_feed import EpisodeWriter, EvaluationLog
 from tfmetrics.collect.fair_sample import FairSample
 from tfmetrics.collect.film import Camera

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.collect.adapters.scoring import any_of
+from tfmetrics.collect.envs.scoring import any_of
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.observers import Observers
 from tfmetrics.core.arrays import HOST

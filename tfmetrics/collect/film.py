@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfmetrics.collect.adapters.stack import is_vec_env, layers
+from tfmetrics.collect.envs.stack import is_vec_env, layers
 from tfmetrics.core.nests import on_host
 
 _REMEDY = 'Create it with render_mode="rgb_array", or turn video off.'

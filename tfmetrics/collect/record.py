@@ -6,10 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfmetrics.collect.adapters.base import Adapter, Options
-from tfmetrics.collect.adapters.choice import adapter_for
-from tfmetrics.collect.adapters.gymnasium import WrappableAdapter
-from tfmetrics.collect.adapters.stack import is_from, is_vec_env, layers
+from tfmetrics.collect.envs.base import Adapter, Options
+from tfmetrics.collect.envs.choice import adapter_for
+from tfmetrics.collect.envs.gymnasium import WrappableAdapter
+from tfmetrics.collect.envs.stack import is_from, is_vec_env, layers
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.observers import Observers
 from tfmetrics.config import configurable

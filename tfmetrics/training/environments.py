@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.callbacks.base import Callback
-from tfmetrics.callbacks.state import RunState
-from tfmetrics.collect.adapters.normalisers import set_statistics, statistics_in
+from tfmetrics.collect.envs.normalisers import set_statistics, statistics_in
+from tfmetrics.training.callbacks.base import Callback
+from tfmetrics.training.callbacks.state import RunState
 
 Statistics = list[dict[str, Any]]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from absl import logging
 
-from tfmetrics.callbacks.checkpoints import files
 from tfmetrics.report.workers import Workers
+from tfmetrics.training.checkpoints import files
 from tfmetrics.training.folder_state import FolderState
 from tfmetrics.training.store import Store
 from tfmetrics.training.uploader import TakenOverError, Uploader

@@ -8,10 +8,10 @@ from typing import Any
 
 import absl.logging
 
-from tfmetrics.callbacks.base import Callback
-from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
+from tfmetrics.training.callbacks.base import Callback
+from tfmetrics.training.callbacks.state import RunState
 
 _RETURN = "AverageReturn"
 _SECONDS_BETWEEN_READS = 0.5

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfmetrics.callbacks.checkpoints import choice, files, snapshot, user_state
-from tfmetrics.callbacks.checkpoints.loading import from_json
-from tfmetrics.collect.adapters.normalisers import freeze_with
+from tfmetrics.collect.envs.normalisers import freeze_with
+from tfmetrics.training.checkpoints import choice, files, snapshot, user_state
+from tfmetrics.training.checkpoints.loading import from_json
 from tfmetrics.training.environments import TrainingEnvironments
 from tfmetrics.training.store import Store
 from tfmetrics_logs.files.append_file import local_path

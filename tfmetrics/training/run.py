@@ -11,16 +11,6 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.callbacks.base import Callback, set_state_from_json
-from tfmetrics.callbacks.checkpoints import choice, snapshot
-from tfmetrics.callbacks.checkpoints.callback import CheckpointCallback
-from tfmetrics.callbacks.checkpoints.user_state import UserState
-from tfmetrics.callbacks.evaluation import ZERO_SUM_REMEDY, EvaluationCallback, FunctionEvaluation
-from tfmetrics.callbacks.loop import CallbackManager
-from tfmetrics.callbacks.recording import TimeCallback
-from tfmetrics.callbacks.reporting import ReportCallback
-from tfmetrics.callbacks.schedule import Schedule
-from tfmetrics.callbacks.termination import TERMINATION
 from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.config import configurable, flag_or_none, positive_int
@@ -32,6 +22,20 @@ from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.jsonl_writer import JsonlWriter
 from tfmetrics.report.writers.media_writer import MediaWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
+from tfmetrics.training.callbacks.base import Callback, set_state_from_json
+from tfmetrics.training.callbacks.evaluation import (
+    ZERO_SUM_REMEDY,
+    EvaluationCallback,
+    FunctionEvaluation,
+)
+from tfmetrics.training.callbacks.loop import CallbackManager
+from tfmetrics.training.callbacks.recording import TimeCallback
+from tfmetrics.training.callbacks.reporting import ReportCallback
+from tfmetrics.training.callbacks.schedule import Schedule
+from tfmetrics.training.callbacks.termination import TERMINATION
+from tfmetrics.training.checkpoints import choice, snapshot
+from tfmetrics.training.checkpoints.callback import CheckpointCallback
+from tfmetrics.training.checkpoints.user_state import UserState
 from tfmetrics.training.environments import TrainingEnvironments
 from tfmetrics.training.mirror import Mirror
 from tfmetrics.training.progress_bar import ProgressBar

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tfmetrics.callbacks.base import Callback
 from tfmetrics.config import positive_int
 from tfmetrics.engine import builtins_in
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.metrics.presets import AverageEpisodeLengthMetric, AverageReturnMetric
+from tfmetrics.training.callbacks.base import Callback
 
 
 def run_metrics(given: Any, seeds: int | None) -> MetricSet:

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.record import Report
 from tfmetrics.report.timers import get_timer_tree
+from tfmetrics.training.callbacks.state import RunState
 from tfmetrics.training.mirror import Mirror
 from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.secrets import masked, masked_text

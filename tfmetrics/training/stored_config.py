@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tfmetrics.callbacks.base import Callback
-from tfmetrics.callbacks.state import RunState
 from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.training.callbacks.base import Callback
+from tfmetrics.training.callbacks.state import RunState
 from tfmetrics_logs.files.labels import leaves
 from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.secrets import MASK, masked

@@ -1,0 +1,196 @@
+"""The running statistics of an environment's normalisers: reading, setting and freezing them."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from tfmetrics.collect.envs.stack import WorkerProcesses, layers
+from tfmetrics.core.nests import on_host
+
+# Where Gymnasium and Stable-Baselines3 keep them.
+_OF_OBSERVATIONS = "obs_rms"
+_NAMES = _OF_OBSERVATIONS, "return_rms", "ret_rms"
+_GYMNASIUMS = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
+
+
+class _Normaliser(NamedTuple):
+    """One in this process, or one in each worker process, whose statistics are then copies."""
+
+    name: str
+    statistics: Sequence[Any]
+    put: Callable[[Sequence[Any]], None]
+    num_envs: int
+
+
+def statistics_in(env: Any) -> list[dict[str, Any]]:
+    """The attributes of every normaliser's statistics, from the outside in."""
+    return [
+        {k: v for k, v in vars(each).items() if k != "update"}
+        for each in _flat(_normalisers_in(env))
+    ]
+
+
+def set_statistics(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
+    """Takes back what `statistics_in` gave."""
+    normalisers = _normalisers_in(env)
+    own = _flat(normalisers)
+    ours, theirs = ([np.shape(s.get("mean", 0)) for s in each] for each in (map(vars, own), saved))
+    if ours != theirs:
+        raise ValueError(
+            f"The environment's normalisers have the shapes {ours}, but the saved ones have "
+            f"{theirs}"
+        )
+    for statistics, attributes in zip(own, saved, strict=True):
+        vars(statistics).update(attributes)
+    for normaliser in normalisers:
+        normaliser.put(normaliser.statistics)
+
+
+def freeze_with(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
+    """Gives `env` for good what `statistics_in` gave, perhaps for a vector of another size."""
+    normalisers = _normalisers_in(env)
+    own = _flat(normalisers)
+    ours, theirs = ([np.shape(s.get("mean", 0)) for s in each] for each in (map(vars, own), saved))
+    # Those of rewards, which have no shape, do not change what a policy sees.
+    if set(filter(None, ours)) != set(filter(None, theirs)) or (own and not saved):
+        raise ValueError(
+            f"env has normalisers of the shapes {ours}, but the run has saved {theirs}. Give env "
+            "the wrappers of the training environment."
+        )
+    for index, (statistics, shape) in enumerate(zip(own, ours, strict=True)):
+        alike = [each for each, other in zip(saved, theirs, strict=True) if other == shape]
+        first, *others = [saved[index]] if ours == theirs else alike or [{}]
+        vars(statistics).update(copy.deepcopy(first))
+        for other in others:
+            statistics.update_from_moments(other["mean"], other["var"], other["count"])
+        _freeze(statistics)
+    for normaliser in normalisers:
+        normaliser.put(normaliser.statistics)
+
+
+@contextlib.contextmanager
+def normalisers_kept(env: Any, like: Any = None) -> Iterator[None]:
+    """Inside, the normalisers in `env` work on copies, which are frozen if they are trained.
+
+    Those of observations have the statistics of the environment `like`, if there is one.
+    """
+    lent = None if like is None else _observation_statistics(like)
+    with contextlib.ExitStack() as afterwards:
+        for name, statistics, put, num_envs in _normalisers_in(env):
+            is_lent = lent is not None and name == _OF_OBSERVATIONS
+            put([lent if is_lent else _stand_in(num_envs, each) for each in statistics])
+            afterwards.callback(put, statistics)
+        yield
+
+
+def normalises_observations(env: Any) -> bool:
+    return any(each.name == _OF_OBSERVATIONS for each in _normalisers_in(env))
+
+
+def check_normalises_alike(env: Any, like: Any) -> None:
+    """Raises unless the statistics of the observations in `like` fit the normaliser in `env`."""
+    ours, theirs = (
+        [np.shape(each.mean) for each in _parts(_observation_statistics(each))]
+        for each in (env, like)
+    )
+    if ours != theirs:
+        raise ValueError(
+            f"The evaluation environment normalises observations of the shape {ours}, but the "
+            f"training environment those of the shape {theirs}. Give both the same wrappers."
+        )
+
+
+class NormalisingPolicy:
+    """Gives `policy` observations as the normaliser in the environment `like` would."""
+
+    def __init__(self, policy: Callable[[Any], Any], like: Any) -> None:
+        self._policy = policy
+        changers = (layer for layer in layers(like) if _changes_observations(layer))
+        self._wrapper: Any = next(changers, None)
+        if not isinstance(self._wrapper, _GYMNASIUMS):
+            raise ValueError(
+                "The training environment normalises observations, but the evaluation environment "
+                "does not. Give it the same wrappers; it will use the statistics from training."
+            )
+        self._like = like
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Takes on the statistics as they are now."""
+        statistics = _observation_statistics(self._like)
+        self._mean, self._scale = statistics.mean, np.sqrt(statistics.var + self._wrapper.epsilon)
+
+    def __call__(self, observation: Any) -> Any:
+        return self._policy(((observation - self._mean) / self._scale).astype(np.float32))
+
+    @property
+    def reset(self) -> Any:
+        return self._policy.reset  # type: ignore[attr-defined]
+
+
+def _changes_observations(layer: Any) -> bool:
+    kinds = gym.ObservationWrapper, gym.vector.VectorObservationWrapper
+    return isinstance(layer, kinds) or "Observation" in type(layer).__name__
+
+
+def _normalisers_in(env: Any) -> list[_Normaliser]:
+    found = [
+        _Normaliser(
+            name, [own], functools.partial(_put, layer, name), getattr(layer, "num_envs", 1)
+        )
+        for layer in layers(env)
+        for name, own in getattr(layer, "__dict__", {}).items()
+        if isinstance(own, RunningMeanStd) or (name in _NAMES and own is not None)
+    ]
+    if (workers := WorkerProcesses.of(env)) is not None:
+        found += [
+            _Normaliser(name, workers.get(name), functools.partial(workers.set, name), 1)
+            for name in _NAMES
+            if workers.all_have(name)
+        ]
+    return found
+
+
+def _put(layer: Any, name: str, statistics: Sequence[Any]) -> None:
+    setattr(layer, name, statistics[0])
+
+
+def _flat(normalisers: Sequence[_Normaliser]) -> list[Any]:
+    return [part for each in normalisers for own in each.statistics for part in _parts(own)]
+
+
+def _parts(statistics: Any) -> list[Any]:
+    """Stable-Baselines3 has a dict of them for a dict of observations."""
+    return list(statistics.values()) if isinstance(statistics, dict) else [statistics]
+
+
+def _observation_statistics(env: Any) -> Any:
+    """A frozen copy, over all the members of a vector if each has a normaliser of its own."""
+    normalisers = (each for each in _normalisers_in(env) if each.name == _OF_OBSERVATIONS)
+    first, *others = (statistics for each in normalisers for statistics in each.statistics)
+    pooled = copy.deepcopy(first)
+    for other in others:
+        for part, more in zip(_parts(pooled), _parts(other), strict=True):
+            part.update_from_moments(more.mean, more.var, more.count)
+    for part in _parts(pooled):
+        _freeze(part)
+    return pooled
+
+
+def _stand_in(num_envs: int, statistics: Any) -> Any:
+    stand_in = copy.deepcopy(statistics)
+    for part in _parts(stand_in):
+        count = getattr(part, "count", 0)  # A script's own class may have none.
+        if np.all(on_host(count) >= num_envs + 1):  # It has seen more than one reset.
+            _freeze(part)
+    return stand_in
+
+
+def _freeze(statistics: Any) -> None:
+    statistics.update = id  # That does nothing, and a worker needs no import to load it.

@@ -1,0 +1,259 @@
+"""When a run is saved, and which of its checkpoints are the best."""
+
+import contextlib
+import functools
+import math
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfmetrics.config import configurable, positive_int
+from tfmetrics.report.workers import Workers
+from tfmetrics.report.writers.console_writer import show
+from tfmetrics.training.callbacks.base import Callback, Stage, instance_of
+from tfmetrics.training.callbacks.objective import Objective
+from tfmetrics.training.callbacks.schedule import Schedule
+from tfmetrics.training.callbacks.state import RunState
+from tfmetrics.training.checkpoints import choice, files, run_logs, snapshot
+from tfmetrics.training.checkpoints.folder import CheckpointFolder, Facts
+from tfmetrics.training.checkpoints.literal_path import for_tensorflow
+from tfmetrics.training.checkpoints.retry import Retry
+from tfmetrics.training.checkpoints.user_state import UserState
+from tfmetrics.training.checkpoints.weights import Health, Weights
+from tfmetrics_logs.files.append_file import local_path
+
+
+@configurable
+class CheckpointCallback(Callback):
+    """Resumes the run if it can, and saves it on a schedule, at a new best value and at the end.
+
+    Besides `trackables`, a checkpoint holds the loop's counts and the state of every callback. For
+    the callbacks' reporters and for `logs`, it holds the metrics, the unreported stats and the last
+    row of each file. Callbacks are matched by class and settings, or else by order. Adding or
+    removing one that has state gives a warning, or a `ValueError` if the match is then in doubt.
+
+    A resume verifies the checksums of every kept checkpoint, and loads the newest intact one. A
+    damaged checkpoint moves to `directory/damaged`, with a warning, and a damaged `checkpoint`
+    state file is rebuilt. It is a `ValueError` if all checkpoints are damaged or gone, if the
+    trackables differ in names, shapes or dtypes, or if `best_key` or `mode` has changed.
+
+    Weights that stop being finite are never saved: the run ends with a `FloatingPointError`. A save
+    that the disk refuses is tried again, and is an `OSError` after ten minutes or at the run's end.
+
+    With several workers, make this in the strategy's scope. Only the chief writes to `directory`,
+    and every worker must be able to read it.
+
+    Args:
+        directory: A local folder for the newest checkpoints. Copies of the best go into its
+            subfolder `best`. TensorFlow takes `*`, `?`, `[` and backslashes for wildcards, so a
+            path with those is used through a temporary link, as are the paths in `best`. Another
+            program needs a link of its own.
+        trackables: What to save, as a dict by name: whatever `tf.train.Checkpoint` takes, arrays of
+            NumPy, JAX and PyTorch, random generators, objects with `get_state()` and
+            `set_state(state)`, environments with normalisers, of which only the statistics are
+            saved, and containers, modules and plain objects of those, of numbers and of text. A
+            number or text that the run never changes is a setting, and is not saved. Any other
+            change that cannot be saved is a `ValueError` that names it, after the first iteration
+            or at the save that meets it. Models must be built when the run begins.
+        every: The `Schedule` of the saves.
+        keep_last: How many of the newest checkpoints to keep.
+        keep_every: A number of steps. A checkpoint is saved at each multiple, and kept for good.
+        newest_only: Names in `trackables`, such as a replay buffer's, to keep only in the newest
+            checkpoint. A new best is then saved without them, and is not resumed from by default.
+        best_key: The key of `RunState.scores` that ranks checkpoints, such as "eval/AverageReturn".
+            NaN is never best, and the earlier of equal values wins. If the run never produces the
+            key, that is a `ValueError`, raised after the last save. A run that ends before its
+            first evaluation only warns.
+        mode: "max" if higher is better, or "min".
+        keep_best: How many of the best checkpoints to keep.
+        resume_from: "best", or the path of a checkpoint or of a folder of checkpoints, which may be
+            another run's. By default, the newest in `directory`. A path applies once: with the same
+            path, a restart continues from the newest. So does "best", until the run has ended.
+        logs: Further objects whose files a resume must rewind: a `StatsReporter` that no callback
+            has, a driver's `EpisodeLog`, or a `BestRewardCallback` that is only an observer.
+
+    Attributes:
+        best: `(path, value of best_key)` for each best checkpoint, best first, once the run has
+            begun.
+        has_resumed: Whether the run began from a checkpoint.
+        num_saves: How many checkpoints this object has saved.
+    """
+
+    hook_stage = Stage.SAVE
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        trackables: Mapping[str, Any] | UserState,
+        every: Schedule,
+        *,
+        keep_last: int = 3,
+        keep_every: int | None = None,
+        newest_only: Iterable[str] = (),
+        best_key: str | None = None,
+        mode: str = "max",
+        keep_best: int = 1,
+        resume_from: str | os.PathLike[str] | None = None,
+        logs: Iterable[run_logs.Handed] = (),
+    ) -> None:
+        self._directory = local_path(directory, "directory")
+        if not isinstance(trackables, UserState):  # A Run has made one earlier.
+            trackables = UserState(trackables, newest_only)
+        self._user = trackables
+        self._choice = choice.Choice(self._directory, resume_from)
+        self._handed = run_logs.checked(logs)
+        self._every = instance_of(Schedule, "every", every)
+        self._keep_last = positive_int("keep_last", keep_last)
+        period = None if keep_every is None else positive_int("keep_every", keep_every)
+        self._keep_every = period and Schedule(steps=period)
+        self.objective = None if best_key is None else Objective("best_key", best_key, mode)
+        self._keep_best = 0 if best_key is None else positive_int("keep_best", keep_best)
+        self._workers = Workers("CheckpointCallback")
+        self._folder: CheckpointFolder | None = None
+        self._logs: run_logs.RunLogs | None = None
+        self._saved: tuple[dict[str, Any], str] | None = None
+        self._applied: list[str] = []
+        self._is_due = self._is_to_keep = self._has_tried = self._has_saved_all = False
+        self._retry = Retry(self._workers)
+        self.best: list[tuple[str, float]] = []
+        self.has_resumed, self.num_saves = False, 0
+
+    def followed_objective(self) -> Objective | None:
+        return self.objective
+
+    def on_run_begin(self, state: RunState) -> None:
+        logs = run_logs.RunLogs(self._directory, self._handed, state.callbacks, self._workers)
+        self._snapshot = snapshot.Snapshot(self._user, logs.metrics(), state)
+        self._weights = Weights(self._user)
+        relative = None
+        if self._workers.is_chief:
+            self._folder = CheckpointFolder(
+                self._directory, self._keep_last, self._keep_best, self._facts_of
+            )
+            chosen = self._choice.prefix(self._folder.whole_ones())
+            relative = chosen and os.path.relpath(chosen, self._directory)
+        was_used = self._folder is not None and self._folder.was_used
+        relative, was_used = self._workers.chiefs([relative, was_used])
+        if relative is not None:
+            prefix = Path(os.path.normpath(self._directory / relative))
+            saved = self._snapshot.restore(prefix)
+            show([f"Resumed from {prefix} at step {state.step}."])
+        if self._folder is not None:
+            self._folder.tidy()
+        if relative is not None:
+            if "positions" in saved and not prefix.is_relative_to(self._directory):
+                logs.clear_for_another_run()
+            logs.restore(saved, state.step)
+        elif was_used:
+            logs.start_over()
+        self._logs, self.has_resumed = logs, relative is not None
+        self._applied = self._choice.names
+        self._saved = self._now(state)
+        self._note_best()
+
+    def on_iteration_end(self, state: RunState) -> None:
+        self._begun()
+        if not self._has_tried and state.iterations > state.previous.iterations:
+            self._has_tried = True
+            self._user.try_saving()
+        self._is_to_keep |= bool(self._keep_every and self._keep_every.is_due(state))
+        self._is_due |= self._is_to_keep or self._every.is_due(state)
+        self._save_if_due(state, is_last=False)
+
+    def on_run_end(self, state: RunState) -> None:
+        if self._applied == ["best"] and not state.interrupted_by:
+            self._applied = []  # A later phase may go back to the best again.
+        self._is_due |= self._now(state) != self._saved
+        self._save_if_due(state, is_last=True)
+        if self.objective is not None and not self.best:
+            self.objective.check_seen(state)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._folder is not None:
+            self._folder.close()
+        if self._logs is not None and exception[0] is not None:
+            self._logs.abandon()
+        self._folder = self._logs = self._saved = None
+
+    def _save_if_due(self, state: RunState, is_last: bool) -> None:
+        scores = {}
+        if self.objective and (score := self.objective.fresh_score(state)) is not None:
+            scores = {self.objective.describe(): score}
+        is_best = self._folder is not None and self._folder.would_be_best(self._merit(scores))
+        is_due = self._is_due and (is_last or self._retry.is_time())
+        own = [is_due, is_best, self._weights.are_in_doubt()]
+        (is_due, *_), (is_best, *_), doubts = zip(*self._workers.gather(own), strict=True)
+        if not (is_due or is_best or any(doubts)):
+            return
+        health = self._weights.check(state, is_last, self._workers)
+        if health is Health.IN_DOUBT or not (is_due or is_best):
+            return
+        # A resume must find this process's work, and not that of a branch which it has left.
+        is_whole = is_due or not (self._user.newest_only and self._has_saved_all)
+        facts = {"is_kept": self._is_to_keep and is_whole, "is_finite": health is Health.FINITE}
+        save = functools.partial(self._save, state, {"scores": scores, **facts}, is_whole)
+        if not self._retry.succeeds(save, is_best, is_last):
+            self._is_due = True
+            return
+        self.num_saves += 1
+        self._note_best()
+        if is_whole:
+            self._is_due, self._is_to_keep, self._has_saved_all = False, False, True
+            self._saved = self._now(state)
+
+    def _save(self, state: RunState, facts: dict[str, Any], is_whole: bool) -> OSError | None:
+        """Returns a failure that may pass."""
+
+        def write(prefix: Path) -> None:
+            run = {**self._loop_state(state), **facts, **self._begun().save()}
+            self._snapshot.write(run, prefix, with_newest=is_whole)
+
+        with contextlib.ExitStack() as afterwards:
+            put = write
+            # Every worker takes part in `write`, so the chief's folder must not cut it short.
+            if not self._workers.is_alone:
+                scratch = Path(afterwards.enter_context(tempfile.TemporaryDirectory()), "ckpt")
+                write(scratch)
+                put = functools.partial(files.copy_files, scratch, with_newest=True)
+            try:
+                if self._folder is not None:
+                    self._folder.save(put, is_only_best=not is_whole)
+            except BlockingIOError:  # Another run has the folder.
+                raise
+            except OSError as error:
+                return error
+        return None
+
+    def _begun(self) -> run_logs.RunLogs:
+        if self._logs is None:
+            raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
+        return self._logs
+
+    def _loop_state(self, state: RunState) -> dict[str, Any]:
+        return {**snapshot.of_loop(state), choice.APPLIED: self._applied}
+
+    def _now(self, state: RunState) -> tuple[dict[str, Any], str]:
+        return self._loop_state(state), self._begun().fingerprint()
+
+    def _note_best(self) -> None:
+        best = []
+        if self._folder is not None and self.objective is not None:
+            best = [(str(p), self.objective.sign * m) for p, m in self._folder.best.items()]
+        self.best = [(for_tensorflow(Path(p)), score) for p, score in self._workers.chiefs(best)]
+
+    def _merit(self, scores: Mapping[str, float]) -> float:
+        if self.objective is None or not scores:
+            return math.nan
+        if self.objective.describe() not in scores:
+            raise ValueError(
+                f"The checkpoints in {self._directory} are ranked by {', '.join(scores)}, but "
+                f"best_key and mode say {self.objective.describe()}. Keep them, or use "
+                "another folder for a new run."
+            )
+        return self.objective.sign * scores[self.objective.describe()]
+
+    def _facts_of(self, prefix: Path) -> Facts:
+        saved = {"is_kept": False, "is_finite": True, **snapshot.read(prefix)}  # Before format 4.
+        return Facts(self._merit(saved["scores"]), saved["is_kept"], saved["is_finite"])

@@ -1,0 +1,98 @@
+"""Which checkpoint a run resumes from."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tfmetrics.training.checkpoints import files, snapshot
+from tfmetrics_logs.files.append_file import local_path
+
+# The key under which a checkpoint notes the `resume_from` that its run has applied.
+APPLIED = "resume_from"
+
+IsIntact = Callable[[Path], bool]
+
+
+def is_intact(prefix: Path) -> bool:
+    return files.damage_of(prefix) is None
+
+
+class Choice:
+    """What `resume_from` means for the checkpoints in `directory`.
+
+    Attributes:
+        names: the ways to write it, one of which stays the same however the folders are moved.
+    """
+
+    def __init__(self, directory: Path, resume_from: str | os.PathLike[str] | None) -> None:
+        self._directory, self._path, self.names = directory, None, list[str]()
+        if resume_from == "best":
+            self.names = ["best"]
+        elif resume_from is not None:
+            self._path = local_path(resume_from, "resume_from")
+            relative = os.path.relpath(self._path, directory)
+            self.names = [str(self._path), f"/{Path(resume_from)}", f"{relative} from here"]
+
+    def prefix(self, whole: Sequence[Path] | None = None) -> Path | None:
+        """The checkpoint to resume from. It takes no lock, and changes nothing.
+
+        Args:
+            whole: the intact ones in the directory, oldest first, if they are known.
+        """
+        found = files.prefixes_of_run(self._directory) if whole is None else whole
+
+        def is_whole(prefix: Path) -> bool:
+            return prefix in (whole or ()) or is_intact(prefix)
+
+        last = newest(found, is_whole)
+        if not self.names or (last and self._is_applied(last)):
+            return last  # A restart must not lose the work since `resume_from` applied.
+        if self._path is not None:
+            return _whole_checkpoint_at(self._path)
+        if prefix := best(found, is_whole):
+            return prefix
+        raise ValueError(
+            f'resume_from is "best", but no checkpoint in {self._directory} has a value of '
+            "best_key. Leave resume_from out to resume from the newest."
+        )
+
+    def _is_applied(self, prefix: Path) -> bool:
+        applied = snapshot.read(prefix).get(APPLIED) or []
+        if isinstance(applied, str):  # Format 3 has only the absolute path.
+            return applied == self.names[0] or applied.endswith(tuple(self.names[1:2]))
+        return not set(applied).isdisjoint(self.names)
+
+
+def newest(found: Sequence[Path], is_whole: IsIntact = is_intact) -> Path | None:
+    """The last intact one. If `newest_only` was given, the last that still has that part."""
+    last = next(filter(is_whole, reversed(found)), None)
+    if last is None or not snapshot.read(last).get(snapshot.NEWEST_ONLY):
+        return last
+    return next(
+        (p for p in reversed(found) if is_whole(files.newest_part(p)) and is_whole(p)), last
+    )
+
+
+def best(found: Sequence[Path], is_whole: IsIntact = is_intact) -> Path | None:
+    """The first of those with the best value of `best_key`, if any has one."""
+    merits = {
+        prefix: score if about.startswith("max") else -score
+        for prefix in filter(is_whole, found)
+        for about, score in snapshot.read(prefix)["scores"].items()
+        if not math.isnan(score)
+    }
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def _whole_checkpoint_at(path: Path) -> Path:
+    """The checkpoint whose prefix or index is `path`, or the newest in that folder or run."""
+    found = [path.with_name(path.name.removesuffix(".index"))]
+    if path.is_dir():
+        found = files.prefixes_in(path) or files.prefixes_in(path / "checkpoints")
+    if prefix := newest(found):
+        return prefix
+    raise ValueError(
+        f'resume_from must be "best", an intact checkpoint or a folder with one, but is {path} '
+        f"({'; '.join(str(files.damage_of(each)) for each in found) or 'it has none'})."
+    )

@@ -1,0 +1,121 @@
+"""The reporters and logs that a checkpoint covers, and where each of them ends."""
+
+import collections
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfmetrics.engine import handles_in, with_companions
+from tfmetrics.report.logfile.log_file import LogFile
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.workers import Workers
+from tfmetrics.report.writers.episode_log import EpisodeLog
+from tfmetrics.runtime.tf_private import is_trackable
+from tfmetrics.training.callbacks.base import Callback, Stage
+from tfmetrics.training.callbacks.best_reward import BestRewardCallback
+from tfmetrics.training.callbacks.sample_log import SampleLog
+
+Handed = StatsReporter | EpisodeLog | BestRewardCallback
+
+
+def checked(logs: Iterable[Handed]) -> list[Handed]:
+    listed = list(logs) if isinstance(logs, Iterable) else None
+    if listed is None or not all(isinstance(each, Handed) for each in listed):
+        raise ValueError(
+            "logs must be a list of StatsReporter, EpisodeLog and BestRewardCallback, but is "
+            f"{logs!r}. For a writer, give its reporter."
+        )
+    return listed
+
+
+class RunLogs:
+    """The logs in `handed` and those of `callbacks`. All workers make each call together.
+
+    A log is identified by its path relative to `folder`, so that a run can be moved.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        handed: Sequence[Handed],
+        callbacks: Sequence[Callback],
+        workers: Workers,
+    ) -> None:
+        self._folder, self._workers = folder, workers
+        owners = [*callbacks, *(each for each in handed if isinstance(each, Callback))]
+        held = [log for owner in owners for log in owner.logs_to_rewind()]
+        given = {id(each): each for each in [*handed, *held]}.values()
+        self._samples = [each for each in given if isinstance(each, SampleLog)]
+        episodes = [each for each in given if isinstance(each, EpisodeLog)]
+        self._files: list[EpisodeLog | LogFile] = [*episodes, *self._samples]
+        self._in_loop_steps = [c.reporter for c in callbacks if c.hook_stage is Stage.REPORT]
+        self._reporters: dict[str, StatsReporter] = {}
+        seen: collections.Counter[str] = collections.Counter()
+        for reporter in (each for each in given if isinstance(each, StatsReporter)):
+            seen[name := reporter.category] += 1
+            self._reporters[name if seen[name] == 1 else f"{name} {seen[name]}"] = reporter
+
+    def metrics(self) -> dict[str, Any]:
+        """The reporters' metrics by name. For a Keras 3 metric, not trackable, its variables."""
+        return {
+            f"{name}/{key}": m if is_trackable(m) else list(getattr(m, "variables", ()))
+            for name, reporter in self._reporters.items()
+            for key, m in with_companions(handles_in(reporter.metrics)).items()
+        }
+
+    def save(self) -> dict[str, Any]:
+        """Puts the logs on the disk, and gives the entries for a checkpoint, as JSON values."""
+        reporters = {name: reporter.progress() for name, reporter in self._reporters.items()}
+        logs = self._files + [log for each in self._reporters.values() for log in each.logs()]
+        positions = {self._name(log.path): log.position() for log in logs}
+        return {"reporters": reporters, "positions": self._workers.gather(positions)}
+
+    def fingerprint(self) -> str:
+        """Changes when a save would hold more."""
+        reporters = [reporter.progress() for reporter in self._reporters.values()]
+        others = [log.position() for log in self._files]
+        return json.dumps([reporters, self._workers.gather(others)])
+
+    def restore(self, saved: Mapping[str, Any], step: int) -> None:
+        """Rewinds everything to a checkpoint at the loop's `step`."""
+        index = self._workers.index
+        by_name = dict(enumerate(saved.get("positions", ()))).get(index, {})
+        positions = {Path(os.path.normpath(self._folder / k)): v for k, v in by_name.items()}
+        # Format 2 has only steps, and format 1 has nothing.
+        old = saved.get("logs", {}).get(str(index), {})
+        for name, reporter in self._reporters.items():
+            progress = saved.get("reporters", {}).get(name)
+            progress = progress or {"step": old.get("reports", {}).get(name), "stats": {}}
+            if reporter in self._in_loop_steps:
+                progress = {**progress, "step": step}
+            reporter.go_back(progress, positions, step)
+        for log in self._files:
+            if log.path in positions:
+                log.rewind(positions[log.path])
+            elif old_position := old.get("files", {}).get(self._name(log.path)):
+                log.rewind({"steps": {"": old_position[0]}, "step": old_position[0]})
+            elif isinstance(log, EpisodeLog):
+                log.join_at(step)
+
+    def clear_for_another_run(self) -> None:
+        """Empties the logs before another run's checkpoint brings back the rows it knows."""
+        for log in [
+            *(log for each in self._reporters.values() for log in each.logs()),
+            *self._files,
+        ]:
+            log.start_afresh()
+
+    def start_over(self) -> None:
+        """Empties sample logs if the last process saved nothing. Other logs can tell by steps."""
+        for log in self._samples:
+            log.resume("", 0)
+
+    def abandon(self) -> None:
+        """After an error: what has been recorded is in a checkpoint, or will be made again."""
+        for reporter in self._reporters.values():
+            reporter.reports_at_close = False
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path, self._folder)

@@ -1,0 +1,107 @@
+"""Whether a run's weights are still finite."""
+
+import enum
+import time
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfmetrics.report.workers import Workers
+from tfmetrics.training.callbacks.state import RunState
+from tfmetrics.training.checkpoints import arrays, parts, tracked
+from tfmetrics.training.checkpoints.user_state import UserState
+from tfmetrics.training.checkpoints.walk import name_of
+
+_METRICS = "tfmetrics.TFStepMetric", "tf_agents.TFStepMetric"
+_SHARE_OF_TIME = 0.005  # For the checks between saves.
+_ITERATIONS_IN_DOUBT = 10
+
+
+class Health(enum.Enum):
+    FINITE = enum.auto()
+    SPOTTED = enum.auto()  # An array has a NaN or an infinity, or a variable -inf. It may be right.
+    IN_DOUBT = enum.auto()  # Nothing in an array is finite. That must not be saved, but may pass.
+
+
+class Weights:
+    """Watches the trainable variables and the arrays that are finite now, but not a metric's.
+
+    Nothing marks an array as weights, and other state may rightly hold NaN. But NaN soon spreads
+    through a whole layer, and then stays. So only that shows that an array is ruined.
+    """
+
+    def __init__(self, user: UserState) -> None:
+        self._user, self._next_check = user, 0.0
+        self._in_doubt_since: int | None = None
+        self._was_finite = {name: _is_finite(each) for name, each in self._find().items()}
+
+    def are_in_doubt(self) -> bool:
+        """Whether to `check` them. It looks as seldom as it takes to cost nearly nothing."""
+        if self._in_doubt_since is not None or (start := time.monotonic()) < self._next_check:
+            return self._in_doubt_since is not None
+        is_any_ruined = any(map(_seems_ruined, self._not_finite(self._find()).values()))
+        self._next_check = start + (time.monotonic() - start) / _SHARE_OF_TIME
+        return is_any_ruined
+
+    def check(self, state: RunState, is_last: bool, workers: Workers) -> Health:
+        """Raises a FloatingPointError if they are ruined. All workers make this call together."""
+        now = self._find()
+        own = [
+            (n, parts.is_variable(x), _seems_ruined(x)) for n, x in self._not_finite(now).items()
+        ]
+        # An array that the run has made may be weights or a record of NaN, so it only spots them.
+        made = {name: each for name, each in now.items() if name not in self._was_finite}
+        own += [
+            (n, False, False) for n, x in made.items() if not _is_finite(x) and _seems_ruined(x)
+        ]
+        found = [each for listed in workers.gather(own) for each in listed]
+        ruined = [(name, is_variable) for name, is_variable, seems_so in found if seems_so]
+        if not ruined:
+            self._in_doubt_since = None
+            return Health.SPOTTED if found else Health.FINITE
+        if self._in_doubt_since is None:
+            self._in_doubt_since = state.iterations
+        has_lasted = state.iterations - self._in_doubt_since >= _ITERATIONS_IN_DOUBT
+        if names := [name for name, is_variable in ruined if is_variable or has_lasted or is_last]:
+            raise FloatingPointError(
+                f"The weights {names[0]} are no longer finite at step {state.step}, and were not "
+                "saved. A restart resumes from the last checkpoint. If they are no weights, make "
+                "the variable with trainable=False, or begin the array with a NaN in it."
+            )
+        return Health.IN_DOUBT
+
+    def _not_finite(self, found: dict[str, Any]) -> dict[str, Any]:
+        return {n: x for n, x in found.items() if self._was_finite.get(n) and not _is_finite(x)}
+
+    def _find(self) -> dict[str, Any]:
+        walks = self._user.walks(self._user.names, is_baseline=True)
+        found = {name_of(path): x for walk in walks.values() for path, x in walk.arrays.items()}
+        found = {name: each for name, each in found.items() if not arrays.is_number(each)}
+        held = tracked.Tracked(walks)
+        names = {id(each): name for name, each in reversed(held.named.items())}
+        metrics = [each for each in held.objects if parts.is_of(each, *_METRICS)]
+        of_metrics = {id(each) for metric in metrics for each in tracked.beneath(metric)}
+        for variable in filter(parts.is_variable, held.objects):
+            if id(variable) not in of_metrics:
+                unnamed = f"{variable.name} (at {id(variable):#x})"
+                found[names.get(id(variable), unnamed)] = variable
+        beneath_metrics = tuple(f"{names.get(id(metric))}." for metric in metrics)
+        return {name: each for name, each in found.items() if not name.startswith(beneath_metrics)}
+
+
+def _is_finite(value: Any) -> bool:
+    if parts.is_variable(value):
+        is_weight = value.trainable and tracked.is_of_floats(value)
+        return not is_weight or bool(tf.reduce_all(tf.math.is_finite(value)))
+    array = arrays.on_host(value)[1]
+    if "float" not in array.dtype.name or not array.size:
+        return True
+    return bool(np.isfinite(array.min()) and np.isfinite(array.max()))  # They copy nothing.
+
+
+def _seems_ruined(value: Any) -> bool:
+    if parts.is_variable(value):  # -inf may be a mask, or a best score. If not, NaN soon follows.
+        return not tf.reduce_all(tf.convert_to_tensor(value) < np.inf)
+    array = arrays.on_host(value)[1]
+    return bool(np.isnan(array.max())) and not np.isfinite(array).any()

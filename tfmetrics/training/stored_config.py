@@ -82,7 +82,7 @@ class StoredConfig(Callback):
 
 def _by_key(config: dict[str, Any] | str) -> dict[str, Any]:
     tree = config if isinstance(config, dict) else {"config": config}
-    return {".".join(path): value for path, value in leaves(tree) if value != {}}
+    return {".".join(path): value for path, value in leaves(tree)}
 
 
 def _is_same(then: Any, now: Any) -> bool:

@@ -3,13 +3,14 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tfmetrics_logs.files.log_format import CONTINUES
 
 PROPERTY_TAG = "Properties/"
 KeyPath = tuple[str, ...]
+_DEEPEST = 1_000
 
 
 class Labels:
@@ -28,8 +29,8 @@ class Labels:
         if after is None or key not in self._latest:
             self.values[key] = value
         else:
-            before = dict(leaves({key: self._latest[key]}))
-            for path, leaf in leaves({key: value}):
+            before = dict(leaves({key: self._latest[key]}, keep_empty=True))
+            for path, leaf in leaves({key: value}, keep_empty=True):
                 if path not in before or before[path] != leaf:
                     self.values[f"{'/'.join(path)} after step {after:.0f}"] = leaf
         self._latest[key] = value
@@ -43,12 +44,31 @@ class Labels:
         self.add(summary.tag.removeprefix(PROPERTY_TAG), value, after)
 
 
-def leaves(tree: dict[str, Any]) -> Iterator[tuple[KeyPath, Any]]:
-    """Yields what nested dicts hold, in order, each with the keys that lead to it."""
-    stack: list[tuple[KeyPath, Any]] = [((key,), tree[key]) for key in reversed(tree)]
+def leaves(
+    tree: object, *, into_lists: bool = False, keep_empty: bool = False
+) -> Iterator[tuple[KeyPath, object]]:
+    """Yields what nested mappings and named tuples hold, in order, each with its keys as text.
+
+    Args:
+        tree: anything else is its own only leaf, with an empty path.
+        into_lists: whether lists and plain tuples are opened too, with their indices as keys.
+        keep_empty: whether an empty container is a leaf. Otherwise it gives nothing.
+    """
+    stack: list[tuple[KeyPath, object]] = [((), tree)]
     while stack:
         path, value = stack.pop()
-        if isinstance(value, dict) and value:
-            stack += [((*path, key), value[key]) for key in reversed(value)]
+        if len(path) > _DEEPEST:
+            raise ValueError(f"{path[0]!r} holds itself, or is nested over {_DEEPEST:,} deep.")
+        items: Iterable[tuple[object, object]]
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            items = zip(value._fields, value, strict=True)
+        elif isinstance(value, Mapping):
+            items = value.items()
+        elif into_lists and isinstance(value, list | tuple):
+            items = enumerate(value)
         else:
+            yield path, value
+            continue
+        stack += reversed([((*path, str(key)), item) for key, item in items])
+        if keep_empty and path and not value:
             yield path, value

@@ -85,4 +85,4 @@ def _logged(logs: Sequence[Log], root: Path) -> dict[str, dict[str, Any]]:
 
 def flat(tree: dict[str, Any]) -> dict[str, Any]:
     """Returns nested settings under keys such as "model/layers"."""
-    return {"/".join(path): value for path, value in leaves(tree)}
+    return {"/".join(path): value for path, value in leaves(tree, keep_empty=True)}

@@ -76,7 +76,7 @@ class MlflowWriter:
     def write_property(self, category: str, key: str, value: Any) -> None:
         self.open()
         run, parameters = self._run_id, []
-        for parts, leaf in leaves({category: {key: masked(key, value)}}):
+        for parts, leaf in leaves({category: {key: masked(key, value)}}, keep_empty=True):
             name = self._parameter_names.of(*parts)
             self._texts[run, name] = _as_text(leaf).encode(errors="backslashreplace").decode()
             parameters.append((run, name))

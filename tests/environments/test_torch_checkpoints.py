@@ -3,7 +3,7 @@
 import stable_baselines3
 import torch
 
-from tests.callbacks.test_python_state import Box
+from tests.training.callbacks.test_python_state import Box
 from tests.training.saving import train
 
 

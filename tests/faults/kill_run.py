@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Agent
 from tests.oracle import feed
+from tests.training.callbacks.agent import Agent
 
 WINDOW, KEEP_LAST, KEEP_BEST = 4, 2, 2
 NUM_WEIGHTS = 500_000  # Enough that most of the time goes into writing checkpoints.

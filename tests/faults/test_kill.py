@@ -10,10 +10,10 @@ import time
 import numpy as np
 import pytest
 
-from tests.callbacks.agent import summary_after
 from tests.faults import kill_run
 from tests.faults.kill_run import KEEP_BEST, KEEP_LAST, WINDOW, score_of
 from tests.report.helpers import as_others_read
+from tests.training.callbacks.agent import summary_after
 from tfmetrics.analysis import load
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cut short|unfinished)")

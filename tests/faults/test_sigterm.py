@@ -10,9 +10,15 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Agent, summary_after
-from tests.callbacks.helpers import NEVER, STATS_LOGS, reporter_and_reports, run, writers_in
 from tests.report.helpers import as_others_read, read_jsonl
+from tests.training.callbacks.agent import Agent, summary_after
+from tests.training.callbacks.helpers import (
+    NEVER,
+    STATS_LOGS,
+    reporter_and_reports,
+    run,
+    writers_in,
+)
 from tfmetrics.analysis import load
 
 

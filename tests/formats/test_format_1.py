@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import NEVER, Paying, history
 from tests.catalogue import CATALOGUE, check, make_set
 from tests.oracle import History, cut
+from tests.training.callbacks.helpers import NEVER, Paying, history
 from tfmetrics import analysis
 
 FOLDER = pathlib.Path(__file__).with_name("1")

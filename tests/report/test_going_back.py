@@ -9,8 +9,8 @@ import random
 import pytest
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import Crash, history
 from tests.report.helpers import as_others_read, read_csv, read_jsonl, report_of
+from tests.training.callbacks.helpers import Crash, history
 from tfmetrics.analysis import load, to_frame
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Agent, summary_after
+from tests.training.callbacks.agent import Agent, summary_after
 from tests.training.helpers import Corridor, play
 
 

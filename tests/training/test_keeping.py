@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Replay
-from tests.callbacks.test_python_state import module
+from tests.training.callbacks.agent import Replay
+from tests.training.callbacks.test_python_state import module
 from tests.training.helpers import Crash
 from tests.training.saving import steps_in, train
 

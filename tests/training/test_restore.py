@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Agent, summary_after
-from tests.callbacks.helpers import NEVER, run
-from tests.callbacks.test_python_state import module
+from tests.training.callbacks.agent import Agent, summary_after
+from tests.training.callbacks.helpers import NEVER, run
+from tests.training.callbacks.test_python_state import module
 from tests.training.saving import train
 
 SCORES = [1, 9, 2, 3, 4]

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Agent, Record, Replay, summary_after
-from tests.callbacks.test_python_state import Box, module
+from tests.training.callbacks.agent import Agent, Record, Replay, summary_after
+from tests.training.callbacks.test_python_state import Box, module
 from tests.training.helpers import Corridor, play
 from tests.training.saving import train
 

@@ -19,8 +19,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Replay, Transition
-from tests.callbacks.test_python_state import Box, module
+from tests.training.callbacks.agent import Replay, Transition
+from tests.training.callbacks.test_python_state import Box, module
 from tests.training.saving import train
 
 

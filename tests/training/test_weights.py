@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Agent
-from tests.callbacks.test_python_state import module
+from tests.training.callbacks.agent import Agent
+from tests.training.callbacks.test_python_state import module
 from tests.training.saving import steps_in, train
 
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.agent import Agent, summary_after
+from tests.training.callbacks.agent import Agent, summary_after
 from tests.training.helpers import Corridor, play
 
 if __name__ == "__main__":

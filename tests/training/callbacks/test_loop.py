@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import (
+from tests.training.callbacks.helpers import (
     EVERY_STEP,
     NEVER,
     Paying,

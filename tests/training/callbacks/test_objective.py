@@ -9,7 +9,14 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, NEVER, Paying, Scores, reporter_and_reports, run
+from tests.training.callbacks.helpers import (
+    EVERY_STEP,
+    NEVER,
+    Paying,
+    Scores,
+    reporter_and_reports,
+    run,
+)
 
 
 @pytest.fixture(params=["key", "best_key"])

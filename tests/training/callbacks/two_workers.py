@@ -7,8 +7,8 @@ import time
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import Scores
 from tests.oracle import feed, parse, steps_of
+from tests.training.callbacks.helpers import Scores
 
 SCORES = ([1, 5, None, 2, 7, 3, 3, 3], [9, 0, 9, 9, 0, 0, 0, 0])
 

@@ -5,7 +5,7 @@ import pytest
 from tests.cluster import run_two_workers
 from tests.report.helpers import read_jsonl
 
-WORKER = "tests.callbacks.two_workers"
+WORKER = "tests.training.callbacks.two_workers"
 
 pytestmark = pytest.mark.slow
 

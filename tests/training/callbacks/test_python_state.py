@@ -13,8 +13,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, NEVER, run
 from tests.oracle import feed
+from tests.training.callbacks.helpers import EVERY_STEP, NEVER, run
 
 Pair = collections.namedtuple("Pair", "left right")
 

@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, NEVER, Scores, run, writers_in
-from tests.callbacks.test_checkpoint import weight_in, weights_in
+from tests.training.callbacks.helpers import EVERY_STEP, NEVER, Scores, run, writers_in
+from tests.training.callbacks.test_checkpoint import weight_in, weights_in
 
 SCORES = [1, 5, 2, 5, 0, 0]
 

@@ -13,7 +13,8 @@ import pathlib
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import (
+from tests.report.helpers import as_others_read, read_events, read_jsonl
+from tests.training.callbacks.helpers import (
     EVERY_30,
     EVERY_STEP,
     NEVER,
@@ -26,7 +27,6 @@ from tests.callbacks.helpers import (
     history,
     writers_in,
 )
-from tests.report.helpers import as_others_read, read_events, read_jsonl
 from tfmetrics.analysis import load
 
 

@@ -5,8 +5,8 @@
 
 import pytest
 
-from tests.callbacks.helpers import EVERY_30, NEVER
-from tests.callbacks.restarts import (
+from tests.training.callbacks.helpers import EVERY_30, NEVER
+from tests.training.callbacks.restarts import (
     Stage,
     branches,
     collects,

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, NEVER, reporter_and_reports, run, series
 from tests.oracle import feed
+from tests.training.callbacks.helpers import EVERY_STEP, NEVER, reporter_and_reports, run, series
 
 
 class Echo(gym.Env):

@@ -3,7 +3,7 @@ from math import nan
 import pytest
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import NEVER, Scores, run
+from tests.training.callbacks.helpers import NEVER, Scores, run
 
 CASES = [
     ({"target": 5}, [1, nan, 5, 9], 3),

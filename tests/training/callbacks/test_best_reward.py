@@ -4,9 +4,9 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, NEVER, reporter_and_reports, run
 from tests.oracle import feed, parse
 from tests.report.helpers import read_csv
+from tests.training.callbacks.helpers import EVERY_STEP, NEVER, reporter_and_reports, run
 from tfmetrics.analysis import load
 
 AUTORESET_MODES = list(getattr(gym.vector, "AutoresetMode", [None]))

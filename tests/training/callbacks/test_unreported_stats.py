@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import (
+from tests.report.helpers import ListWriter
+from tests.training.callbacks.helpers import (
     EVERY_30,
     EVERY_STEP,
     NEVER,
@@ -20,7 +21,6 @@ from tests.callbacks.helpers import (
     run,
     series,
 )
-from tests.report.helpers import ListWriter
 
 SUM = tfm.Aggregation.SUM
 

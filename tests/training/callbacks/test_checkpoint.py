@@ -11,9 +11,16 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, NEVER, Crash, Scores, reporter_and_reports, run
 from tests.oracle import feed
 from tests.report.helpers import read_csv
+from tests.training.callbacks.helpers import (
+    EVERY_STEP,
+    NEVER,
+    Crash,
+    Scores,
+    reporter_and_reports,
+    run,
+)
 
 
 def train(folder, scores, every=EVERY_STEP, **options):

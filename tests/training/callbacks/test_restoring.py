@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.callbacks.helpers import EVERY_STEP, NEVER, Scores, run
+from tests.training.callbacks.helpers import EVERY_STEP, NEVER, Scores, run
 from tfmetrics.training.callbacks import base
 
 

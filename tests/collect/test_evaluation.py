@@ -10,21 +10,21 @@ import pytest
 
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
-from tests.collect.environments import (
+from tests.envs import (
     MODES,
-    Corridor,
     Game,
     Renamed,
-    corridors,
+    Walk,
     for_training,
     vector,
+    walks,
 )
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_short_episodes_are_not_favoured(mode):
     gin.parse_config("tfmetrics.AverageReturnMetric.buffer_size = 1")
-    assert tfm.evaluate(corridors(2, 50, mode=mode), None, num_episodes=23) == {
+    assert tfm.evaluate(walks(2, 50, mode=mode), None, num_episodes=23) == {
         "EnvironmentSteps": 12 * 52,
         "NumberOfEpisodes": 24,
         "AverageReturn": 26,
@@ -38,7 +38,7 @@ def test_short_episodes_are_not_favoured(mode):
 def test_training_metrics_lend_their_names_and_are_left_alone():
     members = [tfm.QuantileReturnMetric("median", buffer_size=1), RewardSum()]
     metrics = tfm.MetricSet([*members, tfm.ActionFrequencyMetric(2, buffer_size=1)])
-    env = tfm.RecordMetrics(corridors(3, 9), metrics)
+    env = tfm.RecordMetrics(walks(3, 9), metrics)
     driver = tfm.Driver(env, lambda observations: np.array([0, 0]))
     driver.run(num_steps=4)
 
@@ -53,7 +53,7 @@ def test_training_metrics_lend_their_names_and_are_left_alone():
 
 @pytest.mark.parametrize("mode", [*MODES, "single"])
 def test_an_endless_episode_is_cut_off(mode, absl_log):
-    env = Corridor(None) if mode == "single" else corridors(None, 4, mode=mode)
+    env = Walk(None) if mode == "single" else walks(None, 4, mode=mode)
     metrics = [tfm.AverageReturnMetric(), tfm.TruncationRateMetric()]
     scores = tfm.evaluate(env, None, 4, metrics=metrics, max_episode_steps=10)
     assert list(scores.values()) == ([10, 1] if mode == "single" else [7, 0.5])
@@ -62,12 +62,12 @@ def test_an_endless_episode_is_cut_off(mode, absl_log):
 
 def test_num_episodes_must_be_positive():
     with pytest.raises(ValueError, match="num_episodes"):
-        tfm.evaluate(Corridor(1), None, 0)
+        tfm.evaluate(Walk(1), None, 0)
 
 
 def test_a_recorder_must_be_reset_after_an_evaluation():
     metric = tfm.MaxReturnMetric()
-    env = tfm.RecordMetrics(corridors(10), metric)
+    env = tfm.RecordMetrics(walks(10), metric)
     env.reset()
     env.step([0])
     tfm.evaluate(env, None, 1)
@@ -85,8 +85,8 @@ def test_a_used_subclass_covers_every_episode():
             return super().call(trajectory.replace(reward=2 * trajectory.reward))
 
     metric = Doubled(buffer_size=2)
-    tfm.Driver(Corridor(3), None, metric).run(num_episodes=1)
-    assert tfm.evaluate(corridors(2, 50), None, 6, metrics=[metric]) == {"AverageReturn": 52}
+    tfm.Driver(Walk(3), None, metric).run(num_episodes=1)
+    assert tfm.evaluate(walks(2, 50), None, 6, metrics=[metric]) == {"AverageReturn": 52}
     assert metric.result() == 6
 
 
@@ -133,7 +133,7 @@ def test_of_two_recorders_it_takes_that_of_the_metrics_or_the_inner_one():
 
 
 def test_environments_without_a_recorder_are_not_left_out():
-    env = vector([lambda: tfm.RecordMetrics(Corridor(2)), lambda: Corridor(10)])
+    env = vector([lambda: tfm.RecordMetrics(Walk(2)), lambda: Walk(10)])
     assert [summary(tfm.evaluate(env, None, 4)) for _ in range(2)] == [[4, 2, 10]] * 2
 
 
@@ -180,7 +180,7 @@ def test_a_wrapper_that_ends_and_restarts_the_task_is_refused():
 def test_an_episode_that_never_ends_leaves_no_value(monkeypatch, absl_log):
     monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 50)
     metrics = [tfm.NumberOfEpisodes(), tfm.AverageReturnMetric(), RewardSum()]
-    scores = tfm.evaluate(corridors(3, None), None, 4, metrics=metrics)
+    scores = tfm.evaluate(walks(3, None), None, 4, metrics=metrics)
     np.testing.assert_equal(list(scores.values()), [np.nan] * 3)
     assert "still going after 50 steps. Pass max_episode_steps" in absl_log()[-1]
 
@@ -189,7 +189,7 @@ def test_an_episode_that_never_ends_leaves_no_value(monkeypatch, absl_log):
 @pytest.mark.parametrize("kind", [None, gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
 def test_an_environments_own_time_limit_is_trusted(kind, monkeypatch, absl_log):
     def make():
-        return gym.wrappers.TimeLimit(Corridor(None), 108)
+        return gym.wrappers.TimeLimit(Walk(None), 108)
 
     monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 100)
     env = kind([make]) if kind else make()
@@ -199,7 +199,7 @@ def test_an_environments_own_time_limit_is_trusted(kind, monkeypatch, absl_log):
 
 
 def test_a_metric_or_a_group_with_no_value_is_nan():
-    class Sparse(Corridor):
+    class Sparse(Walk):
         def reset(self, **arguments):
             return super().reset(**arguments)[0], {"cost": 0}
 
@@ -210,7 +210,7 @@ def test_a_metric_or_a_group_with_no_value_is_nan():
 
 
 def test_a_key_that_has_come_once_is_trusted_in_later_evaluations():
-    class Bonus(Corridor):
+    class Bonus(Walk):
         def step(self, action):
             return *super().step(action)[:4], {"bonus": 1} if action else {}
 
@@ -219,7 +219,7 @@ def test_a_key_that_has_come_once_is_trusted_in_later_evaluations():
     assert [each["AverageReturn"] for each in returns] == [3, 0]
 
 
-class Dice(Corridor):
+class Dice(Walk):
     """Draws its start, and a number at every step. Action 1 ends the episode."""
 
     def reset(self, **arguments):
@@ -256,7 +256,7 @@ def test_with_a_seed_games_of_several_lives_stay_whole(mode):
 
 @pytest.mark.parametrize("limit", range(1, 8))
 def test_a_limit_cuts_at_its_very_step(limit):
-    scores = tfm.evaluate(corridors(5, 6), None, 4, max_episode_steps=limit)
+    scores = tfm.evaluate(walks(5, 6), None, 4, max_episode_steps=limit)
     assert summary(scores) == [4, min(limit, 5), min(limit, 6)]
 
 
@@ -284,13 +284,13 @@ def test_evaluations_in_the_training_environment_cut_it_as_any_reset_does(period
 
 
 def test_a_time_limit_outside_the_recorder_truncates():
-    env = gym.wrappers.TimeLimit(tfm.RecordMetrics(Corridor(None)), 5)
+    env = gym.wrappers.TimeLimit(tfm.RecordMetrics(Walk(None)), 5)
     assert summary(tfm.evaluate(env, None, 2)) == [2, 5, 5]
 
 
 def test_episodes_that_it_leaves_unfinished_stay_out_of_training():
     lengths = tfm.MinReturnMetric()
-    env = gym.vector.VectorWrapper(tfm.RecordMetrics(corridors(2, 7), lengths))
+    env = gym.vector.VectorWrapper(tfm.RecordMetrics(walks(2, 7), lengths))
     tfm.evaluate(env, None, 2)
     for _ in range(9):
         env.step([0, 0])
@@ -300,7 +300,7 @@ def test_episodes_that_it_leaves_unfinished_stay_out_of_training():
 @pytest.mark.parametrize("shared_memory", [True, False])
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_an_async_environment_is_evaluated_again(shared_memory):
-    env = gym.vector.AsyncVectorEnv([lambda: Corridor(3)] * 2, shared_memory=shared_memory)
+    env = gym.vector.AsyncVectorEnv([lambda: Walk(3)] * 2, shared_memory=shared_memory)
     for _ in range(2):
         assert tfm.evaluate(env, None, 2)["AverageEpisodeLength"] == 3
         tfm.RecordMetrics(env)
@@ -309,7 +309,7 @@ def test_an_async_environment_is_evaluated_again(shared_memory):
 
 
 def test_a_solved_short_task_does_not_hide_a_long_one():
-    env = vector([lambda: Corridor(10), lambda: Corridor(100, truncates=True)], "SameStep")
+    env = vector([lambda: Walk(10), lambda: Walk(100, truncates=True)], "SameStep")
     rate = tfm.GroupedMetric(tfm.SuccessRateMetric(), ["short", "long"], by=[0, 1], name="rate")
     scores = tfm.evaluate(env, None, 2, metrics=[rate])
     assert scores == {"rate": {"short": 1, "long": 0, "macro": 0.5}}
@@ -341,7 +341,7 @@ def test_a_policy_is_told_which_episodes_begin(mode):
             observation, _, *rest = self.env.step(action)
             return observation, float(action), *rest
 
-    makers = [lambda n=n: PaysTheAction(Corridor(n)) for n in (4, 6)]
+    makers = [lambda n=n: PaysTheAction(Walk(n)) for n in (4, 6)]
     env = makers[0]() if mode == "single" else vector(makers, mode)
     expected = [4, 4 if mode == "single" else 6]
     assert summary(tfm.evaluate(env, Remembering(), 6))[1:] == expected
@@ -358,11 +358,11 @@ def test_a_reset_that_takes_no_mask_is_left_alone(method):
         def __call__(self, observation):
             return 0
 
-    assert tfm.evaluate(Corridor(3), Policy(), 2)["AverageReturn"] == 3
+    assert tfm.evaluate(Walk(3), Policy(), 2)["AverageReturn"] == 3
 
 
 def normalised():
-    env = gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(Corridor(5)))
+    env = gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(Walk(5)))
     return gym.Wrapper(env)
 
 
@@ -372,7 +372,7 @@ def normalised():
 def test_normalisers_are_left_as_they_were(where, is_trained):
     env = {
         "single": normalised,
-        "outside": lambda: gym.wrappers.vector.NormalizeObservation(corridors(5)),
+        "outside": lambda: gym.wrappers.vector.NormalizeObservation(walks(5)),
         "inside": lambda: vector([normalised]),
         "workers": lambda: gym.vector.AsyncVectorEnv([normalised]),
     }[where]()
@@ -397,7 +397,7 @@ def test_normalisers_are_left_as_they_were(where, is_trained):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_so_is_the_outermost_in_a_worker_or_else_it_is_refused():
-    env = gym.vector.AsyncVectorEnv([lambda: gym.wrappers.NormalizeObservation(Corridor(5))])
+    env = gym.vector.AsyncVectorEnv([lambda: gym.wrappers.NormalizeObservation(Walk(5))])
     if gym.__version__.startswith("1.0."):
         with pytest.raises(ValueError, match="Upgrade Gymnasium"):
             tfm.evaluate(env, None, 1)
@@ -422,9 +422,9 @@ class NormalizeObservation(gym.ObservationWrapper):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_normaliser_of_a_scripts_own_is_no_obstacle():
-    env = NormalizeObservation(Corridor(5), "obs_rms")
+    env = NormalizeObservation(Walk(5), "obs_rms")
     assert (tfm.evaluate(env, None, 1)["AverageReturn"], env.obs_rms.seen) == (5, 0)
-    env = gym.vector.AsyncVectorEnv([lambda: NormalizeObservation(Corridor(5), "moments")])
+    env = gym.vector.AsyncVectorEnv([lambda: NormalizeObservation(Walk(5), "moments")])
     assert tfm.evaluate(env, None, 1)["AverageReturn"] == 5
     env.close()
 
@@ -433,9 +433,7 @@ def test_observers_and_the_log_get_the_episodes_that_count(tmp_path):
     rows, episodes = [], tfm.NumberOfEpisodes()
     with tfm.EpisodeLog(tmp_path / "a.csv") as log:
         for _ in range(2):
-            tfm.evaluate(
-                corridors(1, 5), None, 4, observers=[rows.append, episodes], episode_log=log
-            )
+            tfm.evaluate(walks(1, 5), None, 4, observers=[rows.append, episodes], episode_log=log)
     assert episodes.result() == 8
     assert sum(row.reward for row in rows).tolist() == [4, 20]
     logged = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))

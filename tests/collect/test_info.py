@@ -9,12 +9,12 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
-from tests.collect.environments import MODES, Corridor, vector
+from tests.envs import MODES, Walk, vector
 
 FORMS = ["single", *MODES, "list", "list with final_info"]
 
 
-class Tasks(Corridor):
+class Tasks(Walk):
     """Takes turns at two tasks, of 2 and 3 steps, and names them only at its resets."""
 
     def __init__(self):
@@ -93,9 +93,7 @@ def test_a_plain_function_gets_rows_of_one_structure_and_any_key_that_it_asks_fo
 
 
 def test_gymnasiums_episode_statistics_are_marked_by_the_outer_key():
-    env = gym.wrappers.vector.RecordEpisodeStatistics(
-        vector([lambda: Corridor(2), lambda: Corridor(4)])
-    )
+    env = gym.wrappers.vector.RecordEpisodeStatistics(vector([lambda: Walk(2), lambda: Walk(4)]))
     metrics = [tfm.InfoMetric("episode/r", over="min")]
     assert list(tfm.evaluate(env, None, 2, metrics=metrics).values()) == [3]
 

@@ -9,14 +9,14 @@ from gymnasium.utils.env_checker import check_env
 
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
-from tests.collect.environments import (
+from tests.envs import (
     MODES,
-    Corridor,
     Game,
     Undeclared,
-    corridors,
+    Walk,
     for_training,
     vector,
+    walks,
 )
 
 
@@ -97,7 +97,7 @@ def test_an_environment_that_ignores_the_reset_mask():
 def test_outcomes_and_observations(mode, kind):
     positions = tfm.EpisodeSumMetric(lambda rows: rows.observation, statistic="max")
     metrics = tfm.MetricSet([tfm.SuccessRateMetric(), tfm.TruncationRateMetric(), positions])
-    env = vector([lambda: Corridor(2), lambda: Corridor(5, truncates=True)], mode, kind)
+    env = vector([lambda: Walk(2), lambda: Walk(5, truncates=True)], mode, kind)
     tfm.Driver(env, None, metrics).run(num_episodes=3)
     env.close()
     results = [result.numpy() for result in metrics.results().values()]
@@ -106,7 +106,7 @@ def test_outcomes_and_observations(mode, kind):
 
 def test_rows_keep_their_values_when_arrays_are_reused():
     rows, action = [], np.zeros(1, int)
-    env = tfm.RecordMetrics(corridors(2), rows.append)
+    env = tfm.RecordMetrics(walks(2), rows.append)
     env.reset()
     for value in (0, 1, 0, 1):
         action[0] = value
@@ -126,7 +126,7 @@ def test_a_missing_success_flag_is_no_failure():
 
 @pytest.mark.parametrize("mode", [*MODES, "single"])
 def test_the_driver_carries_on(mode):
-    env = Corridor(7) if mode == "single" else corridors(7, mode=mode)
+    env = Walk(7) if mode == "single" else walks(7, mode=mode)
     metrics = tfm.MetricSet([tfm.AverageReturnMetric(), RewardSum()])
     driver = tfm.Driver(
         env, lambda observation: tf.zeros(observation.shape[:-1], tf.int32), metrics
@@ -148,7 +148,7 @@ def test_a_seed_repeats_a_run():
 def test_the_episode_log_counts_on_from_a_restored_counter(tmp_path):
     steps = tfm.EnvironmentSteps()
     with tfm.EpisodeLog(tmp_path / "episodes.csv") as log:
-        driver = tfm.Driver(Corridor(3), None, [steps], episode_log=log)
+        driver = tfm.Driver(Walk(3), None, [steps], episode_log=log)
         steps.environment_steps.assign(100)
         driver.run(num_episodes=2)
     rows = csv.DictReader((tmp_path / "episodes.csv").read_text().splitlines())
@@ -159,16 +159,16 @@ def test_the_episode_log_counts_on_from_a_restored_counter(tmp_path):
     ("misuse", "message"),
     [
         (lambda m: tfm.RecordMetrics("CartPole-v1", m), "env must be"),
-        (lambda m: tfm.RecordMetrics(Corridor(1), m).step(0), r"reset\(\)"),
-        (lambda m: tfm.RecordMetrics(Corridor(1), [m, m]), "twice"),
-        (lambda m: tfm.Driver(tfm.RecordMetrics(Corridor(1), m), None, m), "twice"),
-        (lambda m: tfm.Driver(Corridor(1), None, ["metric"]), "observer"),
-        (lambda m: tfm.Driver(Corridor(1), None, m).run(), "num_steps"),
+        (lambda m: tfm.RecordMetrics(Walk(1), m).step(0), r"reset\(\)"),
+        (lambda m: tfm.RecordMetrics(Walk(1), [m, m]), "twice"),
+        (lambda m: tfm.Driver(tfm.RecordMetrics(Walk(1), m), None, m), "twice"),
+        (lambda m: tfm.Driver(Walk(1), None, ["metric"]), "observer"),
+        (lambda m: tfm.Driver(Walk(1), None, m).run(), "num_steps"),
         (lambda m: tfm.Driver("CartPole-v1", None, m), "env must be"),
-        (lambda m: tfm.Driver(Corridor(1), None, m, autoreset="later"), "autoreset must be"),
-        (lambda m: tfm.Driver(Corridor(1), None, m, agents="all"), "agents must be"),
-        (lambda m: tfm.Driver(Corridor(1), None, m, agents="team"), "PettingZoo"),
-        (lambda m: tfm.Driver(Corridor(1), None, m, reward_key=0), "reward_key must be"),
+        (lambda m: tfm.Driver(Walk(1), None, m, autoreset="later"), "autoreset must be"),
+        (lambda m: tfm.Driver(Walk(1), None, m, agents="all"), "agents must be"),
+        (lambda m: tfm.Driver(Walk(1), None, m, agents="team"), "PettingZoo"),
+        (lambda m: tfm.Driver(Walk(1), None, m, reward_key=0), "reward_key must be"),
     ],
 )
 def test_misuse(misuse, message):
@@ -178,7 +178,7 @@ def test_misuse(misuse, message):
 
 def test_one_metric_follows_two_environments():
     metric = tfm.AverageReturnMetric()
-    env = vector([lambda n=n: tfm.RecordMetrics(Corridor(n), metric) for n in (3, 5)])
+    env = vector([lambda n=n: tfm.RecordMetrics(Walk(n), metric) for n in (3, 5)])
     tfm.Driver(env).run(num_episodes=2)
     assert metric.buffer.ordered.numpy().tolist() == [3, 5]
 
@@ -188,7 +188,7 @@ def test_an_observer_that_is_iterable_gets_whole_rows():
         __call__ = list.append
 
     replay = Replay()
-    tfm.Driver(Corridor(2), None, [replay]).run(num_steps=2)
+    tfm.Driver(Walk(2), None, [replay]).run(num_steps=2)
     assert [row.observation.item() for row in replay] == [0, 1]
 
 
@@ -267,12 +267,12 @@ def test_a_mode_that_was_given_wrongly_is_refused():
 
 
 def test_naming_the_declared_mode_changes_nothing():
-    env = gym.wrappers.vector.TransformReward(corridors(3), lambda reward: reward + 1)
+    env = gym.wrappers.vector.TransformReward(walks(3), lambda reward: reward + 1)
     assert tfm.evaluate(env, None, 2, autoreset="next_step")["AverageReturn"] == 6
 
 
 def test_a_wrapper_may_pay_the_reset_rows_of_a_declared_mode():
-    env = gym.wrappers.vector.TransformReward(corridors(3, 3), lambda rewards: rewards + 1)
+    env = gym.wrappers.vector.TransformReward(walks(3, 3), lambda rewards: rewards + 1)
     assert tfm.evaluate(env, None, 4)["AverageReturn"] == 6
 
 
@@ -319,7 +319,7 @@ def test_an_environment_that_stays_done_is_reset_when_all_are():
     assert (scores["EnvironmentSteps"], scores["AverageReturn"]) == (16, 4)
 
 
-class Alternating(Corridor):
+class Alternating(Walk):
     """Its episodes last 3 steps and for ever, in turn."""
 
     def reset(self, **arguments):
@@ -348,7 +348,7 @@ def test_a_time_limit_that_the_metrics_cannot_see_leaves_them_absent(is_wrapper)
 
 def test_so_does_one_on_a_vector_environment():
     metrics = everything()
-    env = tfm.RecordMetrics(corridors(3, None), metrics)
+    env = tfm.RecordMetrics(walks(3, None), metrics)
     for _ in range(4):
         env.reset()
         for _ in range(10):
@@ -370,7 +370,7 @@ def test_smoke_tests_and_checkers_are_no_time_limit():
 @pytest.mark.parametrize("mode", MODES)
 def test_an_episode_under_way_at_a_restore_is_left_out(mode, tmp_path):
     rows, metrics = [], everything(tfm.EnvironmentSteps())
-    env = tfm.RecordMetrics(corridors(5, mode=mode), [metrics, rows.append])
+    env = tfm.RecordMetrics(walks(5, mode=mode), [metrics, rows.append])
     checkpoint = tf.train.Checkpoint(metrics=metrics)
 
     def steps(count):

@@ -11,12 +11,12 @@ import tensorflow as tf
 from gymnasium import wrappers
 
 import tfmetrics as tfm
-from tests.collect.environments import (
+from tests.envs import (
     MODES,
-    Corridor,
     EpisodicLife,
     Game,
     Renamed,
+    Walk,
     for_training,
     vector,
 )
@@ -27,7 +27,7 @@ everywhere = pytest.mark.parametrize("mode", [*MODES, "single"])
 
 def sevens():
     """Pays 7 a step for five steps."""
-    return wrappers.TransformReward(Corridor(5), lambda reward: 7 * reward)
+    return wrappers.TransformReward(Walk(5), lambda reward: 7 * reward)
 
 
 def made(make, mode, kind=gym.vector.SyncVectorEnv):
@@ -179,8 +179,8 @@ def reading_the_environment(env):
     ],
 )
 def test_a_wrapper_that_defines_the_reward_is_part_of_the_task(wrap):
-    assert scores(lambda: wrap(Corridor(5))) == [-10, -10, 5]
-    assert scores(lambda: ClipRewardEnv(wrap(Corridor(5)))) == [-10, -10, 5]
+    assert scores(lambda: wrap(Walk(5))) == [-10, -10, 5]
+    assert scores(lambda: ClipRewardEnv(wrap(Walk(5)))) == [-10, -10, 5]
 
 
 def test_so_is_a_threshold():
@@ -189,7 +189,7 @@ def test_so_is_a_threshold():
 
 
 def test_so_it_is_in_a_worker():
-    assert scores(in_workers(lambda: L2NormReward(Corridor(5)))) == [-10, -10, 5]
+    assert scores(in_workers(lambda: L2NormReward(Walk(5)))) == [-10, -10, 5]
 
 
 def test_trying_a_function_leaves_its_statistics_alone():
@@ -237,7 +237,7 @@ def test_a_recorder_names_the_wrappers_that_it_measures_beneath():
 
 
 def test_each_member_of_a_vector_has_its_own_wrappers():
-    makers = [lambda: for_training(Game()), lambda: wrappers.TimeLimit(Corridor(None), 6)]
+    makers = [lambda: for_training(Game()), lambda: wrappers.TimeLimit(Walk(None), 6)]
     assert scores(lambda: wrappers.vector.ClipReward(vector(makers), 0, 0.5)) == [6, 60, 6]
 
 
@@ -325,7 +325,7 @@ def test_what_the_totals_of_workers_cannot_tell_is_refused_or_absent(absl_log):
     env.close()
 
 
-class Improving(Corridor):
+class Improving(Walk):
     """Its episodes last 2 steps, and then `later` steps from the third on."""
 
     def __init__(self, later):

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
-from tests.collect.environments import Corridor, corridors, vector
+from tests.envs import Walk, vector, walks
 
 OUTPUTS = "observation", "reward", "terminated", "truncated", "info"
 
@@ -35,22 +35,22 @@ def average_return(env, *observers, policy=None):
 
 @pytest.mark.parametrize("form", [tuple, list, np.array, tf.constant])
 def test_a_reward_of_several_components(form):
-    assert average_return(changed(Corridor(3), reward=lambda x: form([x, 2 * x]))) == 9
+    assert average_return(changed(Walk(3), reward=lambda x: form([x, 2 * x]))) == 9
 
 
 @pytest.mark.parametrize("form", [int, np.float32, tf.constant, lambda x: [x], np.atleast_1d])
 def test_one_flag(form):
-    assert average_return(changed(Corridor(3), terminated=form, truncated=form)) == 3
+    assert average_return(changed(Walk(3), terminated=form, truncated=form)) == 3
 
 
 @pytest.mark.parametrize("form", [lambda x: [x, x], lambda x: np.full(2, x), lambda x: {"a": x}])
 def test_several_flags_of_a_single_environment_are_refused(form):
     with pytest.raises(ValueError, match=r"terminated must be one flag.*Recorder"):
-        average_return(changed(Corridor(3), terminated=form))
+        average_return(changed(Walk(3), terminated=form))
 
 
 def test_tuples_of_rows_and_one_truncated_for_all():
-    env = changed(corridors(3, 3), reward=tuple, terminated=tuple, truncated=lambda _: False)
+    env = changed(walks(3, 3), reward=tuple, terminated=tuple, truncated=lambda _: False)
     assert average_return(env) == 3
 
 
@@ -70,11 +70,11 @@ def test_a_policy_may_return_a_list_of_tensors():
 
 def test_info_may_be_any_mapping():
     cost = tfm.InfoMetric("cost")
-    average_return(changed(Corridor(3), info=lambda _: collections.UserDict(cost=2)), cost)
+    average_return(changed(Walk(3), info=lambda _: collections.UserDict(cost=2)), cost)
     assert cost.result() == 6
 
 
-@pytest.mark.parametrize("make", [lambda: Corridor(3), lambda: corridors(3, 3)])
+@pytest.mark.parametrize("make", [lambda: Walk(3), lambda: walks(3, 3)])
 def test_keys_that_nobody_reads_may_hold_anything(make):
     class Unreadable:
         def __array__(self, *args, **kwargs):
@@ -93,7 +93,7 @@ def test_keys_that_nobody_reads_may_hold_anything(make):
 
 @pytest.mark.parametrize("change", [lambda x: {"a": x, "b": x}, lambda x: np.tile(x, 2)])
 def test_a_final_observation_that_does_not_fit_is_refused_if_it_is_read(change):
-    env = changed(corridors(3, 3, mode="SameStep"), observation=change)
+    env = changed(walks(3, 3, mode="SameStep"), observation=change)
     assert average_return(env, lambda row: None) == 3
     with pytest.raises(ValueError, match="does not fit the batch"):
         average_return(env, lambda row: row.policy_info["next_observation"])
@@ -102,7 +102,7 @@ def test_a_final_observation_that_does_not_fit_is_refused_if_it_is_read(change):
 def test_observations_of_text():
     def make():
         space = gym.spaces.Text(9)
-        return gym.wrappers.TransformObservation(Corridor(3), lambda _: "a", space)
+        return gym.wrappers.TransformObservation(Walk(3), lambda _: "a", space)
 
     assert average_return(vector([make] * 2, "SameStep"), lambda row: None) == 3
 
@@ -110,5 +110,5 @@ def test_observations_of_text():
 def test_a_run_writes_the_episodes_of_an_inner_recorder(tmp_path):
     path = tmp_path / "episodes.csv"
     with tfm.EpisodeLog(path) as log:
-        tfm.Driver(tfm.RecordMetrics(Corridor(1), episode_log=log)).run(num_episodes=200)
+        tfm.Driver(tfm.RecordMetrics(Walk(1), episode_log=log)).run(num_episodes=200)
         assert len(list(csv.DictReader(path.read_text().splitlines()))) == 200

@@ -15,7 +15,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
 
 import tfmetrics as tfm
-from tests.collect.environments import Undeclared
+from tests.envs import Undeclared
 from tfmetrics.collect.envs.stack import own_time_limit
 
 gym.register_envs(ale_py)

@@ -14,7 +14,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import tfmetrics as tfm
-from tests.collect.environments import Corridor
+from tests.envs import Walk
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -44,7 +44,7 @@ def test_meta_worlds_expert_succeeds(absl_log):
 
 
 def test_a_vec_env_is_scored_beneath_its_normaliser_which_stays_as_it_was():
-    class Named(Corridor):
+    class Named(Walk):
         def reset(self, **arguments):
             return super().reset(**arguments)[0], {"task": int(self.truncates)}
 
@@ -81,7 +81,7 @@ def test_their_eval_callback_syncs_the_normaliser_of_a_recorded_vec_env(wrap, tm
 
 
 def test_a_recorded_vec_env_has_its_env_and_passes_settings_on():
-    inner = VecNormalize(DummyVecEnv([lambda: Corridor(3)]))
+    inner = VecNormalize(DummyVecEnv([lambda: Walk(3)]))
     env = tfm.RecordMetrics(inner, tfm.AverageReturnMetric())
     env.training = False
     assert (env.env, env.unwrapped, inner.training) == (inner, inner.venv, False)
@@ -160,5 +160,5 @@ def test_an_environment_in_pytorch_gets_its_own_tensors():
             observation, reward, *rest = self.env.step(action)
             return torch.tensor(observation), torch.tensor(reward), *rest
 
-    scores = tfm.evaluate(InTorch(Corridor(3)), lambda observation: observation[0], 1)
+    scores = tfm.evaluate(InTorch(Walk(3)), lambda observation: observation[0], 1)
     assert scores["AverageReturn"] == 3

@@ -13,8 +13,9 @@ import pytest
 
 import tfmetrics as tfm
 from tests.catalogue import CATALOGUE, check, make_set
+from tests.envs import Paying
 from tests.oracle import History, cut
-from tests.training.callbacks.helpers import NEVER, Paying, history
+from tests.training.callbacks.helpers import NEVER, history
 from tfmetrics import analysis
 
 FOLDER = pathlib.Path(__file__).with_name("1")

@@ -12,8 +12,9 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Paying
 from tests.report.helpers import as_others_read, read_csv, read_events, read_jsonl
-from tests.training.callbacks.helpers import EVERY_30, EVERY_STEP, Paying, attempt, history
+from tests.training.callbacks.helpers import EVERY_30, EVERY_STEP, attempt, history
 from tfmetrics.analysis import load
 
 FOLDER = pathlib.Path(__file__).with_name("2")

@@ -11,14 +11,8 @@ import shutil
 import pytest
 
 import tfmetrics as tfm
-from tests.training.callbacks.helpers import (
-    EVERY_30,
-    Paying,
-    assert_history,
-    attempt,
-    history,
-    writers_in,
-)
+from tests.envs import Paying
+from tests.training.callbacks.helpers import EVERY_30, assert_history, attempt, history, writers_in
 from tfmetrics.analysis import load
 
 FOLDER = pathlib.Path(__file__).with_name("3") / "run"

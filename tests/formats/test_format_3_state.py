@@ -14,7 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, play
+from tests.envs import Corridor
+from tests.training.helpers import play
 
 FOLDER = pathlib.Path(__file__).with_name("3_state")
 

@@ -19,8 +19,9 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tests.catalogue import CATALOGUE, check, make_set
+from tests.envs import Corridor
 from tests.oracle import History, cut, random_rollout
-from tests.training.helpers import Corridor, episodes, play, series
+from tests.training.helpers import episodes, play, series
 
 FOLDER = pathlib.Path(__file__).with_name("4")
 

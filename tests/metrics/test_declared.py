@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.oracle import FIRST, LAST, feed, parse
-from tests.training.helpers import Corridor
 
 
 @pytest.mark.parametrize(

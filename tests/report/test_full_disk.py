@@ -6,8 +6,9 @@ import resource
 import pytest
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.report.helpers import ListWriter, as_others_read, read_events
-from tests.training.helpers import Corridor, assert_is_whole, play
+from tests.training.helpers import assert_is_whole, play
 from tfmetrics.report import retry_queue
 
 

@@ -1,40 +1,11 @@
 """Runs whose every number is known."""
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.report.helpers import read_jsonl
-
-
-class Corridor(gym.Env):
-    """Five steps that each pay the action, and observe 100 and the time."""
-
-    observation_space = gym.spaces.Box(0, 200, (1,))
-    action_space = gym.spaces.Discrete(10)
-
-    def __init__(self, render_mode=None):
-        self.render_mode = render_mode
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
-
-    def reset(self, *, seed=None, options=None):
-        self.time = 0
-        return np.float32([100]), {}
-
-    def step(self, action):
-        self.time += 1
-        return np.float32([100 + self.time]), float(action), self.time == 5, False, {}
-
-    def render(self):
-        return np.full((16, 24, 3), 40 * self.time, np.uint8)
-
-
-def normalised_in_workers():
-    """Beneath another wrapper, since Gymnasium 1.0 cannot set an attribute of the outermost."""
-    return gym.vector.AsyncVectorEnv(
-        [lambda: gym.Wrapper(gym.wrappers.NormalizeObservation(Corridor()))] * 2
-    )
 
 
 class Crash(BaseException):

@@ -5,7 +5,8 @@ import re
 import pytest
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, play
+from tests.envs import Corridor
+from tests.training.helpers import play
 
 
 def train(folder, save, iterations, work=lambda iteration: None, scores=None, **options):

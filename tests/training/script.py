@@ -10,8 +10,9 @@ import time
 import numpy as np
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.training.callbacks.agent import Agent, summary_after
-from tests.training.helpers import Corridor, play
+from tests.training.helpers import play
 
 
 def kill_within_upload(number):

@@ -1,12 +1,12 @@
 """Which weights are best: by a function, by a stat of some iterations, or in an endless task."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, Crash, play, series
+from tests.envs import Corridor
+from tests.training.helpers import Crash, play, series
 
 
 def by_function(folder, function, num_steps=25, prefix="eval", **options):
@@ -116,28 +116,16 @@ def test_a_stat_of_every_iteration_waits_for_the_schedule(tmp_path, warm_up):
     assert [step for step, _ in series(tmp_path, "score")] == [5 * warm_up + 5, 50, 100, 150]
 
 
-class Endless(gym.Env):
-    observation_space = action_space = gym.spaces.Discrete(2)
-
-    def __init__(self, first_episode):
-        self.time, self.first_episode = 0, first_episode
-
-    def reset(self, *, seed=None, options=None):
-        return 0, {}
-
-    def step(self, action):
-        self.time += 1
-        return 0, float(action), self.time == self.first_episode, False, {}
-
-
 @pytest.mark.parametrize("first_episode", [None, 3])
 def test_a_metric_of_steps_ranks_and_stops_with_no_new_episode(tmp_path, first_episode):
     saved, key = {"action": np.zeros((), int)}, "RewardPerStep"
     stop = tfm.EarlyStoppingCallback(key, patience=3)
     options = {"metrics": [tfm.StepMetric(key)], "callbacks": [stop], "report_every": 5}
     with tfm.Run(tmp_path, 500, save=saved, best_key=key, **options) as run:
-        driver = tfm.Driver(run.record(Endless(first_episode)), lambda _: int(saved["action"]))
+        corridor = Corridor(length=first_episode)
+        driver = tfm.Driver(run.record(corridor), lambda _: int(saved["action"]))
         for step in run:
             saved["action"][...] = step == 10
             driver.run(num_steps=5)
+            corridor.length = None
         assert (run.step, run.load_best(), saved["action"]) == (30, 1, 1)

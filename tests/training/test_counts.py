@@ -7,8 +7,9 @@ import pandas as pd
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.oracle import feed
-from tests.training.helpers import Corridor, episodes, play, series
+from tests.training.helpers import episodes, play, series
 
 
 def test_a_drain_takes_no_step_away(tmp_path):

@@ -6,7 +6,8 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation, TransformObservation
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, episodes, normalised_in_workers, play, series
+from tests.envs import Corridor, normalised_in_workers
+from tests.training.helpers import episodes, play, series
 
 
 def level(number):

@@ -11,15 +11,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.training.helpers import (
-    Corridor,
-    assert_is_whole,
-    episodes,
-    normalised_in_workers,
-    play,
-    series,
-    train,
-)
+from tests.envs import Corridor, normalised_in_workers
+from tests.training.helpers import assert_is_whole, episodes, play, series, train
 from tfmetrics.analysis import load
 
 NEVER = {"report_every": 1000, "save_every": 1000}

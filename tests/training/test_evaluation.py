@@ -10,8 +10,8 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
 import tfmetrics as tfm
-from tests.collect import environments
-from tests.training.helpers import Corridor, Crash, play, series
+from tests.envs import Corridor, Walk
+from tests.training.helpers import Crash, play, series
 
 
 def evaluated(folder, actions, num_steps, stop=None, error=None, **options):
@@ -52,7 +52,7 @@ def test_a_run_records_the_wrappers_that_it_measures_beneath(tmp_path):
 
 def test_an_episode_that_stops_ending_costs_its_evaluation_and_not_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr("tfmetrics.collect.evaluation._ENDLESS", 50)
-    endless = environments.Corridor(3)
+    endless = Walk(3)
     with tfm.Run(tmp_path, 30) as run:
         env = run.record(Corridor())
         run.evaluate_every(10, endless, None, 1)

@@ -8,8 +8,9 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.report.helpers import ListWriter, read_events
-from tests.training.helpers import Corridor, Crash, assert_is_whole, episodes, play, series, train
+from tests.training.helpers import Crash, assert_is_whole, episodes, play, series, train
 from tfmetrics.analysis import load
 
 FIRST, MID, LAST = 0, 1, 2

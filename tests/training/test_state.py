@@ -8,9 +8,10 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.training.callbacks.agent import Agent, Record, Replay, summary_after
 from tests.training.callbacks.test_python_state import Box, module
-from tests.training.helpers import Corridor, play
+from tests.training.helpers import play
 from tests.training.saving import train
 
 

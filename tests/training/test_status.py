@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, Crash, play, train
+from tests.envs import Corridor
+from tests.training.helpers import Crash, play, train
 from tfmetrics.analysis import compare, list_runs
 from tfmetrics.training import status as status_module
 

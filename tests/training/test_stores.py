@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import tfmetrics as tfm
-from tests.training.helpers import Corridor, Crash, assert_is_whole, play, train
+from tests.envs import Corridor
+from tests.training.helpers import Crash, assert_is_whole, play, train
 from tfmetrics.analysis import load
 from tfmetrics.training import mirror, uploader
 from tfmetrics.training.store import Store

@@ -6,8 +6,9 @@ import gymnasium as gym
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.training.callbacks.agent import Agent, summary_after
-from tests.training.helpers import Corridor, play
+from tests.training.helpers import play
 
 if __name__ == "__main__":
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=120)

@@ -2,7 +2,6 @@
 
 import contextlib
 
-import gymnasium as gym
 import pytest
 
 import tfmetrics as tfm
@@ -46,24 +45,6 @@ def reporter_and_reports(metrics=None, category="train"):
 
 def series(reports, key):
     return [(report.step, report.stats[key].value) for report in reports if key in report.stats]
-
-
-class Paying(gym.Env):
-    """Each episode has `length` steps, and returns `attempt`."""
-
-    observation_space = action_space = gym.spaces.Discrete(1)
-
-    def __init__(self, attempt, length):
-        self.attempt, self.length = attempt, length
-
-    def reset(self, *, seed=None, options=None):
-        self.time = 0
-        return 0, {}
-
-    def step(self, action):
-        self.time += 1
-        is_over = self.time == self.length
-        return 0, float(self.attempt * is_over), is_over, False, {}
 
 
 def history(path, key):

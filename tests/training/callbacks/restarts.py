@@ -13,6 +13,7 @@ import pathlib
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Paying
 from tests.report.helpers import as_others_read, read_events, read_jsonl
 from tests.training.callbacks.helpers import (
     EVERY_30,
@@ -20,7 +21,6 @@ from tests.training.callbacks.helpers import (
     NEVER,
     STATS_LOGS,
     Crash,
-    Paying,
     Scores,
     assert_history,
     attempt,

@@ -6,16 +6,9 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Paying
 from tests.report.helpers import as_others_read
-from tests.training.callbacks.helpers import (
-    EVERY_STEP,
-    NEVER,
-    STATS_LOGS,
-    Paying,
-    history,
-    run,
-    writers_in,
-)
+from tests.training.callbacks.helpers import EVERY_STEP, NEVER, STATS_LOGS, history, run, writers_in
 from tests.training.callbacks.restarts import Stage, collects
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

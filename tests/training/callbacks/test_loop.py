@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfmetrics as tfm
+from tests.envs import Paying
 from tests.training.callbacks.helpers import (
     EVERY_STEP,
     NEVER,
-    Paying,
     Scores,
     reporter_and_reports,
     run,

@@ -9,14 +9,8 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
-from tests.training.callbacks.helpers import (
-    EVERY_STEP,
-    NEVER,
-    Paying,
-    Scores,
-    reporter_and_reports,
-    run,
-)
+from tests.envs import Paying
+from tests.training.callbacks.helpers import EVERY_STEP, NEVER, Scores, reporter_and_reports, run
 
 
 @pytest.fixture(params=["key", "best_key"])

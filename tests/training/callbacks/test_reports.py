@@ -3,26 +3,14 @@
 import math
 import time
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Corridor
 from tests.oracle import feed
 from tests.training.callbacks.helpers import EVERY_STEP, NEVER, reporter_and_reports, run, series
-
-
-class Echo(gym.Env):
-    """One step an episode, whose reward is the action."""
-
-    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(100)
-
-    def reset(self, *, seed=None, options=None):
-        return 0, {}
-
-    def step(self, action):
-        return 0, float(action), True, False, {}
 
 
 class ScoreSpy(tfm.Callback):
@@ -84,7 +72,12 @@ def test_an_evaluation_is_logged_at_its_step_and_offered_once():
     reporter, reports = reporter_and_reports(metrics)
     skill = []
     evaluation = tfm.EvaluationCallback(
-        reporter, Echo(), lambda _: len(skill), 2, tfm.Schedule(steps=20), metrics=metrics
+        reporter,
+        Corridor(length=1),
+        lambda _: len(skill),
+        2,
+        tfm.Schedule(steps=20),
+        metrics=metrics,
     )
     spy = ScoreSpy("eval/AverageReturn")
     run([evaluation, tfm.ReportCallback(reporter, tfm.Schedule(steps=30)), spy], 4, skill.append)
@@ -96,7 +89,7 @@ def test_evaluation_of_metrics_that_are_no_scalars():
     reporter, reports = reporter_and_reports()
     metrics = [tfm.ChosenActionHistogram(), tfm.ActionFrequencyMetric(2)]
     evaluation = tfm.EvaluationCallback(
-        reporter, Echo(), lambda _: 1, 3, EVERY_STEP, metrics=metrics, prefix="test"
+        reporter, Corridor(length=1), lambda _: 1, 3, EVERY_STEP, metrics=metrics, prefix="test"
     )
     run([evaluation, tfm.ReportCallback(reporter, NEVER)], 1)
     histogram, *frequencies = reports[0].stats.values()
@@ -109,7 +102,7 @@ def test_two_evaluations_of_one_metric_need_two_prefixes():
     def evaluation(metric, steps, **options):
         every = tfm.Schedule(steps=steps)
         return tfm.EvaluationCallback(
-            reporter, Echo(), None, 1, every, metrics=[metric()], **options
+            reporter, Corridor(length=1), None, 1, every, metrics=[metric()], **options
         )
 
     reporter, _ = reporter_and_reports()

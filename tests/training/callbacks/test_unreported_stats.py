@@ -8,13 +8,13 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.envs import Paying
 from tests.report.helpers import ListWriter
 from tests.training.callbacks.helpers import (
     EVERY_30,
     EVERY_STEP,
     NEVER,
     Crash,
-    Paying,
     attempt,
     history,
     reporter_and_reports,

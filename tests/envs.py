@@ -1,4 +1,4 @@
-"""Small environments whose episodes are known."""
+"""The toy environments of all the tests. Their episodes are known."""
 
 import gymnasium as gym
 import numpy as np
@@ -8,6 +8,46 @@ MODES = ["NextStep", "SameStep", "Disabled"]
 
 
 class Corridor(gym.Env):
+    """Pays the action for `length` steps, or for ever, and observes 100 and the time."""
+
+    observation_space = gym.spaces.Box(0, 200, (1,))
+    action_space = gym.spaces.Discrete(10)
+
+    def __init__(self, render_mode=None, length=5):
+        self.render_mode, self.length = render_mode, length
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.float32([100]), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([100 + self.time]), float(action), self.time == self.length, False, {}
+
+    def render(self):
+        return np.full((16, 24, 3), 40 * self.time, np.uint8)
+
+
+class Paying(gym.Env):
+    """Each episode has `length` steps, and returns `attempt`."""
+
+    observation_space = action_space = gym.spaces.Discrete(1)
+
+    def __init__(self, attempt, length):
+        self.attempt, self.length = attempt, length
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        is_over = self.time == self.length
+        return 0, float(self.attempt * is_over), is_over, False, {}
+
+
+class Walk(gym.Env):
     """Pays 1 a step for `length` steps, or for ever. It reuses its observation array."""
 
     observation_space = gym.spaces.Box(0, np.inf, (1,))
@@ -29,7 +69,7 @@ class Corridor(gym.Env):
         return self.position, 1.0, done and not self.truncates, done and self.truncates, info
 
 
-class Game(Corridor):
+class Game(Walk):
     """Pays 10 a step for 6 steps, and loses a life in every second one."""
 
     def __init__(self):
@@ -102,5 +142,12 @@ def vector(makers, mode="NextStep", kind=gym.vector.SyncVectorEnv):
     return kind(makers, autoreset_mode=mode, copy=False)
 
 
-def corridors(*lengths, mode="NextStep"):
-    return vector([lambda length=length: Corridor(length) for length in lengths], mode)
+def walks(*lengths, mode="NextStep"):
+    return vector([lambda length=length: Walk(length) for length in lengths], mode)
+
+
+def normalised_in_workers():
+    """Beneath another wrapper, since Gymnasium 1.0 cannot set an attribute of the outermost."""
+    return gym.vector.AsyncVectorEnv(
+        [lambda: gym.Wrapper(gym.wrappers.NormalizeObservation(Corridor()))] * 2
+    )

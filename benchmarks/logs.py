@@ -24,14 +24,14 @@ def rewind_row(num_rows: int) -> list[str]:
         with tfm.EpisodeLog(path) as log:
             for start in range(1, num_rows, CHUNK):
                 if start == num_rows - REWOUND + 1:
-                    positions.append(log.position())
+                    positions.append(log.__episodes__.position())
                 steps = np.arange(start, start + CHUNK)
                 log.write_episodes(steps, steps % 64, steps / 7, steps % 500)
 
     def resume() -> None:
         with tfm.EpisodeLog(path) as log:
-            log.rewind(positions[0])
-            assert log.last_step() == num_rows - REWOUND
+            log.__episodes__.rewind(positions[0])
+            assert log.__episodes__.last_step() == num_rows - REWOUND
 
     with tempfile.TemporaryDirectory() as folder:
         path, positions = pathlib.Path(folder, "episodes.csv"), []

@@ -36,11 +36,9 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.side_channel import StatsSideChannel
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.report.timers import get_timer_tree, hierarchical_timer, set_gauge, timed
-from tfmetrics.report.writers.console_writer import ConsoleWriter
-from tfmetrics.report.writers.csv_writer import CsvWriter
+from tfmetrics.report.writers.console_writer import ConsoleWriter, GaugeWriter
 from tfmetrics.report.writers.episode_log import EpisodeLog
-from tfmetrics.report.writers.gauge_writer import GaugeWriter
-from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics.report.writers.file_writers import CsvWriter, JsonlWriter
 from tfmetrics.report.writers.mlflow_writer import MlflowWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.report.writers.wandb_writer import WandbWriter

@@ -42,7 +42,7 @@ def test_episodes_wait_in_order(tmp_path, capsys, absl_log):
         with full_disk():
             log.write_episodes([2], [0], [2], [1])
             log.write_episodes([3], [0], [3], [1])
-            assert log.last_step() == 3
+            assert log.__episodes__.last_step() == 3
     assert as_others_read(tmp_path / "a.csv", "return") == [(1, 1), (2, 2), (3, 3)]
     assert sum("written later" in line for line in absl_log()) == 1
 

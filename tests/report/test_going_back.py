@@ -29,7 +29,7 @@ def start(path):
 
     clock = itertools.count(random.random())
     with contextlib.closing(WRITERS[path.name](path)) as writer:
-        yield writer.log_of("train"), write
+        yield writer.__log__("train"), write
 
 
 def earlier_files(folder):
@@ -258,14 +258,14 @@ def test_a_long_log_with_any_text_goes_back_in_place_and_forth_again(tmp_path):
     def write(steps):
         notes = {"note": [texts[step % 5] for step in steps]}
         log.write_episodes(steps, [0] * len(steps), steps, steps, columns=notes)
-        return log.position(), path.read_bytes()
+        return log.__episodes__.position(), path.read_bytes()
 
     with tfm.EpisodeLog(path) as log:
         moments = [write(range(first, first + 3001)) for first in (0, 3001, 6002)]
     inode = path.stat().st_ino
     for position, content in [moments[0], moments[2], moments[1]]:
         with tfm.EpisodeLog(path) as log:
-            log.rewind(position)
+            log.__episodes__.rewind(position)
         assert (path.read_bytes(), path.stat().st_ino) == (content, inode)
     assert [row[-1] for row in read_csv(path)[1:6]] == [*texts[:4], "nul\ufffd"]
 

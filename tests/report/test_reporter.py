@@ -20,7 +20,7 @@ from tfmetrics import (
     TensorBoardWriter,
 )
 from tfmetrics.analysis import load
-from tfmetrics.report import reporter as reporter_module
+from tfmetrics.report import pipeline
 
 
 @pytest.fixture
@@ -220,7 +220,7 @@ def test_two_reporters_share_a_writer(tmp_path):
 
 
 def test_only_the_chief_touches_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(reporter_module, "is_chief", lambda: False)
+    monkeypatch.setattr(pipeline, "is_chief", lambda: False)
     writers = [kind(tmp_path / "logs" / "x") for kind in (CsvWriter, TensorBoardWriter)]
     with StatsReporter("train", writers) as reporter:
         reporter.add_property("seed", 1)

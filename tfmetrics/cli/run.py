@@ -23,7 +23,7 @@ from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.report.reading import log_metrics, result_lines
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.writers.episode_log import EpisodeLog
-from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics.report.writers.file_writers import JsonlWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics_logs.files.replace import naming_errors
 

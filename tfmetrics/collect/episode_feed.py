@@ -13,7 +13,8 @@ from tfmetrics.engine import EpisodeList, Episodes, MetricGroup, builtins_in, st
 class EpisodeWriter(Protocol):
     """An `EpisodeLog`, whose package this one may not import."""
 
-    def take_feed(self, feed: Any) -> None: ...
+    @property
+    def __episodes__(self) -> Any: ...
 
 
 class EpisodeFeed:
@@ -88,7 +89,7 @@ class EpisodeFeed:
 
     def _update(self, update: Callable[[], Any]) -> Any:
         if not self._is_followed or self._restore != self.last_restore():
-            self._log.take_feed(self)  # The log must learn where these steps begin.
+            self._log.__episodes__.take_feed(self)  # The log must learn where these steps begin.
         outcome = update()
         if (self.episodes or self._unwritten) and (now := time.monotonic()) >= self._next_write:
             self.flush()
@@ -108,9 +109,13 @@ class EvaluationLog:
         self._start: int | None = None
         self.info = log.info
 
+    @property
+    def __episodes__(self) -> "EvaluationLog":
+        return self
+
     def take_feed(self, feed: EpisodeFeed) -> None:
         if self._start is None:
-            self._start = self._log.last_step() - feed.steps()
+            self._start = self._log.__episodes__.last_step() - feed.steps()
         feed.go_on_from(feed.steps(), or_later=False)
 
     def write_episodes(self, steps: np.ndarray, *parts: np.ndarray, **columns: Any) -> None:
@@ -119,6 +124,6 @@ class EvaluationLog:
 
 
 def _checked(log: Any) -> Any:
-    if not hasattr(log, "take_feed"):
+    if not hasattr(log, "__episodes__"):
         raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
     return log

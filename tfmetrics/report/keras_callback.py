@@ -34,7 +34,6 @@ class KerasCallback(tf.keras.callbacks.Callback):
         self._writes = not builtins_in(reporter.metrics) if write is None else write
 
     def on_epoch_end(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
-        """Internal: Keras calls this."""
         for key, value in (logs or {}).items():
             self.reporter.add_stat(key, _by_element(key, value))
         if self._writes:  # Each call of `fit` counts its epochs anew.

@@ -4,11 +4,14 @@ import contextlib
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.core.accumulators import Count
+from tfmetrics.core.arrays import HOST
+from tfmetrics.core.signals import Track
 from tfmetrics.engine import (
     BuiltinHandle,
     MetricGroup,
@@ -21,22 +24,52 @@ from tfmetrics.engine import (
     seeds_of,
     step_counter_in,
 )
-from tfmetrics.report.actors import FORMAT_VERSION, Snapshot
-from tfmetrics.report.reading import Reading, read_metrics
-from tfmetrics.report.reward_per_step import KEY, RewardPerStep
-from tfmetrics.report.summary import Aggregation, StatsSummary, as_json
+from tfmetrics.report.reading import MetricReading, read_metrics
+from tfmetrics.report.summary import Aggregation, StatsSummary, SummaryJson, as_json, of_sums
 from tfmetrics.report.workers import Workers
 from tfmetrics.runtime.distribute import replica_context
 
-DROPPED = "DroppedEpisodes"
+DROPPED, REWARD_PER_STEP = "DroppedEpisodes", "RewardPerStep"
 
+_SNAPSHOT_FORMAT = 2
 _NO_PROGRESS = Progress(0, 0, 0, 0, 0, 0)
 
 
-class Closed(NamedTuple):
+class ActorSnapshot(TypedDict):
+    """What a reporter has gathered between two drains, in values of strict JSON.
+
+    Attributes:
+        counts: the steps, the finished episodes and the dropped ones.
+        actor: a random name of the reporter.
+        is_waiting: whether one of its environments has yet to finish an episode.
+    """
+
+    tfmetrics_snapshot: int
+    stats: dict[str, SummaryJson]
+    metrics: dict[str, Any]
+    counts: list[int]
+    actor: str
+    is_waiting: bool
+
+
+def check_snapshot(snapshot: Any) -> None:
+    version = snapshot.get("tfmetrics_snapshot") if isinstance(snapshot, dict) else None
+    if version not in (None, _SNAPSHOT_FORMAT):
+        raise ValueError(
+            f"The snapshot has format {version!r}, and this release reads {_SNAPSHOT_FORMAT}. "
+            "Install the same release of tfmetrics for the actors and the learner."
+        )
+    if version is None or snapshot.keys() != ActorSnapshot.__required_keys__:
+        raise ValueError(
+            "snapshot must be the result of one call of drain(), but is a "
+            f"{type(snapshot).__name__}: {snapshot!r:.80}"
+        )
+
+
+class MetricResults(NamedTuple):
     """What the metrics give to one report. `Report` has the meanings."""
 
-    readings: list[Reading]
+    readings: list[MetricReading]
     returns: StatsSummary | None = None
     is_fair: bool = True
     absent: Mapping[str, str] = {}
@@ -67,14 +100,14 @@ class MetricsInterval:
         self._reported = self._drained = _NO_PROGRESS
         self._is_fair, self._dropped_before = False, 0
         self._is_step_noted = False
-        self._per_step: RewardPerStep | None = None
+        self._per_step: _RewardPerStep | None = None
         self._count, self._restores = self._counted()
 
     def show_reward_per_step(self, is_shown: bool) -> None:
-        self._per_step = RewardPerStep(self._metrics, self._workers) if is_shown else None
+        self._per_step = _RewardPerStep(self._metrics, self._workers) if is_shown else None
 
     @contextlib.contextmanager
-    def closing(self) -> Iterator[Closed]:
+    def closing(self) -> Iterator[MetricResults]:
         """Gives what the metrics have, and begins the next interval unless the block raises."""
         if self._builtins and replica_context() is not None:
             raise ValueError(
@@ -91,11 +124,15 @@ class MetricsInterval:
             self._is_fair |= bool(episodes and not waiting)
             if dropped and all(reading.key != DROPPED for reading in readings):
                 mean = np.float64(dropped / self._seeds)
-                readings.append(Reading(DROPPED, f"Metrics/{DROPPED}", mean, False))
-            if self._per_step and not episodes and all(each.key != KEY for each in readings):
+                readings.append(MetricReading(DROPPED, f"Metrics/{DROPPED}", mean, False))
+            if (
+                self._per_step
+                and not episodes
+                and all(each.key != REWARD_PER_STEP for each in readings)
+            ):
                 readings += self._per_step.readings()
             absent = {each.name: why for each in self._builtins if (why := each.state.why_absent)}
-            yield Closed(readings, self._returns(), self._is_fair or not waiting, absent)
+            yield MetricResults(readings, self._returns(), self._is_fair or not waiting, absent)
             for each in self._emptied:
                 each.group.reset([each.state], clears_errors=False)
             self._reported, self._waiting_actors = progress, set()
@@ -107,7 +144,7 @@ class MetricsInterval:
     def restore_dropped(self, count: int) -> None:
         self._dropped_before = (0 if self._workers.index else count) - self._progress().dropped
 
-    def drain(self, take_stats: Callable[[], Mapping[str, StatsSummary]]) -> Snapshot:
+    def drain(self, take_stats: Callable[[], Mapping[str, StatsSummary]]) -> ActorSnapshot:
         """Empties the metrics into a snapshot. If they cannot be, the stats are not taken."""
         _check_caller("drain")
         if not self._workers.is_alone:
@@ -117,8 +154,8 @@ class MetricsInterval:
             )
         with draining(self._handles) as metrics:
             now, then = self._progress(), self._drained
-            snapshot = Snapshot(
-                tfmetrics_snapshot=FORMAT_VERSION,
+            snapshot = ActorSnapshot(
+                tfmetrics_snapshot=_SNAPSHOT_FORMAT,
                 stats={key: as_json(summary) for key, summary in take_stats().items()},
                 metrics=metrics,
                 counts=[
@@ -133,7 +170,7 @@ class MetricsInterval:
         return snapshot
 
     @contextlib.contextmanager
-    def merging(self, snapshot: Snapshot) -> Iterator[None]:
+    def merging(self, snapshot: ActorSnapshot) -> Iterator[None]:
         """Raises unless the snapshot fits, and adds all but its stats unless the block raises."""
         _check_caller("merge")
         with merging(self._handles, snapshot["metrics"], snapshot["counts"]):
@@ -196,10 +233,82 @@ class MetricsInterval:
         metric: BuiltinHandle | None = next((b for b in self._builtins if b.is_mean_return), None)
         if metric is None or metric.state.why_absent:
             return None
-        count, total, deviations, low, high = map(float, metric.summary()[1:])
-        if not count:
-            return StatsSummary()
-        return StatsSummary.from_sums(Aggregation.AVERAGE, int(count), total, deviations, low, high)
+        return of_sums(np.array(metric.summary()[1:], np.float64), Aggregation.AVERAGE)
+
+
+class MetricKeys:
+    """The metrics' keys. `can_read` says whether this worker may read a metric by itself."""
+
+    def __init__(self, metrics: Any, can_read: bool) -> None:
+        self._handles = {handle.name: handle for handle in handles_in(metrics)}
+        self._can_read = can_read
+        self._free: set[str] = set()
+
+    def refuse(self, key: str) -> None:
+        """Raises a ValueError if `key` is one of them."""
+        if key in self._free:
+            return
+        for name in self._handles:
+            if key == name or (key.startswith(f"{name}/") and self._has_parts(name)):
+                raise ValueError(
+                    f"The key {key!r} belongs to the reporter's metric {name!r}. Give the stat or "
+                    "the metric another name."
+                )
+        self._free.add(key)
+
+    def _has_parts(self, name: str) -> bool:
+        """Whether it is, or may turn out to be, more than one number."""
+        if not self._can_read:
+            return True
+        with tf.init_scope():
+            handle = self._handles[name]
+            value = handle.value()
+            if value.result is None:
+                return True
+            series = handle.series(HOST, value)
+        return [(each.key, each.is_histogram) for each in series] != [(name, False)]
+
+
+class _RewardPerStep:
+    """The mean reward since `mark`, from what the episodes in progress have gained.
+
+    Unlike a `StepMetric`, it adds nothing to a step. All workers make each call together.
+    """
+
+    def __init__(self, metrics: Any, workers: Workers) -> None:
+        self._returns = [each for each in builtins_in(metrics) if each.is_mean_return][:1]
+        counters = (each for each in builtins_in(metrics) if isinstance(each.state.store, Count))
+        self._episodes = [each for each in counters if each.state.spec.signal.of_episodes]
+        self._workers = workers
+        self.mark()
+
+    def mark(self) -> None:
+        self._steps, self._totals = self._now()
+
+    def readings(self) -> list[MetricReading]:
+        """None if an episode has ever finished, or if a step since `mark` is unaccounted for."""
+        if any(self._workers.gather(sum(each.local_count() for each in self._episodes))):
+            return []
+        steps, totals = self._now()
+        with np.errstate(all="ignore"):
+            gains = self._workers.gather([steps - self._steps, (totals - self._totals).tolist()])
+            lengths, rewards = np.sum([np.array(each, float) for _, each in gains], axis=0)
+            if lengths.sum() != sum(steps for steps, _ in gains) or not lengths.all():
+                return []
+            means = rewards / lengths
+        by_seed = list(means) if self._returns[0].group.seeds else ()
+        return [
+            MetricReading(
+                REWARD_PER_STEP, f"Metrics/{REWARD_PER_STEP}", means.mean(), False, by_seed=by_seed
+            )
+        ]
+
+    def _now(self) -> tuple[int, np.ndarray]:
+        for each in self._returns:
+            track = each.state.spec.signal.value
+            assert isinstance(track, Track)
+            return each.group.counts()[0], each.group.open_totals(track)
+        return 0, np.zeros((2, 1))
 
 
 def _check_caller(method: str) -> None:

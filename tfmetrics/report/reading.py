@@ -11,13 +11,13 @@ from absl import logging
 from tfmetrics.config import configurable
 from tfmetrics.core.series import join_tag
 from tfmetrics.engine import handles_in, result_texts, series_shown, values_of
-from tfmetrics.report.interval import entries_of
+from tfmetrics.report.pending import entries_of
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.files.printable import printable
 
 
-class Reading(NamedTuple):
+class MetricReading(NamedTuple):
     """One series of a metric: a float64 scalar, or the `[n]` samples of a histogram.
 
     Attributes:
@@ -40,7 +40,7 @@ class Reading(NamedTuple):
         return entry.summary()
 
 
-def read_metrics(metrics: Any) -> list[Reading]:
+def read_metrics(metrics: Any) -> list[MetricReading]:
     """Every series of a set or a list of metrics, except those that are empty."""
     handles, readings = handles_in(metrics), []
     for handle, value in zip(handles, values_of(handles), strict=True):
@@ -52,7 +52,7 @@ def read_metrics(metrics: Any) -> list[Reading]:
             values = values.ravel() if is_histogram else values
             if values.size:
                 tag = join_tag(handle.prefix, key)
-                readings.append(Reading(key, tag, values, is_histogram, *kind, by_seed))
+                readings.append(MetricReading(key, tag, values, is_histogram, *kind, by_seed))
     keys = collections.Counter(reading.key for reading in readings)
     if len(keys) < len(readings):
         twice = keys.most_common(1)[0][0]

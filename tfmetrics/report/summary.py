@@ -15,6 +15,8 @@ from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.histogram import Histogram
 from tfmetrics_logs.files.strict_json import to_json_value
 
+SummaryJson = list[Any]
+
 
 class Aggregation(enum.IntEnum):
     """How the values of a stat since the last report become one value.
@@ -77,25 +79,6 @@ class StatsSummary:
             A new summary.
         """
         return summarize(values, as_aggregation(aggregation), "values")
-
-    @classmethod
-    def from_sums(
-        cls,
-        aggregation: Aggregation,
-        count: int,
-        total: float,
-        deviations: float,
-        low: float,
-        high: float,
-        histogram: Histogram | None = None,
-    ) -> StatsSummary:
-        """Internal: summarises one or more values, given the fields of their `Summary`."""
-        mean = low if low == high else total / count  # Equal values keep their mean exactly.
-        return cls(aggregation, count, total, mean, low, high, deviations, histogram)
-
-    def with_seeds(self, by_seed: np.ndarray) -> StatsSummary:
-        """Internal: the same, given the fields of each seed's `Summary` as float64 `[5, seeds]`."""
-        return dataclasses.replace(self, _by_seed=by_seed)
 
     @property
     def seeds(self) -> np.ma.MaskedArray | None:
@@ -205,8 +188,7 @@ def summarize(values: Any, aggregation: Aggregation, argument: str) -> StatsSumm
     if array.size == 1 or aggregation is Aggregation.MOST_RECENT:
         return _summarize_number(float(array[-1]), aggregation, histogram)
     with np.errstate(invalid="ignore", over="ignore"):
-        total, deviations, low, high = map(float, Samples(HOST, array, None).summary()[2:])
-    return StatsSummary.from_sums(aggregation, array.size, total, deviations, low, high, histogram)
+        return of_sums(np.array(Samples(HOST, array, None).summary()[1:]), aggregation, histogram)
 
 
 def summarize_seeds(values: Any, aggregation: Aggregation, argument: str) -> StatsSummary:
@@ -233,10 +215,11 @@ def of_sums(
     if not count:
         return StatsSummary(aggregation)
     total, deviations, low, high = sums
-    pooled = StatsSummary.from_sums(
-        aggregation, int(count), total, deviations, low, high, histogram
+    mean = low if low == high else total / count  # Equal values keep their mean exactly.
+    by_seed = fields if fields.ndim > 1 else None
+    return StatsSummary(
+        aggregation, int(count), total, mean, low, high, deviations, histogram, by_seed
     )
-    return pooled.with_seeds(fields) if fields.ndim > 1 else pooled
 
 
 def _summarize_number(
@@ -246,13 +229,13 @@ def _summarize_number(
     return StatsSummary(aggregation, 1, number, number, number, number, deviation, histogram)
 
 
-def as_json(summary: StatsSummary) -> list[Any]:
+def as_json(summary: StatsSummary) -> SummaryJson:
     """Values of strict JSON, in which NaN and the infinities are text, for `from_json`."""
     _, *fields, by_seed = dataclasses.astuple(summary)
     return to_json_value([summary.aggregation.value, *fields, *[by_seed] * (by_seed is not None)])
 
 
-def from_json(fields: list[Any]) -> StatsSummary:
+def from_json(fields: SummaryJson) -> StatsSummary:
     aggregation, num, *numbers, bins = fields[:8]
     by_seed = np.array(fields[8], np.float64) if fields[8:] else None
     total, mean, low, high, deviations = map(float, numbers)

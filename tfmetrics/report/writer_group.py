@@ -43,7 +43,7 @@ class WriterGroup:
         return any(queue.waiting for queue in self._unsent)
 
     def logs(self) -> list[LogFile]:
-        return [each.log_of(self._category) for each in self._writers if hasattr(each, "log_of")]
+        return [each.__log__(self._category) for each in self._writers if hasattr(each, "__log__")]
 
     def call(self, method: str, *arguments: object) -> None:
         """Calls `method` on each writer that has it."""
@@ -54,7 +54,7 @@ class WriterGroup:
         """Sends `reports`, after those that an OSError, such as a full disk, has held up."""
         _call_all(functools.partial(queue.send, *reports) for queue in self._unsent)
 
-    def go_back(self, positions: Mapping[Path, Position], step: int, run_step: int) -> bool:
+    def rewind(self, positions: Mapping[Path, Position], step: int, run_step: int) -> bool:
         """Rewinds each log to its position, and every other writer to `step`.
 
         Returns whether a report at `run_step` directly followed the checkpoint, and is kept.
@@ -62,7 +62,7 @@ class WriterGroup:
         has_late_report = False
         for writer, queue in zip(self._writers, self._unsent, strict=True):
             queue.waiting.clear()
-            log = writer.log_of(self._category) if hasattr(writer, "log_of") else None
+            log = writer.__log__(self._category) if hasattr(writer, "__log__") else None
             if log and log.path in positions:
                 # A log of a single category does not name it.
                 late = log.rewind(positions[log.path], run_step)

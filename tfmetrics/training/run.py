@@ -19,7 +19,7 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.console_writer import ConsoleWriter
 from tfmetrics.report.writers.episode_log import EpisodeLog
-from tfmetrics.report.writers.jsonl_writer import JsonlWriter
+from tfmetrics.report.writers.file_writers import JsonlWriter
 from tfmetrics.report.writers.media_writer import MediaWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.training.callbacks.base import Callback, set_state_from_json
@@ -202,7 +202,7 @@ class Run:
         recorded = RecordMetrics(env, self.metrics, **options)
         self._environments.add(env)
         if any(scoring.pays_at_the_end for scoring in recorded.adapter.feed.scorings):
-            self.reporter.show_reward_per_step(False)
+            self.reporter.__pipeline__.metrics.show_reward_per_step(False)
         self._status.note_wrappers("train", recorded.measures_beneath)
         return recorded
 
@@ -351,7 +351,7 @@ class Run:
         self.reporter = resources.enter_context(
             StatsReporter("train", [*own, *writers], self.metrics)
         )
-        self.reporter.show_reward_per_step(True)
+        self.reporter.__pipeline__.metrics.show_reward_per_step(True)
         name = "episodes.csv" if self._workers.is_chief else f"episodes-{self._workers.index}.csv"
         self._episode_log = resources.enter_context(EpisodeLog(self.folder / name))
         self._episodes = RunEpisodes(

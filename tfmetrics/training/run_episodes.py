@@ -60,7 +60,7 @@ class RunEpisodes(EpisodeFeed):
                 can_miss and self._count_unlisted() > self._unlisted
             )
             if has_gap and not self._has_gap:
-                self._log.mark_gap()
+                self._log.__episodes__.mark_gap()
                 self._has_gap = True
                 if listed.has_overflowed:
                     logging.warning(

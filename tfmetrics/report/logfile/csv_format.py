@@ -14,7 +14,7 @@ from tfmetrics_logs.files.log_format import RESUME_COLUMN, unescape_cell
 from tfmetrics_logs.files.replace import replacing
 
 
-class Table(Sequence[Row]):
+class RowsByColumn(Sequence[Row]):
     """New rows by column, which are five times as quick to write. They have a `step`."""
 
     def __init__(self, columns: Mapping[str, Sequence[object]]) -> None:
@@ -48,7 +48,7 @@ class CsvFormat(LineFormat):
     def append(self, path: Path, rows: Sequence[Row]) -> None:
         """The header gains the columns that it lacks."""
         found, is_empty = self.columns(path), not path.stat().st_size
-        if isinstance(rows, Table):
+        if isinstance(rows, RowsByColumn):
             header, blank = list(dict.fromkeys([*found, *rows.columns])), [None] * len(rows)
             lines: Iterable[Any] = zip(*(rows.columns.get(n, blank) for n in header), strict=True)
         else:

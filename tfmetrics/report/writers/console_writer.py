@@ -1,4 +1,4 @@
-"""Reports as log records for a person to read."""
+"""Reports that stay in the process: as log records for a person to read, and as gauges."""
 
 import collections
 import sys
@@ -10,8 +10,8 @@ from absl import flags, logging
 
 from tfmetrics.config import configurable
 from tfmetrics.report.record import Report
+from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.timers import set_gauge
-from tfmetrics.report.writers.gauge_writer import gauge_name
 from tfmetrics_logs.files.printable import printable
 
 
@@ -51,7 +51,7 @@ class ConsoleWriter:
         show(lines)
         self._previous[report.category] = report
         if report.returns and report.returns.num:
-            set_gauge(gauge_name(report.category, "mean_return"), report.returns.mean)
+            set_gauge(_gauge_name(report.category, "mean_return"), report.returns.mean)
 
     def write_property(self, category: str, key: str, value: object) -> None:
         show(f"{category}: {key} = {value}".splitlines())
@@ -65,6 +65,29 @@ class ConsoleWriter:
         if previous is None or report.time <= previous.time or report.step < previous.step:
             return None
         return f"{_rounded((report.step - previous.step) / (report.time - previous.time))} steps/s"
+
+
+@configurable
+class GaugeWriter:
+    """Copies each report into the gauges of `get_timer_tree`.
+
+    Each key sets `<category>.<key>.mean` and `.sum`, and also `.max` or `.min` if its aggregation
+    is `MAX` or `MIN`. Slashes become dots, and spaces are removed.
+    """
+
+    def __init__(self) -> None:
+        """Takes no arguments; gin can only register a class that has a constructor."""
+
+    def write(self, report: Report) -> None:
+        for key, summary in report.stats.items():
+            set_gauge(_gauge_name(report.category, key, "mean"), summary.mean)
+            set_gauge(_gauge_name(report.category, key, "sum"), summary.sum)
+            if summary.aggregation in (Aggregation.MAX, Aggregation.MIN):
+                extreme = summary.aggregation.name.lower()
+                set_gauge(_gauge_name(report.category, key, extreme), summary.value)
+
+    def close(self) -> None:
+        """Does nothing: the gauges outlive the writer."""
 
 
 def show(lines: Iterable[str]) -> None:
@@ -116,3 +139,8 @@ def _lines_of(texts: Mapping[str, str]) -> list[str]:
 def _rounded(value: float) -> str:
     """Four digits, but a count keeps all of its own."""
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _gauge_name(*parts: str) -> str:
+    """Joins the parts with dots, turning slashes to dots and removing spaces."""
+    return ".".join(parts).replace("/", ".").replace(" ", "")

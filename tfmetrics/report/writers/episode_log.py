@@ -4,19 +4,20 @@ import os
 import time
 import weakref
 from collections.abc import Hashable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_name
-from tfmetrics.report.logfile.csv_format import CsvFormat, Table
+from tfmetrics.report.logfile.csv_format import CsvFormat, RowsByColumn
 from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, FORMAT_VERSION, GAP_COLUMN, escape_cell
 
 
-class Feed(Protocol):
+class EpisodeSource(Protocol):
     """Passes the episodes of a `Driver`, `RecordMetrics` or `Recorder` to the log."""
 
     def flush(self) -> int:
@@ -61,14 +62,8 @@ class EpisodeLog:
         self.info: tuple[Any, ...] = tuple(dict.fromkeys([info] if is_one else info))
         for key in self.info:
             _column_of(key, "info", taken=(*EPISODE_COLUMNS, "group", GAP_COLUMN))
-        self._file = LogFile(local_path(path, "path"), CsvFormat(EPISODE_COLUMNS), can_wait=True)
-        self.path = self._file.path
-        weakref.finalize(self, self._file.close)
-        self._feed: Feed | None = None
-        self._step: int | None = None  # The step that the run has reached, once known.
-        self._run_step = 0
-        self._restores: set[Hashable] = {None}
-        self._has_gone_back = self._has_just_gone_back = self._has_unmarked_gap = False
+        self.path = local_path(path, "path")
+        self.__episodes__ = EpisodeFile(self.path)
 
     def write_episodes(
         self,
@@ -101,20 +96,60 @@ class EpisodeLog:
         if len(set(shapes.values())) > 1 or arrays["step"].ndim != 1:
             raise ValueError(f"Expected 1-D arrays of equal length, got the shapes {shapes}.")
         order = np.argsort(arrays["step"], kind="stable")
-        self._write({name: array[order].tolist() for name, array in arrays.items()})
-        self._step = int(arrays["step"].max(initial=self._step or 0))
+        self.__episodes__.append({name: array[order].tolist() for name, array in arrays.items()})
+
+    def resume(self, step: Any) -> None:
+        """Rewinds the log to `step`, after you have restored a checkpoint of your own.
+
+        Args:
+            step: The restored step, or 0 for a fresh run. Later episodes move to the folder
+                `earlier/`.
+        """
+        self.__episodes__.resume(as_index(step, "step"))
+
+    def open(self) -> None:
+        """Locks the file and checks that it can be continued, so that a bad path fails early."""
+        self.__episodes__.open()
+
+    def close(self) -> None:
+        """Writes any buffered episodes, and releases the file. A `with` block calls this."""
+        self.__episodes__.close()
+
+    def __enter__(self) -> "EpisodeLog":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class EpisodeFile:
+    """What an `EpisodeLog` has as `__episodes__`: its rows, and the step that they go on from."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._file = path, LogFile(path, CsvFormat(EPISODE_COLUMNS), can_wait=True)
+        weakref.finalize(self, self._file.close)
+        self._feed: EpisodeSource | None = None
+        self._step: int | None = None  # The step that the run has reached, once known.
+        self._run_step = 0
+        self._restores: set[Hashable] = {None}
+        self._has_gone_back = self._has_just_gone_back = self._has_unmarked_gap = False
+
+    def append(self, columns: dict[str, list[Any]]) -> None:
+        """Adds episodes that are in order of step."""
+        self._write(columns)
+        self._step = max([self._step or 0, *columns["step"][-1:]])
         if self._has_unmarked_gap:
             self.mark_gap()
 
     def mark_gap(self) -> None:
-        """Internal: adds a row which says that episodes are missing, once the log has any."""
+        """Adds a row which says that episodes are missing, once the log has any."""
         step = self._file.last_step()
         self._has_unmarked_gap = step is None
         if step is not None:
             self._write({"step": [step], GAP_COLUMN: [1]})
 
-    def take_feed(self, feed: Feed) -> None:
-        """Internal: called before a feed's first rows, and again after each flush.
+    def take_feed(self, feed: EpisodeSource) -> None:
+        """Called before a feed's first rows, and again after each flush.
 
         Steps continue from the end of the log, even if the feed's counter has been reset. They are
         rewound only if the counter has been restored.
@@ -129,14 +164,7 @@ class EpisodeLog:
         self._restores.add(feed.last_restore())
         self._feed, self._has_just_gone_back = feed, False
 
-    def resume(self, step: Any) -> None:
-        """Rewinds the log to `step`, after you have restored a checkpoint of your own.
-
-        Args:
-            step: The restored step, or 0 for a fresh run. Later episodes move to the folder
-                `earlier/`.
-        """
-        step = as_index(step, "step")
+    def resume(self, step: int) -> None:
         self._flush()
         # A process that resumes beyond the steps it has taken has restored, so they were a warm-up.
         if not self._has_gone_back and (self._step or 0) < step:
@@ -145,53 +173,45 @@ class EpisodeLog:
         self._has_gone_back = self._has_just_gone_back = True
 
     def last_step(self) -> int:
-        """Internal: the step that the run has reached or, until that is known, the last row's."""
+        """The step that the run has reached or, until that is known, the last row's."""
         self._flush()
         return max(self._step or 0, self._file.last_step() or 0)
 
     def position(self) -> Position:
-        """Internal: syncs the log to the disk, and returns where it ends, as JSON values."""
+        """Syncs the log to the disk, and returns where it ends, as JSON values."""
         self._flush()
         return {**self._file.position(), "step": self._step, "has_gap": self._has_unmarked_gap}
 
     def rewind(self, position: Position) -> None:
-        """Internal: rewinds the log to `position`, from which its steps continue."""
+        """Rewinds the log to `position`, from which its steps continue."""
         self._flush()
         self._file.rewind(position)
         self._step, self._has_unmarked_gap = position["step"], position.get("has_gap", False)
         self._has_gone_back = self._has_just_gone_back = self._step is not None
 
     def start_afresh(self) -> None:
-        """Internal: moves the rows of all earlier processes to `earlier/`."""
+        """Moves the rows of all earlier processes to `earlier/`."""
         self._file.start_afresh()
 
     def join_at(self, run_step: int) -> None:
-        """Internal: the step to continue from, if neither a checkpoint nor a counter knows it."""
+        """The step to continue from, if neither a checkpoint nor a counter knows it."""
         self._run_step = run_step
 
     def open(self) -> None:
-        """Locks the file and checks that it can be continued, so that a bad path fails early."""
         self._file.open()
 
     def close(self) -> None:
-        """Writes any buffered episodes, and releases the file. A `with` block calls this."""
         try:
             self._flush()
         finally:
             self._file.close()
-
-    def __enter__(self) -> "EpisodeLog":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _flush(self) -> None:
         if self._feed:
             self._step = max(self._feed.flush(), self._step or 0)
             self._feed = None
 
-    def _count_of(self, feed: Feed) -> int:
+    def _count_of(self, feed: EpisodeSource) -> int:
         if feed.has_lost_count() and self._file.last_step():
             raise ValueError(
                 f"The metrics have been restored, but the step from which to continue {self.path} "
@@ -214,7 +234,7 @@ class EpisodeLog:
             )
         for name, shared in [("format_version", FORMAT_VERSION), ("time", time.time())]:
             columns[name] = [str(shared)] * len(steps)
-        self._file.append(Table(columns))
+        self._file.append(RowsByColumn(columns))
 
 
 def _column_of(name: str, argument: str, taken: Iterable[str]) -> str:

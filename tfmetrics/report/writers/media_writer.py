@@ -12,7 +12,7 @@ from tfmetrics.report.logfile.jsonl_format import JsonlFormat, json_row
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.logfile.rows import Row
 from tfmetrics.report.record import Report
-from tfmetrics.report.writers.log_writer import LogWriter
+from tfmetrics.report.writers.file_writers import LogWriter
 from tfmetrics.report.writers.tracker import Names
 from tfmetrics_logs.files.append_file import blocks_of
 from tfmetrics_logs.files.log_format import EARLIER

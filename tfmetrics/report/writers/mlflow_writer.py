@@ -61,7 +61,7 @@ class MlflowWriter:
         self._texts: dict[_Key, str] = {}  # So that a repeated call brings back no older text.
 
     def open(self) -> None:
-        """Internal: notes the active run, which MLflow shows only to the thread that began it."""
+        """Notes the active run, which MLflow shows only to the thread that began it."""
         if self._follows_active_run and (run := self._mlflow.active_run()):
             self._run_id = run.info.run_id
 
@@ -87,7 +87,12 @@ class MlflowWriter:
             self._send(functools.partial(self._log_artifact, each))
 
     def resume(self, category: str, step: int) -> None:
-        """Internal: marks where a run resumed, since MLflow cannot delete the later values."""
+        """Logs the step as `<category>_resumed_from`, since MLflow cannot delete later values.
+
+        Args:
+            category: The category that has been rewound.
+            step: The step that it goes on from. With 0, nothing is logged.
+        """
         if step:
             self._log({(f"{category}_resumed_from",): step}, step, time.time())
 

@@ -68,7 +68,7 @@ class TensorBoardWriter:
         self._runs: dict[str, _Run] = {}
 
     def open(self) -> None:
-        """Internal: creates the folder and checks that it is writable, before any write."""
+        """Creates the folder and checks that it is writable, before any write."""
         with naming_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path, prefix=".").close()
@@ -82,20 +82,25 @@ class TensorBoardWriter:
             event.summary.MergeFrom(_scalar(f"{report.tags.get(key, key)}/{SPREAD}", spread))
         for key, media in report.media.items():
             event.summary.MergeFrom(_image(key, media))
-        self.log_of(report.category).add(event)
+        self.__log__(report.category).add(event)
 
     def write_property(self, category: str, key: str, value: Any) -> None:
         if not isinstance(value, str):
             value = strict_json(value, indent=2, ensure_ascii=False)
         # TensorBoard renders text as Markdown, where only an indented block is shown as it is.
-        self.log_of(category).add_property(key, textwrap.indent(_encodable(value), "    "))
+        self.__log__(category).add_property(key, textwrap.indent(_encodable(value), "    "))
 
     def resume(self, category: str, step: int) -> None:
-        """Internal: moves the category's reports after `step` to `earlier/`."""
-        self.log_of(category).resume("", step)
+        """Moves later reports to `earlier/`. The reporter calls this when its run is rewound.
 
-    def log_of(self, category: str) -> "_Run":
-        """Internal: the log that a restore rewinds. Each category has its own."""
+        Args:
+            category: The category whose reports move.
+            step: The step of the last reports that stay, or 0 for a fresh run.
+        """
+        self.__log__(category).resume("", step)
+
+    def __log__(self, category: str) -> "_Run":
+        """The log that a restore rewinds. Each category has its own."""
         with self._mutex:
             if category not in self._runs:
                 run = self.path / category

@@ -78,7 +78,12 @@ class WandbWriter:
         self._send(lambda run: run.config.update(dict(config), allow_val_change=True))
 
     def resume(self, category: str, step: int) -> None:
-        """Internal: marks where a run resumed, since W&B cannot delete the later rows."""
+        """Logs the step as `<category>_resumed_from`, since W&B cannot delete later rows.
+
+        Args:
+            category: The category that has been rewound.
+            step: The step that it goes on from. With 0, nothing is logged.
+        """
         if step:
             row = {self._names.of(f"{category}_resumed_from"): step}
             self._send(functools.partial(self._log, category, step, row))

@@ -17,8 +17,8 @@ from tfmetrics.config import configurable
 from tfmetrics.engine import builtins_in
 from tfmetrics.metrics.presets import AverageReturnMetric, MaxReturnMetric
 from tfmetrics.report.arguments import check_name
-from tfmetrics.report.interval import entries_of
 from tfmetrics.report.media import VideoEncoder, as_picture, import_pyav
+from tfmetrics.report.pending import entries_of
 from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation, StatsSummary
@@ -274,7 +274,7 @@ class _Film:
     def add_to(self, reporter: StatsReporter, key: str) -> None:
         if self._video is not None:
             with self._or_no_video():
-                reporter.add_media(key, self._video.finish())
+                reporter.__pipeline__.pending.add_media(key, self._video.finish())
 
     def close(self) -> None:
         with self._or_no_video():

@@ -86,7 +86,7 @@ class ReportCallback(Callback):
     def _holds_news(self, state: RunState) -> bool:
         # Left for a later report, a result would be logged at the wrong step and be ranked twice.
         holds_score = any(self.reporter.get_stats_summaries(key).num for key in state.scores)
-        return holds_score or self.reporter.has_media_to_report
+        return holds_score or self.reporter.__pipeline__.has_media_to_report
 
     def _prefix(self, state: RunState) -> str:
         is_one_of_several = sum(c.hook_stage is Stage.REPORT for c in state.callbacks) > 1

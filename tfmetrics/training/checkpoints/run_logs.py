@@ -11,7 +11,7 @@ from tfmetrics.engine import handles_in, with_companions
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
-from tfmetrics.report.writers.episode_log import EpisodeLog
+from tfmetrics.report.writers.episode_log import EpisodeFile, EpisodeLog
 from tfmetrics.runtime.tf_private import is_trackable
 from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.best_reward import BestRewardCallback
@@ -48,8 +48,8 @@ class RunLogs:
         held = [log for owner in owners for log in owner.logs_to_rewind()]
         given = {id(each): each for each in [*handed, *held]}.values()
         self._samples = [each for each in given if isinstance(each, SampleLog)]
-        episodes = [each for each in given if isinstance(each, EpisodeLog)]
-        self._files: list[EpisodeLog | LogFile] = [*episodes, *self._samples]
+        episodes = [each.__episodes__ for each in given if isinstance(each, EpisodeLog)]
+        self._files: list[EpisodeFile | LogFile] = [*episodes, *self._samples]
         self._in_loop_steps = [c.reporter for c in callbacks if c.hook_stage is Stage.REPORT]
         self._reporters: dict[str, StatsReporter] = {}
         seen: collections.Counter[str] = collections.Counter()
@@ -67,14 +67,18 @@ class RunLogs:
 
     def save(self) -> dict[str, Any]:
         """Puts the logs on the disk, and gives the entries for a checkpoint, as JSON values."""
-        reporters = {name: reporter.progress() for name, reporter in self._reporters.items()}
-        logs = self._files + [log for each in self._reporters.values() for log in each.logs()]
+        reporters = {
+            name: reporter.__pipeline__.save() for name, reporter in self._reporters.items()
+        }
+        logs = self._files + [
+            log for each in self._reporters.values() for log in each.__pipeline__.logs()
+        ]
         positions = {self._name(log.path): log.position() for log in logs}
         return {"reporters": reporters, "positions": self._workers.gather(positions)}
 
     def fingerprint(self) -> str:
         """Changes when a save would hold more."""
-        reporters = [reporter.progress() for reporter in self._reporters.values()]
+        reporters = [reporter.__pipeline__.save() for reporter in self._reporters.values()]
         others = [log.position() for log in self._files]
         return json.dumps([reporters, self._workers.gather(others)])
 
@@ -90,19 +94,19 @@ class RunLogs:
             progress = progress or {"step": old.get("reports", {}).get(name), "stats": {}}
             if reporter in self._in_loop_steps:
                 progress = {**progress, "step": step}
-            reporter.go_back(progress, positions, step)
+            reporter.__pipeline__.restore(progress, positions, step)
         for log in self._files:
             if log.path in positions:
                 log.rewind(positions[log.path])
             elif old_position := old.get("files", {}).get(self._name(log.path)):
                 log.rewind({"steps": {"": old_position[0]}, "step": old_position[0]})
-            elif isinstance(log, EpisodeLog):
+            elif isinstance(log, EpisodeFile):
                 log.join_at(step)
 
     def clear_for_another_run(self) -> None:
         """Empties the logs before another run's checkpoint brings back the rows it knows."""
         for log in [
-            *(log for each in self._reporters.values() for log in each.logs()),
+            *(log for each in self._reporters.values() for log in each.__pipeline__.logs()),
             *self._files,
         ]:
             log.start_afresh()
@@ -115,7 +119,7 @@ class RunLogs:
     def abandon(self) -> None:
         """After an error: what has been recorded is in a checkpoint, or will be made again."""
         for reporter in self._reporters.values():
-            reporter.reports_at_close = False
+            reporter.__pipeline__.reports_at_close = False
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self._folder)

@@ -48,10 +48,8 @@ from tfmetrics.training.callbacks.evaluation import EvaluationCallback
 from tfmetrics.training.callbacks.guards import EarlyStoppingCallback, NanCallback
 from tfmetrics.training.callbacks.loop import CallbackManager
 from tfmetrics.training.callbacks.progress import ProgressCallback
-from tfmetrics.training.callbacks.recording import LossCallback, TimeCallback
-from tfmetrics.training.callbacks.reporting import ReportCallback
-from tfmetrics.training.callbacks.schedule import Schedule
-from tfmetrics.training.callbacks.state import RunState
+from tfmetrics.training.callbacks.reporting import LossCallback, ReportCallback, TimeCallback
+from tfmetrics.training.callbacks.state import RunState, Schedule
 from tfmetrics.training.checkpoints.callback import CheckpointCallback
 from tfmetrics.training.restore import restore
 from tfmetrics.training.run import Run

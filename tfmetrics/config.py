@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import numbers
 from collections.abc import Collection
 from typing import Any, TypeVar
@@ -65,3 +66,17 @@ def fraction(argument: str, value: Any) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise ValueError(f"{argument} must be a number from 0 to 1, but is {value!r}.")
     return float(value)
+
+
+def finite_number(argument: str, value: Any) -> float:
+    """`value` as a float that is neither NaN nor infinite; the error names `argument`."""
+    if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        raise ValueError(f"{argument} must be a finite number, but is {value!r}.")
+    return float(value)
+
+
+def instance_of(kind: type[_T], argument: str, value: Any) -> _T:
+    """`value`, which must be a `kind`; the error names `argument`."""
+    if not isinstance(value, kind):
+        raise ValueError(f"{argument} must be a tfmetrics.{kind.__name__}, but is {value!r}.")
+    return value

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.training.saving import steps_in, train
-from tfmetrics.training.checkpoints import retry
+from tfmetrics.training.checkpoints import callback
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def refusals(monkeypatch):
         return write(*arguments)
 
     monkeypatch.setattr(tf.train.Checkpoint, "write", write_or_fail)
-    monkeypatch.setattr(retry, "URGENT_WAITS_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(callback, "URGENT_WAITS_SECONDS", (0, 0, 0))
     return plan
 
 
@@ -42,7 +42,7 @@ def test_another_is_tried_at_the_next_iteration_or_for_a_new_best_at_once(
 
 @pytest.mark.parametrize("iterations", [3, 10**9])
 def test_a_failure_that_lasts_ends_the_run(iterations, refusals, tmp_path, monkeypatch):
-    monkeypatch.setattr(retry, "FAILING_SECONDS", 0.2)
+    monkeypatch.setattr(callback, "FAILING_SECONDS", 0.2)
     refusals += [False] + [True] * 999
     with pytest.raises(OSError, match="No space") as error:
         train(tmp_path, {}, iterations, save_every=5)

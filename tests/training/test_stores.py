@@ -14,7 +14,7 @@ import tfmetrics as tfm
 from tests.envs import Corridor
 from tests.training.helpers import Crash, assert_is_whole, play, train
 from tfmetrics.analysis import load
-from tfmetrics.training import mirror, uploader
+from tfmetrics.training import uploader, working_copy
 from tfmetrics.training.store import Store
 
 memory = pytest.importorskip("fsspec.implementations.memory")
@@ -35,7 +35,7 @@ def new_machine(tmp_path, monkeypatch):
     move()
     monkeypatch.setattr(Memory, "store", {})
     monkeypatch.setattr(Memory, "pseudo_dirs", [""])
-    monkeypatch.setattr(mirror, "_LONGEST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(working_copy, "_LONGEST_WAIT_SECONDS", 0.01)
     return move
 
 
@@ -375,7 +375,7 @@ def test_one_that_stays_down_gets_the_rest_at_the_next_start(
 
     on_upload(fail)
     with monkeypatch.context() as patch:
-        patch.setattr(mirror, "CLOSING_SECONDS", 0.05)
+        patch.setattr(working_copy, "CLOSING_SECONDS", 0.05)
         with pytest.raises(OSError, match=r"down.*next starts on this machine"):
             train(URL, 20)
     time.sleep(0.1)
@@ -413,7 +413,7 @@ def test_credentials_reach_no_log_and_no_error(on_upload, absl_log, monkeypatch)
             raise ConnectionError(f"No way to {path}")
 
     on_upload(fail)
-    monkeypatch.setattr(mirror, "CLOSING_SECONDS", 0.05)
+    monkeypatch.setattr(working_copy, "CLOSING_SECONDS", 0.05)
     with pytest.raises(OSError, match="bucket/run") as error:
         train(url, config={"folder": url})
     told = "\n".join([*absl_log(), str(error.getrepr(style="native")).rpartition("\nOSError")[2]])

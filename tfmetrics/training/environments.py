@@ -17,7 +17,7 @@ _IN_THE_LOOP = " in the loop"
 _SECONDS_BETWEEN_READS = 1.0
 
 
-class _Normalised:
+class _NormalisedEnv:
     """An environment with normalisers, whose statistics outlast its worker processes.
 
     Attributes:
@@ -60,8 +60,8 @@ class TrainingEnvironments(Callback):
     """
 
     def __init__(self) -> None:
-        self._earlier: list[_Normalised] = []
-        self._newest: list[_Normalised] = []  # Those of the last iteration that recorded any.
+        self._earlier: list[_NormalisedEnv] = []
+        self._newest: list[_NormalisedEnv] = []  # Those of the last iteration that recorded any.
         self._restored: dict[str, Statistics] = {}  # Until an iteration has passed.
         self._unclaimed: list[Statistics] = []
         self._is_in_loop = self._has_recorded_in_iteration = False
@@ -72,7 +72,7 @@ class TrainingEnvironments(Callback):
         is_known = any(each.env is env for each in (*self._earlier, *self._newest))
         if (is_known and self._is_in_loop) or not (statistics := statistics_in(env)):
             return
-        new = _Normalised(env, statistics, self._is_in_loop)
+        new = _NormalisedEnv(env, statistics, self._is_in_loop)
         if not self._is_in_loop:
             self._earlier.append(new)
             return
@@ -123,7 +123,7 @@ class TrainingEnvironments(Callback):
             each.read()
         self._restored, self._unclaimed = copy.deepcopy(saved), of_loop
 
-    def _in_use(self) -> list[_Normalised]:
+    def _in_use(self) -> list[_NormalisedEnv]:
         newest = iter(self._newest)
         places = [next(newest, old) if old.is_left_behind() else old for old in self._earlier]
         return [*places, *newest]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfmetrics.collect.envs.normalisers import freeze_with
-from tfmetrics.training.checkpoints import choice, files, snapshot, user_state
+from tfmetrics.training.checkpoints import choice, files, run_checkpoint, user_state
 from tfmetrics.training.checkpoints.loading import from_json
 from tfmetrics.training.environments import TrainingEnvironments
 from tfmetrics.training.store import Store
@@ -55,8 +55,8 @@ def restore(
             root, is_whole = local_path(folder, "folder"), choice.is_intact
         found = files.prefixes_of_run(root / "checkpoints") or files.prefixes_of_run(root) or [root]
         prefix = _chosen(found, is_whole, which, shown)
-        saved = snapshot.read(prefix)
-        step, apart = saved["counts"]["step"], saved.get(snapshot.NEWEST_ONLY, [])
+        saved = run_checkpoint.read(prefix)
+        step, apart = saved["counts"]["step"], saved.get(run_checkpoint.NEWEST_ONLY, [])
         wanted_apart = [name for name in save if name in apart]
         if wanted_apart and not is_whole(files.newest_part(prefix)):
             raise ValueError(
@@ -97,7 +97,7 @@ def _chosen(found: Sequence[Path], is_whole: choice.IsIntact, which: str | int, 
 
 
 def _step_of(prefix: Path) -> int:
-    return snapshot.read(prefix)["counts"]["step"]
+    return run_checkpoint.read(prefix)["counts"]["step"]
 
 
 def _fetching(url: str, folder: Path) -> tuple[Path, choice.IsIntact]:
@@ -122,5 +122,7 @@ def _fetching(url: str, folder: Path) -> tuple[Path, choice.IsIntact]:
 
 def _statistics(prefix: Path, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Those of the first environment with normalisers that the run recorded, or else saved."""
-    recorded = from_json(snapshot.state_in(saved, TrainingEnvironments) or {}, None, "normalisers")
+    recorded = from_json(
+        run_checkpoint.state_in(saved, TrainingEnvironments) or {}, None, "normalisers"
+    )
     return next(iter(recorded.values()), None) or user_state.statistics_in(prefix)

@@ -29,20 +29,18 @@ from tfmetrics.training.callbacks.evaluation import (
     FunctionEvaluation,
 )
 from tfmetrics.training.callbacks.loop import CallbackManager
-from tfmetrics.training.callbacks.recording import TimeCallback
-from tfmetrics.training.callbacks.reporting import ReportCallback
-from tfmetrics.training.callbacks.schedule import Schedule
+from tfmetrics.training.callbacks.progress import ProgressBar
+from tfmetrics.training.callbacks.reporting import ReportCallback, TimeCallback
+from tfmetrics.training.callbacks.state import Schedule
 from tfmetrics.training.callbacks.termination import TERMINATION
-from tfmetrics.training.checkpoints import choice, snapshot
+from tfmetrics.training.checkpoints import choice, run_checkpoint
 from tfmetrics.training.checkpoints.callback import CheckpointCallback
 from tfmetrics.training.checkpoints.user_state import UserState
 from tfmetrics.training.environments import TrainingEnvironments
-from tfmetrics.training.mirror import Mirror
-from tfmetrics.training.progress_bar import ProgressBar
-from tfmetrics.training.run_episodes import RunEpisodes
-from tfmetrics.training.run_metrics import RunCounts, run_metrics
-from tfmetrics.training.status import Status
-from tfmetrics.training.stored_config import Config, StoredConfig
+from tfmetrics.training.run_metrics import RunCounts, RunEpisodes, run_metrics
+from tfmetrics.training.status import StatusFile
+from tfmetrics.training.stored_config import RunConfig, StoredConfig
+from tfmetrics.training.working_copy import WorkingCopy
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.urls import is_url
 
@@ -139,7 +137,7 @@ class Run:
         self._num_steps = None if num_steps is None else positive_int("num_steps", num_steps)
         self._report_every = _schedule("report_every", report_every, seconds=10)
         self._save_every = _schedule("save_every", save_every, seconds=600)
-        self._config, self._save = Config(config, may_change), {} if save is None else save
+        self._config, self._save = RunConfig(config, may_change), {} if save is None else save
         self._state = UserState(self._save, newest_only)  # What changes from here on is saved.
         self._keep_last = positive_int("keep_last", keep_last)
         self._keep_every = None if keep_every is None else positive_int("keep_every", keep_every)
@@ -286,12 +284,12 @@ class Run:
                 'before the loop. A function there must return the key "AverageReturn".'
             )
         path, score = self.best[0]
-        saved = snapshot.read(Path(path))
+        saved = run_checkpoint.read(Path(path))
         for key in filter(None, (each.mean_of_agents for each in self._evaluations)):
             if score == saved["counts"]["step"] == 0:  # A first evaluation of draws has hidden it.
                 raise ValueError(f"The agents' {key} never rose above 0, {ZERO_SUM_REMEDY}")
-        self._state.go_back(Path(path), but=saved.get(snapshot.NEWEST_ONLY, ()))
-        if statistics := snapshot.state_in(saved, TrainingEnvironments):
+        self._state.go_back(Path(path), but=saved.get(run_checkpoint.NEWEST_ONLY, ()))
+        if statistics := run_checkpoint.state_in(saved, TrainingEnvironments):
             set_state_from_json(self._environments, statistics)
         return score
 
@@ -326,19 +324,23 @@ class Run:
             self._end_iteration()
 
     def _open(self, folder: Any, writers: list[Writer], resources: contextlib.ExitStack) -> None:
-        self._mirror = None
+        self._working_copy = None
         if is_url(folder):
-            self._mirror = resources.enter_context(Mirror(folder, self._workers))
-        self.folder: Path = self._mirror.folder if self._mirror else local_path(folder, "folder")
-        prefix = choice.Choice(self.folder / "checkpoints", self._resume_from).prefix()
-        saved = snapshot.read(prefix) if prefix else None
+            self._working_copy = resources.enter_context(WorkingCopy(folder, self._workers))
+        self.folder: Path = (
+            self._working_copy.folder if self._working_copy else local_path(folder, "folder")
+        )
+        prefix = choice.ResumeChoice(self.folder / "checkpoints", self._resume_from).prefix()
+        saved = run_checkpoint.read(prefix) if prefix else None
         self._saved_step: int = saved["counts"]["step"] if saved else 0
-        if saved and (config := snapshot.state_in(saved, StoredConfig)):
+        if saved and (config := run_checkpoint.state_in(saved, StoredConfig)):
             self._state.changed_settings = self._config.check_against(config["text"])
-        if self._mirror:
-            self._mirror.check_is_writable()
+        if self._working_copy:
+            self._working_copy.check_is_writable()
         own_folder = self.folder if self._workers.is_chief else None
-        self._status = Status(own_folder, self._mirror, self._num_steps, will_resume=bool(saved))
+        self._status = StatusFile(
+            own_folder, self._working_copy, self._num_steps, will_resume=bool(saved)
+        )
         resources.push(self._status.end)
         has_console = any(isinstance(writer, ConsoleWriter) for writer in writers)
         own: list[Writer] = [
@@ -399,7 +401,9 @@ class Run:
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
             self._counts.resume()
         self._episodes.begin()
-        if self._mirror and self._mirror.was_empty:  # Another run's store waits for an iteration.
+        if (
+            self._working_copy and self._working_copy.was_empty
+        ):  # Another run's store waits for an iteration.
             self._push(loop)
         return loop
 
@@ -439,9 +443,9 @@ class Run:
     def _push(self, loop: CallbackManager) -> None:
         """Queues any new report or checkpoint for the store."""
         num_saves = self._checkpoints.num_saves if self._checkpoints else 0
-        if self._mirror and (loop.state.scores or num_saves != self._num_pushed):
+        if self._working_copy and (loop.state.scores or num_saves != self._num_pushed):
             self._num_pushed = num_saves
-            self._mirror.push()
+            self._working_copy.push()
 
 
 def _schedule(argument: str, every: int | Schedule | None, seconds: float = 0) -> Schedule:

@@ -17,7 +17,7 @@ import numpy as np
 from tfmetrics.report.record import Report
 from tfmetrics.report.timers import get_timer_tree
 from tfmetrics.training.callbacks.state import RunState
-from tfmetrics.training.mirror import Mirror
+from tfmetrics.training.working_copy import WorkingCopy
 from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.secrets import masked, masked_text
 from tfmetrics_logs.files.status_file import STATUS_FILE, STATUS_VERSION, parse_status, this_machine
@@ -28,14 +28,14 @@ _GIT_SECONDS = 5
 _PACKAGES = ("tensorflow", "keras", "tf_keras", "tf_agents", "gymnasium", "numpy")
 
 
-class Status:
+class StatusFile:
     """Knows the state of a run, and keeps its file up to date. It is also a writer of reports.
 
     A thread rewrites the file, so that silence means a dead process and not a long iteration.
 
     Args:
         folder: The run's local folder, or None on a worker that is not the chief.
-        mirror: What uploads that folder, if the run is in a store.
+        working_copy: What uploads that folder, if the run is in a store.
         num_steps: The run's budget.
         will_resume: Whether there is a checkpoint to resume from.
 
@@ -44,11 +44,19 @@ class Status:
     """
 
     def __init__(
-        self, folder: Path | None, mirror: Mirror | None, num_steps: int | None, will_resume: bool
+        self,
+        folder: Path | None,
+        working_copy: WorkingCopy | None,
+        num_steps: int | None,
+        will_resume: bool,
     ) -> None:
         self.state = "running"
         self._path = folder and folder / STATUS_FILE
-        self._mirror, self._num_steps, self._will_resume = mirror, num_steps, will_resume
+        self._working_copy, self._num_steps, self._will_resume = (
+            working_copy,
+            num_steps,
+            will_resume,
+        )
         self._loop = RunState()
         self._ending: dict[str, Any] = {"reason": None, "error": None}
         self._returns: dict[str, dict[str, float]] | None = {}
@@ -141,10 +149,10 @@ class Status:
         uploaded = time.monotonic()
         while not self._is_over.wait(_SECONDS_BETWEEN_WRITES):
             self._save()
-            if self._mirror and time.monotonic() - uploaded >= _SECONDS_BETWEEN_UPLOADS:
+            if self._working_copy and time.monotonic() - uploaded >= _SECONDS_BETWEEN_UPLOADS:
                 uploaded = time.monotonic()
                 with contextlib.suppress(OSError):  # The run's own uploads warn of an outage.
-                    self._mirror.write_text(STATUS_FILE, self._text())
+                    self._working_copy.write_text(STATUS_FILE, self._text())
 
     def _save(self) -> None:
         if self._path is None or not self._program:

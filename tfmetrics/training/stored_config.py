@@ -20,7 +20,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _ABSENT = object()
 
 
-class Config:
+class RunConfig:
     """`value` as JSON text, with its secrets masked. Nested keys are called "a.b"."""
 
     def __init__(self, value: Any, may_change: Iterable[str]) -> None:
@@ -65,7 +65,7 @@ class Config:
 class StoredConfig(Callback):
     """Puts the config into checkpoints, and once any resume is done, into the logs and `path`."""
 
-    def __init__(self, config: Config, reporter: StatsReporter, path: Path | None) -> None:
+    def __init__(self, config: RunConfig, reporter: StatsReporter, path: Path | None) -> None:
         self._config, self._reporter, self._path = config, reporter, path
 
     def on_run_begin(self, state: RunState) -> None:

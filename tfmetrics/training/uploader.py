@@ -9,22 +9,107 @@ import dataclasses
 import functools
 import json
 import os
+import re
+import stat
 import tempfile
 import threading
 import uuid
+import weakref
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
-from tfmetrics.training.folder_state import LIST_OF_SAVES, FolderState, Stamp, is_of_a_save
+from absl import logging
+
 from tfmetrics.training.store import Store
+from tfmetrics_logs.files.append_file import hidden_beside
 from tfmetrics_logs.files.log_format import EARLIER
 from tfmetrics_logs.files.pieces import Mark, is_piece, pieces_among
 from tfmetrics_logs.files.replace import replacing
 
+LIST_OF_SAVES = "checkpoints/checkpoint"
+
+_OF_A_SAVE = re.compile(r"checkpoints/(best/)?(checkpoint|ckpt-\d+\.[\w.-]+)")
+_OF_THE_RUN = re.compile(
+    rf"config\.json|tensorboard/.*tfevents[\d.]+|media/.*\.(png|mp4)"
+    rf"|(.*/)?{EARLIER}/[^/]*"
+)
+# Half-written files, and the hidden ones with which this machine guards the checkpoints.
+_PASSED_OVER = re.compile(r"(.*/)?\.[^/]*\.tmp|checkpoints/(best/)?(\.[^/]*|ckpt-\d+.*_temp.*)")
+_MOST_HELD = 64
 _OWNER = ".owner-"
 _BLOCK_BYTES = 2**23
 _PIECES_TO_MERGE = 100  # So many become one, so that a resume has few to download.
-_UNKNOWN = Stamp(-1, 0, 0)
+
+
+class FileVersion(NamedTuple):
+    """What changes when a file does."""
+
+    size: int
+    inode: int
+    nanoseconds: int
+
+    @staticmethod
+    def of(status: os.stat_result) -> "FileVersion":
+        if not status.st_size:  # Taking a lock touches its empty file.
+            return FileVersion(0, 0, 0)
+        return FileVersion(status.st_size, status.st_ino, status.st_mtime_ns)
+
+
+_UNKNOWN = FileVersion(-1, 0, 0)
+
+
+class FolderState:
+    """Notes a folder as it is now, which must be between two saves.
+
+    Attributes:
+        versions: by name, for each regular file and each link to one.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: dict[str, int] = {}
+        self.versions: dict[str, FileVersion] = {}
+        for parent, _, files in os.walk(folder):
+            for path in (Path(parent, file) for file in files):
+                name = path.relative_to(folder).as_posix()
+                with contextlib.suppress(OSError):  # It has gone, or is a link to nothing.
+                    status = path.stat()
+                    if stat.S_ISREG(status.st_mode) and not _PASSED_OVER.fullmatch(name):
+                        self.versions[name] = FileVersion.of(status)
+
+    def is_the_runs(self, name: str) -> bool:
+        """Whether it is not the user's, but of a checkpoint or a log. A log has a lock."""
+        lock = hidden_beside(Path(name), "lock").as_posix()
+        return is_of_a_save(name) or lock in self.versions or bool(_OF_THE_RUN.fullmatch(name))
+
+    def hold(self, names: list[str]) -> None:
+        """Opens the newest of these files, so that they can be read after they are pruned."""
+        for name in sorted(names, key=lambda name: self.versions[name].nanoseconds)[-_MOST_HELD:]:
+            with contextlib.suppress(OSError):
+                self._held[name] = os.open(self._folder / name, os.O_RDONLY)
+                weakref.finalize(self, os.close, self._held[name])
+
+    def open(self, name: str) -> BinaryIO | None:
+        """None if it has gone since, or can never be uploaded."""
+        if name in self._held:
+            return open(self._held[name], "rb", closefd=False)
+        try:
+            name.encode()
+            return (self._folder / name).open("rb")
+        except (PermissionError, UnicodeError) as error:
+            _warn_once(f"{name!a} in the run's folder is not uploaded: {type(error).__name__}.")
+        except FileNotFoundError:
+            pass
+        return None
+
+
+def is_of_a_save(name: str) -> bool:
+    return _OF_A_SAVE.fullmatch(name) is not None
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logging.warning("%s", message)
 
 
 class TakenOverError(OSError):
@@ -32,7 +117,7 @@ class TakenOverError(OSError):
 
 
 @dataclasses.dataclass
-class _Copy:
+class _StoredFile:
     """How the store holds a file: `whole_size` bytes in one, and then a piece from each start."""
 
     end: Mark
@@ -63,8 +148,8 @@ class Uploader:
         self.journal = folder.with_suffix(".json")
         self._owner_file, self._owner = f"{_OWNER}{worker}", uuid.uuid4().hex
         self.earlier_owner: str | None = None
-        self._sent: dict[str, Stamp] = {}
-        self._copies: dict[str, _Copy] = {}
+        self._sent: dict[str, FileVersion] = {}
+        self._copies: dict[str, _StoredFile] = {}
         self._pieces: dict[str, set[str]] = {}  # All that the store may have, by their file.
         self._downloaded: dict[str, Any] | None = None
         self._has_taken_over = False
@@ -81,15 +166,15 @@ class Uploader:
                     self._store.download(name, path := self._folder / name)
                     if not is_of_a_save(name):
                         end = self._store.join_pieces(name, path, pieces.get(name, ()))
-                        self._copies[name] = _Copy(end)
-        self._sent = FolderState(self._folder).stamps
+                        self._copies[name] = _StoredFile(end)
+        self._sent = FolderState(self._folder).versions
         if is_alone:  # So that they are sent whole. Another worker's would be out of date.
             self._sent |= dict.fromkeys(pieces.keys() & self._sent.keys(), _UNKNOWN)
 
     def read_journal(self) -> None:
         """Becomes the uploader that wrote it."""
         self._owner, self.earlier_owner, sent = json.loads(self.journal.read_text())
-        self._sent = {name: Stamp(*stamp) for name, stamp in sent.items()}
+        self._sent = {name: FileVersion(*version) for name, version in sent.items()}
 
     def write_journal(self) -> None:
         """On a full disk it keeps the last one, with which a later process only sends more."""
@@ -101,7 +186,7 @@ class Uploader:
             file.write(json.dumps([self._owner, self.earlier_owner, self._sent.copy()]).encode())
 
     def unsent_saves(self, state: FolderState) -> list[str]:
-        return [n for n, s in state.stamps.items() if is_of_a_save(n) and self._sent.get(n) != s]
+        return [n for n, s in state.versions.items() if is_of_a_save(n) and self._sent.get(n) != s]
 
     def send(self, state: FolderState, of_the_run: bool, is_last: bool) -> None:
         """Sends the run's files, or else the user's. With `is_last`, it leaves no pieces."""
@@ -129,9 +214,11 @@ class Uploader:
         """The files to upload, and to delete."""
         sent = self._sent.copy()
         in_pieces = {name for name, copy in self._copies.copy().items() if copy.starts and is_last}
-        changed = [n for n, stamp in state.stamps.items() if sent.get(n) != stamp or n in in_pieces]
-        gone = [n for n in sent if n not in state.stamps and not os.path.isfile(self._folder / n)]
-        if LIST_OF_SAVES not in state.stamps:  # Someone may have emptied the cache.
+        changed = [
+            n for n, version in state.versions.items() if sent.get(n) != version or n in in_pieces
+        ]
+        gone = [n for n in sent if n not in state.versions and not os.path.isfile(self._folder / n)]
+        if LIST_OF_SAVES not in state.versions:  # Someone may have emptied the cache.
             gone = [name for name in gone if not is_of_a_save(name)]
         return (
             sorted((n for n in changed if state.is_the_runs(n) == of_the_run), key=_turn_of),
@@ -179,30 +266,32 @@ class Uploader:
     def _upload(self, state: FolderState, name: str, is_last: bool) -> None:
         if (source := state.open(name)) is None:
             return
-        stamp, copy = state.stamps[name], self._copies.get(name)
+        version, copy = state.versions[name], self._copies.get(name)
         with source, tempfile.NamedTemporaryFile(dir=self._folder.parent, prefix="run-") as part:
-            now = Stamp.of(os.fstat(source.fileno()))
-            size = stamp.size if now.inode == stamp.inode else now.size  # A log's last whole row.
+            now = FileVersion.of(os.fstat(source.fileno()))
+            size = (
+                version.size if now.inode == version.inode else now.size
+            )  # A log's last whole row.
             if copy and _read(source, Mark(), min(copy.end.size, size)) != copy.end:
                 copy = None
             has_grown = copy is not None
             starts = copy.next_starts() if copy and size < 2 * copy.whole_size else []
             starts = [] if is_last or is_of_a_save(name) else starts
             end = _read(source, starts[-1] if starts else Mark(), size, part)
-            is_rewritten = not has_grown and Stamp.of(os.fstat(source.fileno())) != stamp
+            is_rewritten = not has_grown and FileVersion.of(os.fstat(source.fileno())) != version
             if is_rewritten and name in self._sent and not state.is_the_runs(name):
                 return  # It may be half written.
             pieces = self._pieces.setdefault(name, set())
             if not (copy and starts):
                 self._copies.pop(name, None)  # An upload that raises may still have happened.
                 self._store.upload(Path(part.name), name)
-                self._copies[name] = _Copy(end, end.size)
+                self._copies[name] = _StoredFile(end, end.size)
             elif end != copy.end:
                 pieces.add(piece := starts[-1].piece_of(name))
                 self._store.upload(Path(part.name), piece)
                 copy.end, copy.starts, copy.num_added = end, starts, copy.num_added + 1
         self._delete_pieces(name, {start.piece_of(name) for start in self._copies[name].starts})
-        self._sent[name] = stamp
+        self._sent[name] = version
 
     def _delete(self, name: str) -> None:
         self._copies.pop(name, None)

@@ -2,8 +2,6 @@
 
 import enum
 import json
-import math
-import numbers
 from typing import Any, TypeVar
 
 from tfmetrics.report.reporter import StatsReporter
@@ -149,17 +147,3 @@ def decode(text: str | bytes) -> dict[str, Any]:
             f"this release reads up to {FORMAT_VERSION}; upgrade tfmetrics."
         )
     return content["state"]
-
-
-def finite_number(argument: str, value: Any) -> float:
-    """`value` as a float that is neither NaN nor infinite; the error names `argument`."""
-    if not (isinstance(value, numbers.Real) and math.isfinite(value)):
-        raise ValueError(f"{argument} must be a finite number, but is {value!r}.")
-    return float(value)
-
-
-def instance_of(kind: type[_T], argument: str, value: Any) -> _T:
-    """`value`, which must be a `kind`; the error names `argument`."""
-    if not isinstance(value, kind):
-        raise ValueError(f"{argument} must be a tfmetrics.{kind.__name__}, but is {value!r}.")
-    return value

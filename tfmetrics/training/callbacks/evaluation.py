@@ -13,7 +13,7 @@ from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.evaluation import Evaluation
 from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
-from tfmetrics.config import configurable
+from tfmetrics.config import configurable, instance_of
 from tfmetrics.engine import builtins_in
 from tfmetrics.metrics.presets import AverageReturnMetric, MaxReturnMetric
 from tfmetrics.report.arguments import check_name
@@ -24,9 +24,8 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.runtime.distribute import is_chief
-from tfmetrics.training.callbacks.base import Callback, Stage, instance_of
-from tfmetrics.training.callbacks.schedule import Schedule
-from tfmetrics.training.callbacks.state import RunState
+from tfmetrics.training.callbacks.base import Callback, Stage
+from tfmetrics.training.callbacks.state import RunState, Schedule
 
 ZERO_SUM_REMEDY = (
     "so it cannot tell which weights are best. To rank by one agent, give evaluate_every "
@@ -241,9 +240,9 @@ class EvaluationCallback(ScheduledEvaluation):
         if self._camera is None or not self._is_chief:
             results = self._evaluation.run(*arguments)
         else:
-            with contextlib.closing(_Film(self._camera)) as film:
-                results = self._evaluation.run(*arguments, film.add_frame)
-                film.add_to(self.reporter, f"{self.prefix}/video")
+            with contextlib.closing(_EvaluationVideo(self._camera)) as video:
+                results = self._evaluation.run(*arguments, video.add_frame)
+                video.add_to(self.reporter, f"{self.prefix}/video")
         for reading in read_metrics(results):
             key = f"{self.prefix}/{reading.key}"
             if reading.is_histogram:
@@ -257,7 +256,7 @@ class EvaluationCallback(ScheduledEvaluation):
             )
 
 
-class _Film:
+class _EvaluationVideo:
     """The video of one evaluation. After an error it warns, and films no more."""
 
     def __init__(self, camera: Camera) -> None:

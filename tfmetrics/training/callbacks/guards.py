@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.config import configurable, positive_int
+from tfmetrics.config import configurable, finite_number, instance_of, positive_int
 from tfmetrics.report.reporter import StatsReporter
-from tfmetrics.training.callbacks.base import Callback, Stage, finite_number, instance_of
+from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.objective import Objective
 from tfmetrics.training.callbacks.state import RunState
 

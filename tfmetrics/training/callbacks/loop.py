@@ -12,8 +12,7 @@ from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
 from tfmetrics.report.workers import Workers
 from tfmetrics.training.callbacks.base import Callback, Stage
-from tfmetrics.training.callbacks.hooks import Hooks, leaves_time
-from tfmetrics.training.callbacks.order import in_order, introduce
+from tfmetrics.training.callbacks.hooks import HookCaller, in_order, introduce, leaves_time
 from tfmetrics.training.callbacks.state import RunState, counts_of
 from tfmetrics.training.callbacks.termination import TERMINATION
 from tfmetrics_logs.files.printable import printable
@@ -71,7 +70,7 @@ class CallbackManager:
         self.state = RunState()
         self.state.callbacks, self.state.num_steps = self._callbacks, num_steps
         introduce(self._callbacks, self.state)
-        self._hooks = Hooks(staged, self.state, self._workers)
+        self._hooks = HookCaller(staged, self.state, self._workers)
         # Gives the steps and episodes of an iteration that has failed after a signal.
         self.count_unfinished: Callable[[], tuple[int, int]] = lambda: (0, 0)
 

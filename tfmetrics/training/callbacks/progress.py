@@ -1,16 +1,25 @@
-"""A figure of the run, redrawn as it goes."""
+"""Progress for a person who is watching: a figure that is redrawn, and a bar."""
 
+import contextlib
+import logging
 import os
+import sys
+import time
 from collections.abc import Sequence
+from typing import Any
 
-from absl import logging
+import absl.logging
 
-from tfmetrics.config import configurable
+from tfmetrics.config import configurable, instance_of
+from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.workers import Workers
 from tfmetrics.runtime.distribute import is_chief
-from tfmetrics.training.callbacks.base import Callback, Stage, instance_of
-from tfmetrics.training.callbacks.schedule import Schedule
-from tfmetrics.training.callbacks.state import RunState
+from tfmetrics.training.callbacks.base import Callback, Stage
+from tfmetrics.training.callbacks.state import RunState, Schedule
 from tfmetrics_logs.files.append_file import local_path
+
+_RETURN = "AverageReturn"
+_SECONDS_BETWEEN_READS = 0.5
 
 
 @configurable
@@ -66,5 +75,85 @@ class ProgressCallback(Callback):
             self._plot.redraw()
         except (OSError, ValueError) as error:  # A picture is not worth the run.
             if not self._has_warned:
-                logging.warning("ProgressCallback cannot redraw, and will keep trying. %s", error)
+                absl.logging.warning(
+                    "ProgressCallback cannot redraw, and will keep trying. %s", error
+                )
             self._has_warned = True
+
+
+class ProgressBar(Callback):
+    """Shows the speed, the time left and the latest return, on a terminal or in a notebook."""
+
+    def __init__(self, reporter: StatsReporter, workers: Workers) -> None:
+        self._reporter, self._workers = reporter, workers
+        self._bar: Any = None
+        self._undo = contextlib.ExitStack()
+        self._next_read = 0.0
+
+    def on_iteration_begin(self, state: RunState) -> None:
+        is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+        if self._bar is not None or not (is_watched and self._workers.is_chief):
+            return
+        from tqdm.auto import tqdm  # Only now, since it warns in a notebook that has no widgets.
+
+        self._bar = self._undo.enter_context(
+            tqdm(
+                total=state.num_steps,
+                initial=state.step,
+                unit="step",
+                unit_scale=True,
+                dynamic_ncols=True,
+                smoothing=0.05,  # Low, so that the time left allows for evaluations.
+            )
+        )
+        self._write_above_the_bar()
+
+    def on_iteration_end(self, state: RunState) -> None:
+        if self._bar is None:
+            return
+        latest = state.scores.get(_RETURN)
+        # With several workers, all of them would have to read together.
+        if latest is None and self._workers.is_alone and time.monotonic() >= self._next_read:
+            self._next_read = time.monotonic() + _SECONDS_BETWEEN_READS
+            latest = self._reporter.latest_value(_RETURN)
+        if latest is not None:
+            self._bar.set_postfix({"return": f"{latest:.4g}"}, refresh=False)
+        self._bar.update(min(state.step, state.num_steps or state.step) - self._bar.n)
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+        self._bar = None
+
+    def _write_above_the_bar(self) -> None:
+        """Has whatever is printed or logged clear the bar first, and draw it again after."""
+        handlers = [*logging.root.handlers, absl.logging.get_absl_handler().python_handler]
+        for stream, redirect in [
+            (sys.stdout, contextlib.redirect_stdout),
+            (sys.stderr, contextlib.redirect_stderr),
+        ]:
+            clearing: Any = _AboveTheBar(stream, self._bar)
+            self._undo.enter_context(redirect(clearing))
+            for handler in handlers:
+                if isinstance(handler, logging.StreamHandler) and handler.stream is stream:
+                    self._undo.callback(handler.setStream, handler.setStream(clearing))
+
+
+class _AboveTheBar:
+    """Replaces `stream`. tqdm's own wrapper does not clear a bar on the other stream."""
+
+    def __init__(self, stream: Any, bar: Any) -> None:
+        self._stream, self._bar = stream, bar
+        self._is_mid_line = False
+
+    def write(self, text: str) -> int:
+        if text and not self._is_mid_line:
+            self._bar.clear()
+        count = self._stream.write(text)
+        self._is_mid_line = not text.endswith("\n") if text else self._is_mid_line
+        if text and not self._is_mid_line:
+            self._stream.flush()
+            self._bar.refresh()
+        return count
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -1,17 +1,83 @@
-"""Writes a reporter's reports on a schedule."""
+"""The callbacks that put an iteration's numbers into a reporter, and write its reports."""
 
+import enum
+import time
 from typing import Any
 
-from tfmetrics.config import configurable
+from tfmetrics.config import configurable, instance_of
 from tfmetrics.engine import metrics_in
 from tfmetrics.report.record import Report
 from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.workers import Workers
-from tfmetrics.runtime.distribute import Replicas
-from tfmetrics.training.callbacks.base import Callback, Stage, instance_of
-from tfmetrics.training.callbacks.ranking_stat import Pace, RankingStat
-from tfmetrics.training.callbacks.schedule import Schedule
-from tfmetrics.training.callbacks.state import RunState
+from tfmetrics.runtime.distribute import Replicas, is_chief
+from tfmetrics.training.callbacks.base import Callback, Stage
+from tfmetrics.training.callbacks.state import RunState, Schedule
+
+
+@configurable
+class LossCallback(Callback):
+    """Records the `loss` and `reward` of each `end_iteration`, so that reports have their means.
+
+    Args:
+        reporter: The `StatsReporter` to record in.
+    """
+
+    reporter: StatsReporter
+    hook_stage = Stage.RECORD
+
+    def __init__(self, reporter: StatsReporter) -> None:
+        self.reporter = instance_of(StatsReporter, "reporter", reporter)
+
+    def on_iteration_end(self, state: RunState) -> None:
+        for key, values in state.values.items():
+            self.reporter.add_stat(key, values)
+
+
+@configurable
+class TimeCallback(Callback):
+    """Records how fast the iterations since the last report ran.
+
+    The stats are `time/seconds`, `time/steps_per_second`, `time/seconds_per_step` and
+    `time/seconds_per_episode`. They leave out the time of evaluations, reports and checkpoints.
+    With several workers, the time is the chief's.
+
+    Args:
+        reporter: The `StatsReporter` to record in.
+    """
+
+    reporter: StatsReporter
+    hook_stage = Stage.RECORD
+    _TOTAL = "time/seconds"
+
+    def __init__(self, reporter: StatsReporter) -> None:
+        self.reporter = instance_of(StatsReporter, "reporter", reporter)
+        self._start_time: float | None = None
+        self._seconds, self._steps, self._episodes = 0.0, 0, 0
+        self._is_chief = is_chief()
+
+    def on_iteration_begin(self, state: RunState) -> None:
+        self._start_time = time.perf_counter()
+
+    def on_iteration_end(self, state: RunState) -> None:
+        if self._start_time is None:
+            raise ValueError("TimeCallback needs on_iteration_begin before each on_iteration_end.")
+        elapsed, self._start_time = time.perf_counter() - self._start_time, None
+        if not self._is_chief:  # The reporter would add up the workers' seconds.
+            return
+        self.reporter.add_stat(self._TOTAL, elapsed, Aggregation.SUM)
+        if self.reporter.get_stats_summaries(self._TOTAL).num == 1:  # The first since a report.
+            self._seconds, self._steps, self._episodes = 0.0, 0, 0
+        # Ratios of totals: a mean of ratios would give short iterations too much weight.
+        self._seconds += elapsed
+        self._steps += state.step - state.previous.step
+        self._episodes += state.episodes - state.previous.episodes
+        if self._seconds:
+            self.reporter.set_stat("time/steps_per_second", self._steps / self._seconds)
+        if self._steps:
+            self.reporter.set_stat("time/seconds_per_step", self._seconds / self._steps)
+        if self._episodes:
+            self.reporter.set_stat("time/seconds_per_episode", self._seconds / self._episodes)
 
 
 @configurable
@@ -110,3 +176,44 @@ class ReportCallback(Callback):
                 state.scores.setdefault(prefix + key, summary.value)
                 state.is_fair[prefix + key] = report.is_fair.get(key, True)
         self._reported = {"iterations": state.iterations, "episodes": state.episodes}
+
+
+class Pace(enum.IntEnum):
+    """In which iterations the stat has been recorded."""
+
+    NEVER = 0
+    STEADILY = 1  # In every one since its first.
+    AT_TIMES = 2
+
+
+class RankingStat:
+    """Follows the stat `key` from one iteration to the next. All workers make each call together.
+
+    A report's mean is credited to the weights at that report. That is fair for a stat of every
+    iteration. Any other needs a report at once, as does a first value, which may be of either kind.
+
+    Attributes:
+        is_outdated: whether its unreported values are those of earlier weights.
+    """
+
+    def __init__(self, reporter: StatsReporter, key: str, pace: Pace, workers: Workers) -> None:
+        self._reporter, self.key, self.pace, self._workers = reporter, key, pace, workers
+        self._num_unreported = reporter.get_stats_summaries(key).num
+        self.is_outdated = False
+
+    def calls_for_a_report(self) -> bool:
+        """Call this once after each iteration."""
+        before = self._num_unreported
+        now = self._num_unreported = self._reporter.get_stats_summaries(self.key).num
+        # Fewer than before follow a report that the program has written itself.
+        flags = self._workers.gather([now > 0, now not in (0, before)])
+        has_values, is_new = map(any, zip(*flags, strict=True))
+        was_steady, self.is_outdated = self.pace is Pace.STEADILY, has_values and not is_new
+        if is_new and self.pace is Pace.NEVER:
+            self.pace = Pace.STEADILY
+        elif was_steady and not is_new:
+            self.pace = Pace.AT_TIMES
+        return has_values and not (was_steady and is_new)
+
+    def note_report(self) -> None:
+        self._num_unreported, self.is_outdated = 0, False

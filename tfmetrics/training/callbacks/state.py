@@ -1,4 +1,4 @@
-"""The record that every hook gets."""
+"""How far a run has got, which every hook is told, and whether a periodic callback is due."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfmetrics.config import configurable, finite_number, positive_int
 from tfmetrics.report.arguments import as_floats, as_index
 
 
-class Counts(NamedTuple):
+class LoopCounts(NamedTuple):
     """How far a run has got. `RunState` explains the fields."""
 
     step: int = 0
@@ -47,7 +48,7 @@ class RunState:
         self.stop_reason: str | None = None
         self.interrupted_by: str | None = None
         self.callbacks: Sequence[Any] = ()
-        self.step, self.episodes, self.iterations, self.seconds = self.previous = Counts()
+        self.step, self.episodes, self.iterations, self.seconds = self.previous = LoopCounts()
         self._last_tick = time.monotonic()
 
     def advance(self, steps: Any, episodes: Any, *, loss: Any = None, reward: Any = None) -> None:
@@ -82,11 +83,11 @@ class RunState:
         self.stop_reason = self.stop_reason or reason
 
 
-def counts_of(state: RunState) -> Counts:
-    return Counts(state.step, state.episodes, state.iterations, state.seconds)
+def counts_of(state: RunState) -> LoopCounts:
+    return LoopCounts(state.step, state.episodes, state.iterations, state.seconds)
 
 
-def move_to(state: RunState, counts: Counts) -> None:
+def move_to(state: RunState, counts: LoopCounts) -> None:
     """Sets the counts, so that no schedule is due."""
     state.step, state.episodes, state.iterations, state.seconds = state.previous = counts
 
@@ -99,3 +100,48 @@ def _flatten(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
             yield from _flatten(f"{key}/{name}", part)
     elif value is not None:
         yield key, as_floats(value, key)
+
+
+@configurable
+class Schedule:
+    """Says when a callback acts. Give exactly one of the arguments.
+
+    A schedule is due after an iteration that reaches or passes a multiple of its period, once
+    however many multiples it passes. It holds no state, so callbacks can share it.
+
+    Args:
+        steps: The period in environment steps.
+        episodes: The period in finished episodes.
+        seconds: The period in seconds of running time, summed over restarts.
+    """
+
+    def __init__(
+        self, *, steps: int | None = None, episodes: int | None = None, seconds: float | None = None
+    ) -> None:
+        periods = {"steps": steps, "episodes": episodes, "seconds": seconds}
+        given = {unit: period for unit, period in periods.items() if period is not None}
+        if len(given) != 1:
+            raise ValueError(
+                f"Give Schedule exactly one of steps, episodes and seconds, not {given}."
+            )
+        ((self._unit, self._period),) = given.items()
+        if seconds is None:
+            self._period = positive_int(self._unit, self._period)
+        elif finite_number("seconds", seconds) <= 0:
+            raise ValueError(f"seconds must be positive, but is {seconds!r}.")
+
+    def is_due(self, state: RunState) -> bool:
+        """Checks the schedule, as a callback of your own may in `on_iteration_end`.
+
+        Args:
+            state: The run's `RunState`.
+
+        Returns:
+            Whether the last iteration reached or passed a multiple of the period.
+        """
+        count = "step" if self._unit == "steps" else self._unit
+        before, now = getattr(state.previous, count), getattr(state, count)
+        return bool(now // self._period > before // self._period)
+
+    def __repr__(self) -> str:
+        return f"Schedule({self._unit}={self._period})"

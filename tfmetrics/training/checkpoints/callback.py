@@ -5,24 +5,29 @@ import functools
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfmetrics.config import configurable, positive_int
+from absl import logging
+
+from tfmetrics.config import configurable, instance_of, positive_int
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.console_writer import show
-from tfmetrics.training.callbacks.base import Callback, Stage, instance_of
+from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.objective import Objective
-from tfmetrics.training.callbacks.schedule import Schedule
-from tfmetrics.training.callbacks.state import RunState
-from tfmetrics.training.checkpoints import choice, files, run_logs, snapshot
-from tfmetrics.training.checkpoints.folder import CheckpointFolder, Facts
-from tfmetrics.training.checkpoints.literal_path import for_tensorflow
-from tfmetrics.training.checkpoints.retry import Retry
+from tfmetrics.training.callbacks.state import RunState, Schedule
+from tfmetrics.training.checkpoints import choice, files, run_checkpoint, run_logs
+from tfmetrics.training.checkpoints.files import for_tensorflow
+from tfmetrics.training.checkpoints.folder import CheckpointFolder, Retention
 from tfmetrics.training.checkpoints.user_state import UserState
-from tfmetrics.training.checkpoints.weights import Health, Weights
+from tfmetrics.training.checkpoints.weights import Health, WeightWatch
 from tfmetrics_logs.files.append_file import local_path
+
+FAILING_SECONDS = 600.0  # For how long saves may fail before that ends the run.
+URGENT_WAITS_SECONDS = 0.2, 1.0, 3.0  # Between the tries of a save that cannot be put off.
+_LONGEST_WAIT_SECONDS = 30.0
 
 
 @configurable
@@ -96,14 +101,14 @@ class CheckpointCallback(Callback):
         mode: str = "max",
         keep_best: int = 1,
         resume_from: str | os.PathLike[str] | None = None,
-        logs: Iterable[run_logs.Handed] = (),
+        logs: Iterable[run_logs.GivenLog] = (),
     ) -> None:
         self._directory = local_path(directory, "directory")
         if not isinstance(trackables, UserState):  # A Run has made one earlier.
             trackables = UserState(trackables, newest_only)
         self._user = trackables
-        self._choice = choice.Choice(self._directory, resume_from)
-        self._handed = run_logs.checked(logs)
+        self._choice = choice.ResumeChoice(self._directory, resume_from)
+        self._given_logs = run_logs.checked(logs)
         self._every = instance_of(Schedule, "every", every)
         self._keep_last = positive_int("keep_last", keep_last)
         period = None if keep_every is None else positive_int("keep_every", keep_every)
@@ -116,7 +121,7 @@ class CheckpointCallback(Callback):
         self._saved: tuple[dict[str, Any], str] | None = None
         self._applied: list[str] = []
         self._is_due = self._is_to_keep = self._has_tried = self._has_saved_all = False
-        self._retry = Retry(self._workers)
+        self._retry = SaveRetry(self._workers)
         self.best: list[tuple[str, float]] = []
         self.has_resumed, self.num_saves = False, 0
 
@@ -124,13 +129,13 @@ class CheckpointCallback(Callback):
         return self.objective
 
     def on_run_begin(self, state: RunState) -> None:
-        logs = run_logs.RunLogs(self._directory, self._handed, state.callbacks, self._workers)
-        self._snapshot = snapshot.Snapshot(self._user, logs.metrics(), state)
-        self._weights = Weights(self._user)
+        logs = run_logs.RunLogs(self._directory, self._given_logs, state.callbacks, self._workers)
+        self._checkpoint = run_checkpoint.RunCheckpoint(self._user, logs.metrics(), state)
+        self._weights = WeightWatch(self._user)
         relative = None
         if self._workers.is_chief:
             self._folder = CheckpointFolder(
-                self._directory, self._keep_last, self._keep_best, self._facts_of
+                self._directory, self._keep_last, self._keep_best, self._retention_of
             )
             chosen = self._choice.prefix(self._folder.whole_ones())
             relative = chosen and os.path.relpath(chosen, self._directory)
@@ -138,7 +143,7 @@ class CheckpointCallback(Callback):
         relative, was_used = self._workers.chiefs([relative, was_used])
         if relative is not None:
             prefix = Path(os.path.normpath(self._directory / relative))
-            saved = self._snapshot.restore(prefix)
+            saved = self._checkpoint.restore(prefix)
             show([f"Resumed from {prefix} at step {state.step}."])
         if self._folder is not None:
             self._folder.tidy()
@@ -208,7 +213,7 @@ class CheckpointCallback(Callback):
 
         def write(prefix: Path) -> None:
             run = {**self._loop_state(state), **facts, **self._begun().save()}
-            self._snapshot.write(run, prefix, with_newest=is_whole)
+            self._checkpoint.write(run, prefix, with_newest=is_whole)
 
         with contextlib.ExitStack() as afterwards:
             put = write
@@ -232,7 +237,7 @@ class CheckpointCallback(Callback):
         return self._logs
 
     def _loop_state(self, state: RunState) -> dict[str, Any]:
-        return {**snapshot.of_loop(state), choice.APPLIED: self._applied}
+        return {**run_checkpoint.of_loop(state), choice.APPLIED: self._applied}
 
     def _now(self, state: RunState) -> tuple[dict[str, Any], str]:
         return self._loop_state(state), self._begun().fingerprint()
@@ -254,6 +259,40 @@ class CheckpointCallback(Callback):
             )
         return self.objective.sign * scores[self.objective.describe()]
 
-    def _facts_of(self, prefix: Path) -> Facts:
-        saved = {"is_kept": False, "is_finite": True, **snapshot.read(prefix)}  # Before format 4.
-        return Facts(self._merit(saved["scores"]), saved["is_kept"], saved["is_finite"])
+    def _retention_of(self, prefix: Path) -> Retention:
+        saved = {
+            "is_kept": False,
+            "is_finite": True,
+            **run_checkpoint.read(prefix),
+        }  # Before format 4.
+        return Retention(self._merit(saved["scores"]), saved["is_kept"], saved["is_finite"])
+
+
+class SaveRetry:
+    """Goes by the chief's outcome and clock, so that all workers try together."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers, self._failing_since, self._next_try = workers, math.inf, 0.0
+
+    def is_time(self) -> bool:
+        return time.monotonic() >= self._next_try
+
+    def succeeds(self, save: Callable[[], OSError | None], is_best: bool, is_last: bool) -> bool:
+        """Calls `save`, which returns its failure. Raises that if it has lasted, or `is_last`."""
+        # The best weights, like the last, will be gone by the next iteration.
+        is_urgent = is_last or (is_best and self._failing_since == math.inf)
+        for seconds in (0, *URGENT_WAITS_SECONDS) if is_urgent else (0,):
+            time.sleep(seconds)
+            fault, now = save(), time.monotonic()
+            own = [fault and str(fault), max(0.0, now - self._failing_since)]
+            cause, lasted = self._workers.chiefs(own)
+            if cause is None:
+                self._failing_since, self._next_try = math.inf, 0.0
+                return True
+        if is_last or lasted >= FAILING_SECONDS:
+            raise fault or OSError(cause)
+        if self._failing_since == math.inf:
+            logging.warning("%s Training continues, and the save will be tried again.", cause)
+            self._failing_since = now
+        self._next_try = now + min(lasted, _LONGEST_WAIT_SECONDS)
+        return False

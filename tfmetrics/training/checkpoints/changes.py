@@ -8,17 +8,17 @@ from tfmetrics.training.checkpoints.walk import (
     ATOMS,
     KIND,
     UNSAVED,
-    Data,
+    ArrayState,
     Node,
-    Other,
-    Path,
+    Opaque,
+    StatePath,
     name_of,
     step,
 )
 
-ABSENT = Other("absent", None, (), "")
+ABSENT = Opaque("absent", None, (), "")
 # Among the baselines within a sequence that has changed, whose numbers belong together.
-_TOGETHER = Other("together", None, (), "")
+_TOGETHER = Opaque("together", None, (), "")
 _BY_NAME = "dict", "record", "instance"
 _POINTERS = "same as", "elsewhere"
 
@@ -66,7 +66,9 @@ def changes(now: Node, baselines: Sequence[Node]) -> Node:
     more = {}
     if (attributes := _entry(now, "attributes")) is not None:
         more["attributes"] = changes(attributes, [_entry(b, "attributes") for b in baselines])
-    gone = [k for k, old in items_in(start) or () if repr(k) not in keys and type(old) is not Other]
+    gone = [
+        k for k, old in items_in(start) or () if repr(k) not in keys and type(old) is not Opaque
+    ]
     if not was_there or kind not in _BY_NAME or (kind == "dict" and not has_its_keys):
         return _with(now, **more, items=changed, gone=gone, needs=None)
     changed = [item for item in changed if item[1] is not UNSAVED]
@@ -80,7 +82,7 @@ def changes(now: Node, baselines: Sequence[Node]) -> Node:
     return UNSAVED
 
 
-class Fit:
+class MatchCheck:
     """Checks that a program has the arrays that the saved one began with, and no others.
 
     Args:
@@ -92,7 +94,7 @@ class Fit:
         self._forms, self._may_lack = forms, may_lack
         self._lacking: dict[str, Node] = {}
 
-    def check(self, saved: Node, start: Node, path: Path) -> None:
+    def check(self, saved: Node, start: Node, path: StatePath) -> None:
         """`start` is the tree of the program as it begins."""
         if kind_of(start) == "elsewhere" or (self._forms is not None and start is ABSENT):
             return
@@ -107,7 +109,7 @@ class Fit:
         if form and form != (own := getattr(start, "form", "something else")):
             raise ValueError(f"{name} was {form}, and is {own}")
         is_partial = self._forms is None and kind in ("unsaved", "changes")
-        if is_partial and isinstance(start, Data):
+        if is_partial and isinstance(start, ArrayState):
             raise ValueError(f"The program has {name}, but the checkpoint does not")
         ours, theirs, gone = _table(start), _table(saved), _entry(saved, "gone") or ()
         for item in list(saved["items"]) if kind == "changes" else ():
@@ -124,31 +126,31 @@ class Fit:
             inner = *path, step(kind_of(saved if start is ABSENT else start), key)
             self.check(theirs.get(text, UNSAVED), ours.get(text, ABSENT), inner)
 
-    def _note_lacking(self, saved: Node, path: Path) -> None:
+    def _note_lacking(self, saved: Node, path: StatePath) -> None:
         if isinstance(saved, dict) and KIND in saved:
             self._lacking[name_of(path)] = saved
         for key, part in items_in(saved) or ():
             self._note_lacking(part, (*path, step(_entry(saved, "of") or kind_of(saved), key)))
 
 
-def not_in_the_program(path: Path) -> ValueError:
+def not_in_the_program(path: StatePath) -> ValueError:
     return ValueError(f"The checkpoint has {name_of(path)}, but the program does not")
 
 
 def _of_leaf(now: Node, baselines: Sequence[Node]) -> Node:
     start = baselines[-1]
-    if isinstance(now, Other):
-        was_code = start.role == "code" if isinstance(start, Other) else kind_of(start) == "method"
+    if isinstance(now, Opaque):
+        was_code = start.role == "code" if isinstance(start, Opaque) else kind_of(start) == "method"
         is_swapped = now.role == "code" and was_code
         is_cache = now.role in ("tool", "code") and not is_swapped  # The program makes it again.
         return UNSAVED if is_cache or now == start else now
-    if isinstance(now, Data):
+    if isinstance(now, ArrayState):
         forms = {getattr(each, "form", None) for each in baselines if each is not _TOGETHER}
         notes: dict[str, Any] = {"form": now.form} if forms == {now.form} else {}
         # A program that has never replaced an array may hold it elsewhere too.
-        first = start.identity() if isinstance(start, Data) and start.identity else None
+        first = start.identity() if isinstance(start, ArrayState) and start.identity else None
         return dataclasses.replace(now, notes={**notes, "in_place": first is now.value})
-    if _entry(now, "needs") and (isinstance(start, Data) or _is_alike(start, now)):
+    if _entry(now, "needs") and (isinstance(start, ArrayState) or _is_alike(start, now)):
         return {**now, "needs": None}
     is_setting = all(_is_equal(each, now) for each in baselines)
     return UNSAVED if is_setting and kind_of(now) not in _POINTERS else now

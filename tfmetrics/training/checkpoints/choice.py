@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tfmetrics.training.checkpoints import files, snapshot
+from tfmetrics.training.checkpoints import files, run_checkpoint
 from tfmetrics_logs.files.append_file import local_path
 
 # The key under which a checkpoint notes the `resume_from` that its run has applied.
@@ -18,7 +18,7 @@ def is_intact(prefix: Path) -> bool:
     return files.damage_of(prefix) is None
 
 
-class Choice:
+class ResumeChoice:
     """What `resume_from` means for the checkpoints in `directory`.
 
     Attributes:
@@ -58,7 +58,7 @@ class Choice:
         )
 
     def _is_applied(self, prefix: Path) -> bool:
-        applied = snapshot.read(prefix).get(APPLIED) or []
+        applied = run_checkpoint.read(prefix).get(APPLIED) or []
         if isinstance(applied, str):  # Format 3 has only the absolute path.
             return applied == self.names[0] or applied.endswith(tuple(self.names[1:2]))
         return not set(applied).isdisjoint(self.names)
@@ -67,7 +67,7 @@ class Choice:
 def newest(found: Sequence[Path], is_whole: IsIntact = is_intact) -> Path | None:
     """The last intact one. If `newest_only` was given, the last that still has that part."""
     last = next(filter(is_whole, reversed(found)), None)
-    if last is None or not snapshot.read(last).get(snapshot.NEWEST_ONLY):
+    if last is None or not run_checkpoint.read(last).get(run_checkpoint.NEWEST_ONLY):
         return last
     return next(
         (p for p in reversed(found) if is_whole(files.newest_part(p)) and is_whole(p)), last
@@ -79,7 +79,7 @@ def best(found: Sequence[Path], is_whole: IsIntact = is_intact) -> Path | None:
     merits = {
         prefix: score if about.startswith("max") else -score
         for prefix in filter(is_whole, found)
-        for about, score in snapshot.read(prefix)["scores"].items()
+        for about, score in run_checkpoint.read(prefix)["scores"].items()
         if not math.isnan(score)
     }
     return max(merits, key=merits.__getitem__, default=None)

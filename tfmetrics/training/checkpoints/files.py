@@ -12,10 +12,10 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfmetrics.runtime.tf_private import checkpoint_keys
-from tfmetrics.training.checkpoints.literal_path import for_tensorflow
 from tfmetrics_logs.files.replace import replacing
 
 _FILE_NAME = re.compile(r"ckpt-(\d+)(\.index|\.data-.*|\.newest.*|_temp.*)")
+_WILDCARD = re.compile(r"[*?[\\]")
 
 
 def number_of(prefix: Path) -> int:
@@ -191,3 +191,22 @@ def _scratch_folders(prefix: Path) -> list[Path]:
         for each in (newest_part(prefix), prefix)
         for path in prefix.parent.glob(f"{each.name}_temp*")
     ]
+
+
+def for_tensorflow(prefix: Path) -> str:
+    """`prefix` itself, or if it has wildcards, a link to it that lasts as long as the process.
+
+    TensorFlow reads a checkpoint's path as a glob and also literally, so no escape can help.
+    """
+    if not any(map(_WILDCARD.search, prefix.parts[1:])):
+        return str(prefix)
+    link = Path(_home_of_link(prefix.parent).name, "checkpoints")
+    if not link.is_symlink():  # Temporary files get cleared away during a long run.
+        link.parent.mkdir(mode=0o700, exist_ok=True)
+        link.symlink_to(prefix.parent, target_is_directory=True)
+    return str(link / prefix.name)
+
+
+@functools.cache
+def _home_of_link(folder: Path) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tfmetrics-")

@@ -23,7 +23,7 @@ from tfmetrics_logs.files.append_file import Lock
 from tfmetrics_logs.files.replace import naming_errors
 
 
-class Facts(NamedTuple):
+class Retention(NamedTuple):
     """What decides how long a checkpoint is kept.
 
     Attributes:
@@ -41,7 +41,7 @@ class CheckpointFolder:
     """Keeps other processes out of `path` until it is closed. Only the chief has one.
 
     Args:
-        facts_of: reads them from an intact checkpoint.
+        retention_of: reads them from an intact checkpoint.
 
     Attributes:
         best: the merit of each copy in `path/best`, best first. Of equals, the older is better.
@@ -49,12 +49,12 @@ class CheckpointFolder:
     """
 
     def __init__(
-        self, path: Path, keep_last: int, keep_best: int, facts_of: Callable[[Path], Facts]
+        self, path: Path, keep_last: int, keep_best: int, retention_of: Callable[[Path], Retention]
     ) -> None:
         self._path, self._best_path = path, path / "best"
-        self._keep_last, self._keep_best, self._facts_of = keep_last, keep_best, facts_of
+        self._keep_last, self._keep_best, self._retention_of = keep_last, keep_best, retention_of
         self._damage: dict[Path, str | None] = {}
-        self._last: dict[Path, Facts] = {}
+        self._last: dict[Path, Retention] = {}
         self._last_number = 0
         self.best: dict[Path, float] = {}
         with naming_errors(path):
@@ -86,9 +86,9 @@ class CheckpointFolder:
 
     def tidy(self) -> None:
         """After `whole_ones`, finishes any interrupted save, and moves damaged ones away."""
-        facts = {prefix: self._facts_of(prefix) for prefix in self._whole()}
-        self.best = {p: each.merit for p, each in facts.items() if p.parent == self._best_path}
-        self._last = {prefix: each for prefix, each in facts.items() if prefix not in self.best}
+        retention = {prefix: self._retention_of(prefix) for prefix in self._whole()}
+        self.best = {p: each.merit for p, each in retention.items() if p.parent == self._best_path}
+        self._last = {prefix: each for prefix, each in retention.items() if prefix not in self.best}
         with naming_errors(self._path):
             self._check_owner()
         with self._writing():
@@ -96,7 +96,7 @@ class CheckpointFolder:
                 self._clear_up(prefix)
             files.write_state_file(self._path, list(self._last))
             for prefix in self._last:
-                self._offer(prefix, facts[prefix].merit)
+                self._offer(prefix, retention[prefix].merit)
             self._drop_displaced()
 
     def would_be_best(self, merit: float) -> bool:
@@ -112,19 +112,23 @@ class CheckpointFolder:
             self._last_number = files.number_of(prefix)
             files.create(prefix, write)
             self._check_owner()
-            facts = self._facts_of(prefix)
+            retention = self._retention_of(prefix)
             if is_only_best:
-                self.best[prefix] = facts.merit
+                self.best[prefix] = retention.merit
             else:
-                self._last[prefix] = facts
+                self._last[prefix] = retention
                 self._drop_old()
-                self._offer(prefix, facts.merit)
+                self._offer(prefix, retention.merit)
             self._drop_displaced()
 
     def _drop_old(self) -> None:
-        finite = [prefix for prefix, facts in self._last.items() if facts.is_finite]
+        finite = [prefix for prefix, retention in self._last.items() if retention.is_finite]
         needed = {*list(self._last)[-self._keep_last :], *finite[-1:]}
-        kept = [prefix for prefix, facts in self._last.items() if facts.is_kept or prefix in needed]
+        kept = [
+            prefix
+            for prefix, retention in self._last.items()
+            if retention.is_kept or prefix in needed
+        ]
         files.write_state_file(self._path, kept)
         for prefix in list(self._last)[:-1]:
             if prefix in kept:

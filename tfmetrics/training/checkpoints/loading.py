@@ -14,17 +14,17 @@ from typing import Any, cast
 import numpy as np
 
 from tfmetrics.runtime import tf_private
-from tfmetrics.training.checkpoints import arrays, parts, values
+from tfmetrics.training.checkpoints import arrays, parts
 from tfmetrics.training.checkpoints.changes import ABSENT, items_in, kind_of, not_in_the_program
 from tfmetrics.training.checkpoints.walk import (
     ATOMS,
     FACTORIES,
     KIND,
     MANY,
+    ArrayState,
     Attribute,
-    Data,
     Node,
-    Path,
+    StatePath,
     class_name,
     column_path,
     name_of,
@@ -55,19 +55,19 @@ class Loader:
     """
 
     def __init__(
-        self, blob: Blob = [].__getitem__, found: Mapping[Path, Any] | None = None
+        self, blob: Blob = [].__getitem__, found: Mapping[StatePath, Any] | None = None
     ) -> None:
         self._blob, self._found = blob, dict(found or {})
         self._by_name: dict[str, Any] = {}
         self._arrays: dict[int, np.ndarray] = {}
 
-    def load(self, node: Node, present: Any, path: Path, in_place: bool = True) -> Any:
+    def load(self, node: Node, present: Any, path: StatePath, in_place: bool = True) -> Any:
         """The value to replace `present`. With `in_place`, `present` itself where possible."""
         if type(node) in ATOMS:
             is_alike = type(present) is type(node) or isinstance(present, enum.Enum)
             return present if is_alike and present == node else node
         kind = kind_of(node)
-        if isinstance(node, Data):
+        if isinstance(node, ArrayState):
             return _as_in_baseline(node, present)
         if kind in ("leaf", "unsaved", "elsewhere"):
             return present
@@ -79,7 +79,7 @@ class Loader:
             members = self._class(node, path, type(present))
             return members(node["bits"]) if "bits" in node else members[node["name"]]
         if kind == "value":
-            return values.BY_NAME[node["of"]].read(node["data"])
+            return parts.CODECS_BY_NAME[node["of"]].read(node["data"])
         if kind == "same as":
             return self._named(node["name"], present)
         if kind == "method":
@@ -110,7 +110,7 @@ class Loader:
             return [np.frombuffer(base64.b64decode(node["data"]), np.uint8)]
         return map(self._blob, range(node["blob"], node["blob"] + node.get("pieces", 1)))
 
-    def _load_object(self, node: Node, present: Any, path: Path, in_place: bool) -> Any:
+    def _load_object(self, node: Node, present: Any, path: StatePath, in_place: bool) -> Any:
         if "random" in node and not (in_place and type(present).__name__ == node["random"]):
             present = _generator(node)
         if (found := parts.stateful(present)) is None:
@@ -123,7 +123,7 @@ class Loader:
             raise ValueError(f"{name_of(path)} refused its state: {error}") from error
         return present
 
-    def _load_parts(self, node: Node, present: Any, path: Path, in_place: bool) -> Any:
+    def _load_parts(self, node: Node, present: Any, path: StatePath, in_place: bool) -> Any:
         header: Node = node if isinstance(node, dict) and KIND in node else {KIND: kind_of(node)}
         kind, is_partial = header.get("of", header[KIND]), header[KIND] in ("changes", "module")
         present_kind, old = parts.parts_of(present) or (None, {})
@@ -160,7 +160,7 @@ class Loader:
             return present
         return _filled(target, kind, loaded, old)
 
-    def _column(self, node: Node, path: Path) -> list[Any]:
+    def _column(self, node: Node, path: StatePath) -> list[Any]:
         if isinstance(node, list):
             return [
                 row if type(row) in ATOMS else self.load(row, ABSENT, (*path, index))
@@ -180,7 +180,7 @@ class Loader:
         fields = (dict(zip(keys, row, strict=True)) for row in rows)
         return [_filled(each, kind, row, {}) for each, row in zip(targets, fields, strict=True)]
 
-    def _empty(self, header: Node, path: Path) -> Any:
+    def _empty(self, header: Node, path: StatePath) -> Any:
         """A container or an object for `_filled`. No `__init__` of a program's own is called."""
         kind = header[KIND]
         if kind == "objects":
@@ -200,7 +200,7 @@ class Loader:
             empty.default_factory = FACTORIES[header["factory"]]
         return empty
 
-    def _class(self, node: Node, path: Path, *likely: type) -> Any:
+    def _class(self, node: Node, path: StatePath, *likely: type) -> Any:
         """The class of that name. A function may have made several, of which the last counts."""
         name, base = node.get("class", ":Saved"), _BASES.get(node[KIND])  # Format 3 has no names.
         fields = tuple(key for key, _ in node.get("items") or node.get("columns") or ())
@@ -239,7 +239,7 @@ def _is_named(kind: type, name: str | None) -> bool:
     )
 
 
-def _as_in_baseline(node: Data, present: Any) -> Any:
+def _as_in_baseline(node: ArrayState, present: Any) -> Any:
     """What holds the place of state that a baseline has not kept, until a checkpoint fills it."""
     if node.identity is None:
         return None if present is ABSENT else present

@@ -3,11 +3,16 @@
 import argparse
 import collections
 import dataclasses
+import datetime
+import decimal
+import fractions
 import functools
+import pathlib
 import queue
 import random
 import sys
 import types
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,6 +56,30 @@ _KEPT_BY_KERAS = set(
 
 
 _by_class: Callable[[_F], _F] = functools.lru_cache(1024)  # type: ignore[assignment]
+
+
+class Codec(NamedTuple):
+    write: Callable[[Any], Any]
+    read: Callable[[Any], object]
+
+
+_PATHS = type(pathlib.Path()), type(pathlib.PurePath())
+_TIMES = datetime.datetime, datetime.date, datetime.time
+
+# Values that cannot change, and which a text says all about. A subclass may hold more.
+CODECS: dict[type, Codec] = {
+    **{
+        kind: Codec(str, kind) for kind in (complex, decimal.Decimal, fractions.Fraction, uuid.UUID)
+    },
+    **{kind: Codec(str, kind) for kind in _PATHS},
+    **{kind: Codec(str, kind.fromisoformat) for kind in _TIMES},
+    datetime.timedelta: Codec(
+        lambda span: [span.days, span.seconds, span.microseconds],
+        lambda numbers: datetime.timedelta(*numbers),
+    ),
+    range: Codec(lambda span: [span.start, span.stop, span.step], lambda numbers: range(*numbers)),
+}
+CODECS_BY_NAME = {kind.__name__: codec for kind, codec in CODECS.items()}
 
 
 class Stateful(NamedTuple):

@@ -14,15 +14,14 @@ from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.episode_log import EpisodeFile, EpisodeLog
 from tfmetrics.runtime.tf_private import is_trackable
 from tfmetrics.training.callbacks.base import Callback, Stage
-from tfmetrics.training.callbacks.best_reward import BestRewardCallback
-from tfmetrics.training.callbacks.sample_log import SampleLog
+from tfmetrics.training.callbacks.best_reward import BestRewardCallback, SampleLog
 
-Handed = StatsReporter | EpisodeLog | BestRewardCallback
+GivenLog = StatsReporter | EpisodeLog | BestRewardCallback
 
 
-def checked(logs: Iterable[Handed]) -> list[Handed]:
+def checked(logs: Iterable[GivenLog]) -> list[GivenLog]:
     listed = list(logs) if isinstance(logs, Iterable) else None
-    if listed is None or not all(isinstance(each, Handed) for each in listed):
+    if listed is None or not all(isinstance(each, GivenLog) for each in listed):
         raise ValueError(
             "logs must be a list of StatsReporter, EpisodeLog and BestRewardCallback, but is "
             f"{logs!r}. For a writer, give its reporter."
@@ -39,7 +38,7 @@ class RunLogs:
     def __init__(
         self,
         folder: Path,
-        handed: Sequence[Handed],
+        handed: Sequence[GivenLog],
         callbacks: Sequence[Callback],
         workers: Workers,
     ) -> None:

@@ -14,7 +14,7 @@ from tfmetrics.training.checkpoints.walk import Walk, name_of
 LOOSE = "tfmetrics_loose"
 
 
-class Tracked:
+class TrackedObjects:
     """The objects that walks have found, arranged for a `tf.train.Checkpoint`.
 
     Attributes:

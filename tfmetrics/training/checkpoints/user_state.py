@@ -14,17 +14,17 @@ from tfmetrics.runtime import tf_private
 from tfmetrics.runtime.tf_private import Blobs, Text
 from tfmetrics.training.checkpoints.changes import (
     ABSENT,
-    Fit,
+    MatchCheck,
     changes,
     items_in,
     kind_of,
     not_in_the_program,
 )
-from tfmetrics.training.checkpoints.literal_path import for_tensorflow
+from tfmetrics.training.checkpoints.files import for_tensorflow
 from tfmetrics.training.checkpoints.loading import Blob, Loader
-from tfmetrics.training.checkpoints.tracked import LOOSE, Tracked
-from tfmetrics.training.checkpoints.values import CODECS
-from tfmetrics.training.checkpoints.walk import UNSAVED, Node, Other, Walk, encoded
+from tfmetrics.training.checkpoints.parts import CODECS
+from tfmetrics.training.checkpoints.tracked import LOOSE, TrackedObjects
+from tfmetrics.training.checkpoints.walk import UNSAVED, Node, Opaque, Walk, encoded
 
 # The children of the checkpoint's root, beside the user's.
 RUN, PYTHON, _BLOBS, EXTRAS = (f"tfmetrics_{n}" for n in ("run", "python", "blobs", "extras"))
@@ -70,12 +70,12 @@ class UserState:
         """Notes the state as a restore will find it. Raises for what can never be saved."""
         walks = self.walks(self._save, is_baseline=True)
         for walk in walks.values():
-            for other in _others_in(walk.tree):
+            for other in _opaque_in(walk.tree):
                 if other.path not in walk.tracked:
                     raise other.refusal()
         trees = {name: walk.tree for name, walk in walks.items()}
         self._baselines = [*self._baselines[:1], trees]
-        self._rates = {name: each.numpy() for name, each in Tracked(walks).rates().items()}
+        self._rates = {name: each.numpy() for name, each in TrackedObjects(walks).rates().items()}
 
     def walks(self, names: Iterable[str], is_baseline: bool = False) -> dict[str, Walk]:
         apart = {id(tf_private.unwrapped(self._save[name])) for name in self.newest_only}
@@ -94,12 +94,12 @@ class UserState:
         """Raises the ValueError that `write` would, and writes nothing."""
         walks = self.walks(self._save)
         encoded(self._changes(walks), is_trial=True)
-        Tracked(walks)
+        TrackedObjects(walks)
 
     def write(self, prefix: Path, names: Iterable[str], own: Mapping[str, Any]) -> None:
         """Writes a checkpoint of these names, with `own` as further children of its root."""
         walks, blobs = self.walks(names), list[tf.Tensor]()
-        state, tracked = self._changes(walks), Tracked(walks)
+        state, tracked = self._changes(walks), TrackedObjects(walks)
         rates = tracked.rates()
         unmoved = [name for name in rates if rates[name].numpy() == self._rates.get(name)]
         python: dict[str, Any] = {
@@ -163,7 +163,7 @@ class UserState:
         self, python: dict[str, Any], blob: Blob, names: Collection[str], may_lack: bool
     ) -> None:
         state = {n: tree for n, tree in python["state"].items() if n in names or not may_lack}
-        fit, start = Fit(python.get("forms"), may_lack), self._baselines[-1]
+        fit, start = MatchCheck(python.get("forms"), may_lack), self._baselines[-1]
         for name in dict.fromkeys([*state, *names]):
             is_new = name in python.get("new", [name])  # Format 3 does not say.
             if name not in start and not is_new and state.get(name, UNSAVED) != UNSAVED:
@@ -184,8 +184,8 @@ class UserState:
         self, python: dict[str, Any], path: str, names: Collection[str], may_lack: bool
     ) -> None:
         walks = self.walks(names, is_baseline=True)
-        Tracked(walks).build_optimizers(python.get("optimizers", {}))
-        tracked = Tracked(walks, has_loose="optimizers" in python)
+        TrackedObjects(walks).build_optimizers(python.get("optimizers", {}))
+        tracked = TrackedObjects(walks, has_loose="optimizers" in python)
         rates, unmoved = tracked.rates(), self._rates.keys() & set(python.get("unmoved", ()))
         own = [(rate, self._rates[name]) for name, rate in rates.items() if name in unmoved]
         scalars = [(each, each.numpy()) for each in tracked.scalars() if self.changed_settings]
@@ -241,14 +241,14 @@ def _opened(prefix: Path) -> tuple[dict[str, Any], Blob]:
     return python, functools.partial(Blobs.read, reader, _BLOBS)
 
 
-def _others_in(tree: Node) -> Iterator[Other]:
+def _opaque_in(tree: Node) -> Iterator[Opaque]:
     """Those in plain containers, which were put there to be saved. An object may hold its tools."""
-    if isinstance(tree, Other):
+    if isinstance(tree, Opaque):
         yield tree
     elif kind_of(tree) not in ("instance", "record"):
         for key, part in items_in(tree) or ():
-            yield from _others_in(key)
-            yield from _others_in(part)
+            yield from _opaque_in(key)
+            yield from _opaque_in(part)
 
 
 def _found_by(walks: Mapping[str, Walk]) -> dict[Any, Any]:

@@ -1,7 +1,7 @@
 """One walk over the user's state, which gives a tree of JSON values.
 
 JSON's own values stand for themselves, and any other is a dict whose `__kind__` says what it is.
-Until `encoded` writes the tree, an array is a `Data`, and what JSON cannot hold is an `Other`.
+Until `encoded` writes the tree, an array is an `ArrayState`, and anything else is an `Opaque`.
 """
 
 import base64
@@ -18,10 +18,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.runtime import tf_private
-from tfmetrics.training.checkpoints import arrays, parts, values
+from tfmetrics.training.checkpoints import arrays, parts
 
 Node = Any
-Path = tuple[Any, ...]  # A name, and then keys, indices and attributes.
+StatePath = tuple[Any, ...]  # A name, and then keys, indices and attributes.
 
 KIND = "__kind__"
 UNSAVED = {KIND: "unsaved"}  # The program's own value holds, or TensorFlow restores it.
@@ -47,7 +47,7 @@ class Attribute(str):
     """A step of a path that follows a dot."""
 
 
-def name_of(path: Path) -> str:
+def name_of(path: StatePath) -> str:
     steps = (f".{step}" if isinstance(step, Attribute) else f"[{step!r}]" for step in path[1:])
     return "".join([path[0], *steps])
 
@@ -56,7 +56,7 @@ def step(kind: str, key: Any) -> Any:
     return Attribute(key) if kind in WITH_ATTRIBUTES else key
 
 
-def column_path(path: Path, index: int) -> Path:
+def column_path(path: StatePath, index: int) -> StatePath:
     return *path, Attribute(f"column {index}")
 
 
@@ -65,7 +65,7 @@ def class_name(kind: type) -> str:
 
 
 @dataclasses.dataclass(eq=False)
-class Data:
+class ArrayState:
     """State whose changes are not looked for, and which is always saved.
 
     Attributes:
@@ -82,7 +82,7 @@ class Data:
 
 
 @dataclasses.dataclass(frozen=True)
-class Other:
+class Opaque:
     """What is left out while `mark` stays the same, and is otherwise refused.
 
     Attributes:
@@ -91,7 +91,7 @@ class Other:
 
     role: str
     mark: object
-    path: Path = dataclasses.field(compare=False, repr=False)
+    path: StatePath = dataclasses.field(compare=False, repr=False)
     cause: str = dataclasses.field(compare=False, repr=False)
 
     def refusal(self) -> ValueError:
@@ -115,31 +115,31 @@ class Walk:
     def __init__(
         self,
         value: Any,
-        path: Path,
+        path: StatePath,
         *,
         is_baseline: bool = False,
         is_copy: bool = False,
         elsewhere: Collection[int] = (),
         statistics: dict[int, Any] | None = None,
     ) -> None:
-        self.tracked: dict[Path, tuple[Any, bool]] = {}
-        self.found: dict[Path, Any] = {}
-        self.arrays: dict[Path, Any] = {}
+        self.tracked: dict[StatePath, tuple[Any, bool]] = {}
+        self.found: dict[StatePath, Any] = {}
+        self.arrays: dict[StatePath, Any] = {}
         self._is_baseline, self._is_copy, self._elsewhere = is_baseline, is_copy, elsewhere
         self._statistics = {} if statistics is None else statistics
-        self._visited: dict[int, Path] = {}
+        self._visited: dict[int, StatePath] = {}
         self._in_module, self._num_data = False, 0
         try:
             self.tree = self._of(value, path)
         except RecursionError:
             cause = "it is nested too deeply. Give it get_state() and set_state(state)."
-            raise Other("unknown", None, path, cause).refusal() from None
+            raise Opaque("unknown", None, path, cause).refusal() from None
 
     @property
     def has_data(self) -> bool:
         return self._num_data > 0
 
-    def _of(self, value: Any, path: Path) -> Node:
+    def _of(self, value: Any, path: StatePath) -> Node:
         if type(value) in ATOMS:
             return value
         inner = tf_private.unwrapped(value)
@@ -154,7 +154,7 @@ class Walk:
             return {KIND: "enum", "class": class_name(type(value)), "name": value.name}
         if isinstance(value, enum.Flag):  # Several members, or none.
             return {KIND: "enum", "class": class_name(type(value)), "bits": value.value}
-        if codec := values.CODECS.get(type(value)):
+        if codec := parts.CODECS.get(type(value)):
             return {KIND: "value", "of": type(value).__name__, "data": codec.write(value)}
         if isinstance(value, types.MethodType) and (node := self._of_method(value)):
             return node
@@ -167,7 +167,7 @@ class Walk:
         if parts.is_of(inner, "tfmetrics.Recorder"):
             # As an object's attribute, it does not say that the environments are saved.
             is_given = not any(isinstance(each, Attribute) for each in path)
-            return self._of_stateful(inner, path) if is_given else _other(inner, path, False)
+            return self._of_stateful(inner, path) if is_given else _opaque(inner, path, False)
         is_tracked = tf_private.is_trackable(inner) and not self._is_copy
         is_function = self._in_module and callable(inner) and not tf_private.is_module(inner)
         if is_tracked and not is_function:
@@ -177,7 +177,7 @@ class Walk:
                 return node
             if found := parts.parts_of(inner):
                 return self._of_parts(value, *found, path)
-        return _other(inner, path, is_tracked)
+        return _opaque(inner, path, is_tracked)
 
     def _of_method(self, method: types.MethodType) -> Node:
         """One that a saved object has by name, as after `self.act = self.exploit`; else None."""
@@ -186,25 +186,25 @@ class Walk:
             return None
         return {KIND: "method", "owner": name_of(owner), "name": name}
 
-    def _of_array(self, value: Any, library: str, path: Path) -> Node:
+    def _of_array(self, value: Any, library: str, path: StatePath) -> Node:
         self.arrays[path] = value
         if arrays.is_number(value):
-            return _packed(Data(value, ""), None)  # A number, which may be a setting.
+            return _packed(ArrayState(value, ""), None)  # A number, which may be a setting.
         identity = weakref.ref(value) if library in ("numpy", "torch") else None
         return self._data(value, f"{value.dtype} of shape {tuple(value.shape)}", identity)
 
-    def _data(self, value: Any, form: str, identity: weakref.ref[Any] | None = None) -> Data:
+    def _data(self, value: Any, form: str, identity: weakref.ref[Any] | None = None) -> ArrayState:
         self._num_data += 1
-        return Data(None if self._is_baseline else value, form, identity)
+        return ArrayState(None if self._is_baseline else value, form, identity)
 
-    def _of_stateful(self, value: Any, path: Path) -> Node:
+    def _of_stateful(self, value: Any, path: StatePath) -> Node:
         try:
             found = parts.stateful(value)
         except Exception as error:
             if id(value) in self._statistics:  # SIGTERM may have ended its worker processes.
                 found = self._statistics[id(value)]
             elif isinstance(error, TypeError):  # Its `get_state` wants arguments.
-                raise Other("unknown", None, path, str(error)).refusal() from error
+                raise Opaque("unknown", None, path, str(error)).refusal() from error
             else:
                 raise
         if parts.is_environment(value):
@@ -221,9 +221,9 @@ class Walk:
             return self._data(None, "an object with a state")
         if RANDOM.get(name := type(value).__name__) == parts.package_of(type(value)):
             return {**node, "random": name}
-        return {**node, "needs": Other("tracked", None, path, _MADE_LATE)}
+        return {**node, "needs": Opaque("tracked", None, path, _MADE_LATE)}
 
-    def _of_parts(self, value: Any, kind: str, items: dict[Any, Any], path: Path) -> Node:
+    def _of_parts(self, value: Any, kind: str, items: dict[Any, Any], path: StatePath) -> Node:
         inner, node = tf_private.unwrapped(value), {KIND: kind}
         if not isinstance(inner, tuple | frozenset):
             self._visit(inner, path)
@@ -249,11 +249,11 @@ class Walk:
         keys = [self._of_key(key, path, number) for number, key in enumerate(items, 1)]
         return {**node, "items": list(map(list, zip(keys, nodes, strict=True)))}
 
-    def _header(self, value: Any, kind: str, path: Path) -> dict[str, Node]:
+    def _header(self, value: Any, kind: str, path: StatePath) -> dict[str, Node]:
         """What it takes to make another such container or object."""
         header: dict[str, Node] = {}
         if kind in ("instance", "record") and (parts.is_tool(value) or hasattr(value, "__del__")):
-            header["needs"] = Other("tracked", None, path, _MADE_LATE)
+            header["needs"] = Opaque("tracked", None, path, _MADE_LATE)
         is_builtin = parts.package_of(type(value)) == "builtins"
         is_own = not (is_builtin or parts.is_tool_class(type(value)))
         if is_own or kind in WITH_ATTRIBUTES:
@@ -265,19 +265,19 @@ class Walk:
             holders = (self.found.get(path[:n]) for n in range(len(path)))
             is_made = any(isinstance(each, collections.defaultdict) for each in holders)
             if not (is_made or self._is_copy or header["factory"] in ("", *FACTORIES)):
-                header["needs"] = Other("tracked", None, path, _MADE_LATE)
+                header["needs"] = Opaque("tracked", None, path, _MADE_LATE)
         is_derived = isinstance(value, list | dict | collections.deque) and is_own
         if is_derived and getattr(value, "__dict__", None):
             header["attributes"] = self._of(vars(value), (*path, Attribute("__dict__")))
         return header
 
-    def _of_key(self, key: Any, path: Path, number: int) -> Node:
+    def _of_key(self, key: Any, path: StatePath, number: int) -> Node:
         if _is_key(key):
             return self._of(key, path)
         place = (f"a key of {name_of(path)} (number {number})",)
-        return Other("unknown", id(key), place, _UNKNOWN.format(type(key).__name__))
+        return Opaque("unknown", id(key), place, _UNKNOWN.format(type(key).__name__))
 
-    def _column(self, rows: list[Any], path: Path) -> Node:
+    def _column(self, rows: list[Any], path: StatePath) -> Node:
         """Many values at once: tuples become a column for each field, and arrays one stack."""
         if tf_private.unwrapped(rows[0]) is not rows[0]:
             rows = list(map(tf_private.unwrapped, rows))
@@ -292,7 +292,7 @@ class Walk:
             return node
         return [self._of(row, (*path, index)) for index, row in enumerate(rows)]
 
-    def _table(self, rows: list[Any], path: Path) -> Node:
+    def _table(self, rows: list[Any], path: StatePath) -> Node:
         """A column for each field. None if the rows differ in those, or one was met before."""
         kind, fields = parts.parts_of(rows[0]) or ("", {})
         ids = set() if isinstance(rows[0], tuple) else set(map(id, rows))
@@ -309,20 +309,20 @@ class Walk:
         header = self._header(rows[0], kind, path)
         return {KIND: kind, **header, "length": len(rows), "columns": columns}
 
-    def _visit(self, value: Any, path: Path) -> None:
+    def _visit(self, value: Any, path: StatePath) -> None:
         self._visited[id(value)] = path
         self.found[path] = value  # It also keeps the id from being used again.
 
 
 def encoded(tree: Node, blobs: list[tf.Tensor] | None = None, is_trial: bool = False) -> str:
-    """JSON text. Large arrays go into `blobs`, if it is given. Raises for an `Other`.
+    """JSON text. Large arrays go into `blobs`, if it is given. Raises for an `Opaque`.
 
     With `is_trial`, the arrays are left out.
     """
     packed: dict[int, Node] = {}
 
-    def default(node: Data | Other) -> Node:
-        if isinstance(node, Other):
+    def default(node: ArrayState | Opaque) -> Node:
+        if isinstance(node, Opaque):
             raise node.refusal()
         if is_trial:
             return None
@@ -340,7 +340,7 @@ def to_json(state: Any, name: str) -> Node:
     return json.loads(encoded(Walk(state, (name,), is_copy=True).tree))
 
 
-def _packed(data: Data, blobs: list[tf.Tensor] | None) -> Node:
+def _packed(data: ArrayState, blobs: list[tf.Tensor] | None) -> Node:
     is_stack = isinstance(data.value, list)
     header, array = arrays.on_host(data.value[0] if is_stack else data.value)
     pieces = arrays.stacked(data.value) if is_stack else arrays.pieces_of(array)
@@ -352,27 +352,27 @@ def _packed(data: Data, blobs: list[tf.Tensor] | None) -> Node:
     return {**header, "blob": first, "pieces": len(blobs) - first}
 
 
-def _other(value: Any, path: Path, is_tracked: bool) -> Other:
+def _opaque(value: Any, path: StatePath, is_tracked: bool) -> Opaque:
     kind = type(value).__name__
     cause, is_iterator = _UNKNOWN.format(kind), isinstance(value, Iterator)
     if is_tracked:
         has_values = parts.is_variable(value) or parts.is_optimizer(value) or is_iterator
-        return Other("tracked" if has_values else "tool", None, path, _MADE_LATE)
+        return Opaque("tracked" if has_values else "tool", None, path, _MADE_LATE)
     if isinstance(value, types.FunctionType | types.MethodType | types.BuiltinFunctionType):
-        return Other("code", getattr(value, "__qualname__", kind), path, cause)
+        return Opaque("code", getattr(value, "__qualname__", kind), path, cause)
     is_tensor = isinstance(value, tf.Tensor | tf.RaggedTensor | tf.SparseTensor)
     if parts.is_tool(value) and not (is_tensor and not tf.is_symbolic_tensor(value)):
-        return Other("tool", None, path, cause)
+        return Opaque("tool", None, path, cause)
     # The text of these does not show every change, so they never count as unchanged.
     is_opaque = is_iterator or isinstance(value, np.ndarray)
-    return Other("unknown", object() if is_opaque else repr(value), path, cause)
+    return Opaque("unknown", object() if is_opaque else repr(value), path, cause)
 
 
 def _is_key(key: object) -> bool:
     """Whether an equal one can be made."""
     if isinstance(key, tuple | frozenset):
         return all(map(_is_key, key))
-    is_value = key is None or type(key) in values.CODECS
+    is_value = key is None or type(key) in parts.CODECS
     return is_value or isinstance(key, str | int | float | bytes | enum.Enum | np.generic)
 
 

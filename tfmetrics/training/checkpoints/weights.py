@@ -24,7 +24,7 @@ class Health(enum.Enum):
     IN_DOUBT = enum.auto()  # Nothing in an array is finite. That must not be saved, but may pass.
 
 
-class Weights:
+class WeightWatch:
     """Watches the trainable variables and the arrays that are finite now, but not a metric's.
 
     Nothing marks an array as weights, and other state may rightly hold NaN. But NaN soon spreads
@@ -78,7 +78,7 @@ class Weights:
         walks = self._user.walks(self._user.names, is_baseline=True)
         found = {name_of(path): x for walk in walks.values() for path, x in walk.arrays.items()}
         found = {name: each for name, each in found.items() if not arrays.is_number(each)}
-        held = tracked.Tracked(walks)
+        held = tracked.TrackedObjects(walks)
         names = {id(each): name for name, each in reversed(held.named.items())}
         metrics = [each for each in held.objects if parts.is_of(each, *_METRICS)]
         of_metrics = {id(each) for metric in metrics for each in tracked.beneath(metric)}

@@ -17,16 +17,16 @@ from tfmetrics.training.callbacks.base import (
     set_state_from_json,
     state_as_json,
 )
-from tfmetrics.training.callbacks.state import Counts, RunState, counts_of, move_to
+from tfmetrics.training.callbacks.state import LoopCounts, RunState, counts_of, move_to
 from tfmetrics.training.checkpoints import files
-from tfmetrics.training.checkpoints.literal_path import for_tensorflow
+from tfmetrics.training.checkpoints.files import for_tensorflow
 from tfmetrics.training.checkpoints.user_state import EXTRAS, RUN, UserState
 
 NEWEST_ONLY = "newest_only"
 
 
 def read(prefix: Path) -> dict[str, Any]:
-    """The `run` that `Snapshot.write` was given. Restores nothing."""
+    """The `run` that `RunCheckpoint.write` was given. Restores nothing."""
     text = Text.read(tf.train.load_checkpoint(for_tensorflow(prefix)), RUN)
     if text is None:
         raise ValueError(
@@ -47,7 +47,7 @@ def of_loop(state: RunState) -> dict[str, Any]:
     return {"counts": counts_of(state)._asdict(), "callbacks": stateful}
 
 
-class Snapshot:
+class RunCheckpoint:
     """All of a run's state. Make it as the run begins.
 
     Args:
@@ -57,13 +57,15 @@ class Snapshot:
     def __init__(self, user: UserState, extras: Mapping[str, Any], state: RunState) -> None:
         user.mark_start()
         self._user, self._extras, self._state = user, extras, state
-        self._marks = {name: _mark(each) for name, each in _named(state.callbacks).items()}
+        self._fingerprints = {
+            name: _fingerprint(each) for name, each in _named(state.callbacks).items()
+        }
 
     def write(self, run: dict[str, Any], prefix: Path, with_newest: bool = True) -> None:
         """Writes a checkpoint of which `read` gives `run`, a dict of JSON values."""
         if with_newest and self._user.newest_only:
             self._user.write(files.newest_part(prefix), self._user.newest_only, {})
-        run = {**run, "marks": self._marks, NEWEST_ONLY: self._user.newest_only}
+        run = {**run, "marks": self._fingerprints, NEWEST_ONLY: self._user.newest_only}
         own = {RUN: Text(encode(run)), EXTRAS: dict(self._extras)}
         self._user.write(prefix, self._user.names, own)
 
@@ -89,20 +91,20 @@ class Snapshot:
                 logging.warning("%s is not in the checkpoint %s, and starts afresh.", name, prefix)
         for name in saved["callbacks"].keys() - former.values():
             logging.warning("%s is in the checkpoint %s, but not in this run.", name, prefix)
-        move_to(self._state, Counts(**saved["counts"]))
+        move_to(self._state, LoopCounts(**saved["counts"]))
         return saved
 
     def _former_names(self, saved: Mapping[str, Any]) -> dict[str, str]:
         """Each callback's name in the checkpoint: by its settings, or else by its place."""
         marks, former = saved.get("marks") or dict.fromkeys(saved["callbacks"]), dict[str, str]()
         for kind in {name.split()[0] for name in saved["callbacks"]}:
-            ours = [name for name in self._marks if name.split()[0] == kind]
+            ours = [name for name in self._fingerprints if name.split()[0] == kind]
             theirs = [name for name in marks if name.split()[0] == kind]
             if "marks" not in saved and len(ours) >= len(theirs):  # Before format 4.
                 former.update(zip(theirs, theirs, strict=True))
                 continue
-            for mark in {self._marks[name] for name in ours}:
-                now = [name for name in ours if self._marks[name] == mark]
+            for mark in {self._fingerprints[name] for name in ours}:
+                now = [name for name in ours if self._fingerprints[name] == mark]
                 then = [name for name in theirs if marks[name] == mark]
                 former.update(zip(now, then, strict=True) if len(now) == len(then) else ())
             now = [name for name in ours if name not in former]
@@ -128,7 +130,7 @@ def _named(callbacks: Sequence[Callback]) -> dict[str, Callback]:
     return named
 
 
-def _mark(callback: Callback) -> str:
+def _fingerprint(callback: Callback) -> str:
     """A digest of the settings that tell a callback from another of its class."""
     plain = {k: v for k, v in vars(callback).items() if isinstance(v, str | int | float)}
     category = getattr(callback.reporter, "category", None)

@@ -14,9 +14,8 @@ from absl import logging
 
 from tfmetrics.report.workers import Workers
 from tfmetrics.training.checkpoints import files
-from tfmetrics.training.folder_state import FolderState
 from tfmetrics.training.store import Store
-from tfmetrics.training.uploader import TakenOverError, Uploader
+from tfmetrics.training.uploader import FolderState, TakenOverError, Uploader
 from tfmetrics_logs.files.append_file import Lock
 
 CLOSING_SECONDS = 600.0
@@ -24,7 +23,7 @@ _LONGEST_WAIT_SECONDS = 30.0
 _SHARE_BETWEEN_SAVES = 0.05  # Of a thread's time.
 
 
-class Mirror:
+class WorkingCopy:
     """Fetches the run at `url` into a new local folder. All workers make one together.
 
     The store stays as it is until the first `push`. Use it in a `with` block.
@@ -47,30 +46,30 @@ class Mirror:
             raise
         self._has_pushed = False
         # The user's files have a thread of their own, so that none holds back a checkpoint.
-        failing: set[_Sender] = set()
-        self._senders = [_Sender(self._uploader, each, failing) for each in (True, False)]
+        failing: set[_UploadThread] = set()
+        self._threads = [_UploadThread(self._uploader, each, failing) for each in (True, False)]
 
     def check_is_writable(self) -> None:
         self._store.check_is_writable()
 
     def push(self, is_last: bool = False) -> None:
         """Has the folder sent as it is now, which must be between two saves."""
-        for sender in self._senders:
-            if isinstance(sender.fault, TakenOverError):
-                raise sender.fault
+        for thread in self._threads:
+            if isinstance(thread.fault, TakenOverError):
+                raise thread.fault
         if not self._has_pushed:
             self._uploader.write_journal()
             self._has_pushed = True
         state = FolderState(self.folder)
         state.hold(saves := self._uploader.unsent_saves(state))
-        for sender in self._senders:
-            sender.offer(state, is_urgent=bool(saves), is_last=is_last)
+        for thread in self._threads:
+            thread.offer(state, is_urgent=bool(saves), is_last=is_last)
 
     def write_text(self, name: str, text: str) -> None:
         """Replaces a file in the store at once, unless the store is not yet or no longer ours."""
         self._uploader.write_text(name, text)
 
-    def __enter__(self) -> "Mirror":
+    def __enter__(self) -> "WorkingCopy":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -81,8 +80,8 @@ class Mirror:
                 self._flush()
             self._uploader.journal.unlink(missing_ok=True)
         finally:
-            for sender in self._senders:
-                sender.stop()
+            for thread in self._threads:
+                thread.stop()
             self._lock.release()
 
     def _begin(self, workers: Workers) -> None:
@@ -107,7 +106,7 @@ class Mirror:
         """Sends what an earlier process left unsent, unless the run has continued elsewhere."""
         uploader, state = Uploader(self._store, folder, worker), FolderState(folder)
         uploader.read_journal()
-        if state.stamps:
+        if state.versions:
             with contextlib.suppress(TakenOverError):
                 uploader.send(state, of_the_run=True, is_last=True)
                 try:
@@ -120,29 +119,29 @@ class Mirror:
     def _flush(self) -> None:
         self.push(is_last=True)
         down_since = None
-        while busy := [sender for sender in self._senders if not sender.wait(0.1)]:
-            fault = next((sender.fault for sender in busy if sender.fault), None)
+        while busy := [thread for thread in self._threads if not thread.wait(0.1)]:
+            fault = next((thread.fault for thread in busy if thread.fault), None)
             down_since = (down_since or time.monotonic()) if fault else None
             if down_since and time.monotonic() - down_since > CLOSING_SECONDS:
                 raise OSError(
                     f"{fault}. The unsent files are kept in {self.folder}, and are uploaded when "
                     "the run next starts on this machine."
                 )
-        for sender in self._senders:
-            if sender.fault:
-                raise sender.fault
+        for thread in self._threads:
+            if thread.fault:
+                raise thread.fault
 
 
-class _Sender:
+class _UploadThread:
     """A thread that sends the run's files, or else the user's, as of the newest offer.
 
-    The senders share the set `failing`, so that an outage gives one warning.
+    The threads share the set `failing`, so that an outage gives one warning.
 
     Attributes:
         fault: the error of its last attempt, if that failed.
     """
 
-    def __init__(self, uploader: Uploader, of_the_run: bool, failing: "set[_Sender]") -> None:
+    def __init__(self, uploader: Uploader, of_the_run: bool, failing: "set[_UploadThread]") -> None:
         self.fault: OSError | None = None
         self._uploader, self._of_the_run, self._failing = uploader, of_the_run, failing
         self._waiting: FolderState | None = None

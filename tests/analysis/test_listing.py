@@ -140,3 +140,10 @@ def test_a_byte_that_is_no_utf8_does_not_hide_the_sweep(tmp_path, capsys, comman
     assert main(command.split()) == 0
     shown = capsys.readouterr().out if command == "ls runs" else (tmp_path / "a.html").read_text()
     assert r"no \udc80" in shown
+
+
+@pytest.mark.parametrize("keys", [None, "AverageReturn"], ids=["from the status", "from the logs"])
+def test_a_secret_that_was_stored_in_clear_is_not_listed(tmp_path, keys):
+    write_our_run(tmp_path, [1], {"secrets": {"db": "hunter2"}, "db.password.value": "hunter2"})
+    (row,) = list_runs(tmp_path, keys=keys).to_dict("records")
+    assert (row["secrets/db"], row["db.password.value"]) == ("***", "***")

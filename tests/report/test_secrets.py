@@ -14,11 +14,13 @@ SECRETS = [
     *["credentials", "Authorization", "private_key", "auth", "passwords", "api_key_2"],
     *["hf_key", "db_pass", "DB_PW", "slack_webhook_url", "SENTRY_DSN", "Cookie"],
     *["gemini_key", "token_hf", "hf_tokens", "github_pat", "dbpass", "creds"],
+    *["secrets.db", "db.password.value", "secrets/db", "Token.value", "wandb.key", "a/api.key/b"],
 ]
 SETTINGS = [
     *["max_tokens", "tokenizer", "token_dim", "eos_token", "pad_token_id", "cost_per_token", "key"],
     *["best_key", "reward_key", "author", "passes", "secretary", "Token.size", "rng_key"],
     *["forward_pass", "low_pass", "bypass", "hooks", "credit_assignment", "token_count"],
+    *["num_tokens", "model.num_tokens.train", "tokenizer.name", "best.key"],
 ]
 
 
@@ -51,6 +53,11 @@ def test_other_settings_stay(name):
 )
 def test_only_text_is_a_secret_and_not_all_of_it(value):
     assert masked("config", value) == value
+
+
+def test_two_levels_may_name_a_secret_together():
+    config = {"wandb": {"key": "hunter2", "project": "rl"}, "sort": {"key": "step"}}
+    assert masked("config", config) == config | {"wandb": {"key": "***", "project": "rl"}}
 
 
 def test_it_still_shows_that_no_secret_was_given():

@@ -1,9 +1,10 @@
 """Keeps API keys, tokens and passwords out of what is written or shown."""
 
+import itertools
 import re
 from typing import Any
 
-from tfmetrics_logs.files.strict_json import to_json_value
+from tfmetrics_logs.files.strict_json import Json, to_json_value
 from tfmetrics_logs.files.urls import AZURE_SCHEME
 
 MASK = "***"
@@ -34,7 +35,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 # `name = `, `"name": `, `("name", ` or `--name `, and the line break that gin puts before a value.
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])(?:([\w.-]+)["']?[ \t]*[=:]|(--[\w.-]+)[ \t](?![ \t]*-))"""
+    r"""(?<![\w./-])(?:([\w./-]+)["']?[ \t]*[=:]|(--[\w.-]+)[ \t](?![ \t]*-))"""
     r"""(?:[ \t]*(?:\\\r?\n\s*)?)|[(\[]b?["']([\w.-]+)["'],\s*"""
 )
 _QUOTED = r"""[bru]?(?:'{3}[\s\S]*?'{3}|"{3}[\s\S]*?"{3}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
@@ -45,9 +46,9 @@ _NO_TEXT = re.compile(r"""(?:None|null|[Tt]rue|[Ff]alse|''|""|[][(),\s])*""")
 _NUMBER = re.compile(r"[-+]?(?<![\w.])(?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?(?![\w.])")
 
 
-def masked(key: str, value: Any) -> Any:
+def masked(key: str, value: object) -> Any:
     """`value` as JSON values, with `***` for any text that is named like a secret, at any depth."""
-    return _masked(to_json_value(value), _is_secret(key))
+    return _masked(to_json_value(value), key, _is_secret(key))
 
 
 def masked_text(text: str) -> str:
@@ -64,23 +65,25 @@ def masked_text(text: str) -> str:
 
 
 def _is_secret(name: str) -> bool:
-    """By its last part, since the others name a scope or a class."""
-    words = _WORD.findall(re.split(r"[./]", name)[-1])
-    return _SECRET_WORDS.search(" ".join(words).lower()) is not None
+    """Whether any part of a path such as "db.password.value" says so, or two parts: "api.key"."""
+    parts = [" ".join(_WORD.findall(part)).lower() for part in re.split(r"[./]", name)]
+    pairs = map(" ".join, itertools.pairwise(parts))
+    return parts[-1] != "size" and any(map(_SECRET_WORDS.search, [*parts, *pairs]))
 
 
-def _masked(value: Any, is_secret: bool) -> Any:
+def _masked(value: Json, name: str, is_secret: bool) -> Json:
+    """`name` is the key that holds `value`."""
     if isinstance(value, str):
         return MASK if is_secret and value else masked_text(value)
     if isinstance(value, dict):
-        return {key: _masked(item, is_secret or _is_secret(key)) for key, item in value.items()}
+        return {k: _masked(v, k, is_secret or _is_secret(f"{name}/{k}")) for k, v in value.items()}
     if isinstance(value, list):
         pairs = zip([None, *value], value, strict=False)
-        return [_masked(item, is_secret or _names_next(name, value)) for name, item in pairs]
+        return [_masked(v, name, is_secret or _names_next(before, value)) for before, v in pairs]
     return value
 
 
-def _names_next(item: Any, items: list[Any]) -> bool:
+def _names_next(item: Json, items: list[Json]) -> bool:
     """Whether it calls the next item a secret, as a flag in `sys.argv` or a header in a pair."""
     pattern = r"[\w./'-]+" if len(items) == 2 else r"--[\w.-]+"
     return isinstance(item, str) and bool(re.fullmatch(pattern, item)) and _is_secret(item)

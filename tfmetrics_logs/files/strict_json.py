@@ -6,9 +6,11 @@ import json
 import math
 import types
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+
+Json: TypeAlias = "dict[str, Json] | list[Json] | str | float | None"
 
 
 def strict_json(value: Any, **layout: Any) -> str:

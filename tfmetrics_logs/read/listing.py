@@ -9,6 +9,7 @@ import pandas as pd
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.arguments import check_choice
+from tfmetrics_logs.files.secrets import masked
 from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.read import names, repeats, sweep, tree
 from tfmetrics_logs.read.loading import Follower
@@ -95,7 +96,7 @@ class Lister:
             status = status_of(path)
             if results := self._stated_results(status):
                 config = json.loads(tree.read(tree.join(path, "config.json")) or "{}")
-                settings = flat(config if isinstance(config, dict) else {}) | fields
+                settings = flat(masked("", config) if isinstance(config, dict) else {}) | fields
                 return [self._row(name, without_credentials(path), status, results, settings)]
             return [self.row_of(name, run, status) for run in self._read(path, fields)]
         except (ValueError, OSError) as error:

@@ -292,3 +292,77 @@ def test_a_seed_may_begin_a_path(tmp_path):
     for name, score in {"s0/a": 1, "s1/a": 2, "s0/b": 3, "s1/b": 4}.items():
         write_run(tmp_path / name / "log.csv", [1], [score])
     assert scores(tmp_path) == {"a": [[1], [2]], "b": [[3], [4]]}
+
+
+@pytest.mark.parametrize(
+    ("key", "drawn"),
+    [
+        ("batch_size", [32, 64, 128]),
+        ("task_name", ["walk", "run", "stand"]),
+        ("lora_rank", [4, 8, 16]),
+        ("activation", ["relu", "tanh", "gelu"]),
+        ("optimizer/name", ["adam", "sgd", "lion"]),
+        ("model_id", ["resnet18", "resnet50", "google/vit"]),
+        ("layers", [[64], [64, 64], [256]]),
+        ("drop_path", [0.1, 0.2, 0.3]),
+    ],
+)
+def test_a_random_search_with_a_seed_for_each_trial_is_not_pooled(tmp_path, key, drawn):
+    for seed, value in enumerate(drawn):
+        write_run(tmp_path / f"trial{seed}" / "log.csv", [1], [seed])
+        config = {"run_name": f"trial{seed}", "seed": seed, key: value}
+        write(tmp_path / f"trial{seed}" / "config.json", json.dumps(config))
+    means = {name: row["mean"] for name, row in summarize(tmp_path).items() if "return" in name}
+    assert means == {f"return[{key}={value}]": seed for seed, value in enumerate(drawn)}
+    assert list(scores(tmp_path).values()) == [[[0]], [[1]], [[2]]]
+    with pytest.raises(ValueError, match=f"differ in '{key}'"):
+        compare({"a": tmp_path})
+    assert scores(tmp_path, repeats="seeds") == {"all runs": [[0], [1], [2]]}
+
+
+def test_what_only_identifies_a_run_is_no_setting(tmp_path):
+    for seed in range(3):
+        config = {
+            "seed": seed,
+            **dict.fromkeys(["name", "exp_name", "model_dir", "tensorboard_log"], f"ppo{seed}"),
+            **dict.fromkeys(["SLURM_ARRAY_TASK_ID", "gpu_id", "start_time"], 100 + seed),
+            "began": f"2024-01-31 23:5{seed}",
+            "save_to": f"/scratch/{seed}",
+            "env_fn": f"<function make at 0x7f3a5c00{seed}>",
+            "logger": {f"<Logger object at 0x7f3a5c00{seed}>": {"first_row": True}},
+        }
+        write_run(tmp_path / f"{seed}" / "log.csv", [1], [seed])
+        write(tmp_path / f"{seed}" / "config.json", json.dumps(config))
+    assert scores(tmp_path) == scores({"all runs": tmp_path}) == {"all runs": [[0], [1], [2]]}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (["seed0.csv", "seed1.csv"], {"all runs": [[0], [1]]}),
+        (["0.csv", "1.csv"], {"all runs": [[0], [1]]}),
+        (["a/s0.csv", "a/s1.csv", "b/s0.csv", "b/s1.csv"], {"a": [[0], [1]], "b": [[2], [3]]}),
+        (["a_seed0.csv", "a_seed1.csv", "b.csv"], {"a": [[0], [1]], "b": [[2]]}),
+        (["seed0.csv", "seed1.csv", "old/log.csv"], {".": [[0], [1]], "old": [[2]]}),
+    ],
+)
+def test_numbered_logs_in_one_folder_are_runs(tmp_path, files, expected):
+    for score, name in enumerate(files):
+        write_run(tmp_path / name, [1], [score])
+    assert scores(tmp_path) == expected
+    assert sorted(list_runs(tmp_path)["latest"]) == list(range(len(files)))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["train.csv", "eval.csv"],
+        ["train_seed3.csv", "eval_seed3.csv"],
+        ["progress.csv", "eval_1000.csv", "eval_2000.csv"],
+        ["0.monitor.csv", "1.monitor.csv"],
+    ],
+)
+def test_the_several_logs_of_one_run_stay_together(tmp_path, files):
+    for score, name in enumerate(files):
+        write_run(tmp_path / name, [1], [score])
+    assert list_runs(tmp_path)["run"].tolist() == [str(tmp_path)]

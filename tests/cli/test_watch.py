@@ -198,3 +198,21 @@ def test_one_run_shows_its_state_and_why_it_ended(tmp_path, capsys):
         ["a", "failed", "step 100 of 300"],
         "  KeyError: 'x'",
     )
+
+
+@pytest.mark.parametrize(("column", "first", "second"), [("lr", 0.1, 0.01), ("agent", "a", "b")])
+def test_the_runs_of_one_table_get_a_row_each(tmp_path, follow, column, first, second):
+    table = write(tmp_path / "a.csv", f"{column},step,return\n{first},10,1\n{first},20,2\n")
+    one, two = follow(["a.csv"], lambda: append(table, f"{second},10,70\n{second},20,80\n"))
+    assert one[-1] == "return 2 ▁█"
+    assert two[2:] == [
+        f"a.csv[{column}={first}] unknown 20 2 2 {first}",
+        f"a.csv[{column}={second}] unknown 20 80 80 {second}",
+    ]
+
+
+def test_a_run_of_many_seeds_shows_their_means(tmp_path, capsys):
+    fields = json.loads(row(1, 1, r=2)) | {"seeds": {"r": [1, 3]}}
+    write(tmp_path / "a.jsonl", json.dumps(fields) + "\n")
+    assert main(["watch", "a.jsonl"]) == 0
+    assert capsys.readouterr().out.splitlines()[1].split()[:2] == ["r", "2"]

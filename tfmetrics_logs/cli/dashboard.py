@@ -52,43 +52,64 @@ def watch(
     if not 0 < interval < math.inf:
         raise ValueError(f"interval must be a positive number of seconds, got {interval}.")
     reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
-    console, lister = Console(), listing.Lister(reading, key, mode, keys, is_live=True)
-    given = [(name, path) for name, own in sweep.by_name(paths).items() for path in own]
-    wants_table = len(given) > _MOST_IN_DETAIL or any([key, sort, group_by, split_by, task_by])
-    watched: dict[PathLike, _Watched] = {}
-
-    def view(lines: int | None) -> Group:
-        found = [(name, _matches(path, lines is None)) for name, path in given]
-        if wants_table or any(len(matches) > 1 for _, matches in found):
-            watched.clear()
-            rows = [r for name, own in found for m in own.items() for r in lister.rows(name, *m)]
-            if not rows:
-                return Group(Text("no run so far"))
-            runs = lister.frame(rows)
-            try:
-                runs = listing.in_order(runs, reading, sort, reverse)
-            except ValueError as error:
-                if lines is None:
-                    raise
-                # The column may come with a later run.
-                return Group(_line(str(error), "yellow"), *_sweep_view(runs, keys, lines - 1))
-            return Group(*_sweep_view(runs, keys, lines))
-        names = short_names([path for _, matches in found for path in matches])
-        for name, path in names.items():
-            watched[path] = watched.get(path) or _Watched(name, path, reading, keys)
-        share = lines and lines // len(names)
-        return Group(*(part for p in names.values() for part in watched[p].view(console, share)))
-
+    lister, console = listing.Lister(reading, key, mode, keys, is_live=True), Console()
+    screen = _Screen(paths, reading, lister, keys, sort, reverse)
+    screen.is_table |= any([key, sort, group_by, split_by, task_by])
     if once or not console.is_interactive:
-        shown = view(None)
-        console.print(shown, soft_wrap=not watched)
-        if fault := next((run.fault for run in watched.values() if run.fault), None):
+        console.print(screen.view(console, None), soft_wrap=screen.is_table)
+        if fault := next((run.fault for run in screen.details.values() if run.fault), None):
             raise fault
         return
     with Live(console=console, auto_refresh=False) as live:
         while True:
-            live.update(view(console.height - 1), refresh=True)
+            live.update(screen.view(console, console.height - 1), refresh=True)
             time.sleep(interval)
+
+
+class _Screen:
+    """Shows the keys of one or two runs, or from the time that there are more, their table."""
+
+    def __init__(
+        self,
+        paths: sweep.NamedPaths,
+        reading: Reading,
+        lister: listing.Lister,
+        keys: Sequence[str],
+        sort: Sequence[str],
+        reverse: bool,
+    ) -> None:
+        self._given = [(name, path) for name, own in sweep.by_name(paths).items() for path in own]
+        self._reading, self._lister, self._keys = reading, lister, keys
+        self._sort, self._reverse = sort, reverse
+        self.is_table = len(self._given) > _MOST_IN_DETAIL
+        self.details: dict[PathLike, _RunView] = {}
+
+    def view(self, console: Console, lines: int | None) -> Group:
+        """Reads what is new, and returns as much as fits into `lines`, or all if that is None."""
+        found = [(name, _matches(path, lines is None)) for name, path in self._given]
+        self.is_table |= any(len(matches) > 1 for _, matches in found)
+        if not self.is_table:
+            names = short_names([path for _, matches in found for path in matches])
+            share, parts = lines and lines // len(names), list[Text | Table]()
+            for name, path in names.items():
+                if path not in self.details:
+                    self.details[path] = _RunView(name, path, self._reading, self._keys)
+                parts += self.details[path].view(console, share)
+            if not any(each.has_several_runs for each in self.details.values()):
+                return Group(*parts)
+        self.is_table, self.details = True, {}
+        rows = [r for name, own in found for m in own.items() for r in self._lister.rows(name, *m)]
+        if not rows:
+            return Group(Text("no run so far"))
+        runs = self._lister.frame(rows)
+        try:
+            runs = listing.in_order(runs, self._reading, self._sort, self._reverse)
+        except ValueError as error:
+            if lines is None:
+                raise
+            # The column may come with a later run.
+            return Group(_line(str(error), "yellow"), *_sweep_view(runs, self._keys, lines - 1))
+        return Group(*_sweep_view(runs, self._keys, lines))
 
 
 def _matches(path: PathLike, must_exist: bool) -> dict[str, dict[str, str]]:
@@ -115,19 +136,21 @@ def _sweep_view(runs: pd.DataFrame, keys: Sequence[str], lines: int | None) -> I
         yield Text(printable(text), style, no_wrap=True, overflow="ellipsis" if lines else "ignore")
 
 
-class _Watched:
+class _RunView:
     """One run as last read, and whatever is amiss with it."""
 
     def __init__(self, name: str, path: PathLike, reading: Reading, keys: Sequence[str]):
         self._name, self._path, self._keys = name, path, keys
-        self._follower, self._repeats = (
-            Follower(path, reading._replace(splits=False)),
-            reading.repeats,
-        )
+        self._follower = Follower(path, reading._replace(splits_seeds=False))
+        self._repeats = reading.repeats
         self._status = Status()
         self._series: dict[str, Series] = {}
         self._written: float | None = None
         self.fault: Exception | None = None
+
+    @property
+    def has_several_runs(self) -> bool:
+        return len(self._follower.runs) > 1
 
     def view(self, console: Console, lines: int | None) -> Iterator[Text | Table]:
         """Reads what is new, and yields as much as fits into `lines`, or all if that is None."""

@@ -12,7 +12,7 @@ from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.read import repeats, settings
 from tfmetrics_logs.read.folder import is_monitor
 from tfmetrics_logs.read.loading import NoStepKeyError, load_runs
-from tfmetrics_logs.read.names import is_evaluation
+from tfmetrics_logs.read.names import NAMED_SEED, is_evaluation
 from tfmetrics_logs.read.patterns import find_paths
 from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import PathLike, Series
@@ -75,7 +75,7 @@ class Selection:
             paths = [
                 match for match in matches if not self._excludes(without_credentials(match[0]))
             ]
-            monitors = [(os.path.dirname(p), f.get("task")) for p, f in paths if is_monitor(p)]
+            monitors = [(os.path.dirname(p), f.get("task")) for p, f in paths if _is_of_one_env(p)]
             if len(set(monitors)) < len(monitors) and self.reading.repeats != "seeds":
                 raise ValueError(
                     f"The monitor files of {name} share a folder. If they are the environments of "
@@ -155,3 +155,7 @@ class Selection:
             )
         parts = repeats.settle(series, self.reading.repeats)
         return [(f"{run.name} #{i}" if parts[1:] else run.name, s) for i, s in enumerate(parts, 1)]
+
+
+def _is_of_one_env(path: str) -> bool:
+    return is_monitor(path) and not NAMED_SEED.search(os.path.basename(path))

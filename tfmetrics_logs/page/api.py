@@ -168,7 +168,7 @@ def _ranking(
     named: sweep.Named, reading: Reading, options: dict[str, Any]
 ) -> tuple[verdicts.Result | None, list[str]]:
     """Returns the result of `compare` and its remarks, or None and why it refuses."""
-    grouping = {name: value for name, value in reading._asdict().items() if name != "splits"}
+    grouping = {name: value for name, value in reading._asdict().items() if "splits" not in name}
     methods: Any = {name: runs for name, runs in named.items() if runs}
     try:
         with warnings.catch_warnings(record=True) as caught:

@@ -1,11 +1,11 @@
 """Which files of a run's folder are its logs, and which parser each file needs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from tfmetrics_logs.files.log_format import EARLIER, OUR_EVENT_FILES
-from tfmetrics_logs.read.names import AXIS_COLUMNS
+from tfmetrics_logs.read.names import AXIS_COLUMNS, NAMED_SEED
 from tfmetrics_logs.read.parsers.documents import NPY_START, NPZ_START, Document, mlflow_key
 from tfmetrics_logs.read.parsers.events import EventLog
 from tfmetrics_logs.read.parsers.growing import Log, opened, text_decoder
@@ -95,6 +95,18 @@ def is_log_name(name: str) -> bool:
     path = _plain(Path(name))
     is_table = path.suffix.lower() in _SUFFIXES and path.suffix.lower() != ".json"
     return is_table or path.name in (*_OTHER_NAMES, "info.json", "progress.json")
+
+
+def are_separate_runs(logs: Sequence[str]) -> bool:
+    """Whether logs of those names in one folder are a run each, as seed0.csv and seed1.csv are.
+
+    They are if they name different seeds, or if each has a number and those differ. The number
+    of a monitor file is that of an environment.
+    """
+    seeds = {seed for name in logs for seed in NAMED_SEED.findall(name)}
+    numbers = {tuple(re.findall(r"\d+", name)) for name in logs}
+    are_numbered = len(numbers) > 1 and all(numbers)
+    return len(seeds) > 1 or (are_numbered and not any(map(is_monitor, logs)))
 
 
 def may_be_read(name: str) -> bool:

@@ -57,11 +57,13 @@ def blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterato
 
 def _logs_of_seeds(logs: Sequence[Log]) -> list[Log]:
     """Returns the reports of many seeds, and the episodes that go with them."""
-    reports = [log for log in logs if log.table.seeds and log.table.reading.splits]
+    if not all(log.table.reading.splits and log.table.reading.splits_seeds for log in logs):
+        return []
+    reports = [log for log in logs if log.table.seeds]
     episodes = [
         log
         for log in logs
-        if log.table.kind == "episodes" and log.table.reading.splits and not ours.has_gap(log.table)
+        if log.table.kind == "episodes" and not ours.has_gap(log.table)
         if len(log.table.column(SEED)) and (reports or len(logs) == 1)
     ]
     return reports + episodes

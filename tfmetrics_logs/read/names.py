@@ -1,7 +1,7 @@
 """The names that other tools use, each list in order of preference. Case and spacing are free."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tfmetrics_logs.read.series import Series, find_key, is_among
 
@@ -38,6 +38,7 @@ SEED_COLUMNS = ("seed", "random_seed", "run", "run_id", "run_number")
 TASK_COLUMNS = ("task", "game", "env", "env_name", "env_id", "environment")
 METHOD_COLUMNS = ("method", "agent", "algorithm", "algo")
 USUAL_LABELS = (*METHOD_COLUMNS, *TASK_COLUMNS, *SEED_COLUMNS)
+NAMED_SEED = re.compile(r"(?i)seed[-_= ]?\d+|(?<![^-_/])s\d+\b")  # In a path.
 KEY_COLUMNS = ("metric", "key", "tag", "variable")
 
 RETURN_KEYS = (
@@ -60,6 +61,25 @@ _OF_EVALUATION = {"eval", "evaluation", "evaluator", "test"}
 _OF_RESULTS = {"return", "returns", "reward", "rewards", "score", "success", "raw", "hns"}
 _OF_RESULTS |= {"normalised", "normalized"}
 _BESIDE_A_RETURN = {"mean", "avg", "average", "episode", "episodic", "ep", "train", "training"}
+# The last word, but for "name" and "id", of a key that says where or when a run took place.
+_OF_IDS = {
+    *("config", "args", "run", "exp", "experiment", "trial", "job", "uuid", "wandb"),
+    *("dir", "directory", "folder", "path", "file", "filename", "log", "logdir", "out", "output"),
+    *("time", "timestamp", "date", "at", "host", "hostname", "node", "ip", "pid", "port", "url"),
+    *("device", "gpu", "command", "argv", "tag"),
+}
+# What no search draws: an absolute path, an object's address, a date or a Unix time, or a hash.
+_GENERATED = re.compile(r"(?<!\S)/|0x[0-9a-f]{6}|\d{4}[-/]?\d\d[-/]?\d\d|[0-9a-f]{12}")
+
+
+def is_run_id(key: str, values: Collection[object]) -> bool:
+    """Whether a property that differs in every run only identifies it, as `run_name` does."""
+    words = [word for word in map(str.lower, _WORD.findall(key)) if word not in ("name", "id")]
+    if any(isinstance(value, float) and 0 < abs(value) < 1 for value in values):
+        return False  # A rate, as in `drop_path`.
+    if not words or words[-1] in _OF_IDS or "slurm" in words:
+        return True
+    return any(_GENERATED.search(text) for text in (key, *values) if isinstance(text, str))
 
 
 def is_return(key: str) -> bool:

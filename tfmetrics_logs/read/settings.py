@@ -11,11 +11,10 @@ from tfmetrics_logs.read import names
 from tfmetrics_logs.read.folder import SETTINGS_FILES
 from tfmetrics_logs.read.patterns import short_names
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import EARLIEST_UNIX_TIME, canonical, find_key, is_among
+from tfmetrics_logs.read.series import canonical, find_key, is_among
 from tfmetrics_logs.read.table import Reading
 
 PATH = "path"  # The setting of runs that only their paths tell apart.
-_NAMED_SEED = re.compile(r"(?i)seed[-_= ]?\d+|(?<![^-_/])s\d+\b")
 _SEED_KEY = re.compile(r"(?i)seed(?!.?(step|frame|episode))")  # `seed_steps` is a warm-up.
 
 
@@ -63,12 +62,9 @@ def grouping_keys(named: Mapping[str, Sequence[Run]], by: Sequence[str]) -> dict
 
 
 def differences(
-    runs: Sequence[Run], reading: Reading, keys: Sequence[str], *, is_automatic: bool = False
+    runs: Sequence[Run], reading: Reading, keys: Sequence[str]
 ) -> Iterator[tuple[str, bool]]:
-    """Yields what keeps runs from being seeds of one method, and whether it is a table's label.
-
-    `is_automatic` says that the user has not sorted the runs into methods.
-    """
+    """Yields what keeps runs from being seeds of one method, and whether it is a table's label."""
     if len(runs) < 2:
         return
     values = collections.defaultdict(list)
@@ -86,12 +82,10 @@ def differences(
         is_lacking = " after step " not in key and any(key not in run.settings for run in whole)
         if (count == 1 and not is_lacking) or _is_seed(key, reading) or is_among(key, harmless):
             continue
-        names_methods = is_among(key, names.METHOD_COLUMNS)
-        is_label = (names_methods and key in runs[0].columns) or any(key in r.labels for r in runs)
-        # What differs in every run, such as a folder or an id, is no setting, unless nothing else
-        # could have made the runs differ, or it is a number that a search has drawn.
-        is_drawn = is_automatic and _are_drawn(seen, has_seeds=bool(seeds))
-        is_setting = count < len(seen) or names_methods or has_one_seed or is_drawn
+        names_methods = is_among(key, names.METHOD_COLUMNS) and key in runs[0].columns
+        is_label = names_methods or any(key in run.labels for run in runs)
+        # An id counts only if runs share it, or if nothing else could have made them differ.
+        is_setting = count < len(seen) or has_one_seed or not names.is_run_id(key, seen)
         if is_label or (is_setting and reading.repeats != "seeds"):
             yield key, is_label
     # A column of numbers is a setting if no run changes it, and each value fills several rows.
@@ -173,7 +167,7 @@ def _methods(
         groups = collections.defaultdict(list)
         for run, method, task in zip(runs, methods, tasks, strict=True):
             groups[tuple(map(text, [*task.values(), "", *method.values()]))].append(run)
-        found = (differences(own, reading, used, is_automatic=True) for own in groups.values())
+        found = (differences(own, reading, used) for own in groups.values())
         if (key := next((key for own in found for key, _ in own), None)) is None:
             break
         used.append(key)
@@ -217,16 +211,11 @@ def _are_seeds(runs: Sequence[Run], stems: Sequence[str], reading: Reading) -> b
 
 def _stem(path: str, run: Run, task: Mapping[str, str]) -> str:
     """Returns a path without its seed and its task: "ppo" for "ppo/Pong/seed0.csv"."""
-    stem, has_seed = _NAMED_SEED.subn("", re.sub(r"(\.[a-z]+)+$", "", path.replace(os.sep, "/")))
+    stem, has_seed = names.NAMED_SEED.subn(
+        "", re.sub(r"(\.[a-z]+)+$", "", path.replace(os.sep, "/"))
+    )
     if not has_seed:  # Runs with properties would differ in them if the last number were a setting.
         stem = re.sub(r"\d+$" if run.properties else r"(?<![^/])\d+$", "", stem)
     for name in task.values():
         stem = stem.replace(name, "")
     return re.sub(r"[-_/]*/[-_/]*", "/", stem).strip("-_/") or "."
-
-
-def _are_drawn(values: Sequence[Any], has_seeds: bool) -> bool:
-    """Whether values are numbers but no times. Beside seeds, whole numbers are likely ids."""
-    if not all(isinstance(v, int | float) and abs(v) < EARLIEST_UNIX_TIME for v in values):
-        return False
-    return not has_seeds or any(value % 1 for value in values)

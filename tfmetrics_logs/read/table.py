@@ -41,6 +41,7 @@ class Reading(NamedTuple):
     task_by: str | None = None
     repeats: str | None = None  # With "pool", a column that only looks like a label is none.
     splits: bool = True  # If not, all rows are one run.
+    splits_seeds: bool = True  # If not, a `Run` of many seeds is one run, with their means.
 
     @classmethod
     def of(

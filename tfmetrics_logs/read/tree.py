@@ -90,10 +90,12 @@ def _runs_in(path: str, names: dict[str, bool]) -> dict[str, bool]:
         return {path: False}
     inner = [name for name in names if names[name] and not folder.is_set_aside(f"{name}/")]
     below = {child: entries(child) for child in (join(path, name) for name in inner)}
-    has_logs = any(folder.is_log_name(name) for name in names if not names[name])
-    if has_logs and not any(STATUS_FILE in own for own in below.values()):
+    logs = [name for name in names if not names[name] and folder.is_log_name(name)]
+    are_runs = folder.are_separate_runs(logs)
+    if logs and not are_runs and not any(STATUS_FILE in own for own in below.values()):
         return {path: False}
-    found = {run: bare for each in below.items() for run, bare in _runs_in(*each).items()}
+    found = {join(path, name): False for name in logs if are_runs}
+    found |= {run: bare for each in below.items() for run, bare in _runs_in(*each).items()}
     has_settings = not names.keys().isdisjoint(folder.SETTINGS_FILES)
     # Event files in subfolders, such as train and eval, are the categories of one run.
     holders = [names, *below.values()]

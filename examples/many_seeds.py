@@ -111,7 +111,7 @@ def main():
     parser.add_argument("folder")
     parser.add_argument("--seeds", type=int, default=32)
     parser.add_argument("--learning_rate", type=float, default=0.01)
-    parser.add_argument("--num_steps", type=int, default=500_000, help="for each seed")
+    parser.add_argument("--num_steps", type=int, default=200_000, help="for each seed")
     args = parser.parse_args()
 
     agents, every = Agents(args.seeds, args.learning_rate), args.num_steps // 20

@@ -27,6 +27,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
 RUN_HERE = [page for page in PAGES if page.name not in {"recipes.md", "reference.md"}]
 RUN_BY_CI_ITSELF = ("make ", "pip install ", "python -m venv ")
 FILE_NAME = re.compile(r"# (\w+\.py)\n")
+LINK = re.compile(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)')
 
 
 def blocks_of(page, language):
@@ -40,7 +41,7 @@ def scripts_of(page):
     scripts, plain = {}, []
     for block in blocks_of(page, "python"):
         if needs := re.match(r"# Needs: (\w+)", block):
-            scripts[needs[1]] = "\n".join([*plain, block])
+            scripts[needs[1]] = "\n".join([scripts.get(needs[1], "\n".join(plain)), block])
         elif not FILE_NAME.match(block):
             plain.append(block)
     return {**scripts, "tfmetrics": "\n".join(plain)} if plain else scripts
@@ -102,7 +103,7 @@ def test_commands_run(page, tmp_path):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for target, anchor in LINK.findall(page.read_text()):
             linked = page.parent / target if target else page
             assert linked.exists(), f"{page.name} links to {target}"
             if anchor:

@@ -8,13 +8,13 @@ Its videos need the `video` extra and pygame-ce.
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import gin
 import gymnasium as gym
 import keras
 import numpy as np
 import tensorflow as tf
+from gymnasium.wrappers.utils import RunningMeanStd
 from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 
 import tfmetrics as tfm
@@ -48,7 +48,7 @@ class Agent(tf.Module):
     def exploit(self, observations: tf.Tensor) -> tf.Tensor:
         return tf.argmax(self.actor(observations), axis=1)
 
-    def export(self, path: Path, statistics: Any) -> None:
+    def export(self, path: Path, statistics: RunningMeanStd) -> None:
         """Saves the actor behind a layer that normalises raw observations by `statistics`."""
         normalise = keras.layers.Normalization(mean=statistics.mean, variance=statistics.var)
         keras.Sequential([keras.Input([4]), normalise, self.actor]).save(path)

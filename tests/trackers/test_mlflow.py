@@ -10,6 +10,7 @@ import pytest
 import tfmetrics as tfm
 from tests.report.helpers import ListWriter, report_of
 from tests.trackers.awkward import KEYS
+from tests.training.test_seeds import two_reports_of_two_seeds
 from tfmetrics.report.writers import outbox
 
 mlflow = pytest.importorskip("mlflow")
@@ -200,3 +201,8 @@ def test_images_and_videos_are_artifacts(client, run_id, tmp_path):
     client.download_artifacts(run_id, "media", str(tmp_path))
     assert (tmp_path / "media/train/map/7.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "media/train/eval/video/7.mp4").read_bytes()[4:8] == b"ftyp"
+
+
+def test_a_run_of_many_seeds_shows_the_mean_and_the_spread(client, run_id, tmp_path):
+    expected = two_reports_of_two_seeds(tmp_path, [tfm.MlflowWriter(run_id)])
+    assert {key: sorted(history(client, run_id, f"train/{key}")) for key in expected} == expected

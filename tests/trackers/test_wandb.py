@@ -16,6 +16,7 @@ import pytest
 import tfmetrics as tfm
 from tests.report.helpers import ListWriter, report_of
 from tests.trackers.awkward import KEYS
+from tests.training.test_seeds import two_reports_of_two_seeds
 from tfmetrics.analysis import load
 
 wandb = pytest.importorskip("wandb")
@@ -254,3 +255,10 @@ def test_images_and_videos_are_logged(start):
     assert (row["train_step"], row["train/map|width"]) == (7, 16)
     assert (folder / row["train/map|path"]).read_bytes().startswith(b"\x89PNG")
     assert (folder / row["train/agent|path"]).read_bytes()[4:8] == b"ftyp"
+
+
+def test_a_run_of_many_seeds_shows_the_mean_and_the_spread(start, tmp_path):
+    run = start()
+    expected = two_reports_of_two_seeds(tmp_path / "run", [tfm.WandbWriter()])
+    rows = rows_of(run)
+    assert {key: points(rows, f"train/{key}", "train_step") for key in expected} == expected

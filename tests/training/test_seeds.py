@@ -1,5 +1,6 @@
 """Many seeds in one run log what each would have logged alone."""
 
+import collections
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfmetrics as tfm
+from tests.cluster import run_two_workers
 from tfmetrics import analysis
 
 SEEDS, ENVS, STEPS, ITERATIONS = 3, 4, 6, 4
@@ -170,3 +172,73 @@ def test_a_run_with_no_finished_episode_shows_each_seeds_reward_for_each_step(tm
     found = curves(tmp_path)
     assert found[0, "RewardPerStep"].tolist() == [[2, 0.5], [4, 2.5], [6, 4.5]]
     assert found[1, "RewardPerStep"].tolist() == [[2, 1], [4, 1], [6, 1]]
+
+
+# By iteration. The first seed is best in the first, and the second in the last; the mean is not.
+SCORES = np.array([[9, 0], [4, 6], [7, 5], [8, 2], [0, 11], [50, 50]], float)
+
+
+@pytest.mark.parametrize("key", ["AverageReturn", "score", "eval/AverageReturn"])
+@pytest.mark.parametrize(
+    ("stop", "last"), [({"patience": 2}, 5), ({"target": 6}, 3)], ids=["patience", "target"]
+)
+def test_early_stopping_and_the_best_checkpoint_follow_the_mean(tmp_path, key, stop, last):
+    for num_steps in (2, len(SCORES)):
+        save, stopping = {"done": np.zeros((), int)}, [tfm.EarlyStoppingCallback(key, **stop)]
+        options = {"save": save, "best_key": key, "callbacks": stopping, "report_every": 1}
+        with tfm.Run(tmp_path, num_steps, seeds=2, **options) as run:
+            recorder = tfm.Recorder(run.metrics, "same_step")
+            run.evaluate_every(1, lambda n=save["done"]: {"AverageReturn": SCORES[n - 1] * (n > 0)})
+            for step in run:
+                recorder.step(SCORES[step], np.ones(2, bool))
+                run.log(score=SCORES[step])
+                save["done"] += 1
+    assert (run.step, run.state) == (last, "stopped")
+    assert (run.load_best(), save["done"]) == (6, 3)
+
+
+def two_reports_of_two_seeds(folder, writers=()):
+    """Returns the mean and the spread that each writer must show, as `{key: [(step, value)]}`."""
+    with tfm.Run(folder, 2, seeds=2, report_every=1, writers=writers) as run:
+        recorder = tfm.Recorder(run.metrics, "same_step")
+        run.evaluate_every(2, lambda: {"Score": np.array([[0, 2], [6, 8]]) * run.step})
+        for step in run:
+            recorder.step(np.array([1.0, 5.0]) * (step + 1), np.ones(2, bool))
+            run.log(loss=np.array([step, 10]))
+    return {
+        "AverageReturn": [(1, 3), (2, 6)],
+        "AverageReturn/std_over_seeds": [(1, 2), (2, 4)],
+        "loss": [(1, 5), (2, 5.5)],
+        "loss/std_over_seeds": [(1, 5), (2, 4.5)],
+        "eval/Score": [(0, 0), (2, 8)],
+        "eval/Score/std_over_seeds": [(0, 0), (2, 6)],
+    }
+
+
+def test_tensorboard_shows_the_mean_and_the_spread(tmp_path):
+    expected, found = two_reports_of_two_seeds(tmp_path), collections.defaultdict(list)
+    (path,) = (tmp_path / "tensorboard").rglob("*tfevents*")
+    for event in tf.compat.v1.train.summary_iterator(str(path)):
+        for value in event.summary.value:
+            number = (
+                tf.make_ndarray(value.tensor) if value.HasField("tensor") else value.simple_value
+            )
+            found[value.tag.removeprefix("Metrics/")].append((event.step, number))
+    assert {key: found[key] for key in expected} == expected
+
+
+@pytest.mark.slow
+def test_each_seed_spans_two_workers_and_resumes(tmp_path):
+    worker = "tests.training.two_workers_with_seeds"
+    assert run_two_workers(worker, tmp_path, 8) == [[8, 2]] * 2
+    assert run_two_workers(worker, tmp_path, 99) == [[12, 2]] * 2
+    found = curves(tmp_path)
+    for seed in range(3):  # The workers pay 10 * seed and 10 * seed + 2, in episodes of one step.
+        for key in ("AverageReturn", "MeanOfFour", "loss"):
+            assert found[seed, key].tolist() == [[step, 10 * seed + 1] for step in (4, 8, 12)]
+        assert found[seed, "NumberOfEpisodes"][:, 1].tolist() == [0, 4, 8, 12]
+        assert found[seed, "eval/AverageReturn"][:, 1].tolist() == [seed, seed + 1, seed, seed]
+    for worker, name in enumerate(["episodes.csv", "episodes-1.csv"]):
+        episodes = pd.read_csv(tmp_path / name)
+        assert episodes["return"].tolist() == (10 * episodes["seed"] + 2 * worker).tolist()
+        assert len(episodes) == 3 * 3 * 2

@@ -6,15 +6,18 @@ import datetime
 import decimal
 import enum
 import fractions
+import functools
 import itertools
 import pathlib
 import queue
 import re
+import sqlite3
 import uuid
 
 import gymnasium as gym
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
@@ -205,6 +208,71 @@ def test_a_change_that_cannot_come_back_is_refused_after_one_iteration(change, n
     with pytest.raises(ValueError, match=re.escape(f"['agent']{name}") + r"\w* cannot be saved"):
         train(tmp_path, {"agent": agent}, 3, lambda _: ran.append(change(agent)))
     assert len(ran) == 1
+
+
+def scaling(factor):
+    return lambda x: factor * x
+
+
+def table():
+    return pd.DataFrame({"visits": np.zeros(5000), "name": "a"})
+
+
+def edit_in_place(frame):
+    frame.loc[2500, "visits"] = 1
+    return frame
+
+
+# What an attribute holds at first, and a function of that which gives what it holds later.
+HIDDEN_CHANGES = {
+    "frame": (table, edit_in_place),
+    "masked": (lambda: np.ma.zeros(5000), lambda array: array.put(2500, 1) or array),
+    "texts": (
+        lambda: tf.fill([5000], "a"),
+        lambda x: tf.tensor_scatter_nd_update(x, [[99]], ["b"]),
+    ),
+    "partial": (lambda: functools.partial(max, 1), lambda _: functools.partial(max, 2)),
+    "closure": (lambda: scaling(1), lambda _: scaling(2)),
+    "compiled": (lambda: tf.function(scaling(1)), lambda _: tf.function(scaling(2))),
+    "loss": (keras.losses.Huber, lambda _: keras.losses.Huber(2.0)),
+    "class": (lambda: Buffer, lambda _: Slotted),
+    "late class": (lambda: None, lambda _: Slotted),
+    "late function": (lambda: None, lambda _: scaling),
+    "appended function": (list, lambda hooks: [*hooks, scaling]),
+}
+
+
+@pytest.mark.parametrize("holder", [module, Slotted])
+@pytest.mark.parametrize(("make", "change"), HIDDEN_CHANGES.values(), ids=HIDDEN_CHANGES)
+def test_code_and_compiled_data_may_stay_but_not_change_unseen(make, change, holder, tmp_path):
+    def work(iteration):
+        agent.value = change(agent.value) if iteration == 2 else agent.value
+
+    for iterations in (1, 2):
+        train(tmp_path, {"agent": (agent := holder(value=make()))}, iterations, work)
+    with pytest.raises(ValueError, match=r"\['agent'\]\.value(\[0\])? cannot be saved"):
+        train(tmp_path, {"agent": agent}, 3, work)
+
+
+def test_reading_a_table_using_a_handle_and_compiling_again_are_no_changes(tmp_path):
+    def work(iteration):
+        agent.count += int(agent.table["visits"].sum() + agent.table.loc[7, "visits"]) + 1
+        agent.table.groupby("name").mean(), agent.table.to_numpy()
+        agent.database.execute(f"create table t{iteration} (x)")
+        agent.double = tf.function(double)
+
+    for iterations in (2, 3):
+        double, database = scaling(2), sqlite3.connect(":memory:")
+        agent = module(table=table(), database=database, double=tf.function(double), count=0)
+        train(tmp_path, {"agent": agent}, iterations, work)
+        database.close()
+    assert agent.count == 3
+
+
+def test_an_object_that_hides_whether_it_has_changed_is_refused(tmp_path):
+    agent = module(rows=np.zeros(3).flags)  # It is compiled, and cannot be copied.
+    with pytest.raises(ValueError, match=r"\.rows cannot be saved.*get_state"):
+        train(tmp_path, {"agent": agent}, 1)
 
 
 @pytest.mark.parametrize("value", [tf.zeros(3), 1.0, "a", pathlib.Path("a")])

@@ -140,10 +140,9 @@ def not_in_the_program(path: StatePath) -> ValueError:
 def _of_leaf(now: Node, baselines: Sequence[Node]) -> Node:
     start = baselines[-1]
     if isinstance(now, Opaque):
-        was_code = start.role == "code" if isinstance(start, Opaque) else kind_of(start) == "method"
-        is_swapped = now.role == "code" and was_code
-        is_cache = now.role in ("tool", "code") and not is_swapped  # The program makes it again.
-        return UNSAVED if is_cache or now == start else now
+        was_code = kind_of(start) == "method" or getattr(start, "role", "") in ("code", "compiled")
+        is_made_again = now.role == "tool" or (now.role == "compiled" and not was_code)
+        return UNSAVED if is_made_again or now == start else now
     if isinstance(now, ArrayState):
         forms = {getattr(each, "form", None) for each in baselines if each is not _TOGETHER}
         notes: dict[str, Any] = {"form": now.form} if forms == {now.form} else {}

@@ -36,10 +36,10 @@ NAMESPACES = types.SimpleNamespace, argparse.Namespace
 
 # An agent may hold objects of these packages and classes, but they are none of its state.
 _TOOLS = set(
-    """_io _thread absl asyncio concurrent dm_env envpool gin google gym gymnasium keras logging
-    matplotlib mlflow multiprocessing optuna os pettingzoo queue ray reverb rich socket subprocess
-    tempfile tensorboard tensorboardX tensorflow tensorflow_probability tfmetrics threading tqdm
-    wandb weakref stable_baselines3.Logger stable_baselines3.VecEnv tf_agents.Driver
+    """_io _thread absl asyncio concurrent dm_env envpool gin google gym gymnasium jaxlib keras
+    logging matplotlib mlflow multiprocessing optuna os pettingzoo queue ray reverb rich socket
+    subprocess tempfile tensorboard tensorboardX tensorflow tensorflow_probability tfmetrics
+    threading tqdm wandb weakref stable_baselines3.Logger stable_baselines3.VecEnv tf_agents.Driver
     tf_agents.PyEnvironment tf_agents.TFEnvironment torch.SummaryWriter""".split()  # noqa: SIM905
 )
 # What Keras itself changes in a layer or a model, as it builds, calls, compiles or fits it.
@@ -51,7 +51,8 @@ _KEPT_BY_KERAS = set(
     _parent_path _path _predict_counter _pss_evaluation_shards _saved_model_arg_spec
     _steps_per_execution _test_counter _tracked _train_counter _trainable _trainable_variables
     _trainable_weights _call_result built compiled compiled_loss compiled_metrics loss
-    stop_evaluating stop_predicting stop_training""".split()  # noqa: SIM905
+    predict_function stop_evaluating stop_predicting stop_training test_function train_function
+    train_tf_function""".split()  # noqa: SIM905
 )
 
 
@@ -184,7 +185,12 @@ def is_plain(kind: type) -> bool:
     """Whether its objects hold nothing but their attributes, and it is not one of Python's own."""
     makers = (vars(base).get("__new__") for base in kind.__mro__[:-1])
     is_compiled = any(isinstance(maker, types.BuiltinFunctionType) for maker in makers)
-    return not is_compiled and package_of(kind) not in sys.stdlib_module_names - {"__main__"}
+    # A DataFrame's attributes are mostly caches, which a mere read changes.
+    return not (is_compiled or is_pythons_own(kind) or "pandas" in _lineage(kind))
+
+
+def is_pythons_own(kind: type) -> bool:
+    return package_of(kind) in sys.stdlib_module_names - {"__main__"}
 
 
 def package_of(kind: type) -> str:

@@ -8,11 +8,13 @@ import base64
 import collections
 import dataclasses
 import enum
+import hashlib
 import json
+import pickle
 import types
 import weakref
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -36,6 +38,11 @@ _UNKNOWN = (
     "it is of the class {}. A checkpoint holds what TensorFlow tracks, arrays, numbers, text, "
     "random generators, normalisers, and containers and plain objects of those. Give the object "
     "that holds it the methods get_state() and set_state(state), or leave it out."
+)
+_CODE = (
+    "it is code, and a resume would have the code that was there when the run began. Keep the "
+    "choice as a number, a text or a method of a saved object, or give the object that holds it "
+    "the methods get_state() and set_state(state)."
 )
 _MADE_LATE = (
     "it was made after the run began, so a resume would have nowhere to put it. Make it and build "
@@ -83,14 +90,16 @@ class ArrayState:
 
 @dataclasses.dataclass(frozen=True)
 class Opaque:
-    """What is left out while `mark` stays the same, and is otherwise refused.
+    """What the walk cannot take apart. It is refused once its fingerprint has changed.
 
     Attributes:
-        role: "tracked" if TensorFlow saves it, "code", "tool", or else "unknown".
+        role: "tracked" if TensorFlow saves it, "code" or "data". A "tool" may come and change, and
+            a "compiled" function may come, since the program makes those again when it needs them.
+        fingerprint: the code itself, or a digest of the data.
     """
 
-    role: str
-    mark: object
+    role: Literal["tracked", "code", "data", "tool", "compiled", "absent", "together"]
+    fingerprint: object = dataclasses.field(repr=False)
     path: StatePath = dataclasses.field(compare=False, repr=False)
     cause: str = dataclasses.field(compare=False, repr=False)
 
@@ -133,7 +142,7 @@ class Walk:
             self.tree = self._of(value, path)
         except RecursionError:
             cause = "it is nested too deeply. Give it get_state() and set_state(state)."
-            raise Opaque("unknown", None, path, cause).refusal() from None
+            raise Opaque("data", None, path, cause).refusal() from None
 
     @property
     def has_data(self) -> bool:
@@ -204,7 +213,7 @@ class Walk:
             if id(value) in self._statistics:  # SIGTERM may have ended its worker processes.
                 found = self._statistics[id(value)]
             elif isinstance(error, TypeError):  # Its `get_state` wants arguments.
-                raise Opaque("unknown", None, path, str(error)).refusal() from error
+                raise Opaque("data", None, path, str(error)).refusal() from error
             else:
                 raise
         if parts.is_environment(value):
@@ -275,7 +284,7 @@ class Walk:
         if _is_key(key):
             return self._of(key, path)
         place = (f"a key of {name_of(path)} (number {number})",)
-        return Opaque("unknown", id(key), place, _UNKNOWN.format(type(key).__name__))
+        return Opaque("data", id(key), place, _UNKNOWN.format(type(key).__name__))
 
     def _column(self, rows: list[Any], path: StatePath) -> Node:
         """Many values at once: tuples become a column for each field, and arrays one stack."""
@@ -352,20 +361,36 @@ def _packed(data: ArrayState, blobs: list[tf.Tensor] | None) -> Node:
     return {**header, "blob": first, "pieces": len(blobs) - first}
 
 
-def _opaque(value: Any, path: StatePath, is_tracked: bool) -> Opaque:
-    kind = type(value).__name__
-    cause, is_iterator = _UNKNOWN.format(kind), isinstance(value, Iterator)
-    if is_tracked:
-        has_values = parts.is_variable(value) or parts.is_optimizer(value) or is_iterator
-        return Opaque("tracked" if has_values else "tool", None, path, _MADE_LATE)
-    if isinstance(value, types.FunctionType | types.MethodType | types.BuiltinFunctionType):
-        return Opaque("code", getattr(value, "__qualname__", kind), path, cause)
+def _opaque(value: object, path: StatePath, is_tracked: bool) -> Opaque:
+    cause, is_iterator = _UNKNOWN.format(type(value).__name__), isinstance(value, Iterator)
+    if is_tracked and (parts.is_variable(value) or parts.is_optimizer(value) or is_iterator):
+        return Opaque("tracked", None, path, _MADE_LATE)
+    is_tool = is_tracked or parts.is_tool_class(type(value))
+    if callable(value) or isinstance(value, types.ModuleType):
+        # The same function may be compiled again.
+        function = getattr(value, "python_function", value) if is_tool else value
+        return Opaque("compiled" if is_tool else "code", function, path, _CODE)
     is_tensor = isinstance(value, tf.Tensor | tf.RaggedTensor | tf.SparseTensor)
-    if parts.is_tool(value) and not (is_tensor and not tf.is_symbolic_tensor(value)):
+    if is_tool and not (is_tensor and not tf.is_symbolic_tensor(value)):
         return Opaque("tool", None, path, cause)
-    # The text of these does not show every change, so they never count as unchanged.
-    is_opaque = is_iterator or isinstance(value, np.ndarray)
-    return Opaque("unknown", object() if is_opaque else repr(value), path, cause)
+    if is_iterator:  # It is there to be used up.
+        return Opaque("data", object(), path, cause)
+    if digest := _digest(value):
+        return Opaque("data", digest, path, cause)
+    # One that refuses a copy is a handle, as to a database, or else hides whether it has changed.
+    if hasattr(value, "close") or parts.is_pythons_own(type(value)):
+        return Opaque("tool", None, path, cause)
+    return Opaque("data", object(), path, cause)
+
+
+def _digest(value: object) -> bytes | None:
+    """Of all that a copy would hold, or None if it cannot be copied. No pickle is kept or read."""
+    digest = hashlib.sha256()
+    try:
+        pickle.dump(value, types.SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
+    except Exception:  # Each library has its own way to refuse.
+        return None
+    return digest.digest()
 
 
 def _is_key(key: object) -> bool:

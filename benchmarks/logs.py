@@ -14,7 +14,7 @@ import numpy as np
 
 import tfmetrics as tfm
 from benchmarks.harness import is_wanted, print_table, seconds_of
-from tfmetrics.training.store import Store
+from tfmetrics.training.remote.store import Store
 
 REWOUND, CHUNK = 20_000, 10_000
 

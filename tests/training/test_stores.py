@@ -14,8 +14,8 @@ import tfmetrics as tfm
 from tests.envs import Corridor
 from tests.training.helpers import Crash, assert_is_whole, play, train
 from tfmetrics.analysis import load
-from tfmetrics.training import uploader, working_copy
-from tfmetrics.training.store import Store
+from tfmetrics.training.remote import uploader, working_copy
+from tfmetrics.training.remote.store import Store
 
 memory = pytest.importorskip("fsspec.implementations.memory")
 Memory = memory.MemoryFileSystem

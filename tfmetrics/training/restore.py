@@ -11,9 +11,9 @@ from typing import Any
 
 from tfmetrics.collect.envs.normalisers import freeze_with
 from tfmetrics.training.checkpoints import choice, files, run_checkpoint, user_state
-from tfmetrics.training.checkpoints.loading import from_json
 from tfmetrics.training.environments import TrainingEnvironments
-from tfmetrics.training.store import Store
+from tfmetrics.training.remote.store import Store
+from tfmetrics.training.state.loading import from_json
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.urls import is_url, without_credentials
 
@@ -50,47 +50,49 @@ def restore(
     shown = without_credentials(folder)
     with tempfile.TemporaryDirectory(prefix="tfmetrics-") as scratch:
         if is_url(folder):
-            root, is_whole = _fetching(str(folder), Path(scratch))
+            root, is_usable = _fetching(str(folder), Path(scratch))
         else:
-            root, is_whole = local_path(folder, "folder"), choice.is_intact
+            root, is_usable = local_path(folder, "folder"), choice.is_intact
         found = files.prefixes_of_run(root / "checkpoints") or files.prefixes_of_run(root) or [root]
-        prefix = _chosen(found, is_whole, which, shown)
+        prefix = _chosen(found, is_usable, which, shown)
         saved = run_checkpoint.read(prefix)
-        step, apart = saved["counts"]["step"], saved.get(run_checkpoint.NEWEST_ONLY, [])
-        wanted_apart = [name for name in save if name in apart]
-        if wanted_apart and not is_whole(files.newest_part(prefix)):
+        step, newest_only = saved["counts"]["step"], saved.get(run_checkpoint.NEWEST_ONLY, [])
+        wanted = [name for name in save if name in newest_only]
+        if wanted and not is_usable(files.newest_only_part(prefix)):
             raise ValueError(
-                f"The checkpoint of {shown} at step {step} no longer has {wanted_apart}, which the "
+                f"The checkpoint of {shown} at step {step} no longer has {wanted}, which the "
                 "run keeps only in its newest. Leave that out, or load the newest."
             )
-        names = [*user_state.names_in(prefix), *apart]
+        names = [*user_state.names_in(prefix), *newest_only]
         if unknown := [name for name in save if name not in names]:
             raise ValueError(f"{shown} has not saved {unknown}. Its names are {names}.")
         if env is not None:
             freeze_with(env, _statistics(prefix, saved))
-        state = user_state.UserState(save, wanted_apart)
+        state = user_state.UserState(save, wanted)
         state.mark_start()
-        state.read(prefix, but=apart, may_lack=True)
-        if wanted_apart:
-            state.read(files.newest_part(prefix), only=apart, may_lack=True)
+        state.read(prefix, exclude=newest_only, allow_partial=True)
+        if wanted:
+            state.read(files.newest_only_part(prefix), only=newest_only, allow_partial=True)
     return step
 
 
-def _chosen(found: Sequence[Path], is_whole: choice.IsIntact, which: str | int, shown: str) -> Path:
-    is_whole = functools.cache(is_whole)
-    if not any(map(is_whole, reversed(found))):
+def _chosen(
+    found: Sequence[Path], is_usable: choice.IsIntact, which: str | int, shown: str
+) -> Path:
+    is_usable = functools.cache(is_usable)
+    if not any(map(is_usable, reversed(found))):
         raise ValueError(
             f"{shown} has no intact checkpoint. Give the folder of a run that has saved."
         )
     copies = [prefix for prefix in found if prefix.parent.name == "best"]
     if which == "best":
-        prefix = choice.best(copies, is_whole) or choice.best(found, is_whole)
+        prefix = choice.best(copies, is_usable) or choice.best(found, is_usable)
     elif which == "newest":
-        prefix = choice.newest(found, is_whole)
+        prefix = choice.newest(found, is_usable)
     else:
-        prefix = next((p for p in reversed(found) if is_whole(p) and _step_of(p) == which), None)
+        prefix = next((p for p in reversed(found) if is_usable(p) and _step_of(p) == which), None)
     if prefix is None:
-        steps = sorted({_step_of(each) for each in found if is_whole(each)})
+        steps = sorted({_step_of(each) for each in found if is_usable(each)})
         what = "with a value of best_key" if which == "best" else f"at step {which}"
         raise ValueError(f"{shown} has no checkpoint {what}. It has those at the steps {steps}.")
     return prefix
@@ -111,18 +113,18 @@ def _fetching(url: str, folder: Path) -> tuple[Path, choice.IsIntact]:
                 store.download(name, folder / name)
             waiting.remove(name)
 
-    def is_whole(prefix: Path) -> bool:
+    def is_usable(prefix: Path) -> bool:
         start = f"{prefix.relative_to(folder).as_posix()}.data-"
         fetch([name for name in waiting if name.startswith(start)])
         return choice.is_intact(prefix)
 
     fetch([name for name in waiting if name.endswith(".index")])
-    return folder, is_whole
+    return folder, is_usable
 
 
 def _statistics(prefix: Path, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Those of the first environment with normalisers that the run recorded, or else saved."""
     recorded = from_json(
-        run_checkpoint.state_in(saved, TrainingEnvironments) or {}, None, "normalisers"
+        run_checkpoint.callback_state(saved, TrainingEnvironments) or {}, None, "normalisers"
     )
     return next(iter(recorded.values()), None) or user_state.statistics_in(prefix)

@@ -37,10 +37,10 @@ from tfmetrics.training.checkpoints import choice, run_checkpoint
 from tfmetrics.training.checkpoints.callback import CheckpointCallback
 from tfmetrics.training.checkpoints.user_state import UserState
 from tfmetrics.training.environments import TrainingEnvironments
+from tfmetrics.training.remote.working_copy import WorkingCopy
 from tfmetrics.training.run_metrics import RunCounts, RunEpisodes, run_metrics
 from tfmetrics.training.status import StatusFile
 from tfmetrics.training.stored_config import RunConfig, StoredConfig
-from tfmetrics.training.working_copy import WorkingCopy
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.urls import is_url
 
@@ -288,8 +288,8 @@ class Run:
         for key in filter(None, (each.mean_of_agents for each in self._evaluations)):
             if score == saved["counts"]["step"] == 0:  # A first evaluation of draws has hidden it.
                 raise ValueError(f"The agents' {key} never rose above 0, {ZERO_SUM_REMEDY}")
-        self._state.go_back(Path(path), but=saved.get(run_checkpoint.NEWEST_ONLY, ()))
-        if statistics := run_checkpoint.state_in(saved, TrainingEnvironments):
+        self._state.go_back(Path(path), exclude=saved.get(run_checkpoint.NEWEST_ONLY, ()))
+        if statistics := run_checkpoint.callback_state(saved, TrainingEnvironments):
             set_state_from_json(self._environments, statistics)
         return score
 
@@ -333,7 +333,7 @@ class Run:
         prefix = choice.ResumeChoice(self.folder / "checkpoints", self._resume_from).prefix()
         saved = run_checkpoint.read(prefix) if prefix else None
         self._saved_step: int = saved["counts"]["step"] if saved else 0
-        if saved and (config := run_checkpoint.state_in(saved, StoredConfig)):
+        if saved and (config := run_checkpoint.callback_state(saved, StoredConfig)):
             self._state.changed_settings = self._config.check_against(config["text"])
         if self._working_copy:
             self._working_copy.check_is_writable()
@@ -394,7 +394,7 @@ class Run:
             ]
             loop = CallbackManager(callbacks, num_steps=self._num_steps)
         loop.count_unfinished = self._counts.take
-        self._signals.enter_context(TERMINATION.held_back())
+        self._signals.enter_context(TERMINATION.deferred())
         self._looping.push(self._status.end)
         self._loop = self._looping.enter_context(loop)
         self._status.begin(loop.state)

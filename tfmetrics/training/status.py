@@ -17,7 +17,7 @@ import numpy as np
 from tfmetrics.report.record import Report
 from tfmetrics.report.timers import get_timer_tree
 from tfmetrics.training.callbacks.state import RunState
-from tfmetrics.training.working_copy import WorkingCopy
+from tfmetrics.training.remote.working_copy import WorkingCopy
 from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.secrets import masked, masked_text
 from tfmetrics_logs.files.status_file import STATUS_FILE, STATUS_VERSION, parse_status, this_machine
@@ -62,21 +62,21 @@ class StatusFile:
         self._returns: dict[str, dict[str, float]] | None = {}
         self._program: dict[str, Any] = {}  # Empty until the file is this process's.
         self._resumes: list[dict[str, Any]] = []
-        self._beneath: dict[str, list[str]] = {}
+        self._measures_beneath: dict[str, list[str]] = {}
         self._writing, self._is_over = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, daemon=True)
 
     def enter(self) -> None:
         """A new run shows at once. An earlier run's status stays until its resume is accepted."""
         if not self._will_resume:
-            self._take_over()
+            self._start_writing()
 
     def begin(self, loop: RunState) -> None:
         """Follows a loop that has just begun."""
         self._loop = loop
         if self._will_resume:
             self._continue_earlier(loop.step)
-        self._take_over()
+        self._start_writing()
 
     def end(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         """The `__exit__` of the loop, and of the `with` block, whose error has the last word."""
@@ -102,8 +102,8 @@ class StatusFile:
 
     def note_wrappers(self, use: str, names: list[str]) -> None:
         """Adds to the wrappers that "train", or an evaluation, measures beneath."""
-        merged = dict.fromkeys([*self._beneath.get(use, ()), *names])
-        self._beneath = self._beneath | {use: list(merged)}
+        merged = dict.fromkeys([*self._measures_beneath.get(use, ()), *names])
+        self._measures_beneath = self._measures_beneath | {use: list(merged)}
 
     def close(self) -> None:
         """No file stays open."""
@@ -139,7 +139,7 @@ class StatusFile:
             returns = earlier["returns"].items()
             self._returns = {key: {n: float(x) for n, x in own.items()} for key, own in returns}
 
-    def _take_over(self) -> None:
+    def _start_writing(self) -> None:
         if self._path and not self._program:
             self._program = _program()
             self._thread.start()
@@ -176,7 +176,7 @@ class StatusFile:
             "updated": time.time(),
             "returns": self._returns,
             "resumes": self._resumes,
-            "measures_beneath": self._beneath,
+            "measures_beneath": self._measures_beneath,
             **self._program,
             "timers": get_timer_tree(),
         }

@@ -8,8 +8,8 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.runtime.tf_private import PythonState
 from tfmetrics.training.callbacks.objective import Objective
 from tfmetrics.training.callbacks.state import RunState
-from tfmetrics.training.checkpoints.loading import from_json
-from tfmetrics.training.checkpoints.walk import to_json
+from tfmetrics.training.state.loading import from_json
+from tfmetrics.training.state.walk import to_json
 
 FORMAT_VERSION = 4
 

@@ -80,7 +80,7 @@ class BestRewardCallback(Callback):
         self._inputs, self._has_had_key = inputs, False
         mode = mode if mode is not None else "max" if env is None else _mode_of(env)
         self.objective = Objective("key", key, mode)
-        self.log = None if path is None else SampleLog(path, input_names, self._offer)
+        self.log = None if path is None else SampleLog(path, input_names, self._update_best)
         self._replicas = Replicas.of_scope()
         self._workers: Workers | None = None  # A mere observer needs none.
         self.best_reward: float | None = None
@@ -117,14 +117,14 @@ class BestRewardCallback(Callback):
         comparable = np.flatnonzero(~np.isnan(rewards))
         if comparable.size:
             winner = comparable[np.argmax(self.objective.sign * rewards[comparable])]
-            self._offer(float(rewards[winner]), input_at(live[winner]))
+            self._update_best(float(rewards[winner]), input_at(live[winner]))
 
     def on_iteration_end(self, state: RunState) -> None:
         self._workers = self._workers or Workers("BestRewardCallback", self._replicas)
         bests = self._workers.gather([self.best_reward, self.best_input])
         self.best_reward = self.best_input = None  # Of equals, every worker takes the chief's.
         for best in bests:
-            self._offer(*best)
+            self._update_best(*best)
         if self.reporter is not None and self.best_reward is not None:
             self.reporter.set_stat(self.objective.key, self.best_reward)
 
@@ -156,9 +156,9 @@ class BestRewardCallback(Callback):
         known = self.best_reward, self.best_input
         self.best_reward, self.best_input = saved["reward"], saved["input"]
         if self.log is not None:
-            self._offer(*known)
+            self._update_best(*known)
 
-    def _offer(self, reward: float | None, values: list[Any] | None) -> None:
+    def _update_best(self, reward: float | None, values: list[Any] | None) -> None:
         if reward is None or math.isnan(reward):
             return
         sign = self.objective.sign

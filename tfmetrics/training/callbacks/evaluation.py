@@ -36,7 +36,7 @@ ZERO_SUM_REMEDY = (
 
 
 class ScheduledEvaluation(Callback):
-    """Decides when to evaluate. A subclass's `_evaluate` gives its results to `_offer`."""
+    """Decides when to evaluate. A subclass's `_evaluate` gives its results to `_record_score`."""
 
     reporter: StatsReporter
     hook_stage = Stage.EVALUATE
@@ -75,7 +75,7 @@ class ScheduledEvaluation(Callback):
     def _evaluate(self, state: RunState) -> None:
         raise NotImplementedError
 
-    def _offer(self, key: str, score: float, state: RunState) -> None:
+    def _record_score(self, key: str, score: float, state: RunState) -> None:
         if key in state.scores:
             raise ValueError(f"Two callbacks produce the key {key!r}. Change one's prefix.")
         self.reporter.set_stat(key, score)
@@ -107,7 +107,7 @@ class FunctionEvaluation(ScheduledEvaluation):
             means[entry.key] = means.get(entry.key, StatsSummary()).merge(entry.summary())
         for key, mean in means.items():
             if mean.num:
-                self._offer(key, mean.value, state)
+                self._record_score(key, mean.value, state)
             if mean.seeds is not None:
                 self.reporter.set_stat(key, mean.seeds)
 
@@ -248,7 +248,7 @@ class EvaluationCallback(ScheduledEvaluation):
             if reading.is_histogram:
                 self.reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)
             else:
-                self._offer(key, float(reading.values), state)
+                self._record_score(key, float(reading.values), state)
         mean = state.scores.get(self.mean_of_agents or "", math.nan)
         if highest and abs(mean) < 1e-6 * float(highest[0].result()):
             raise ValueError(

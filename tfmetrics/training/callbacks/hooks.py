@@ -30,7 +30,7 @@ def in_order(callbacks: Iterable[Callback]) -> list[Staged]:
     return sorted(staged, key=lambda pair: pair[0])
 
 
-def introduce(callbacks: Sequence[Callback], state: RunState) -> None:
+def check_keys(callbacks: Sequence[Callback], state: RunState) -> None:
     """Tells each objective which keys to expect. Raises at a clash of keys or of modes."""
     objectives = [(c, o) for c in callbacks if (o := c.followed_objective()) is not None]
     evaluated: set[str] = set()
@@ -49,10 +49,10 @@ def introduce(callbacks: Sequence[Callback], state: RunState) -> None:
 
 
 class HookCaller:
-    """Remembers what has failed, until `go_on`. All workers make each call together.
+    """Remembers what has failed, until `clear_errors`. All workers make each call together.
 
     Attributes:
-        is_in_step: False once a hook was left in a way after which no other may be called.
+        can_continue: False once a hook was left in a way after which no other may be called.
     """
 
     def __init__(self, staged: Sequence[Staged], state: RunState, workers: Workers) -> None:
@@ -60,13 +60,13 @@ class HookCaller:
         self._measuring = [callback for stage, callback in staged if stage < Stage.DECIDE]
         self._deciding = [callback for stage, callback in staged if stage >= Stage.DECIDE]
         self._errors: list[BaseException] = []
-        self.go_on()
+        self.clear_errors()
 
-    def go_on(self) -> None:
+    def clear_errors(self) -> None:
         """Forgets earlier errors, which the program has caught."""
-        self.is_in_step = True
+        self.can_continue = True
         self._failed: set[int] = set()
-        self._has_agreed_on_failure = self._is_ruined = False
+        self._has_agreed_on_failure = self._has_diverged = False
 
     def call(self, hook: str, stages: Container[Stage | None] = (None, *Stage)) -> None:
         """Calls the hook of each callback that declares one of `stages`. Raises the first error."""
@@ -75,17 +75,17 @@ class HookCaller:
         self._call_each(hook, [c for c in self._deciding if c.hook_stage in stages])
         self._raise_first()
 
-    def agree(self, error: BaseException | None = None) -> None:
+    def sync_stop(self, error: BaseException | None = None) -> None:
         """Shares the reasons to stop, such as an `error` that is on its way out."""
         if not self._has_agreed_on_failure:  # Or else the others will not ask again.
             self._exchange(error)
             self._raise_first()
-        self._is_ruined |= isinstance(error, FloatingPointError)
+        self._has_diverged |= isinstance(error, FloatingPointError)
 
     def _call_each(self, hook: str, callbacks: Sequence[Callback]) -> None:
         for callback in callbacks:
             if id(callback) in self._failed or (
-                self._is_ruined and callback.hook_stage is Stage.SAVE
+                self._has_diverged and callback.hook_stage is Stage.SAVE
             ):
                 continue
             try:
@@ -93,8 +93,8 @@ class HookCaller:
             except BaseException as error:
                 # After half a report or half a save, the workers' collectives no longer pair up.
                 is_collective = callback.hook_stage in (Stage.REPORT, Stage.SAVE)
-                if not leaves_time(error) or (is_collective and not self._workers.is_alone):
-                    self.is_in_step = False
+                if not allows_last_save(error) or (is_collective and not self._workers.is_alone):
+                    self.can_continue = False
                     raise
                 self._errors.append(error)
                 self._failed.add(id(callback))
@@ -109,7 +109,7 @@ class HookCaller:
         state.stop_reason = next(filter(None, reasons), None)
         for ruins, text in (fault for each in all_faults for fault in each):
             self._has_agreed_on_failure = True
-            self._is_ruined |= ruins
+            self._has_diverged |= ruins
             if not (errors or self._errors):
                 self._errors.append(RuntimeError(f"Another worker has failed with {text}."))
         state.interrupted_by = "error" if self._has_agreed_on_failure else None
@@ -126,7 +126,7 @@ class HookCaller:
             raise errors[0]
 
 
-def leaves_time(error: BaseException) -> bool:
+def allows_last_save(error: BaseException) -> bool:
     """Whether there is time to save before it ends the run, as there is not at a second Ctrl-C.
 
     At the first, Gymnasium's workers get the signal too, and send their `KeyboardInterrupt` here.

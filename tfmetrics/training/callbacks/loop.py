@@ -12,7 +12,7 @@ from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
 from tfmetrics.report.workers import Workers
 from tfmetrics.training.callbacks.base import Callback, Stage
-from tfmetrics.training.callbacks.hooks import HookCaller, in_order, introduce, leaves_time
+from tfmetrics.training.callbacks.hooks import HookCaller, allows_last_save, check_keys, in_order
 from tfmetrics.training.callbacks.state import RunState, counts_of
 from tfmetrics.training.callbacks.termination import TERMINATION
 from tfmetrics_logs.files.printable import printable
@@ -69,7 +69,7 @@ class CallbackManager:
         self._has_begun = self._in_iteration = False
         self.state = RunState()
         self.state.callbacks, self.state.num_steps = self._callbacks, num_steps
-        introduce(self._callbacks, self.state)
+        check_keys(self._callbacks, self.state)
         self._hooks = HookCaller(staged, self.state, self._workers)
         # Gives the steps and episodes of an iteration that has failed after a signal.
         self.count_unfinished: Callable[[], tuple[int, int]] = lambda: (0, 0)
@@ -81,7 +81,7 @@ class CallbackManager:
             )
         self._has_begun = True
         with contextlib.ExitStack() as entered:
-            entered.enter_context(TERMINATION.held_back())
+            entered.enter_context(TERMINATION.deferred())
             for callback in self._callbacks:
                 entered.enter_context(callback)
             # The callback that saves last restores first, so that the others begin from there.
@@ -105,8 +105,8 @@ class CallbackManager:
             self.state.request_stop(f"num_steps={self._step_limit} is reached")
         if self.state.episodes >= self._episode_limit:
             self.state.request_stop(f"num_episodes={self._episode_limit} is reached")
-        self._hooks.go_on()
-        self._hooks.agree()
+        self._hooks.clear_errors()
+        self._hooks.sync_stop()
         if self.state.stop_reason is None:
             self._hooks.call("on_iteration_begin")
         self._in_iteration = self.state.stop_reason is None
@@ -150,7 +150,7 @@ class CallbackManager:
 
     def _end(self) -> None:
         try:
-            self._hooks.agree()
+            self._hooks.sync_stop()
         except RuntimeError as error:  # Another worker has failed, and is saving now.
             self._keep_what_is_complete(error)
             raise
@@ -168,9 +168,9 @@ class CallbackManager:
                 return
             with _logging_errors():
                 self.end_iteration(*self.count_unfinished())
-        if self._hooks.is_in_step and leaves_time(error):
+        if self._hooks.can_continue and allows_last_save(error):
             with _logging_errors():
-                self._hooks.agree(error)
+                self._hooks.sync_stop(error)
                 self.state.scores = {}
                 self._hooks.call("on_run_end", (Stage.REPORT, Stage.SAVE))
                 self._workers.gather(None)
@@ -191,7 +191,7 @@ def _logging_errors() -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if not leaves_time(error):
+        if not allows_last_save(error):
             raise
         logging.exception("This failed too, as the run ended.")
 

@@ -129,12 +129,12 @@ class ReportCallback(Callback):
             self.reporter.resume(state.step)
 
     def on_iteration_end(self, state: RunState) -> None:
-        is_urgent = self._ranking is not None and self._ranking.calls_for_a_report()
-        if is_urgent or self._holds_news(state) or self._every.is_due(state):
+        is_urgent = self._ranking is not None and self._ranking.update()
+        if is_urgent or self._has_unreported_results(state) or self._every.is_due(state):
             self._report(state)
 
     def on_run_end(self, state: RunState) -> None:
-        if self._holds_news(state) or state.iterations != self._reported["iterations"]:
+        if self._has_unreported_results(state) or state.iterations != self._reported["iterations"]:
             self._report(state)
 
     def expected_scores(self, state: RunState) -> dict[str, str | None]:
@@ -149,7 +149,7 @@ class ReportCallback(Callback):
         self._reported = {count: saved[count] for count in self._reported}
         self._saved_pace = Pace(saved.get("pace", Pace.NEVER))
 
-    def _holds_news(self, state: RunState) -> bool:
+    def _has_unreported_results(self, state: RunState) -> bool:
         # Left for a later report, a result would be logged at the wrong step and be ranked twice.
         holds_score = any(self.reporter.get_stats_summaries(key).num for key in state.scores)
         return holds_score or self.reporter.__pipeline__.has_media_to_report
@@ -201,7 +201,7 @@ class RankingStat:
         self._num_unreported = reporter.get_stats_summaries(key).num
         self.is_outdated = False
 
-    def calls_for_a_report(self) -> bool:
+    def update(self) -> bool:
         """Call this once after each iteration."""
         before = self._num_unreported
         now = self._num_unreported = self._reporter.get_stats_summaries(self.key).num

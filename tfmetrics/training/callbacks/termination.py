@@ -31,12 +31,12 @@ class _Termination:
 
     def __init__(self) -> None:
         self.received = 0
-        self._echoes_until: dict[int, float] = {}
+        self._repeats_until: dict[int, float] = {}
         self._num_runs = 0
         self._undo = contextlib.ExitStack()
 
     @contextlib.contextmanager
-    def held_back(self) -> Iterator[None]:
+    def deferred(self) -> Iterator[None]:
         """At the end of the block, a signal that was received meanwhile takes effect."""
         if threading.current_thread() is not threading.main_thread():  # It alone sets handlers.
             yield
@@ -64,7 +64,7 @@ class _Termination:
     def forget(self) -> None:
         """Puts the earlier handlers back. A forked child must end when it is told to."""
         self._undo.close()
-        self.received, self._echoes_until = 0, {}
+        self.received, self._repeats_until = 0, {}
 
     def _install(self) -> None:
         for number in _NAMES:
@@ -76,17 +76,17 @@ class _Termination:
             signal.signal(number, previous)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if number not in self._echoes_until:
-            self.received, self._echoes_until[number] = max(self.received, number), math.inf
+        if number not in self._repeats_until:
+            self.received, self._repeats_until[number] = max(self.received, number), math.inf
             name = _NAMES[signal.Signals(number)]
             message = f"\n{name}: saving after this iteration. A second {name} stops at once.\n"
             with contextlib.suppress(OSError):  # The signal may have interrupted `sys.stderr`.
                 os.write(2, message.encode())
             # An echo must be handled now. After a long TensorFlow op it would seem a new request.
             time.sleep(_SPREAD_SECONDS)
-            self._echoes_until[number] = time.monotonic() + _SPREAD_SECONDS
-        elif time.monotonic() > self._echoes_until[number]:
-            self.received, self._echoes_until = 0, {}
+            self._repeats_until[number] = time.monotonic() + _SPREAD_SECONDS
+        elif time.monotonic() > self._repeats_until[number]:
+            self.received, self._repeats_until = 0, {}
             if number == signal.SIGINT:
                 raise KeyboardInterrupt
             signal.signal(number, signal.SIG_DFL)

@@ -22,7 +22,7 @@ from tfmetrics.training.checkpoints import choice, files, run_checkpoint, run_lo
 from tfmetrics.training.checkpoints.files import for_tensorflow
 from tfmetrics.training.checkpoints.folder import CheckpointFolder, Retention
 from tfmetrics.training.checkpoints.user_state import UserState
-from tfmetrics.training.checkpoints.weights import Health, WeightWatch
+from tfmetrics.training.checkpoints.weights import Health, WeightCheck
 from tfmetrics_logs.files.append_file import local_path
 
 FAILING_SECONDS = 600.0  # For how long saves may fail before that ends the run.
@@ -119,7 +119,7 @@ class CheckpointCallback(Callback):
         self._folder: CheckpointFolder | None = None
         self._logs: run_logs.RunLogs | None = None
         self._saved: tuple[dict[str, Any], str] | None = None
-        self._applied: list[str] = []
+        self._resume_from_used: list[str] = []
         self._is_due = self._is_to_keep = self._has_tried = self._has_saved_all = False
         self._retry = SaveRetry(self._workers)
         self.best: list[tuple[str, float]] = []
@@ -131,13 +131,13 @@ class CheckpointCallback(Callback):
     def on_run_begin(self, state: RunState) -> None:
         logs = run_logs.RunLogs(self._directory, self._given_logs, state.callbacks, self._workers)
         self._checkpoint = run_checkpoint.RunCheckpoint(self._user, logs.metrics(), state)
-        self._weights = WeightWatch(self._user)
+        self._weights = WeightCheck(self._user)
         relative = None
         if self._workers.is_chief:
             self._folder = CheckpointFolder(
                 self._directory, self._keep_last, self._keep_best, self._retention_of
             )
-            chosen = self._choice.prefix(self._folder.whole_ones())
+            chosen = self._choice.prefix(self._folder.take_over())
             relative = chosen and os.path.relpath(chosen, self._directory)
         was_used = self._folder is not None and self._folder.was_used
         relative, was_used = self._workers.chiefs([relative, was_used])
@@ -154,12 +154,12 @@ class CheckpointCallback(Callback):
         elif was_used:
             logs.start_over()
         self._logs, self.has_resumed = logs, relative is not None
-        self._applied = self._choice.names
-        self._saved = self._now(state)
+        self._resume_from_used = self._choice.names
+        self._saved = self._fingerprint(state)
         self._note_best()
 
     def on_iteration_end(self, state: RunState) -> None:
-        self._begun()
+        self._logs_in_use()
         if not self._has_tried and state.iterations > state.previous.iterations:
             self._has_tried = True
             self._user.try_saving()
@@ -168,9 +168,9 @@ class CheckpointCallback(Callback):
         self._save_if_due(state, is_last=False)
 
     def on_run_end(self, state: RunState) -> None:
-        if self._applied == ["best"] and not state.interrupted_by:
-            self._applied = []  # A later phase may go back to the best again.
-        self._is_due |= self._now(state) != self._saved
+        if self._resume_from_used == ["best"] and not state.interrupted_by:
+            self._resume_from_used = []  # A later phase may go back to the best again.
+        self._is_due |= self._fingerprint(state) != self._saved
         self._save_if_due(state, is_last=True)
         if self.objective is not None and not self.best:
             self.objective.check_seen(state)
@@ -186,7 +186,9 @@ class CheckpointCallback(Callback):
         scores = {}
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
             scores = {self.objective.describe(): score}
-        is_best = self._folder is not None and self._folder.would_be_best(self._merit(scores))
+        is_best = self._folder is not None and self._folder.would_be_best(
+            self._signed_score(scores)
+        )
         is_due = self._is_due and (is_last or self._retry.is_time())
         own = [is_due, is_best, self._weights.are_in_doubt()]
         (is_due, *_), (is_best, *_), doubts = zip(*self._workers.gather(own), strict=True)
@@ -196,24 +198,24 @@ class CheckpointCallback(Callback):
         if health is Health.IN_DOUBT or not (is_due or is_best):
             return
         # A resume must find this process's work, and not that of a branch which it has left.
-        is_whole = is_due or not (self._user.newest_only and self._has_saved_all)
-        facts = {"is_kept": self._is_to_keep and is_whole, "is_finite": health is Health.FINITE}
-        save = functools.partial(self._save, state, {"scores": scores, **facts}, is_whole)
+        has_all = is_due or not (self._user.newest_only and self._has_saved_all)
+        facts = {"is_kept": self._is_to_keep and has_all, "is_finite": health is Health.FINITE}
+        save = functools.partial(self._save, state, {"scores": scores, **facts}, has_all)
         if not self._retry.succeeds(save, is_best, is_last):
             self._is_due = True
             return
         self.num_saves += 1
         self._note_best()
-        if is_whole:
+        if has_all:
             self._is_due, self._is_to_keep, self._has_saved_all = False, False, True
-            self._saved = self._now(state)
+            self._saved = self._fingerprint(state)
 
-    def _save(self, state: RunState, facts: dict[str, Any], is_whole: bool) -> OSError | None:
+    def _save(self, state: RunState, facts: dict[str, Any], has_all: bool) -> OSError | None:
         """Returns a failure that may pass."""
 
         def write(prefix: Path) -> None:
-            run = {**self._loop_state(state), **facts, **self._begun().save()}
-            self._checkpoint.write(run, prefix, with_newest=is_whole)
+            run = {**self._loop_state(state), **facts, **self._logs_in_use().save()}
+            self._checkpoint.write(run, prefix, with_newest_only=has_all)
 
         with contextlib.ExitStack() as afterwards:
             put = write
@@ -221,26 +223,26 @@ class CheckpointCallback(Callback):
             if not self._workers.is_alone:
                 scratch = Path(afterwards.enter_context(tempfile.TemporaryDirectory()), "ckpt")
                 write(scratch)
-                put = functools.partial(files.copy_files, scratch, with_newest=True)
+                put = functools.partial(files.copy_files, scratch, with_newest_only=True)
             try:
                 if self._folder is not None:
-                    self._folder.save(put, is_only_best=not is_whole)
+                    self._folder.save(put, is_only_best=not has_all)
             except BlockingIOError:  # Another run has the folder.
                 raise
             except OSError as error:
                 return error
         return None
 
-    def _begun(self) -> run_logs.RunLogs:
+    def _logs_in_use(self) -> run_logs.RunLogs:
         if self._logs is None:
             raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
         return self._logs
 
     def _loop_state(self, state: RunState) -> dict[str, Any]:
-        return {**run_checkpoint.of_loop(state), choice.APPLIED: self._applied}
+        return {**run_checkpoint.loop_state(state), choice.APPLIED: self._resume_from_used}
 
-    def _now(self, state: RunState) -> tuple[dict[str, Any], str]:
-        return self._loop_state(state), self._begun().fingerprint()
+    def _fingerprint(self, state: RunState) -> tuple[dict[str, Any], str]:
+        return self._loop_state(state), self._logs_in_use().fingerprint()
 
     def _note_best(self) -> None:
         best = []
@@ -248,7 +250,7 @@ class CheckpointCallback(Callback):
             best = [(str(p), self.objective.sign * m) for p, m in self._folder.best.items()]
         self.best = [(for_tensorflow(Path(p)), score) for p, score in self._workers.chiefs(best)]
 
-    def _merit(self, scores: Mapping[str, float]) -> float:
+    def _signed_score(self, scores: Mapping[str, float]) -> float:
         if self.objective is None or not scores:
             return math.nan
         if self.objective.describe() not in scores:
@@ -265,7 +267,7 @@ class CheckpointCallback(Callback):
             "is_finite": True,
             **run_checkpoint.read(prefix),
         }  # Before format 4.
-        return Retention(self._merit(saved["scores"]), saved["is_kept"], saved["is_finite"])
+        return Retention(self._signed_score(saved["scores"]), saved["is_kept"], saved["is_finite"])
 
 
 class SaveRetry:

@@ -34,23 +34,23 @@ class ResumeChoice:
             relative = os.path.relpath(self._path, directory)
             self.names = [str(self._path), f"/{Path(resume_from)}", f"{relative} from here"]
 
-    def prefix(self, whole: Sequence[Path] | None = None) -> Path | None:
+    def prefix(self, intact: Sequence[Path] | None = None) -> Path | None:
         """The checkpoint to resume from. It takes no lock, and changes nothing.
 
         Args:
-            whole: the intact ones in the directory, oldest first, if they are known.
+            intact: the intact ones in the directory, oldest first, if they are known.
         """
-        found = files.prefixes_of_run(self._directory) if whole is None else whole
+        found = files.prefixes_of_run(self._directory) if intact is None else intact
 
-        def is_whole(prefix: Path) -> bool:
-            return prefix in (whole or ()) or is_intact(prefix)
+        def is_usable(prefix: Path) -> bool:
+            return prefix in (intact or ()) or is_intact(prefix)
 
-        last = newest(found, is_whole)
+        last = newest(found, is_usable)
         if not self.names or (last and self._is_applied(last)):
             return last  # A restart must not lose the work since `resume_from` applied.
         if self._path is not None:
-            return _whole_checkpoint_at(self._path)
-        if prefix := best(found, is_whole):
+            return _intact_checkpoint_at(self._path)
+        if prefix := best(found, is_usable):
             return prefix
         raise ValueError(
             f'resume_from is "best", but no checkpoint in {self._directory} has a value of '
@@ -64,28 +64,28 @@ class ResumeChoice:
         return not set(applied).isdisjoint(self.names)
 
 
-def newest(found: Sequence[Path], is_whole: IsIntact = is_intact) -> Path | None:
+def newest(found: Sequence[Path], is_usable: IsIntact = is_intact) -> Path | None:
     """The last intact one. If `newest_only` was given, the last that still has that part."""
-    last = next(filter(is_whole, reversed(found)), None)
+    last = next(filter(is_usable, reversed(found)), None)
     if last is None or not run_checkpoint.read(last).get(run_checkpoint.NEWEST_ONLY):
         return last
     return next(
-        (p for p in reversed(found) if is_whole(files.newest_part(p)) and is_whole(p)), last
+        (p for p in reversed(found) if is_usable(files.newest_only_part(p)) and is_usable(p)), last
     )
 
 
-def best(found: Sequence[Path], is_whole: IsIntact = is_intact) -> Path | None:
+def best(found: Sequence[Path], is_usable: IsIntact = is_intact) -> Path | None:
     """The first of those with the best value of `best_key`, if any has one."""
-    merits = {
+    signed_scores = {
         prefix: score if about.startswith("max") else -score
-        for prefix in filter(is_whole, found)
+        for prefix in filter(is_usable, found)
         for about, score in run_checkpoint.read(prefix)["scores"].items()
         if not math.isnan(score)
     }
-    return max(merits, key=merits.__getitem__, default=None)
+    return max(signed_scores, key=signed_scores.__getitem__, default=None)
 
 
-def _whole_checkpoint_at(path: Path) -> Path:
+def _intact_checkpoint_at(path: Path) -> Path:
     """The checkpoint whose prefix or index is `path`, or the newest in that folder or run."""
     found = [path.with_name(path.name.removesuffix(".index"))]
     if path.is_dir():

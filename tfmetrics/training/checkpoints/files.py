@@ -23,7 +23,7 @@ def number_of(prefix: Path) -> int:
     return int(prefix.name.removeprefix("ckpt-"))
 
 
-def newest_part(prefix: Path) -> Path:
+def newest_only_part(prefix: Path) -> Path:
     """The checkpoint beside it for what is kept only while it is the newest."""
     return prefix.with_name(f"{prefix.name}.newest")
 
@@ -101,14 +101,14 @@ def copy(prefix: Path, folder: Path) -> Path:
     return folder / prefix.name
 
 
-def copy_files(source: Path, prefix: Path, with_newest: bool = False) -> None:
+def copy_files(source: Path, prefix: Path, with_newest_only: bool = False) -> None:
     for path in _files(source):
-        if with_newest or path not in _files(newest_part(source)):
+        if with_newest_only or path not in _files(newest_only_part(source)):
             shutil.copyfile(path, f"{prefix}{path.name.removeprefix(source.name)}")
 
 
-def remove_newest_part(prefix: Path) -> None:
-    for path in _files(newest_part(prefix)):
+def remove_newest_only_part(prefix: Path) -> None:
+    for path in _files(newest_only_part(prefix)):
         path.unlink()
 
 
@@ -188,7 +188,7 @@ def _files(prefix: Path) -> list[Path]:
 def _scratch_folders(prefix: Path) -> list[Path]:
     return [
         path
-        for each in (newest_part(prefix), prefix)
+        for each in (newest_only_part(prefix), prefix)
         for path in prefix.parent.glob(f"{each.name}_temp*")
     ]
 

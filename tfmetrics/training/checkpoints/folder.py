@@ -27,12 +27,12 @@ class Retention(NamedTuple):
     """What decides how long a checkpoint is kept.
 
     Attributes:
-        merit: higher is better, and NaN is never best.
+        signed_score: higher is better, and NaN is never best.
         is_kept: whether it is kept for good.
         is_finite: whether its weights are. The newest of those is always kept.
     """
 
-    merit: float
+    signed_score: float
     is_kept: bool
     is_finite: bool
 
@@ -44,7 +44,7 @@ class CheckpointFolder:
         retention_of: reads them from an intact checkpoint.
 
     Attributes:
-        best: the merit of each copy in `path/best`, best first. Of equals, the older is better.
+        best: the signed score of each copy in `path/best`, best first. Of equals, the older wins.
         was_used: whether a run had begun here before, even one that saved nothing.
     """
 
@@ -67,15 +67,15 @@ class CheckpointFolder:
     def close(self) -> None:
         self._lock.release()
 
-    def whole_ones(self) -> list[Path]:
+    def take_over(self) -> list[Path]:
         """Takes the folder over, and returns the intact checkpoints, oldest first."""
         with naming_errors(self._path):
             (self._path / ".owner").write_text(self._owner)
         found = files.prefixes_of_run(self._path)
         self._damage = {prefix: files.damage_of(prefix) for prefix in found}
         self._last_number = max(map(files.number_of, found), default=0)
-        if whole := self._whole():
-            return whole
+        if intact := self._intact():
+            return intact
         faults = [f"{p}: {self._damage[p]}" for p in found if not files.is_unfinished(p)]
         if faults or (self._path / "checkpoint").exists():
             raise ValueError(
@@ -85,9 +85,11 @@ class CheckpointFolder:
         return []
 
     def tidy(self) -> None:
-        """After `whole_ones`, finishes any interrupted save, and moves damaged ones away."""
-        retention = {prefix: self._retention_of(prefix) for prefix in self._whole()}
-        self.best = {p: each.merit for p, each in retention.items() if p.parent == self._best_path}
+        """After `take_over`, finishes any interrupted save, and moves damaged ones away."""
+        retention = {prefix: self._retention_of(prefix) for prefix in self._intact()}
+        self.best = {
+            p: each.signed_score for p, each in retention.items() if p.parent == self._best_path
+        }
         self._last = {prefix: each for prefix, each in retention.items() if prefix not in self.best}
         with naming_errors(self._path):
             self._check_owner()
@@ -96,13 +98,13 @@ class CheckpointFolder:
                 self._clear_up(prefix)
             files.write_state_file(self._path, list(self._last))
             for prefix in self._last:
-                self._offer(prefix, retention[prefix].merit)
+                self._copy_if_best(prefix, retention[prefix].signed_score)
             self._drop_displaced()
 
-    def would_be_best(self, merit: float) -> bool:
-        """Whether a new checkpoint of this merit would be among the best."""
-        rivals = sum(other >= merit for other in self.best.values())
-        return not math.isnan(merit) and rivals < self._keep_best
+    def would_be_best(self, signed_score: float) -> bool:
+        """Whether a new checkpoint with this score would be among the best."""
+        rivals = sum(other >= signed_score for other in self.best.values())
+        return not math.isnan(signed_score) and rivals < self._keep_best
 
     def save(self, write: Callable[[Path], None], is_only_best: bool = False) -> None:
         """Has `write` add a checkpoint, or raises and leaves the earlier ones intact."""
@@ -114,11 +116,11 @@ class CheckpointFolder:
             self._check_owner()
             retention = self._retention_of(prefix)
             if is_only_best:
-                self.best[prefix] = retention.merit
+                self.best[prefix] = retention.signed_score
             else:
                 self._last[prefix] = retention
                 self._drop_old()
-                self._offer(prefix, retention.merit)
+                self._copy_if_best(prefix, retention.signed_score)
             self._drop_displaced()
 
     def _drop_old(self) -> None:
@@ -132,7 +134,7 @@ class CheckpointFolder:
         files.write_state_file(self._path, kept)
         for prefix in list(self._last)[:-1]:
             if prefix in kept:
-                files.remove_newest_part(prefix)
+                files.remove_newest_only_part(prefix)
             else:
                 files.remove(prefix)
                 del self._last[prefix]
@@ -142,7 +144,7 @@ class CheckpointFolder:
             if (self._path / ".owner").read_text() != self._owner:
                 raise BlockingIOError(errno.EAGAIN, "another run has taken it over.")
 
-    def _whole(self) -> list[Path]:
+    def _intact(self) -> list[Path]:
         return [prefix for prefix, damage in self._damage.items() if damage is None]
 
     def _clear_up(self, prefix: Path) -> None:
@@ -155,11 +157,11 @@ class CheckpointFolder:
             aside = self._path / "damaged"
             files.set_aside(prefix, aside)
             message = "The checkpoint %s is damaged (%s). Moved it into %s; the newest is now %s."
-            logging.warning(message, prefix, self._damage[prefix], aside, self._whole()[-1])
+            logging.warning(message, prefix, self._damage[prefix], aside, self._intact()[-1])
 
-    def _offer(self, prefix: Path, merit: float) -> None:
-        if self._best_path / prefix.name not in self.best and self.would_be_best(merit):
-            self.best[files.copy(prefix, self._best_path)] = merit
+    def _copy_if_best(self, prefix: Path, signed_score: float) -> None:
+        if self._best_path / prefix.name not in self.best and self.would_be_best(signed_score):
+            self.best[files.copy(prefix, self._best_path)] = signed_score
 
     def _drop_displaced(self) -> None:
         if not (self._keep_best and self._best_path.exists()):

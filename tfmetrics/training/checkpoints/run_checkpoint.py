@@ -35,12 +35,12 @@ def read(prefix: Path) -> dict[str, Any]:
     return decode(text)
 
 
-def state_in(saved: Mapping[str, Any], kind: type[Callback]) -> Any:
+def callback_state(saved: Mapping[str, Any], kind: type[Callback]) -> Any:
     """The JSON state of the first callback of a kind, in what `read` gave; None if it has none."""
     return saved["callbacks"].get(f"{kind.__name__} 1")
 
 
-def of_loop(state: RunState) -> dict[str, Any]:
+def loop_state(state: RunState) -> dict[str, Any]:
     """The counts, and the state of the callbacks that have any, as JSON values."""
     states = {name: state_as_json(callback) for name, callback in _named(state.callbacks).items()}
     stateful = {name: saved for name, saved in states.items() if saved}
@@ -61,10 +61,10 @@ class RunCheckpoint:
             name: _fingerprint(each) for name, each in _named(state.callbacks).items()
         }
 
-    def write(self, run: dict[str, Any], prefix: Path, with_newest: bool = True) -> None:
+    def write(self, run: dict[str, Any], prefix: Path, with_newest_only: bool = True) -> None:
         """Writes a checkpoint of which `read` gives `run`, a dict of JSON values."""
-        if with_newest and self._user.newest_only:
-            self._user.write(files.newest_part(prefix), self._user.newest_only, {})
+        if with_newest_only and self._user.newest_only:
+            self._user.write(files.newest_only_part(prefix), self._user.newest_only, {})
         run = {**run, "marks": self._fingerprints, NEWEST_ONLY: self._user.newest_only}
         own = {RUN: Text(encode(run)), EXTRAS: dict(self._extras)}
         self._user.write(prefix, self._user.names, own)
@@ -73,12 +73,14 @@ class RunCheckpoint:
         """Loads everything from an intact checkpoint. Returns what `read` gives."""
         saved, callbacks = read(prefix), _named(self._state.callbacks)
         former = self._former_names(saved)
-        apart = saved.get(NEWEST_ONLY, [])
-        self._user.read(prefix, but=apart)
-        if apart and files.damage_of(files.newest_part(prefix)):
-            logging.warning("%s no longer has %s, which starts afresh.", prefix, ", ".join(apart))
-        elif apart:
-            self._user.read(files.newest_part(prefix), only=apart)
+        newest_only = saved.get(NEWEST_ONLY, [])
+        self._user.read(prefix, exclude=newest_only)
+        if newest_only and files.damage_of(files.newest_only_part(prefix)):
+            logging.warning(
+                "%s no longer has %s, which starts afresh.", prefix, ", ".join(newest_only)
+            )
+        elif newest_only:
+            self._user.read(files.newest_only_part(prefix), only=newest_only)
         try:
             extras = tf.train.Checkpoint(**{EXTRAS: dict(self._extras)})
             extras.read(for_tensorflow(prefix)).expect_partial()

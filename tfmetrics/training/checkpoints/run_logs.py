@@ -30,7 +30,7 @@ def checked(logs: Iterable[GivenLog]) -> list[GivenLog]:
 
 
 class RunLogs:
-    """The logs in `handed` and those of `callbacks`. All workers make each call together.
+    """The logs in `given_logs` and those of `callbacks`. All workers make each call together.
 
     A log is identified by its path relative to `folder`, so that a run can be moved.
     """
@@ -38,14 +38,14 @@ class RunLogs:
     def __init__(
         self,
         folder: Path,
-        handed: Sequence[GivenLog],
+        given_logs: Sequence[GivenLog],
         callbacks: Sequence[Callback],
         workers: Workers,
     ) -> None:
         self._folder, self._workers = folder, workers
-        owners = [*callbacks, *(each for each in handed if isinstance(each, Callback))]
+        owners = [*callbacks, *(each for each in given_logs if isinstance(each, Callback))]
         held = [log for owner in owners for log in owner.logs_to_rewind()]
-        given = {id(each): each for each in [*handed, *held]}.values()
+        given = {id(each): each for each in [*given_logs, *held]}.values()
         self._samples = [each for each in given if isinstance(each, SampleLog)]
         episodes = [each.__episodes__ for each in given if isinstance(each, EpisodeLog)]
         self._files: list[EpisodeFile | LogFile] = [*episodes, *self._samples]

@@ -12,7 +12,8 @@ from absl import logging
 
 from tfmetrics.runtime import tf_private
 from tfmetrics.runtime.tf_private import Blobs, Text
-from tfmetrics.training.checkpoints.changes import (
+from tfmetrics.training.checkpoints.files import for_tensorflow
+from tfmetrics.training.state.changes import (
     ABSENT,
     MatchCheck,
     changes,
@@ -20,16 +21,15 @@ from tfmetrics.training.checkpoints.changes import (
     kind_of,
     not_in_the_program,
 )
-from tfmetrics.training.checkpoints.files import for_tensorflow
-from tfmetrics.training.checkpoints.loading import Blob, Loader
-from tfmetrics.training.checkpoints.parts import CODECS
-from tfmetrics.training.checkpoints.tracked import LOOSE, TrackedObjects
-from tfmetrics.training.checkpoints.walk import UNSAVED, Node, Opaque, Walk, encoded
+from tfmetrics.training.state.loading import Blob, Loader
+from tfmetrics.training.state.parts import CODECS
+from tfmetrics.training.state.tracked import UNTRACKED, TrackedObjects
+from tfmetrics.training.state.walk import UNSAVED, Node, Opaque, Walk, encoded
 
 # The children of the checkpoint's root, beside the user's.
 RUN, PYTHON, _BLOBS, EXTRAS = (f"tfmetrics_{n}" for n in ("run", "python", "blobs", "extras"))
 # Each name becomes an attribute of the `tf.train.Checkpoint`, and would hide one of these.
-_RESERVED = RUN, PYTHON, _BLOBS, EXTRAS, LOOSE, "read", "restore", "save_counter", "write"
+_RESERVED = RUN, PYTHON, _BLOBS, EXTRAS, UNTRACKED, "read", "restore", "save_counter", "write"
 _ARGUMENT = "trackables (`save`, in a Run)"
 
 
@@ -118,26 +118,26 @@ class UserState:
         prefix: Path,
         *,
         only: Collection[str] | None = None,
-        but: Collection[str] = (),
-        may_lack: bool = False,
+        exclude: Collection[str] = (),
+        allow_partial: bool = False,
     ) -> None:
-        """Loads all names, or `only` some, or all `but` some, from an intact checkpoint.
+        """Loads all names, or `only` some, or all but some to `exclude`, from an intact checkpoint.
 
         Args:
-            may_lack: whether the checkpoint may hold more than the program does.
+            allow_partial: whether the checkpoint may hold more than the program does.
         """
-        names = [n for n in self._save if n not in but and (only is None or n in only)]
+        names = [n for n in self._save if n not in exclude and (only is None or n in only)]
         path, (python, blob) = for_tensorflow(prefix), _opened(prefix)
         try:
             if python:
-                self._read_python(python, blob, names, may_lack)
+                self._read_python(python, blob, names, allow_partial)
             elif any(walk.has_data for walk in self.walks(names, is_baseline=True).values()):
                 logging.warning(
                     "%s is from a release that saved only what TensorFlow tracks. The arrays and "
                     "objects among trackables keep the values that they have.",
                     prefix,
                 )
-            self._read_tracked(python, path, names, may_lack)
+            self._read_tracked(python, path, names, allow_partial)
         except (AssertionError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise ValueError(
                 f"The checkpoint {prefix} does not match {_ARGUMENT}. The names and shapes must be "
@@ -145,13 +145,15 @@ class UserState:
                 f"optimizer.build(model.trainable_variables), first. {error}."
             ) from error
 
-    def go_back(self, prefix: Path, but: Collection[str]) -> None:
+    def go_back(self, prefix: Path, exclude: Collection[str]) -> None:
         """Like `read`, once the run has gone on. What changed only later is as at the start."""
         start = self._baselines[-1]
-        walks = self.walks([name for name in start if name in self._save and name not in but], True)
+        walks = self.walks(
+            [name for name in start if name in self._save and name not in exclude], True
+        )
         undone = {name: changes(start[name], [walk.tree]) for name, walk in walks.items()}
         self._load(undone, Loader(found=_found_by(walks)))
-        self.read(prefix, but=but)
+        self.read(prefix, exclude=exclude)
 
     def _changes(self, walks: Mapping[str, Walk]) -> dict[str, Node]:
         return {
@@ -160,10 +162,10 @@ class UserState:
         }
 
     def _read_python(
-        self, python: dict[str, Any], blob: Blob, names: Collection[str], may_lack: bool
+        self, python: dict[str, Any], blob: Blob, names: Collection[str], allow_partial: bool
     ) -> None:
-        state = {n: tree for n, tree in python["state"].items() if n in names or not may_lack}
-        fit, start = MatchCheck(python.get("forms"), may_lack), self._baselines[-1]
+        state = {n: tree for n, tree in python["state"].items() if n in names or not allow_partial}
+        fit, start = MatchCheck(python.get("forms"), allow_partial), self._baselines[-1]
         for name in dict.fromkeys([*state, *names]):
             is_new = name in python.get("new", [name])  # Format 3 does not say.
             if name not in start and not is_new and state.get(name, UNSAVED) != UNSAVED:
@@ -181,15 +183,15 @@ class UserState:
                 self._save[name] = loaded
 
     def _read_tracked(
-        self, python: dict[str, Any], path: str, names: Collection[str], may_lack: bool
+        self, python: dict[str, Any], path: str, names: Collection[str], allow_partial: bool
     ) -> None:
         walks = self.walks(names, is_baseline=True)
         TrackedObjects(walks).build_optimizers(python.get("optimizers", {}))
-        tracked = TrackedObjects(walks, has_loose="optimizers" in python)
+        tracked = TrackedObjects(walks, has_untracked="optimizers" in python)
         rates, unmoved = tracked.rates(), self._rates.keys() & set(python.get("unmoved", ()))
         own = [(rate, self._rates[name]) for name, rate in rates.items() if name in unmoved]
         scalars = [(each, each.numpy()) for each in tracked.scalars() if self.changed_settings]
-        left = tracked.restore(path, python.get("optimizers", {}), may_lack)
+        left = tracked.restore(path, python.get("optimizers", {}), allow_partial)
         if left := [key for key in left if key.split("/")[0] not in (RUN, PYTHON, _BLOBS, EXTRAS)]:
             raise ValueError(f"The checkpoint has {left[0]}, but the program does not")
         for variable, value in scalars:  # One that held the old setting, and now began as the new.

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from tfmetrics.report.workers import Workers
 from tfmetrics.training.callbacks.state import RunState
-from tfmetrics.training.checkpoints import arrays, parts, tracked
 from tfmetrics.training.checkpoints.user_state import UserState
-from tfmetrics.training.checkpoints.walk import name_of
+from tfmetrics.training.state import arrays, parts, tracked
+from tfmetrics.training.state.walk import name_of
 
 _METRICS = "tfmetrics.TFStepMetric", "tf_agents.TFStepMetric"
 _SHARE_OF_TIME = 0.005  # For the checks between saves.
@@ -20,11 +20,12 @@ _ITERATIONS_IN_DOUBT = 10
 
 class Health(enum.Enum):
     FINITE = enum.auto()
-    SPOTTED = enum.auto()  # An array has a NaN or an infinity, or a variable -inf. It may be right.
+    # An array has a NaN or an infinity, or a variable has -inf. That may be right.
+    PARTLY_FINITE = enum.auto()
     IN_DOUBT = enum.auto()  # Nothing in an array is finite. That must not be saved, but may pass.
 
 
-class WeightWatch:
+class WeightCheck:
     """Watches the trainable variables and the arrays that are finite now, but not a metric's.
 
     Nothing marks an array as weights, and other state may rightly hold NaN. But NaN soon spreads
@@ -40,7 +41,7 @@ class WeightWatch:
         """Whether to `check` them. It looks as seldom as it takes to cost nearly nothing."""
         if self._in_doubt_since is not None or (start := time.monotonic()) < self._next_check:
             return self._in_doubt_since is not None
-        is_any_ruined = any(map(_seems_ruined, self._not_finite(self._find()).values()))
+        is_any_ruined = any(map(_has_diverged, self._not_finite(self._find()).values()))
         self._next_check = start + (time.monotonic() - start) / _SHARE_OF_TIME
         return is_any_ruined
 
@@ -48,18 +49,18 @@ class WeightWatch:
         """Raises a FloatingPointError if they are ruined. All workers make this call together."""
         now = self._find()
         own = [
-            (n, parts.is_variable(x), _seems_ruined(x)) for n, x in self._not_finite(now).items()
+            (n, parts.is_variable(x), _has_diverged(x)) for n, x in self._not_finite(now).items()
         ]
         # An array that the run has made may be weights or a record of NaN, so it only spots them.
         made = {name: each for name, each in now.items() if name not in self._was_finite}
         own += [
-            (n, False, False) for n, x in made.items() if not _is_finite(x) and _seems_ruined(x)
+            (n, False, False) for n, x in made.items() if not _is_finite(x) and _has_diverged(x)
         ]
         found = [each for listed in workers.gather(own) for each in listed]
         ruined = [(name, is_variable) for name, is_variable, seems_so in found if seems_so]
         if not ruined:
             self._in_doubt_since = None
-            return Health.SPOTTED if found else Health.FINITE
+            return Health.PARTLY_FINITE if found else Health.FINITE
         if self._in_doubt_since is None:
             self._in_doubt_since = state.iterations
         has_lasted = state.iterations - self._in_doubt_since >= _ITERATIONS_IN_DOUBT
@@ -100,7 +101,7 @@ def _is_finite(value: Any) -> bool:
     return bool(np.isfinite(array.min()) and np.isfinite(array.max()))  # They copy nothing.
 
 
-def _seems_ruined(value: Any) -> bool:
+def _has_diverged(value: Any) -> bool:
     if parts.is_variable(value):  # -inf may be a mask, or a best score. If not, NaN soon follows.
         return not tf.reduce_all(tf.convert_to_tensor(value) < np.inf)
     array = arrays.on_host(value)[1]

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfmetrics.training.checkpoints.walk import (
+from tfmetrics.training.state.walk import (
     ATOMS,
     KIND,
     UNSAVED,
@@ -13,7 +13,7 @@ from tfmetrics.training.checkpoints.walk import (
     Opaque,
     StatePath,
     name_of,
-    step,
+    path_key,
 )
 
 ABSENT = Opaque("absent", None, (), "")
@@ -87,11 +87,11 @@ class MatchCheck:
 
     Args:
         forms: None but for format 3, which lists the arrays' forms by name, and saved less.
-        may_lack: whether to take what the program lacks out of the saved tree, and not to raise.
+        allow_partial: whether to drop what the program lacks from the saved tree, and not raise.
     """
 
-    def __init__(self, forms: Mapping[str, str] | None, may_lack: bool) -> None:
-        self._forms, self._may_lack = forms, may_lack
+    def __init__(self, forms: Mapping[str, str] | None, allow_partial: bool) -> None:
+        self._forms, self._allow_partial = forms, allow_partial
         self._lacking: dict[str, Node] = {}
 
     def check(self, saved: Node, start: Node, path: StatePath) -> None:
@@ -114,23 +114,23 @@ class MatchCheck:
         ours, theirs, gone = _table(start), _table(saved), _entry(saved, "gone") or ()
         for item in list(saved["items"]) if kind == "changes" else ():
             key, is_number = item[0], type(item[1]) in ATOMS
-            if repr(key) in ours or key in saved["new"] or (is_number and self._may_lack):
+            if repr(key) in ours or key in saved["new"] or (is_number and self._allow_partial):
                 continue
-            inner = *path, step(saved["of"], key)
-            if not self._may_lack:
+            inner = *path, path_key(saved["of"], key)
+            if not self._allow_partial:
                 raise not_in_the_program(inner)
             self._note_lacking(item[1], inner)
             saved["items"].remove(item)
         items = [*(items_in(saved) or ()), *((items_in(start) or ()) if is_partial else ())]
         for text, key in {repr(key): key for key, _ in items if key not in gone}.items():
-            inner = *path, step(kind_of(saved if start is ABSENT else start), key)
+            inner = *path, path_key(kind_of(saved if start is ABSENT else start), key)
             self.check(theirs.get(text, UNSAVED), ours.get(text, ABSENT), inner)
 
     def _note_lacking(self, saved: Node, path: StatePath) -> None:
         if isinstance(saved, dict) and KIND in saved:
             self._lacking[name_of(path)] = saved
         for key, part in items_in(saved) or ():
-            self._note_lacking(part, (*path, step(_entry(saved, "of") or kind_of(saved), key)))
+            self._note_lacking(part, (*path, path_key(_entry(saved, "of") or kind_of(saved), key)))
 
 
 def not_in_the_program(path: StatePath) -> ValueError:

@@ -20,7 +20,7 @@ from typing import IO, Any, BinaryIO, NamedTuple
 
 from absl import logging
 
-from tfmetrics.training.store import Store
+from tfmetrics.training.remote.store import Store
 from tfmetrics_logs.files.append_file import hidden_beside
 from tfmetrics_logs.files.log_format import EARLIER
 from tfmetrics_logs.files.pieces import Mark, is_piece, pieces_among
@@ -28,13 +28,13 @@ from tfmetrics_logs.files.replace import replacing
 
 LIST_OF_SAVES = "checkpoints/checkpoint"
 
-_OF_A_SAVE = re.compile(r"checkpoints/(best/)?(checkpoint|ckpt-\d+\.[\w.-]+)")
-_OF_THE_RUN = re.compile(
+_CHECKPOINT_FILE = re.compile(r"checkpoints/(best/)?(checkpoint|ckpt-\d+\.[\w.-]+)")
+_RUN_FILE = re.compile(
     rf"config\.json|tensorboard/.*tfevents[\d.]+|media/.*\.(png|mp4)"
     rf"|(.*/)?{EARLIER}/[^/]*"
 )
 # Half-written files, and the hidden ones with which this machine guards the checkpoints.
-_PASSED_OVER = re.compile(r"(.*/)?\.[^/]*\.tmp|checkpoints/(best/)?(\.[^/]*|ckpt-\d+.*_temp.*)")
+_SKIPPED = re.compile(r"(.*/)?\.[^/]*\.tmp|checkpoints/(best/)?(\.[^/]*|ckpt-\d+.*_temp.*)")
 _MOST_HELD = 64
 _OWNER = ".owner-"
 _BLOCK_BYTES = 2**23
@@ -74,13 +74,13 @@ class FolderState:
                 name = path.relative_to(folder).as_posix()
                 with contextlib.suppress(OSError):  # It has gone, or is a link to nothing.
                     status = path.stat()
-                    if stat.S_ISREG(status.st_mode) and not _PASSED_OVER.fullmatch(name):
+                    if stat.S_ISREG(status.st_mode) and not _SKIPPED.fullmatch(name):
                         self.versions[name] = FileVersion.of(status)
 
-    def is_the_runs(self, name: str) -> bool:
+    def is_run_file(self, name: str) -> bool:
         """Whether it is not the user's, but of a checkpoint or a log. A log has a lock."""
         lock = hidden_beside(Path(name), "lock").as_posix()
-        return is_of_a_save(name) or lock in self.versions or bool(_OF_THE_RUN.fullmatch(name))
+        return is_checkpoint_file(name) or lock in self.versions or bool(_RUN_FILE.fullmatch(name))
 
     def hold(self, names: list[str]) -> None:
         """Opens the newest of these files, so that they can be read after they are pruned."""
@@ -103,8 +103,8 @@ class FolderState:
         return None
 
 
-def is_of_a_save(name: str) -> bool:
-    return _OF_A_SAVE.fullmatch(name) is not None
+def is_checkpoint_file(name: str) -> bool:
+    return _CHECKPOINT_FILE.fullmatch(name) is not None
 
 
 @functools.cache
@@ -164,7 +164,7 @@ class Uploader:
             if not (is_piece(name) or name.startswith(_OWNER)):
                 with contextlib.suppress(FileNotFoundError):  # A live run has pruned it.
                     self._store.download(name, path := self._folder / name)
-                    if not is_of_a_save(name):
+                    if not is_checkpoint_file(name):
                         end = self._store.join_pieces(name, path, pieces.get(name, ()))
                         self._copies[name] = _StoredFile(end)
         self._sent = FolderState(self._folder).versions
@@ -186,17 +186,19 @@ class Uploader:
             file.write(json.dumps([self._owner, self.earlier_owner, self._sent.copy()]).encode())
 
     def unsent_saves(self, state: FolderState) -> list[str]:
-        return [n for n, s in state.versions.items() if is_of_a_save(n) and self._sent.get(n) != s]
+        return [
+            n for n, s in state.versions.items() if is_checkpoint_file(n) and self._sent.get(n) != s
+        ]
 
-    def send(self, state: FolderState, of_the_run: bool, is_last: bool) -> None:
+    def send(self, state: FolderState, run_files: bool, is_last: bool) -> None:
         """Sends the run's files, or else the user's. With `is_last`, it leaves no pieces."""
-        if any(self._changes(state, of_the_run, is_last)):
+        if any(self._changes(state, run_files, is_last)):
             self._take_over()
-            changed, gone = self._changes(state, of_the_run, is_last)
+            changed, gone = self._changes(state, run_files, is_last)
             uploads = [functools.partial(self._upload, state, name, is_last) for name in changed]
             deletions = [functools.partial(self._delete, name) for name in gone]
             try:
-                if of_the_run:
+                if run_files:
                     self._in_order([*uploads, *deletions])
                 else:  # A folder may have taken the name of a file.
                     self._each_alone([*deletions, *uploads])
@@ -209,7 +211,7 @@ class Uploader:
             self._store.write_text(name, text)
 
     def _changes(
-        self, state: FolderState, of_the_run: bool, is_last: bool
+        self, state: FolderState, run_files: bool, is_last: bool
     ) -> tuple[list[str], list[str]]:
         """The files to upload, and to delete."""
         sent = self._sent.copy()
@@ -219,10 +221,10 @@ class Uploader:
         ]
         gone = [n for n in sent if n not in state.versions and not os.path.isfile(self._folder / n)]
         if LIST_OF_SAVES not in state.versions:  # Someone may have emptied the cache.
-            gone = [name for name in gone if not is_of_a_save(name)]
+            gone = [name for name in gone if not is_checkpoint_file(name)]
         return (
-            sorted((n for n in changed if state.is_the_runs(n) == of_the_run), key=_turn_of),
-            [name for name in gone if state.is_the_runs(name) == of_the_run],
+            sorted((n for n in changed if state.is_run_file(n) == run_files), key=_upload_order),
+            [name for name in gone if state.is_run_file(name) == run_files],
         )
 
     def _in_order(self, steps: list[functools.partial[None]]) -> None:
@@ -260,7 +262,7 @@ class Uploader:
             if not self._worker and then is not None:
                 # The earlier owner may have saved since the download, in another history.
                 changed = (name for name in {**then, **now} if then.get(name) != now.get(name))
-                self._sent |= dict.fromkeys(filter(is_of_a_save, changed), _UNKNOWN)
+                self._sent |= dict.fromkeys(filter(is_checkpoint_file, changed), _UNKNOWN)
             self._has_taken_over = True
 
     def _upload(self, state: FolderState, name: str, is_last: bool) -> None:
@@ -276,10 +278,10 @@ class Uploader:
                 copy = None
             has_grown = copy is not None
             starts = copy.next_starts() if copy and size < 2 * copy.whole_size else []
-            starts = [] if is_last or is_of_a_save(name) else starts
+            starts = [] if is_last or is_checkpoint_file(name) else starts
             end = _read(source, starts[-1] if starts else Mark(), size, part)
             is_rewritten = not has_grown and FileVersion.of(os.fstat(source.fileno())) != version
-            if is_rewritten and name in self._sent and not state.is_the_runs(name):
+            if is_rewritten and name in self._sent and not state.is_run_file(name):
                 return  # It may be half written.
             pieces = self._pieces.setdefault(name, set())
             if not (copy and starts):
@@ -316,7 +318,12 @@ def _read(source: BinaryIO, start: Mark, size: int, into: IO[bytes] | None = Non
     return start
 
 
-def _turn_of(name: str) -> tuple[bool, ...]:
+def _upload_order(name: str) -> tuple[bool, ...]:
     """Rows reach `earlier/` before they leave a log, and a save follows the logs, its list last."""
     *folders, file = name.split("/")
-    return file == "checkpoint", file.endswith(".index"), is_of_a_save(name), EARLIER not in folders
+    return (
+        file == "checkpoint",
+        file.endswith(".index"),
+        is_checkpoint_file(name),
+        EARLIER not in folders,
+    )

@@ -14,9 +14,9 @@ from typing import Any, cast
 import numpy as np
 
 from tfmetrics.runtime import tf_private
-from tfmetrics.training.checkpoints import arrays, parts
-from tfmetrics.training.checkpoints.changes import ABSENT, items_in, kind_of, not_in_the_program
-from tfmetrics.training.checkpoints.walk import (
+from tfmetrics.training.state import arrays, parts
+from tfmetrics.training.state.changes import ABSENT, items_in, kind_of, not_in_the_program
+from tfmetrics.training.state.walk import (
     ATOMS,
     FACTORIES,
     KIND,
@@ -28,7 +28,7 @@ from tfmetrics.training.checkpoints.walk import (
     class_name,
     column_path,
     name_of,
-    step,
+    path_key,
 )
 
 Blob = Callable[[int], np.ndarray]
@@ -148,7 +148,7 @@ class Loader:
             for saved_key, part in items_in(node) or ():
                 key = self.load(saved_key, ABSENT, path, False)
                 model = old[key] if key in old else ABSENT if type(part) in ATOMS else make()
-                value = self.load(part, model, (*path, step(kind, key)), in_place)
+                value = self.load(part, model, (*path, path_key(kind, key)), in_place)
                 if value is not ABSENT:
                     loaded[key] = value
         if is_partial or kind in ("record", "instance"):

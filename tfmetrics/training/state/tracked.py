@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetrics.runtime import tf_private
-from tfmetrics.training.checkpoints import parts
-from tfmetrics.training.checkpoints.walk import Walk, name_of
+from tfmetrics.training.state import parts
+from tfmetrics.training.state.walk import Walk, name_of
 
 # The child of the root for what a module holds and TensorFlow would miss, such as a seed generator.
-LOOSE = "tfmetrics_loose"
+UNTRACKED = "tfmetrics_loose"
 
 
 class TrackedObjects:
@@ -22,7 +22,7 @@ class TrackedObjects:
         objects: those, and all that TensorFlow reaches from them.
     """
 
-    def __init__(self, walks: Mapping[str, Walk], has_loose: bool = True) -> None:
+    def __init__(self, walks: Mapping[str, Walk], has_untracked: bool = True) -> None:
         self._children: dict[str, Any] = {}
         self.named: dict[str, Any] = {}
         reached: dict[int, Any] = {}
@@ -30,9 +30,9 @@ class TrackedObjects:
             own: dict[int, Any] = {}  # For each name, so that it can be restored by itself.
             for path, (value, is_in_module) in walk.tracked.items():
                 self.named[name := name_of(path)] = value
-                if is_in_module and (id(value) in own or not has_loose):
+                if is_in_module and (id(value) in own or not has_untracked):
                     continue
-                *keys, last = (LOOSE, name) if is_in_module else map(str, path[1:])
+                *keys, last = (UNTRACKED, name) if is_in_module else map(str, path[1:])
                 place = self._children
                 for key in keys:
                     place = place.setdefault(key, {})
@@ -44,8 +44,8 @@ class TrackedObjects:
     def checkpoint(self, own: Mapping[str, Any]) -> tf.train.Checkpoint:
         return tf.train.Checkpoint(**self._children, **own)
 
-    def restore(self, path: str, built: Mapping[str, list[Any]], may_lack: bool) -> list[str]:
-        """Returns the keys that were left over. With `may_lack`, only those of unbuilt layers.
+    def restore(self, path: str, built: Mapping[str, list[Any]], allow_partial: bool) -> list[str]:
+        """Returns the keys that were left over. With `allow_partial`, only those of unbuilt layers.
 
         `built` is what `optimizers_built` gave at the save.
         """
@@ -65,7 +65,7 @@ class TrackedObjects:
                 each.finalize_state()  # It computes with copies of its variables.
             elif parts.is_of(each, "keras.Model") and has_copies:
                 each.predict_function = None  # Its graph has the old copies.
-        return tf_private.unrestored(status, unbuilt if may_lack else None)
+        return tf_private.unrestored(status, unbuilt if allow_partial else None)
 
     def rates(self) -> dict[str, Any]:
         """The variables that hold learning rates, by the names of their optimisers."""

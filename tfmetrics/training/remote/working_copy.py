@@ -14,8 +14,8 @@ from absl import logging
 
 from tfmetrics.report.workers import Workers
 from tfmetrics.training.checkpoints import files
-from tfmetrics.training.store import Store
-from tfmetrics.training.uploader import FolderState, TakenOverError, Uploader
+from tfmetrics.training.remote.store import Store
+from tfmetrics.training.remote.uploader import FolderState, TakenOverError, Uploader
 from tfmetrics_logs.files.append_file import Lock
 
 CLOSING_SECONDS = 600.0
@@ -108,9 +108,9 @@ class WorkingCopy:
         uploader.read_journal()
         if state.versions:
             with contextlib.suppress(TakenOverError):
-                uploader.send(state, of_the_run=True, is_last=True)
+                uploader.send(state, run_files=True, is_last=True)
                 try:
-                    uploader.send(state, of_the_run=False, is_last=True)
+                    uploader.send(state, run_files=False, is_last=True)
                 except OSError as error:
                     kept = folder.rename(folder.with_name(f"unsent-{folder.name}"))
                     logging.warning("%s. The files of the last start are kept in %s.", error, kept)
@@ -141,9 +141,9 @@ class _UploadThread:
         fault: the error of its last attempt, if that failed.
     """
 
-    def __init__(self, uploader: Uploader, of_the_run: bool, failing: "set[_UploadThread]") -> None:
+    def __init__(self, uploader: Uploader, run_files: bool, failing: "set[_UploadThread]") -> None:
         self.fault: OSError | None = None
-        self._uploader, self._of_the_run, self._failing = uploader, of_the_run, failing
+        self._uploader, self._run_files, self._failing = uploader, run_files, failing
         self._waiting: FolderState | None = None
         self._is_sending = self._is_urgent = self._is_last = self._is_stopped = False
         self._changed = threading.Condition()
@@ -170,7 +170,7 @@ class _UploadThread:
         while offer := self._next(rest, backoff):
             (state, is_last), start, fault = offer, time.monotonic(), None
             try:
-                self._uploader.send(state, self._of_the_run, is_last)
+                self._uploader.send(state, self._run_files, is_last)
             except OSError as error:
                 fault = type(error)(str(error))  # A traceback would hold the files open.
             is_retried = fault and not isinstance(fault, TakenOverError)

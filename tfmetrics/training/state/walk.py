@@ -20,7 +20,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.runtime import tf_private
-from tfmetrics.training.checkpoints import arrays, parts
+from tfmetrics.training.state import arrays, parts
 
 Node = Any
 StatePath = tuple[Any, ...]  # A name, and then keys, indices and attributes.
@@ -59,7 +59,7 @@ def name_of(path: StatePath) -> str:
     return "".join([path[0], *steps])
 
 
-def step(kind: str, key: Any) -> Any:
+def path_key(kind: str, key: Any) -> Any:
     return Attribute(key) if kind in WITH_ATTRIBUTES else key
 
 
@@ -127,14 +127,18 @@ class Walk:
         path: StatePath,
         *,
         is_baseline: bool = False,
-        is_copy: bool = False,
+        in_get_state: bool = False,
         elsewhere: Collection[int] = (),
         statistics: dict[int, Any] | None = None,
     ) -> None:
         self.tracked: dict[StatePath, tuple[Any, bool]] = {}
         self.found: dict[StatePath, Any] = {}
         self.arrays: dict[StatePath, Any] = {}
-        self._is_baseline, self._is_copy, self._elsewhere = is_baseline, is_copy, elsewhere
+        self._is_baseline, self._in_get_state, self._elsewhere = (
+            is_baseline,
+            in_get_state,
+            elsewhere,
+        )
         self._statistics = {} if statistics is None else statistics
         self._visited: dict[int, StatePath] = {}
         self._in_module, self._num_data = False, 0
@@ -155,7 +159,7 @@ class Walk:
         if id(inner) in self._elsewhere:
             tf_private.track_again(value, {})
             return {KIND: "elsewhere"}
-        if self._is_copy and parts.is_variable(value):
+        if self._in_get_state and parts.is_variable(value):
             value = tf.convert_to_tensor(value)
         if library := arrays.library_of(value):
             return self._of_array(value, library, path)
@@ -177,7 +181,7 @@ class Walk:
             # As an object's attribute, it does not say that the environments are saved.
             is_given = not any(isinstance(each, Attribute) for each in path)
             return self._of_stateful(inner, path) if is_given else _opaque(inner, path, False)
-        is_tracked = tf_private.is_trackable(inner) and not self._is_copy
+        is_tracked = tf_private.is_trackable(inner) and not self._in_get_state
         is_function = self._in_module and callable(inner) and not tf_private.is_module(inner)
         if is_tracked and not is_function:
             self.tracked[path] = inner, self._in_module
@@ -221,10 +225,10 @@ class Walk:
         if found is None:
             return None
         self._visit(value, path)
-        was_copy, self._is_copy = self._is_copy, True
+        was_inside, self._in_get_state = self._in_get_state, True
         visited, self._visited = self._visited, {}
         node = {KIND: "object", "state": self._of(found.state, (*path, Attribute("get_state()")))}
-        self._is_copy, self._visited = was_copy, visited
+        self._in_get_state, self._visited = was_inside, visited
         if self._is_baseline:
             encoded(node, is_trial=True)
             return self._data(None, "an object with a state")
@@ -249,7 +253,7 @@ class Walk:
             return self._data(None, "data") if has_data and self._is_baseline else node
         in_module = self._in_module
         self._in_module = in_module or tf_private.is_module(inner)
-        nodes = [self._of(part, (*path, step(kind, key))) for key, part in items.items()]
+        nodes = [self._of(part, (*path, path_key(kind, key))) for key, part in items.items()]
         self._in_module = in_module
         if node == {KIND: "list"}:
             return nodes
@@ -273,7 +277,7 @@ class Walk:
             header["factory"] = getattr(value.default_factory, "__name__", "")
             holders = (self.found.get(path[:n]) for n in range(len(path)))
             is_made = any(isinstance(each, collections.defaultdict) for each in holders)
-            if not (is_made or self._is_copy or header["factory"] in ("", *FACTORIES)):
+            if not (is_made or self._in_get_state or header["factory"] in ("", *FACTORIES)):
                 header["needs"] = Opaque("tracked", None, path, _MADE_LATE)
         is_derived = isinstance(value, list | dict | collections.deque) and is_own
         if is_derived and getattr(value, "__dict__", None):
@@ -346,7 +350,7 @@ def encoded(tree: Node, blobs: list[tf.Tensor] | None = None, is_trial: bool = F
 
 def to_json(state: Any, name: str) -> Node:
     """What a `get_state` gave, as JSON values. Raises a ValueError that names what cannot be."""
-    return json.loads(encoded(Walk(state, (name,), is_copy=True).tree))
+    return json.loads(encoded(Walk(state, (name,), in_get_state=True).tree))
 
 
 def _packed(data: ArrayState, blobs: list[tf.Tensor] | None) -> Node:

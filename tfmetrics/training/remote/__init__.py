@@ -1,0 +1,1 @@
+"""A run whose folder is in an object store."""

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMoni
 
 import tfmetrics as tfm
 from tests.envs import Undeclared
-from tfmetrics.collect.envs.stack import own_time_limit
+from tfmetrics.collect.envs.inspection import own_time_limit
 
 gym.register_envs(ale_py)
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfmetrics as tfm
 from tests.catalogue import RewardSum
 from tests.oracle import feed
-from tfmetrics.collect.copies import unused_copies
+from tfmetrics.collect.metric_copies import unused_copies
 
 
 def evaluated(metric, *streams):

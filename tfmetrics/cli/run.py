@@ -17,8 +17,9 @@ import tensorflow as tf
 import tqdm
 from absl import flags, logging
 
-from tfmetrics.collect.driver import Driver, Policy
-from tfmetrics.collect.envs.stack import is_from
+from tfmetrics.collect.driver import Driver
+from tfmetrics.collect.envs.inspection import is_from
+from tfmetrics.collect.envs.policies import Policy
 from tfmetrics.config import positive_int, within_memory_limit
 from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet

@@ -1,18 +1,16 @@
 """Stepping an environment with a policy."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tfmetrics.collect.envs.base import Options
+from tfmetrics.collect.envs.policies import PolicyArgument
 from tfmetrics.collect.episode_feed import EpisodeWriter
-from tfmetrics.collect.observers import Observers
+from tfmetrics.collect.observers import Observers, ObserversArgument
 from tfmetrics.collect.record import adapters_within, connected_adapter
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.trajectory import StepType
-
-Policy = Callable[[Any], Any]
 
 
 class Collected(NamedTuple):
@@ -56,9 +54,9 @@ class Driver:
 
     def __init__(
         self,
-        env: Any,
-        policy: Policy | Mapping[Any, Policy | None] | None = None,
-        observers: Any = (),
+        env: object,
+        policy: PolicyArgument = None,
+        observers: ObserversArgument = (),
         *,
         seed: int | None = None,
         episode_log: EpisodeWriter | None = None,
@@ -70,9 +68,9 @@ class Driver:
     ) -> None:
         options = Options(reward_key, terminated_key, autoreset, agents, as_given)
         self._adapter = connected_adapter(env, options, Observers(observers, episode_log))
-        self._observers = [each.feed.observers for each in (self._adapter, *adapters_within(env))]
-        self._policy = self._adapter.as_policy(policy, None)
-        self._given, self._seed = policy, seed
+        self._observers = [each.observers for each in (self._adapter, *adapters_within(env))]
+        self._adapter.set_policy(policy, seed=None)
+        self._policy, self._seed = policy, seed
         self._token = object()
 
     def run(self, num_steps: int | None = None, num_episodes: int | None = None) -> Collected:
@@ -97,15 +95,16 @@ class Driver:
         adapter = self._adapter
         # A checkpoint's episodes in progress are not those of these environments.
         was_restored = any(observers.was_restored for observers in self._observers)
-        if was_restored or adapter.notes.driver is not self._token:
+        if was_restored or adapter.history.stepped_by is not self._token:
             self._start()
         steps = episodes = 0
         try:
             while steps < step_limit and episodes < episode_limit:
-                adapter.advance(self._policy)
-                live = adapter.row.step_type != StepType.LAST
-                steps += int(np.count_nonzero(live))
-                episodes += int(np.count_nonzero(adapter.row.next_step_type[live] == StepType.LAST))
+                adapter.advance()
+                step = adapter.last_step
+                counts = step.step_type != StepType.LAST
+                steps += int(np.count_nonzero(counts))
+                episodes += int(np.count_nonzero(step.next_step_type[counts] == StepType.LAST))
         finally:
             for observers in self._observers:
                 observers.flush()
@@ -116,7 +115,7 @@ class Driver:
         if seed is not None and (count := sum(each.restored_count() for each in self._observers)):
             seed = int(np.random.default_rng([seed, count]).integers(2**30))
         if seed is not None:
-            self._policy = self._adapter.as_policy(self._given, seed)
-        self._adapter.notes.driver = token = object()
+            self._adapter.set_policy(self._policy, seed)
+        self._adapter.history.stepped_by = token = object()
         self._adapter.start(seed)
         self._token, self._seed = token, None

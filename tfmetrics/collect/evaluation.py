@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,42 +9,39 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.collect.copies import check_windows, unused_copies
-from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.envs.base import Adapter, Options
+from tfmetrics.collect.envs.inspection import inside, own_time_limit
 from tfmetrics.collect.envs.normalisers import (
     NormalisingPolicy,
     check_normalises_alike,
-    normalisers_kept,
+    frozen_normalisers,
     normalises_observations,
 )
-from tfmetrics.collect.envs.scoring import FromKeys, Notes
-from tfmetrics.collect.envs.stack import inside, own_time_limit
+from tfmetrics.collect.envs.policies import PolicyArgument, checked_policy
 from tfmetrics.collect.episode_feed import EpisodeWriter, EvaluationLog
-from tfmetrics.collect.fair_sample import FairSample
-from tfmetrics.collect.film import Camera
-from tfmetrics.collect.observers import listed
-from tfmetrics.collect.policy_info import NEXT_OBSERVATION
-from tfmetrics.collect.record import RecordMetrics, adapter_around, adapters_within
+from tfmetrics.collect.metric_copies import check_windows, unused_copies
+from tfmetrics.collect.observers import ObserversArgument, listed
+from tfmetrics.collect.quota import EpisodeQuota
+from tfmetrics.collect.record import RecordMetrics, adapters_within, new_adapter
 from tfmetrics.collect.step_types import SAME_STEP
+from tfmetrics.collect.video import Camera
 from tfmetrics.config import configurable, positive_int, within_memory_limit
 from tfmetrics.engine import builtins_in, metrics_in
 from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
 from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet
-from tfmetrics.trajectory import Trajectory
 
 _ENDLESS = 100_000
 
 
 @configurable
 def evaluate(
-    env: Any,
-    policy: Policy | Mapping[Any, Policy | None] | None,
+    env: object,
+    policy: PolicyArgument,
     num_episodes: int,
     *,
-    metrics: Any = None,
+    metrics: object = None,
     seed: int | None = None,
     max_episode_steps: int | None = None,
     reward_key: str | None = None,
@@ -53,7 +49,7 @@ def evaluate(
     autoreset: str | None = None,
     agents: str = "each",
     as_given: bool = False,
-    observers: Any = (),
+    observers: ObserversArgument = (),
     episode_log: EpisodeWriter | None = None,
 ) -> dict[str, Any]:
     """Resets `env`, runs `policy` for some episodes, and returns the metrics over all of them.
@@ -104,7 +100,15 @@ def evaluate(
     """
     options = Options(reward_key, terminated_key, autoreset, agents, as_given)
     evaluation = Evaluation(env, policy, num_episodes, metrics, options, max_episode_steps)
-    return evaluation.results(seed, observers, episode_log)
+    copies, is_valid = evaluation.measure(seed, observers, episode_log)
+    counters = EnvironmentSteps, NumberOfEpisodes  # Their 0 is a value.
+    skipped = {each.name for each in evaluation.metrics if isinstance(each, counters)}
+    ours = (each for each in copies if isinstance(each, TFStepMetric))
+    counts = {each.name: each.count() for each in ours if each.name not in skipped}
+    return {
+        name: _as_python(result, counts.get(name) if is_valid else 0)
+        for name, result in copies.results().items()
+    }
 
 
 class Evaluation:
@@ -117,10 +121,10 @@ class Evaluation:
 
     def __init__(
         self,
-        env: Any,
-        policy: Any,
+        env: object,
+        policy: PolicyArgument,
         num_episodes: int,
-        metrics: Any,
+        metrics: object,
         options: Options,
         max_episode_steps: int | None,
     ) -> None:
@@ -132,176 +136,149 @@ class Evaluation:
         self._step_limit = positive_int("max_episode_steps", max_episode_steps)
         self.metrics = metrics_in(default_metrics() if metrics is None else metrics)
         is_as_recorded = options == Options(autoreset=options.autoreset)
-        self._marks = _recording(env, self.metrics) if is_as_recorded else []
-        if self._marks:
-            told = self._marks[0].adapter.options
-            as_given = told.as_given and self._marks[0] is env  # Or else as given to that one.
+        wrappers = _recording_wrappers(env, self.metrics) if is_as_recorded else []
+        if wrappers:
+            told = wrappers[0].adapter.options
+            as_given = told.as_given and wrappers[0] is env  # Or else as given to that one.
             options = dataclasses.replace(told, autoreset=options.autoreset, as_given=as_given)
-        self._options = options
-        self._trained_in: Any = None
+        self._options, self._inner = options, [each for each in wrappers if each is not env]
+        self._trained_in: object = None
         self.measures_beneath: list[str] = []
         self.is_game = False
 
-    def normalise_like(self, envs: Sequence[Any]) -> None:
-        """Has observations normalised by the statistics of the first of `envs` that has any."""
+    def normalise_like(self, envs: Sequence[object]) -> None:
+        """Has observations normalised as the first of `envs` with a normaliser now does."""
         self._policy = self._given_policy
         self._trained_in = next(filter(normalises_observations, envs), None)
         if self._trained_in is not None and normalises_observations(self._env):
             check_normalises_alike(self._env, self._trained_in)
         elif self._trained_in is not None and self._policy is not None:
-            self._policy = NormalisingPolicy(self._policy, self._trained_in)
+            self._policy = NormalisingPolicy(checked_policy(self._policy), self._trained_in)
 
     def first_frame(self, seed: int | None) -> np.ndarray:
         """Resets the environment, and renders it."""
         camera, adapter = Camera(self._env), self._prepare((), None, None)[0]
-        with self._borrowed():
-            adapter.notes.driver = object()
+        with self._without_side_effects():
+            adapter.history.stepped_by = object()
             adapter.start(seed)
             return camera.frame()
 
-    def check(self, observers: Any = (), episode_log: EpisodeWriter | None = None) -> None:
-        """Raises whatever `run` would raise before its first step."""
-        self._prepare(observers, episode_log, None)[0].as_policy(self._policy, seed=None)
-        with normalisers_kept(self._env):
+    def check(self, observers: ObserversArgument, episode_log: EpisodeWriter | None) -> None:
+        """Raises whatever `measure` would raise before its first step."""
+        self._prepare(observers, episode_log, None)[0].set_policy(self._policy, seed=None)
+        with frozen_normalisers(self._env):
             pass
 
-    def run(
+    def measure(
         self,
         seed: int | None,
-        observers: Any = (),
-        episode_log: EpisodeWriter | None = None,
+        observers: ObserversArgument,
+        episode_log: EpisodeWriter | None,
         step: int | None = None,
         on_frame: Callable[[], object] | None = None,
-    ) -> MetricSet:
-        """Copies of the metrics, which have seen the episodes; none if that was no fair sample.
+    ) -> tuple[MetricSet, bool]:
+        """Copies of the metrics that have seen the episodes, and whether those are a fair sample.
 
         The log gets the episodes at `step`. `on_frame` is called at each frame of the first
         environment's first episode.
         """
-        copies, is_fair = self._measure(seed, observers, episode_log, step, on_frame)
-        return copies if is_fair else MetricSet([])
-
-    def results(
-        self, seed: int | None, observers: Any, episode_log: EpisodeWriter | None
-    ) -> dict[str, Any]:
-        """What `evaluate` returns."""
-        copies, is_fair = self._measure(seed, observers, episode_log, None, None)
-        counters = EnvironmentSteps, NumberOfEpisodes  # Their 0 is a value.
-        skipped = {each.name for each in self.metrics if isinstance(each, counters)}
-        ours = (each for each in copies if isinstance(each, TFStepMetric))
-        counts = {each.name: each.count() for each in ours if each.name not in skipped}
-        return {
-            name: _as_python(result, counts.get(name) if is_fair else 0)
-            for name, result in copies.results().items()
-        }
-
-    def _measure(
-        self,
-        seed: int | None,
-        observers: Any,
-        episode_log: EpisodeWriter | None,
-        step: int | None,
-        on_frame: Callable[[], object] | None,
-    ) -> tuple[MetricSet, bool]:
-        if isinstance(self._policy, NormalisingPolicy):
-            self._policy.refresh()
-        adapter, sample, copies = self._prepare(observers, episode_log, step)
-        with self._borrowed():
+        adapter, quota, copies = self._prepare(observers, episode_log, step)
+        with self._without_side_effects():
             try:
-                doubt = self._play(adapter, sample, seed, on_frame)
+                why_invalid = self._play(adapter, quota, seed, on_frame)
             finally:
-                sample.flush()
-        for scoring in adapter.feed.scorings:
-            doubt = (isinstance(scoring, FromKeys) and scoring.doubt()) or doubt
-        if doubt:
-            logging.warning("The evaluation has no result. %s", doubt)
-        elif sample.num_cut_off:
+                quota.flush()
+        for recovery in adapter.recoveries:
+            why_invalid = recovery.why_invalid() or why_invalid
+        if why_invalid:
+            logging.warning("The evaluation has no result. %s", why_invalid)
+        elif quota.num_truncated:
             logging.warning(
                 "%d evaluation episodes count as truncated at max_episode_steps=%d.",
-                *(sample.num_cut_off, self._step_limit),
+                *(quota.num_truncated, self._step_limit),
             )
-        if sample.reads.info_keys:
+        if quota.reads.info_keys:
             copies.results()  # A read finds out which are absent.
         for each in builtins_in(copies):
             if reason := each.state.why_absent:
-                adapter.notes.warn_once(
+                adapter.history.warn_once(
                     f"An evaluation's {each.name} has no value, because {reason}."
                 )
-        return copies, not doubt
+        return copies, not why_invalid
 
     @contextlib.contextmanager
-    def _borrowed(self) -> Iterator[None]:
+    def _without_side_effects(self) -> Iterator[None]:
         """Inside, steps of the environment leave no trace in its metrics and normalisers."""
         with contextlib.ExitStack() as stack:
-            for inner in adapters_within(self._env):
-                stack.enter_context(inner.muted())
-            stack.enter_context(normalisers_kept(self._env, self._trained_in))
+            for adapter in adapters_within(self._env):
+                stack.enter_context(adapter.muted())
+            stack.enter_context(frozen_normalisers(self._env, self._trained_in))
             if isinstance(self._env, RecordMetrics):  # Its caller's observation is out of date.
                 stack.callback(setattr, self._env.adapter, "is_ready", False)
             yield
 
     def _prepare(
-        self, observers: Any, episode_log: EpisodeWriter | None, step: int | None
-    ) -> tuple[Adapter, FairSample, MetricSet]:
-        adapter = adapter_around(self._env, self._options)
-        batch_size = adapter.num_envs
-        quota = -(-self._num_episodes // batch_size)
-        check_windows(self.metrics, quota * batch_size)
-        copies = unused_copies(self.metrics, quota * batch_size)
-        everyone = [copies, *listed(observers)]
-        log: Any = None if episode_log is None else EvaluationLog(episode_log, step)
-        sample = FairSample(everyone, log, batch_size, quota, self._step_limit)
-        inner = [mark for mark in self._marks if mark is not self._env]
-        adapter.connect(sample, {id(mark): mark.adapter.options.as_given for mark in inner})
-        self.measures_beneath = adapter.beneath
-        self.is_game = adapter.shares_a_world and batch_size > 1
-        if sum(mark.adapter.num_envs for mark in inner) == batch_size:
-            adapters = [mark.adapter for mark in inner]
-            sample.view = functools.partial(_as_seen_by, adapters, adapter.notes, sample)
-        return adapter, sample, copies
+        self, observers: ObserversArgument, episode_log: EpisodeWriter | None, step: int | None
+    ) -> tuple[Adapter, EpisodeQuota, MetricSet]:
+        adapter = new_adapter(self._env, self._options)
+        per_env = -(-self._num_episodes // adapter.num_envs)
+        check_windows(self.metrics, per_env * adapter.num_envs)
+        copies = unused_copies(self.metrics, per_env * adapter.num_envs)
+        log = None if episode_log is None else EvaluationLog(episode_log, step)
+        everyone, inner = [copies, *listed(observers)], [each.adapter for each in self._inner]
+        quota = EpisodeQuota(everyone, log, adapter, inner, per_env, self._step_limit)
+        adapter.connect(quota, {id(each): each.adapter.options.as_given for each in self._inner})
+        self.measures_beneath = adapter.measures_beneath
+        self.is_game = adapter.is_multi_agent and adapter.num_envs > 1
+        return adapter, quota, copies
 
     def _play(
-        self, adapter: Adapter, sample: FairSample, seed: int | None, on_frame: Any
+        self,
+        adapter: Adapter,
+        quota: EpisodeQuota,
+        seed: int | None,
+        on_frame: Callable[[], object] | None,
     ) -> str | None:
-        """Plays the episodes, or as many as it takes to give a reason to doubt the results."""
-        policy = adapter.as_fixed_policy(self._policy, seed)
-        adapter.notes.driver = object()
+        """Plays the episodes. It stops early, and says why, if they cannot be a fair sample."""
+        adapter.set_policy(self._policy, seed)
+        adapter.compile_policy()
+        adapter.history.stepped_by = object()
         # Twice the limit, since a game under way must be played out before one can count.
-        patience = 2 * sample.quota * max(self._step_limit, _ENDLESS)
+        max_steps = 2 * quota.per_env * max(self._step_limit, _ENDLESS)
         is_seeded = seed is not None and adapter.takes_seeds
         seeds = np.random.default_rng(seed) if is_seeded else None
-        for _ in range(sample.quota):  # Some agents may never take part.
-            sample.begin_round(one_a_round=is_seeded and not adapter.shares_a_world)
+        for _ in range(quota.per_env):  # Some agents may never take part.
+            quota.begin_round(one_a_round=is_seeded and not adapter.is_multi_agent)
             adapter.start(seed)
             seed = None if seeds is None else int(seeds.integers(2**30))
-            for length in range(1, patience):
+            for length in range(1, max_steps):
                 if on_frame is not None:
                     on_frame()
-                adapter.advance(policy)
-                if on_frame is not None and sample.wanted[0] < sample.quota:
+                adapter.advance()
+                if on_frame is not None and quota.remaining[0] < quota.per_env:
                     if adapter.autoreset != SAME_STEP:  # There it shows the next episode already.
                         on_frame()
                     on_frame = None
-                if (sample.doubt or sample.num_cut_off) and (doubt := self._doubt(adapter, sample)):
-                    return doubt
+                if quota.why_invalid:
+                    return quota.why_invalid
+                if quota.num_truncated and (reason := self._why_not_truncate(adapter)):
+                    return reason
                 # Dead agents need a reset, and their world may never end.
-                is_late = length >= self._step_limit and adapter.shares_a_world
-                is_stalled = is_late and not sample.is_playing.any()
-                if sample.is_round_over or adapter.is_over or is_stalled:
+                is_late = length >= self._step_limit and adapter.is_multi_agent
+                is_stalled = is_late and not quota.is_playing.any()
+                if quota.is_round_over or adapter.is_over or is_stalled:
                     break
             else:
                 return "No episode both starts and ends. Check that env.reset() starts a new game."
-            if not sample.wanted.any():
+            if not quota.remaining.any():
                 break
         return None
 
-    def _doubt(self, adapter: Adapter, sample: FairSample) -> str | None:
-        if sample.doubt:
-            return sample.doubt
+    def _why_not_truncate(self, adapter: Adapter) -> str | None:
         going_on = f"An episode is still going after {self._step_limit:,} steps"
         if not self._may_truncate:
             return f"{going_on}. Pass max_episode_steps to truncate such episodes."
-        if any(scoring.pays_at_the_end for scoring in adapter.feed.scorings):
+        if adapter.knows_only_returns:
             return (
                 f"{going_on}, and cannot be truncated here, because the worker processes report "
                 "its return only when it ends. Put the time limit in the workers, beneath "
@@ -310,51 +287,22 @@ class Evaluation:
         return None
 
 
-def _recording(env: Any, metrics: Sequence[Any]) -> list[RecordMetrics]:
+def _recording_wrappers(env: object, metrics: Sequence[object]) -> list[RecordMetrics]:
     """The `RecordMetrics` in `env` that feed `metrics`, or else the innermost."""
     own = [env] if isinstance(env, RecordMetrics) else []
-    if own and env.adapter.feed.observers.has_any_of(metrics):
+    if own and own[0].adapter.observers.has_any_of(metrics):
         return own
-    return [each for inner in inside(env) for each in _recording(inner, metrics)] or own
+    return [each for inner in inside(env) for each in _recording_wrappers(inner, metrics)] or own
 
 
-def _as_seen_by(
-    adapters: Sequence[Adapter], notes: Notes, sample: FairSample, row: Trajectory
-) -> Trajectory:
-    """`row` with the observations and actions that the metrics of `adapters` get in training."""
-    inner = [each.feed.observers for each in adapters]
-    if keys := sample.reads.folded_keys:
-        fault = (
-            "A wrapper outside RecordMetrics takes several steps at once, and evaluate would miss "
-            f"info[{min(keys)!r}] of all but the last. Put that wrapper beneath "
-            "RecordMetrics, and have it combine the values of its steps."
-        )
-        is_wrong = max(each.num_missed for each in inner) > 1
-        notes.judge(fault, is_wrong)
-        sample.doubt = fault if is_wrong else sample.doubt
-    for each in inner:
-        each.num_missed = 0
-    fields = sample.reads.fields.intersection(*(each.reads.fields for each in inner))
-
-    def joined(parts: Sequence[Any]) -> Any:
-        return tf.nest.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
-
-    for field in fields & {"observation", "action"}:
-        row = row.replace(**{field: joined([getattr(each.row, field) for each in adapters])})
-    if "observation" in fields:
-        after = joined([each.row.policy_info[NEXT_OBSERVATION] for each in adapters])
-        row = row.replace(policy_info={**row.policy_info, NEXT_OBSERVATION: after})
-    return row
-
-
-def _as_python(result: Any, count: Any) -> Any:
-    """Numbers or NumPy arrays, with NaN where `count` is 0. That may be a dict by group."""
-    if isinstance(count, Mapping):
+def _as_python(result: object, count: object) -> object:
+    """Numbers or NumPy arrays, with NaN where `count` is 0. Both may be dicts by group."""
+    if isinstance(count, Mapping) and isinstance(result, Mapping):
         return {group: _as_python(part, count[group]) for group, part in result.items()}
+    is_absent = count is not None and not np.asarray(count).any()
 
-    def converted(leaf: Any) -> Any:
-        array = np.asarray(leaf)
-        array = np.full(array.shape, np.nan) if count is not None and not np.any(count) else array
+    def converted(leaf: tf.Tensor) -> object:
+        array = np.full(np.shape(leaf), np.nan) if is_absent else np.asarray(leaf)
         return array if array.ndim else array.item()
 
     return tf.nest.map_structure(converted, result)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
-from tfmetrics.collect.info import StepInfo
-from tfmetrics.collect.policy_info import InfoOnRequest, for_users
+from tfmetrics.collect.info import InfoOnRequest, StepInfo, for_users
 from tfmetrics.collect.reads import OF_A_FUNCTION, Reads, reads_of, reads_of_signal
 from tfmetrics.collect.step_types import StepTypes
 from tfmetrics.core.fields import Recorded, for_classes, for_functions
@@ -28,6 +27,9 @@ from tfmetrics.metrics.builtin import BuiltinMetric
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.runtime.distribute import Replicas
 from tfmetrics.trajectory import Trajectory
+
+Observer = Callable[[Trajectory], object]
+ObserversArgument = Observer | Iterable[Observer]
 
 _Calls = tuple[Callable[[Any], object], Callable[[Any], object]]
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import gymnasium as gym
 
+from tfmetrics.collect.envs import adapter_class
 from tfmetrics.collect.envs.base import Adapter, Options
-from tfmetrics.collect.envs.choice import adapter_for
 from tfmetrics.collect.envs.gymnasium import WrappableAdapter
-from tfmetrics.collect.envs.stack import is_from, is_vec_env, layers
+from tfmetrics.collect.envs.inspection import is_from, is_vec_env, layers
 from tfmetrics.collect.episode_feed import EpisodeWriter
-from tfmetrics.collect.observers import Observers
+from tfmetrics.collect.observers import Observers, ObserversArgument
 from tfmetrics.config import configurable
 
 
@@ -89,13 +89,13 @@ class RecordMetrics:
 
     env: Any
 
-    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> "RecordMetrics":
+    def __new__(cls, env: object = None, *args: object, **kwargs: object) -> "RecordMetrics":
         return object.__new__(_wrapper_for(env) if cls is RecordMetrics else cls)
 
     def __init__(
         self,
-        env: Any,
-        metrics: Any = (),
+        env: object,
+        metrics: ObserversArgument = (),
         *,
         episode_log: EpisodeWriter | None = None,
         reward_key: str | None = None,
@@ -107,7 +107,7 @@ class RecordMetrics:
         options = Options(reward_key, terminated_key, autoreset, agents, as_given)
         adapter = connected_adapter(env, options, Observers(metrics, episode_log))
         assert isinstance(adapter, WrappableAdapter)
-        self.adapter, self.measures_beneath = adapter, adapter.beneath
+        self.adapter, self.measures_beneath = adapter, adapter.measures_beneath
         if isinstance(self, gym.utils.RecordConstructorArgs):
             # An environment made from the spec measures at the same place, for no metric.
             named = dataclasses.replace(options, autoreset=autoreset and adapter.autoreset)
@@ -116,7 +116,7 @@ class RecordMetrics:
             super().__init__(env)  # type: ignore[call-arg]
         self.env = env
 
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(self, *, seed: int | None = None, options: dict[str, object] | None = None) -> Any:
         """Resets the environment. Unfinished episodes are dropped, as by `Recorder.reset`.
 
         Args:
@@ -128,7 +128,7 @@ class RecordMetrics:
         """
         return self.adapter.reset(seed, options)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> Any:
         """Steps the environment, and updates the metrics.
 
         Args:
@@ -144,13 +144,13 @@ class RecordMetrics:
             )
         return self.adapter.step(action)
 
-    def close(self, **kwargs: Any) -> None:
+    def close(self, **kwargs: object) -> None:
         """Writes any pending episodes to the episode log, and closes the environment.
 
         Args:
             **kwargs: Passed to the environment.
         """
-        self.adapter.feed.observers.flush()
+        self.adapter.observers.flush()
         self.adapter.env.close(**kwargs)
 
 
@@ -173,7 +173,7 @@ def _record_agents(takes_turns: bool) -> type[RecordMetrics]:
     base: Any = BaseWrapper if takes_turns else BaseParallelWrapper
 
     class RecordAgents(RecordMetrics, base):
-        def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        def reset(self, seed: int | None = None, options: dict | None = None) -> object:
             return super().reset(seed=seed, options=options)
 
     return RecordAgents
@@ -182,12 +182,12 @@ def _record_agents(takes_turns: bool) -> type[RecordMetrics]:
 class _RecordVecEnv(RecordMetrics):
     """Passes for `env` itself, since Stable-Baselines3 pairs the wrappers of two environments."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name == "env" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.env, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in ("env", "adapter", "measures_beneath", "_actions"):
             vars(self)[name] = value
         else:
@@ -197,21 +197,21 @@ class _RecordVecEnv(RecordMetrics):
     def __class__(self) -> type:
         return self.env.__class__ if "env" in vars(self) else type(self)
 
-    def reset(self) -> Any:  # type: ignore[override]
+    def reset(self) -> object:  # type: ignore[override]
         return self.adapter.reset()[0]
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: object) -> None:
         self._actions = actions
 
-    def step_wait(self) -> Any:
+    def step_wait(self) -> object:
         return RecordMetrics.step(self, self._actions)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> object:
         self.step_async(action)
         return self.step_wait()
 
 
-def _wrapper_for(env: Any) -> type[RecordMetrics]:
+def _wrapper_for(env: object) -> type[RecordMetrics]:
     if isinstance(env, gym.vector.VectorEnv):
         return _RecordVector
     if isinstance(env, gym.Env):
@@ -227,28 +227,28 @@ def _wrapper_for(env: Any) -> type[RecordMetrics]:
     )
 
 
-def adapters_within(env: Any) -> list[Adapter]:
+def adapters_within(env: object) -> list[WrappableAdapter]:
     """The adapter of every `RecordMetrics` in `env`, from the outside in."""
     return [layer.adapter for layer in layers(env) if isinstance(layer, RecordMetrics)]
 
 
-def adapter_around(env: Any, options: Options) -> Adapter:
+def new_adapter(env: object, options: Options) -> Adapter:
     """An adapter of `env`, in the autoreset mode that a `RecordMetrics` of it was told."""
     unwrapped = getattr(env, "unwrapped", None)
     told = (
         each.options.autoreset for each in adapters_within(env) if each.env.unwrapped is unwrapped
     )
     autoreset = options.autoreset or next(filter(None, told), None)
-    return adapter_for(env, dataclasses.replace(options, autoreset=autoreset))
+    return adapter_class(env)(env, dataclasses.replace(options, autoreset=autoreset))
 
 
-def connected_adapter(env: Any, options: Options, observers: Observers) -> Adapter:
+def connected_adapter(env: object, options: Options, observers: Observers) -> Adapter:
     """An adapter that shows the steps of `env` to `observers`."""
-    if any(inner.feed.observers.has_any_of(observers.members) for inner in adapters_within(env)):
+    if any(inner.observers.has_any_of(observers.members) for inner in adapters_within(env)):
         raise ValueError(
             "env already records these metrics, so each step would count twice; pass them to "
             "RecordMetrics or to Driver, not to both."
         )
-    adapter = adapter_around(env, options)
+    adapter = new_adapter(env, options)
     adapter.connect(observers)
     return adapter

@@ -11,9 +11,8 @@ from tfmetrics.collect.agent_rows import AgentAxes, AgentRows
 from tfmetrics.collect.checks import check_env_ids, checked
 from tfmetrics.collect.dead_agents import DeadAgents
 from tfmetrics.collect.episode_feed import EpisodeWriter
-from tfmetrics.collect.info import FINAL_INFO, StepInfo
+from tfmetrics.collect.info import FINAL_INFO, NEXT_OBSERVATION, InfoColumns, StepInfo
 from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.policy_info import NEXT_OBSERVATION, InfoColumns
 from tfmetrics.collect.step_types import NEVER, SAME_STEP, StepTypes, arrays_for, autoreset_mode
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.arrays import HOST, Arrays

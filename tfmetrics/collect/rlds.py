@@ -1,7 +1,6 @@
-"""Steps in the RLDS format, as the rows of a trajectory."""
+"""Steps in the RLDS format, as a trajectory."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
@@ -27,7 +26,7 @@ _ONLY_ON_LAST = (
 
 
 @tf.autograph.experimental.do_not_convert
-def from_rlds(steps: Mapping[str, Any] | tf.data.Dataset) -> Trajectory:
+def from_rlds(steps: Mapping[str, object] | tf.data.Dataset) -> Trajectory:
     """Converts steps in the RLDS format for `update_rollout`. It also works in `Dataset.map`.
 
     In RLDS, the step with `is_last` holds only the final observation. So the episode ends with the
@@ -65,7 +64,7 @@ def from_rlds(steps: Mapping[str, Any] | tf.data.Dataset) -> Trajectory:
         if xp is not HOST:
             tf.debugging.Assert(~tf.reduce_any(faulty), [f"A step {fault}"])
             step_type = tf.where(faulty, _NO_STEP_TYPE, step_type)  # XLA ignores an assertion.
-    rows = Trajectory(
+    trajectory = Trajectory(
         step_type=step_type,
         observation=fields.get("observation", ()),
         action=fields.get("action", ()),
@@ -76,11 +75,12 @@ def from_rlds(steps: Mapping[str, Any] | tf.data.Dataset) -> Trajectory:
     )
     if xp is HOST and is_tensor(fields["is_first"]):
         made = "step_type", "next_step_type", "reward", "discount"
-        return rows.replace(**{name: tracing.as_tensors(getattr(rows, name)) for name in made})
-    return rows
+        tensors = {name: tracing.as_tensors(getattr(trajectory, name)) for name in made}
+        return trajectory.replace(**tensors)
+    return trajectory
 
 
-def _fields_of(steps: Any) -> Mapping[str, Any]:
+def _fields_of(steps: object) -> Mapping[str, object]:
     if isinstance(steps, Mapping) and "is_first" not in steps:
         steps = steps.get("steps", steps)
     if isinstance(steps, tf.data.Dataset):
@@ -93,7 +93,7 @@ def _fields_of(steps: Any) -> Mapping[str, Any]:
     return steps
 
 
-def _flags(xp: Arrays, fields: Mapping[str, Any], name: str) -> Array:
+def _flags(xp: Arrays, fields: Mapping[str, object], name: str) -> Array:
     flags, like = xp.asarray(fields[name]), xp.asarray(fields["is_first"])
     if len(flags.shape) != 1 or not tf.TensorShape(flags.shape).is_compatible_with(like.shape):
         raise ValueError(
@@ -103,19 +103,19 @@ def _flags(xp: Arrays, fields: Mapping[str, Any], name: str) -> Array:
     return xp.cast(flags, tf.bool)
 
 
-def _has_only_reward(xp: Arrays, reward: Any, is_first: Array, is_last: Array) -> Array:
+def _has_only_reward(xp: Arrays, reward: object, is_first: Array, is_last: Array) -> Array:
     """`[T]` booleans for the last steps that have a reward, in whole episodes with no other."""
-    is_paid = tf.zeros_like(is_last)
+    nonzero = tf.zeros_like(is_last)
     for part in leaves(reward):
-        is_nonzero = tf.abs(tf.cast(part, tf.float64)) > 0  # NaN marks a value as invalid.
-        is_paid |= tf.reduce_any(is_nonzero, tf.range(1, tf.rank(is_nonzero)))
+        each = tf.abs(tf.cast(part, tf.float64)) > 0  # NaN marks a value as invalid.
+        nonzero |= tf.reduce_any(each, tf.range(1, tf.rank(each)))
     episode = tf.cumsum(tf.cast(is_first, tf.int32))
-    counts = tf.math.unsorted_segment_sum(tf.cast(is_paid, tf.int32), episode, tf.size(episode) + 1)
-    return xp.asarray(is_paid & is_last & (episode > 0) & tf.equal(tf.gather(counts, episode), 1))
+    counts = tf.math.unsorted_segment_sum(tf.cast(nonzero, tf.int32), episode, tf.size(episode) + 1)
+    return xp.asarray(nonzero & is_last & (episode > 0) & tf.equal(tf.gather(counts, episode), 1))
 
 
 def _next(xp: Arrays, flags: Array) -> Array:
-    """For each row, the flag of the step that it leads to."""
+    """For each step, the flag of the next."""
     return xp.concat([flags, xp.falses(1)])[1:]
 
 
@@ -124,18 +124,18 @@ def _step_types(xp: Arrays, is_first: Array, is_last: Array) -> Array:
     return xp.cast(xp.where(is_last, StepType.LAST, others), tf.int32)
 
 
-def _replaced(xp: Arrays, values: Array, rows: Array, number: int) -> Array:
-    """`[T, ...]` values, with `number` in the marked rows."""
+def _replaced(xp: Arrays, values: Array, mask: Array, number: int) -> Array:
+    """`[T, ...]` values, with `number` where `mask` is true."""
     values = xp.asarray(values)
-    if not tf.TensorShape(values.shape[:1]).is_compatible_with(rows.shape):
+    if not tf.TensorShape(values.shape[:1]).is_compatible_with(mask.shape):
         raise ValueError(
-            f"reward and discount must have a value for each of the {rows.shape[0]} steps, the "
+            f"reward and discount must have a value for each of the {mask.shape[0]} steps, the "
             f"last included, but one has the shape {values.shape}."
         )
-    return xp.where(~rows, values, xp.cast(number, tf.as_dtype(values.dtype)))
+    return xp.where(~mask, values, xp.cast(number, tf.as_dtype(values.dtype)))
 
 
-def _discount(xp: Arrays, fields: Mapping[str, Any], ends: Array, is_last: Array) -> Any:
+def _discount(xp: Arrays, fields: Mapping[str, object], ends: Array, is_last: Array) -> object:
     """As given, but 0 where `is_terminal` shows a termination, and 1 at a truncation."""
     if "is_terminal" not in fields:
         given = as_arrays(fields.get("discount", ()))

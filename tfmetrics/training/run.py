@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.collect.driver import Policy
+from tfmetrics.collect.envs.policies import Policy
 from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.config import configurable, flag_or_none, positive_int
 from tfmetrics.report.record import Writer
@@ -199,7 +199,7 @@ class Run:
         """
         recorded = RecordMetrics(env, self.metrics, **options)
         self._environments.add(env)
-        if any(scoring.pays_at_the_end for scoring in recorded.adapter.feed.scorings):
+        if recorded.adapter.knows_only_returns:
             self.reporter.__pipeline__.metrics.show_reward_per_step(False)
         self._status.note_wrappers("train", recorded.measures_beneath)
         return recorded

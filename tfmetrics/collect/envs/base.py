@@ -4,24 +4,26 @@ import abc
 import contextlib
 import copy
 import dataclasses
-import inspect
-import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfmetrics.collect.envs import task
-from tfmetrics.collect.envs.feed import Feed
-from tfmetrics.collect.envs.scoring import FromKeys, Notes, Outcome, Scoring, Wanted, any_of
+from tfmetrics.collect.envs.policies import Policy, checked_policy, reset_method
+from tfmetrics.collect.envs.recovery import (
+    EnvHistory,
+    KeyRecovery,
+    Outcome,
+    Recovery,
+    Wanted,
+    any_of,
+)
 from tfmetrics.collect.observers import Observers
+from tfmetrics.collect.recorder import Recorder
 from tfmetrics.collect.step_types import DISABLED, NEVER, NEXT_STEP, SAME_STEP
-from tfmetrics.core.nests import is_foreign_array, is_tensor, map_arrays, on_host
+from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
 from tfmetrics.trajectory import Trajectory
-
-_PLAIN = int, float, np.generic, np.ndarray
-_NOTES: dict[int, Notes] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Options:
 
     reward_key: str | None = None
     terminated_key: str | None = None
-    autoreset: Any = None
+    autoreset: str | None = None
     agents: str = "each"
     as_given: bool = False
 
@@ -38,6 +40,8 @@ class Options:
         for field, key in self.keys.items():
             if not isinstance(key, str):
                 raise ValueError(f"{field}_key must be a key of info, but is {key!r}.")
+        if self.agents not in ("each", "team"):
+            raise ValueError(f'agents must be "each" or "team", but is {self.agents!r}.')
         if self.as_given not in (False, True):
             raise ValueError(f"as_given must be True or False, but is {self.as_given!r}.")
 
@@ -48,10 +52,10 @@ class Options:
         return {field: key for field, key in keys.items() if key is not None}
 
 
-def batched_copy(value: Any, adds_axis: bool) -> Any:
+def batched_copy(value: object, adds_axis: bool = False) -> Any:
     """A copy of an observation or an action as NumPy arrays, or as it is if it is ragged."""
 
-    def copied(leaf: Any) -> Any:
+    def copied(leaf: object) -> object:
         leaf = on_host(leaf) if is_foreign_array(leaf) else leaf
         try:
             return np.array([leaf] if adds_axis else leaf)
@@ -61,202 +65,235 @@ def batched_copy(value: Any, adds_axis: bool) -> Any:
     return map_arrays(copied, value)
 
 
-def numpy_action(action: Any, only_of_tensorflow: bool = False) -> Any:
-    """`action` with NumPy's arrays and scalars in place of other libraries'."""
-    if isinstance(action, _PLAIN):
-        return action
-    is_foreign = is_tensor if only_of_tensorflow else is_foreign_array
-    return tf.nest.map_structure(lambda x: on_host(x)[()] if is_foreign(x) else x, action)
+class _Route:
+    """Takes resets and steps through each of the `recoveries`, and then to `observers`.
+
+    Args:
+        mode: the recorder's. Under "same_step" the route takes out the steps that only reset.
+    """
+
+    def __init__(
+        self, observers: Observers, recoveries: Sequence[Recovery], mode: str, num_envs: int
+    ) -> None:
+        self.observers, self.recoveries = observers, recoveries
+        if any(each.has_own_ends or each.knows_only_returns for each in recoveries):
+            mode = SAME_STEP  # A reset no longer follows every end, nor only an end.
+        self._takes_out_resets = mode == SAME_STEP
+        self.recorder = Recorder(observers, mode, num_envs)
+
+    def reset(self, mask: np.ndarray, info: object) -> None:
+        for recovery in self.recoveries:
+            mask = recovery.note_reset(mask)
+        self.recorder.reset(mask, info)
+        self._leave_out_unknown_games()
+
+    def step(self, outcome: Outcome, resets: np.ndarray, fields: dict[str, object]) -> Trajectory:
+        if self._takes_out_resets and any_of(resets):
+            outcome = outcome.without(resets)
+        if not self.recoveries:
+            return self.recorder.step(*outcome, **fields)
+        for recovery in self.recoveries:
+            outcome = recovery.recover(outcome, resets)
+        step = self.recorder.step(*outcome, **fields)
+        self._leave_out_unknown_games()
+        return step
+
+    def _leave_out_unknown_games(self) -> None:
+        for recovery in self.recoveries:
+            if recovery.dropped is not None and recovery.dropped.any():
+                self.recorder.reset(recovery.dropped)
+            if recovery.unseen is not None:
+                self.observers.leave_out(recovery.unseen)
+            recovery.unseen = recovery.dropped = None
 
 
 class Adapter(abc.ABC):
-    """Resets and steps `env`, and records what happens.
+    """Resets and steps `env`, and records what happens once it has been connected.
 
     Attributes:
-        num_envs: the number of rows of a step.
+        num_envs: the batch size of a step.
         autoreset: what the environment does after an end.
-        feed: that of the metrics.
-        row: the rows of the last step, as the metrics got them.
+        observers: who gets the task's own rewards and ends.
+        recoveries: what it takes to get at those.
+        last_step: the last step, as those observers got it.
         is_ready: whether the environment has been reset.
         takes_seeds: whether a seed of `start` reaches the environment.
-        shares_a_world: whether the rows are agents, which are all reset at once.
-        is_over: whether that world needs a reset.
+        is_multi_agent: whether the batch is made of agents, which are all reset at once.
+        is_over: whether their game needs a reset.
     """
 
-    row: Trajectory
-    takes_seeds = shares_a_world = is_over = False
-    _knows_reset_rows = False  # Whether `_reset_rows` may differ from the rows after ends.
-    _is_mode_certain = False
+    env: object
+    num_envs: int
+    autoreset: str
+    last_step: Trajectory
+    takes_seeds = is_multi_agent = is_over = False
+    _is_batched = True  # Whether the environment's observations and actions have the axis `B`.
+    _is_mode_certain = False  # If so, the recorder need not check `autoreset`.
+    _finds_resets = False  # Whether `_only_resets` knows more than where episodes have ended.
     _resets_restart_games = False  # A wrapper that ends episodes at lost lives holds resets back.
 
-    def __init__(self, env: Any, options: Options, num_envs: int, autoreset: str) -> None:
-        self.env, self.options, self.num_envs, self.autoreset = env, options, num_envs, autoreset
-        self.is_ready = self._tells_policy = False
-        self._nobody = self._ended = self._begins = np.zeros(num_envs, bool)
-        self._observation: Any = None
-        self._driver: object = None
+    def __init__(self, env: object, options: Options) -> None:
+        if options.agents == "team" and not self.is_multi_agent:
+            raise ValueError(f'agents="team" is for a PettingZoo environment, but env is {env!r}.')
+        self.env, self.options = env, options
+        self.num_envs, self.autoreset = self._set_up()
+        self.is_ready = False
+        self._all_false = self._ended = self._begins = np.zeros(self.num_envs, bool)
+        self._observation: object = None
+        self._stepped_by: object = None
+        self._reset_policy: Callable[[np.ndarray], object] | None = None
+
+    @abc.abstractmethod
+    def _set_up(self) -> tuple[int, str]:
+        """Checks `env` and the options, and returns `num_envs` and `autoreset`."""
 
     @abc.abstractmethod
     def start(self, seed: int | None) -> None:
         """Resets the environment, for `advance`."""
 
     @abc.abstractmethod
-    def advance(self, policy: Any) -> None:
-        """Takes one step with what `as_policy` gave, resetting first if the environment won't."""
+    def advance(self) -> None:
+        """Takes one step with the policy, resetting first if the environment won't."""
 
     @abc.abstractmethod
-    def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
-        """A policy that acts at random."""
+    def _random_policy(self, seed: int | None) -> Policy: ...
 
-    def as_policy(self, policy: Any, seed: int | None) -> Any:
-        """A user's `policy` argument, checked, in the form that `advance` takes."""
-        self._tells_policy = has_reset_with_mask(checked_policy(policy))
-        if not self._tells_policy:
-            return self.random_policy(seed) if policy is None else policy
+    def set_policy(self, policy: object, seed: int | None) -> None:
+        """Checks a user's `policy` argument, and keeps it for `advance`."""
+        self._policy = self._random_policy(seed) if policy is None else checked_policy(policy)
+        self._reset_policy = reset_method(policy)
 
-        def told_policy(observation: Any) -> Any:
-            if any_of(self._begins):
-                policy.reset(self._begins.copy())
-                self._begins = self._nobody
-            return policy(observation)
-
-        return told_policy
-
-    def as_fixed_policy(self, policy: Any, seed: int | None) -> Any:
-        """As `as_policy`, for a policy that will not change while it is used."""
-        return self.as_policy(policy, seed)
+    def compile_policy(self) -> None:  # noqa: B027
+        """Makes the policy quicker if it can. The policy must not change from now on."""
 
     @property
-    def beneath(self) -> list[str]:
-        """The names of the wrappers and settings that the metrics measure beneath."""
-        return list(dict.fromkeys(name for each in self.feed.scorings for name in each.beneath))
+    def history(self) -> EnvHistory:
+        return EnvHistory.of(self.env)
 
     @property
-    def notes(self) -> Notes:
-        """What all adapters of this environment share, for as long as it lives."""
-        env = getattr(self.env, "unwrapped", self.env)
-        if id(env) not in _NOTES:
-            _NOTES[id(env)] = Notes()
-            weakref.finalize(env, _NOTES.pop, id(env))
-        return _NOTES[id(env)]
+    def measures_beneath(self) -> list[str]:
+        """The names of the wrappers and settings whose changes the metrics do not see."""
+        return list(dict.fromkeys(name for each in self.recoveries for name in each.undoes))
 
-    def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
-        """Sends the steps to `observers`. `marks` are as for `task.tapped`."""
-        keyed = [self._from_keys(self.options.keys)] if self.options.keys else []
-        found = [] if self.options.as_given else self._find_task(observers, marks or {})
-        self.feed = self._feed_for(observers, [*found, *keyed])
-        self._taps = [tap for scoring in found for tap in scoring.taps]
-        self._feeds, self._fields = [self.feed], observers.reads.fields
+    @property
+    def knows_only_returns(self) -> bool:
+        """Whether all the rewards of an episode come with its last step."""
+        return any(each.knows_only_returns for each in self.recoveries)
+
+    def connect(self, observers: Observers, inner: Mapping[int, bool] | None = None) -> None:
+        """Sends the steps to `observers`. `inner` is as for `task.in_this_process`."""
+        keys, found = self.options.keys, self._find_task(observers, inner or {})
+        self.observers, self._fields = observers, observers.reads.fields
+        self.recoveries = [*found, self._from_keys(keys)] if keys else found
+        self._hooks = [hook for recovery in found for hook in recovery.hooks]
+        self._routes = [self._route(observers, self.recoveries)]
         # A function may fill a replay buffer, and what the agent learns from must not change.
-        if (found or keyed) and (functions := observers.hand_over_functions()):
-            keyed = [self._from_keys(self.options.keys, taints=False)] if keyed else []
-            self._feeds.append(self._feed_for(functions, keyed))
+        if self.recoveries and (functions := observers.hand_over_functions()):
+            keyed = [self._from_keys(keys, nan_until_seen=False)] if keys else []
+            self._routes.append(self._route(functions, keyed))
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
         """Inside, no observer gets a step."""
         with contextlib.ExitStack() as stack:
-            for feed in self._feeds:
-                stack.enter_context(feed.recorder.muted())
+            for route in self._routes:
+                stack.enter_context(route.recorder.muted())
             yield
 
-    def _find_task(self, observers: Observers, marks: Mapping[int, bool]) -> list[Scoring]:
+    def _find_task(self, observers: Observers, inner: Mapping[int, bool]) -> list[Recovery]:
+        if self.options.as_given:
+            return []
         wanted = Wanted(
             rewards=observers.reads.rewards and self.options.reward_key is None,
             ends=self.options.terminated_key is None,
             single_rewards=observers.reads.single_rewards,
             is_needed=observers.reads.rewards or observers.reads.ends,
         )
-        found = task.tapped(self.env, wanted, marks, self.notes, self.autoreset == SAME_STEP)
-        return found if any(marks.values()) else found + self._hidden_scorings(wanted)
+        resets_in_step = self.autoreset == SAME_STEP
+        found = task.in_this_process(self.env, wanted, inner, self.history, resets_in_step)
+        return found if any(inner.values()) else found + self._hidden_recoveries(wanted)
 
-    def _hidden_scorings(self, wanted: Wanted) -> list[Scoring]:
+    def _hidden_recoveries(self, wanted: Wanted) -> list[Recovery]:
         """What undoes clipping and lost lives that come from no wrapper in this process."""
-        return task.in_workers(self.env, wanted, self.notes, self.autoreset == DISABLED)
+        return task.in_workers(self.env, wanted, self.history, self.autoreset == DISABLED)
 
-    def _from_keys(self, keys: dict[str, str], taints: bool = True) -> Scoring:
-        return FromKeys(
-            keys, taints, self.notes, self.autoreset == DISABLED, self._resets_restart_games
-        )
+    def _from_keys(self, keys: dict[str, str], nan_until_seen: bool = True) -> Recovery:
+        is_manual, restarts = self.autoreset == DISABLED, self._resets_restart_games
+        return KeyRecovery(keys, nan_until_seen, self.history, is_manual, restarts)
 
-    def _feed_for(self, observers: Observers, scorings: list[Scoring]) -> Feed:
-        mode = {DISABLED: NEXT_STEP}.get(self.autoreset, self.autoreset)  # As under `Autoreset`.
-        feed = Feed(
-            observers, scorings, SAME_STEP if self._knows_reset_rows else mode, self.num_envs
-        )
-        feed.recorder.checks_autoreset &= not self._is_mode_certain
-        return feed
+    def _route(self, observers: Observers, recoveries: Sequence[Recovery]) -> _Route:
+        mode = NEXT_STEP if self.autoreset == DISABLED else self.autoreset  # As under `Autoreset`.
+        mode = SAME_STEP if self._finds_resets else mode
+        route = _Route(observers, recoveries, mode, self.num_envs)
+        route.recorder.checks_autoreset &= not self._is_mode_certain
+        return route
 
-    def _listening(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+    def _act(self, observation: Any) -> Any:
+        """The policy's action, once a recurrent policy has been told which episodes begin."""
+        if self._reset_policy and any_of(self._begins):
+            self._reset_policy(self._begins.copy())
+            self._begins = self._all_false
+        return self._policy(observation)
+
+    def _call_with_hooks(self, method: str, *arguments: object, **keywords: object) -> Any:
         """Calls the `method` of the environment that resets or steps it."""
         try:
-            for tap in self._taps:
-                tap.attach()
+            for hook in self._hooks:
+                hook.attach()
             return getattr(self.env, method)(*arguments, **keywords)
         finally:
-            for tap in reversed(self._taps):
-                tap.detach()
+            for hook in reversed(self._hooks):
+                hook.detach()
 
     def _batch(self, value: Any) -> Any:
         """A `[B, ...]` copy of one of the environment's observations or actions."""
-        return batched_copy(value, adds_axis=False)
+        return batched_copy(value, adds_axis=not self._is_batched)
 
-    def _final_observation(self, observation: Any, outcome: Outcome) -> Any:
-        """The batch `observation`, with those restored that a reset within the step replaced."""
-        return observation
-
-    def _reset_rows(self, outcome: Outcome) -> np.ndarray:
-        """`[B]` booleans for the rows of a step that only reset their environments."""
-        return self._ended if self.autoreset in (NEXT_STEP, DISABLED) else self._nobody
-
-    def _keep_action(self, action: Any) -> Any:
+    def _copy_action(self, action: object) -> object:
         """The action for `_record_step`, taken before the environment can change it."""
         return self._batch(action) if "action" in self._fields else ()
 
-    def _withhold(self, key: str, reason: str) -> None:
-        for feed in self._feeds:
-            feed.observers.withhold(key, reason)
+    def _final_observation(self, observation: object, outcome: Outcome) -> object:
+        """The batch `observation`, with those restored that a reset within the step replaced."""
+        return observation
 
-    def _note_reset(self, observation: Any, info: Any, mask: np.ndarray | None = None) -> None:
+    def _only_resets(self, outcome: Outcome) -> np.ndarray:
+        """`[B]` booleans for the environments that this step has only reset."""
+        return self._ended if self.autoreset in (NEXT_STEP, DISABLED) else self._all_false
+
+    def _withhold(self, key: str, reason: str) -> None:
+        for route in self._routes:
+            route.observers.withhold(key, reason)
+
+    def _note_reset(
+        self, observation: object, info: object, mask: np.ndarray | None = None
+    ) -> None:
         """Takes note of a reset of the `[B]` environments in `mask`, or of all."""
-        mask = ~self._nobody if mask is None else mask
+        mask = ~self._all_false if mask is None else mask
         self._ended, self._begins, self.is_ready = self._ended & ~mask, self._begins | mask, True
         if "observation" in self._fields:
             self._observation = self._batch(observation)
-        if self._driver is not (driver := self.notes.driver):
-            self._driver = driver
-            for scoring in (scoring for feed in self._feeds for scoring in feed.scorings):
-                scoring.forget()
+        if self._stepped_by is not (stepped_by := self.history.stepped_by):
+            self._stepped_by = stepped_by
+            for route in self._routes:
+                for recovery in route.recoveries:
+                    recovery.forget_games()
         self._record_reset(mask, info)
 
-    def _record_reset(self, mask: np.ndarray, info: Any) -> None:
-        for feed in self._feeds:
-            feed.reset(mask, info)
+    def _record_reset(self, mask: np.ndarray, info: object) -> None:
+        for route in self._routes:
+            route.reset(mask, info)
 
-    def _record_step(self, action: Any, observation: Any, outcome: Outcome) -> None:
-        seen = {"action": action} if "action" in self._fields else {}
+    def _record_step(self, action: object, observation: object, outcome: Outcome) -> None:
+        fields = {"action": action} if "action" in self._fields else {}
         if "observation" in self._fields:
             after = self._batch(observation)
-            seen["observation"] = self._observation
-            seen["next_observation"] = self._final_observation(after, outcome)
+            fields["observation"] = self._observation
+            fields["next_observation"] = self._final_observation(after, outcome)
             self._observation = after
-        resets, done = self._reset_rows(outcome), outcome.done()
+        resets, done = self._only_resets(outcome), outcome.done()
         self._ended = done | self._ended if self.autoreset == NEVER else done
         self._begins = done if self.autoreset == SAME_STEP else resets
-        self.row = self.feed.step(outcome, resets, seen)
-        for feed in self._feeds[1:]:
-            feed.step(outcome, resets, seen)
-
-
-def checked_policy(policy: Any) -> Any:
-    if not (policy is None or callable(policy)):
-        hint = " A dict by agent is for PettingZoo." if isinstance(policy, Mapping) else ""
-        raise ValueError(f"policy must map observations to actions, but is {policy!r}.{hint}")
-    return policy
-
-
-def has_reset_with_mask(policy: Any) -> bool:
-    try:
-        return "seed" not in inspect.signature(policy.reset).bind("mask").arguments
-    except (AttributeError, TypeError, ValueError):
-        return False
+        self.last_step = self._routes[0].step(outcome, resets, fields)
+        for route in self._routes[1:]:
+            route.step(outcome, resets, fields)

@@ -3,14 +3,15 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from tfmetrics.collect.envs.stack import WorkerProcesses, layers
+from tfmetrics.collect.envs.inspection import WorkerProcesses, layers
+from tfmetrics.collect.envs.policies import Policy, reset_method
 from tfmetrics.core.nests import on_host
 
 # Where Gymnasium and Stable-Baselines3 keep them.
@@ -20,15 +21,15 @@ _GYMNASIUMS = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeOb
 
 
 class _Normaliser(NamedTuple):
-    """One in this process, or one in each worker process, whose statistics are then copies."""
+    """A normaliser in this process, or one in each worker, whose statistics are then copies."""
 
     name: str
-    statistics: Sequence[Any]
-    put: Callable[[Sequence[Any]], None]
+    statistics: Sequence[object]
+    put: Callable[[Sequence[object]], None]
     num_envs: int
 
 
-def statistics_in(env: Any) -> list[dict[str, Any]]:
+def statistics_in(env: object) -> list[dict[str, Any]]:
     """The attributes of every normaliser's statistics, from the outside in."""
     return [
         {k: v for k, v in vars(each).items() if k != "update"}
@@ -36,11 +37,11 @@ def statistics_in(env: Any) -> list[dict[str, Any]]:
     ]
 
 
-def set_statistics(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
+def set_statistics(env: object, saved: Sequence[Mapping[str, Any]]) -> None:
     """Takes back what `statistics_in` gave."""
     normalisers = _normalisers_in(env)
     own = _flat(normalisers)
-    ours, theirs = ([np.shape(s.get("mean", 0)) for s in each] for each in (map(vars, own), saved))
+    ours, theirs = _shapes(map(vars, own)), _shapes(saved)
     if ours != theirs:
         raise ValueError(
             f"The environment's normalisers have the shapes {ours}, but the saved ones have "
@@ -52,11 +53,11 @@ def set_statistics(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
         normaliser.put(normaliser.statistics)
 
 
-def freeze_with(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
+def freeze_with(env: object, saved: Sequence[Mapping[str, Any]]) -> None:
     """Gives `env` for good what `statistics_in` gave, perhaps for a vector of another size."""
     normalisers = _normalisers_in(env)
     own = _flat(normalisers)
-    ours, theirs = ([np.shape(s.get("mean", 0)) for s in each] for each in (map(vars, own), saved))
+    ours, theirs = _shapes(map(vars, own)), _shapes(saved)
     # Those of rewards, which have no shape, do not change what a policy sees.
     if set(filter(None, ours)) != set(filter(None, theirs)) or (own and not saved):
         raise ValueError(
@@ -75,7 +76,7 @@ def freeze_with(env: Any, saved: Sequence[Mapping[str, Any]]) -> None:
 
 
 @contextlib.contextmanager
-def normalisers_kept(env: Any, like: Any = None) -> Iterator[None]:
+def frozen_normalisers(env: object, like: object = None) -> Iterator[None]:
     """Inside, the normalisers in `env` work on copies, which are frozen if they are trained.
 
     Those of observations have the statistics of the environment `like`, if there is one.
@@ -89,14 +90,14 @@ def normalisers_kept(env: Any, like: Any = None) -> Iterator[None]:
         yield
 
 
-def normalises_observations(env: Any) -> bool:
+def normalises_observations(env: object) -> bool:
     return any(each.name == _OF_OBSERVATIONS for each in _normalisers_in(env))
 
 
-def check_normalises_alike(env: Any, like: Any) -> None:
+def check_normalises_alike(env: object, like: object) -> None:
     """Raises unless the statistics of the observations in `like` fit the normaliser in `env`."""
     ours, theirs = (
-        [np.shape(each.mean) for each in _parts(_observation_statistics(each))]
+        [np.shape(part.mean) for part in _parts(_observation_statistics(each))]
         for each in (env, like)
     )
     if ours != theirs:
@@ -107,39 +108,29 @@ def check_normalises_alike(env: Any, like: Any) -> None:
 
 
 class NormalisingPolicy:
-    """Gives `policy` observations as the normaliser in the environment `like` would."""
+    """Gives `policy` observations as the normaliser in the environment `like` now would."""
 
-    def __init__(self, policy: Callable[[Any], Any], like: Any) -> None:
-        self._policy = policy
-        changers = (layer for layer in layers(like) if _changes_observations(layer))
-        self._wrapper: Any = next(changers, None)
-        if not isinstance(self._wrapper, _GYMNASIUMS):
+    def __init__(self, policy: Policy, like: object) -> None:
+        wrapper = next(filter(_changes_observations, layers(like)), None)
+        if not isinstance(wrapper, _GYMNASIUMS):
             raise ValueError(
                 "The training environment normalises observations, but the evaluation environment "
                 "does not. Give it the same wrappers; it will use the statistics from training."
             )
-        self._like = like
-        self.refresh()
+        statistics = _observation_statistics(like)
+        self._mean, self._scale = statistics.mean, np.sqrt(statistics.var + wrapper.epsilon)
+        self._policy, self.reset = policy, reset_method(policy)
 
-    def refresh(self) -> None:
-        """Takes on the statistics as they are now."""
-        statistics = _observation_statistics(self._like)
-        self._mean, self._scale = statistics.mean, np.sqrt(statistics.var + self._wrapper.epsilon)
-
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: np.ndarray) -> object:
         return self._policy(((observation - self._mean) / self._scale).astype(np.float32))
 
-    @property
-    def reset(self) -> Any:
-        return self._policy.reset  # type: ignore[attr-defined]
 
-
-def _changes_observations(layer: Any) -> bool:
+def _changes_observations(layer: object) -> bool:
     kinds = gym.ObservationWrapper, gym.vector.VectorObservationWrapper
     return isinstance(layer, kinds) or "Observation" in type(layer).__name__
 
 
-def _normalisers_in(env: Any) -> list[_Normaliser]:
+def _normalisers_in(env: object) -> list[_Normaliser]:
     found = [
         _Normaliser(
             name, [own], functools.partial(_put, layer, name), getattr(layer, "num_envs", 1)
@@ -157,20 +148,24 @@ def _normalisers_in(env: Any) -> list[_Normaliser]:
     return found
 
 
-def _put(layer: Any, name: str, statistics: Sequence[Any]) -> None:
+def _shapes(statistics: Iterable[Mapping[str, Any]]) -> list[tuple[int, ...]]:
+    return [np.shape(each.get("mean", 0)) for each in statistics]
+
+
+def _put(layer: object, name: str, statistics: Sequence[object]) -> None:
     setattr(layer, name, statistics[0])
 
 
-def _flat(normalisers: Sequence[_Normaliser]) -> list[Any]:
+def _flat(normalisers: Sequence[_Normaliser]) -> list[RunningMeanStd]:
     return [part for each in normalisers for own in each.statistics for part in _parts(own)]
 
 
-def _parts(statistics: Any) -> list[Any]:
+def _parts(statistics: Any) -> list[RunningMeanStd]:
     """Stable-Baselines3 has a dict of them for a dict of observations."""
     return list(statistics.values()) if isinstance(statistics, dict) else [statistics]
 
 
-def _observation_statistics(env: Any) -> Any:
+def _observation_statistics(env: object) -> Any:
     """A frozen copy, over all the members of a vector if each has a normaliser of its own."""
     normalisers = (each for each in _normalisers_in(env) if each.name == _OF_OBSERVATIONS)
     first, *others = (statistics for each in normalisers for statistics in each.statistics)
@@ -183,7 +178,7 @@ def _observation_statistics(env: Any) -> Any:
     return pooled
 
 
-def _stand_in(num_envs: int, statistics: Any) -> Any:
+def _stand_in(num_envs: int, statistics: object) -> object:
     stand_in = copy.deepcopy(statistics)
     for part in _parts(stand_in):
         count = getattr(part, "count", 0)  # A script's own class may have none.
@@ -192,5 +187,6 @@ def _stand_in(num_envs: int, statistics: Any) -> Any:
     return stand_in
 
 
-def _freeze(statistics: Any) -> None:
-    statistics.update = id  # That does nothing, and a worker needs no import to load it.
+def _freeze(statistics: object) -> None:
+    """Makes `update(batch)` do nothing. It is a built-in, so a worker can unpickle it as it is."""
+    vars(statistics)["update"] = id

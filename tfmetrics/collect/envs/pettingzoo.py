@@ -1,52 +1,34 @@
-"""PettingZoo's environments: a row for each possible agent, or one for the team."""
+"""PettingZoo's environments, as a batch of all possible agents, or of one team."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.collect.envs.base import (
-    Options,
-    batched_copy,
-    checked_policy,
-    has_reset_with_mask,
-)
-from tfmetrics.collect.envs.gymnasium import WrappableAdapter, sampler
-from tfmetrics.collect.envs.scoring import Outcome
-from tfmetrics.collect.envs.taps import add_rewards
+from tfmetrics.collect.envs.base import batched_copy
+from tfmetrics.collect.envs.gymnasium import Outputs, WrappableAdapter
+from tfmetrics.collect.envs.hooks import add_rewards
+from tfmetrics.collect.envs.policies import Policy, PolicyPerAgent, numpy_action
+from tfmetrics.collect.envs.recovery import Outcome
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.step_types import DISABLED, autoreset_mode
 from tfmetrics.core.nests import map_arrays
 
+if TYPE_CHECKING:
+    from pettingzoo import AECEnv, ParallelEnv
+
+Agent = Hashable
+ByAgent = Mapping[Agent, object]
+Infos = Mapping[Agent, Mapping[str, object]]
+
 AGENT_KEY = "agent"
-_PAYS_THE_DEAD = (
+_REWARD_AFTER_END = (
     "An agent got a reward while it had no episode in progress, so no return has that reward. "
     'Pass agents="team" to count all rewards together.'
 )
-
-
-class _Lineup:
-    """One policy for all the `agents`, made of one for each. Those with None act `at_random`."""
-
-    def __init__(
-        self, policies: Mapping[Any, Any], agents: list[Any], at_random: Callable[[Any], Any]
-    ) -> None:
-        self._policies = {agent: checked_policy(policies[agent]) for agent in agents}
-        self._is_told = [has_reset_with_mask(policy) for policy in self._policies.values()]
-        self._at_random = at_random
-
-    def __call__(self, observations: Mapping[Any, Any]) -> dict[Any, Any]:
-        own = self._policies
-        drawn = self._at_random({a: seen for a, seen in observations.items() if own[a] is None})
-        return {a: drawn[a] if a in drawn else own[a](seen) for a, seen in observations.items()}
-
-    def reset(self, mask: np.ndarray) -> None:
-        # A team has one flag for all.
-        for policy, begins in zip(self._policies.values(), mask & self._is_told, strict=True):
-            if begins:
-                policy.reset(np.ones(1, bool))
 
 
 class ParallelAdapter(WrappableAdapter):
@@ -55,64 +37,65 @@ class ParallelAdapter(WrappableAdapter):
     A team's rewards are summed, and its episode lasts until all its agents are done at once.
     """
 
-    shares_a_world = is_over = True
-    _knows_reset_rows = True  # There are none, and an agent may come back without a reset.
+    env: "ParallelEnv"
+    is_multi_agent = is_over = True
+    _finds_resets = True  # No step only resets, and an agent may come back without a reset.
 
-    def __init__(self, env: Any, options: Options) -> None:
-        if not hasattr(env, "possible_agents"):
+    def _set_up(self) -> tuple[int, str]:
+        if not hasattr(self.env, "possible_agents"):
             raise ValueError(
                 "env has no possible_agents, which are needed to make up the batch. Add that "
                 "attribute."
             )
-        if autoreset_mode(options.autoreset or DISABLED) != DISABLED:
+        if autoreset_mode(self.options.autoreset or DISABLED) != DISABLED:
             raise ValueError("A PettingZoo environment does not reset itself; leave out autoreset.")
-        self._agents, self._is_team = list(env.possible_agents), options.agents == "team"
-        super().__init__(env, options, 1 if self._is_team else len(self._agents), DISABLED)
+        self._agents, self._is_team = list(self.env.possible_agents), self.options.agents == "team"
+        return 1 if self._is_team else len(self._agents), DISABLED
 
-    def connect(self, observers: Observers, marks: Mapping[int, bool] | None = None) -> None:
-        super().connect(observers, marks)
+    def connect(self, observers: Observers, inner: Mapping[int, bool] | None = None) -> None:
+        super().connect(observers, inner)
         names = [str(agent) for agent in self._agents]
         self._labels = range(len(names)) if observers.reads.group_names.isdisjoint(names) else names
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> Outputs | None:
         outputs = super().step(action)
-        self._begins = self._nobody if self._is_team else self._among(self._newcomers)
+        self._begins = self._all_false if self._is_team else self._among(self._newcomers)
         return outputs
 
-    def as_policy(self, policy: Any, seed: int | None) -> Any:
-        if not isinstance(policy, Mapping) or callable(policy):
-            return super().as_policy(policy, seed)
-        if policy.keys() != set(self._agents):
-            raise ValueError(
-                f"policy must have an entry for each of the agents {self._agents}, but has "
-                f"{list(policy)}. Give None to an agent that should act at random."
-            )
-        return super().as_policy(_Lineup(policy, self._agents, self.random_policy(seed)), seed)
+    def set_policy(self, policy: object, seed: int | None) -> None:
+        if isinstance(policy, Mapping) and not callable(policy):
+            policy = PolicyPerAgent(policy, self._agents, self._random_policy(seed))
+        super().set_policy(policy, seed)
 
-    def random_policy(self, seed: int | None) -> Callable[[Any], Any]:
-        policies = {
-            agent: sampler(self.env.action_space(agent), None if seed is None else seed + index)
-            for index, agent in enumerate(self._agents)
-        }
-        return lambda observations: {agent: policies[agent](None) for agent in observations}
+    def _random_policy(self, seed: int | None) -> Policy:
+        spaces = {agent: self.env.action_space(agent) for agent in self._agents}
+        if seed is not None:
+            for index, space in enumerate(spaces.values()):
+                space.seed(seed + index)
+        return lambda seen: {a: self._random_move(spaces[a], a, seen[a]) for a in seen}
 
-    def _note_reset(self, observation: Any, info: Any, mask: np.ndarray | None = None) -> None:
+    def _random_move(self, space: gym.Space, agent: Agent, observation: object) -> object:
+        return space.sample()
+
+    def _act(self, observation: ByAgent) -> ByAgent:
+        return super()._act({a: seen for a, seen in observation.items() if a in self._playing})
+
+    def _note_reset(
+        self, observation: object, info: object, mask: np.ndarray | None = None
+    ) -> None:
         self._playing, self.is_over = set(self.env.agents), False
-        self._owed: dict[Any, Any] = {}  # Rewards that are yet to be in a row.
-        self._flags: dict[Any, set[str]] = {}  # Of those that were done, and are still listed.
+        self._pending_rewards: dict[Agent, np.ndarray] = {}
+        self._flags: dict[Agent, set[str]] = {}  # Of those that were done, and are still listed.
         super()._note_reset(observation, info, mask)
 
-    def _for_the_policy(self, observation: Any) -> Any:
-        return {agent: each for agent, each in observation.items() if agent in self._playing}
-
-    def _reset_ended(self) -> Any:
+    def _reset_ended(self) -> object:
         return self.reset()[0] if self.is_over else self._latest
 
-    def _reset_rows(self, outcome: Outcome) -> np.ndarray:
-        return self._nobody
+    def _only_resets(self, outcome: Outcome) -> np.ndarray:
+        return self._all_false
 
-    def _outcome(self, *outputs: Any) -> Outcome:
-        reward, terminated, truncated, info = outputs
+    def _outcome(self, outputs: Outputs) -> Outcome:
+        _, reward, terminated, truncated, info = outputs
         before, self._playing = self._playing, set(self.env.agents)
         given = {"terminated": terminated, "truncated": truncated}
         flags = {a: {name for name, each in given.items() if each.get(a)} for a in before}
@@ -121,66 +104,125 @@ class ParallelAdapter(WrappableAdapter):
         dead = {a for a in done & self._flags.keys() if not flags[a] or flags[a] & self._flags[a]}
         self._flags = {agent: flags[agent] for agent in done & self._playing}
         self._newcomers = (self._playing - before) | (self._flags.keys() - dead)
-        self.is_over = self._playing <= done
-        add_rewards(self._owed, reward)
+        self.is_over, pending = self._playing <= done, self._pending_rewards
+        add_rewards(pending, reward)
         outcome = self._outcome_of(before - dead, done - dead, terminated, truncated, info)
-        lost = [self._owed.pop(agent) for agent in self._owed.keys() - self._newcomers]
-        is_wrong = any(map(np.any, lost)) and self.feed.observers.reads.rewards
+        lost = [pending.pop(agent) for agent in pending.keys() - self._newcomers]
+        is_wrong = any(map(np.any, lost)) and self.observers.reads.rewards
         if is_wrong or self.is_over:
-            self.notes.judge(_PAYS_THE_DEAD, is_wrong)
+            self.history.raise_first_else_warn(_REWARD_AFTER_END, is_wrong)
         return outcome
 
     def _outcome_of(
-        self, due: set[Any], done: set[Any], terminated: Any, truncated: Any, info: Any
+        self,
+        stepping: set[Agent],
+        done: set[Agent],
+        terminated: ByAgent,
+        truncated: ByAgent,
+        info: Infos,
     ) -> Outcome:
-        """The rows of the agents that are `due`, with what they are owed."""
-        paid = list(self._owed) if self._is_team and due else due & self._owed.keys()
-        rewards = {agent: self._owed.pop(agent) for agent in paid}
-        reward = self._per_agent(rewards) if rewards else np.zeros(len(self._agents))
-        ends = self._among(done)
+        """A step of the agents that are `stepping`, with their pending rewards."""
+        pending = self._pending_rewards
+        rewarded = list(pending) if self._is_team and stepping else stepping & pending.keys()
+        rewards = {agent: pending.pop(agent) for agent in rewarded}
+        reward = self._stacked(rewards) if rewards else np.zeros(len(self._agents))
+        ends, alive = self._among(done), self._among(stepping)
         is_truncated = self._among(a for a in done if truncated.get(a) and not terminated.get(a))
-        alive = self._among(due)
         if self._is_team:
-            reward, alive = reward.sum(axis=0, keepdims=True), np.array([bool(due)])
+            reward, alive = reward.sum(axis=0, keepdims=True), np.array([bool(stepping)])
             ends = alive & self.is_over
             is_truncated = ends & is_truncated.any()
         return Outcome(reward, ends & ~is_truncated, is_truncated, self._batch_info(info), alive)
 
-    def _among(self, agents: Iterable[Any]) -> np.ndarray:
+    def _among(self, agents: Iterable[Agent]) -> np.ndarray:
         chosen = set(agents)
         return np.array([agent in chosen for agent in self._agents])
 
-    def _batch_info(self, info: Any) -> Any:
+    def _batch_info(self, info: Infos) -> object:
         if self._is_team:
             return self._team_info(info)
         pairs = zip(self._agents, self._labels, strict=True)
         return [{**info.get(agent, {}), AGENT_KEY: label} for agent, label in pairs]
 
-    def _team_info(self, info: Any) -> Any:
+    def _team_info(self, info: Infos) -> list[dict[str, object]] | None:
         """Numbers are summed and flags hold if any does. A group or a text is the first agent's."""
         if "policy_info" not in self._fields and not self.options.keys:
             return None
         infos = StepInfo([info.get(agent) for agent in self._agents], (len(self._agents),))
-        team = dict.fromkeys(infos.names())
+        team: dict[str, object] = dict.fromkeys(infos.names())
         for key in team:
             if (column := infos.get(key)) is not None:
                 values = column.values[column.present]
-                if key in self.feed.observers.reads.group_keys or values.dtype == object:
+                if key in self.observers.reads.group_keys or values.dtype == object:
                     team[key] = values[0]
                 else:
                     team[key] = values.any(axis=0) if values.dtype == bool else values.sum(axis=0)
         return [team]
 
-    def _batch(self, value: Any) -> Any:
-        batch = self._per_agent(value)
-        return map_arrays(lambda rows: rows[None], batch) if self._is_team else batch
+    def _batch(self, value: ByAgent) -> object:
+        batch = self._stacked(value)
+        return map_arrays(lambda array: array[None], batch) if self._is_team else batch
 
-    def _per_agent(self, values: Mapping[Any, Any]) -> Any:
+    def _stacked(self, values: ByAgent) -> Any:
         """`[A, ...]` arrays with zeros for absent agents, or `()` if agents differ in shape."""
-        given = {a: batched_copy(values[a], adds_axis=False) for a in self._agents if a in values}
+        given = {agent: batched_copy(values[agent]) for agent in self._agents if agent in values}
         blank = map_arrays(np.zeros_like, next(iter(given.values()), ()))
-        rows = [given.get(agent, blank) for agent in self._agents]
+        each = [given.get(agent, blank) for agent in self._agents]
         try:
-            return tf.nest.map_structure(lambda *parts: np.stack(parts), *rows)
+            return tf.nest.map_structure(lambda *parts: np.stack(parts), *each)
         except (TypeError, ValueError):
             return ()
+
+
+class TurnsAdapter(ParallelAdapter):
+    """An agent's step runs from its move to its next turn or its end, with all rewards in between.
+
+    A team's step is one move.
+    """
+
+    env: "AECEnv"
+
+    def reset(self, seed: int | None = None, options: dict[str, object] | None = None) -> None:
+        self._call_with_hooks("reset", seed=seed, options=options)
+        self._views: dict[Agent, object] = {}  # What each agent saw at its last turn.
+        self._moves: dict[Agent, object] = {}
+        self._waiting: set[Agent] = set()
+        self._observe({self.env.agent_selection})
+        self._note_reset(self._views, self._batch_info(self.env.infos))
+
+    def step(self, action: object) -> None:
+        env, before = self.env, self._playing
+        movers = before & {env.agent_selection}  # Nobody, if it only takes out one that is done.
+        if "action" in self._fields:
+            self._moves.update(dict.fromkeys(movers, batched_copy(action)))
+        self._call_with_hooks("step", action)
+        add_rewards(self._pending_rewards, env.rewards if movers else {})
+        self._playing = {a for a in env.agents if not (env.terminations[a] or env.truncations[a])}
+        self.is_over, self._waiting = not self._playing, self._waiting | movers
+        done, upcoming = before - self._playing, self._playing & {env.agent_selection}
+        stepping = movers if self._is_team else done | (self._waiting & upcoming)
+        self._waiting -= stepping
+        self._observe(upcoming | (done & set(env.agents)))
+        outcome = self._outcome_of(stepping, done, env.terminations, env.truncations, env.infos)
+        self._record_step(self._copy_action(self._moves), self._views, outcome)
+        self._begins = self._all_false if self._is_team else self._among(self._playing - before)
+
+    def start(self, seed: int | None) -> None:
+        self.reset(seed)
+
+    def advance(self) -> None:
+        if self.is_over:
+            self.reset()
+        agent = self.env.agent_selection
+        if agent in self._playing:
+            self.step(numpy_action(self._act({agent: self.env.observe(agent)})[agent]))
+        else:
+            self.step(None)
+
+    def _random_move(self, space: gym.Space, agent: Agent, observation: object) -> object:
+        seen = observation if isinstance(observation, Mapping) else {}
+        return space.sample({**self.env.infos[agent], **seen}.get("action_mask"))
+
+    def _observe(self, agents: set[Agent]) -> None:
+        if "observation" in self._fields:
+            self._views.update({agent: batched_copy(self.env.observe(agent)) for agent in agents})

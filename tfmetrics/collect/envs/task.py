@@ -2,21 +2,21 @@
 
 import pickle
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tfmetrics.collect.envs import wrappers
-from tfmetrics.collect.envs.scoring import (
-    FromInfo,
-    Notes,
-    Outcome,
-    Scoring,
-    Wanted,
-    numbers_of,
+from tfmetrics.collect.envs import training_wrappers as wrappers
+from tfmetrics.collect.envs.hooks import (
+    AgentHook,
+    AgentRecovery,
+    Ends,
+    GameHook,
+    GameRecovery,
+    VectorHook,
+    VectorRecovery,
 )
-from tfmetrics.collect.envs.stack import (
+from tfmetrics.collect.envs.inspection import (
     WorkerProcesses,
     has_supersuit_workers,
     inside,
@@ -24,14 +24,14 @@ from tfmetrics.collect.envs.stack import (
     is_vec_env,
     layers,
 )
-from tfmetrics.collect.envs.taps import (
-    Agents,
-    AgentsTap,
-    Batches,
-    BatchTap,
-    Ends,
-    Games,
-    GameTap,
+from tfmetrics.collect.envs.recovery import (
+    EnvHistory,
+    InfoRecovery,
+    Outcome,
+    Recovery,
+    Wanted,
+    any_of,
+    numbers_of,
 )
 from tfmetrics.collect.info import StepInfo
 
@@ -48,16 +48,21 @@ _NO_TOTAL = (
 )
 
 
-def tapped(
-    env: Any, wanted: Wanted, marks: Mapping[int, bool], notes: Notes, resets_in_the_step: bool
-) -> list[Scoring]:
+def in_this_process(
+    env: object,
+    wanted: Wanted,
+    inner: Mapping[int, bool],
+    history: EnvHistory,
+    resets_in_the_step: bool,
+) -> list[Recovery]:
     """What recovers the task's rewards and ends from beneath the wrappers in this process.
 
     Args:
-        marks: by `id`, further wrappers to measure beneath, and whether to look no deeper.
+        inner: the `as_given` of each `RecordMetrics` in `env` at whose place to measure, by its
+            `id`. Whatever lies outside such a wrapper is undone, and with `as_given` nothing else.
     """
-    points = _points(env, wanted, marks, Ends.OUTER)
-    if not points:
+    found = _tasks_in(env, wanted, inner, Ends.OUTER)
+    if not found:
         return []
     if is_from(env, "tf_agents"):
         wanted.refuse(
@@ -66,54 +71,61 @@ def tapped(
             "without that wrapper."
         )
         return []
-    tasks = [task for task, _ in points]
-    scoring: Scoring
+    tasks = [task for task, _ in found]
+    recovery: Recovery
     if isinstance(tasks[0], gym.vector.VectorEnv) or is_vec_env(tasks[0]):
-        scoring = Batches([BatchTap(task) for task in tasks])
+        recovery = VectorRecovery([VectorHook(task) for task in tasks])
     elif is_from(tasks[0], "pettingzoo"):
-        scoring = Agents([AgentsTap(task) for task in tasks])
+        recovery = AgentRecovery([AgentHook(task) for task in tasks])
     else:
-        taps = [GameTap(*point) for point in points]
-        scoring = Games(taps, resets_in_the_step, notes if wanted.is_needed else None)
+        hooks = [GameHook(task, ends) for task, ends in found]
+        recovery = GameRecovery(hooks, resets_in_the_step, history if wanted.is_needed else None)
     within = {id(layer) for task in tasks for layer in layers(task)}
-    scoring.beneath = [
+    recovery.undoes = [
         type(layer).__name__
         for layer in layers(env)
         if id(layer) not in within and getattr(layer, "unwrapped", None) is not layer
     ]
-    return [scoring]
+    return [recovery]
 
 
-def _points(
-    env: Any, wanted: Wanted, marks: Mapping[int, bool], ends: Ends
-) -> list[tuple[Any, Ends]]:
-    """The environments to listen to, which make up the rows of `env`; none if it needs none."""
-    held, names = inside(env), wrappers.names_of(env)
+def _tasks_in(
+    env: object, wanted: Wanted, inner: Mapping[int, bool], ends: Ends
+) -> list[tuple[object, Ends]]:
+    """The environments to hook, which make up the batch of `env`; none if it needs no hooks."""
+    held, names = inside(env), wrappers.class_names(env)
     if not held:
         return []
-    if wanted.ends and vars(env).get(_AT_A_LOST_LIFE) and isinstance(env, gym.Wrapper):
-        wanted.refuse(_NO_WHOLE_GAME)
-    hides_ends = wanted.ends and bool(names & wrappers.END_AT_LIVES)
-    if hides_ends and not isinstance(env, gym.Env):
-        wanted.refuse(
-            f"{type(env).__name__} ends episodes at lost lives, which tfmetrics can undo only for "
-            "a single environment. Put such a wrapper around each environment instead."
-        )
-    elif hides_ends:
+    is_recorder = id(env) in inner
+    hides_ends = wanted.ends and _ends_at_lives(env, names, wanted)
+    if hides_ends and isinstance(env, gym.Env):
         ends = Ends.TASK
-    elif wanted.ends and id(env) in marks and ends is Ends.OUTER and isinstance(env, gym.Env):
+    elif wanted.ends and is_recorder and ends is Ends.OUTER and isinstance(env, gym.Env):
         ends = Ends.TASK_AND_LIMITS
-    deeper = [[] if marks.get(id(env)) else _points(each, wanted, marks, ends) for each in held]
+    deeper = [[] if inner.get(id(env)) else _tasks_in(each, wanted, inner, ends) for each in held]
     has_task_ends = all(found and found[0][1] is not Ends.OUTER for found in deeper)
     if wanted.ends and not (hides_ends or has_task_ends):
         _refuse_doubts(wanted, [name for name in names if wrappers.LIKE_LIVES.search(name)])
-    if any(deeper) or hides_ends or id(env) in marks or _changes_rewards(env, names, wanted):
+    if any(deeper) or hides_ends or is_recorder or _changes_rewards(env, names, wanted):
         pairs = zip(held, deeper, strict=True)
-        return [point for each, found in pairs for point in found or [(each, ends)]]
+        return [task for each, found in pairs for task in found or [(each, ends)]]
     return []
 
 
-def _changes_rewards(wrapper: Any, names: set[str], wanted: Wanted) -> bool:
+def _ends_at_lives(wrapper: object, names: set[str], wanted: Wanted) -> bool:
+    if vars(wrapper).get(_AT_A_LOST_LIFE) and isinstance(wrapper, gym.Wrapper):
+        wanted.refuse(_NO_WHOLE_GAME)
+    if names.isdisjoint(wrappers.END_AT_LIVES):
+        return False
+    if not isinstance(wrapper, gym.Env):
+        wanted.refuse(
+            f"{type(wrapper).__name__} ends episodes at lost lives, which tfmetrics can undo only "
+            "for a single environment. Put such a wrapper around each environment instead."
+        )
+    return True
+
+
+def _changes_rewards(wrapper: object, names: set[str], wanted: Wanted) -> bool:
     if not wanted.rewards:
         return False
     doubtful = [name for name in names if wrappers.LIKE_REWARDS.search(name)]
@@ -139,7 +151,9 @@ def _refuse_doubts(wanted: Wanted, names: Sequence[str]) -> None:
         )
 
 
-def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: bool) -> list[Scoring]:
+def in_workers(
+    env: object, wanted: Wanted, history: EnvHistory, resets_between_lives: bool
+) -> list[Recovery]:
     """What recovers the task's returns and ends from beneath the wrappers in worker processes."""
     if wanted.rewards and any(map(has_supersuit_workers, layers(env))):
         wanted.refuse(
@@ -158,8 +172,9 @@ def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: boo
     changers = clipping | lives
     if wanted.ends and not lives:
         _refuse_doubts(wanted, list(filter(wrappers.LIKE_LIVES.search, names)))
-    for stack in workers.stacks if wanted.rewards else ():
-        _check_task(stack[_depth(stack, changers) :], wanted)
+    if wanted.rewards:
+        for stack in workers.stacks:
+            _check_task(stack[_depth(stack, changers) :], wanted)
     if not changers:
         return []
     where = f"The worker processes of env hold {' and '.join(sorted(changers))}"
@@ -176,12 +191,13 @@ def in_workers(env: Any, wanted: Wanted, notes: Notes, resets_between_lives: boo
             "rewards of single steps. Run the environments in this process."
         )
         return []
-    pays = wanted.rewards and not wanted.single_rewards
-    scoring = _FromTotals(workers.env, pays, bool(lives), notes, resets_between_lives)
-    scoring.beneath = [
+    recovery = _MonitorRecovery(workers.env, history, resets_between_lives)
+    recovery.knows_only_returns = wanted.rewards and not wanted.single_rewards
+    recovery.has_own_ends = bool(lives)
+    recovery.undoes = [
         name for stack in workers.stacks for name in stack[: _depth(stack, changers)]
     ]
-    return [scoring]
+    return [recovery]
 
 
 def _depth(stack: Sequence[str], names: set[str] | frozenset[str]) -> int:
@@ -207,24 +223,25 @@ def _has_true_totals(stack: Sequence[str], changers: set[str]) -> bool:
     return keeper >= start and not any("Reward" in name for name in stack[start:keeper])
 
 
-class _FromTotals(FromInfo):
+class _MonitorRecovery(InfoRecovery):
     """Reads `info["episode"]` as the workers gave it, before any wrapper here has replaced it."""
 
-    taps: Sequence[BatchTap]
+    hooks: Sequence[VectorHook]
 
-    def __init__(self, env: Any, pays: bool, has_lives: bool, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.taps, self.pays_at_the_end, self.has_own_ends = [BatchTap(env)], pays, has_lives
+    def __init__(self, env: object, history: EnvHistory, resets_between_lives: bool) -> None:
+        super().__init__(history, resets_between_lives, resets_restart=False)
+        self.hooks = [VectorHook(env)]
 
     def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
-        column = StepInfo(self.taps[0].info, ended.shape).get("episode/r") if ended.any() else None
+        info = StepInfo(self.hooks[0].info if ended.any() else None, ended.shape)
+        column = info.get("episode/r")
         is_over = np.zeros_like(ended) if column is None else column.present & ended
-        if self.pays_at_the_end:
-            outcome = outcome._replace(reward=numbers_of(column, "episode/r", len(ended)))
+        if self.knows_only_returns:
+            outcome = outcome._replace(reward=numbers_of(info, "episode/r"))
         if not self.has_own_ends:
-            if not (self.pays_at_the_end and ended.any()):
+            if not (self.knows_only_returns and ended.any()):
                 return outcome
             self.dropped = ended & ~is_over
-            self.notes.judge(_NO_TOTAL, is_wrong=self.dropped.any())
+            self._history.raise_first_else_warn(_NO_TOTAL, is_wrong=any_of(self.dropped))
         terminated = is_over & np.asarray(outcome.terminated, bool)
         return outcome._replace(terminated=terminated, truncated=is_over & ~terminated)

@@ -7,12 +7,12 @@ from typing import Any
 
 from absl import logging
 
-from tfmetrics.collect.driver import Policy
 from tfmetrics.collect.envs.base import Options
+from tfmetrics.collect.envs.policies import Policy
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.evaluation import Evaluation
-from tfmetrics.collect.film import Camera
 from tfmetrics.collect.observers import listed
+from tfmetrics.collect.video import Camera
 from tfmetrics.config import configurable, instance_of
 from tfmetrics.engine import builtins_in
 from tfmetrics.metrics.presets import AverageReturnMetric, MaxReturnMetric
@@ -238,11 +238,13 @@ class EvaluationCallback(ScheduledEvaluation):
             logging.warning("There is no evaluation at step %d. %s", state.step, error)
             return
         if self._camera is None or not self._is_chief:
-            results = self._evaluation.run(*arguments)
+            results, is_valid = self._evaluation.measure(*arguments)
         else:
             with contextlib.closing(_EvaluationVideo(self._camera)) as video:
-                results = self._evaluation.run(*arguments, video.add_frame)
+                results, is_valid = self._evaluation.measure(*arguments, video.add_frame)
                 video.add_to(self.reporter, f"{self.prefix}/video")
+        if not is_valid:
+            return
         for reading in read_metrics(results):
             key = f"{self.prefix}/{reading.key}"
             if reading.is_histogram:

@@ -1,7 +1,6 @@
 """Unused metrics like some given ones, for an evaluation."""
 
 import copy
-from typing import Any
 
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.series import Series
@@ -12,7 +11,7 @@ from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.runtime.distribute import Replicas
 
 
-def unused_copies(metrics: Any, num_episodes: int) -> MetricSet:
+def unused_copies(metrics: object, num_episodes: int) -> MetricSet:
     """Empty copies of those that take trajectories, with room for every episode of a run.
 
     They belong to this process alone, whatever strategy the originals have. They have no
@@ -26,10 +25,11 @@ def unused_copies(metrics: Any, num_episodes: int) -> MetricSet:
     return Replicas(None).each(copies)[0]
 
 
-def check_windows(metrics: Any, num_episodes: int) -> None:
+def check_windows(metrics: object, num_episodes: int) -> None:
     """Raises if a metric of another library has a window that cannot hold so many episodes."""
     for handle in handles_in(metrics):
-        held = vars(handle.metric).values() if handle.call and not handle.replicas else ()
+        is_foreign = handle.call and not handle.replicas
+        held = vars(handle.metric).values() if is_foreign else ()
         size = min((size for each in held for size in _capacities(each)), default=num_episodes)
         if size < num_episodes:
             raise ValueError(
@@ -40,13 +40,13 @@ def check_windows(metrics: Any, num_episodes: int) -> None:
             )
 
 
-def _capacities(window: Any) -> list[float]:
-    """That of a `collections.deque`, or of one of TF-Agents' deques, which do not publish it."""
+def _capacities(window: object) -> list[float]:
+    """The maximum length, if it is a deque of Python's or of TF-Agents', which hide theirs."""
     sizes = (getattr(window, name, None) for name in ("maxlen", "_maxlen", "_max_len"))
     return [float(size) for size in sizes if size is not None]
 
 
-class _Copy(BuiltinMetric):
+class _BuiltinCopy(BuiltinMetric):
     def __init__(self, original: BuiltinHandle, spec: Spec) -> None:
         self._original = original
         super().__init__(original.name, original.prefix or "", spec)
@@ -55,22 +55,22 @@ class _Copy(BuiltinMetric):
         return self._original.series(xp, value)
 
 
-def _copy_of(original: MetricHandle, num_episodes: int) -> Any:
+def _copy_of(original: MetricHandle, num_episodes: int) -> object:
     builtin = original.builtin
     if builtin is None:
         return _emptied(copy.deepcopy(original.metric))
     spec = builtin.state.spec.covering(num_episodes).under(None)
     if builtin is original:
-        twin = _Copy(builtin, spec)
+        duplicate: object = _BuiltinCopy(builtin, spec)
     else:
         fresh = BuiltinHandle(original, spec, Replicas(None))
-        twin = _emptied(copy.deepcopy(original.metric, {id(builtin): fresh}))
-    handle_of(twin).builtin.know_key_with(builtin)  # type: ignore[union-attr]
-    return twin
+        duplicate = _emptied(copy.deepcopy(original.metric, {id(builtin): fresh}))
+    handle_of(duplicate).builtin.know_key_with(builtin)  # type: ignore[union-attr]
+    return duplicate
 
 
-def _emptied(twin: Any) -> Any:
-    handle = handle_of(twin)
+def _emptied(duplicate: object) -> object:
+    handle = handle_of(duplicate)
     handle.owner, handle.replicas = None, handle.replicas and Replicas(None)
     handle.reset()
-    return twin
+    return duplicate

@@ -1,5 +1,6 @@
 """Looking into an environment: its wrappers, its members, and those in worker processes."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,22 +21,28 @@ _ATARI_LIMIT = 108_000
 _SKIPS_THE_OUTERMOST = gym.__version__.startswith("1.0.")  # Its `set_wrapper_attr` does.
 
 
-def is_from(env: Any, package: str) -> bool:
+def is_from(env: object, package: str) -> bool:
     """Whether the class of `env`, or one of its bases, belongs to `package`."""
-    return any(kind.__module__.partition(".")[0] == package for kind in env.__class__.__mro__)
+    kind: type = env.__class__  # Not `type(env)`: a recorded `VecEnv` passes for what it wraps.
+    return package in _packages_of(kind)
 
 
-def is_vec_env(env: Any) -> bool:
+@functools.lru_cache
+def _packages_of(kind: type) -> set[str]:
+    return {base.__module__.partition(".")[0] for base in kind.__mro__}
+
+
+def is_vec_env(env: object) -> bool:
     """Whether `env` is a `VecEnv` of Stable-Baselines3's."""
     return is_from(env, "stable_baselines3") and not isinstance(env, gym.Env)
 
 
-def has_supersuit_workers(env: Any) -> bool:
+def has_supersuit_workers(env: object) -> bool:
     """Whether `env` is the vector environment of SuperSuit's that runs in worker processes."""
     return is_from(env, "supersuit") and "procs" in vars(env)
 
 
-def inside(env: Any) -> list[Any]:
+def inside(env: object) -> list[object]:
     """The environments that `env` directly holds, within this process."""
     if is_from(env, "tf_agents"):
         return _inside_tf_agents(env)
@@ -47,14 +54,14 @@ def inside(env: Any) -> list[Any]:
     return [held[name] for name in _INNER if name in held][:1] or list(members or ())
 
 
-def layers(env: Any) -> Iterator[Any]:
+def layers(env: object) -> Iterator[object]:
     """`env` and everything in it, from the outside in."""
     yield env
     for inner in inside(env):
         yield from layers(inner)
 
 
-def _inside_tf_agents(env: Any) -> list[Any]:
+def _inside_tf_agents(env: Any) -> list[object]:
     kind = type(env)  # Their wrappers would pass a question to the instance on.
     if hasattr(kind, "wrapped_env"):
         return [env.wrapped_env()]
@@ -62,13 +69,14 @@ def _inside_tf_agents(env: Any) -> list[Any]:
     return single or list(env.envs if hasattr(kind, "envs") else ())
 
 
-def own_time_limit(env: Any) -> int:
+def own_time_limit(env: object) -> int:
     """The most steps of an episode that any part of `env` declares, or else 0."""
-    settings: list[Mapping[str, Any]] = []
+    settings: list[Mapping[str, object]] = []
     for layer in layers(env):
         spec = getattr(layer, "spec", None) if is_from(layer, "gymnasium") else None
         settings += [getattr(each, "__dict__", {}) for each in (layer, spec)]
-        settings.append(layer.config if is_from(layer, "envpool") else getattr(spec, "kwargs", {}))
+        settings.append(getattr(spec, "kwargs", {}))
+        settings.append(getattr(layer, "config", {}) if is_from(layer, "envpool") else {})
     limits = [each.get(name) for each in settings for name in _TIME_LIMITS]
     names = {type(layer).__name__ for layer in layers(env)}
     if (workers := WorkerProcesses.of(env)) is not None:
@@ -80,7 +88,7 @@ def own_time_limit(env: Any) -> int:
 
 
 class WorkerProcesses:
-    """Those of Gymnasium's `AsyncVectorEnv` or of Stable-Baselines3's `SubprocVecEnv`.
+    """Access to the workers of an `AsyncVectorEnv`, or of Stable-Baselines3's `SubprocVecEnv`.
 
     Asking for an attribute that a worker lacks would end it, so see `all_have` first.
 
@@ -94,8 +102,8 @@ class WorkerProcesses:
         self.stacks = [re.findall(r"<(\w+)", text) for text in self._call("__str__")]
 
     @classmethod
-    def of(cls, env: Any) -> "WorkerProcesses | None":
-        """Those that run `env`, if it has any."""
+    def of(cls, env: object) -> "WorkerProcesses | None":
+        """The workers that run `env`, if it has any."""
         for layer in layers(env):
             is_theirs = is_vec_env(layer) and "processes" in vars(layer)
             if is_theirs or isinstance(layer, gym.vector.AsyncVectorEnv):
@@ -105,10 +113,10 @@ class WorkerProcesses:
     def all_have(self, attribute: str) -> bool:
         return all(self._call("has_wrapper_attr", attribute))
 
-    def get(self, attribute: str) -> Sequence[Any]:
+    def get(self, attribute: str) -> Sequence[object]:
         return self.env.get_attr(attribute)
 
-    def set(self, attribute: str, values: Sequence[Any]) -> None:
+    def set(self, attribute: str, values: Sequence[object]) -> None:
         if _SKIPS_THE_OUTERMOST and any(attribute in each for each in self._call("__dir__")):
             raise ValueError(
                 f"Gymnasium 1.0 cannot set {attribute} of the outermost wrapper in a worker "

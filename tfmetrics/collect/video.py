@@ -5,23 +5,23 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfmetrics.collect.envs.stack import is_vec_env, layers
+from tfmetrics.collect.envs.inspection import is_vec_env, layers
 from tfmetrics.core.nests import on_host
 
 _REMEDY = 'Create it with render_mode="rgb_array", or turn video off.'
 
 
 class Camera:
-    """Raises a ValueError if `env` says that it renders no arrays.
+    """Takes frames of `env`. It raises a ValueError at once if that renders no arrays.
 
     Attributes:
         fps: the environment's own frame rate, or else 30.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         # A vector would render all its members, so take the first where it can be reached.
         singles = (layer for layer in layers(env) if not _is_vector(layer))
-        self._env = next(singles, env)
+        self._env: Any = next(singles, env)
         mode = getattr(self._env, "render_mode", "rgb_array")
         if mode != "rgb_array" or not hasattr(self._env, "render"):
             raise ValueError(
@@ -42,5 +42,5 @@ class Camera:
         return frame[0] if frame.ndim == 4 else frame
 
 
-def _is_vector(env: Any) -> bool:
+def _is_vector(env: object) -> bool:
     return isinstance(env, gym.vector.VectorEnv) or is_vec_env(env)

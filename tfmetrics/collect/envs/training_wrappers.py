@@ -32,12 +32,12 @@ LIKE_REWARDS = re.compile(rf"({_CHANGE}|^Norm)(Vec)?Reward|Rewards?({_CHANGE}|No
 LIKE_LIVES = re.compile("EpisodicLife")
 
 
-def names_of(wrapper: object) -> set[str]:
-    """Those of its class and its bases."""
+def class_names(wrapper: object) -> set[str]:
+    """The names of its class and its bases."""
     return {kind.__name__ for kind in type(wrapper).__mro__}
 
 
-def clips(wrapper: Any) -> bool:
+def clips(wrapper: object) -> bool:
     """Whether it has a function of the reward alone which keeps 0, rises there, and levels off.
 
     Raises:
@@ -46,9 +46,9 @@ def clips(wrapper: Any) -> bool:
     """
     if _function_of(wrapper) is None:
         return False
-    function: Any = _function_of(_copy_alone(wrapper))
-    is_vector = isinstance(wrapper, gym.vector.VectorEnv)
-    shape = (wrapper.num_envs,) if is_vector else ()
+    function = _function_of(_copy_alone(wrapper))
+    assert function is not None
+    shape = (wrapper.num_envs,) if isinstance(wrapper, gym.vector.VectorEnv) else ()
     try:
         with np.errstate(all="ignore"):
             lowest, low, loss, zero, gain, high, highest = (
@@ -60,8 +60,8 @@ def clips(wrapper: Any) -> bool:
     return bool(zero == 0 and loss < gain and (lowest == low or high == highest))
 
 
-def _function_of(wrapper: Any) -> Callable[[Any], Any] | None:
-    names = names_of(wrapper)
+def _function_of(wrapper: Any) -> Callable[[np.ndarray], object] | None:
+    names = class_names(wrapper)
     if names & {"aec_reward_lambda", "gym_reward_lambda"}:  # SuperSuit's `clip_reward_v0`.
         return vars(wrapper)["_change_reward_fn"]
     if "VectorRewardWrapper" in names:
@@ -69,13 +69,13 @@ def _function_of(wrapper: Any) -> Callable[[Any], Any] | None:
     return wrapper.reward if "RewardWrapper" in names else None
 
 
-def _copy_alone(wrapper: Any) -> Any:
+def _copy_alone(wrapper: object) -> object:
     """A deep copy, of closures too, with None for any other environment."""
-    file, shared = io.BytesIO(), list[Any]()
+    file, shared = io.BytesIO(), list[object]()
     own = id(wrapper), id(vars(wrapper).get("wrapper"))  # A vector wrapper may hold a single one.
 
     class Saver(cloudpickle.Pickler):
-        def persistent_id(self, value: Any) -> int | None:
+        def persistent_id(self, value: object) -> int | None:
             is_env = hasattr(type(value), "unwrapped") and id(value) not in own
             if not (is_env or isinstance(value, type | types.ModuleType)):
                 return None
@@ -83,7 +83,7 @@ def _copy_alone(wrapper: Any) -> Any:
             return len(shared) - 1
 
     class Loader(pickle.Unpickler):
-        def persistent_load(self, index: int) -> Any:
+        def persistent_load(self, index: int) -> object:
             return shared[index]
 
     try:

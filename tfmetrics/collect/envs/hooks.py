@@ -2,14 +2,17 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfmetrics.collect.envs.scoring import Notes, Outcome, Scoring
-from tfmetrics.collect.envs.stack import is_vec_env
+from tfmetrics.collect.envs.inspection import is_vec_env
+from tfmetrics.collect.envs.recovery import EnvHistory, Outcome, Recovery
 from tfmetrics.core.nests import map_arrays, on_host
+
+if TYPE_CHECKING:
+    from pettingzoo import AECEnv, ParallelEnv
 
 _RESTARTS_EARLY = (
     "A wrapper ended an episode before the game was over, and then restarted the game, so the "
@@ -18,16 +21,16 @@ _RESTARTS_EARLY = (
 )
 
 
-class Tap:
+class StepHook:
     """Stands in for some methods of `env`, but only between `attach` and `detach`.
 
     So the stack of wrappers stays as its owner built it, and can be inspected, copied and pickled.
     """
 
-    def __init__(self, env: Any, **stand_ins: Callable[..., Any]) -> None:
+    def __init__(self, env: object, **stand_ins: Callable[..., object]) -> None:
         self.env, self._stand_ins = env, stand_ins
         self._own: dict[str, Callable[..., Any]] = {}
-        self._shadowed: dict[str, Any] = {}
+        self._shadowed: dict[str, object] = {}
 
     def attach(self) -> None:
         attributes = self.env.__dict__
@@ -45,23 +48,23 @@ class Tap:
                 attributes[name] = shadowed
 
 
-class BatchTap(Tap):
-    """On a vector environment.
+class VectorHook(StepHook):
+    """Records the rewards that a vector environment returns.
 
     Attributes:
         reward: the sum since `attach`, as a wrapper may take several steps at once.
         info: that of the last step.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         self._method = "step_wait" if is_vec_env(env) else "step"
         super().__init__(env, **{self._method: self.on_step})
 
     def attach(self) -> None:
-        Tap.attach(self)
-        self.reward: Any = None
+        StepHook.attach(self)
+        self.reward: np.ndarray | None = None
 
-    def on_step(self, *arguments: Any, **keywords: Any) -> Any:
+    def on_step(self, *arguments: object, **keywords: object) -> object:
         outputs = self._own[self._method](*arguments, **keywords)
         reward, self.info = on_host(outputs[1]), outputs[-1]
         # A new array, which Gymnasium's vector ClipReward cannot change in place.
@@ -69,18 +72,20 @@ class BatchTap(Tap):
         return outputs
 
 
-class Batches(Scoring):
-    taps: Sequence[BatchTap]
+class VectorRecovery(Recovery):
+    """Recovers the rewards of one vector environment, or of several side by side."""
 
-    def __init__(self, taps: Sequence[BatchTap]) -> None:
-        self.taps = taps
+    hooks: Sequence[VectorHook]
 
-    def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
-        return outcome._replace(reward=np.concatenate([tap.reward for tap in self.taps]))
+    def __init__(self, hooks: Sequence[VectorHook]) -> None:
+        self.hooks = hooks
+
+    def recover(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
+        return outcome._replace(reward=np.concatenate([hook.reward for hook in self.hooks]))
 
 
 class Ends(enum.Enum):
-    """Which ends count: those outside the tap, the task's, or the task's and outer time limits."""
+    """Which ends count: those outside the hook, the task's, or the task's and outer time limits."""
 
     OUTER, TASK, TASK_AND_LIMITS = range(3)
 
@@ -89,7 +94,7 @@ class Ends(enum.Enum):
 class _Game:
     """What a game has given since that was last taken."""
 
-    reward: Any = 0.0
+    reward: float | np.ndarray = 0.0
     terminated: bool = False
     truncated: bool = False
 
@@ -98,8 +103,8 @@ class _Game:
         return self.terminated or self.truncated
 
 
-class GameTap(Tap):
-    """On a single environment. One call outside may be several steps and resets here.
+class GameHook(StepHook):
+    """Records the games of a single environment. A call outside may be many steps and resets here.
 
     Attributes:
         is_known: whether the game under way is known from its start.
@@ -107,24 +112,24 @@ class GameTap(Tap):
         has_left_game: whether the game was then restarted, until the reader clears it.
     """
 
-    def __init__(self, env: Any, ends: Ends) -> None:
+    def __init__(self, env: object, ends: Ends) -> None:
         super().__init__(env, step=self.on_step, reset=self.on_reset)
         self.ends = ends
         self.is_known = self.has_lost_life = self.has_left_game = False
         self._games = [_Game()]  # The one being measured, and the next if that has begun.
 
-    def on_step(self, action: Any) -> Any:
+    def on_step(self, action: object) -> object:
         outputs = self._own["step"](action)
         game, reward = self._games[-1], outputs[1]
         game.reward = game.reward + (reward if isinstance(reward, float) else on_host(reward))
         game.terminated, game.truncated = _flag(outputs[2]), _flag(outputs[3])
         return outputs
 
-    def on_reset(self, *arguments: Any, **keywords: Any) -> Any:
+    def on_reset(self, *arguments: object, **keywords: object) -> object:
         self._games[1:] = [_Game()]
         return self._own["reset"](*arguments, **keywords)
 
-    def take(self, terminated: bool, truncated: bool) -> tuple[Any, bool, bool]:
+    def take(self, terminated: bool, truncated: bool) -> tuple[float | np.ndarray, bool, bool]:
         """The task's reward and flags for a step that had these flags outside."""
         game = self._games[0]
         if self.ends is not Ends.OUTER:
@@ -154,81 +159,84 @@ class GameTap(Tap):
         self.is_known, self.has_lost_life = True, False
 
 
-def _flag(value: Any) -> bool:
+def _flag(value: object) -> bool:
     return value if type(value) is bool else bool(on_host(value).any())
 
 
-class Games(Scoring):
-    taps: Sequence[GameTap]
+class GameRecovery(Recovery):
+    """Recovers the rewards and ends of single environments."""
+
+    hooks: Sequence[GameHook]
 
     def __init__(
-        self, taps: Sequence[GameTap], resets_in_the_step: bool, notes: Notes | None
+        self, hooks: Sequence[GameHook], resets_in_the_step: bool, history: EnvHistory | None
     ) -> None:
-        self.taps, self._resets_in_the_step, self._notes = taps, resets_in_the_step, notes
-        self.has_own_ends = any(tap.ends is not Ends.OUTER for tap in taps)
+        self.hooks, self._resets_in_the_step, self._history = hooks, resets_in_the_step, history
+        self.has_own_ends = any(hook.ends is not Ends.OUTER for hook in hooks)
 
-    def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
+    def recover(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
         given = on_host(outcome.terminated), on_host(outcome.truncated), resets
         flags = (np.broadcast_to(each, resets.shape).astype(bool).tolist() for each in given)
-        rows = [
-            (None, False, False) if is_reset else tap.take(terminated, truncated)
-            for tap, terminated, truncated, is_reset in zip(self.taps, *flags, strict=True)
+        taken = [
+            (None, False, False) if is_reset else hook.take(terminated, truncated)
+            for hook, terminated, truncated, is_reset in zip(self.hooks, *flags, strict=True)
         ]
-        rewards, terminated, truncated = zip(*rows, strict=True)
-        outcome = Outcome(
-            _stacked(rewards), np.array(terminated), np.array(truncated), *outcome[3:]
-        )
-        self.restarted(resets)
+        rewards, terminated, truncated = zip(*taken, strict=True)
+        ends = np.array(terminated), np.array(truncated)
+        outcome = Outcome(_stacked(rewards), *ends, outcome.info, outcome.alive)
+        self.note_reset(resets)
         if self.has_own_ends and self._resets_in_the_step:
             self._note_unseen(outcome.done())
-        if self.has_own_ends and self._notes is not None and outcome.done().any():
-            self._notes.judge(_RESTARTS_EARLY, is_wrong=False)
+        if self.has_own_ends and self._history is not None and outcome.done().any():
+            self._history.raise_first_else_warn(_RESTARTS_EARLY, is_wrong=False)
         return outcome
 
-    def restarted(self, mask: np.ndarray) -> np.ndarray:
+    def note_reset(self, mask: np.ndarray) -> np.ndarray:
         restarted = mask.copy()
         for index in mask.nonzero()[0].tolist():
-            restarted[index] = self.taps[index].note_reset()
+            restarted[index] = self.hooks[index].note_reset()
         self._note_unseen(restarted)
-        if self.has_own_ends and any(tap.has_left_game for tap in self.taps):
-            self.dropped = np.array([tap.has_left_game for tap in self.taps])
-            for tap in self.taps:
-                tap.has_left_game = False
-            if self._notes is not None:
-                self._notes.judge(_RESTARTS_EARLY, is_wrong=True)
+        if self.has_own_ends and any(hook.has_left_game for hook in self.hooks):
+            self.dropped = np.array([hook.has_left_game for hook in self.hooks])
+            for hook in self.hooks:
+                hook.has_left_game = False
+            if self._history is not None:
+                self._history.raise_first_else_warn(_RESTARTS_EARLY, is_wrong=True)
         return restarted
 
-    def forget(self) -> None:
-        for tap in self.taps:
-            tap.is_known = tap.has_lost_life = False
+    def forget_games(self) -> None:
+        for hook in self.hooks:
+            hook.is_known = hook.has_lost_life = False
 
     def _note_unseen(self, begins: np.ndarray) -> None:
         if self.has_own_ends and begins.any():
-            self.unseen = begins & [t.ends is not Ends.OUTER and not t.is_known for t in self.taps]
+            self.unseen = begins & [not (h.ends is Ends.OUTER or h.is_known) for h in self.hooks]
 
 
-class AgentsTap(Tap):
-    """On an environment of PettingZoo's, of either API."""
+class AgentHook(StepHook):
+    """Records the rewards of each agent in an environment of PettingZoo's."""
 
-    def __init__(self, env: Any) -> None:
+    env: "AECEnv"
+
+    def __init__(self, env: "AECEnv | ParallelEnv") -> None:
         super().__init__(env, step=self.on_step, reset=self.on_reset)
         self.agents, self._takes_turns = list(env.possible_agents), hasattr(env, "agent_iter")
-        self._games: list[dict[Any, Any]] = [{}]
+        self._games: list[dict[Hashable, np.ndarray]] = [{}]
 
-    def on_step(self, action: Any) -> Any:
+    def on_step(self, action: object) -> object:
         outputs = self._own["step"](action)
         if action is not None:  # That only takes an agent that is done out of the game.
             add_rewards(self._games[-1], self.env.rewards if self._takes_turns else outputs[1])
         return outputs
 
-    def on_reset(self, *arguments: Any, **keywords: Any) -> Any:
+    def on_reset(self, *arguments: object, **keywords: object) -> object:
         self._games[1:] = [{}]
         return self._own["reset"](*arguments, **keywords)
 
-    def take(self, is_due: Sequence[bool]) -> list[Any]:
-        """What each agent has gained since its last row, or None where no row is due."""
-        pairs = zip(self.agents, is_due, strict=True)
-        rewards = [self._games[0].pop(agent, None) if due else None for agent, due in pairs]
+    def take(self, alive: Sequence[bool]) -> list[np.ndarray | None]:
+        """What each agent has gained since its last step, or None if it takes no step now."""
+        pairs = zip(self.agents, alive, strict=True)
+        rewards = [self._games[0].pop(agent, None) if steps else None for agent, steps in pairs]
         self.note_reset()
         return rewards
 
@@ -236,33 +244,35 @@ class AgentsTap(Tap):
         del self._games[:-1]
 
 
-def add_rewards(totals: dict[Any, Any], rewards: Any) -> None:
+def add_rewards(totals: dict[Hashable, np.ndarray], rewards: Mapping[Hashable, object]) -> None:
     """Adds each agent's reward to its total."""
     for agent, reward in rewards.items():
         totals[agent] = totals.get(agent, 0.0) + map_arrays(on_host, reward)
 
 
-class Agents(Scoring):
-    taps: Sequence[AgentsTap]
+class AgentRecovery(Recovery):
+    """Recovers the rewards of the agents in one game of PettingZoo's, or in several."""
 
-    def __init__(self, taps: Sequence[AgentsTap]) -> None:
-        self.taps = taps
-        self._bounds = np.cumsum([len(tap.agents) for tap in taps])
+    hooks: Sequence[AgentHook]
 
-    def rescored(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
+    def __init__(self, hooks: Sequence[AgentHook]) -> None:
+        self.hooks = hooks
+        self._bounds = np.cumsum([len(hook.agents) for hook in hooks])
+
+    def recover(self, outcome: Outcome, resets: np.ndarray) -> Outcome:
         alive = np.broadcast_to(True if outcome.alive is None else outcome.alive, self._bounds[-1])
-        shares = zip(self.taps, np.split(alive, self._bounds[:-1]), strict=True)
-        rewards = _stacked([each for tap, is_due in shares for each in tap.take(is_due.tolist())])
+        shares = zip(self.hooks, np.split(alive, self._bounds[:-1]), strict=True)
+        rewards = _stacked([each for hook, own in shares for each in hook.take(own.tolist())])
         is_team = len(resets) < len(rewards)
         return outcome._replace(reward=rewards.sum(axis=0, keepdims=True) if is_team else rewards)
 
-    def restarted(self, mask: np.ndarray) -> np.ndarray:
-        for tap in self.taps:
-            tap.note_reset()
+    def note_reset(self, mask: np.ndarray) -> np.ndarray:
+        for hook in self.hooks:
+            hook.note_reset()
         return mask
 
 
-def _stacked(rewards: Sequence[Any]) -> np.ndarray:
+def _stacked(rewards: Sequence[float | np.ndarray | None]) -> np.ndarray:
     """Float64 `[B, ...]`, with zeros in place of None."""
     blank = np.zeros(np.shape(next((each for each in rewards if each is not None), 0)))
     return np.array([blank if each is None else each for each in rewards], np.float64)

@@ -1,4 +1,4 @@
-"""Steps a Gymnasium environment and logs its metrics. tfmetrics_logs/cli/run.py has the flags."""
+"""Steps a Gymnasium environment and logs its metrics. tfmetrics_logs/cli/ has the flags."""
 
 import argparse
 import contextlib

@@ -232,7 +232,8 @@ def _summarize_number(
 def as_json(summary: StatsSummary) -> SummaryJson:
     """Values of strict JSON, in which NaN and the infinities are text, for `from_json`."""
     _, *fields, by_seed = dataclasses.astuple(summary)
-    return to_json_value([summary.aggregation.value, *fields, *[by_seed] * (by_seed is not None)])
+    values = [summary.aggregation.value, *fields, *[by_seed] * (by_seed is not None)]
+    return [to_json_value(value) for value in values]
 
 
 def from_json(fields: SummaryJson) -> StatsSummary:

@@ -126,7 +126,7 @@ class StatusFile:
     def _continue_earlier(self, step: int) -> None:
         earlier: dict[str, Any] = {}
         with contextlib.suppress(OSError):
-            earlier = parse_status(self._path.read_bytes() if self._path else b"")
+            earlier = dict(parse_status(self._path.read_bytes() if self._path else b""))
         self._resumes = [each for each in earlier.get("resumes", ()) if each["step"] <= step]
         if step < (self._num_steps or np.inf):  # Running a finished run again is no resume.
             after = "lost" if earlier.get("state") == "running" else earlier.get("state")

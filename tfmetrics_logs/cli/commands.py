@@ -1,9 +1,12 @@
 """The subcommands and their flags. Each imports its libraries late, as they are optional."""
 
 import argparse
+import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
+from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.files.strict_json import strict_json
 from tfmetrics_logs.files.urls import is_url
@@ -11,15 +14,15 @@ from tfmetrics_logs.files.urls import is_url
 _Flag = tuple[str, dict[str, Any]]  # The arguments of `add_argument`.
 
 
-class Command:
-    """A subcommand, whose help is the docstring of `main`."""
+def _run(args: argparse.Namespace) -> None:
+    """Step a Gymnasium environment and log its metrics."""
+    if args.logdir is not None:
+        local_path(args.logdir, "--logdir")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Its notice ignores the log level.
+    from tfmetrics.cli import run  # Only now, since it loads TensorFlow.
 
-    def __init__(self, main: Callable[[argparse.Namespace], None], *flags: _Flag) -> None:
-        self.main, self.__doc__, self._flags = main, main.__doc__, flags
-
-    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        for name, settings in self._flags:
-            parser.add_argument(name, **settings)
+    run.main(args)
 
 
 def _ls(args: argparse.Namespace) -> None:
@@ -56,18 +59,22 @@ def _plot(args: argparse.Namespace) -> None:
     """Plot the series of one or more runs."""
     from tfmetrics_logs.analysis import plot
 
-    print(*plot(_named(args), args.out, **_keywords(plot, args)), sep="\n")
+    files = plot(_named(args), args.out, **_keywords(plot, args))
+    print(*cast(list[Path], files), sep="\n")
 
 
 def _compare(args: argparse.Namespace) -> None:
     """Rank methods across seeds and tasks, with bootstrap intervals."""
     from tfmetrics_logs.analysis import compare
-    from tfmetrics_logs.compare import verdicts
+    from tfmetrics_logs.compare import results, verdicts
 
     args.bounds = args.bounds and _merge_bounds(args.bounds)
     args.scale = args.scale and dict(args.scale)
     result = compare(_named(args), **_keywords(compare, args))
-    print(strict_json(result) if args.json else result.get("table") or verdicts.text(result))
+    if args.json:
+        print(strict_json(result))
+    else:
+        print(result.get("table") or verdicts.text(cast(results.Result, result)))
 
 
 def _report(args: argparse.Namespace) -> None:
@@ -93,7 +100,7 @@ def _named(args: argparse.Namespace) -> dict[str, list[str]] | list[str]:
     return named[""] if list(named) == [""] else named
 
 
-def _keywords(function: Callable[..., Any], args: argparse.Namespace) -> dict[str, Any]:
+def _keywords(function: Callable[..., object], args: argparse.Namespace) -> dict[str, Any]:
     """Leaves out the flags that were not given, so that the function's defaults apply."""
     names = function.__kwdefaults__ or {}
     return {name: value for name in names if (value := getattr(args, name)) is not None}
@@ -123,18 +130,18 @@ def _bounds(text: str) -> tuple[str, tuple[float, float] | str]:
     return task, (low, high)
 
 
-def _merge_bounds(given: Sequence[tuple[str, Any]]) -> Any:
+def _merge_bounds(given: Sequence[tuple[str, object]]) -> object:
     by_task = dict(given)
     if len(by_task) < len(given) or ("" in by_task and len(by_task) > 1):
         raise ValueError("Give --bounds once for all tasks, or once for each task.")
     return by_task.get("", by_task)
 
 
-def _flag(name: str, text: str, metavar: str | None = None, **settings: Any) -> _Flag:
+def _flag(name: str, text: str, metavar: str | None = None, **settings: object) -> _Flag:
     return name, {"help": text, **settings, **({"metavar": metavar} if metavar else {})}
 
 
-def _repeated(name: str, text: str, metavar: str, **settings: Any) -> _Flag:
+def _repeated(name: str, text: str, metavar: str, **settings: object) -> _Flag:
     return _flag(name, f"{text}; may repeat", metavar, action="append", **settings)
 
 
@@ -174,55 +181,91 @@ _FIGURE = (
     _flag("--x", "the axis (default: steps)", choices=("steps", "episodes", "time")),
     *(_flag(f"--{name}", "for the figure", "TEXT") for name in ("title", "xlabel", "ylabel")),
 )
-SUBCOMMANDS = {
-    "ls": Command(_ls, *_RUNS, *_LIST, _keys("further series, each a column"), _JSON),
-    "watch": Command(
+# Each has its function, whose docstring is its help, and its flags.
+SUBCOMMANDS: dict[str, tuple[Callable[[argparse.Namespace], None], list[_Flag]]] = {
+    "run": (
+        _run,
+        [
+            _flag(
+                "--env",
+                "a Gymnasium id, or module:id (default: CartPole-v1)",
+                default="CartPole-v1",
+            ),
+            _flag(
+                "--num_envs", "parallel environments (default: %(default)s)", type=int, default=8
+            ),
+            _flag(
+                "--steps", "steps over all environments (default: 50000)", type=int, default=50_000
+            ),
+            _flag("--seed", "seeds resets and actions (default: %(default)s)", type=int, default=0),
+            _flag("--logdir", "a folder for events, logs and the gin config", type=Path),
+            _flag("--gin_file", "a gin file; may be repeated", action="append", default=[]),
+            _flag("--gin_param", "a gin binding; may be repeated", action="append", default=[]),
+            _flag("--policy", "a Keras file or SavedModel (default: random actions)", type=Path),
+        ],
+    ),
+    "ls": (_ls, [*_RUNS, *_LIST, _keys("further series, each a column"), _JSON]),
+    "watch": (
         _watch,
-        *_RUNS,
-        *_LIST,
-        _keys("the series of a run (default: all), or further columns of a sweep"),
-        _flag("--interval", "seconds between reads (default: 1)", type=float),
-        _flag("--once", "print the view once, as when output is piped", action="store_true"),
+        [
+            *_RUNS,
+            *_LIST,
+            _keys("the series of a run (default: all), or further columns of a sweep"),
+            _flag("--interval", "seconds between reads (default: 1)", type=float),
+            _flag("--once", "print the view once, as when output is piped", action="store_true"),
+        ],
     ),
-    "summary": Command(_summary, *_RUNS, _JSON),
-    "plot": Command(
+    "summary": (_summary, [*_RUNS, _JSON]),
+    "plot": (
         _plot,
-        *_RUNS,
-        _flag("--out", "a .png, .svg or .pdf file", "FILE", required=True),
-        _keys("the series (default: all)"),
-        _flag("--group", "rows in a group (default: enough for 50 groups)", "N", type=int),
-        _flag("--smooth", "smooth as TensorBoard does, from 0 to under 1", "WEIGHT", type=float),
-        _flag("--separate", "write a file for each key, beside FILE", action="store_true"),
-        *_FIGURE,
+        [
+            *_RUNS,
+            _flag("--out", "a .png, .svg or .pdf file", "FILE", required=True),
+            _keys("the series (default: all)"),
+            _flag("--group", "rows in a group (default: enough for 50 groups)", "N", type=int),
+            _flag(
+                "--smooth", "smooth as TensorBoard does, from 0 to under 1", "WEIGHT", type=float
+            ),
+            _flag("--separate", "write a file for each key, beside FILE", action="store_true"),
+            *_FIGURE,
+        ],
     ),
-    "compare": Command(
+    "compare": (
         _compare,
-        *_RUNS,
-        _repeated("--key", "the series (default: the return)", "KEY"),
-        *_SCORING,
-        _repeated("--scale", "multiplies a method's steps", "NAME=FACTOR", type=_scale),
-        _flag(
-            "--all_pairs", "test every pair, not just each against the best", action="store_true"
-        ),
-        _flag("--target", "where the optimality gap is measured from (default: 1)", type=float),
-        _flag("--resamples", "bootstrap resamples (default: 10000)", type=int),
-        _flag("--confidence", "the level of the intervals (default: 0.95)", type=float),
-        _flag("--seed", "seeds the resampling (default: 0)", type=int),
-        _flag("--out", "a .png, .svg or .pdf file for the figure"),
-        _flag("--figure", "draw this alone, to fit a paper's column", choices=_FIGURES),
-        _flag("--plain_legend", "leave the notes out of the legend", action="store_true"),
-        _flag("--statistic", "how a curve sums up runs (default: iqm)", choices=("iqm", "mean")),
-        _flag("--table", "print each task, then the aggregates", choices=("markdown", "latex")),
-        _JSON,
-        *_FIGURE,
+        [
+            *_RUNS,
+            _repeated("--key", "the series (default: the return)", "KEY"),
+            *_SCORING,
+            _repeated("--scale", "multiplies a method's steps", "NAME=FACTOR", type=_scale),
+            _flag(
+                "--all_pairs",
+                "test every pair, not just each against the best",
+                action="store_true",
+            ),
+            _flag("--target", "where the optimality gap is measured from (default: 1)", type=float),
+            _flag("--resamples", "bootstrap resamples (default: 10000)", type=int),
+            _flag("--confidence", "the level of the intervals (default: 0.95)", type=float),
+            _flag("--seed", "seeds the resampling (default: 0)", type=int),
+            _flag("--out", "a .png, .svg or .pdf file for the figure"),
+            _flag("--figure", "draw this alone, to fit a paper's column", choices=_FIGURES),
+            _flag("--plain_legend", "leave the notes out of the legend", action="store_true"),
+            _flag(
+                "--statistic", "how a curve sums up runs (default: iqm)", choices=("iqm", "mean")
+            ),
+            _flag("--table", "print each task, then the aggregates", choices=("markdown", "latex")),
+            _JSON,
+            *_FIGURE,
+        ],
     ),
-    "report": Command(
+    "report": (
         _report,
-        *_RUNS,
-        _flag("--out", "an .html file", "FILE", required=True),
-        _KEY,
-        *_SCORING,
-        _flag("--videos", "how many of the best runs show a video (default: 3)", "N", type=int),
-        _flag("--title", "for the page", "TEXT"),
+        [
+            *_RUNS,
+            _flag("--out", "an .html file", "FILE", required=True),
+            _KEY,
+            *_SCORING,
+            _flag("--videos", "how many of the best runs show a video (default: 3)", "N", type=int),
+            _flag("--title", "for the page", "TEXT"),
+        ],
     ),
 }

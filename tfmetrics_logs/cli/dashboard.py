@@ -13,12 +13,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tfmetrics_logs.files.printable import printable
+from tfmetrics_logs.files.status_file import Status
 from tfmetrics_logs.read import listing, listing_text, sweep
 from tfmetrics_logs.read.loading import Follower
 from tfmetrics_logs.read.patterns import find_paths, short_names
 from tfmetrics_logs.read.repeats import latest
 from tfmetrics_logs.read.series import PathLike, Series
-from tfmetrics_logs.read.status import Status, status_of
+from tfmetrics_logs.read.status import status_of
 from tfmetrics_logs.read.table import Reading
 
 _BARS, _NOT_FINITE = "▁▂▃▄▅▆▇█", "!"
@@ -128,8 +129,9 @@ def _sweep_view(runs: pd.DataFrame, keys: Sequence[str], lines: int | None) -> I
     states, room = runs["state"].tolist(), len(rows) if lines is None else max(lines - 2, 2)
     by_need = sorted(range(len(rows)), key=lambda row: states[row] == "finished")
     shown = sorted(by_need if len(rows) <= room else by_need[: room - 1])
-    below = [f"{len(rows) - len(shown)} more: `tfmetrics ls` lists all"] * (len(shown) < len(rows))
-    below += listing_text.remarks(runs)
+    below = listing_text.remarks(runs)
+    if hidden := len(rows) - len(shown):
+        below.insert(0, f"{hidden} more: `tfmetrics ls` lists all")
     parts = [(listing_text.heading(runs), "bold"), (header, "dim")]
     parts += [(rows[row], _STYLES.get(states[row], "")) for row in shown]
     for text, style in [*parts, *((line, "dim") for line in below)][:lines]:
@@ -165,7 +167,7 @@ class _RunView:
             self.fault = error
         notes = [str(self.fault)] if self.fault else self._follower.notes[-_MAX_WARNINGS:]
         if self._status.get("state", "finished") not in ("running", "finished"):
-            notes = [*notes, self._status["reason"]]
+            notes = [*notes, str(self._status["reason"])]
         keys = [key for key, series in self._series.items() if not series.is_axis]
         if not (run := self._follower.run):
             notes = notes or ["no report so far"]

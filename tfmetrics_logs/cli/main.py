@@ -4,9 +4,8 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from tfmetrics_logs.cli import run
 from tfmetrics_logs.cli.commands import SUBCOMMANDS
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.files.urls import without_credentials
@@ -20,19 +19,19 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line and returns its exit status."""
-    subcommands: dict[str, Any] = {"run": run, **SUBCOMMANDS}  # `run` is like a `Command`.
     parser = _Parser(prog="tfmetrics", description="Streaming reinforcement-learning metrics.")
     subparsers = parser.add_subparsers(dest="command", required=True)
-    for name, command in subcommands.items():
-        text = command.__doc__
-        command.add_arguments(subparsers.add_parser(name, help=text, description=text))
+    for name, (function, flags) in SUBCOMMANDS.items():
+        subparser = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
+        for flag, settings in flags:
+            subparser.add_argument(flag, **settings)
     args = parser.parse_args(argv)
     try:
         with warnings.catch_warnings():
-            if args.command in SUBCOMMANDS:
+            if args.command != "run":
                 warnings.simplefilter("default", UserWarning)
                 warnings.showwarning = _show_warning
-            subcommands[args.command].main(args)
+            SUBCOMMANDS[args.command][0](args)
     except (ValueError, OSError, ImportError) as error:
         words = str(error).split("  In call to configurable")[0].split()  # The rest is gin's stack.
         print(f"tfmetrics {args.command}: error:", *map(printable, words), file=sys.stderr)
@@ -42,5 +41,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print("warning:", printable(str(message)), file=sys.stderr)

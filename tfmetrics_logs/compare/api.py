@@ -151,7 +151,8 @@ def compare(
             raise ValueError("group_by, split_by, task_by, scale and exclude do not take arrays.")
         keys, runs = dict[str, list[str]](), results.of_arrays(named)
     else:
-        keys, runs = selection.load({n: _paths(n, given) for n, given in named.items()}, bounds)
+        found = selection.read({name: _paths(name, given) for name, given in named.items()})
+        keys, runs = selection.curves(found, bounds)
     tasks, budgets = list(next(iter(runs.values()))), scoring.budgets(runs, at)
     ends = {task: scoring.scored_at(task, budgets, at, x) for task in tasks if budgets}
     short = scoring.short_runs(runs, budgets, ends, at)
@@ -161,7 +162,7 @@ def compare(
         printable.warn("Without bounds, the tasks with the largest scores dominate the aggregates.")
     is_normalized = bounds is not None or results.look_normalized(raw, are_arrays)
     has_gap = target is not None or (is_normalized and mode == "max")
-    result = verdicts.Comparison(
+    setup = results.Setup(
         key=", ".join(dict.fromkeys(key for own in keys.values() for key in own)) or None,
         keys=keys,
         tasks=tasks,
@@ -179,21 +180,20 @@ def compare(
         left_out=list(selection.left_out),
     )
     bootstrap = Bootstrap(resamples, confidence, seed, SIGNS[mode])
-    result.update(results.of_scores(result, raw, has_gap, all_pairs, bootstrap))
-    result.update(results.of_curves(result, runs, bootstrap))
-    if table is not None:
-        result["table"] = tables.FORMATS[table](result)
+    result = results.describe(setup, raw, runs, has_gap, all_pairs, bootstrap)
     if out is not None:
         figures.draw(result, Path(out), figure, Texts(title, xlabel, ylabel), plain_legend)
-    return result
+    return verdicts.Comparison(
+        result, **({"table": tables.FORMATS[table](result)} if table else {})
+    )
 
 
-def _is_integer(value: Any, minimum: int) -> bool:
+def _is_integer(value: object, minimum: int) -> bool:
     return isinstance(value, numbers.Integral) and int(value) >= minimum
 
 
-def _paths(name: str, given: Any) -> list[PathLike | Run]:
-    patterns = listed(given)
+def _paths(name: str, given: Paths | np.ndarray) -> Sequence[PathLike | Run]:
+    patterns = [] if isinstance(given, np.ndarray) else listed(given)
     if not patterns or not all(isinstance(each, str | os.PathLike | Run) for each in patterns):
         raise ValueError(f"methods[{name!r}] must be one or more paths, or a NumPy array.")
     return patterns

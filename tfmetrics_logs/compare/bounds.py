@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -90,15 +89,17 @@ def atari_game(task: str) -> str | None:
 
 def bounds_by_task(bounds: Bounds | None, tasks: list[str], mode: str) -> dict[str, list[float]]:
     """Returns each task's `[low, high]`. Without bounds these leave the scores as they are."""
-    pairs: Any = bounds
-    if isinstance(bounds, str):
+    pairs: Mapping[str, tuple[float, ...]]
+    if isinstance(bounds, Mapping):
+        pairs = bounds
+    elif isinstance(bounds, str):
         pairs = {task: _ATARI[game] for task in tasks if (game := atari_game(task))}
         if unknown := [task for task in tasks if task not in pairs]:
             raise ValueError(
                 f"The atari bounds know no game {', '.join(map(repr, unknown))}. Write {{task}} "
                 f"where the path names the game. The games are: {', '.join(_ATARI)}."
             )
-    elif not isinstance(bounds, Mapping):
+    else:
         pairs = dict.fromkeys(tasks, (0, 1) if bounds is None else bounds)
     found = {task: pairs.get(find_key(task, list(map(str, pairs))) or task, ()) for task in tasks}
     for task, pair in found.items():

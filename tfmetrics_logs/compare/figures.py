@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import scipy
@@ -14,17 +14,19 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tfmetrics_logs.compare.verdicts import Result, aggregates, beats, level, pairs
+from tfmetrics_logs.compare.estimates import AGGREGATES, Aggregate, Band, Interval
+from tfmetrics_logs.compare.results import Result
+from tfmetrics_logs.compare.verdicts import aggregates, beats, level, pairs
 from tfmetrics_logs.plot import figure
-from tfmetrics_logs.plot.figure import Texts
+from tfmetrics_logs.plot.figure import Style, Texts
 
 _GREY = "0.3"
 _TASKS_IN_A_ROW, _MAX_ROWS_IN_A_COLUMN = 4, 8
 _PROFILE_TAIL = 0.05
 _LABEL_WIDTH, _PAPER_LABEL_WIDTH = 28, 12  # In characters.
 _WORD = re.compile(r"[\W_]*(?:[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*)|[\W_]+")
-_DOTTED: dict[str, Any] = {"color": _GREY, "linestyle": ":"}
-_UNSURE: dict[str, Any] = {"marker": "o", "markerfacecolor": "white"}  # A single seed.
+_DOTTED: Style = {"color": _GREY, "linestyle": ":"}
+_UNSURE: Style = {"marker": "o", "markerfacecolor": "white"}  # A single seed.
 
 
 def draw(result: Result, out: Path, name: str | None, texts: Texts, plain_legend: bool) -> None:
@@ -53,7 +55,7 @@ def _overview(page: figure.Page, result: Result, texts: Texts) -> None:
 
 
 def _curves(page: Figure, result: Result, texts: Texts) -> None:
-    curves = _needed(result["curves"], "curves", "logs with steps, not final scores")
+    _require(curves := result["curves"], "curves", "logs with steps, not final scores")
     wide = len(curves) > _TASKS_IN_A_ROW * _MAX_ROWS_IN_A_COLUMN
     columns = 2 * _TASKS_IN_A_ROW if wide else min(_TASKS_IN_A_ROW, math.ceil(len(curves) ** 0.5))
     rows, width = math.ceil(len(curves) / columns), figure.PAGE if wide else figure.COLUMN
@@ -90,15 +92,15 @@ def _aggregates(page: Figure, result: Result, texts: Texts) -> None:
 
 
 def _improvement(page: Figure, result: Result, texts: Texts) -> None:
-    _needed(result["improvement"], "improvement", "two methods or more")
+    _require(result["improvement"], "improvement", "two methods or more")
     _draw_improvement(panel := page.subplots(), result, thickness=7, width=26)
     page.set_size_inches(figure.COLUMN, 0.55 + _rows_height(panel))
     panel.set(xlabel=texts.xlabel or panel.get_xlabel(), ylabel=texts.ylabel)
 
 
 def _profile(page: Figure, result: Result, texts: Texts) -> None:
-    profiles, step = result["profiles"], "post" if result["mode"] == "max" else "pre"
-    _draw_bands(panel := page.subplots(), result, profiles, "thresholds", step)
+    profiles, panel = result["profiles"], page.subplots()
+    _draw_bands(panel, result, profiles, "thresholds", "post" if result["mode"] == "max" else "pre")
     # One game's huge scores would squeeze all the rest against the edge.
     thresholds = np.array(next(iter(profiles.values()))["thresholds"])
     is_high = np.max([p["estimate"] for p in profiles.values()], axis=0) >= _PROFILE_TAIL
@@ -111,7 +113,7 @@ def _profile(page: Figure, result: Result, texts: Texts) -> None:
 
 
 def _efficiency(page: Figure, result: Result, texts: Texts) -> None:
-    curves = _needed(result["efficiency"], "efficiency", "logs whose ranges overlap")
+    _require(curves := result["efficiency"], "efficiency", "logs whose ranges overlap")
     _draw_bands(panel := page.subplots(), result, curves, result["x"])
     panel.locator_params(nbins=6)
     panel.xaxis.set_major_formatter(figure.short_number)
@@ -140,7 +142,13 @@ def _goes_on(result: Result, task: str) -> bool:
     return any(end > 1.01 * result["scored_at"][task] for end in ends)
 
 
-def _draw_bands(panel: Axes, result: Result, curves: Result, x: str, step: Any = None) -> None:
+def _draw_bands(
+    panel: Axes,
+    result: Result,
+    curves: Mapping[str, Band],
+    x: str,
+    step: Literal["pre", "post"] | None = None,
+) -> None:
     for index, name in enumerate(result["methods"]):
         if curve := curves.get(name):
             style = figure.line_style(index)
@@ -154,7 +162,9 @@ def _draw_bands(panel: Axes, result: Result, curves: Result, x: str, step: Any =
             panel.plot(curve[x], curve["estimate"], **style)
 
 
-def _draw_aggregate(panel: Axes, result: Result, name: str, thickness: float, width: int) -> None:
+def _draw_aggregate(
+    panel: Axes, result: Result, name: Aggregate, thickness: float, width: int
+) -> None:
     colors = {method: figure.line_style(i)["color"] for i, method in enumerate(result["methods"])}
     labelled = zip(_method_labels(result, width), result["ranking"], strict=True)
     rows = [(label, result["methods"][method][name], colors[method]) for label, method in labelled]
@@ -165,7 +175,7 @@ def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int)
     labelled = zip(_pair_labels(result, width), pairs(result), strict=True)
     _draw_intervals(panel, [(label, pair, _GREY) for label, pair in labelled], thickness)
     panel.axvline(0.5, **_DOTTED)
-    best = " of the best" * _are_against_the_best(result)
+    best = " of the best" if _are_against_the_best(result) else ""
     panel.set(
         xlabel=f"Probability of improvement{best}\n(dotted: an even chance)", xlim=(-0.02, 1.02)
     )
@@ -197,23 +207,22 @@ def _room_for(labels: Sequence[str]) -> tuple[float, float]:
 
 
 def _draw_intervals(
-    panel: Axes, rows: Sequence[tuple[str, Mapping[str, float], str]], thickness: float
+    panel: Axes, rows: Sequence[tuple[str, Interval, str]], thickness: float
 ) -> None:
     for y, (_, interval, color) in enumerate(rows):
         ends = [interval["low"], interval["high"]]
         panel.plot(ends, [y, y], color=color, alpha=0.35, lw=thickness, solid_capstyle="butt")
         mark = {"marker": "|", "ms": thickness * 4 / 3, "mew": thickness / 6}
-        style: Any = _UNSURE | {"ms": thickness * 0.6} if math.isnan(ends[0]) else mark
+        style: Style = _UNSURE | {"ms": thickness * 0.6} if math.isnan(ends[0]) else mark
         panel.plot(interval["estimate"], y, color=color, **style)
     panel.set_yticks(range(len(rows)), [name for name, _, _ in rows])
     panel.set_ylim(len(rows) - 0.5, -0.5)
     panel.grid(axis="y", visible=False)
 
 
-def _needed(part: Any, name: str, what: str) -> Any:
+def _require(part: Sized, name: str, what: str) -> None:
     if not part:
         raise ValueError(f"The figure {name} needs {what}.")
-    return part
 
 
 def _legend(result: Result, marks_scoring: bool) -> list[Artist]:
@@ -221,9 +230,12 @@ def _legend(result: Result, marks_scoring: bool) -> list[Artist]:
     names, methods = [], result["methods"]
     for name, method in methods.items():
         short = sum(run["method"] == name for run in result["short_runs"])
-        facts = [figure.seeds(method["seeds"]) + " a task" * (len(result["tasks"]) > 1)]
-        facts += ["too few"] * (not method["enough_seeds"]) + [f"{short} ended early"] * bool(short)
-        names.append(f"{name} ({', '.join(facts)})")
+        facts = [
+            figure.seeds(method["seeds"]) + (" a task" if len(result["tasks"]) > 1 else ""),
+            "" if method["enough_seeds"] else "too few",
+            f"{short} ended early" if short else "",
+        ]
+        names.append(f"{name} ({', '.join(filter(None, facts))})")
     legend = figure.run_handles(names)
     counts = [task["seeds"] for method in methods.values() for task in method["by_task"].values()]
     if max(counts) > 1:
@@ -240,15 +252,15 @@ def _label_axes(panel: Axes, texts: Texts, x: str, y: str) -> None:
     panel.set_ylabel(figure.label(texts.ylabel or y, 32))
 
 
-def _centre(result: Result, what: str) -> str:
-    return f"{aggregates(result)[result['statistic']]} of {what}"
+def _centre(result: Result, what: str | None) -> str:
+    return f"{AGGREGATES['iqm' if result['statistic'] == 'iqm' else 'mean']} of {what}"
 
 
 def _score(result: Result) -> str:
     return "normalised score" if result["normalized"] else result["key"] or "score"
 
 
-def _titles(result: Result) -> dict[str, str]:
+def _titles(result: Result) -> dict[Aggregate, str]:
     to_target = {"optimality_gap": f" to {result['target']:g}"}
     return {name: title + to_target.get(name, "") for name, title in aggregates(result).items()}
 

@@ -3,16 +3,16 @@
 import collections
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from tfmetrics_logs.compare.bounds import atari_game
+from tfmetrics_logs.compare.bounds import Bounds, atari_game
 from tfmetrics_logs.files import printable
-from tfmetrics_logs.read import names, settings
+from tfmetrics_logs.read import settings
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import canonical, find_key, is_among
+from tfmetrics_logs.read.series import canonical, is_among
+from tfmetrics_logs.read.sweep import Named
 from tfmetrics_logs.read.table import Reading
 
-# By the name of a glob, each run with the task that it is known to have, or "".
+# By the name of a glob, each run after its task, which may be "".
 Found = dict[str, list[tuple[str, Run]]]
 Cells = Mapping[str, Mapping[str, Sequence[Run]]]  # By method and task.
 
@@ -22,16 +22,19 @@ _IF_A_LABEL = "Give it as --split_by if it names seeds, or --repeats pool to ign
 
 
 def with_tasks(
-    found: Found, reading: Reading, bounds: Any, exclude: list[str], left_out: dict[str, str]
+    named: Named,
+    reading: Reading,
+    bounds: Bounds | None,
+    exclude: list[str],
+    left_out: dict[str, str],
 ) -> Found:
     """Gives each run its task, as that task is first spelt, and leaves out the excluded tasks."""
     spellings: dict[str, str] = {}
-    kept = Found({name: [] for name in found})
-    for name, own in found.items():
-        is_automatic = name == "" and not reading.group_by
-        tasks = [task or _usual_task(run, is_automatic) for task, run in own]
+    kept = Found({name: [] for name in named})
+    for name, runs in named.items():
+        tasks = [_task(run, reading, name == "" and not reading.group_by) for run in runs]
         games = {canonical(task): bounds == "atari" and atari_game(task) for task in tasks}
-        for task, (_, run) in zip(tasks, own, strict=True):
+        for task, run in zip(tasks, runs, strict=True):
             # One method's Pong-v4 and Pong-v5 are two tasks.
             if (game := games[canonical(task)]) and [*games.values()].count(game) == 1:
                 task = spellings.setdefault(canonical(game), task)
@@ -41,19 +44,20 @@ def with_tasks(
             else:
                 kept[name].append((task, run))
     # A column that names the only task changes nothing, and need not be in every log.
-    named = {task for own in kept.values() for task, _ in own}
-    is_only = len(spellings) == 1 or ("" in named and len(named) == 2)
-    is_given = any(task for own in found.values() for task, _ in own)
+    left = {task for own in kept.values() for task, _ in own}
+    is_only = len(spellings) == 1 or ("" in left and len(left) == 2)
+    is_given = reading.task_by or any("task" in r.fields for runs in named.values() for r in runs)
     if is_only and not is_given and not isinstance(bounds, str | Mapping):
         return {name: [("", run) for _, run in own] for name, own in kept.items()}
     return kept
 
 
-def _usual_task(run: Run, is_automatic: bool) -> str:
-    """Properties count only if they also make the methods."""
-    known = run.settings if is_automatic else run.columns
-    keys = filter(None, (find_key(name, known) for name in names.TASK_COLUMNS))
-    return settings.text(known.get(next(keys, ""), ""))
+def _task(run: Run, reading: Reading, is_automatic: bool) -> str:
+    """Unless it is asked for, a property names the task only if properties make the methods too."""
+    if run and reading.task_by and "task" not in run.fields:
+        settings.required(reading.task_by, run)
+    key = settings.task_key(run, reading, run.settings if is_automatic else run.columns)
+    return settings.text(run.settings[key]) if key else ""
 
 
 def as_methods(
@@ -70,7 +74,7 @@ def as_methods(
         if name != "" or reading.group_by:
             by = by if name != "" else list(reading.group_by)
             methods = [(run, {k: settings.required(k, run) for k in by}) for run in named[name]]
-            methods.sort(key=lambda pair: settings.order(pair[1]))
+            methods.sort(key=lambda pair: list(map(settings.sort_key, pair[1].values())))
             titles = [(run, settings.title(name, method)) for run, method in methods]
         else:
             titles = [(r, p.title) for r, p in settings.places({"": named[name]}, reading, keys)]
@@ -121,7 +125,8 @@ def check_seeds(name: str, counts: Mapping[str, int]) -> None:
 
 def refuse_mixed(method: str, runs: Sequence[Run], reading: Reading, key: str) -> None:
     """Refuses to pool runs as seeds if they differ in a label or a setting. `key` is compared."""
-    for name, is_label in settings.differences(runs, reading, [key]):
+    if (name := settings.first_difference(runs, reading, [key])) is not None:
+        is_label = settings.is_label(name, runs)
         raise ValueError(
             f"The runs of {method} differ in {name!r}. Give --group_by {name} if it names "
             f"methods, or --task_by {name} if it names tasks. "

@@ -22,7 +22,14 @@ def offered(run: Run, keys: Sequence[str]) -> dict[str, Series]:
 
 
 def keep_offered(run: Run, keys: Sequence[str]) -> None:
-    """Drops a run's other series, to spare memory. Refuses if a better key gave no series."""
+    """Drops a run's other series, to spare memory."""
+    if found := offered(run, keys):  # Otherwise `choose` lists the keys that the run has.
+        run.clear()
+        run.update(found)
+
+
+def refuse_lost_key(run: Run, keys: Sequence[str]) -> None:
+    """Refuses a run in which a better key than those that it offers gave no series."""
     found, unread = offered(run, keys), run.source.unread
     usual = [*RETURN_KEYS, *filter(is_return, [*found, *unread]), *VAGUE_KEYS]
     for key in itertools.takewhile(lambda key: key not in found, keys or usual):
@@ -34,9 +41,6 @@ def keep_offered(run: Run, keys: Sequence[str]) -> None:
             f"{run.name} has no values of {empty[0]!r}, and {key!r} may be a single step's. "
             f"To compare that anyway, give --key {key}."
         )
-    if found:  # Otherwise `choose` lists the keys that the run has.
-        run.clear()
-        run.update(found)
 
 
 def choose(runs: Cells, keys: Sequence[str]) -> dict[str, dict[str, str]]:

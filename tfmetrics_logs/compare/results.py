@@ -3,14 +3,13 @@
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from tfmetrics_logs.compare import scoring
-from tfmetrics_logs.compare.estimates import Bootstrap, Scores
+from tfmetrics_logs.compare.estimates import Band, Bootstrap, Interval, Scores
 from tfmetrics_logs.compare.grouping import check_tasks
-from tfmetrics_logs.compare.verdicts import Result
 from tfmetrics_logs.files import printable
 
 # Below these, percentile intervals are much too narrow.
@@ -18,7 +17,52 @@ _MIN_SEEDS, _MIN_RUNS = 5, 10
 _MAX_THRESHOLDS = 1_000
 
 
-def of_arrays(arrays: Mapping[str, Any]) -> scoring.Runs:
+class Setup(TypedDict):
+    """What was compared, and how. The docstring of `compare` has these fields and the others."""
+
+    key: str | None
+    keys: dict[str, list[str]]
+    tasks: list[str]
+    x: str
+    mode: str
+    confidence: float
+    target: float
+    statistic: str
+    normalized: bool
+    bounds: dict[str, list[float]]
+    at: scoring.At
+    scored_at: dict[str, float]
+    short_runs: list[scoring.ShortRun]
+    cut_short: dict[str, str]
+    left_out: list[str]
+
+
+class Method(TypedDict):
+    seeds: int
+    enough_seeds: bool
+    scores: list[list[float]]
+    by_task: dict[str, dict[str, float]]
+    iqm: Interval
+    mean: Interval
+    median: Interval
+    optimality_gap: Interval
+
+
+class Pair(Interval):
+    a: str
+    b: str
+
+
+class Result(Setup):
+    methods: dict[str, Method]
+    ranking: list[str]
+    improvement: list[Pair]
+    profiles: dict[str, Band]
+    curves: dict[str, dict[str, Band]]
+    efficiency: dict[str, Band]
+
+
+def of_arrays(arrays: Mapping[str, object]) -> scoring.Runs:
     """Returns `[seeds]` or `[seeds, tasks]` scores as runs, on the tasks "0", "1" and so on."""
     runs = {}
     for name, array in arrays.items():
@@ -41,68 +85,73 @@ def look_normalized(raw: Mapping[str, Scores], are_arrays: bool) -> bool:
     return bool(np.any(abs(scores) <= 1) if are_arrays else np.all((scores >= 0) & (scores <= 1)))
 
 
-def of_scores(
-    result: Result, raw: Mapping[str, Scores], has_gap: bool, all_pairs: bool, boot: Bootstrap
+def describe(
+    setup: Setup,
+    raw: Mapping[str, Scores],
+    runs: scoring.Runs,
+    has_gap: bool,
+    all_pairs: bool,
+    boot: Bootstrap,
 ) -> Result:
-    """Returns `methods`, `ranking`, `improvement` and `profiles`, for the settings in `result`."""
-    scores = {name: _normalized(by_task, result) for name, by_task in raw.items()}
-    thresholds = _thresholds(scores, boot.sign)
-    methods, profiles = {}, {}
-    for name, by_task in scores.items():
-        seeds = itertools.zip_longest(*(task.tolist() for task in by_task), fillvalue=np.nan)
-        spreads = dict(zip(result["tasks"], map(_spread, raw[name]), strict=True))
-        methods[name] = {**_count(by_task), "scores": [*map(list, seeds)], "by_task": spreads}
-        methods[name] |= boot.aggregates(by_task, result["target"])
-        if not has_gap:
-            methods[name]["optimality_gap"] = dict.fromkeys(("estimate", "low", "high"), np.nan)
-        profiles[name] = {"thresholds": thresholds.tolist(), **boot.profile(by_task, thresholds)}
+    """Returns the intervals of each method's `raw` scores, and the bands of its `runs`."""
+    scores = {name: _normalized(by_task, setup) for name, by_task in raw.items()}
+    methods = {name: _method(setup, raw[name], scores[name], has_gap, boot) for name in raw}
     _warn_of_few_seeds(methods)
     ranking = sorted(methods, key=lambda name: -boot.sign * methods[name]["iqm"]["estimate"])
-    improvement = [
-        {"a": a, "b": b, **boot.improvement(scores[a], scores[b])}
-        for a, b in itertools.combinations(scores, 2)
-        if all_pairs or ranking[0] in (a, b)
-    ]
+    thresholds, budgets = _thresholds(scores, boot.sign), scoring.budgets(runs, setup["at"])
+
+    def bands(tasks: Sequence[str], normalizes: bool) -> dict[str, Band]:
+        found = {}
+        for name, (x, values) in scoring.curves(runs, budgets, tasks, setup["at"]).items():
+            shown = _normalized(values, setup) if normalizes else values
+            found[name] = {setup["x"]: x.tolist(), **boot.curve(shown, setup["statistic"])}
+        return found
+
     return {
+        **setup,
         "methods": methods,
         "ranking": ranking,
-        "improvement": improvement,
-        "profiles": profiles,
+        "improvement": [
+            {"a": a, "b": b, **boot.improvement(scores[a], scores[b])}
+            for a, b in itertools.combinations(scores, 2)
+            if all_pairs or ranking[0] in (a, b)
+        ],
+        "profiles": {
+            name: {"thresholds": thresholds.tolist(), **boot.profile(by_task, thresholds)}
+            for name, by_task in scores.items()
+        },
+        # Final scores have no budget, and no curve.
+        "curves": {task: bands([task], normalizes=False) for task in setup["tasks"] if budgets},
+        "efficiency": bands(setup["tasks"], normalizes=True) if budgets else {},
     }
 
 
-def of_curves(result: Result, runs: scoring.Runs, boot: Bootstrap) -> Result:
-    """Returns `curves` and `efficiency`, of the methods that have more than final scores."""
-    if not (budgets := scoring.budgets(runs, result["at"])):
-        return {"curves": {}, "efficiency": {}}
+def _method(setup: Setup, raw: Scores, scores: Scores, has_gap: bool, boot: Bootstrap) -> Method:
+    counts = list(map(len, scores))
+    seeds = statistics.median_high(counts) if min(counts) > 1 else 1
+    rows = itertools.zip_longest(*(task.tolist() for task in scores), fillvalue=np.nan)
+    iqm, mean, median, gap = boot.aggregates(scores, setup["target"])
+    return {
+        "seeds": seeds,
+        "enough_seeds": seeds >= _MIN_SEEDS and sum(counts) >= _MIN_RUNS,
+        "scores": [list(row) for row in rows],
+        "by_task": dict(zip(setup["tasks"], map(_spread, raw), strict=True)),
+        "iqm": iqm,
+        "mean": mean,
+        "median": median,
+        "optimality_gap": gap if has_gap else Interval(estimate=np.nan, low=np.nan, high=np.nan),
+    }
 
-    def curves(tasks: Sequence[str], normalizes: bool) -> dict[str, Any]:
-        found = {}
-        for name, (x, values) in scoring.curves(runs, budgets, tasks, result["at"]).items():
-            values = _normalized(values, result) if normalizes else values
-            found[name] = {result["x"]: x.tolist(), **boot.curve(values, result["statistic"])}
-        return found
 
-    each_task = {task: curves([task], normalizes=False) for task in result["tasks"]}
-    return {"curves": each_task, "efficiency": curves(result["tasks"], normalizes=True)}
-
-
-def _normalized(scores: Scores, result: Result) -> Scores:
+def _normalized(scores: Scores, setup: Setup) -> Scores:
     """Maps each task's scores, of any shape, so that its low bound becomes 0 and its high 1."""
-    bounds = result["bounds"].values()
+    bounds = setup["bounds"].values()
     return [(task - low) / (high - low) for task, (low, high) in zip(scores, bounds, strict=True)]
 
 
-def _count(scores: Scores) -> dict[str, Any]:
-    counts = list(map(len, scores))
-    seeds = statistics.median_high(counts) if min(counts) > 1 else 1
-    return {"seeds": seeds, "enough_seeds": seeds >= _MIN_SEEDS and sum(counts) >= _MIN_RUNS}
-
-
-def _warn_of_few_seeds(methods: Result) -> None:
-    if not (
-        few := {name: own["seeds"] for name, own in methods.items() if not own["enough_seeds"]}
-    ):
+def _warn_of_few_seeds(methods: Mapping[str, Method]) -> None:
+    few = {name: own["seeds"] for name, own in methods.items() if not own["enough_seeds"]}
+    if not few:
         return
     who = "Every method" if 1 < len(few) == len(methods) else ", ".join(map(str, few))
     verb = "have" if 1 < len(few) < len(methods) else "has"

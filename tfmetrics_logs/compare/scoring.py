@@ -3,7 +3,7 @@
 import numbers
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tfmetrics_logs.read.series import Series
 _GRID_POINTS = 50
 _PLACES = {"steps": "step {:,.0f}", "episodes": "episode {:,.0f}", "time": "{:,.1f} s"}
 # A run within 1% of its budget is complete. A run that lacks 10% or more ended early.
-_SLACK = (0.01, 0.1)
+_COMPLETE_WITHIN, _EARLY_BY = 0.01, 0.1
 
 
 class Curve(NamedTuple):
@@ -28,9 +28,17 @@ class Curve(NamedTuple):
 ByTask = Mapping[str, Sequence[Curve]]
 Runs = Mapping[str, ByTask]  # By method.
 Budgets = Mapping[str, Mapping[str, float]]  # By method and task. Final scores have none.
+At = float | str | None  # A step, "end" or "shortest". None is the budget.
 
 
-def check_options(last: float, at: float | str | None) -> None:
+class ShortRun(TypedDict):
+    method: str
+    task: str
+    run: str
+    end: float
+
+
+def check_options(last: float, at: At) -> None:
     """Refuses bad options of scoring before any log is read."""
     if not 0 <= last <= 1:
         raise ValueError(f"last must be from 0 to 1, got {last!r}.")
@@ -73,7 +81,7 @@ def to_curve(
     return Curve(name, x, values, float(end), budget * scale)
 
 
-def budgets(runs: Runs, at: float | str | None) -> Budgets:
+def budgets(runs: Runs, at: At) -> Budgets:
     """Returns the step that most of each method's runs reach, by task."""
     found = {}
     ends = {m: {t: [r.end for r in runs[m][t] if len(r.x)] for t in runs[m]} for m in runs}
@@ -81,7 +89,8 @@ def budgets(runs: Runs, at: float | str | None) -> Budgets:
         if all(by_task.values()):
             meant = (r.budget or r.end for own in runs[method].values() for r in own if len(r.x))
             usual = statistics.median_high(meant)
-            # Where most of a task's seeds died, any other run shows that it was meant to go on.
+            # Where most of a task's seeds died, any other run shows that it was meant to go on:
+            # so a task's median end is raised to the usual one, as far as some run has got.
             reach = {task: max(end for m in ends for end in ends[m][task]) for task in by_task}
             found[method] = {
                 task: min(own)
@@ -92,11 +101,11 @@ def budgets(runs: Runs, at: float | str | None) -> Budgets:
     return found
 
 
-def scored_at(task: str, budgets: Budgets, at: float | str | None, axis: str) -> float:
+def scored_at(task: str, budgets: Budgets, at: At, axis: str) -> float:
     """Returns where the runs of a task are scored, or with "end" the furthest budget."""
     own = {method: float(by_task[task]) for method, by_task in budgets.items()}
     least, most = min(own, key=own.__getitem__), max(own, key=own.__getitem__)
-    if at is None and own[most] - own[least] > _SLACK[1] * abs(own[most]):
+    if at is None and own[most] - own[least] > _EARLY_BY * abs(own[most]):
         raise ValueError(
             f"The budgets differ{task and f' on {task}'}: {place(axis, own[least])} for {least}, "
             f"and {place(axis, own[most])} for {most}. Give --at a step, 'end' for each run's own, "
@@ -105,15 +114,13 @@ def scored_at(task: str, budgets: Budgets, at: float | str | None, axis: str) ->
     return own[most if at == "end" else least] if at is None or isinstance(at, str) else float(at)
 
 
-def short_runs(
-    runs: Runs, budgets: Budgets, ends: Mapping[str, float], at: Any
-) -> list[dict[str, Any]]:
+def short_runs(runs: Runs, budgets: Budgets, ends: Mapping[str, float], at: At) -> list[ShortRun]:
     """Returns the runs that fall short, those of a task in the order in which they end."""
-    found = []
+    found: list[ShortRun] = []
     for task, end in ends.items():
         own = sorted(((m, r) for m in budgets for r in runs[m][task]), key=lambda p: p[1].end)
         for method, run in own[:1] if at == "shortest" else own:
-            goal = {"end": budgets[method][task], "shortest": own[-1][1].end}.get(at, end)
+            goal = {"end": budgets[method][task], "shortest": own[-1][1].end}.get(str(at), end)
             if _ended_early(run, goal):
                 found.append({"method": method, "task": task, "run": run.name, "end": run.end})
     return found
@@ -127,7 +134,7 @@ def _ended_early(run: Curve, budget: float) -> bool:
     usual, longest = np.quantile(gaps, [0.25, 1])
     # Reports come nearly evenly, but the next episode may be much longer than any before.
     due = 0.9 * usual if longest < 1.5 * usual else 2 * longest
-    return bool(budget - run.end >= np.clip(due, *np.multiply(_SLACK, budget)) > 0)
+    return bool(budget - run.end >= np.clip(due, _COMPLETE_WITHIN * budget, _EARLY_BY * budget) > 0)
 
 
 def scores(runs: ByTask, ends: Mapping[str, float], last: float, axis: str) -> list[np.ndarray]:
@@ -140,7 +147,7 @@ def _score(run: Curve, end: float, last: float, axis: str) -> float:
     if not len(run.x):
         return float(run.values[0])
     # A run with one score, taken a moment after the others', has the same budget.
-    if run.x[0] - end > _SLACK[1] * abs(end):
+    if run.x[0] - end > _EARLY_BY * abs(end):
         fault = f"{run.name} begins after {place(axis, end)}, where it would be scored."
         raise ValueError(f"{fault} Give a later --at, or --exclude the run.")
     end = min(end, run.end)
@@ -150,7 +157,9 @@ def _score(run: Curve, end: float, last: float, axis: str) -> float:
     return float(window.mean() if len(window) else np.interp(end, run.x, run.values))
 
 
-def curves(runs: Runs, budgets: Budgets, tasks: Sequence[str], at: Any) -> dict[str, Any]:
+def curves(
+    runs: Runs, budgets: Budgets, tasks: Sequence[str], at: At
+) -> dict[str, tuple[np.ndarray, list[np.ndarray]]]:
     """Returns each method's float64 x `[points]`, and its `[seeds, points]` on each of `tasks`.
 
     All share one grid, which is where the runs logged if those places are few. A curve goes from

@@ -4,19 +4,19 @@ import collections
 import dataclasses
 import fnmatch
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from tfmetrics_logs.compare import grouping, keys, scoring
+from tfmetrics_logs.compare.bounds import Bounds
 from tfmetrics_logs.files.urls import without_credentials
-from tfmetrics_logs.read import repeats, settings
+from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.folder import is_monitor
 from tfmetrics_logs.read.loading import NoStepKeyError, load_runs
 from tfmetrics_logs.read.names import NAMED_SEED, is_evaluation
 from tfmetrics_logs.read.patterns import find_paths
 from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import PathLike, Series
-from tfmetrics_logs.read.sweep import check_split_by
+from tfmetrics_logs.read.sweep import Named, check_split_by
 from tfmetrics_logs.read.table import Reading
 
 
@@ -29,14 +29,15 @@ class Selection:
     axis: str
     scale: Mapping[str, float]
     exclude: list[str]
-    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # Why, by run or task.
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # By which `exclude`, or "".
 
-    def load(
-        self, given: Mapping[str, Sequence[PathLike | Run]], bounds: Any
+    def curves(
+        self, named: Named, bounds: Bounds | None
     ) -> tuple[dict[str, list[str]], scoring.Runs]:
         """Returns the keys that are compared on each task, and each method's runs by task."""
-        found = self._with_results(self._read(given))
-        found = grouping.with_tasks(found, self.reading, bounds, self.exclude, self.left_out)
+        found = grouping.with_tasks(
+            self._with_results(named), self.reading, bounds, self.exclude, self.left_out
+        )
         if unused := [word for word in self.exclude if word not in self.left_out.values()]:
             raise ValueError(f"exclude names {unused[0]!r}, which is no run and no task.")
         if empty := [name for name, own in found.items() if not own]:
@@ -64,24 +65,21 @@ class Selection:
             grouping.check_seeds(method, {task: len(own) for task, own in curves[method].items()})
         return {task: list(dict.fromkeys(own.values())) for task, own in chosen.items()}, curves
 
-    def _read(self, patterns: Mapping[str, Sequence[Any]]) -> grouping.Found:
+    def read(self, patterns: Mapping[str, Sequence[PathLike | Run]]) -> Named:
         """Returns each name's runs. `step_key` must be in all of a name's logs, or in none."""
-        found, lacking = grouping.Found(), []
+        found, lacking = Named(), []
         for name, given in patterns.items():
-            if isinstance(given[0], Run):  # A report has read them already.
-                found[name] = list(self._chosen(given))
-                continue
-            matches = find_paths(given).items()
-            paths = [
-                match for match in matches if not self._excludes(without_credentials(match[0]))
-            ]
+            # A report has read its runs already.
+            found[name] = self._chosen([run for run in given if isinstance(run, Run)])
+            matches = find_paths([path for path in given if not isinstance(path, Run)]).items()
+            paths = [m for m in matches if not self._excludes(without_credentials(m[0]))]
             monitors = [(os.path.dirname(p), f.get("task")) for p, f in paths if _is_of_one_env(p)]
             if len(set(monitors)) < len(monitors) and self.reading.repeats != "seeds":
                 raise ValueError(
                     f"The monitor files of {name} share a folder. If they are the environments of "
                     "one run, match the folder instead. If each is a run, give --repeats seeds."
                 )
-            reading, found[name] = self.reading, []
+            reading = self.reading
             for index, (path, fields) in enumerate(paths):
                 try:
                     found[name] += self._runs(path, fields, reading)
@@ -93,38 +91,34 @@ class Selection:
                     found[name] += self._runs(path, fields, reading)
         if len(lacking) == len(found):
             raise lacking[0]
-        check_split_by([run for own in found.values() for _, run in own], self.reading)
+        check_split_by([run for own in found.values() for run in own], self.reading)
         return found
 
-    def _runs(
-        self, path: str, fields: dict[str, str], reading: Reading
-    ) -> Iterator[tuple[str, Run]]:
+    def _runs(self, path: str, fields: dict[str, str], reading: Reading) -> list[Run]:
         runs = load_runs(path, reading, fields)
         # A folder's own logs come before a table of several runs that lies among them.
         own = [run for run in runs if not run.labels and keys.offered(run, self.keys)]
         return self._chosen(own or [run for run in runs if run.labels] or runs)
 
-    def _chosen(self, runs: Sequence[Run]) -> Iterator[tuple[str, Run]]:
-        """Yields each run that is not excluded, after the task that its path or `task_by` gives."""
-        for run in runs:
-            if not self._excludes(run.name):
-                keys.keep_offered(run, self.keys)
-                by = "task" if "task" in run.fields else self.reading.task_by
-                yield settings.text(settings.required(by, run)) if by and run else "", run
+    def _chosen(self, runs: Sequence[Run]) -> list[Run]:
+        chosen = [run for run in runs if not self._excludes(run.name)]
+        for run in chosen:
+            keys.refuse_lost_key(run, self.keys)
+            keys.keep_offered(run, self.keys)
+        return chosen
 
-    def _with_results(self, found: grouping.Found) -> grouping.Found:
+    def _with_results(self, named: Named) -> Named:
         """Leaves out the unfinished runs that have yet to log what the others are scored by."""
-        kept = grouping.Found({name: [] for name in found})
-        for name, own in found.items():
+        kept = Named({name: [] for name in named})
+        for name, runs in named.items():
             # An evaluation of the first weights is no score beside the others' training returns.
-            kinds = [set(map(is_evaluation, keys.offered(run, self.keys))) for _, run in own]
+            kinds = [set(map(is_evaluation, keys.offered(run, self.keys))) for run in runs]
             wanted = min(set[bool]().union(*kinds), default=None)
-            for (task, run), its_kinds in zip(own, kinds, strict=True):
-                state = run.source.status.get("state", "finished")
-                if state == "finished" or wanted is None or wanted in its_kinds:
-                    kept[name].append((task, run))
+            for run, its_kinds in zip(runs, kinds, strict=True):
+                if run.state == "finished" or wanted is None or wanted in its_kinds:
+                    kept[name].append(run)
                 else:
-                    self.left_out[f"{run.name} ({state} with no score)"] = ""
+                    self.left_out[f"{run.name} ({run.state} with no score)"] = ""
         return kept
 
     def _span(self, run: Run) -> tuple[float, float]:

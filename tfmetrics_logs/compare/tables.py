@@ -8,8 +8,9 @@ from typing import NamedTuple
 from pylatexenc.latexencode import unicode_to_latex
 
 from tfmetrics_logs.compare.estimates import SIGNS
+from tfmetrics_logs.compare.results import Result
 from tfmetrics_logs.compare.scoring import place
-from tfmetrics_logs.compare.verdicts import Result, aggregates, level, notes, scope
+from tfmetrics_logs.compare.verdicts import aggregates, level, notes, scope
 from tfmetrics_logs.files.printable import printable
 
 
@@ -84,7 +85,7 @@ def _task_rows(result: Result) -> Iterator[_Row]:
         show, cells = _numbers([of_task["mean"] for of_task in found], sign)
         is_cut = result["at"] == "shortest" and task in result["cut_short"]
         cut = f"(at {place(result['x'], result['scored_at'][task])})" if is_cut else ""
-        row = [_Cell(task or result["key"], cut)]
+        row = [_Cell(task or result["key"] or "", cut)]
         for cell, of_task, method in zip(cells, found, methods, strict=True):
             spread = f"± {show(of_task['std'])}" if of_task["seeds"] > 1 else ""
             count = f"(n={of_task['seeds']})" if of_task["seeds"] != method["seeds"] else ""
@@ -121,7 +122,8 @@ def _numbers(values: Sequence[float], sign: int) -> tuple[Callable[[float], str]
 def _caption(result: Result) -> str:
     counts = {method["seeds"] for method in result["methods"].values()}
     seeds = " to ".join(map(str, sorted({min(counts), max(counts)})))
-    gap = f", and the gap is to {result['target']:g}" * ("optimality_gap" in aggregates(result))
+    has_gap = "optimality_gap" in aggregates(result)
+    gap = f", and the gap is to {result['target']:g}" if has_gap else ""
     return (
         f"Mean ± standard deviation of {result['key'] or 'the score'}{scope(result)}, with "
         f"n = {seeds}. Aggregates{' of normalised scores' if result['normalized'] else ''} have "

@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
-from tfmetrics_logs.compare.estimates import AGGREGATES
+from tfmetrics_logs.compare.estimates import AGGREGATES, Aggregate, Interval
+from tfmetrics_logs.compare.results import Method, Pair, Result
 from tfmetrics_logs.compare.scoring import place
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.read import summary
 from tfmetrics_logs.read.listing_text import number
-
-Result = Mapping[str, Any]
 
 
 class Comparison(dict[str, Any]):
     """What `compare` returns: a dict that a notebook shows as a table."""
 
     def _repr_html_(self) -> str:
-        return summary.html(heading(self), _table(self), [*_verdicts(self), *notes(self)])
+        result = cast(Result, self)
+        return summary.html(heading(result), _table(result), [*_verdicts(result), *notes(result)])
 
 
 def level(result: Result) -> str:
@@ -30,7 +30,7 @@ def beats(result: Result) -> str:
     return ">" if result["mode"] == "max" else "<"
 
 
-def aggregates(result: Result) -> dict[str, str]:
+def aggregates(result: Result) -> dict[Aggregate, str]:
     """Returns the title of each aggregate that means something."""
     titles = dict(AGGREGATES)
     if len(result["tasks"]) < 3:  # The median of one or two tasks' means is just the mean.
@@ -49,13 +49,13 @@ def scope(result: Result) -> str:
     return f"{tasks} at " + ("each run's end" if result["at"] == "end" else " to ".join(places))
 
 
-def pairs(result: Result) -> list[dict[str, Any]]:
+def pairs(result: Result) -> list[Pair]:
     """Returns the tested pairs in the order of the ranking, each with its higher method as `a`."""
     rank, found = result["ranking"].index, []
     for pair in result["improvement"]:
         if rank(pair["a"]) > rank(pair["b"]):
-            chances = {"estimate": pair["estimate"], "low": pair["high"], "high": pair["low"]}
-            pair = {"a": pair["b"], "b": pair["a"], **{end: 1 - p for end, p in chances.items()}}
+            estimate, low, high = 1 - pair["estimate"], 1 - pair["high"], 1 - pair["low"]
+            pair = Pair(a=pair["b"], b=pair["a"], estimate=estimate, low=low, high=high)
         found.append(pair)
     return sorted(found, key=lambda pair: (rank(pair["a"]), rank(pair["b"])))
 
@@ -69,7 +69,9 @@ def notes(result: Result) -> list[str]:
         f"{run['run']} ends at {place(result['x'], run['end'])}, {effect}."
         for run in result["short_runs"]
     ]
-    return lines + [f"Left out: {', '.join(result['left_out'])}."] * bool(result["left_out"])
+    if result["left_out"]:
+        lines.append(f"Left out: {', '.join(result['left_out'])}.")
+    return lines
 
 
 def text(result: Result) -> str:
@@ -106,7 +108,7 @@ def _verdicts(result: Result) -> list[str]:
     ]
 
 
-def verdict(pair: Result, methods: Result) -> str:
+def verdict(pair: Pair, methods: Mapping[str, Method]) -> str:
     """Returns which of a pair is better, if that is clear."""
     if not (methods[pair["a"]]["enough_seeds"] and methods[pair["b"]]["enough_seeds"]):
         return "too few seeds to say"
@@ -115,7 +117,7 @@ def verdict(pair: Result, methods: Result) -> str:
     return f"{pair['a'] if pair['low'] > 0.5 else pair['b']} is better"
 
 
-def in_words(interval: Mapping[str, float]) -> str:
+def in_words(interval: Interval) -> str:
     """Returns "4.5 [3, 6]", or without an interval just the estimate."""
-    estimate, low, high = (number(interval[end]) for end in ("estimate", "low", "high"))
+    estimate, low, high = map(number, (interval["estimate"], interval["low"], interval["high"]))
     return estimate if math.isnan(interval["low"]) else f"{estimate} [{low}, {high}]"

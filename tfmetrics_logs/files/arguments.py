@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Collection
-from typing import Any
+from typing import SupportsIndex, cast
 
 
-def positive_int(argument: str, value: Any) -> int:
+def positive_int(argument: str, value: object) -> int:
     """`value` as an int of at least 1; the error names `argument`."""
     try:
-        number = 0 if isinstance(value, bool) else operator.index(value)
+        number = 0 if isinstance(value, bool) else operator.index(cast(SupportsIndex, value))
     except TypeError:
         number = 0
     if number < 1:

@@ -1,12 +1,15 @@
-"""Keeps a run's first value of each property, and lists a resume's changes beside it."""
+"""Nested settings: their leaves, and a run's properties with what each resume has changed."""
 
 import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfmetrics_logs.files.log_format import CONTINUES
+
+if TYPE_CHECKING:
+    from tensorboard.compat.proto.summary_pb2 import Summary
 
 PROPERTY_TAG = "Properties/"
 KeyPath = tuple[str, ...]
@@ -21,10 +24,10 @@ class Labels:
     """
 
     def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-        self._latest: dict[str, Any] = {}
+        self.values: dict[str, object] = {}
+        self._latest: dict[str, object] = {}
 
-    def add(self, key: str, value: Any, after: float | None) -> None:
+    def add(self, key: str, value: object, after: float | None) -> None:
         """`after` is the step of the last report, if a resumed run adds this; else None."""
         if after is None or key not in self._latest:
             self.values[key] = value
@@ -35,7 +38,7 @@ class Labels:
                     self.values[f"{'/'.join(path)} after step {after:.0f}"] = leaf
         self._latest[key] = value
 
-    def add_summary(self, summary: Any, last_step: float | None) -> None:
+    def add_summary(self, summary: "Summary.Value", last_step: float | None) -> None:
         """Adds a `Summary.Value`, which shows text as it is and the rest as JSON, indented."""
         value = re.sub(r"(?m)^    ", "", summary.tensor.string_val[0].decode(errors="replace"))
         with contextlib.suppress(ValueError, RecursionError):

@@ -18,6 +18,7 @@ _SECRET_WORDS = re.compile(
     r"|(\bauth|\bpwd?|\bdsn|\bcookie|^sig|amz signature|goog signature)$"
     r"|((api|access|auth|hf) tokens|git(hub|lab) pat|\b(db|pg)pass)$"
     r"|\btoken (hf|github|wandb|slack|telegram)$"
+    # `db_pass` and `bot_token`, but not `forward_pass` or `eos_token`.
     r"|^(?!.*\b(forward|backward|low|high|band|first|second|single|multi) pass).*\bpass$"
     r"|(?<![be]os )(?<!pad )(?<!unk )(?<!sep )(?<!cls )(?<!mask )(?<!per )token$"
 )
@@ -25,6 +26,7 @@ _SECRET_WORDS = re.compile(
 _SECRET_SHAPES = re.compile(
     r"(https?://)[^\s/:@]+(?=:?@)"  # A token as a URL's user, as in a Sentry DSN.
     rf"|(\b(?!{AZURE_SCHEME})\w+://)[^\s/:@]{{16,}}(?=(?::[^\s/@]*)?@)"
+    # A webhook, a key in a URL, a private key, a header, and tokens with a well-known start.
     r"""|(https?://(?:hooks\.|[^\s'"]{0,200}?webhook)[^\s/'"]*/)[^\s'"]+"""
     r"|(api\.telegram\.org/bot|https?://[^\s?]{1,200}\?(?:[^\s&]{0,200}&){0,20}key=)[\w:.~%-]+"
     r"|(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[\w\s+/=]|\\n)+"

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import socket
-from typing import Any
+from typing import TypedDict
 
 STATUS_FILE = "status.json"
 STATUS_VERSION = 1
@@ -13,7 +13,23 @@ LOST_AFTER_SECONDS = 300
 _FIELDS = {"state", "reason", "step", "num_steps", "seconds", "updated", "resumes"}
 
 
-def parse_status(content: bytes) -> dict[str, Any]:
+class Status(TypedDict, total=False):
+    """The fields that readers use. A run without the file has none."""
+
+    state: str
+    reason: str | None
+    step: int
+    num_steps: int | None
+    seconds: float
+    updated: float
+    returns: dict[str, dict[str, float | str]]
+    resumes: list[dict[str, int]]
+    machine: str
+    pid: int
+    git: dict[str, str] | None
+
+
+def parse_status(content: bytes) -> Status:
     """Returns the fields, or {} for a file that is damaged, newer or another tool's."""
     with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
         status = json.loads(content)

@@ -13,17 +13,17 @@ import numpy as np
 Json: TypeAlias = "dict[str, Json] | list[Json] | str | float | None"
 
 
-def strict_json(value: Any, **layout: Any) -> str:
+def strict_json(value: object, **layout: Any) -> str:
     """Returns JSON in which NaN and the infinities are strings. `layout` goes to `json.dumps`."""
     return json.dumps(to_json_value(value), allow_nan=False, **layout)
 
 
-def to_json_value(value: Any) -> Any:
+def to_json_value(value: object) -> Json:
     """Returns a copy made of dicts, lists, strings and finite numbers; the rest becomes text."""
     return _convert(value, ())
 
 
-def _convert(value: Any, parents: tuple[int, ...]) -> Any:
+def _convert(value: object, parents: tuple[int, ...]) -> Json:
     if isinstance(value, float):
         # json spells these NaN, Infinity and -Infinity, which are valid only as strings.
         return float(value) if math.isfinite(value) else json.dumps(value)
@@ -48,8 +48,9 @@ def _convert(value: Any, parents: tuple[int, ...]) -> Any:
         return _convert(vars(value), parents)
     if hasattr(value, "__array__"):
         # PyTorch gives NumPy no tensor that has a gradient or is on a GPU.
-        if not hasattr(value, "tolist"):  # NumPy cannot convert a scalar tensor of bfloat16.
-            value = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
-        plain = value.tolist()
+        if hasattr(value, "tolist"):
+            plain = value.tolist()
+        else:  # NumPy cannot convert a scalar tensor of bfloat16.
+            plain = np.asarray(value.numpy() if hasattr(value, "numpy") else value).tolist()
         return str(plain) if isinstance(plain, np.generic) else _convert(plain, parents)
     return str(value)

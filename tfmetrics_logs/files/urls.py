@@ -3,8 +3,11 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 # In these, what stands before the `@` is a container.
 AZURE_SCHEME = r"(?:abfss?|wasbs?|az)://"
@@ -23,7 +26,7 @@ def without_credentials(path: object) -> str:
     return _CREDENTIALS.sub(r"\1", text) if is_url(text := str(path)) else text
 
 
-def file_system_of(url: str, **options: Any) -> tuple[Any, str]:
+def file_system_of(url: str, **options: object) -> tuple["AbstractFileSystem", str]:
     """Returns fsspec's file system for `url`, and the path within that file system."""
     try:
         import fsspec

@@ -2,12 +2,13 @@
 
 import base64
 import datetime
+import functools
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import jinja2
 import pandas as pd
@@ -18,15 +19,16 @@ from tfmetrics_logs.compare import keys as compared
 from tfmetrics_logs.compare import scoring, verdicts
 from tfmetrics_logs.compare.api import compare
 from tfmetrics_logs.compare.bounds import Bounds
+from tfmetrics_logs.compare.results import Result
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.replace import replacing
+from tfmetrics_logs.files.status_file import Status
 from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.page.charts import Charts
 from tfmetrics_logs.read import listing_text, settings, sweep, tree
 from tfmetrics_logs.read.listing import TITLES, Lister, Row
 from tfmetrics_logs.read.loading import load_runs
-from tfmetrics_logs.read.run import Run
 from tfmetrics_logs.read.series import PathLike, listed
 from tfmetrics_logs.read.status import status_of
 from tfmetrics_logs.read.table import Reading
@@ -89,17 +91,26 @@ def report(
     # A run that crashed at its start has a row, but may have no settings.
     drawn = {name: list(filter(None, own)) for name, own in found.named.items() if any(own)}
     placed = list(settings.places(drawn, reading, listed(key))) if drawn else []
-    options = {
-        "key": key,
-        "mode": mode,
-        "last": last,
-        "at": at,
-        "bounds": bounds,
-        "exclude": exclude,
-    }
-    result, notes = _ranking(found.named, reading, options)
+    # The runs stand in for their paths, so that nothing is read twice.
+    methods = cast(sweep.NamedPaths, {name: own for name, own in found.named.items() if own})
+    rank = functools.partial(
+        compare,
+        methods,
+        key=key,
+        mode=mode,
+        last=last,
+        at=at,
+        bounds=bounds,
+        exclude=exclude,
+        step_key=step_key,
+        group_by=group_by,
+        split_by=split_by,
+        task_by=task_by,
+        repeats=repeats,
+    )
+    result, notes = _ranking(rank)
     names = listing_text.short_names(runs)
-    short = {row["run"]: name for row, name in zip(found.rows, names, strict=True)}
+    short = {str(row["run"]): name for row, name in zip(found.rows, names, strict=True)}
     best = runs.dropna(subset="best").sort_values("best", ascending=mode == "min", kind="stable")
     page = _template().generate(
         title=title or "Runs",
@@ -109,7 +120,7 @@ def report(
         table=listing_text.cells(runs),
         runs=runs.to_dict("records"),
         statuses=found.statuses,
-        commits=list(dict.fromkeys(s["git"]["commit"] for s in found.statuses if s.get("git"))),
+        commits=list(dict.fromkeys(git["commit"] for s in found.statuses if (git := s.get("git")))),
         result=result,
         notes=notes,
         verdicts=verdicts,
@@ -137,7 +148,7 @@ class _Sweep:
         self.named: sweep.Named = {}
         self.rows: list[Row] = []
         self.paths: list[str] = []  # With `statuses`, one for each row.
-        self.statuses: list[dict[str, Any]] = []
+        self.statuses: list[Status] = []
         for name, path, fields in tqdm(
             matches, "Reading runs", unit="run", leave=False, disable=None
         ):
@@ -154,26 +165,18 @@ class _Sweep:
             self.statuses += [status_of(path)] * len(rows)
             for run in runs:
                 self.charts.add(run, len(runs))
-                _keep_scored_series(run, key)
+                compared.keep_offered(run, listed(key))
             self.named.setdefault(name, []).extend(runs)
 
 
-def _keep_scored_series(run: Run, key: str | None) -> None:
-    if kept := compared.offered(run, listed(key)).values():
-        for name in [name for name, series in run.items() if series not in kept]:
-            del run[name]
-
-
 def _ranking(
-    named: sweep.Named, reading: Reading, options: dict[str, Any]
-) -> tuple[verdicts.Result | None, list[str]]:
+    rank: Callable[[], object],
+) -> tuple[Result | None, list[str]]:
     """Returns the result of `compare` and its remarks, or None and why it refuses."""
-    grouping = {name: value for name, value in reading._asdict().items() if "splits" not in name}
-    methods: Any = {name: runs for name, runs in named.items() if runs}
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            result = compare(methods, **options, **grouping)
+            result = cast(Result, rank())
     except ValueError as error:
         printable.warn(f"The page has no ranking. {error}", stacklevel=3)
         return None, [str(error)]
@@ -181,7 +184,9 @@ def _ranking(
     return result, [*verdicts.notes(result), *remarks]
 
 
-def _videos(best: pd.DataFrame, paths: Sequence[str], names: pd.Series) -> Iterator[dict[str, Any]]:
+def _videos(
+    best: pd.DataFrame, paths: Sequence[str], names: pd.Series
+) -> Iterator[dict[str, object]]:
     for row in best.index:
         media = tree.join(paths[row], "media")
         found = filter(None, map(_VIDEO.fullmatch, tree.files_below(media)))
@@ -193,8 +198,11 @@ def _videos(best: pd.DataFrame, paths: Sequence[str], names: pd.Series) -> Itera
 
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader(__package__, ".")
-    options: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True}
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, **options
+        loader=loader,
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     return environment.get_template("page.html")

@@ -4,11 +4,10 @@ import base64
 import collections
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from tfmetrics_logs.compare import verdicts
+from tfmetrics_logs.compare.results import Result
 from tfmetrics_logs.files.strict_json import to_json_value
 from tfmetrics_logs.plot import curves, figure
 from tfmetrics_logs.read.names import is_return
@@ -18,7 +17,7 @@ from tfmetrics_logs.read.settings import Place
 
 # A group of rows takes up to 27 bytes, and Plotly itself 5 MB.
 _GROUPS_ON_A_PAGE, _GROUPS_IN_A_CURVE = 340_000, 500
-_Packed = dict[str, Any]
+_Packed = dict[str, object]
 
 
 class Charts:
@@ -41,8 +40,8 @@ class Charts:
         self,
         placed: Sequence[tuple[Run, Place]],
         names: Mapping[str, str],
-        result: verdicts.Result | None,
-    ) -> dict[str, Any]:
+        result: Result | None,
+    ) -> dict[str, object]:
         """Returns what page.js draws. `names` has each run's short name."""
         ranked = list(result["ranking"]) if result else []
         titles = dict.fromkeys([*ranked, *(place.title for _, place in placed)])
@@ -85,7 +84,7 @@ def _packed(values: np.ndarray) -> str:
         return f"{width}{base64.b64encode(values.astype(f'<f{width}').tobytes()).decode()}"
 
 
-def _bands(result: verdicts.Result, methods: Mapping[str, int]) -> list[dict[str, Any]]:
+def _bands(result: Result, methods: Mapping[str, int]) -> list[dict[str, object]]:
     """Returns the curves of `compare`, a chart for each task."""
     return [
         {

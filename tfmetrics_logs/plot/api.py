@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+
+from matplotlib.figure import Figure
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.plot import curves, figure
@@ -33,7 +34,7 @@ def plot(
     xlabel: str | None = None,
     ylabel: str | None = None,
     smooth: float = 0,
-) -> Any:
+) -> list[Path] | Figure:
     """Plots logs, with a panel for each series.
 
     Each group of rows is drawn at its mean x, as a mean, a band of one standard deviation, a

@@ -4,7 +4,7 @@ import collections
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,10 +22,10 @@ from tfmetrics_logs.read.series import AXES, Series
 _DEFAULT_GROUPS, _SMOOTHED_GROUPS = 50, 1_000
 _MAX_DOTS = 60
 _LARGEST_PLAIN_VALUE = 1e100
-_BAND: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}
-_RANGE: dict[str, Any] = {"linestyle": ":", "linewidth": 0.9}
-_NOT_FINITE: dict[str, Any] = {"linestyle": "none", "marker": "x"}
-_RESUME: dict[str, Any] = {"linestyle": "none", "marker": "^", "markersize": 5}
+_BAND: figure.Style = {"alpha": 0.2, "linewidth": 0}
+_RANGE: figure.Style = {"linestyle": ":", "linewidth": 0.9}
+_NOT_FINITE: figure.Style = {"linestyle": "none", "marker": "x"}
+_RESUME: figure.Style = {"linestyle": "none", "marker": "^", "markersize": 5}
 
 
 class Line(NamedTuple):
@@ -142,16 +142,12 @@ def _resumes_on(line: Line, axis: str | None) -> Sequence[float]:
     axes = line.series.axes
     if not line.resumes or axis is None or "steps" not in axes:
         return ()
-    return (
-        line.resumes
-        if axis == "steps"
-        else np.interp(line.resumes, axes["steps"], axes[axis]).tolist()
-    )
+    if axis == "steps":
+        return line.resumes
+    return np.interp(line.resumes, axes["steps"], axes[axis]).tolist()
 
 
-def _mark(
-    panel: Axes, x: Sequence[float], height: float, color: str, style: dict[str, Any]
-) -> None:
+def _mark(panel: Axes, x: Sequence[float], height: float, color: str, style: figure.Style) -> None:
     """Draws marks at a share of the panel's height."""
     if len(x):
         y = np.full(len(x), height)
@@ -164,9 +160,7 @@ def _draw_raw(panel: Axes, groups: pd.DataFrame, color: str) -> None:
     panel.plot(groups["x"].repeat(2), extremes, color=color, alpha=0.2, linewidth=0.8)
 
 
-def _draw_groups(
-    panel: Axes, groups: pd.DataFrame, has_spread: bool, style: dict[str, Any]
-) -> None:
+def _draw_groups(panel: Axes, groups: pd.DataFrame, has_spread: bool, style: figure.Style) -> None:
     color, x, mean = style["color"], groups["x"], groups["mean"]
     if has_spread:
         panel.fill_between(x, mean - groups["std"], mean + groups["std"], color=color, **_BAND)

@@ -19,6 +19,8 @@ from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.read.series import PathLike
 
+Style = dict[str, Any]  # Keyword arguments for Matplotlib, each of its own type.
+
 X_LABELS = {"steps": "Steps", "episodes": "Episodes", "time": "Time (s)", None: "Row"}
 # In inches: the width of a column, and of the text, on a page of two columns.
 COLUMN, PAGE = 3.25, 6.75
@@ -91,7 +93,7 @@ def check_format(out: PathLike) -> None:
         raise ValueError(f"out must end in .png, .svg or .pdf, got {str(out)!r}.")
 
 
-def line_style(index: int) -> dict[str, Any]:
+def line_style(index: int) -> Style:
     """Returns the colour and dashes of the run with this index."""
     lap, color = divmod(index, len(_COLORS))
     return {"color": _COLORS[color], "linestyle": _DASHES[lap % len(_DASHES)]}

@@ -38,9 +38,9 @@ def parser_of(path: Path, name: str) -> type[Log]:
 
 
 def table_files(folder: Path) -> Iterator[tuple[Path, bool]]:
-    """Yields each table, and whether it is an extra, which is skipped if it is faulty."""
+    """Yields each table, and whether it is optional, and so skipped if it is faulty."""
     files = [p for p in _visible(folder) if p.is_file() and p.name not in SETTINGS_FILES]
-    extras = [path for path in files if _plain(path).name in _OTHER_NAMES]
+    optional = [path for path in files if _plain(path).name in _OTHER_NAMES]
     for path in (path for s in _SUFFIXES for path in files if _plain(path).suffix.lower() == s):
         if _plain(path).suffix.lower() != ".json":
             yield path, False
@@ -52,8 +52,8 @@ def table_files(folder: Path) -> Iterator[tuple[Path, bool]]:
         if '"format_version"' in first_line or '"time/total_timesteps"' in first_line:
             yield path, False
         elif (has_steps and rest.startswith("{")) or _plain(path).name == "info.json":
-            extras.append(path)
-    yield from ((path, True) for path in dict.fromkeys(extras))
+            optional.append(path)
+    yield from ((path, True) for path in dict.fromkeys(optional))
     yield from ((path, False) for path in mlflow_files(folder, "metrics"))
 
 

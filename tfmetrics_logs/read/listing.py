@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,18 @@ import pandas as pd
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.arguments import check_choice
 from tfmetrics_logs.files.secrets import masked
+from tfmetrics_logs.files.status_file import Status
 from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.read import names, repeats, sweep, tree
 from tfmetrics_logs.read.loading import Follower
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import Series, find_key, hashable, listed, unknown_key
+from tfmetrics_logs.read.series import Series, ending_in, find_key, hashable, listed, unknown_key
+from tfmetrics_logs.read.settings import sort_key
 from tfmetrics_logs.read.source import flat
-from tfmetrics_logs.read.status import Status, status_of
+from tfmetrics_logs.read.status import status_of
 from tfmetrics_logs.read.table import Reading
 
-Row = dict[str, Any]
+Row = dict[str, object]
 # The columns of every list. The keys that were asked for follow, and then the settings.
 COLUMNS = (
     *("run", "state", "step", "num_steps", "progress", "steps_per_second"),
@@ -163,7 +165,7 @@ class Lister:
         return follower.runs
 
     def _row(
-        self, name: str, run: str, status: Status, results: Row, settings: Mapping[str, Any]
+        self, name: str, run: str, status: Status, results: Row, settings: Mapping[str, object]
     ) -> Row:
         row = {"run": run, "state": "unknown", **results}
         if status:
@@ -173,7 +175,7 @@ class Lister:
             row["resumes"] = len(status["resumes"])
         if status and not self._reading.step_key:
             # The status of a live or a lost run may be seconds behind its logs.
-            row["step"] = np.fmax(status["step"], row.get("step", 0))
+            row["step"] = np.fmax(status["step"], cast(float, row.get("step", 0)))
             if status["seconds"]:
                 row["steps_per_second"] = status["step"] / status["seconds"]
         taken = (*COLUMNS, *self._keys, *(["name"] if name else []))
@@ -193,7 +195,7 @@ def in_order(
     def ranks(column: pd.Series) -> pd.Series:
         if column.dtype.kind in "biuf":
             return column
-        values = sorted(column.dropna().unique(), key=_sort_key)
+        values = sorted(column.dropna().unique(), key=sort_key)
         return column.map({value: rank for rank, value in enumerate(values)}.get).astype(float)
 
     if not columns:
@@ -205,8 +207,8 @@ def in_order(
 
 def _column_of(name: str, frame: pd.DataFrame) -> str:
     """Returns the column that `name` means. The error lists those that there are."""
-    ends = [c for c in frame if c.endswith((f"/{name}", f".{name}")) or TITLES.get(c) == name]
-    if column := find_key(name, frame.columns) or (len(ends) == 1 and ends[0]):
+    ends = ending_in(name, frame.columns) + [c for c, title in TITLES.items() if title == name]
+    if column := find_key(name, frame.columns) or (ends[0] if len(ends) == 1 else None):
         return column
     raise ValueError(f"No column {name!r}. The columns are: {', '.join(map(repr, frame))}.")
 
@@ -242,10 +244,5 @@ def _encodable(row: Row) -> Row:
     }
 
 
-def _is_copy(key: str, settings: Mapping[str, Any]) -> bool:
+def _is_copy(key: str, settings: Mapping[str, object]) -> bool:
     return key.startswith("config/") and key.removeprefix("config/") in settings
-
-
-def _sort_key(value: Any) -> tuple[bool, Any]:
-    is_number = isinstance(value, int | float)
-    return not is_number, value if is_number else tree.in_order(str(value))

@@ -1,5 +1,6 @@
-"""Loads a file or a run's folder: as runs, as a summary or a frame, or again as it grows."""
+"""Loads a file or a run's folder as runs: once, or again as it grows."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfmetrics_logs.files import printable
@@ -60,6 +61,17 @@ def load_runs(path: PathLike, reading: Reading, fields: dict[str, str] | None = 
     return runs
 
 
+@dataclass
+class _Scan:
+    """What one pass over a run's files has found."""
+
+    logs: dict[Path, Log] = field(default_factory=dict)
+    optional: set[Path] = field(default_factory=set)  # Those that only add keys.
+    has_grown: bool = False
+    notes: list[str] = field(default_factory=list)  # One for each file that was skipped.
+    unread: dict[str, str] = field(default_factory=dict)  # Why, for each of their columns.
+
+
 class Follower:
     """Reads a log file or a run's folder again and again, taking in only the new bytes.
 
@@ -102,34 +114,39 @@ class Follower:
         if not final and not self._path.exists():
             return []
         # If reading fails half way, the next call starts afresh instead of missing rows.
-        known, self._logs, logs, skipped = self._logs, {}, dict[Path, Log](), []
-        is_folder, is_new, unread = self._path.is_dir(), final, dict[str, str]()
-        is_extra = dict(folder.table_files(self._path)) if is_folder else {self._path: False}
-        for path, extra in is_extra.items():
+        known, self._logs = self._logs, {}
+        scan = self._scan(known, final)
+        # Event files are named by the second and a process id, so their names may not sort by age.
+        by_age = sorted(scan.logs.values(), key=lambda log: log.began)
+        has_changed = final or scan.has_grown or known.keys() - scan.logs.keys()
+        runs = self._runs(by_age, scan) if has_changed else []
+        self._logs, self.runs = scan.logs, runs or self.runs
+        self.notes = scan.notes + [note for log in by_age for note in log.table.notes]
+        return runs
+
+    def _scan(self, known: dict[Path, Log], final: bool) -> _Scan:
+        scan, is_folder = _Scan(), self._path.is_dir()
+        files = folder.table_files(self._path) if is_folder else [(self._path, False)]
+        for path, is_optional in files:
             log = None
             try:
                 log = self._opened(path, known.get(path))
-                is_new |= log.update(final)
-                if extra:
-                    log.table.numeric_columns()
-                logs[path] = log
+                scan.has_grown |= log.update(final)
+                if is_optional:
+                    log.table.numeric_columns()  # It raises for text among numbers.
+                    scan.optional.add(path)
+                scan.logs[path] = log
             except ValueError as error:
                 is_needed = not is_folder or folder.is_monitor(path) or mlflow_key(path)
-                if not extra and (is_needed or not isinstance(error, NotALogError)):
+                if not is_optional and (is_needed or not isinstance(error, NotALogError)):
                     raise
-                skipped.append(f"Skipped a file: {error}")
-                unread |= dict.fromkeys(log.table.numbers if log else (), str(error))
-        if is_folder and not any(map(_has_reports, logs.values())):  # Events would repeat them.
+                scan.notes.append(f"Skipped a file: {error}")
+                scan.unread |= dict.fromkeys(log.table.numbers if log else (), str(error))
+        if is_folder and not any(map(_has_reports, scan.logs.values())):  # Events repeat those.
             for path in folder.event_files(self._path):
-                logs[path] = self._opened(path, known.get(path))
-                is_new |= logs[path].update(final)
-        # Event files are named by the second and a process id, so their names may not sort by age.
-        by_age = sorted(logs.values(), key=lambda log: log.began)
-        extras = set(filter(is_extra.get, logs))
-        runs = self._runs(by_age, extras, unread) if is_new or known.keys() - logs else []
-        self._logs, self.notes = logs, skipped + [n for log in by_age for n in log.table.notes]
-        self.runs = runs or self.runs
-        return runs
+                scan.logs[path] = self._opened(path, known.get(path))
+                scan.has_grown |= scan.logs[path].update(final)
+        return scan
 
     def _opened(self, path: Path, known: Log | None) -> Log:
         within = "" if path == self._path else "/" + path.relative_to(self._path).as_posix()
@@ -138,9 +155,10 @@ class Follower:
             return known
         return parser(path, Table(name, self._reading))
 
-    def _runs(self, logs: list[Log], extras: set[Path], unread: dict[str, str]) -> list[Run]:
-        blocks = list(long_table.blocks(self._path, logs, extras))
-        runs = runs_of(source := Source(self.name, self._path, logs, unread), blocks, self._fields)
+    def _runs(self, logs: list[Log], scan: _Scan) -> list[Run]:
+        blocks = list(long_table.blocks(self._path, logs, scan.optional))
+        source = Source(self.name, self._path, logs, scan.unread)
+        runs = runs_of(source, blocks, self._fields)
         if self._mirror:  # Its files may be gone by the time that a run is asked for them.
             _ = source.settings
         if (key := self._reading.step_key) is not None and blocks:

@@ -24,7 +24,7 @@ _LAYOUTS = {
     "episodes": ours.episode_series,
     "monitor": lambda table: monitor.monitor_series([table]),
 }
-_MAIN, _EXTRA, _EVENTS = range(3)
+_MAIN, _OPTIONAL, _EVENTS = range(3)
 
 
 class Block(NamedTuple):
@@ -38,10 +38,10 @@ class Block(NamedTuple):
     part: splitting.Part | None = None  # It has the labels. Merged files have none.
 
 
-def blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterator[Block]:
+def blocks(root: Path, logs: Sequence[Log], optional: Collection[Path]) -> Iterator[Block]:
     """Yields the blocks of the logs at `root`, whose event files are oldest first."""
     seeded = _logs_of_seeds(logs)
-    shared, seeds = list(_blocks(root, [log for log in logs if log not in seeded], extras)), {}
+    shared, seeds = list(_blocks(root, [log for log in logs if log not in seeded], optional)), {}
     for log in seeded:
         for seed, table in ours.seed_tables(log.table):
             part = seeds[seed] = splitting.Part(table, labels=((SEED, seed),))
@@ -51,8 +51,9 @@ def blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterato
     own = {unescape_cell(key) for log in seeded for key in log.table.seeds}
     shared = [block for block in shared if block.key not in own]
     for part in seeds.values():
-        yield from (block._replace(rank=_EXTRA, part=part) for block in shared)
-    yield from () if seeds else shared
+        yield from (block._replace(rank=_OPTIONAL, part=part) for block in shared)
+    if not seeds:
+        yield from shared
 
 
 def _logs_of_seeds(logs: Sequence[Log]) -> list[Log]:
@@ -69,7 +70,7 @@ def _logs_of_seeds(logs: Sequence[Log]) -> list[Log]:
     return reports + episodes
 
 
-def _blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterator[Block]:
+def _blocks(root: Path, logs: Sequence[Log], optional: Collection[Path]) -> Iterator[Block]:
     def merged(source: str, rank: int, found: Categorized) -> Iterator[Block]:
         for name, series in against(found, logs[0].table.reading.step_key).items():
             yield Block(source, rank, *name, series)
@@ -81,7 +82,9 @@ def _blocks(root: Path, logs: Sequence[Log], extras: Collection[Path]) -> Iterat
         if not any(table in group and group[1:] for group in (monitors, workers)):
             for part in splitting.parts(table):
                 for name, series in _series_of(part).items():
-                    yield Block(path.name, _EXTRA if path in extras else _MAIN, *name, series, part)
+                    yield Block(
+                        path.name, _OPTIONAL if path in optional else _MAIN, *name, series, part
+                    )
     if monitors[1:]:
         yield from merged("monitor", _MAIN, monitor.monitor_series(monitors))
     if workers[1:] and not any(map(ours.has_gap, workers)):

@@ -6,12 +6,18 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from tfmetrics_logs.files import pieces
 from tfmetrics_logs.files.urls import file_system_of, masking_errors, without_credentials
 from tfmetrics_logs.read import folder, tree
 from tfmetrics_logs.read.parsers.growing import check_size
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+# What a store says of a file, and of each of its pieces by name. It changes when the file does.
+_Listed = tuple[dict[str, object], dict[str, dict[str, object]]]
 
 
 def glob(url: str) -> list[str]:
@@ -35,30 +41,28 @@ class Mirror:
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         name = without_credentials(url).rstrip("/").rpartition("/")[2]
         self.path = self._folder / (name.strip(".") or "run")
-        self._fetched: dict[Path, Any] = {}  # What the store said of each file at the time.
+        self._fetched: dict[Path, _Listed] = {}
 
     def update(self, must_exist: bool) -> None:
         """Fetches the files that are new or have changed, and deletes those that are gone."""
         tolerated = () if must_exist else (FileNotFoundError,)
-        with contextlib.suppress(*tolerated), masking_errors(self._url):
-            system, root = file_system_of(self._url)
+        with contextlib.suppress(*tolerated), tree.store_at(self._url) as (system, root):
             files = self._listing(system, root)
-            for path, info in list(self._fetched.items()):
-                if info != files.get(path):
+            for path, listed in list(self._fetched.items()):
+                if listed != files.get(path):
                     del self._fetched[path]
                     path.unlink()
             for path in files.keys() - self._fetched.keys():
                 info, its_pieces = files[path]
-                sizes = (each.get("size") or 0 for each in (info, *its_pieces.values()))
+                sizes = (cast(int, each.get("size") or 0) for each in (info, *its_pieces.values()))
                 check_size(path.name, sum(sizes))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 system.get_file(info["name"], str(path))
                 if its_pieces:
-                    pieces.join(path, info["name"], its_pieces, system.open)
+                    pieces.join(path, str(info["name"]), its_pieces, system.open)
                 self._fetched[path] = files[path]
 
-    def _listing(self, system: Any, root: str) -> dict[Path, Any]:
-        """For each file, what the store says of it and of its pieces."""
+    def _listing(self, system: "AbstractFileSystem", root: str) -> dict[Path, _Listed]:
         system.invalidate_cache()
         if (info := system.info(root))["type"] == "directory":
             self.path.mkdir(exist_ok=True)

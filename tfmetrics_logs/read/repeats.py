@@ -5,9 +5,10 @@ If the attempts could be separate runs, every row is kept, and the series gets a
 """
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from tfmetrics_logs.read.series import Series
@@ -18,7 +19,7 @@ _NEAR_THE_START = 0.05
 _MAX_RESUMES = 10_000
 
 
-def not_abandoned(positions: Any, steps: np.ndarray, markers: pd.Series) -> np.ndarray:
+def not_abandoned(positions: npt.ArrayLike, steps: np.ndarray, markers: pd.Series) -> np.ndarray:
     """Returns bool `[N]`: the rows that are not past the step of any marker below them.
 
     A marker is a resume that a log records. `markers` has the step of each, by its position.
@@ -32,13 +33,13 @@ def falls(steps: np.ndarray) -> np.ndarray:
     return np.flatnonzero(steps[1:] < steps[:-1]) + 1
 
 
-def numbered(count: int, starts: Any) -> np.ndarray | None:
+def numbered(count: int, starts: Sequence[int] | np.ndarray) -> np.ndarray | None:
     """Returns the attempt of each of `count` rows, given the rows at which a new one starts."""
     return np.bincount(starts, minlength=count).cumsum() if len(starts) else None
 
 
-def starts_over(first: Any, reached: Any, again: Any) -> Any:
-    """Whether a fall from step `reached` to `again` looks like a second run, not a resume."""
+def starts_over(first: float, reached: np.ndarray, again: np.ndarray) -> np.ndarray:
+    """Whether each fall from step `reached` to `again` looks like a second run, not a resume."""
     return (again < reached) & (again <= first + _NEAR_THE_START * (reached - first))
 
 
@@ -51,6 +52,9 @@ def filled(steps: np.ndarray) -> np.ndarray:
 def history(series: Series, are_resumes: bool | None) -> Series:
     """Returns a series, given as written, in order of step and without what was replayed.
 
+    Steps 0 to 5 and then 3 to 8 become 0 to 8, with the later values of 3, 4 and 5. Steps 0 to 5
+    and then 0 to 8 may be two runs, so the series gets a `doubt`.
+
     Args:
         are_resumes: Whether an attempt that begins mid-run replaces the range of steps that it
             covers. With None, it does so only if it logs each of those steps again.
@@ -61,32 +65,45 @@ def history(series: Series, are_resumes: bool | None) -> Series:
     is_first = np.diff(series.attempts, prepend=-1) > 0
     starts, attempts = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     lows, highs = np.minimum.reduceat(steps, starts), np.maximum.reduceat(steps, starts)
+    # An attempt that starts over begins another run.
     runs = np.cumsum(np.append(0, starts_over(lows[0], highs[:-1], lows[1:])))[attempts]
-    order = np.lexsort((steps, runs))
-    places = np.empty(len(steps), int)  # Each run's steps are numbered on from the last's.
-    moves = (np.diff(steps[order]) != 0) | (np.diff(runs[order]) > 0)
-    places[order] = np.append(0, np.cumsum(moves))
-    may_drop = (not runs[-1] if are_resumes is None else are_resumes) and len(starts) < _MAX_RESUMES
-    covered = _covered(places, starts) if may_drop else np.zeros(len(steps), bool)
-    latest = pd.Series(attempts).groupby(places).transform("max").to_numpy()
-    if are_resumes is None and np.any(covered != (attempts < latest)):
-        covered[:] = may_drop = False
-    order = order[~covered[order]]
+    order, replayed = np.lexsort((steps, runs)), None
+    if (not runs[-1] if are_resumes is None else are_resumes) and len(starts) < _MAX_RESUMES:
+        replayed = _replayed(_ranks(steps, runs, order), starts, attempts, not are_resumes)
+    if replayed is not None:
+        order = order[~replayed[order]]
     if runs[-1]:
         return dataclasses.replace(series, doubt=STARTS_OVER, attempts=runs).take(order)
-    is_clear = attempts[order[-1]] == attempts[-1] if may_drop else np.all(lows[1:] > highs[:-1])
-    if is_clear:
+    newest_is_last = attempts[order[-1]] == attempts[-1]
+    if newest_is_last if replayed is not None else np.all(lows[1:] > highs[:-1]):
         return dataclasses.replace(series, attempts=None).take(order)
     return dataclasses.replace(series, doubt="its steps go back", attempts=attempts).take(order)
 
 
-def _covered(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Returns bool `[N]`: the rows within the range that a later attempt covers."""
-    taken, parts = np.zeros(len(places), bool), []
-    for own in reversed(np.split(places, starts[1:])):
+def _ranks(steps: np.ndarray, runs: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Numbers the distinct steps from 0, each run's on from those of the run before it."""
+    ranks = np.empty(len(steps), int)
+    moves = (np.diff(steps[order]) != 0) | (np.diff(runs[order]) > 0)
+    ranks[order] = np.append(0, np.cumsum(moves))
+    return ranks
+
+
+def _replayed(
+    ranks: np.ndarray, starts: np.ndarray, attempts: np.ndarray, must_be_logged_again: bool
+) -> np.ndarray | None:
+    """Returns bool `[N]`: the rows within the range that a later attempt covers.
+
+    Returns None if the step of each of those must have been logged again, and one was not.
+    """
+    taken, parts = np.zeros(len(ranks), bool), []
+    for own in reversed(np.split(ranks, starts[1:])):
         parts.append(taken[own])
         taken[own.min() : own.max() + 1] = True
-    return np.concatenate(parts[::-1])
+    covered = np.concatenate(parts[::-1])
+    if must_be_logged_again:
+        newest = pd.Series(attempts).groupby(ranks).transform("max").to_numpy()
+        return covered if np.array_equal(covered, attempts < newest) else None
+    return covered
 
 
 def settle(series: Series, repeats: str | None) -> list[Series]:

@@ -3,7 +3,6 @@
 import collections
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -44,15 +43,20 @@ class Run(dict[str, Series]):
         self.reached, self.lacks_episodes = _reach(blocks)
 
     @functools.cached_property
-    def properties(self) -> dict[str, Any]:
+    def properties(self) -> dict[str, object]:
         """Its settings, flat: `{"lr": 0.001, "model/layers": [64, 64]}`. Read on first use."""
         return self.source.settings | self.columns
 
     @functools.cached_property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """All that may tell it from other runs: its `properties`, without secrets, and `fields`."""
         shown = {k: masked(k, v) for k, v in self.properties.items() if isinstance(v, str | list)}
         return self.properties | shown | self.columns | self.fields
+
+    @property
+    def state(self) -> str:
+        """That of its status. Another tool's log counts as finished."""
+        return self.source.status.get("state", "finished")
 
     @property
     def resumes(self) -> list[int]:
@@ -87,12 +91,13 @@ def default_keys(runs: Sequence[Run]) -> list[str]:
     return [key for key in is_axis if not is_axis[key]] or list(is_axis)
 
 
-def in_brackets(labels: dict[str, Any]) -> str:
+def in_brackets(labels: dict[str, object]) -> str:
     """Returns "[agent=dqn, seed=1]", or "" without labels."""
     return f"[{', '.join(f'{name}={value}' for name, value in labels.items())}]" if labels else ""
 
 
 def _reach(blocks: Sequence[Block]) -> tuple[float, bool]:
+    """Returns the `reached` and the `lacks_episodes` of a run."""
     episodes = [b.series for b in blocks if b.source.startswith("episodes") and b.key == "return"]
     reports = [block for block in blocks if block.part and block.part.table.kind == "reports"]
     if not (episodes and reports and "steps" in episodes[0].axes):
@@ -102,7 +107,7 @@ def _reach(blocks: Sequence[Block]) -> tuple[float, bool]:
         ends[block.category] = max(ends[block.category], block.series.axes["steps"][-1])
     reached, listed = min(ends.values()), episodes[0]
     counted = max((b.series.values[-1] for b in reports if b.key == "NumberOfEpisodes"), default=0)
-    # As after an eager warm-up, if a graph then took the steps.
+    # Older logs mark no gap, as after an eager warm-up when a graph then took the steps.
     if listed.axes["steps"][-1] < _MOST * reached and len(listed.values) + 1 < _MOST * counted:
         return 0, True
     return reached, False

@@ -5,12 +5,13 @@ import functools
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 
 PathLike = str | os.PathLike[str]
+_Name = TypeVar("_Name", bound=PathLike)
 
 AXES = ("steps", "episodes", "time")
 EARLIEST_UNIX_TIME = 1e9  # September 2001. No run lasts that many seconds.
@@ -77,17 +78,22 @@ def find_key(key: str, known: Collection[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def ending_in(name: str, keys: Iterable[str]) -> list[str]:
+    """Returns the nested keys whose last part is `name`."""
+    return [key for key in keys if key.endswith((f"/{name}", f".{name}"))]
+
+
 def unknown_key(key: str, known: Iterable[str], where: object) -> ValueError:
     """Returns the error for a key that is not there, which lists those that are."""
     return ValueError(f"No key {key!r} in {where}. The keys are: {', '.join(map(repr, known))}.")
 
 
-def listed(given: Any) -> list[Any]:
+def listed(given: _Name | Sequence[_Name] | None) -> list[_Name]:
     """Returns an argument that is one name or path, several, or None, as a list."""
-    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
+    return [cast(_Name, given)] if isinstance(given, str | os.PathLike) else list(given or ())
 
 
-def hashable(value: Any) -> Any:
+def hashable(value: object) -> object:
     """Returns a setting with tuples for its lists and dicts, so that a frame can group by it."""
     if isinstance(value, dict):
         value = [list(item) for item in value.items()]

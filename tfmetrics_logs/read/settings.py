@@ -1,17 +1,26 @@
-"""Which settings tell runs apart, and so which runs are seeds of one method on one task."""
+"""Which settings tell runs apart, and so which runs are seeds of one method on one task.
+
+Runs are seeds unless one of these differs, in this order:
+
+1. The name that the user gave their path, their task, or a setting in `group_by`.
+2. A label of a table, or a setting other than a seed or an id.
+3. A column of numbers that is constant within each run.
+4. Their paths, less the seed and the task.
+"""
 
 import collections
-import numbers
+import itertools
+import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from tfmetrics_logs.read import names
+from tfmetrics_logs.read import names, tree
 from tfmetrics_logs.read.folder import SETTINGS_FILES
 from tfmetrics_logs.read.patterns import short_names
 from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import canonical, find_key, is_among
+from tfmetrics_logs.read.series import canonical, ending_in, find_key, is_among
 from tfmetrics_logs.read.table import Reading
 
 PATH = "path"  # The setting of runs that only their paths tell apart.
@@ -22,7 +31,7 @@ class Place(NamedTuple):
     """Where a run belongs. Runs with equal places are seeds."""
 
     name: str  # The one that the user gave its path, or "".
-    method: dict[str, Any]
+    method: dict[str, object]
     task: dict[str, str]  # The setting that names its task, if the runs have several.
 
     @property
@@ -61,41 +70,55 @@ def grouping_keys(named: Mapping[str, Sequence[Run]], by: Sequence[str]) -> dict
     return applied
 
 
-def differences(
-    runs: Sequence[Run], reading: Reading, keys: Sequence[str]
-) -> Iterator[tuple[str, bool]]:
-    """Yields what keeps runs from being seeds of one method, and whether it is a table's label."""
+def first_difference(runs: Sequence[Run], reading: Reading, keys: Sequence[str]) -> str | None:
+    """Returns a label or a setting, other than `keys`, that keeps runs from being seeds."""
     if len(runs) < 2:
-        return
+        return None
+    differing = itertools.chain(
+        _differing_settings(runs, reading), _differing_numbers(runs, reading)
+    )
+    ignored = [*keys, reading.step_key or ""]
+    return next((k for k in differing if not (_is_seed(k, reading) or is_among(k, ignored))), None)
+
+
+def is_label(key: str, runs: Sequence[Run]) -> bool:
+    """Whether a key is a column that names runs or methods, which `repeats` cannot overrule."""
+    names_methods = is_among(key, names.METHOD_COLUMNS) and key in runs[0].columns
+    return names_methods or any(key in run.labels for run in runs)
+
+
+def _differing_settings(runs: Sequence[Run], reading: Reading) -> Iterator[str]:
     values = collections.defaultdict(list)
     for run in runs:
         for key, value in run.settings.items():
             values[key].append(canonical(text(value)) if key in run.columns else value)
     seeds = [set(map(text, seen)) for key, seen in values.items() if _SEED_KEY.search(key)]
-    has_one_seed = bool(seeds) and all(len(seen) == 1 for seen in seeds) and seeds != [{"None"}]
-    harmless = [*keys, reading.step_key or ""]
+    have_one_seed = bool(seeds) and all(len(seen) == 1 for seen in seeds) and seeds != [{"None"}]
     # A run that ended early may not have got as far as to log a setting.
-    whole = [r for r in runs if r.properties and r.source.status.get("state") in (None, "finished")]
+    finished = [r for r in runs if r.properties and r.state == "finished"]
     for key, seen in values.items():
         count = len(set(map(text, seen)))
         # A baseline may lack the switch that its rivals set. What a resume changed is no such case.
-        is_lacking = " after step " not in key and any(key not in run.settings for run in whole)
-        if (count == 1 and not is_lacking) or _is_seed(key, reading) or is_among(key, harmless):
+        is_lacking = " after step " not in key and any(key not in run.settings for run in finished)
+        if count == 1 and not is_lacking:
             continue
-        names_methods = is_among(key, names.METHOD_COLUMNS) and key in runs[0].columns
-        is_label = names_methods or any(key in run.labels for run in runs)
         # An id counts only if runs share it, or if nothing else could have made them differ.
-        is_setting = count < len(seen) or has_one_seed or not names.is_run_id(key, seen)
-        if is_label or (is_setting and reading.repeats != "seeds"):
-            yield key, is_label
-    # A column of numbers is a setting if no run changes it, and each value fills several rows.
-    for key in runs[0].steady if reading.repeats not in ("seeds", "pool") else ():
-        if all(key in run.steady for run in runs) and not is_among(key, harmless):
-            rows: collections.Counter[float] = collections.Counter()
+        is_setting = count < len(seen) or have_one_seed or not names.is_run_id(key, seen)
+        if is_label(key, runs) or (is_setting and reading.repeats != "seeds"):
+            yield key
+
+
+def _differing_numbers(runs: Sequence[Run], reading: Reading) -> Iterator[str]:
+    """Yields the columns that no run changes, and in which each value fills several rows."""
+    if reading.repeats in ("seeds", "pool"):
+        return
+    for key in runs[0].steady:
+        if all(key in run.steady for run in runs):
+            rows = collections.Counter[float]()
             for value, row_count in (run.steady[key] for run in runs):
                 rows[value] += row_count
-            if len(rows) > 1 and min(rows.values()) > 1 and not _is_seed(key, reading):
-                yield key, False
+            if len(rows) > 1 and min(rows.values()) > 1:
+                yield key
 
 
 def _is_seed(key: str, reading: Reading) -> bool:
@@ -106,14 +129,14 @@ def find(name: str, run: Run) -> str | None:
     """Returns the setting that `name` means: all of its key, or the last part of it."""
     if (key := find_key(name, run.settings)) is not None:
         return key
-    keys = [key for key in run.settings if key.endswith((f"/{name}", f".{name}"))]
+    keys = ending_in(name, run.settings)
     # A run may have a setting twice, in its config.json and among what it logged.
     if any(run.settings[key] != run.settings[keys[0]] for key in keys[1:]):
         raise ValueError(f"In {run.name}, {name!r} could be {' or '.join(map(repr, keys))}.")
     return keys[0] if keys else None
 
 
-def required(name: str, run: Run) -> Any:
+def required(name: str, run: Run) -> object:
     """Returns the value of a setting. The error lists those that there are."""
     if (key := find(name, run)) is None:
         known = ", ".join(map(repr, run.settings)) or "none"
@@ -121,33 +144,38 @@ def required(name: str, run: Run) -> Any:
     return run.settings[key]
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     """Returns a value as part of a name. 1 and 1.0 are the same setting."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def title(name: str, method: Mapping[str, Any]) -> str:
+def title(name: str, method: Mapping[str, object]) -> str:
     """Returns a name and settings in words: "lr=0.001" for a number, but just "ppo" for a name."""
     words = [
-        v if k == PATH or (isinstance(v, str) and v[:1].isalpha()) else f"{k}={text(v)}"
+        str(v) if k == PATH or (isinstance(v, str) and v[:1].isalpha()) else f"{k}={text(v)}"
         for k, v in method.items()
     ]
     return f"{name} {' '.join(words)}".strip() if words else name
 
 
-def order(method: Mapping[str, Any]) -> list[tuple[bool, Any]]:
-    """A key that sorts methods by their values, numbers first."""
-    return [(False, v) if isinstance(v, numbers.Real) else (True, str(v)) for v in method.values()]
+def sort_key(value: object) -> tuple[float, list[str | float]]:
+    """Sorts numbers by their size, and after them text, with "seed2" before "seed10"."""
+    return (value, []) if isinstance(value, int | float) else (math.inf, tree.in_order(str(value)))
+
+
+def task_key(run: Run, reading: Reading, among: Collection[str]) -> str | None:
+    """Returns the setting that names a run's task: `{task}`, `task_by`, or a usual one `among`."""
+    if "task" in run.fields:
+        return "task"
+    if reading.task_by:
+        return find(reading.task_by, run)
+    usual = (name for name in names.TASK_COLUMNS if not is_among(name, reading.group_by))
+    return next(filter(None, (find_key(name, among) for name in usual)), None)
 
 
 def _tasks(runs: Sequence[Run], reading: Reading) -> list[dict[str, str]]:
-    usual = [name for name in names.TASK_COLUMNS if not is_among(name, reading.group_by)]
-    tasks = []
-    for run in runs:
-        known = (find_key(name, run.settings) for name in usual)
-        key = find(reading.task_by, run) if reading.task_by else next(filter(None, known), None)
-        key = "task" if "task" in run.fields else key
-        tasks.append({key: text(run.settings[key])} if key else {})
+    keys = [task_key(run, reading, run.settings) for run in runs]
+    tasks = [{k: text(run.settings[k])} if k else {} for k, run in zip(keys, runs, strict=True)]
     is_given = reading.task_by or any("task" in run.fields for run in runs)
     are_several = len({canonical(name) for task in tasks for name in task.values()}) > 1
     return tasks if is_given or are_several else [{} for _ in runs]
@@ -159,7 +187,7 @@ def _methods(
     by: Sequence[str],
     reading: Reading,
     keys: Sequence[str],
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     """Splits the runs by one setting after another, until `compare` would take them for seeds."""
     methods = [{key: required(key, run) for key in by} for run in runs]
     used = [*keys, *(key for task in tasks for key in task)]
@@ -167,8 +195,8 @@ def _methods(
         groups = collections.defaultdict(list)
         for run, method, task in zip(runs, methods, tasks, strict=True):
             groups[tuple(map(text, [*task.values(), "", *method.values()]))].append(run)
-        found = (differences(own, reading, used) for own in groups.values())
-        if (key := next((key for own in found for key, _ in own), None)) is None:
+        found = (first_difference(own, reading, used) for own in groups.values())
+        if (key := next((key for key in found if key is not None), None)) is None:
             break
         used.append(key)
         having = {i: run for i, run in enumerate(runs) if key in run.settings or key in run.steady}
@@ -189,7 +217,7 @@ def _methods(
     return [{PATH: stems[id(run)]} | method for run, method in zip(runs, methods, strict=True)]
 
 
-def _rounded(values: list[Any]) -> list[Any]:
+def _rounded(values: list[object]) -> Sequence[object]:
     """Shortens the numbers that a search has drawn, unless two would then look the same."""
     short = [float(f"{v:.4g}") if isinstance(v, float) and v % 1 else v for v in values]
     is_long = any(len(text(value)) > 12 for value in values)
@@ -198,7 +226,7 @@ def _rounded(values: list[Any]) -> list[Any]:
 
 
 def _are_seeds(runs: Sequence[Run], stems: Sequence[str], reading: Reading) -> bool:
-    """Whether the paths of runs with the same settings fail to tell them apart.
+    """Whether the paths of runs with the same settings differ only in a seed or an id.
 
     Beside a seed for each run, a number in a path or a name that only one has is likely an id.
     """

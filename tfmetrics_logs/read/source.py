@@ -6,7 +6,6 @@ import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.labels import leaves
@@ -36,17 +35,17 @@ class Source:
         self._has_events = any(isinstance(log, EventLog) for log in logs)
 
     @functools.cached_property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """A flat dict, in which logged properties override config.json and the like."""
-        path, logged, found = self._path, self._logged, dict[str, Any]()
+        path, logged, found = self._path, self._logged, dict[str, object]()
         for name in folder.SETTINGS_FILES:
             if (file := (path if path.is_dir() else path.parent) / name).is_file():
                 found |= flat(self._read_settings(file))
         for file in folder.mlflow_files(path, "params"):
             name = file.relative_to(path / "params").as_posix()
-            found[name] = file.read_text("utf-8", "replace")
+            found[name] = text = file.read_text("utf-8", "replace")
             with contextlib.suppress(ValueError, RecursionError):
-                found[name] = json.loads(found[name])
+                found[name] = json.loads(text)
         if path.is_dir() and not self._has_events and not logged:  # Our CSV holds no properties.
             events = [EventLog(p, Table(p.name, Reading())) for p in folder.event_files(path)]
             logged = _logged([log for log in events if log.update(final=False)], path)
@@ -58,7 +57,7 @@ class Source:
                 found |= flat({f"{c}/{key}" if c else key: v for c, v in by_category.items()})
         return found
 
-    def _read_settings(self, path: Path) -> dict[str, Any]:
+    def _read_settings(self, path: Path) -> dict[str, object]:
         try:
             content = b"".join(Log(path, Table(path.name, Reading())).new_bytes())
             if isinstance(settings := json.loads(content), dict):
@@ -71,9 +70,9 @@ class Source:
             return {}
 
 
-def _logged(logs: Sequence[Log], root: Path) -> dict[str, dict[str, Any]]:
+def _logged(logs: Sequence[Log], root: Path) -> dict[str, dict[str, object]]:
     """Returns the properties in the logs at `root`, by key and category."""
-    logged: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+    logged: dict[str, dict[str, object]] = collections.defaultdict(dict)
     for log in logs:
         for category, labels in log.table.properties.items():
             for key, value in labels.values.items():
@@ -83,6 +82,6 @@ def _logged(logs: Sequence[Log], root: Path) -> dict[str, dict[str, Any]]:
     return logged
 
 
-def flat(tree: dict[str, Any]) -> dict[str, Any]:
+def flat(tree: object) -> dict[str, object]:
     """Returns nested settings under keys such as "model/layers"."""
     return {"/".join(path): value for path, value in leaves(tree, keep_empty=True)}

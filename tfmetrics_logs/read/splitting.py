@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,32 +20,31 @@ class Part(NamedTuple):
     """The rows of a table that belong to one run and, if a column names the keys, to one key."""
 
     table: Table
-    metric: str | None = None
-    labels: tuple[tuple[str, Any], ...] = ()  # The columns that tell its run apart, and its values.
-    constants: Mapping[str, Any] = {}  # The other labels that it has.
+    metric: str | None = None  # That key.
+    labels: tuple[tuple[str, object], ...] = ()  # Its value in each column that tells runs apart.
+    constants: Mapping[str, object] = {}  # Its one value in each other column of text.
 
 
 def parts(table: Table) -> Iterator[Part]:
     """Yields the rows of each key of each run."""
     key_column, splits = _key_column(table), table.reading.splits
     named = table.find_all(table.named_labels)
-    candidates = [name for name in table.texts if table.kind == "plain" or name in named]
+    texts = [name for name in table.texts if table.kind == "plain" or name in named]
     step_names = table.find_all([table.reading.step_key, *names.AXIS_COLUMNS["steps"]])
     steps = table.column(step_names[0]) if step_names else None
-    may_have_numeric = splits and table.kind == "plain" and table.reading.repeats is None
-    may_split = bool(candidates and (splits or key_column))
-    if (candidates or may_have_numeric) and steps is not None and not may_split:
-        may_split = not _are_one_run(np.diff(steps.values))
-    if not may_split:
-        yield Part(table)
-        return
+    numbers_may_split = splits and table.kind == "plain" and table.reading.repeats is None
+    if not (texts and (splits or key_column)):  # Then only steps that repeat can be a reason.
+        may_split = texts or numbers_may_split
+        if not may_split or steps is None or _are_one_run(np.diff(steps.values)):
+            yield Part(table)
+            return
     columns = table.numeric_columns()
-    shared = take_markers(table, dict(columns)).index
-    lines = all_lines({k: c for k, c in columns.items() if k not in candidates}).difference(shared)
-    cells = pd.DataFrame({name: table.labels(name, lines) for name in candidates}, index=lines)
+    markers = take_markers(table, dict(columns)).index  # Every part gets these.
+    lines = all_lines({k: c for k, c in columns.items() if k not in texts}).difference(markers)
+    cells = pd.DataFrame({name: table.labels(name, lines) for name in texts}, index=lines)
     x = pd.Series(at(steps, lines), lines) if steps is not None else None
     by = _label_columns(table, cells.drop(columns=key_column or []), x)
-    if may_have_numeric and x is not None:
+    if numbers_may_split and x is not None:
         known = [cells[name] for name in (*by, key_column) if name]
         for name, labels in _numeric_labels(columns, known, x).items():
             cells[name] = labels
@@ -55,17 +54,29 @@ def parts(table: Table) -> Iterator[Part]:
     if not splits:
         table.has_several_runs, by = bool(by), []
     table.metrics = list(cells[key_column].cat.categories) if key_column else []
+    yield from _cut(table, columns, cells, by, key_column, markers)
+
+
+def _cut(
+    table: Table,
+    columns: Columns,
+    cells: pd.DataFrame,
+    by: list[str],
+    key_column: str | None,
+    markers: pd.Index,
+) -> Iterator[Part]:
+    """Yields a part for each combination of labels and key in `cells`, in the file's order."""
     groups = [*by, *filter(None, [key_column])]
     for name in groups:
         _refuse_gaps(table, name, cells[name])
     numbers = {key: column for key, column in columns.items() if key not in by}
-    cells = cells if splits else cells[groups]
+    cells = cells if table.reading.splits else cells[groups]
     grouped = (own for _, own in cells.groupby(groups, observed=True)) if groups else [cells]
     for own in sorted(grouped, key=lambda own: own.index.min()):
         constants = dict(_constants(table, own, columns))
-        metric = constants.pop(key_column) if key_column else None
+        metric = str(constants.pop(key_column)) if key_column else None
         labels = tuple((name, constants.pop(name)) for name in by)
-        part = table.part(numbers, own.index.union(shared)) if groups else table
+        part = table.part(numbers, own.index.union(markers)) if groups else table
         yield Part(part, metric, labels, constants)
 
 
@@ -154,26 +165,35 @@ def _label_columns(table: Table, cells: pd.DataFrame, x: pd.Series | None) -> li
             continue
         if is_among(name, names.SEED_COLUMNS):
             # A seed on every row is either that of a final score, or that of one run's episode.
-            if x is None or count < len(column) or x.max() <= max(2 * x.min(), 1.1 * x.median()):
+            if x is None or count < len(column) or _are_final_steps(x):
                 by.append(name)
         elif table.is_label(name):
             (by if x is None or table.text_counts[name] else doubtful).append(name)
         elif table.reading.repeats != "pool" and count <= max(_FEW_ROWS, len(column) / 2):
             doubtful.append(name)
-    places = cells.index.to_series() if x is None else x
+    position = cells.index.to_series() if x is None else x
     for name in doubtful:
-        # A date or a schedule changes as a run goes on. The values of a label run side by side.
-        spans = places.groupby([cells[n] for n in (*by, name)], observed=True).agg(["min", "max"])
-        spans = spans.sort_values("min", kind="stable")
-        runs = [spans.index.get_level_values(n) for n in by] or np.zeros(len(spans))
-        furthest = spans["max"].groupby(runs, observed=True).cummax()
-        reached = furthest.groupby(runs, observed=True).shift()
-        if 2 * (spans["min"] <= reached).sum() >= reached.notna().sum() > 0:
+        if _run_side_by_side(cells, name, by, position):
             by.append(name)
     return [name for name in cells if name in by]
 
 
-def _constants(table: Table, cells: pd.DataFrame, numeric: Columns) -> Iterator[tuple[str, Any]]:
+def _are_final_steps(x: pd.Series) -> bool:
+    """Whether steps lie together, as those at which runs end do, and do not spread over a run."""
+    return bool(x.max() <= max(2 * x.min(), 1.1 * x.median()))
+
+
+def _run_side_by_side(cells: pd.DataFrame, name: str, by: list[str], x: pd.Series) -> bool:
+    """Whether a column's values mostly overlap in `x`. Those of a date or a schedule take turns."""
+    spans = x.groupby([cells[n] for n in (*by, name)], observed=True).agg(["min", "max"])
+    spans = spans.sort_values("min", kind="stable")
+    runs = [spans.index.get_level_values(n) for n in by] or np.zeros(len(spans))
+    furthest = spans["max"].groupby(runs, observed=True).cummax()
+    reached = furthest.groupby(runs, observed=True).shift()
+    return bool(2 * (spans["min"] <= reached).sum() >= reached.notna().sum() > 0)
+
+
+def _constants(table: Table, cells: pd.DataFrame, numeric: Columns) -> Iterator[tuple[str, object]]:
     """Yields each label that has just one value in those cells, and the value."""
     for name, column in cells.items():
         if column.nunique() == 1:

@@ -1,19 +1,17 @@
 """What a run of tfmetrics says of itself in status.json."""
 
 import time
-from typing import Any
 
 import psutil
 
 from tfmetrics_logs.files.status_file import (
     LOST_AFTER_SECONDS,
     STATUS_FILE,
+    Status,
     parse_status,
     this_machine,
 )
 from tfmetrics_logs.read import tree
-
-Status = dict[str, Any]
 
 
 def status_of(path: str) -> Status:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from tfmetrics_logs.read.loading import load_runs
 from tfmetrics_logs.read.patterns import find_paths
@@ -15,7 +14,7 @@ NamedPaths = Mapping[str, Paths] | Paths
 Named = dict[str, list[Run]]  # By the name that the user gave their paths, or "".
 
 
-def by_name(paths: NamedPaths) -> dict[str, list[Any]]:
+def by_name(paths: NamedPaths) -> dict[str, list[PathLike]]:
     """Returns each name's paths. Paths without a name have the name ""."""
     named = {
         n: listed(p) for n, p in (paths if isinstance(paths, Mapping) else {"": paths}).items()

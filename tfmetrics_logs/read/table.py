@@ -12,7 +12,7 @@ import copy
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,8 @@ REPEATS = ("seeds", "pool", "last", "append")
 CUT_SHORT = "skipped the last line, which is unfinished."
 EMPTY = pd.Series(np.empty(0))
 Columns = dict[str, pd.Series]
+# Our three logs, the two of Stable-Baselines3, and any other table.
+LogKind = Literal["reports", "episodes", "samples", "monitor", "progress", "plain"]
 
 
 class Reading(NamedTuple):
@@ -39,7 +41,7 @@ class Reading(NamedTuple):
     split_by: Sequence[str] = ()  # Always labels.
     group_by: Sequence[str] = ()  # With `task_by`, treated like the well-known labels.
     task_by: str | None = None
-    repeats: str | None = None  # With "pool", a column that only looks like a label is none.
+    repeats: str | None = None  # With "pool", only well-known or named columns split runs.
     splits: bool = True  # If not, all rows are one run.
     splits_seeds: bool = True  # If not, a `Run` of many seeds is one run, with their means.
 
@@ -89,8 +91,8 @@ class Table:
         self.format_2_from = sys.maxsize  # The first line of that format.
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.
         self.is_json = False
-        self.kind = "plain"
-        self.metrics: list[str] = []  # What its column of keys says, if it has one.
+        self.kind: LogKind = "plain"
+        self.metrics: list[str] = []  # The keys, if a column names them.
         self.has_several_runs = False  # If so, no row is dropped as replayed.
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
         self.notes: dict[str, None] = {}  # What to warn of.
@@ -101,11 +103,7 @@ class Table:
         self._spellings: dict[str, str] = {}
 
     def declare(self, names: list[str]) -> None:
-        """Adds columns, and tells `kind` from them.
-
-        That is "reports", "episodes" or "samples" (ours), "monitor" or "progress"
-        (Stable-Baselines3's), or else "plain".
-        """
+        """Adds columns, and tells `kind` from them."""
         self.numbers |= {name: [] for name in names if name not in self.numbers}
         if not self.is_verbatim:  # NumPy's savetxt puts "# " before the first name.
             self._spellings = {canonical(n.lstrip("#")): n for n in reversed(self.numbers)}
@@ -214,7 +212,7 @@ class Table:
         part._keep({name: _only(column, lines) for name, column in columns.items()})  # noqa: SLF001
         return part
 
-    def check_version(self, version: Any, line: int) -> None:
+    def check_version(self, version: object, line: int) -> None:
         """Refuses a row of one of our logs that this release cannot be sure to understand."""
         cell = str(version).strip()
         if not re.fullmatch(r"[12]([.,]0*)?|", cell):

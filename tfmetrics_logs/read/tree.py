@@ -6,12 +6,23 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfmetrics_logs.files.status_file import STATUS_FILE
 from tfmetrics_logs.files.urls import file_system_of, is_url, masking_errors
 from tfmetrics_logs.read import folder
 
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
 _QUERY_OR_CHAIN = re.compile(r"\?[^/=]*=|::|$")
+
+
+@contextlib.contextmanager
+def store_at(url: str) -> Iterator[tuple["AbstractFileSystem", str]]:
+    """Yields a URL's file system and the path in it. No error of the block shows credentials."""
+    with masking_errors(url):
+        yield file_system_of(url)
 
 
 def join(path: str, name: str) -> str:
@@ -25,8 +36,7 @@ def join(path: str, name: str) -> str:
 def exists(path: str) -> bool:
     if not is_url(path):
         return os.path.exists(path)
-    with contextlib.suppress(FileNotFoundError), masking_errors(path):
-        system, root = file_system_of(path)
+    with contextlib.suppress(FileNotFoundError), store_at(path) as (system, root):
         return bool(system.info(root))
     return False
 
@@ -36,8 +46,7 @@ def read(path: str) -> bytes | None:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if not is_url(path):
             return Path(path).read_bytes()
-        with masking_errors(path):
-            system, root = file_system_of(path)
+        with store_at(path) as (system, root):
             return system.cat_file(root)
     return None
 
@@ -46,8 +55,7 @@ def entries(path: str) -> dict[str, bool]:
     """Returns each visible name in a folder, and whether it is a folder. A file has none."""
     found: dict[str, bool] = {}
     if is_url(path):
-        with contextlib.suppress(FileNotFoundError), masking_errors(path):
-            system, root = file_system_of(path)
+        with contextlib.suppress(FileNotFoundError), store_at(path) as (system, root):
             system.invalidate_cache()
             if system.info(root)["type"] == "directory":
                 kinds = {i["name"].rstrip("/"): i["type"] for i in system.ls(root, detail=True)}
@@ -85,7 +93,7 @@ def runs_in(path: str) -> list[str]:
 
 
 def _runs_in(path: str, names: dict[str, bool]) -> dict[str, bool]:
-    """Returns each run, and whether it is nothing but a folder of event files."""
+    """Returns each run, and whether it has only event files, and so may be a mere category."""
     if STATUS_FILE in names or {"meta.yaml", "metrics"} <= names.keys():  # Ours, or MLflow's.
         return {path: False}
     inner = [name for name in names if names[name] and not folder.is_set_aside(f"{name}/")]
@@ -95,7 +103,9 @@ def _runs_in(path: str, names: dict[str, bool]) -> dict[str, bool]:
     if logs and not are_runs and not any(STATUS_FILE in own for own in below.values()):
         return {path: False}
     found = {join(path, name): False for name in logs if are_runs}
-    found |= {run: bare for each in below.items() for run, bare in _runs_in(*each).items()}
+    found |= {
+        run: only_events for each in below.items() for run, only_events in _runs_in(*each).items()
+    }
     has_settings = not names.keys().isdisjoint(folder.SETTINGS_FILES)
     # Event files in subfolders, such as train and eval, are the categories of one run.
     holders = [names, *below.values()]

@@ -69,9 +69,11 @@ def with_axis(run: dict[str, Series], axis: str, counter: Series) -> dict[str, S
 
 def against(found: Categorized, step_key: str | None) -> Categorized:
     """Replaces a log's own steps with the values of `step_key`, in the categories that have it."""
+    if not step_key:
+        return found
     found = dict(found)
-    for category in dict.fromkeys(category for category, _ in found) if step_key else ():
+    for category in dict.fromkeys(category for category, _ in found):
         own = {key: series for (c, key), series in found.items() if c == category}
-        if (key := find_key(step_key or "", own)) and "steps" in own[key].axes:
+        if (key := find_key(step_key, own)) and "steps" in own[key].axes:
             found |= {(category, k): s for k, s in with_axis(own, "steps", own[key]).items()}
     return found

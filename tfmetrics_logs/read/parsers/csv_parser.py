@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import csv
+import functools
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,11 @@ def _best_row(rows: Sequence[Header]) -> tuple[int, Header] | None:
     return best
 
 
+def _refuse(faults: list[pyarrow.csv.InvalidRow], row: pyarrow.csv.InvalidRow) -> str:
+    faults.append(row)
+    return "error"
+
+
 class CsvParser:
     """Adds the rows below a header to a table, over any number of calls."""
 
@@ -175,7 +181,7 @@ class CsvParser:
             # Arrow is cancelled by a signal, whose handler may let the program go on.
             with contextlib.suppress(pa.ArrowInvalid, pa.ArrowCancelled):
                 return self._arrow(text, types)
-        faults: list[Any] = []
+        faults: list[pyarrow.csv.InvalidRow] = []
         try:
             return self._arrow(self._tidied(text), dict.fromkeys(self._names, pa.string()), faults)
         except pa.ArrowCancelled:
@@ -188,7 +194,12 @@ class CsvParser:
             remedy = f"Quote a cell that holds {self._delimiter!r}."
             raise self._table.error(first + row.number - 1, f"{fault} {_ALIGN} {remedy}") from None
 
-    def _arrow(self, text: str, types: dict[str, Any], faults: Any = None) -> list[pa.Array]:
+    def _arrow(
+        self,
+        text: str,
+        types: dict[str, pa.DataType],
+        faults: list[pyarrow.csv.InvalidRow] | None = None,
+    ) -> list[pa.Array]:
         data, is_quick = text.encode(), faults is None  # Only a single thread can number a fault.
         block_size = BLOCK_BYTES // 8 if is_quick else len(data) + 1
         cells = pyarrow.csv.read_csv(
@@ -200,7 +211,7 @@ class CsvParser:
                 delimiter=self._delimiter,
                 newlines_in_values='"' in text,
                 ignore_empty_lines=False,
-                invalid_row_handler=None if is_quick else lambda row: faults.append(row) or "error",
+                invalid_row_handler=None if faults is None else functools.partial(_refuse, faults),
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=types, null_values=[""], strings_can_be_null=True

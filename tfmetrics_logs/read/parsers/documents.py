@@ -4,13 +4,15 @@ import io
 import itertools
 import json
 import re
+import types
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfmetrics_logs.files.labels import KeyPath
 from tfmetrics_logs.read.names import AXIS_COLUMNS, RETURN_KEYS
 from tfmetrics_logs.read.parsers import growing
 from tfmetrics_logs.read.parsers.json_parser import JsonParser
@@ -29,6 +31,7 @@ _SEED = re.compile(r"(seed|run)?[-_ ]?\d+", re.I)
 _LEVELS = ("suite", "task", "method")
 # A damaged array can claim any size.
 _FAULTS = (ValueError, TypeError, KeyError, RecursionError, MemoryError, zipfile.BadZipFile)
+_Row = Mapping[str, object]
 
 
 class Document(growing.Log):
@@ -54,7 +57,7 @@ def mlflow_key(path: Path) -> str | None:
     return None
 
 
-def _rows(data: bytes, path: Path) -> list[Any]:
+def _rows(data: bytes, path: Path) -> list[_Row]:
     if key := mlflow_key(path):
         time, y, x = np.loadtxt(io.BytesIO(data), usecols=range(3), ndmin=2).T.tolist()
         return [{"metric": key, "time": time, "value": y, "step": x}]
@@ -77,7 +80,7 @@ def _rows(data: bytes, path: Path) -> list[Any]:
     ]
 
 
-def _sacred(content: dict[str, Any]) -> list[Any]:
+def _sacred(content: dict[str, Any]) -> list[_Row]:
     """PyMARL's info.json has the steps of `key` in `key_T`, and metrics.json has them within."""
     if all(isinstance(v, dict) and {"steps", "values"} <= v.keys() for v in content.values()):
         curves = {key: (curve["steps"], curve["values"]) for key, curve in content.items()}
@@ -93,7 +96,7 @@ def _sacred(content: dict[str, Any]) -> list[Any]:
     ]
 
 
-def _final_scores(content: dict[str, Any]) -> list[Any]:
+def _final_scores(content: dict[str, Any]) -> list[_Row]:
     """`{task: [a score for each seed]}`, unless the names are those of a run's columns."""
     columns = itertools.chain(RETURN_KEYS, *AXIS_COLUMNS.values())
     if any(map(_NO_TASK.search, content)) or any(find_key(name, content) for name in columns):
@@ -105,12 +108,12 @@ def _final_scores(content: dict[str, Any]) -> list[Any]:
     return [{"task": t, "seed": list(range(len(s))), "score": s} for t, s in content.items()]
 
 
-def _nested_runs(content: dict[str, Any]) -> list[Any]:
+def _nested_runs(content: _Row) -> list[_Row]:
     """Runs under a key for the task, the method and the seed, of which any may be left out.
 
     A single name besides the seed is taken for the method's.
     """
-    rows = []
+    rows: list[_Row] = []
     for path, record in _records(content, ()):
         seeds = [name for name in path if _SEED.fullmatch(name)][-1:]
         names = [name for name in path if name not in seeds]
@@ -118,11 +121,11 @@ def _nested_runs(content: dict[str, Any]) -> list[Any]:
         if not is_run or len(names) > len(_LEVELS):
             return []
         labels = dict(zip(_LEVELS[len(_LEVELS) - len(names) :], names, strict=True))
-        rows.append(labels | ({"seed": seeds[0]} if seeds else {}) | record)
+        rows.append({**labels, **({"seed": seeds[0]} if seeds else {}), **record})
     return rows
 
 
-def _records(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+def _records(node: object, path: KeyPath) -> Iterator[tuple[KeyPath, _Row]]:
     """Yields the innermost objects, each after the keys that lead to it."""
     if not isinstance(node, dict):
         yield path, {"score": node}
@@ -143,18 +146,20 @@ def _records(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
         yield path, node
 
 
-def _has_steps(record: Any, kind: Any = object) -> bool:
-    keys = (find_key(name, record) for name in AXIS_COLUMNS["steps"] if isinstance(record, dict))
+def _has_steps(record: object, kind: type | types.UnionType = object) -> bool:
+    if not isinstance(record, dict):
+        return False
+    keys = (find_key(name, record) for name in AXIS_COLUMNS["steps"])
     return any(isinstance(record[key], kind) for key in keys if key)
 
 
-def _columns(content: dict[str, Any]) -> list[Any]:
+def _columns(content: _Row) -> list[_Row]:
     if not any(isinstance(value, list) for value in content.values()):
         raise ValueError("it is one JSON object with no list of results")
     return [content]
 
 
-def _array(array: np.ndarray) -> list[Any]:
+def _array(array: np.ndarray) -> list[_Row]:
     if array.ndim > 2:
         raise ValueError(f"it is an array of shape {array.shape}")
     if array.dtype.names:
@@ -164,7 +169,7 @@ def _array(array: np.ndarray) -> list[Any]:
     return [{f"column {i}": column.tolist() for i, column in enumerate(array.T, 1)}]
 
 
-def _evaluations(data: bytes) -> list[Any]:
+def _evaluations(data: bytes) -> list[_Row]:
     with np.load(io.BytesIO(data)) as arrays:
         if "timesteps" not in arrays:
             raise ValueError("it is an archive other than evaluations.npz. Save a workbook as CSV")

@@ -9,12 +9,12 @@ import collections
 import re
 import struct
 from pathlib import Path
-from typing import Any
 
 import google_crc32c
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.util.tensor_util import make_ndarray
 
 from tfmetrics_logs.files.labels import PROPERTY_TAG
@@ -74,7 +74,7 @@ class EventLog(Log):
         record = bytes(self._rest[start : (end := start + length)])
         return record if self._rest[end : end + _CHECKSUM_BYTES] == _checksum(record) else None
 
-    def _add(self, event: Any) -> None:
+    def _add(self, event: Event) -> None:
         if not self.began and not event.file_version:  # That record's time is cut to the second.
             self.began = event.wall_time
         if event.HasField("session_log") and event.session_log.status == SessionLog.START:
@@ -85,7 +85,7 @@ class EventLog(Log):
                 self.scalars[value.tag].extend(row)
                 self._last_step = event.step
 
-    def _number(self, value: Any) -> float | None:
+    def _number(self, value: Summary.Value) -> float | None:
         tag, kind = value.tag, value.WhichOneof("value")
         if kind != "tensor":
             return value.simple_value if kind == "simple_value" else None

@@ -8,7 +8,6 @@ import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tfmetrics_logs.read.table import Table
 
@@ -45,7 +44,7 @@ def text_decoder(start: bytes) -> io.IncrementalNewlineDecoder:
 
 
 @contextlib.contextmanager
-def opened(path: Path, name: str) -> Iterator[Any]:
+def opened(path: Path, name: str) -> Iterator[io.BufferedIOBase]:
     """Yields a file's bytes as a stream. It unpacks gzip. `name` is for messages."""
     check_size(name, path.stat().st_size)
     if not path.is_file():  # It might never end.

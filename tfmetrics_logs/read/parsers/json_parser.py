@@ -17,7 +17,7 @@ from tfmetrics_logs.read.table import CUT_SHORT, Table
 
 # An irrational offset, so that the items of two lists share rows only if they are equally many.
 _OFFSET = 0.5**0.5
-_Cells = dict[str, dict[float, Any]]  # By column and line.
+_Cells = dict[str, dict[float, object]]  # By column and line.
 
 
 class JsonParser:
@@ -25,9 +25,9 @@ class JsonParser:
 
     def __init__(self, table: Table) -> None:
         self._table, table.is_json = table, True
-        self._version: Any = ()  # That of the last line of ours.
+        self._version: object = ()  # That of the last line of ours.
         self._column_of = functools.cache(log_format.escape_cell)
-        self._last_steps: dict[str, Any] = {}  # By category.
+        self._last_steps: dict[str, float] = {}  # By category.
 
     def read(self, text: str, first: int) -> int:
         """Adds complete lines, numbered from `first`. Returns the number of lines."""
@@ -46,7 +46,7 @@ class JsonParser:
         else:
             self.add(records)
 
-    def add(self, records: Iterable[tuple[int, Any]]) -> None:
+    def add(self, records: Iterable[tuple[int, object]]) -> None:
         """Adds objects, each with its line."""
         cells: _Cells = collections.defaultdict(dict)
         for line, record in records:
@@ -63,7 +63,7 @@ class JsonParser:
         for name, values in cells.items():
             self._table.add(name, pd.Index(list(values)), _array(list(values.values())))
 
-    def _parse(self, text: str, line: int) -> Any:
+    def _parse(self, text: str, line: int) -> object:
         try:
             return json.loads(text)
         except (ValueError, RecursionError) as error:
@@ -98,7 +98,7 @@ class JsonParser:
         if "seeds" in record:
             self._add_seeds(record["seeds"], line)
 
-    def _add_seeds(self, seeds: Any, line: int) -> None:
+    def _add_seeds(self, seeds: dict[str, list[float | None]], line: int) -> None:
         try:
             for key, values in seeds.items():
                 own = np.ma.array(np.array(values, np.float64), mask=[v is None for v in values])
@@ -107,7 +107,7 @@ class JsonParser:
             raise self._table.error(line, "seeds must be an object of lists of numbers.") from None
 
 
-def _add_foreign(cells: _Cells, name: str, value: Any, line: float) -> None:
+def _add_foreign(cells: _Cells, name: str, value: object, line: float) -> None:
     if type(value) is dict:
         for key, part in value.items():
             _add_foreign(cells, f"{name}/{key}", part, line)
@@ -119,7 +119,7 @@ def _add_foreign(cells: _Cells, name: str, value: Any, line: float) -> None:
         cells[name][line] = value
 
 
-def _array(values: list[Any]) -> pa.Array:
+def _array(values: list[object]) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {bool}:
         return pa.array(values)

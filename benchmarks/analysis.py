@@ -23,7 +23,7 @@ from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import PyRecordReader_
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfmetrics_logs import analysis
-from tfmetrics_logs.plot.live import LivePlot
+from tfmetrics_logs.plot.api import LivePlot
 from tfmetrics_logs.read.parsers.growing import MAX_FILE_BYTES
 
 KEYS = ("AverageReturn", "AverageEpisodeLength", "loss", "entropy")

@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 from tfmetrics_logs.analysis import load
-from tfmetrics_logs.files.status_file import this_machine
+from tfmetrics_logs.files.log_format import this_machine
 from tfmetrics_logs.read.loading import load_runs
-from tfmetrics_logs.read.table import Reading
+from tfmetrics_logs.read.table import ReadOptions
 
 # A real run of Stable-Baselines3 2.9.2: A2C on two CartPole-v1 environments.
 SB3 = Path(__file__).parent / "sb3"
@@ -32,7 +32,7 @@ def values(path):
 
 
 def load_split(path, columns):
-    return {run.name: run for run in load_runs(path, Reading(split_by=columns))}
+    return {run.name: run for run in load_runs(path, ReadOptions(split_by=columns))}
 
 
 def write_run(path, steps, returns):

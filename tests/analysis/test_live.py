@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 from tests.analysis.logs import report, write
-from tfmetrics_logs.plot.live import LivePlot
+from tfmetrics_logs.plot.api import LivePlot
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -10,7 +10,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tests.analysis.logs import EPISODE_HEADER, START, load_split, report, values, write
 from tfmetrics_logs.analysis import compare, load
-from tfmetrics_logs.read.loading import Follower
+from tfmetrics_logs.read.loading import LogReader
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -145,14 +145,14 @@ def test_a_later_event_file_without_a_marker(tmp_path, began, expected):
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "events"])
-def test_a_follower_sees_each_row_and_each_resume_once_it_is_whole(tmp_path, kind):
+def test_a_reader_sees_each_row_and_each_resume_once_it_is_whole(tmp_path, kind):
     WRITERS[kind](tmp_path / "whole", [(1, 1), (2, 2), (1, RESUME), (3, 3)])
-    data, follower, seen = (tmp_path / "whole").read_bytes(), Follower(tmp_path / "run"), []
-    assert follower.read() == []
+    data, reader, seen = (tmp_path / "whole").read_bytes(), LogReader(tmp_path / "run"), []
+    assert reader.read() == []
     name = "a.tfevents" if kind == "events" else f"a.{kind}"
     for end in [*range(0, len(data), 7), len(data)]:
         write(tmp_path / "run" / name, data[:end])
-        for run in filter(None, follower.read()):
+        for run in filter(None, reader.read()):
             seen.append(run["return"].values.tolist())
     assert seen == [[1], [1, 2], [1], [1, 3]]
-    assert follower.read() == []
+    assert reader.read() == []

@@ -13,7 +13,7 @@ import pytest
 from tests.analysis.logs import report
 from tfmetrics_logs.analysis import compare, load, plot, to_frame
 from tfmetrics_logs.cli.main import main
-from tfmetrics_logs.read.loading import Follower
+from tfmetrics_logs.read.loading import LogReader
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few seeds")
 
@@ -51,11 +51,11 @@ def test_globs_and_names_without_credentials():
     assert [text.get_text() for text in legend.texts] == ["0", "1"]
 
 
-def test_a_follower_fetches_what_changes_and_no_checkpoint(tmp_path, store):
-    follower = Follower(f"{ROOT}/pong/0")
-    assert (len(follower.read()), follower.read()) == (1, [])
+def test_a_reader_fetches_what_changes_and_no_checkpoint(tmp_path, store):
+    reader = LogReader(f"{ROOT}/pong/0")
+    assert (len(reader.read()), reader.read()) == (1, [])
     store.pipe(f"{ROOT}/pong/0/metrics.jsonl", (report(1, a=1) + report(2, a=2)).encode())
-    assert follower.read()[0]["a"].values.tolist() == [1, 2]
+    assert reader.read()[0]["a"].values.tolist() == [1, 2]
     assert {path.name for path in tmp_path.glob("*/0/*")} == {"metrics.jsonl", "config.json"}
 
 

@@ -18,9 +18,9 @@ from tfmetrics.report.record import Report
 from tfmetrics.report.timers import get_timer_tree
 from tfmetrics.training.callbacks.state import RunState
 from tfmetrics.training.remote.working_copy import WorkingCopy
+from tfmetrics_logs.files.log_format import STATUS_FILE, STATUS_VERSION, parse_status, this_machine
 from tfmetrics_logs.files.replace import replacing
 from tfmetrics_logs.files.secrets import masked, masked_text
-from tfmetrics_logs.files.status_file import STATUS_FILE, STATUS_VERSION, parse_status, this_machine
 from tfmetrics_logs.files.strict_json import strict_json
 
 _SECONDS_BETWEEN_WRITES, _SECONDS_BETWEEN_UPLOADS = 5, 30

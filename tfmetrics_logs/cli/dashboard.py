@@ -12,15 +12,15 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from tfmetrics_logs.files.arguments import PathLike
+from tfmetrics_logs.files.log_format import Status
 from tfmetrics_logs.files.printable import printable
-from tfmetrics_logs.files.status_file import Status
 from tfmetrics_logs.read import listing, listing_text, sweep
-from tfmetrics_logs.read.loading import Follower
-from tfmetrics_logs.read.patterns import find_paths, short_names
-from tfmetrics_logs.read.repeats import latest
-from tfmetrics_logs.read.series import PathLike, Series
-from tfmetrics_logs.read.status import status_of
-from tfmetrics_logs.read.table import Reading
+from tfmetrics_logs.read.loading import LogReader
+from tfmetrics_logs.read.run import status_of
+from tfmetrics_logs.read.series import LoggedSeries, latest_attempt
+from tfmetrics_logs.read.sweep import find_paths, short_names
+from tfmetrics_logs.read.table import ReadOptions
 
 _BARS, _NOT_FINITE = "▁▂▃▄▅▆▇█", "!"
 _VALUE_WIDTH = 12
@@ -52,9 +52,9 @@ def watch(
     """Redraws the runs every `interval` seconds until interrupted, or prints them `once`."""
     if not 0 < interval < math.inf:
         raise ValueError(f"interval must be a positive number of seconds, got {interval}.")
-    reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
-    lister, console = listing.Lister(reading, key, mode, keys, is_live=True), Console()
-    screen = _Screen(paths, reading, lister, keys, sort, reverse)
+    options = ReadOptions.of(step_key, split_by, group_by, task_by, repeats)
+    lister, console = listing.Lister(options, key, mode, keys, is_live=True), Console()
+    screen = _Screen(paths, options, lister, keys, sort, reverse)
     screen.is_table |= any([key, sort, group_by, split_by, task_by])
     if once or not console.is_interactive:
         console.print(screen.view(console, None), soft_wrap=screen.is_table)
@@ -73,14 +73,14 @@ class _Screen:
     def __init__(
         self,
         paths: sweep.NamedPaths,
-        reading: Reading,
+        options: ReadOptions,
         lister: listing.Lister,
         keys: Sequence[str],
         sort: Sequence[str],
         reverse: bool,
     ) -> None:
         self._given = [(name, path) for name, own in sweep.by_name(paths).items() for path in own]
-        self._reading, self._lister, self._keys = reading, lister, keys
+        self._options, self._lister, self._keys = options, lister, keys
         self._sort, self._reverse = sort, reverse
         self.is_table = len(self._given) > _MOST_IN_DETAIL
         self.details: dict[PathLike, _RunView] = {}
@@ -94,7 +94,7 @@ class _Screen:
             share, parts = lines and lines // len(names), list[Text | Table]()
             for name, path in names.items():
                 if path not in self.details:
-                    self.details[path] = _RunView(name, path, self._reading, self._keys)
+                    self.details[path] = _RunView(name, path, self._options, self._keys)
                 parts += self.details[path].view(console, share)
             if not any(each.has_several_runs for each in self.details.values()):
                 return Group(*parts)
@@ -104,7 +104,7 @@ class _Screen:
             return Group(Text("no run so far"))
         runs = self._lister.frame(rows)
         try:
-            runs = listing.in_order(runs, self._reading, self._sort, self._reverse)
+            runs = listing.sort_runs(runs, self._options, self._sort, self._reverse)
         except ValueError as error:
             if lines is None:
                 raise
@@ -141,35 +141,37 @@ def _sweep_view(runs: pd.DataFrame, keys: Sequence[str], lines: int | None) -> I
 class _RunView:
     """One run as last read, and whatever is amiss with it."""
 
-    def __init__(self, name: str, path: PathLike, reading: Reading, keys: Sequence[str]):
+    def __init__(self, name: str, path: PathLike, options: ReadOptions, keys: Sequence[str]):
         self._name, self._path, self._keys = name, path, keys
-        self._follower = Follower(path, reading._replace(splits_seeds=False))
-        self._repeats = reading.repeats
+        self._reader = LogReader(path, options._replace(splits_seeds=False))
+        self._repeats = options.repeats
         self._status = Status()
-        self._series: dict[str, Series] = {}
+        self._series: dict[str, LoggedSeries] = {}
         self._written: float | None = None
         self.fault: Exception | None = None
 
     @property
     def has_several_runs(self) -> bool:
-        return len(self._follower.runs) > 1
+        return len(self._reader.runs) > 1
 
     def view(self, console: Console, lines: int | None) -> Iterator[Text | Table]:
         """Reads what is new, and yields as much as fits into `lines`, or all if that is None."""
         try:
-            for new in self._follower.read():
-                self._series = {key: latest(series, self._repeats) for key, series in new.items()}
+            for new in self._reader.read():
+                self._series = {
+                    key: latest_attempt(series, self._repeats) for key, series in new.items()
+                }
             if lines is None and not self._series:
-                Follower(self._path).read(final=True)  # Says why there is nothing to show.
+                LogReader(self._path).read(final=True)  # Says why there is nothing to show.
             self._status = status_of(str(self._path))
-            self._written, self.fault = self._follower.last_written(), None
+            self._written, self.fault = self._reader.last_written(), None
         except (ValueError, OSError) as error:  # It leaves the other runs going, and may heal.
             self.fault = error
-        notes = [str(self.fault)] if self.fault else self._follower.notes[-_MAX_WARNINGS:]
+        notes = [str(self.fault)] if self.fault else self._reader.notes[-_MAX_WARNINGS:]
         if self._status.get("state", "finished") not in ("running", "finished"):
             notes = [*notes, str(self._status["reason"])]
         keys = [key for key, series in self._series.items() if not series.is_axis]
-        if not (run := self._follower.run):
+        if not (run := self._reader.run):
             notes = notes or ["no report so far"]
         elif self._keys:
             keys = run.keys_meant(*self._keys)
@@ -191,12 +193,12 @@ def _table(rows: Mapping[str, np.ndarray], width: int) -> Table:
     table.add_column(no_wrap=True, justify="right", min_width=_VALUE_WIDTH)
     table.add_column(no_wrap=True, ratio=1)
     for key, values in rows.items():
-        table.add_row(_line(key), Text(f"{values[-1]:.6g}"), _Curve(values))
+        table.add_row(_line(key), Text(f"{values[-1]:.6g}"), _Sparkline(values))
     return table
 
 
 @dataclasses.dataclass(frozen=True)
-class _Curve:
+class _Sparkline:
     """A series in one line, as wide as its column. Each bar is the mean of its rows."""
 
     values: np.ndarray
@@ -213,17 +215,19 @@ class _Curve:
         yield Text("".join(np.where(finite, bars, _NOT_FINITE)), "cyan")
 
 
-def _heading(name: str, run: Mapping[str, Series], written: float | None, status: Status) -> Text:
+def _heading(
+    name: str, run: Mapping[str, LoggedSeries], written: float | None, status: Status
+) -> Text:
     """Returns a line with the run's state, step and speed, and the time since its last report."""
-    step, speed = listing.pace(run)
+    step, speed = listing.step_and_speed(run)
     facts = [status["state"]] if status else []
     if not math.isnan(step):
         budget = f" of {status['num_steps']:,}" if status.get("num_steps") else ""
         facts.append(f"step {step:,.0f}{budget}")
     if not math.isnan(speed):
-        facts.append(f"{listing_text.speed(speed)} steps/s")
+        facts.append(f"{listing_text.format_speed(speed)} steps/s")
     if run and written is not None:
-        facts.append(f"last report {listing_text.age(written)} ago")
+        facts.append(f"last report {listing_text.format_age(written)} ago")
     return Text.assemble((printable(name), "bold"), *(f"  {fact}" for fact in facts))
 
 

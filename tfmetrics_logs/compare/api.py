@@ -11,15 +11,15 @@ import numpy as np
 from tfmetrics_logs.compare import figures, results, scoring, tables, verdicts
 from tfmetrics_logs.compare.bounds import Bounds, bounds_by_task
 from tfmetrics_logs.compare.estimates import CENTRES, SIGNS, Bootstrap
-from tfmetrics_logs.compare.selection import Selection
+from tfmetrics_logs.compare.selection import RunSelector
 from tfmetrics_logs.files import printable
-from tfmetrics_logs.files.arguments import check_choice
+from tfmetrics_logs.files.arguments import PathLike, check_choice, listed
 from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.plot.figure import Texts, check_format
-from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import AXES, PathLike, listed
+from tfmetrics_logs.read.run import LoggedRun
+from tfmetrics_logs.read.series import AXES
 from tfmetrics_logs.read.sweep import Paths
-from tfmetrics_logs.read.table import Reading
+from tfmetrics_logs.read.table import ReadOptions
 
 
 def compare(
@@ -118,7 +118,7 @@ def compare(
         - `tasks`, `left_out`, `normalized`, and `key`, `x`, `mode`, `confidence`, `target`, `at`
           and `statistic` as they were used.
     """
-    reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
+    options = ReadOptions.of(step_key, split_by, group_by, task_by, repeats)
     scale, exclude = scale or {}, [without_credentials(name) for name in listed(exclude)]
     for name, value, valid, expected in [
         ("target", target, target is None or np.isfinite(target), "finite"),
@@ -145,7 +145,7 @@ def compare(
     if not named or isinstance(methods, np.ndarray):
         raise ValueError("Give methods as paths, as {name: paths} or as {name: scores}.")
 
-    selection = Selection(reading, listed(key), x, scale, exclude)
+    selection = RunSelector(options, listed(key), x, scale, exclude)
     if are_arrays := any(isinstance(given, np.ndarray) for given in named.values()):
         if group_by or split_by or task_by or scale or exclude:
             raise ValueError("group_by, split_by, task_by, scale and exclude do not take arrays.")
@@ -192,8 +192,10 @@ def _is_integer(value: object, minimum: int) -> bool:
     return isinstance(value, numbers.Integral) and int(value) >= minimum
 
 
-def _paths(name: str, given: Paths | np.ndarray) -> Sequence[PathLike | Run]:
+def _paths(name: str, given: Paths | np.ndarray) -> Sequence[PathLike | LoggedRun]:
     patterns = [] if isinstance(given, np.ndarray) else listed(given)
-    if not patterns or not all(isinstance(each, str | os.PathLike | Run) for each in patterns):
+    if not patterns or not all(
+        isinstance(each, str | os.PathLike | LoggedRun) for each in patterns
+    ):
         raise ValueError(f"methods[{name!r}] must be one or more paths, or a NumPy array.")
     return patterns

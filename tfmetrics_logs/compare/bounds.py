@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tfmetrics_logs.read.series import find_key
+from tfmetrics_logs.read.names import find_key
 
 Bounds = tuple[float, float] | Mapping[str, tuple[float, float]] | str
 

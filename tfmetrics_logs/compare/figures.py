@@ -16,7 +16,7 @@ from matplotlib.patches import Patch
 
 from tfmetrics_logs.compare.estimates import AGGREGATES, Aggregate, Band, Interval
 from tfmetrics_logs.compare.results import Result
-from tfmetrics_logs.compare.verdicts import aggregates, beats, level, pairs
+from tfmetrics_logs.compare.verdicts import aggregates, better_sign, confidence_text, pairs
 from tfmetrics_logs.plot import figure
 from tfmetrics_logs.plot.figure import Style, Texts
 
@@ -46,10 +46,10 @@ def _overview(page: figure.Page, result: Result, texts: Texts) -> None:
         _draw_task(panel, result, task)
         centre = _centre(result, ", ".join(result["keys"][task]))
         _label_axes(panel, texts, figure.X_LABELS[result["x"]], centre)
-        panel.set_title(figure.label(task, 60), size=9)
+        panel.set_title(figure.wrap(task, 60), size=9)
     for name, panel in zip(titles, panels[len(curves) :], strict=False):
         _draw_aggregate(panel, result, name, thickness=12, width=_LABEL_WIDTH)
-        panel.set_xlabel(figure.label(f"{titles[name]}: {_score(result)}", 60))
+        panel.set_xlabel(figure.wrap(f"{titles[name]}: {_score(result)}", 60))
     if has_pairs:
         _draw_improvement(panels[-1], result, thickness=12, width=_LABEL_WIDTH)
 
@@ -65,7 +65,7 @@ def _curves(page: Figure, result: Result, texts: Texts) -> None:
     titles = _distinct_parts(list(curves)) if max(map(len, curves)) > room else list(curves)
     for index, (task, title) in enumerate(zip(curves, titles, strict=True)):
         _draw_task(panel := page.add_subplot(rows, columns, index + 1), result, task)
-        longest = max(map(len, (title := figure.label(title, room)).split("\n")))
+        longest = max(map(len, (title := figure.wrap(title, room)).split("\n")))
         panel.set_title(title, size=size * room / max(room, longest), pad=2)
         panel.tick_params(labelsize=size - 0.5)
         panel.locator_params(nbins=4 if columns > 1 else 6, steps=[1, 2, 5, 10])
@@ -73,8 +73,8 @@ def _curves(page: Figure, result: Result, texts: Texts) -> None:
             end = panel.dataLim.x1
             panel.set_xticks([0, float(f"{end:.2g}") if 0 < end < np.inf else 1])
         panel.yaxis.set_major_formatter(figure.short_number)
-    page.supxlabel(figure.label(texts.xlabel or figure.X_LABELS[result["x"]], 50))
-    page.supylabel(figure.label(texts.ylabel or _centre(result, result["key"]), int(14 * height)))
+    page.supxlabel(figure.wrap(texts.xlabel or figure.X_LABELS[result["x"]], 50))
+    page.supylabel(figure.wrap(texts.ylabel or _centre(result, result["key"]), int(14 * height)))
 
 
 def _aggregates(page: Figure, result: Result, texts: Texts) -> None:
@@ -86,9 +86,9 @@ def _aggregates(page: Figure, result: Result, texts: Texts) -> None:
         panel.locator_params(axis="x", nbins=5 - columns)
         panel.xaxis.set_major_formatter(figure.short_number)
     page.set_size_inches(figure.COLUMN, 0.15 + rows * (0.3 + _rows_height(page.axes[0])))
-    page.supxlabel(figure.label(texts.xlabel or _score(result), 50))
+    page.supxlabel(figure.wrap(texts.xlabel or _score(result), 50))
     if texts.ylabel:
-        page.supylabel(figure.label(texts.ylabel))
+        page.supylabel(figure.wrap(texts.ylabel))
 
 
 def _improvement(page: Figure, result: Result, texts: Texts) -> None:
@@ -108,7 +108,7 @@ def _profile(page: Figure, result: Result, texts: Texts) -> None:
     if np.ptp(thresholds) > 2 * np.ptp(shown) > 0:
         panel.set_xlim(shown.min(), shown.max())
     panel.set_ylim(-0.02, 1.02)
-    share = f"Share of runs with a score {beats(result)} τ"
+    share = f"Share of runs with a score {better_sign(result)} τ"
     _label_axes(panel, texts, f"τ: {_score(result)}", share)
 
 
@@ -182,13 +182,16 @@ def _draw_improvement(panel: Axes, result: Result, thickness: float, width: int)
 
 
 def _method_labels(result: Result, width: int) -> list[str]:
-    return [figure.label(method, width) for method in result["ranking"]]
+    return [figure.wrap(method, width) for method in result["ranking"]]
 
 
 def _pair_labels(result: Result, width: int) -> list[str]:
     labels = []
     for pair in pairs(result):
-        a, b = figure.label(pair["a"], width), figure.label(f"{beats(result)} {pair['b']}", width)
+        a, b = (
+            figure.wrap(pair["a"], width),
+            figure.wrap(f"{better_sign(result)} {pair['b']}", width),
+        )
         both = f"{a} {b}" if len(a + b) < width else f"{a}\n{b}"
         labels.append(b if _are_against_the_best(result) else both)
     return labels
@@ -239,7 +242,11 @@ def _legend(result: Result, marks_scoring: bool) -> list[Artist]:
     legend = figure.run_handles(names)
     counts = [task["seeds"] for method in methods.values() for task in method["by_task"].values()]
     if max(counts) > 1:
-        legend += [Patch(color=_GREY, alpha=0.3, lw=0, label=f"{level(result)} bootstrap interval")]
+        legend += [
+            Patch(
+                color=_GREY, alpha=0.3, lw=0, label=f"{confidence_text(result)} bootstrap interval"
+            )
+        ]
     if min(counts) == 1:
         legend += [Line2D([], [], lw=0, ms=4, c=_GREY, label="1 seed: error unknown", **_UNSURE)]
     if marks_scoring and any(_goes_on(result, task) for task in result["curves"]):
@@ -248,8 +255,8 @@ def _legend(result: Result, marks_scoring: bool) -> list[Artist]:
 
 
 def _label_axes(panel: Axes, texts: Texts, x: str, y: str) -> None:
-    panel.set_xlabel(figure.label(texts.xlabel or x, 50))
-    panel.set_ylabel(figure.label(texts.ylabel or y, 32))
+    panel.set_xlabel(figure.wrap(texts.xlabel or x, 50))
+    panel.set_ylabel(figure.wrap(texts.ylabel or y, 32))
 
 
 def _centre(result: Result, what: str | None) -> str:

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from tfmetrics_logs.compare.bounds import Bounds, atari_game
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.read import settings
-from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import canonical, is_among
-from tfmetrics_logs.read.sweep import Named
-from tfmetrics_logs.read.table import Reading
+from tfmetrics_logs.read.loading import Named
+from tfmetrics_logs.read.names import canonical, is_among
+from tfmetrics_logs.read.run import LoggedRun
+from tfmetrics_logs.read.table import ReadOptions
 
 # By the name of a glob, each run after its task, which may be "".
-Found = dict[str, list[tuple[str, Run]]]
-Cells = Mapping[str, Mapping[str, Sequence[Run]]]  # By method and task.
+Found = dict[str, list[tuple[str, LoggedRun]]]
+Cells = Mapping[str, Mapping[str, Sequence[LoggedRun]]]  # By method and task.
 
 # The IQM pools all runs, so a task weighs as much as it has seeds.
 _MAX_UNEVEN_SHARE = 0.15
@@ -23,7 +23,7 @@ _IF_A_LABEL = "Give it as --split_by if it names seeds, or --repeats pool to ign
 
 def with_tasks(
     named: Named,
-    reading: Reading,
+    options: ReadOptions,
     bounds: Bounds | None,
     exclude: list[str],
     left_out: dict[str, str],
@@ -32,7 +32,7 @@ def with_tasks(
     spellings: dict[str, str] = {}
     kept = Found({name: [] for name in named})
     for name, runs in named.items():
-        tasks = [_task(run, reading, name == "" and not reading.group_by) for run in runs]
+        tasks = [_task(run, options, name == "" and not options.group_by) for run in runs]
         games = {canonical(task): bounds == "atari" and atari_game(task) for task in tasks}
         for task, run in zip(tasks, runs, strict=True):
             # One method's Pong-v4 and Pong-v5 are two tasks.
@@ -46,38 +46,40 @@ def with_tasks(
     # A column that names the only task changes nothing, and need not be in every log.
     left = {task for own in kept.values() for task, _ in own}
     is_only = len(spellings) == 1 or ("" in left and len(left) == 2)
-    is_given = reading.task_by or any("task" in r.fields for runs in named.values() for r in runs)
+    is_given = options.task_by or any("task" in r.fields for runs in named.values() for r in runs)
     if is_only and not is_given and not isinstance(bounds, str | Mapping):
         return {name: [("", run) for _, run in own] for name, own in kept.items()}
     return kept
 
 
-def _task(run: Run, reading: Reading, is_automatic: bool) -> str:
+def _task(run: LoggedRun, options: ReadOptions, is_automatic: bool) -> str:
     """Unless it is asked for, a property names the task only if properties make the methods too."""
-    if run and reading.task_by and "task" not in run.fields:
-        settings.required(reading.task_by, run)
-    key = settings.task_key(run, reading, run.settings if is_automatic else run.columns)
-    return settings.text(run.settings[key]) if key else ""
+    if run and options.task_by and "task" not in run.fields:
+        settings.required(options.task_by, run)
+    key = settings.task_key(run, options, run.settings if is_automatic else run.columns)
+    return settings.as_text(run.settings[key]) if key else ""
 
 
 def as_methods(
-    found: Found, reading: Reading, keys: Sequence[str]
-) -> dict[tuple[str, str], dict[str, list[Run]]]:
+    found: Found, options: ReadOptions, keys: Sequence[str]
+) -> dict[tuple[str, str], dict[str, list[LoggedRun]]]:
     """Returns the runs of each task, by the name of their glob and the name of their method.
 
     Runs that neither a name nor `group_by` sorts are sorted by the settings in which they differ.
     """
     named = {name: [run for _, run in own] for name, own in found.items()}
-    groups: dict[tuple[str, str], dict[str, list[Run]]] = collections.defaultdict(dict)
-    for name, by in settings.grouping_keys(named, reading.group_by).items():
+    groups: dict[tuple[str, str], dict[str, list[LoggedRun]]] = collections.defaultdict(dict)
+    for name, by in settings.grouping_keys(named, options.group_by).items():
         tasks = {id(run): task for task, run in found[name]}
-        if name != "" or reading.group_by:
-            by = by if name != "" else list(reading.group_by)
+        if name != "" or options.group_by:
+            by = by if name != "" else list(options.group_by)
             methods = [(run, {k: settings.required(k, run) for k in by}) for run in named[name]]
             methods.sort(key=lambda pair: list(map(settings.sort_key, pair[1].values())))
             titles = [(run, settings.title(name, method)) for run, method in methods]
         else:
-            titles = [(r, p.title) for r, p in settings.places({"": named[name]}, reading, keys)]
+            titles = [
+                (r, p.title) for r, p in settings.group_runs({"": named[name]}, options, keys)
+            ]
         for run, title in titles:
             groups[name, title].setdefault(tasks[id(run)], []).append(run)
     return groups
@@ -123,9 +125,9 @@ def check_seeds(name: str, counts: Mapping[str, int]) -> None:
     printable.warn(f"{fault}. Every run counts equally in the IQM.", stacklevel=4)
 
 
-def refuse_mixed(method: str, runs: Sequence[Run], reading: Reading, key: str) -> None:
+def refuse_mixed(method: str, runs: Sequence[LoggedRun], options: ReadOptions, key: str) -> None:
     """Refuses to pool runs as seeds if they differ in a label or a setting. `key` is compared."""
-    if (name := settings.first_difference(runs, reading, [key])) is not None:
+    if (name := settings.first_difference(runs, options, [key])) is not None:
         is_label = settings.is_label(name, runs)
         raise ValueError(
             f"The runs of {method} differ in {name!r}. Give --group_by {name} if it names "

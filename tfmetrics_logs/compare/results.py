@@ -72,7 +72,7 @@ def of_arrays(arrays: Mapping[str, object]) -> scoring.Runs:
         if array.ndim not in (1, 2) or not array.size or not np.isfinite(scores).all():
             raise ValueError(f"methods[{name!r}] must be finite [seeds] or [seeds, tasks] scores.")
         runs[name] = {
-            str(task): [scoring.Curve("", np.empty(0), score) for score in own[:, None]]
+            str(task): [scoring.RunCurve("", np.empty(0), score) for score in own[:, None]]
             for task, own in enumerate(np.asarray(scores).reshape(len(array), -1).T)
         }
     check_tasks({name: set(by_task) for name, by_task in runs.items()})

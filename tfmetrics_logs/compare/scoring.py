@@ -7,7 +7,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from tfmetrics_logs.read.series import Series
+from tfmetrics_logs.read.series import LoggedSeries
 
 _GRID_POINTS = 50
 _PLACES = {"steps": "step {:,.0f}", "episodes": "episode {:,.0f}", "time": "{:,.1f} s"}
@@ -15,7 +15,7 @@ _PLACES = {"steps": "step {:,.0f}", "episodes": "episode {:,.0f}", "time": "{:,.
 _COMPLETE_WITHIN, _EARLY_BY = 0.01, 0.1
 
 
-class Curve(NamedTuple):
+class RunCurve(NamedTuple):
     """One run. A final score has one value and no x."""
 
     name: str
@@ -25,7 +25,7 @@ class Curve(NamedTuple):
     budget: float = 0  # Where it was meant to end, if it says so.
 
 
-ByTask = Mapping[str, Sequence[Curve]]
+ByTask = Mapping[str, Sequence[RunCurve]]
 Runs = Mapping[str, ByTask]  # By method.
 Budgets = Mapping[str, Mapping[str, float]]  # By method and task. Final scores have none.
 At = float | str | None  # A step, "end" or "shortest". None is the budget.
@@ -50,14 +50,20 @@ def is_positive(value: object) -> bool:
     return isinstance(value, numbers.Real) and 0 < float(value) < np.inf
 
 
-def place(axis: str, x: float) -> str:
+def format_x(axis: str, x: float) -> str:
     """Returns a point on an axis in words, such as "step 1,000"."""
     return _PLACES[axis].format(x)
 
 
 def to_curve(
-    name: str, key: str, series: Series, axis: str, scale: float, reached: float, budget: float
-) -> Curve:
+    name: str,
+    key: str,
+    series: LoggedSeries,
+    axis: str,
+    scale: float,
+    reached: float,
+    budget: float,
+) -> RunCurve:
     """Returns the series in the order of `axis`, from its first number on.
 
     `reached` and `budget` are 0 if the run does not tell them.
@@ -73,12 +79,12 @@ def to_curve(
     # The last iteration goes past the budget, and what it logs counts as there.
     x, values = np.minimum(x[order], budget or np.inf) * scale, series.values[order]
     if not (finite := np.isfinite(values)).all():
-        where = f" at {place(axis, x[~finite][0])}" if series.axes else ""
+        where = f" at {format_x(axis, x[~finite][0])}" if series.axes else ""
         raise ValueError(f"{name}: {key!r} is NaN or infinite{where}. --exclude leaves a run out.")
     if not series.axes:
-        return Curve(name, x[:0], values.mean(keepdims=True))
+        return RunCurve(name, x[:0], values.mean(keepdims=True))
     end = max(x[-1], min(reached, budget or np.inf) * scale) if reached else x[-1]
-    return Curve(name, x, values, float(end), budget * scale)
+    return RunCurve(name, x, values, float(end), budget * scale)
 
 
 def budgets(runs: Runs, at: At) -> Budgets:
@@ -107,9 +113,9 @@ def scored_at(task: str, budgets: Budgets, at: At, axis: str) -> float:
     least, most = min(own, key=own.__getitem__), max(own, key=own.__getitem__)
     if at is None and own[most] - own[least] > _EARLY_BY * abs(own[most]):
         raise ValueError(
-            f"The budgets differ{task and f' on {task}'}: {place(axis, own[least])} for {least}, "
-            f"and {place(axis, own[most])} for {most}. Give --at a step, 'end' for each run's own, "
-            "or 'shortest'. If one counts frames and the other steps, give --scale."
+            f"The budgets differ{task and f' on {task}'}: {format_x(axis, own[least])} for "
+            f"{least}, and {format_x(axis, own[most])} for {most}. Give --at a step, 'end' for "
+            "each run's own, or 'shortest'. If one counts frames and the other steps, give --scale."
         )
     return own[most if at == "end" else least] if at is None or isinstance(at, str) else float(at)
 
@@ -126,7 +132,7 @@ def short_runs(runs: Runs, budgets: Budgets, ends: Mapping[str, float], at: At) 
     return found
 
 
-def _ended_early(run: Curve, budget: float) -> bool:
+def _ended_early(run: RunCurve, budget: float) -> bool:
     """Whether `run` stops so far before `budget` that it should have logged again."""
     if run.budget:
         return run.end < budget
@@ -142,13 +148,13 @@ def scores(runs: ByTask, ends: Mapping[str, float], last: float, axis: str) -> l
     return [np.array([_score(r, ends.get(t, np.inf), last, axis) for r in runs[t]]) for t in runs]
 
 
-def _score(run: Curve, end: float, last: float, axis: str) -> float:
+def _score(run: RunCurve, end: float, last: float, axis: str) -> float:
     """Returns the mean over the `last` share of the axis, up to `end` or the run's own end."""
     if not len(run.x):
         return float(run.values[0])
     # A run with one score, taken a moment after the others', has the same budget.
     if run.x[0] - end > _EARLY_BY * abs(end):
-        fault = f"{run.name} begins after {place(axis, end)}, where it would be scored."
+        fault = f"{run.name} begins after {format_x(axis, end)}, where it would be scored."
         raise ValueError(f"{fault} Give a later --at, or --exclude the run.")
     end = min(end, run.end)
     if run.x[-1] < end * (1 - last):  # No episode has ended in that range.
@@ -182,7 +188,7 @@ def curves(
     }
 
 
-def _on_grid(run: Curve, grid: np.ndarray, spacing: float) -> np.ndarray:
+def _on_grid(run: RunCurve, grid: np.ndarray, spacing: float) -> np.ndarray:
     # Averaging the rows around each point first lets every episode count, not just the nearest.
     position = np.round((run.x - grid[0]) / spacing) if spacing else run.x
     _, cell, count = np.unique(position, return_inverse=True, return_counts=True)

@@ -9,8 +9,8 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from tfmetrics_logs.compare.estimates import SIGNS
 from tfmetrics_logs.compare.results import Result
-from tfmetrics_logs.compare.scoring import place
-from tfmetrics_logs.compare.verdicts import aggregates, level, notes, scope
+from tfmetrics_logs.compare.scoring import format_x
+from tfmetrics_logs.compare.verdicts import aggregates, confidence_text, notes, scope_phrase
 from tfmetrics_logs.files.printable import printable
 
 
@@ -84,7 +84,7 @@ def _task_rows(result: Result) -> Iterator[_Row]:
         sign = SIGNS[result["mode"]] if low < high else -1
         show, cells = _numbers([of_task["mean"] for of_task in found], sign)
         is_cut = result["at"] == "shortest" and task in result["cut_short"]
-        cut = f"(at {place(result['x'], result['scored_at'][task])})" if is_cut else ""
+        cut = f"(at {format_x(result['x'], result['scored_at'][task])})" if is_cut else ""
         row = [_Cell(task or result["key"] or "", cut)]
         for cell, of_task, method in zip(cells, found, methods, strict=True):
             spread = f"± {show(of_task['std'])}" if of_task["seeds"] > 1 else ""
@@ -125,8 +125,8 @@ def _caption(result: Result) -> str:
     has_gap = "optimality_gap" in aggregates(result)
     gap = f", and the gap is to {result['target']:g}" if has_gap else ""
     return (
-        f"Mean ± standard deviation of {result['key'] or 'the score'}{scope(result)}, with "
+        f"Mean ± standard deviation of {result['key'] or 'the score'}{scope_phrase(result)}, with "
         f"n = {seeds}. Aggregates{' of normalised scores' if result['normalized'] else ''} have "
-        f"{level(result)} bootstrap intervals{gap}. "
+        f"{confidence_text(result)} bootstrap intervals{gap}. "
         f"The best of each row is bold{'' if result['mode'] == 'max' else '; lower is better'}."
     ) + "".join(f" {note}" for note in notes(result))

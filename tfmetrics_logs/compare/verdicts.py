@@ -6,10 +6,10 @@ from typing import Any, cast
 
 from tfmetrics_logs.compare.estimates import AGGREGATES, Aggregate, Interval
 from tfmetrics_logs.compare.results import Method, Pair, Result
-from tfmetrics_logs.compare.scoring import place
+from tfmetrics_logs.compare.scoring import format_x
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.read import summary
-from tfmetrics_logs.read.listing_text import number
+from tfmetrics_logs.read.listing_text import format_number
 
 
 class Comparison(dict[str, Any]):
@@ -20,12 +20,12 @@ class Comparison(dict[str, Any]):
         return summary.html(heading(result), _table(result), [*_verdicts(result), *notes(result)])
 
 
-def level(result: Result) -> str:
+def confidence_text(result: Result) -> str:
     """Returns the confidence level as a percentage."""
     return f"{100 * result['confidence']:g}%"
 
 
-def beats(result: Result) -> str:
+def better_sign(result: Result) -> str:
     """Returns the sign that stands between a better score and a worse one."""
     return ">" if result["mode"] == "max" else "<"
 
@@ -40,12 +40,12 @@ def aggregates(result: Result) -> dict[Aggregate, str]:
     return titles
 
 
-def scope(result: Result) -> str:
+def scope_phrase(result: Result) -> str:
     """Returns a phrase such as " over 26 tasks at step 1,000"."""
     tasks = f" over {len(result['tasks'])} tasks" if len(result["tasks"]) > 1 else ""
     if not (ends := result["scored_at"].values()):
         return tasks
-    places = dict.fromkeys(place(result["x"], end) for end in (min(ends), max(ends)))
+    places = dict.fromkeys(format_x(result["x"], end) for end in (min(ends), max(ends)))
     return f"{tasks} at " + ("each run's end" if result["at"] == "end" else " to ".join(places))
 
 
@@ -66,7 +66,7 @@ def notes(result: Result) -> list[str]:
         "where its task is scored" if result["at"] == "shortest" else "and keeps its last score"
     )
     lines = [
-        f"{run['run']} ends at {place(result['x'], run['end'])}, {effect}."
+        f"{run['run']} ends at {format_x(result['x'], run['end'])}, {effect}."
         for run in result["short_runs"]
     ]
     if result["left_out"]:
@@ -85,7 +85,7 @@ def heading(result: Result) -> str:
     gap = f"; gap to {result['target']:g}" if "optimality_gap" in aggregates(result) else ""
     return (
         f"{result['key'] or 'score'}{', normalised,' if result['normalized'] else ''}"
-        f"{scope(result)}; {level(result)} intervals{gap}"
+        f"{scope_phrase(result)}; {confidence_text(result)} intervals{gap}"
     )
 
 
@@ -102,7 +102,7 @@ def _table(result: Result) -> summary.Rows:
 
 def _verdicts(result: Result) -> list[str]:
     return [
-        f"P({pair['a']} {beats(result)} {pair['b']}) = {in_words(pair)}: "
+        f"P({pair['a']} {better_sign(result)} {pair['b']}) = {in_words(pair)}: "
         + verdict(pair, result["methods"])
         for pair in pairs(result)
     ]
@@ -119,5 +119,7 @@ def verdict(pair: Pair, methods: Mapping[str, Method]) -> str:
 
 def in_words(interval: Interval) -> str:
     """Returns "4.5 [3, 6]", or without an interval just the estimate."""
-    estimate, low, high = map(number, (interval["estimate"], interval["low"], interval["high"]))
+    estimate, low, high = map(
+        format_number, (interval["estimate"], interval["low"], interval["high"])
+    )
     return estimate if math.isnan(interval["low"]) else f"{estimate} [{low}, {high}]"

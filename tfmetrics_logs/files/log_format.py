@@ -1,4 +1,10 @@
-"""What the writers and the readers of log files agree on. docs/formats.md has examples."""
+"""What the writers and the readers of logs and of status.json agree on. See docs/formats.md."""
+
+import contextlib
+import json
+import os
+import socket
+from typing import TypedDict
 
 FORMAT_VERSION = 2
 
@@ -25,6 +31,12 @@ OUR_EVENT_FILES = "events.out.tfevents.*." + "[0-9]" * 9
 _QUOTE = "'"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
+STATUS_FILE = "status.json"
+STATUS_VERSION = 1
+# A live run rewrites the file far more often. The rest allows for slow stores and unequal clocks.
+LOST_AFTER_SECONDS = 300
+_FIELDS = {"state", "reason", "step", "num_steps", "seconds", "updated", "resumes"}
+
 
 def escape_cell(text: str) -> str:
     """Quotes text that a spreadsheet would evaluate, or a reader take for a leading column."""
@@ -36,3 +48,35 @@ def escape_cell(text: str) -> str:
 def unescape_cell(cell: str) -> str:
     """Undoes `escape_cell`."""
     return cell.removeprefix(_QUOTE)
+
+
+class Status(TypedDict, total=False):
+    """The fields that readers use. A run without the file has none."""
+
+    state: str
+    reason: str | None
+    step: int
+    num_steps: int | None
+    seconds: float
+    updated: float
+    returns: dict[str, dict[str, float | str]]
+    resumes: list[dict[str, int]]
+    machine: str
+    pid: int
+    git: dict[str, str] | None
+
+
+def parse_status(content: bytes) -> Status:
+    """Returns the fields, or {} for a file that is damaged, newer or another tool's."""
+    with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+        status = json.loads(content)
+        if status["format_version"] == STATUS_VERSION and status.keys() >= _FIELDS:
+            return status
+    return {}
+
+
+def this_machine() -> str:
+    """Returns a name under which process ids are unique. Containers may share a host's name."""
+    with contextlib.suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()

@@ -15,23 +15,23 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 from tqdm import tqdm
 
-from tfmetrics_logs.compare import keys as compared
 from tfmetrics_logs.compare import scoring, verdicts
 from tfmetrics_logs.compare.api import compare
 from tfmetrics_logs.compare.bounds import Bounds
 from tfmetrics_logs.compare.results import Result
+from tfmetrics_logs.compare.selection import keep_candidates
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.append_file import local_path
+from tfmetrics_logs.files.arguments import PathLike, listed
+from tfmetrics_logs.files.log_format import Status
 from tfmetrics_logs.files.replace import replacing
-from tfmetrics_logs.files.status_file import Status
 from tfmetrics_logs.files.urls import without_credentials
 from tfmetrics_logs.page.charts import Charts
-from tfmetrics_logs.read import listing_text, settings, sweep, tree
+from tfmetrics_logs.read import listing_text, loading, settings, storage, sweep
 from tfmetrics_logs.read.listing import TITLES, Lister, Row
 from tfmetrics_logs.read.loading import load_runs
-from tfmetrics_logs.read.series import PathLike, listed
-from tfmetrics_logs.read.status import status_of
-from tfmetrics_logs.read.table import Reading
+from tfmetrics_logs.read.run import status_of
+from tfmetrics_logs.read.table import ReadOptions
 
 _VIDEO = re.compile(r"(.*)/(\d+)\.mp4")
 
@@ -85,12 +85,12 @@ def report(
         raise ValueError(f"videos must be an integer, at least 0, got {videos!r}.")
     # What is wrong with the arguments is an error, where what is wrong with the runs is a note.
     scoring.check_options(last, at)
-    reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
-    found = _Sweep(paths, reading, key, mode, Path(out))
+    options = ReadOptions.of(step_key, split_by, group_by, task_by, repeats)
+    found = _Sweep(paths, options, key, mode, Path(out))
     found.lister.check_keys(runs := found.lister.frame(found.rows))
     # A run that crashed at its start has a row, but may have no settings.
     drawn = {name: list(filter(None, own)) for name, own in found.named.items() if any(own)}
-    placed = list(settings.places(drawn, reading, listed(key))) if drawn else []
+    placed = list(settings.group_runs(drawn, options, listed(key))) if drawn else []
     # The runs stand in for their paths, so that nothing is read twice.
     methods = cast(sweep.NamedPaths, {name: own for name, own in found.named.items() if own})
     rank = functools.partial(
@@ -109,7 +109,7 @@ def report(
         repeats=repeats,
     )
     result, notes = _ranking(rank)
-    names = listing_text.short_names(runs)
+    names = listing_text.run_names(runs)
     short = {str(row["run"]): name for row, name in zip(found.rows, names, strict=True)}
     best = runs.dropna(subset="best").sort_values("best", ascending=mode == "min", kind="stable")
     page = _template().generate(
@@ -137,15 +137,15 @@ class _Sweep:
     """Reads each run, and keeps only its row, its thinned curves and what `compare` needs."""
 
     def __init__(
-        self, given: sweep.NamedPaths, reading: Reading, key: str | None, mode: str, out: Path
+        self, given: sweep.NamedPaths, options: ReadOptions, key: str | None, mode: str, out: Path
     ) -> None:
-        self.lister = Lister(reading, key, mode)
+        self.lister = Lister(options, key, mode)
         # The page may lie among the runs.
         matches = [
             m for m in sweep.each_path(given) if os.path.abspath(m[1]) != str(out.absolute())
         ]
-        self.charts = Charts(len(matches), reading.repeats)
-        self.named: sweep.Named = {}
+        self.charts = Charts(len(matches), options.repeats)
+        self.named: loading.Named = {}
         self.rows: list[Row] = []
         self.paths: list[str] = []  # With `statuses`, one for each row.
         self.statuses: list[Status] = []
@@ -153,7 +153,7 @@ class _Sweep:
             matches, "Reading runs", unit="run", leave=False, disable=None
         ):
             try:
-                runs = load_runs(path, reading, fields)
+                runs = load_runs(path, options, fields)
                 rows = [self.lister.row_of(name, run, run.source.status) for run in runs]
             except (ValueError, OSError) as error:
                 if len(matches) == 1:
@@ -165,7 +165,7 @@ class _Sweep:
             self.statuses += [status_of(path)] * len(rows)
             for run in runs:
                 self.charts.add(run, len(runs))
-                compared.keep_offered(run, listed(key))
+                keep_candidates(run, listed(key))
             self.named.setdefault(name, []).extend(runs)
 
 
@@ -188,10 +188,10 @@ def _videos(
     best: pd.DataFrame, paths: Sequence[str], names: pd.Series
 ) -> Iterator[dict[str, object]]:
     for row in best.index:
-        media = tree.join(paths[row], "media")
-        found = filter(None, map(_VIDEO.fullmatch, tree.files_below(media)))
+        media = storage.join(paths[row], "media")
+        found = filter(None, map(_VIDEO.fullmatch, storage.files_below(media)))
         newest = max(found, key=lambda match: int(match[2]), default=None)
-        if newest and (content := tree.read(tree.join(media, newest[0]))):
+        if newest and (content := storage.read_file(storage.join(media, newest[0]))):
             data = base64.b64encode(content).decode()
             yield {"run": names[row], "key": newest[1], "step": int(newest[2]), "data": data}
 

@@ -11,9 +11,9 @@ from tfmetrics_logs.compare.results import Result
 from tfmetrics_logs.files.strict_json import to_json_value
 from tfmetrics_logs.plot import curves, figure
 from tfmetrics_logs.read.names import is_return
-from tfmetrics_logs.read.run import Run, default_keys
-from tfmetrics_logs.read.series import AXES, Series
-from tfmetrics_logs.read.settings import Place
+from tfmetrics_logs.read.run import LoggedRun, default_keys
+from tfmetrics_logs.read.series import AXES, LoggedSeries
+from tfmetrics_logs.read.settings import RunGroup
 
 # A group of rows takes up to 27 bytes, and Plotly itself 5 MB.
 _GROUPS_ON_A_PAGE, _GROUPS_IN_A_CURVE = 340_000, 500
@@ -27,7 +27,7 @@ class Charts:
         self._share, self._repeats = _GROUPS_ON_A_PAGE / max(num_paths, 1), repeats
         self._curves: dict[int, list[tuple[str, str | None, _Packed]]] = {}  # By a run's id.
 
-    def add(self, run: Run, num_runs_at_its_path: int) -> None:
+    def add(self, run: LoggedRun, num_runs_at_its_path: int) -> None:
         keys = default_keys([run])
         lines = [(key, each) for key in keys for each in curves.as_lines(run[key], self._repeats)]
         room = min(self._share / num_runs_at_its_path / max(len(lines), 1), _GROUPS_IN_A_CURVE)
@@ -38,23 +38,23 @@ class Charts:
 
     def as_data(
         self,
-        placed: Sequence[tuple[Run, Place]],
+        grouped_runs: Sequence[tuple[LoggedRun, RunGroup]],
         names: Mapping[str, str],
         result: Result | None,
     ) -> dict[str, object]:
         """Returns what page.js draws. `names` has each run's short name."""
         ranked = list(result["ranking"]) if result else []
-        titles = dict.fromkeys([*ranked, *(place.title for _, place in placed)])
+        titles = dict.fromkeys([*ranked, *(run_group.title for _, run_group in grouped_runs)])
         methods = {title: number for number, title in enumerate(titles)}
         charts = collections.defaultdict(list)
-        for number, (run, place) in enumerate(placed):
+        for number, (run, run_group) in enumerate(grouped_runs):
             for key, axis, packed in self._curves[id(run)]:
-                charts[" · ".join([key, *place.task.values()]), axis, is_return(key)].append(
+                charts[" · ".join([key, *run_group.task.values()]), axis, is_return(key)].append(
                     {"run": number, **packed}
                 )
         runs = [
-            {"name": names[run.name], "method": methods[place.title], "resumes": run.resumes}
-            for run, place in placed
+            {"name": names[run.name], "method": methods[run_group.title], "resumes": run.resumes}
+            for run, run_group in grouped_runs
         ]
         in_order = sorted(charts, key=lambda chart: not chart[2])  # The returns come first.
         return {
@@ -67,7 +67,7 @@ class Charts:
         }
 
 
-def _thinned(series: Series, axis: str | None, room: float, what: str) -> _Packed:
+def _thinned(series: LoggedSeries, axis: str | None, room: float, what: str) -> _Packed:
     size = math.ceil(len(series.values) / max(room, 1))
     groups = curves.group_rows(*curves.points(series, axis, what), size)
     columns = {"x": groups["x"], "y": groups["mean"], "faults": groups["x"][~groups["all_finite"]]}

@@ -16,8 +16,7 @@ from matplotlib.patches import Patch
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.arguments import check_choice, positive_int
 from tfmetrics_logs.plot import figure
-from tfmetrics_logs.read.repeats import TIED, settle
-from tfmetrics_logs.read.series import AXES, Series
+from tfmetrics_logs.read.series import AXES, TIED, LoggedSeries, split_repeats
 
 _DEFAULT_GROUPS, _SMOOTHED_GROUPS = 50, 1_000
 _MAX_DOTS = 60
@@ -33,7 +32,7 @@ class Line(NamedTuple):
 
     name: str
     key: str
-    series: Series
+    series: LoggedSeries
     task: str = ""
     resumes: Sequence[float] = ()  # The steps at which the run was resumed.
 
@@ -88,17 +87,17 @@ def draw(
                 _mark(panel, _resumes_on(line, axis), 0.02, style["color"], _RESUME)
             in_units = "" if unit == 1 else f"\n(in units of {unit:g})"
             panel.xaxis.set_major_formatter(figure.short_number)
-            panel.set_xlabel(figure.label(texts.xlabel or figure.X_LABELS[axis], 60))
-            panel.set_ylabel(figure.label(texts.ylabel or key) + in_units)
-            panel.set_title(figure.label(task, 30), loc="left", size=9)
+            panel.set_xlabel(figure.wrap(texts.xlabel or figure.X_LABELS[axis], 60))
+            panel.set_ylabel(figure.wrap(texts.ylabel or key) + in_units)
+            panel.set_title(figure.wrap(task, 30), loc="left", size=9)
             if size > 1:
                 panel.set_title(f"groups of {size:,} rows", loc="right", size=8, color="0.4")
     return page
 
 
-def as_lines(series: Series, repeats: str | None) -> list[Series]:
+def as_lines(series: LoggedSeries, repeats: str | None) -> list[LoggedSeries]:
     """Splits a series as `repeats` says. By default, a new line begins where steps start over."""
-    return settle(series, repeats or ("pool" if series.doubt == TIED else "seeds"))
+    return split_repeats(series, repeats or ("pool" if series.doubt == TIED else "seeds"))
 
 
 def group_rows(x: np.ndarray, values: np.ndarray, size: int) -> pd.DataFrame:
@@ -115,13 +114,13 @@ def group_rows(x: np.ndarray, values: np.ndarray, size: int) -> pd.DataFrame:
     return found.assign(x=groups["x"].mean(), all_finite=groups["finite"].all())
 
 
-def _unit(overlaid: Sequence[Series]) -> float:
+def _unit(overlaid: Sequence[LoggedSeries]) -> float:
     """Returns 1, or a power of ten for values whose squares or whose range would overflow."""
     largest = max(np.abs(s.values).max(initial=0, where=np.isfinite(s.values)) for s in overlaid)
     return 10.0 ** math.floor(math.log10(largest)) if largest > _LARGEST_PLAIN_VALUE else 1
 
 
-def points(series: Series, axis: str | None, what: str) -> tuple[np.ndarray, np.ndarray]:
+def points(series: LoggedSeries, axis: str | None, what: str) -> tuple[np.ndarray, np.ndarray]:
     """Returns float64 `[N]` x and y, without the rows that lack an x. `what` is for the warning."""
     x = series.axes[axis] if axis else np.arange(1.0, len(series.values) + 1)
     placed = np.isfinite(x)

@@ -16,8 +16,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from tfmetrics_logs.files.append_file import local_path
+from tfmetrics_logs.files.arguments import PathLike
 from tfmetrics_logs.files.replace import replacing
-from tfmetrics_logs.read.series import PathLike
 
 Style = dict[str, Any]  # Keyword arguments for Matplotlib, each of its own type.
 
@@ -114,7 +114,7 @@ def short_number(x: float, _position: object) -> str:
     return EngFormatter(sep="")(x) if abs(x) >= 1 else EngFormatter.fix_minus(f"{round(x, 12):g}")
 
 
-def label(text: object, width: int = 36) -> str:
+def wrap(text: object, width: int = 36) -> str:
     """Wraps a name between its words, without the control characters that break an SVG."""
     printable, lines = "".join(c if c.isprintable() else " " for c in str(text)), [""]
     for word in re.split(r"(?<=[ /_-])|(?<=[a-z])(?=[A-Z][a-z])", printable):
@@ -161,8 +161,8 @@ def _add_legend(figure: Figure, legend: Sequence[Artist], title: str | None, sca
     """Fits as many entries side by side as there is room for. Returns the height in inches."""
     room = figure.get_figwidth() / scale
     characters = min(60, int((room - _LEGEND_HANDLE) / _CHARACTER))
-    labels = [label(handle.get_label(), characters) for handle in legend]
+    labels = [wrap(handle.get_label(), characters) for handle in legend]
     entry = _LEGEND_HANDLE + _CHARACTER * min(characters, max(map(len, labels), default=0))
-    columns, heading = max(1, int(room // entry)), title and label(title, int(12 * room))
+    columns, heading = max(1, int(room // entry)), title and wrap(title, int(12 * room))
     box = figure.legend(legend, labels, loc="outside upper center", ncols=columns, title=heading)
     return box.get_window_extent().height / figure.dpi

@@ -1,7 +1,9 @@
 """Turns any tool's log files into runs.
 
-`parsers` turn bytes into columns, `layouts` say what the columns mean, `long_table` labels the
-result, and `run` groups it. `loading` drives them, and `names` has the names that other tools use.
-`sweep` finds the runs that a command is given, `settings` sorts them into methods and tasks, and
-`listing` gives each a row.
+`sweep` finds the paths of runs, and `loading` takes each this way:
+
+    a file -> a `LogParser` -> a `LogTable` of columns -> a `Part` for each run in it
+           -> a layout -> a `Block` for each key -> a `LoggedRun`
+
+`settings` then sorts runs into methods and tasks, and `listing` gives each a row.
 """

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tfmetrics_logs.read import summary, sweep
+from tfmetrics_logs.files.arguments import PathLike, listed
+from tfmetrics_logs.read import loading, summary, sweep
+from tfmetrics_logs.read.listing import hashable
 from tfmetrics_logs.read.loading import load_runs
-from tfmetrics_logs.read.patterns import find_paths
-from tfmetrics_logs.read.repeats import settle
+from tfmetrics_logs.read.names import find_key, unknown_key
 from tfmetrics_logs.read.run import in_brackets
-from tfmetrics_logs.read.series import PathLike, find_key, hashable, listed, unknown_key
-from tfmetrics_logs.read.settings import places
-from tfmetrics_logs.read.table import Reading
+from tfmetrics_logs.read.series import split_repeats
+from tfmetrics_logs.read.settings import group_runs
+from tfmetrics_logs.read.sweep import find_paths
+from tfmetrics_logs.read.table import ReadOptions
 
 _FRAME_COLUMNS = ("run", "key", "step", "value")
 
@@ -43,12 +45,16 @@ def summarize(
         cover the finite values, and `std` is that of the population. Seeds are pooled, but tasks
         and settings are kept apart, as in "return[game=Pong]".
     """
-    reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
+    options = ReadOptions.of(step_key, split_by, group_by, task_by, repeats)
     parts: dict[str, list[np.ndarray]] = collections.defaultdict(list)
-    for run, place in places(sweep.load_all(path, reading), reading):
-        labels = ({"name": place.name} if place.name else {}) | place.method | place.task
+    for run, run_group in group_runs(loading.load_all(path, options), options):
+        labels = (
+            ({"name": run_group.name} if run_group.name else {}) | run_group.method | run_group.task
+        )
         for key, series in run.items():
-            parts[key + in_brackets(labels)] += (each.values for each in settle(series, repeats))
+            parts[key + in_brackets(labels)] += (
+                each.values for each in split_repeats(series, repeats)
+            )
     return {key: summary.statistics(np.concatenate(own)) for key, own in parts.items()}
 
 
@@ -81,7 +87,7 @@ def to_frame(
         raise ValueError(f"{{{taken.pop()}}} is the name of a column of every frame. Use another.")
     curves, settings, known = [], {}, dict[str, None]()
     for path, texts in paths.items():
-        for run in load_runs(path, Reading(step_key, listed(split_by))):
+        for run in load_runs(path, ReadOptions(step_key, listed(split_by))):
             for key in wanted or [key for key in run if not run[key].is_axis] or run:
                 if series := run.get(find_key(key, run) or key):
                     cells = (run.name, key, series.axes.get("steps", np.nan), series.values)

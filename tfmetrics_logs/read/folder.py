@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from tfmetrics_logs.files.arguments import PathLike
 from tfmetrics_logs.files.log_format import EARLIER, OUR_EVENT_FILES
 from tfmetrics_logs.read.names import AXIS_COLUMNS, NAMED_SEED
-from tfmetrics_logs.read.parsers.documents import NPY_START, NPZ_START, Document, mlflow_key
-from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.parsers.growing import Log, opened, text_decoder
-from tfmetrics_logs.read.parsers.text_log import TextLog
-from tfmetrics_logs.read.series import PathLike
+from tfmetrics_logs.read.parsers.documents import NPY_START, NPZ_START, DocumentParser, mlflow_key
+from tfmetrics_logs.read.parsers.events import EventParser
+from tfmetrics_logs.read.parsers.growing import LogParser, opened, text_decoder
+from tfmetrics_logs.read.parsers.text_log import TextParser
 
 SETTINGS_FILES = ("config.json", "params.json", "variant.json")
 # Of two copies the first is kept, and JSON has more digits than Stable-Baselines3's CSV.
@@ -25,16 +25,16 @@ _LONE_OBJECT = re.compile(r'\s*\{\s*"(?!format_version)[^\[\n]*\[.*\s*')
 _HEAD_BYTES = 1 << 18
 
 
-def parser_of(path: Path, name: str) -> type[Log]:
+def parser_of(path: Path, name: str) -> type[LogParser]:
     """Tells a file's format from its content. `name` is for messages."""
     head, text = _head(path, name)
     # The first record is short and names the format. A renamed or damaged file lacks one sign.
     signs = [head[4:8] == bytes(4), b"brain.Event:" in head[:64], "tfevents" in path.name]
     if sum(signs) >= 2:
-        return EventLog
+        return EventParser
     is_json = _JSON_DOCUMENT.match(text) or _LONE_OBJECT.fullmatch(text)
     is_document = is_json or head.startswith((NPZ_START, NPY_START)) or mlflow_key(path)
-    return Document if is_document else TextLog
+    return DocumentParser if is_document else TextParser
 
 
 def table_files(folder: Path) -> Iterator[tuple[Path, bool]]:
@@ -76,7 +76,7 @@ def event_files(folder: Path) -> list[Path]:
         path
         for path in dict.fromkeys([*near, *sorted(folder.rglob(OUR_EVENT_FILES))])
         if path.is_file() and not is_set_aside(path.relative_to(folder).as_posix())
-        if parser_of(path, path.name) is EventLog
+        if parser_of(path, path.name) is EventParser
     ]
 
 

@@ -8,18 +8,17 @@ import numpy as np
 import pandas as pd
 
 from tfmetrics_logs.files import printable
-from tfmetrics_logs.files.arguments import check_choice
+from tfmetrics_logs.files.arguments import check_choice, listed
+from tfmetrics_logs.files.log_format import Status
 from tfmetrics_logs.files.secrets import masked
-from tfmetrics_logs.files.status_file import Status
 from tfmetrics_logs.files.urls import without_credentials
-from tfmetrics_logs.read import names, repeats, sweep, tree
-from tfmetrics_logs.read.loading import Follower
-from tfmetrics_logs.read.run import Run
-from tfmetrics_logs.read.series import Series, ending_in, find_key, hashable, listed, unknown_key
+from tfmetrics_logs.read import names, storage, sweep
+from tfmetrics_logs.read.loading import LogReader
+from tfmetrics_logs.read.names import ending_in, find_key, unknown_key
+from tfmetrics_logs.read.run import LoggedRun, flatten, status_of
+from tfmetrics_logs.read.series import LoggedSeries, latest_attempt
 from tfmetrics_logs.read.settings import sort_key
-from tfmetrics_logs.read.source import flat
-from tfmetrics_logs.read.status import status_of
-from tfmetrics_logs.read.table import Reading
+from tfmetrics_logs.read.table import ReadOptions
 
 Row = dict[str, object]
 # The columns of every list. The keys that were asked for follow, and then the settings.
@@ -68,11 +67,11 @@ def list_runs(
         run died without a word, "unknown" for another tool's log, or "unreadable". A value that is
         not known is NaN.
     """
-    reading = Reading.of(step_key, split_by, group_by, task_by, repeats)
-    lister = Lister(reading, key, mode, listed(keys))
+    options = ReadOptions.of(step_key, split_by, group_by, task_by, repeats)
+    lister = Lister(options, key, mode, listed(keys))
     frame = lister.frame([row for match in sweep.each_path(paths) for row in lister.rows(*match)])
     lister.check_keys(frame)
-    return in_order(frame, reading, listed(sort), reverse)
+    return sort_runs(frame, options, listed(sort), reverse)
 
 
 class Lister:
@@ -80,16 +79,16 @@ class Lister:
 
     def __init__(
         self,
-        reading: Reading,
+        options: ReadOptions,
         key: str | None,
         mode: str,
         keys: Sequence[str] = (),
         is_live: bool = False,
     ) -> None:
         check_choice("mode", mode, ("max", "min"))
-        self._reading, self._key, self._mode, self._keys = reading, key, mode, keys
+        self._options, self._key, self._mode, self._keys = options, key, mode, keys
         self._is_live = is_live
-        self._followers: dict[str, Follower] = {}
+        self._readers: dict[str, LogReader] = {}
         self._known_keys: dict[str, None] = {}
 
     def rows(self, name: str, path: str, fields: dict[str, str]) -> list[Row]:
@@ -97,8 +96,8 @@ class Lister:
         try:
             status = status_of(path)
             if results := self._stated_results(status):
-                config = json.loads(tree.read(tree.join(path, "config.json")) or "{}")
-                settings = flat(masked("", config) if isinstance(config, dict) else {}) | fields
+                config = json.loads(storage.read_file(storage.join(path, "config.json")) or "{}")
+                settings = flatten(masked("", config) if isinstance(config, dict) else {}) | fields
                 return [self._row(name, without_credentials(path), status, results, settings)]
             return [self.row_of(name, run, status) for run in self._read(path, fields)]
         except (ValueError, OSError) as error:
@@ -109,11 +108,13 @@ class Lister:
         row = self._row(name, without_credentials(path), {}, {}, fields)
         return row | {"state": "unreadable", "reason": str(error)}
 
-    def row_of(self, name: str, run: Run, status: Status) -> Row:
+    def row_of(self, name: str, run: LoggedRun, status: Status) -> Row:
         """Returns the row of a run that has been read."""
         self._known_keys |= dict.fromkeys(run)
-        run_series = {k: repeats.latest(s, self._reading.repeats) for k, s in run.items()}
-        results: Row = dict(zip(("step", "steps_per_second"), pace(run_series), strict=True))
+        run_series = {k: latest_attempt(s, self._options.repeats) for k, s in run.items()}
+        results: Row = dict(
+            zip(("step", "steps_per_second"), step_and_speed(run_series), strict=True)
+        )
         usual = names.return_keys(run, means_first=True).values()
         wanted = run.keys_meant(self._key) if self._key else usual
         if key := next(iter(wanted), None):
@@ -146,7 +147,7 @@ class Lister:
 
     def _stated_results(self, status: Status) -> Row | None:
         """Returns what the status says of the results, unless the logs must be read for them."""
-        is_usual = self._mode == "max" and not self._keys and not self._reading.step_key
+        is_usual = self._mode == "max" and not self._keys and not self._options.step_key
         if not is_usual or status.get("state") == "lost":  # Its logs may be ahead of its status.
             return None
         returns = status.get("returns") or {}
@@ -154,15 +155,15 @@ class Lister:
             return None
         return {"key": key, **{name: float(value) for name, value in returns[key].items()}}
 
-    def _read(self, path: str, fields: dict[str, str]) -> list[Run]:
-        follower = self._followers.get(path) or Follower(path, self._reading, fields)
-        follower.read(final=not self._is_live)
+    def _read(self, path: str, fields: dict[str, str]) -> list[LoggedRun]:
+        reader = self._readers.get(path) or LogReader(path, self._options, fields)
+        reader.read(final=not self._is_live)
         if self._is_live:
-            self._followers[path] = follower
+            self._readers[path] = reader
         else:
-            for note in follower.notes:
+            for note in reader.notes:
                 printable.warn(note)
-        return follower.runs
+        return reader.runs
 
     def _row(
         self, name: str, run: str, status: Status, results: Row, settings: Mapping[str, object]
@@ -173,7 +174,7 @@ class Lister:
                 column: status[column] for column in ("state", "num_steps", "updated", "reason")
             }
             row["resumes"] = len(status["resumes"])
-        if status and not self._reading.step_key:
+        if status and not self._options.step_key:
             # The status of a live or a lost run may be seconds behind its logs.
             row["step"] = np.fmax(status["step"], cast(float, row.get("step", 0)))
             if status["seconds"]:
@@ -185,11 +186,11 @@ class Lister:
         }
 
 
-def in_order(
-    frame: pd.DataFrame, reading: Reading, sort: Sequence[str], reverse: bool
+def sort_runs(
+    frame: pd.DataFrame, options: ReadOptions, sort: Sequence[str], reverse: bool
 ) -> pd.DataFrame:
     """Sorts a list of runs by columns, each named in full or by its last part."""
-    asked = [*sort, *listed(reading.task_by), *reading.group_by]
+    asked = [*sort, *listed(options.task_by), *options.group_by]
     columns = list(dict.fromkeys(_column_of(name, frame) for name in asked))
 
     def ranks(column: pd.Series) -> pd.Series:
@@ -213,7 +214,7 @@ def _column_of(name: str, frame: pd.DataFrame) -> str:
     raise ValueError(f"No column {name!r}. The columns are: {', '.join(map(repr, frame))}.")
 
 
-def pace(run: Mapping[str, Series]) -> tuple[float, float]:
+def step_and_speed(run: Mapping[str, LoggedSeries]) -> tuple[float, float]:
     """Returns a run's last step and its recent steps a second, each NaN if it is unknown."""
     if not (stepped := [series for series in run.values() if "steps" in series.axes]):
         return np.nan, np.nan
@@ -222,11 +223,11 @@ def pace(run: Mapping[str, Series]) -> tuple[float, float]:
     return _end(newest, "steps"), _speed(newest) if "time" in newest.axes else np.nan
 
 
-def _end(series: Series, axis: str) -> float:
+def _end(series: LoggedSeries, axis: str) -> float:
     return np.fmax.reduce(series.axes.get(axis, []), initial=0)
 
 
-def _speed(series: Series) -> float:
+def _speed(series: LoggedSeries) -> float:
     """Returns the median over recent stretches, which a pause before a resume does not lower."""
     count = len(series.values)
     first = max(0, count - 1 - max(_SPEED_SAMPLES, count // 10))
@@ -246,3 +247,10 @@ def _encodable(row: Row) -> Row:
 
 def _is_copy(key: str, settings: Mapping[str, object]) -> bool:
     return key.startswith("config/") and key.removeprefix("config/") in settings
+
+
+def hashable(value: object) -> object:
+    """Returns a setting with tuples for its lists and dicts, so that a frame can group by it."""
+    if isinstance(value, dict):
+        value = [list(item) for item in value.items()]
+    return tuple(map(hashable, value)) if isinstance(value, list) else value

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tfmetrics_logs.files.printable import printable
 from tfmetrics_logs.read.listing import COLUMNS, TITLES
-from tfmetrics_logs.read.settings import text
+from tfmetrics_logs.read.settings import as_text
 
 _MAX_SETTING = 40  # In characters.
 
@@ -30,9 +30,9 @@ def cells(runs: pd.DataFrame, keys: Sequence[str] = ()) -> pd.DataFrame:
         "state": str,
         "step": "{:,.0f}".format,
         "progress": lambda share: f"{int(round(100 * share, 9))}%",
-        "steps_per_second": speed,
+        "steps_per_second": format_speed,
         **({"key": str} if runs["key"].nunique() > 1 else {}),
-        **dict.fromkeys(["latest", "best", *(key for key in keys if key in runs)], number),
+        **dict.fromkeys(["latest", "best", *(key for key in keys if key in runs)], format_number),
         **({"resumes": "{:.0f}".format} if runs["resumes"].any() else {}),
     }
     for name in runs.columns[len(COLUMNS) :]:
@@ -45,17 +45,17 @@ def cells(runs: pd.DataFrame, keys: Sequence[str] = ()) -> pd.DataFrame:
     }
     if "latest" in shown:  # With a key, a NaN is what the run has logged.
         shown["latest"] = shown["latest"].mask(runs["key"].notna() & runs["latest"].isna(), "nan")
-    return pd.DataFrame({"run": short_names(runs), **shown})
+    return pd.DataFrame({"run": run_names(runs), **shown})
 
 
-def short_names(runs: pd.DataFrame) -> pd.Series:
+def run_names(runs: pd.DataFrame) -> pd.Series:
     """Returns each run's name without the folder that the heading gives."""
     return runs["run"].str.removeprefix(_shared_folder(runs))
 
 
 def remarks(runs: pd.DataFrame) -> list[str]:
     """Returns a line that says why, for each run that has ended early or cannot be read."""
-    rows = zip(short_names(runs), runs["state"], runs["reason"], strict=True)
+    rows = zip(run_names(runs), runs["state"], runs["reason"], strict=True)
     return [
         f"{name} {state}: {reason}"
         for name, state, reason in rows
@@ -74,21 +74,21 @@ def lines(runs: pd.DataFrame, keys: Sequence[str] = ()) -> list[str]:
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def number(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def speed(steps_per_second: float) -> str:
+def format_speed(steps_per_second: float) -> str:
     return f"{steps_per_second:,.{0 if steps_per_second >= 100 else 2}f}"
 
 
-def age(unix_time: float) -> str:
+def format_age(unix_time: float) -> str:
     """Returns the time since then, as in "0:00:04"."""
     return str(datetime.timedelta(seconds=max(0, round(time.time() - unix_time))))
 
 
 def _setting(value: object) -> str:
-    shown = f"{value:.6g}" if isinstance(value, float) and value % 1 else text(value)
+    shown = f"{value:.6g}" if isinstance(value, float) and value % 1 else as_text(value)
     return shown if len(shown) <= _MAX_SETTING else f"{shown[: _MAX_SETTING - 3]}..."
 
 

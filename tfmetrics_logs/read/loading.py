@@ -1,27 +1,31 @@
 """Loads a file or a run's folder as runs: once, or again as it grows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.append_file import local_path
+from tfmetrics_logs.files.arguments import PathLike
 from tfmetrics_logs.files.urls import is_url, without_credentials
-from tfmetrics_logs.read import folder, long_table, remote
+from tfmetrics_logs.read import folder, storage
+from tfmetrics_logs.read.blocks import read_blocks
+from tfmetrics_logs.read.names import is_among, unknown_key
 from tfmetrics_logs.read.parsers.documents import mlflow_key
-from tfmetrics_logs.read.parsers.growing import Log, NotALogError
-from tfmetrics_logs.read.run import Run, runs_of
-from tfmetrics_logs.read.series import PathLike, unknown_key
-from tfmetrics_logs.read.source import Source
-from tfmetrics_logs.read.table import Reading, Table
+from tfmetrics_logs.read.parsers.growing import LogParser, NotALogError
+from tfmetrics_logs.read.run import LoggedRun, RunFiles, runs_of
+from tfmetrics_logs.read.sweep import NamedPaths, by_name, each_path
+from tfmetrics_logs.read.table import LogTable, ReadOptions
 
-_AS_ONE_RUN = Reading(splits=False)
+_AS_ONE_RUN = ReadOptions(splits=False)
+Named = dict[str, list[LoggedRun]]  # By the name that the user gave their paths, or "".
 
 
 class NoStepKeyError(ValueError):
     """The log lacks the column that was to give its steps."""
 
 
-def load(path: PathLike, step_key: str | None = None) -> Run:
+def load(path: PathLike, step_key: str | None = None) -> LoggedRun:
     """Reads every numeric series of a log file, or of the logs in a run's folder.
 
     In a folder, it reads the .jsonl, .ndjson, .csv and .tsv files, any .json with one report on
@@ -47,17 +51,19 @@ def load(path: PathLike, step_key: str | None = None) -> Run:
         ValueError: The log is faulty, ambiguous, past a limit or without numbers.
         OSError: The log cannot be read.
     """
-    return load_runs(path, Reading(step_key, splits=False))[0]
+    return load_runs(path, ReadOptions(step_key, splits=False))[0]
 
 
-def load_runs(path: PathLike, reading: Reading, fields: dict[str, str] | None = None) -> list[Run]:
+def load_runs(
+    path: PathLike, options: ReadOptions, fields: dict[str, str] | None = None
+) -> list[LoggedRun]:
     """Reads a log as a run for each combination of its labels. One of ours may still be empty."""
-    follower = Follower(path, reading, fields)
-    runs = follower.read(final=True)
-    for note in follower.notes:
+    reader = LogReader(path, options, fields)
+    runs = reader.read(final=True)
+    for note in reader.notes:
         printable.warn(note, stacklevel=3)
-    if not any(runs) and not (reading.splits and runs[0].source.status):
-        raise ValueError(f"Found no numeric series in {follower.name}.")
+    if not any(runs) and not (options.splits and runs[0].source.status):
+        raise ValueError(f"Found no numeric series in {reader.name}.")
     return runs
 
 
@@ -65,14 +71,14 @@ def load_runs(path: PathLike, reading: Reading, fields: dict[str, str] | None = 
 class _Scan:
     """What one pass over a run's files has found."""
 
-    logs: dict[Path, Log] = field(default_factory=dict)
+    logs: dict[Path, LogParser] = field(default_factory=dict)
     optional: set[Path] = field(default_factory=set)  # Those that only add keys.
     has_grown: bool = False
     notes: list[str] = field(default_factory=list)  # One for each file that was skipped.
-    unread: dict[str, str] = field(default_factory=dict)  # Why, for each of their columns.
+    skipped: dict[str, str] = field(default_factory=dict)  # Why, for each of their columns.
 
 
-class Follower:
+class LogReader:
     """Reads a log file or a run's folder again and again, taking in only the new bytes.
 
     It follows resumes, new files, and files that are replaced.
@@ -84,33 +90,36 @@ class Follower:
     """
 
     def __init__(
-        self, path: PathLike, reading: Reading = _AS_ONE_RUN, fields: dict[str, str] | None = None
+        self,
+        path: PathLike,
+        options: ReadOptions = _AS_ONE_RUN,
+        fields: dict[str, str] | None = None,
     ) -> None:
-        self.name, self._reading, self._fields = without_credentials(path), reading, fields or {}
-        self._mirror = remote.Mirror(str(path)) if is_url(path) else None
-        if not self._mirror:
+        self.name, self._options, self._fields = without_credentials(path), options, fields or {}
+        self._copy = storage.LocalCopy(str(path)) if is_url(path) else None
+        if not self._copy:
             local_path(path, "path")
-        self._path = self._mirror.path if self._mirror else Path(path).expanduser()
-        self._logs: dict[Path, Log] = {}
-        self.runs: list[Run] = []
+        self._path = self._copy.path if self._copy else Path(path).expanduser()
+        self._logs: dict[Path, LogParser] = {}
+        self.runs: list[LoggedRun] = []
         self.notes: list[str] = []
 
     @property
-    def run(self) -> Run | None:
+    def run(self) -> LoggedRun | None:
         """The first of the `runs`, if there is one yet."""
         return self.runs[0] if self.runs else None
 
     def last_written(self) -> float | None:
         """Returns the Unix time at which any of the local logs read so far was last written to."""
-        return max((p.stat().st_mtime for p in self._logs if not self._mirror), default=None)
+        return max((p.stat().st_mtime for p in self._logs if not self._copy), default=None)
 
-    def read(self, final: bool = False) -> list[Run]:
+    def read(self, final: bool = False) -> list[LoggedRun]:
         """Returns the runs so far, which may have no series yet, or [] if nothing is new.
 
         Unless `final`, it waits for a path that does not exist, and for an unfinished last line.
         """
-        if self._mirror:
-            self._mirror.update(must_exist=final)
+        if self._copy:
+            self._copy.update(must_exist=final)
         if not final and not self._path.exists():
             return []
         # If reading fails half way, the next call starts afresh instead of missing rows.
@@ -124,7 +133,7 @@ class Follower:
         self.notes = scan.notes + [note for log in by_age for note in log.table.notes]
         return runs
 
-    def _scan(self, known: dict[Path, Log], final: bool) -> _Scan:
+    def _scan(self, known: dict[Path, LogParser], final: bool) -> _Scan:
         scan, is_folder = _Scan(), self._path.is_dir()
         files = folder.table_files(self._path) if is_folder else [(self._path, False)]
         for path, is_optional in files:
@@ -141,27 +150,27 @@ class Follower:
                 if not is_optional and (is_needed or not isinstance(error, NotALogError)):
                     raise
                 scan.notes.append(f"Skipped a file: {error}")
-                scan.unread |= dict.fromkeys(log.table.numbers if log else (), str(error))
+                scan.skipped |= dict.fromkeys(log.table.numbers if log else (), str(error))
         if is_folder and not any(map(_has_reports, scan.logs.values())):  # Events repeat those.
             for path in folder.event_files(self._path):
                 scan.logs[path] = self._opened(path, known.get(path))
                 scan.has_grown |= scan.logs[path].update(final)
         return scan
 
-    def _opened(self, path: Path, known: Log | None) -> Log:
+    def _opened(self, path: Path, known: LogParser | None) -> LogParser:
         within = "" if path == self._path else "/" + path.relative_to(self._path).as_posix()
         parser = folder.parser_of(path, name := self.name.rstrip("/") + within)
         if isinstance(known, parser) and not known.was_replaced():
             return known
-        return parser(path, Table(name, self._reading))
+        return parser(path, LogTable(name, self._options))
 
-    def _runs(self, logs: list[Log], scan: _Scan) -> list[Run]:
-        blocks = list(long_table.blocks(self._path, logs, scan.optional))
-        source = Source(self.name, self._path, logs, scan.unread)
+    def _runs(self, logs: list[LogParser], scan: _Scan) -> list[LoggedRun]:
+        blocks = list(read_blocks(self._path, logs, scan.optional))
+        source = RunFiles(self.name, self._path, logs, scan.skipped)
         runs = runs_of(source, blocks, self._fields)
-        if self._mirror:  # Its files may be gone by the time that a run is asked for them.
+        if self._copy:  # Its files may be gone by the time that a run is asked for them.
             _ = source.settings
-        if (key := self._reading.step_key) is not None and blocks:
+        if (key := self._options.step_key) is not None and blocks:
             in_table = any(len(log.table.column(key)) for log in logs)
             if not in_table and not runs[0].keys_meant(key):
                 error = unknown_key(key, runs[0], f"{self.name} to give the steps")
@@ -169,5 +178,23 @@ class Follower:
         return runs
 
 
-def _has_reports(log: Log) -> bool:
+def _has_reports(log: LogParser) -> bool:
     return log.table.kind in ("reports", "progress") and any(log.table.numbers.values())
+
+
+def load_all(paths: NamedPaths, options: ReadOptions) -> Named:
+    """Returns every run that has logged a number."""
+    found: Named = {name: [] for name in by_name(paths)}
+    for name, path, fields in each_path(paths):
+        found[name] += filter(None, load_runs(path, options, fields))
+    if not any(found.values()):
+        raise ValueError("No run has logged a number yet.")
+    check_split_by([run for own in found.values() for run in own], options)
+    return found
+
+
+def check_split_by(runs: Sequence[LoggedRun], options: ReadOptions) -> None:
+    """Refuses a `split_by` that splits nothing."""
+    columns = {column for run in runs for column in run.columns}
+    if unused := [name for name in options.split_by if not is_among(name, columns)]:
+        raise ValueError(f"split_by names {unused[0]!r}, but no file given has that column.")

@@ -1,9 +1,11 @@
-"""The names that other tools use, each list in order of preference. Case and spacing are free."""
+"""How names are matched, and those that other tools use, each list in order of preference."""
 
+import functools
 import re
-from collections.abc import Collection, Mapping
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
 
-from tfmetrics_logs.read.series import Series, find_key, is_among
+from tfmetrics_logs.read.series import LoggedSeries
 
 AXIS_COLUMNS = {
     "steps": (
@@ -72,6 +74,37 @@ _OF_IDS = {
 _GENERATED = re.compile(r"(?<!\S)/|0x[0-9a-f]{6}|\d{4}[-/]?\d\d[-/]?\d\d|[0-9a-f]{12}")
 
 
+@functools.lru_cache(1 << 14)
+def canonical(name: str) -> str:
+    """Folds the letter case and the spacing that people change in a name."""
+    name = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+    # Before a digit it counts: "1-11" is not "11-1", and "x=-1" is not "x=1".
+    return re.sub(r"(?<=\w)[\s_-]+", "_", re.sub(r"[\s_-]+(?![\s\d_-])", "", name))
+
+
+def is_among(name: str, names: Iterable[str]) -> bool:
+    """Whether one of `names` is `name`, in any case and spacing."""
+    return canonical(name) in map(canonical, names)
+
+
+def find_key(key: str, known: Collection[str]) -> str | None:
+    """Returns `key` if it is known, or else the only known key that differs in case or spacing."""
+    if key in known:
+        return key
+    alike = [name for name in known if canonical(name) == canonical(key)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def ending_in(name: str, keys: Iterable[str]) -> list[str]:
+    """Returns the nested keys whose last part is `name`."""
+    return [key for key in keys if key.endswith((f"/{name}", f".{name}"))]
+
+
+def unknown_key(key: str, known: Iterable[str], where: object) -> ValueError:
+    """Returns the error for a key that is not there, which lists those that are."""
+    return ValueError(f"No key {key!r} in {where}. The keys are: {', '.join(map(repr, known))}.")
+
+
 def is_run_id(key: str, values: Collection[object]) -> bool:
     """Whether a property that differs in every run only identifies it, as `run_name` does."""
     words = [word for word in map(str.lower, _WORD.findall(key)) if word not in ("name", "id")]
@@ -99,7 +132,7 @@ def may_be_setting(column: str) -> bool:
     return not (is_result or is_among(column, others))
 
 
-def return_keys(run: Mapping[str, Series], means_first: bool = False) -> dict[str, str]:
+def return_keys(run: Mapping[str, LoggedSeries], means_first: bool = False) -> dict[str, str]:
     """Returns the keys of a run that may be its return, likeliest first, by their usual name."""
     usual = sorted(RETURN_KEYS, key=lambda key: means_first and key in _OF_ONE_EPISODE)
     found = {key: own for key in usual if (own := find_key(key, run))}

@@ -1,43 +1,159 @@
-"""A run: the blocks of the long table that share their labels, each under a distinct name."""
+"""A run as it was read: its series, each under a distinct name, its settings and its status."""
 
 import collections
+import contextlib
 import functools
+import json
+import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
+import psutil
 
+from tfmetrics_logs.files import printable
+from tfmetrics_logs.files.labels import leaves
+from tfmetrics_logs.files.log_format import (
+    LOST_AFTER_SECONDS,
+    STATUS_FILE,
+    Status,
+    parse_status,
+    this_machine,
+)
 from tfmetrics_logs.files.secrets import masked
-from tfmetrics_logs.read import summary
-from tfmetrics_logs.read.long_table import Block
-from tfmetrics_logs.read.series import Series, find_key
-from tfmetrics_logs.read.source import Source
-from tfmetrics_logs.read.splitting import steady_columns
+from tfmetrics_logs.read import folder, storage, summary
+from tfmetrics_logs.read.blocks import Block
+from tfmetrics_logs.read.layouts.merged import env_id
+from tfmetrics_logs.read.names import find_key
+from tfmetrics_logs.read.parsers.events import EventParser
+from tfmetrics_logs.read.parsers.growing import LogParser
+from tfmetrics_logs.read.series import LoggedSeries
+from tfmetrics_logs.read.splitting import constant_numbers
+from tfmetrics_logs.read.table import LogTable, ReadOptions
 
 _FLOAT32_ROUNDING = 1e-6
 _MOST = 0.9  # Of a run's episodes. A live or a killed run has yet to write a few.
 
 
-class Run(dict[str, Series]):
+class RunFiles:
+    """What the runs of one file or folder share.
+
+    Attributes:
+        skipped: For each column or file of settings that was skipped with a warning, the reason.
+        declared: The keys that its tables name, even if they have no values.
+        status: The content of its status.json, or {}.
+    """
+
+    def __init__(
+        self, name: str, path: Path, logs: Sequence[LogParser], skipped: dict[str, str]
+    ) -> None:
+        self.name, self._path, tables = name, path.absolute(), [log.table for log in logs]
+        self.skipped = skipped | {
+            key: why for table in tables for key, why in table.skipped.items()
+        }
+        self.declared = [n for t in tables for n in (*t.metrics, *t.numbers) if n not in t.texts]
+        self.status = status_of(str(path))
+        self._logged = _logged(logs, path)
+        self._has_events = any(isinstance(log, EventParser) for log in logs)
+
+    @functools.cached_property
+    def settings(self) -> dict[str, object]:
+        """A flat dict, in which logged properties override config.json and the like."""
+        path, logged, found = self._path, self._logged, dict[str, object]()
+        for name in folder.SETTINGS_FILES:
+            if (file := (path if path.is_dir() else path.parent) / name).is_file():
+                found |= flatten(self._read_settings(file))
+        for file in folder.mlflow_files(path, "params"):
+            name = file.relative_to(path / "params").as_posix()
+            found[name] = text = file.read_text("utf-8", "replace")
+            with contextlib.suppress(ValueError, RecursionError):
+                found[name] = json.loads(text)
+        if path.is_dir() and not self._has_events and not logged:  # Our CSV holds no properties.
+            events = [
+                EventParser(p, LogTable(p.name, ReadOptions())) for p in folder.event_files(path)
+            ]
+            logged = _logged([log for log in events if log.update(final=False)], path)
+        for key, by_category in logged.items():
+            first, *others = by_category.values()
+            if all(other == first for other in others):
+                found |= flatten({key: first})
+            else:
+                found |= flatten({f"{c}/{key}" if c else key: v for c, v in by_category.items()})
+        return found
+
+    def _read_settings(self, path: Path) -> dict[str, object]:
+        try:
+            content = b"".join(LogParser(path, LogTable(path.name, ReadOptions())).new_bytes())
+            if isinstance(settings := json.loads(content), dict):
+                return settings
+            raise ValueError(f"found a {type(settings).__name__}")
+        except (ValueError, RecursionError) as error:
+            fault = f"gives no properties: it is no valid JSON object ({error})."
+            self.skipped[path.name] = f"{path.parent.name}/{path.name} {fault}"
+            printable.warn(self.skipped[path.name])
+            return {}
+
+
+def _logged(logs: Sequence[LogParser], root: Path) -> dict[str, dict[str, object]]:
+    """Returns the properties in the logs at `root`, by key and category."""
+    logged: dict[str, dict[str, object]] = collections.defaultdict(dict)
+    for log in logs:
+        for category, labels in log.table.properties.items():
+            for key, value in labels.values.items():
+                logged[key][category or folder.category_of(log.path, root)] = value
+    if len(games := {env_id(log.table) for log in logs} - {""}) == 1:
+        logged["env_id"][""] = games.pop()
+    return logged
+
+
+def flatten(tree: object) -> dict[str, object]:
+    """Returns nested settings under keys such as "model/layers"."""
+    return {"/".join(path): value for path, value in leaves(tree, keep_empty=True)}
+
+
+def status_of(path: str) -> Status:
+    """Returns the status of the run in a folder, or {} if it has none that we can read.
+
+    A run that claims to be running is "lost" if its process is gone or has long been silent.
+    """
+    status = _parsed(path)
+    if status.get("state") != "running":
+        return status
+    is_gone = status["machine"] == this_machine() and not psutil.pid_exists(status["pid"])
+    if is_gone or time.time() - status["updated"] > LOST_AFTER_SECONDS:
+        if (again := _parsed(path)) != status:  # It has ended properly this very moment.
+            return again
+        status |= {"state": "lost", "reason": "it died without a word, as when it is killed"}
+    return status
+
+
+def _parsed(path: str) -> Status:
+    return parse_status(storage.read_file(storage.join(path, STATUS_FILE)) or b"")
+
+
+class LoggedRun(dict[str, LoggedSeries]):
     """A run's series by key. If it has several `categories`, a key is `<category>/<key>`.
 
     Attributes:
         labels: Its value in each column that tells the runs of its table apart.
         columns: The `labels`, and its value in every other column of text that it keeps constant.
         name: Its path, and its `labels`, as in "runs.csv[seed=1]".
-        steady: The value and the row count of each numeric column that it keeps constant.
+        constant_numbers: The value and the row count of each numeric column that it keeps constant.
         fields: The text that each `{name}` of a glob has matched in its path.
         reached: The step of its last report, if it lists its episodes too, which end before that.
         lacks_episodes: Whether that list ends while the reports go on counting episodes.
         source: What it shares with the other runs of its file or folder.
     """
 
-    def __init__(self, source: Source, blocks: Sequence[Block], fields: dict[str, str]) -> None:
+    def __init__(self, source: RunFiles, blocks: Sequence[Block], fields: dict[str, str]) -> None:
         self.categories = list(dict.fromkeys(block.category for block in blocks if block.category))
         super().__init__(_named(blocks, len(self.categories) > 1))
         parts = {block.part.table: block.part for block in blocks if block.part}.values()
         self.labels = {name: value for part in parts for name, value in part.labels}
         self.columns = {k: v for part in parts for k, v in part.constants.items()} | self.labels
-        self.steady = {k: v for part in parts for k, v in steady_columns(part.table).items()}
+        self.constant_numbers = {
+            k: v for part in parts for k, v in constant_numbers(part.table).items()
+        }
         self.name, self.source = source.name + in_brackets(self.labels), source
         self.fields = fields
         self.reached, self.lacks_episodes = _reach(blocks)
@@ -77,15 +193,15 @@ class Run(dict[str, Series]):
         return summary.html(self.name, rows)
 
 
-def runs_of(source: Source, blocks: Iterable[Block], fields: dict[str, str]) -> list[Run]:
-    """Groups the long table by its labels."""
+def runs_of(source: RunFiles, blocks: Iterable[Block], fields: dict[str, str]) -> list[LoggedRun]:
+    """Groups blocks by their labels."""
     groups = collections.defaultdict(list)
     for block in sorted(blocks, key=lambda block: block.rank):
         groups[block.part.labels if block.part else ()].append(block)
-    return [Run(source, own, fields) for own in groups.values() or [[]]]
+    return [LoggedRun(source, own, fields) for own in groups.values() or [[]]]
 
 
-def default_keys(runs: Sequence[Run]) -> list[str]:
+def default_keys(runs: Sequence[LoggedRun]) -> list[str]:
     """Returns all keys but the columns that give an axis or a label, unless there are no others."""
     is_axis = {k: s.is_axis or k in run.columns for run in runs for k, s in run.items()}
     return [key for key in is_axis if not is_axis[key]] or list(is_axis)
@@ -113,7 +229,7 @@ def _reach(blocks: Sequence[Block]) -> tuple[float, bool]:
     return reached, False
 
 
-def _named(blocks: Sequence[Block], has_categories: bool) -> dict[str, Series]:
+def _named(blocks: Sequence[Block], has_categories: bool) -> dict[str, LoggedSeries]:
     """Gives each series the shortest name that keeps it apart, and counts copies once."""
     versions: dict[str, list[Block]] = collections.defaultdict(list)
     for new in blocks:

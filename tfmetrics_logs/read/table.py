@@ -20,11 +20,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfmetrics_logs.files import log_format
-from tfmetrics_logs.files.arguments import check_choice
+from tfmetrics_logs.files.arguments import check_choice, listed
 from tfmetrics_logs.files.labels import Labels
 from tfmetrics_logs.read import numerals
-from tfmetrics_logs.read.names import USUAL_LABELS
-from tfmetrics_logs.read.series import canonical, is_among, listed
+from tfmetrics_logs.read.names import USUAL_LABELS, canonical, is_among
 
 REPEATS = ("seeds", "pool", "last", "append")
 CUT_SHORT = "skipped the last line, which is unfinished."
@@ -34,7 +33,7 @@ Columns = dict[str, pd.Series]
 LogKind = Literal["reports", "episodes", "samples", "monitor", "progress", "plain"]
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """The user's choice of the columns that give a table's steps and tell its runs apart."""
 
     step_key: str | None = None
@@ -53,13 +52,13 @@ class Reading(NamedTuple):
         group_by: str | Sequence[str] | None,
         task_by: str | None,
         repeats: str | None,
-    ) -> "Reading":
-        """Returns the reading that those arguments of a public function ask for."""
+    ) -> "ReadOptions":
+        """Returns the options that those arguments of a public function ask for."""
         check_choice("repeats", repeats, [None, *REPEATS])
         return cls(step_key, listed(split_by), listed(group_by), task_by, repeats)
 
 
-def at(column: pd.Series, lines: pd.Index) -> np.ndarray:
+def values_at(column: pd.Series, lines: pd.Index) -> np.ndarray:
     """Returns float64 `[N]`: a column's numbers on those lines, NaN where there is none."""
     values = column.to_numpy()
     if not column.index.equals(lines):
@@ -76,12 +75,12 @@ def _only(column: pd.Series, lines: pd.Index) -> pd.Series:
     return pd.Series(column.to_numpy()[places], lines, copy=False)
 
 
-class Table:
+class LogTable:
     """The columns of one file, under the names that the file gives them. `name` is for messages."""
 
-    def __init__(self, name: str, reading: Reading) -> None:
-        self.name, self.reading = name, reading
-        self.named_labels = [*reading.split_by, *reading.group_by, *listed(reading.task_by)]
+    def __init__(self, name: str, options: ReadOptions) -> None:
+        self.name, self.options = name, options
+        self.named_labels = [*options.split_by, *options.group_by, *listed(options.task_by)]
         self.title = ""  # The text above a CSV's header.
         self.numbers: dict[str, list[pd.Index]] = {}  # For every column, the lines that have one.
         self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
@@ -96,7 +95,7 @@ class Table:
         self.has_several_runs = False  # If so, no row is dropped as replayed.
         self.roles: dict[str | None, str] = {}  # Our columns that are never a series.
         self.notes: dict[str, None] = {}  # What to warn of.
-        self.unread: dict[str, str] = {}  # For each column that was skipped, the reason.
+        self.skipped: dict[str, str] = {}  # For each column that was skipped, the reason.
         self._first_texts: dict[str, tuple[int, str]] = {}  # The line, and the cell.
         self._buffers: dict[str, tuple[np.ndarray, int]] = {}  # And how much of each is in use.
         self._columns: Columns = {}  # Views of those.
@@ -166,7 +165,7 @@ class Table:
 
     def required(self, name: str, lines: pd.Index) -> np.ndarray:
         """Returns float64 `[N]`: a column that must have a number on each of the lines."""
-        values = at(self.column(name), lines)
+        values = values_at(self.column(name), lines)
         if not (valid := np.isfinite(values)).all():
             raise self.error(lines[~valid][0], f"the row needs a number for {name!r}.")
         return values
@@ -202,11 +201,11 @@ class Table:
                 raise self.error(line, f"{fault}. Correct the cell, or empty it.")
             if number_count or has_other_mark or numerals.is_dressed_number(cell):
                 message = f"{fault}, so the column is skipped. Save it as plain numbers."
-                self.unread[name] = self.note(line, message)
+                self.skipped[name] = self.note(line, message)
         plain = (name for name in self.numbers if name not in self._first_texts)
         return {name: column for name in plain if len(column := self.column(name))}
 
-    def part(self, columns: Columns, lines: pd.Index) -> "Table":
+    def part(self, columns: Columns, lines: pd.Index) -> "LogTable":
         """Returns a table of those columns on those ascending lines."""
         part = copy.copy(self)
         part._keep({name: _only(column, lines) for name, column in columns.items()})  # noqa: SLF001

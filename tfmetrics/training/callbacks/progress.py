@@ -50,7 +50,7 @@ class ProgressCallback(Callback):
         group: int | None = None,
     ) -> None:
         import tfmetrics_logs.analysis  # noqa: F401  # Names the extra, if that is missing.
-        from tfmetrics_logs.plot.live import LivePlot
+        from tfmetrics_logs.plot.api import LivePlot
 
         self._every = instance_of(Schedule, "every", every)
         self._plot = LivePlot(

@@ -6,20 +6,31 @@ import numpy as np
 import pandas as pd
 
 from tfmetrics_logs.files import log_format
-from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, take_markers, with_episodes
 from tfmetrics_logs.read.names import AXIS_COLUMNS
-from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
-from tfmetrics_logs.read.table import EMPTY, Columns, Table, at
+from tfmetrics_logs.read.series import (
+    MANY_TIES,
+    TIED,
+    Categorized,
+    LoggedSeries,
+    attempt_ids,
+    drop_replayed,
+    elapsed_seconds,
+    forward_fill,
+    not_abandoned,
+    starts_over,
+    step_decreases,
+)
+from tfmetrics_logs.read.table import EMPTY, Columns, LogTable, values_at
 
 _RESTART = 0.6  # A count that falls below this share of itself has begun again.
 
 
-def foreign_series(table: Table) -> Categorized:
+def foreign_series(table: LogTable) -> Categorized:
     """Returns every numeric column. In an export of W&B, our keys are at their own steps."""
     columns, ours = table.numeric_columns(), Categorized()
     is_export = table.find("_step") or not table.find_all(AXIS_COLUMNS["steps"])
-    if is_export and table.reading.step_key is None:
+    if is_export and table.options.step_key is None:
         # Longest first, so that the category "a/b" takes its keys before "a" does.
         for axis in sorted((k for k in columns if k.endswith("_step")), key=len, reverse=True):
             if axis != "_step" and axis in columns:
@@ -29,7 +40,7 @@ def foreign_series(table: Table) -> Categorized:
     return _on_shared_axes(table, columns) | ours
 
 
-def _take_category(table: Table, columns: Columns, category: str) -> Categorized:
+def _take_category(table: LogTable, columns: Columns, category: str) -> Categorized:
     """Takes a category of `WandbWriter` from `columns`. A column with other rows is the user's."""
     steps = columns[f"{category}_step"]
     keys = [key for key in columns if key.startswith(f"{category}/")]
@@ -38,33 +49,35 @@ def _take_category(table: Table, columns: Columns, category: str) -> Categorized
         return {}
     del columns[f"{category}_step"]
     markers = columns.pop(f"{category}_resumed_from", EMPTY)
-    kept = repeats.not_abandoned(steps.index, steps.values, markers)
+    kept = not_abandoned(steps.index, steps.values, markers)
     lines = steps.index[kept][np.argsort(steps.values[kept], kind="stable")]
-    axes = {"steps": at(steps, lines)}
+    axes = {"steps": values_at(steps, lines)}
     if clock := table.find("_runtime") or table.find("_timestamp"):
         times = table.column(clock)
-        axes["time"] = elapsed_seconds(at(times, lines), among=times.values)
+        axes["time"] = elapsed_seconds(values_at(times, lines), among=times.values)
     own = {key.removeprefix(f"{category}/"): column for key, column in own.items()}
-    series = on_lines(own, lines, Series(axes["steps"], axes))
+    series = on_lines(own, lines, LoggedSeries(axes["steps"], axes))
     return {("", f"{category}/{key}"): each for key, each in with_episodes(series).items()}
 
 
-def _on_shared_axes(table: Table, columns: Columns) -> Categorized:
+def _on_shared_axes(table: LogTable, columns: Columns) -> Categorized:
     markers = take_markers(table, columns) if table.kind == "samples" else EMPTY
     if not columns:
         return {}
     lines, keys = all_lines(columns), _axis_keys(table, columns)
     if len(markers):
-        lines = lines[repeats.not_abandoned(lines, at(table.column("caseid"), lines), markers)]
-    steps = repeats.filled(at(columns[keys["steps"]], lines)) if "steps" in keys else np.empty(0)
-    if len(falls := repeats.falls(steps)) and not len(repeats.falls(-steps)):  # Newest first.
+        lines = lines[not_abandoned(lines, values_at(table.column("caseid"), lines), markers)]
+    steps = (
+        forward_fill(values_at(columns[keys["steps"]], lines)) if "steps" in keys else np.empty(0)
+    )
+    if len(falls := step_decreases(steps)) and not len(step_decreases(-steps)):  # Newest first.
         lines, steps, falls = lines[::-1], steps[::-1], falls[:0]
-    axes = {axis: at(columns[key], lines) for axis, key in keys.items()}
-    if len(steps) and not repeats.starts_over(steps[0], steps[falls - 1], steps[falls]).any():
+    axes = {axis: values_at(columns[key], lines) for axis, key in keys.items()}
+    if len(steps) and not starts_over(steps[0], steps[falls - 1], steps[falls]).any():
         axes |= {a: _carried_on(x, axes["steps"]) for a, x in axes.items() if a != "steps"}
     if "time" in axes:
         axes["time"] = elapsed_seconds(axes["time"], among=axes["time"])
-    rows = Series(np.empty(len(lines)), axes, attempts=repeats.numbered(len(lines), falls))
+    rows = LoggedSeries(np.empty(len(lines)), axes, attempts=attempt_ids(len(lines), falls))
     return {
         ("", log_format.unescape_cell(key) if table.is_verbatim else key): dataclasses.replace(
             _settled(series, table), is_axis=key in keys.values()
@@ -73,7 +86,7 @@ def _on_shared_axes(table: Table, columns: Columns) -> Categorized:
     }
 
 
-def _axis_keys(table: Table, columns: Columns) -> dict[str, str]:
+def _axis_keys(table: LogTable, columns: Columns) -> dict[str, str]:
     """Returns, for each axis, the first column that is named like it and counts up."""
     named = {
         axis: [key for key in table.find_all(names) if key in columns]
@@ -87,7 +100,7 @@ def _axis_keys(table: Table, columns: Columns) -> dict[str, str]:
     usable = {axis: [k for k in keys if _counts(columns[k].values)] for axis, keys in named.items()}
     # A tool may log a counter that it never advances.
     usable["steps"].sort(key=lambda key: np.ptp(columns[key].values) == 0)
-    if chosen := [key for key in table.find_all([table.reading.step_key]) if key in columns]:
+    if chosen := [key for key in table.find_all([table.options.step_key]) if key in columns]:
         usable["steps"] = chosen
     elif table.kind == "samples":
         usable["steps"] = named["steps"]
@@ -127,23 +140,23 @@ def _grows(column: pd.Series) -> bool:
 
 def _keeps_up(episodes: pd.Series, steps: pd.Series) -> bool:
     """Whether episodes are a running total, and not those of one iteration."""
-    moves, onward = np.diff(episodes.values), np.diff(at(steps, episodes.index)) > 0
+    moves, onward = np.diff(episodes.values), np.diff(values_at(steps, episodes.index)) > 0
     is_restart = episodes.values[1:] < episodes.values[:-1] / 10  # As after a resume.
     return not onward.any() or bool(moves.any() and not np.any((moves < 0) & onward & ~is_restart))
 
 
-def _settled(series: Series, table: Table) -> Series:
+def _settled(series: LoggedSeries, table: LogTable) -> LoggedSeries:
     axes = {axis: x for axis, x in series.axes.items() if not np.isnan(x).all()}
     if "steps" not in axes or table.has_several_runs:
-        return Series(series.values, axes)
-    series = repeats.history(dataclasses.replace(series, axes=axes), are_resumes=None)
+        return LoggedSeries(series.values, axes)
+    series = drop_replayed(dataclasses.replace(series, axes=axes), are_resumes=None)
     steps = series.axes["steps"]
     ties = steps[1:] == steps[:-1]
     # A few episodes may end together. Runs share most steps, or at least their first ones.
     if table.kind == "plain" and not series.doubt and ties.any():
         second = np.argmin(ties) + 1
-        if ties.mean() >= repeats.MANY_TIES or (ties[0] and ties[second : second + 1].any()):
-            return dataclasses.replace(series, doubt=repeats.TIED)
+        if ties.mean() >= MANY_TIES or (ties[0] and ties[second : second + 1].any()):
+            return dataclasses.replace(series, doubt=TIED)
     return series
 
 

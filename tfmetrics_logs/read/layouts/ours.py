@@ -13,17 +13,24 @@ from tfmetrics_logs.files.log_format import (
     SEED,
     unescape_cell,
 )
-from tfmetrics_logs.read import repeats
 from tfmetrics_logs.read.layouts.rows import all_lines, on_lines, take_markers, with_episodes
-from tfmetrics_logs.read.series import Categorized, Series, elapsed_seconds
-from tfmetrics_logs.read.table import Table, at
+from tfmetrics_logs.read.series import (
+    Categorized,
+    LoggedSeries,
+    attempt_ids,
+    drop_replayed,
+    elapsed_seconds,
+    not_abandoned,
+    step_decreases,
+)
+from tfmetrics_logs.read.table import LogTable, values_at
 
 _GAP = (
     "episodes are missing from here on, so the file is skipped. The run's reports cover them all."
 )
 
 
-def seed_tables(table: Table) -> Iterator[tuple[int, Table]]:
+def seed_tables(table: LogTable) -> Iterator[tuple[int, LogTable]]:
     """Yields what each seed would have logged alone, given a log of a `Run` of many seeds."""
     columns = table.numeric_columns()
     if table.kind == "episodes":
@@ -50,12 +57,12 @@ def seed_tables(table: Table) -> Iterator[tuple[int, Table]]:
         yield seed, table.part(columns | own, lines)
 
 
-def has_gap(table: Table) -> bool:
+def has_gap(table: LogTable) -> bool:
     """Whether it is an episode log that says that it lacks episodes."""
     return table.kind == "episodes" and bool(len(table.column(GAP_COLUMN)))
 
 
-def report_series(table: Table) -> Categorized:
+def report_series(table: LogTable) -> Categorized:
     """Returns the stats of our CSV or JSONL log, each category apart."""
     leading = table.find_all(REPORT_COLUMNS)
     columns = {key: c for key, c in table.numeric_columns().items() if key not in leading}
@@ -68,12 +75,14 @@ def report_series(table: Table) -> Categorized:
     for category in (names := categories.unique()):
         own = lines[categories == category] if len(names) > 1 else lines
         own, rows = _rows(table, own, markers[marked.isna() | (marked == category)], None)
-        stats = {key: _history(series) for key, series in on_lines(columns, own, rows).items()}
+        stats = {
+            key: _without_replayed(series) for key, series in on_lines(columns, own, rows).items()
+        }
         found |= {(category, unescape_cell(key)): s for key, s in with_episodes(stats).items()}
     return found
 
 
-def episode_series(table: Table) -> Categorized:
+def episode_series(table: LogTable) -> Categorized:
     """Returns the series of our episode log, or none if it lacks episodes."""
     if has_gap(table):
         table.note(table.column(GAP_COLUMN).index[0], _GAP)
@@ -83,13 +92,13 @@ def episode_series(table: Table) -> Categorized:
     markers = take_markers(table, columns)
     columns = {key: c for key, c in columns.items() if key not in ("step", "time", "environment")}
     lines, rows = _rows(table, all_lines(columns), markers, "environment")
-    if (history := _history(rows)) is not rows:
+    if (history := _without_replayed(rows)) is not rows:
         lines = lines[history.values]
     history.axes["episodes"] = np.arange(1.0, len(lines) + 1)
     return {("", unescape_cell(key)): s for key, s in on_lines(columns, lines, history).items()}
 
 
-def worker_series(tables: Sequence[Table]) -> Categorized:
+def worker_series(tables: Sequence[LogTable]) -> Categorized:
     """Merges the episode logs of a run's workers, at the sum of their steps.
 
     Workers move in step, so each keeps the share of the steps that it has at its last episode. One
@@ -105,25 +114,25 @@ def worker_series(tables: Sequence[Table]) -> Categorized:
             "steps": np.concatenate([np.rint(s.axes["steps"] * total / end) for s, end in parts]),
             "time": np.concatenate([series.axes["time"] for series, _ in parts]),
         }
-        merged = Series(np.concatenate([series.values for series, _ in parts]), axes)
+        merged = LoggedSeries(np.concatenate([series.values for series, _ in parts]), axes)
         found[name] = merged.take(np.argsort(axes["steps"], kind="stable"))
         found[name].axes["episodes"] = np.arange(1.0, len(merged.values) + 1)
     return found
 
 
 def _rows(
-    table: Table, lines: pd.Index, markers: pd.Series, identity: str | None
-) -> tuple[pd.Index, Series]:
+    table: LogTable, lines: pd.Index, markers: pd.Series, identity: str | None
+) -> tuple[pd.Index, LoggedSeries]:
     """Returns the lines that no marker abandons, and their numbers from 0 as a series.
 
     `identity` is the column that tells the rows of one step apart, if there may be several.
     """
     if len(markers):
-        lines = lines[repeats.not_abandoned(lines, table.required("step", lines), markers)]
+        lines = lines[not_abandoned(lines, table.required("step", lines), markers)]
     steps, clock = table.required("step", lines), table.column("time")
-    axes = {"steps": steps, "time": elapsed_seconds(at(clock, lines), among=clock.values)}
+    axes = {"steps": steps, "time": elapsed_seconds(values_at(clock, lines), among=clock.values)}
     # Where time does not go on, rows were sorted or written at once, and replace nothing.
-    falls = repeats.falls(steps)
+    falls = step_decreases(steps)
     starts = falls[axes["time"][falls] > axes["time"][falls - 1]].tolist()
     for row in lines.searchsorted(markers.index):
         if 0 < row < len(lines) and (identity is None or steps[row] != steps[row - 1]):
@@ -131,13 +140,13 @@ def _rows(
     if old := lines.searchsorted(table.format_2_from):
         axes["twin"] = np.full(len(lines), np.nan)
         axes["twin"][:old] = table.required(identity, lines[:old]) if identity else 0
-    attempts = repeats.numbered(len(lines), starts)
-    return lines, Series(np.arange(len(lines)), axes, attempts=attempts)
+    attempts = attempt_ids(len(lines), starts)
+    return lines, LoggedSeries(np.arange(len(lines)), axes, attempts=attempts)
 
 
-def _history(series: Series) -> Series:
+def _without_replayed(series: LoggedSeries) -> LoggedSeries:
     """In format 1, which has no markers, a row also replaces its twin at the same step."""
-    series = repeats.history(series, are_resumes=True)
+    series = drop_replayed(series, are_resumes=True)
     if "twin" not in series.axes:
         return series
     axes = dict(series.axes)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from tfmetrics_logs.files.log_format import RESUME_COLUMN
-from tfmetrics_logs.read.repeats import STARTS_OVER
-from tfmetrics_logs.read.series import Categorized, Series, find_key
-from tfmetrics_logs.read.table import EMPTY, Columns, Table, at
+from tfmetrics_logs.read.names import find_key
+from tfmetrics_logs.read.series import STARTS_OVER, Categorized, LoggedSeries
+from tfmetrics_logs.read.table import EMPTY, Columns, LogTable, values_at
 
 _EPISODE_COUNTERS = ("NumberOfEpisodes", "Metrics/NumberOfEpisodes")
 
@@ -20,40 +20,42 @@ def all_lines(columns: Columns) -> pd.Index:
     return functools.reduce(pd.Index.union, (own for own in others if not own.equals(lines)), lines)
 
 
-def take_markers(table: Table, columns: Columns) -> pd.Series:
+def take_markers(table: LogTable, columns: Columns) -> pd.Series:
     """Returns the step of each marker of format 2, by line, and removes those from `columns`."""
     column = columns.pop(name := table.find(RESUME_COLUMN) or RESUME_COLUMN, EMPTY)
     if column.empty:
         return column
     steps = table.column("caseid" if table.kind == "samples" else "step")
-    is_marker = np.isnan(at(steps, column.index))
+    is_marker = np.isnan(values_at(steps, column.index))
     if not is_marker.all():  # Format 1 let a key have this name.
         columns[name] = column[~is_marker]
     return column[is_marker]
 
 
-def on_lines(columns: Columns, lines: pd.Index, rows: Series) -> dict[str, Series]:
+def on_lines(columns: Columns, lines: pd.Index, rows: LoggedSeries) -> dict[str, LoggedSeries]:
     """Returns each column as a series. `rows` has an entry for each line, to say where it lies."""
     found = {}
     for key, column in columns.items():
         if column.index.equals(lines) and len(lines):
-            found[key] = dataclasses.replace(rows, values=at(column, lines))
+            found[key] = dataclasses.replace(rows, values=values_at(column, lines))
         elif len(own := np.flatnonzero((places := lines.get_indexer(column.index)) >= 0)):
             own = own[np.argsort(places[own], kind="stable")]
             found[key] = dataclasses.replace(rows.take(places[own]), values=column.values[own])
     return found
 
 
-def with_episodes(run: dict[str, Series]) -> dict[str, Series]:
+def with_episodes(run: dict[str, LoggedSeries]) -> dict[str, LoggedSeries]:
     """Gives every series an episode axis, if the run has logged its count of episodes."""
     counter = next((run[key] for key in _EPISODE_COUNTERS if key in run), None)
     return run if counter is None else with_axis(run, "episodes", counter)
 
 
-def with_axis(run: dict[str, Series], axis: str, counter: Series) -> dict[str, Series]:
+def with_axis(
+    run: dict[str, LoggedSeries], axis: str, counter: LoggedSeries
+) -> dict[str, LoggedSeries]:
     """Places every value at the count that was last logged at or before its step."""
 
-    def places(series: Series) -> np.ndarray:
+    def places(series: LoggedSeries) -> np.ndarray:
         runs = series.attempts if series.doubt == STARTS_OVER else None
         return (0 if runs is None else runs) + 1j * series.axes["steps"]  # Sorts by run, then step.
 
@@ -67,7 +69,7 @@ def with_axis(run: dict[str, Series], axis: str, counter: Series) -> dict[str, S
     return found
 
 
-def against(found: Categorized, step_key: str | None) -> Categorized:
+def with_step_key(found: Categorized, step_key: str | None) -> Categorized:
     """Replaces a log's own steps with the values of `step_key`, in the categories that have it."""
     if not step_key:
         return found

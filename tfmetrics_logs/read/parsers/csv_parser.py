@@ -17,14 +17,14 @@ import pyarrow.csv
 from tfmetrics_logs.files import log_format
 from tfmetrics_logs.read import numerals
 from tfmetrics_logs.read.parsers.growing import BLOCK_BYTES, MAX_LINE_CHARACTERS
-from tfmetrics_logs.read.table import CUT_SHORT, Table
+from tfmetrics_logs.read.table import CUT_SHORT, LogTable
 
 _DELIMITERS = "\t;|,"
 _UNNAMED = {2: ["step", "value"], 3: ["epoch", "step", "value"]}  # By the number of columns.
 _ALIGN = "Give every row one cell for each name, and the header a line of its own."
 
 
-class Header(NamedTuple):
+class HeaderRow(NamedTuple):
     delimiter: str
     cells: list[str]
     text: str
@@ -32,7 +32,7 @@ class Header(NamedTuple):
     last_line: int  # A quoted name may hold line ends.
 
 
-def find_header(lines: Sequence[str]) -> Header | None:
+def find_header(lines: Sequence[str]) -> HeaderRow | None:
     """Returns the row, under any delimiter, that puts a name over the most columns of numbers."""
     if lines and _is_as_we_write(lines[0]) and (rows := _rows(lines, ",")):
         return rows[0]
@@ -41,7 +41,7 @@ def find_header(lines: Sequence[str]) -> Header | None:
     return best or _implied_header(lines)
 
 
-def _implied_header(lines: Sequence[str]) -> Header | None:
+def _implied_header(lines: Sequence[str]) -> HeaderRow | None:
     """Names the columns of a table of nothing but numbers, if it is one of the `_UNNAMED` shapes.
 
     Its counters must be whole numbers that rise, the steps no lower than the epochs.
@@ -56,7 +56,7 @@ def _implied_header(lines: Sequence[str]) -> Header | None:
                 counts = np.array([row[:-1] for row in rows], float)
                 rise = (np.diff(counts, axis=0) > 0).all() and (np.diff(counts) >= 0).all()
                 if rise and not (counts % 1).any():
-                    return Header(delimiter, names, delimiter.join(names), 1, 0)
+                    return HeaderRow(delimiter, names, delimiter.join(names), 1, 0)
     return None
 
 
@@ -66,7 +66,7 @@ def _is_as_we_write(header: str) -> bool:
     return f"{header},".startswith(starts)
 
 
-def _rows(lines: Sequence[str], delimiter: str) -> list[Header]:
+def _rows(lines: Sequence[str], delimiter: str) -> list[HeaderRow]:
     """Returns the rows that are not blank, of lines that lack their line ends."""
     reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     rows, above = [], 0
@@ -74,12 +74,12 @@ def _rows(lines: Sequence[str], delimiter: str) -> list[Header]:
     with contextlib.suppress(csv.Error):
         for cells in reader:
             if "".join(cells).strip():
-                rows.append(Header(delimiter, cells, lines[above], above + 1, reader.line_num))
+                rows.append(HeaderRow(delimiter, cells, lines[above], above + 1, reader.line_num))
             above = reader.line_num
     return rows
 
 
-def _best_row(rows: Sequence[Header]) -> tuple[int, Header] | None:
+def _best_row(rows: Sequence[HeaderRow]) -> tuple[int, HeaderRow] | None:
     """Returns the likeliest header, after the number of numeric columns that it names."""
     numbers = [{i for i, cell in enumerate(row.cells) if numerals.is_number(cell)} for row in rows]
     numeric = set().union(*numbers)
@@ -107,7 +107,7 @@ def _refuse(faults: list[pyarrow.csv.InvalidRow], row: pyarrow.csv.InvalidRow) -
 class CsvParser:
     """Adds the rows below a header to a table, over any number of calls."""
 
-    def __init__(self, table: Table, header: Header) -> None:
+    def __init__(self, table: LogTable, header: HeaderRow) -> None:
         self._table, self._delimiter, self._header = table, header.delimiter, header.text
         table.is_verbatim = _is_as_we_write(header.text)
         cells = [cell if table.is_verbatim else cell.strip() for cell in header.cells]

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from tfmetrics_logs.files.labels import KeyPath
-from tfmetrics_logs.read.names import AXIS_COLUMNS, RETURN_KEYS
+from tfmetrics_logs.read.names import AXIS_COLUMNS, RETURN_KEYS, find_key
 from tfmetrics_logs.read.parsers import growing
 from tfmetrics_logs.read.parsers.json_parser import JsonParser
-from tfmetrics_logs.read.series import find_key
 
 NPZ_START, NPY_START = b"PK\3\4", b"\x93NUMPY"
 _DOWNLOAD_COLUMNS = ("Wall time", "Step", "Value")  # As in the CSV that TensorBoard offers.
@@ -34,7 +33,7 @@ _FAULTS = (ValueError, TypeError, KeyError, RecursionError, MemoryError, zipfile
 _Row = Mapping[str, object]
 
 
-class Document(growing.Log):
+class DocumentParser(growing.LogParser):
     """Such a file, whose line numbers count rows."""
 
     def update(self, final: bool) -> bool:

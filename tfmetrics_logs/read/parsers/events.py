@@ -18,8 +18,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.util.tensor_util import make_ndarray
 
 from tfmetrics_logs.files.labels import PROPERTY_TAG
-from tfmetrics_logs.read.parsers.growing import MAX_RECORD_BYTES, Log
-from tfmetrics_logs.read.table import Table
+from tfmetrics_logs.read.parsers.growing import MAX_RECORD_BYTES, LogParser
+from tfmetrics_logs.read.table import LogTable
 
 # A record is a length and its checksum, then the event and its checksum.
 _HEADER, _CHECKSUM_BYTES, _FLOAT32 = struct.Struct("<Q4s"), 4, struct.Struct("<f")
@@ -27,7 +27,7 @@ _LENGTH = re.compile(rb"(?s)(?=(?!\0{4}).{4}\0{4})")  # What may be the start of
 _COMPLEX = (types_pb2.DT_COMPLEX64, types_pb2.DT_COMPLEX128)
 
 
-class EventLog(Log):
+class EventParser(LogParser):
     """An event file. Its table holds only properties and warnings.
 
     Attributes:
@@ -35,7 +35,7 @@ class EventLog(Log):
         starts: The record number and the step of each `SessionLog.START`.
     """
 
-    def __init__(self, path: Path, table: Table) -> None:
+    def __init__(self, path: Path, table: LogTable) -> None:
         super().__init__(path, table)
         self.scalars: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
         self.starts: list[tuple[int, int]] = []

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfmetrics_logs.read.table import Table
+from tfmetrics_logs.read.table import LogTable
 
 MAX_FILE_BYTES = 4 << 30
 MAX_LINE_CHARACTERS = 1 << 20
@@ -56,10 +56,10 @@ def opened(path: Path, name: str) -> Iterator[io.BufferedIOBase]:
         raise ValueError(f"{name} is a damaged gzip file: {error}.") from None
 
 
-class Log:
+class LogParser:
     """A file, and the table of what has been read from it. Each format is a subclass."""
 
-    def __init__(self, path: Path, table: Table) -> None:
+    def __init__(self, path: Path, table: LogTable) -> None:
         self.path, self.table, self._seen = path, table, path.stat()
         self.began = 0.0  # The Unix time of the first event, in an event file.
         self.can_grow = True  # If not, it is read afresh when it changes.

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tfmetrics_logs.files import log_format
 from tfmetrics_logs.read.parsers.growing import NotALogError, not_a_log
-from tfmetrics_logs.read.table import CUT_SHORT, Table
+from tfmetrics_logs.read.table import CUT_SHORT, LogTable
 
 # An irrational offset, so that the items of two lists share rows only if they are equally many.
 _OFFSET = 0.5**0.5
@@ -23,7 +23,7 @@ _Cells = dict[str, dict[float, object]]  # By column and line.
 class JsonParser:
     """Adds objects to a table, over any number of calls."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: LogTable) -> None:
         self._table, table.is_json = table, True
         self._version: object = ()  # That of the last line of ours.
         self._column_of = functools.cache(log_format.escape_cell)

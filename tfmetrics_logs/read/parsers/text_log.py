@@ -6,16 +6,16 @@ from pathlib import Path
 from tfmetrics_logs.read.parsers import growing
 from tfmetrics_logs.read.parsers.csv_parser import CsvParser, find_header
 from tfmetrics_logs.read.parsers.json_parser import JsonParser
-from tfmetrics_logs.read.table import Table
+from tfmetrics_logs.read.table import LogTable
 
 _HEAD_LINES = 100
 _LONG_STARTS = ("{", "format_version,")
 
 
-class TextLog(growing.Log):
+class TextParser(growing.LogParser):
     """A CSV or JSONL file."""
 
-    def __init__(self, path: Path, table: Table) -> None:
+    def __init__(self, path: Path, table: LogTable) -> None:
         super().__init__(path, table)
         self._decoder: io.IncrementalNewlineDecoder | None = None
         self._parser: CsvParser | JsonParser | None = None

@@ -1,8 +1,4 @@
-"""The long table that every file becomes: labels, key, step and value.
-
-It is kept in blocks of rows that share their labels and key, so that the keys of a wide file can
-share one array of steps.
-"""
+"""Turns a run's tables into blocks: the values of one key of one run, with that run's labels."""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -11,18 +7,18 @@ from typing import NamedTuple
 
 from tfmetrics_logs.files.log_format import SEED, unescape_cell
 from tfmetrics_logs.read import folder, splitting
-from tfmetrics_logs.read.layouts import foreign, monitor, ours, scalars
-from tfmetrics_logs.read.layouts.rows import against
-from tfmetrics_logs.read.parsers.events import EventLog
-from tfmetrics_logs.read.parsers.growing import Log
-from tfmetrics_logs.read.series import Categorized, Series
-from tfmetrics_logs.read.table import Table
+from tfmetrics_logs.read.layouts import foreign, merged, ours
+from tfmetrics_logs.read.layouts.rows import with_step_key
+from tfmetrics_logs.read.parsers.events import EventParser
+from tfmetrics_logs.read.parsers.growing import LogParser
+from tfmetrics_logs.read.series import Categorized, LoggedSeries
+from tfmetrics_logs.read.table import LogTable
 
 # By a table's kind. Each gives series on the log's own steps.
 _LAYOUTS = {
     "reports": ours.report_series,
     "episodes": ours.episode_series,
-    "monitor": lambda table: monitor.monitor_series([table]),
+    "monitor": lambda table: merged.monitor_series([table]),
 }
 _MAIN, _OPTIONAL, _EVENTS = range(3)
 
@@ -34,11 +30,13 @@ class Block(NamedTuple):
     rank: int  # Of different series with one key, that of the lowest rank keeps the plain name.
     category: str
     key: str
-    series: Series
+    series: LoggedSeries
     part: splitting.Part | None = None  # It has the labels. Merged files have none.
 
 
-def blocks(root: Path, logs: Sequence[Log], optional: Collection[Path]) -> Iterator[Block]:
+def read_blocks(
+    root: Path, logs: Sequence[LogParser], optional: Collection[Path]
+) -> Iterator[Block]:
     """Yields the blocks of the logs at `root`, whose event files are oldest first."""
     seeded = _logs_of_seeds(logs)
     shared, seeds = list(_blocks(root, [log for log in logs if log not in seeded], optional)), {}
@@ -56,9 +54,9 @@ def blocks(root: Path, logs: Sequence[Log], optional: Collection[Path]) -> Itera
         yield from shared
 
 
-def _logs_of_seeds(logs: Sequence[Log]) -> list[Log]:
+def _logs_of_seeds(logs: Sequence[LogParser]) -> list[LogParser]:
     """Returns the reports of many seeds, and the episodes that go with them."""
-    if not all(log.table.reading.splits and log.table.reading.splits_seeds for log in logs):
+    if not all(log.table.options.splits and log.table.options.splits_seeds for log in logs):
         return []
     reports = [log for log in logs if log.table.seeds]
     episodes = [
@@ -70,12 +68,12 @@ def _logs_of_seeds(logs: Sequence[Log]) -> list[Log]:
     return reports + episodes
 
 
-def _blocks(root: Path, logs: Sequence[Log], optional: Collection[Path]) -> Iterator[Block]:
-    def merged(source: str, rank: int, found: Categorized) -> Iterator[Block]:
-        for name, series in against(found, logs[0].table.reading.step_key).items():
+def _blocks(root: Path, logs: Sequence[LogParser], optional: Collection[Path]) -> Iterator[Block]:
+    def blocks_of(source: str, rank: int, found: Categorized) -> Iterator[Block]:
+        for name, series in with_step_key(found, logs[0].table.options.step_key).items():
             yield Block(source, rank, *name, series)
 
-    tables = {log.path: log.table for log in logs if not isinstance(log, EventLog)}
+    tables = {log.path: log.table for log in logs if not isinstance(log, EventParser)}
     monitors = [table for table in tables.values() if table.kind == "monitor"]
     workers = _worker_logs(tables)
     for path, table in tables.items():
@@ -86,19 +84,21 @@ def _blocks(root: Path, logs: Sequence[Log], optional: Collection[Path]) -> Iter
                         path.name, _OPTIONAL if path in optional else _MAIN, *name, series, part
                     )
     if monitors[1:]:
-        yield from merged("monitor", _MAIN, monitor.monitor_series(monitors))
+        yield from blocks_of("monitor", _MAIN, merged.monitor_series(monitors))
     if workers[1:] and not any(map(ours.has_gap, workers)):
-        yield from merged("episodes", _MAIN, ours.worker_series(workers))
-    events = {log: folder.category_of(log.path, root) for log in logs if isinstance(log, EventLog)}
+        yield from blocks_of("episodes", _MAIN, ours.worker_series(workers))
+    events = {
+        log: folder.category_of(log.path, root) for log in logs if isinstance(log, EventParser)
+    }
     for category in sorted(set(events.values())):
         own = [log for log in events if events[log] == category]
-        yield from merged("events", _EVENTS, scalars.event_series(own, category))
+        yield from blocks_of("events", _EVENTS, merged.event_series(own, category))
 
 
 def _series_of(part: splitting.Part) -> Categorized:
     table, metric = part.table, part.metric
     if layout := _LAYOUTS.get(table.kind):
-        return against(layout(table), table.reading.step_key)
+        return with_step_key(layout(table), table.options.step_key)
     found = foreign.foreign_series(table)
     if metric is None:
         return found
@@ -107,7 +107,7 @@ def _series_of(part: splitting.Part) -> Categorized:
     return {("", metric if key == plain else f"{metric}/{key}"): found["", key] for key in keys}
 
 
-def _worker_logs(tables: dict[Path, Table]) -> list[Table]:
+def _worker_logs(tables: dict[Path, LogTable]) -> list[LogTable]:
     """Returns episodes.csv, episodes-1.csv and so on, which `Run` writes on several workers."""
     logs = {p.name: log for p, log in tables.items() if log.kind == "episodes" or not log.numbers}
     names = (f"episodes-{index}.csv" if index else "episodes.csv" for index in itertools.count())

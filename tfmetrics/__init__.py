@@ -31,11 +31,11 @@ from tfmetrics.metrics.presets import (
     TruncationRateMetric,
 )
 from tfmetrics.report.reading import log_metrics
-from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.side_channel import StatsSideChannel
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.report.timers import get_timer_tree, hierarchical_timer, set_gauge, timed
+from tfmetrics.report.writers.base import Report, Writer
 from tfmetrics.report.writers.console_writer import ConsoleWriter, GaugeWriter
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.file_writers import CsvWriter, JsonlWriter

@@ -9,7 +9,7 @@ import tfmetrics as tfm
 from tests.envs import Corridor
 from tests.report.helpers import ListWriter, as_others_read, read_events
 from tests.training.helpers import assert_is_whole, play
-from tfmetrics.report import retry_queue
+from tfmetrics.report import retry
 
 
 @contextlib.contextmanager
@@ -52,7 +52,7 @@ def test_a_failure_that_lasts_is_raised(tmp_path, monkeypatch, capsys):
     reporter = tfm.StatsReporter("train", [tfm.CsvWriter(tmp_path / "a.csv"), other])
     with full_disk():
         reporter.write_stats(1)
-        monkeypatch.setattr(retry_queue, "PATIENCE_SECONDS", 0)
+        monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0)
         with pytest.raises(OSError, match=r"a\.csv"):
             reporter.write_stats(2)
         with pytest.raises(OSError, match=r"a\.csv"):

@@ -11,7 +11,7 @@ import tfmetrics as tfm
 from tests.report.helpers import ListWriter, report_of
 from tests.trackers.awkward import KEYS
 from tests.training.test_seeds import two_reports_of_two_seeds
-from tfmetrics.report.writers import outbox
+from tfmetrics.report import retry
 
 mlflow = pytest.importorskip("mlflow")
 databricks_pb2 = pytest.importorskip("mlflow.protos.databricks_pb2")
@@ -22,7 +22,7 @@ def client(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mlflow")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr(outbox, "PATIENCE_SECONDS", 60)  # However busy the machine is.
+        patch.setattr(retry, "CALL_SECONDS", 60)  # However busy the machine is.
         mlflow.set_tracking_uri(f"sqlite:///{folder}/store.db")
         yield mlflow.MlflowClient()
     mlflow.set_tracking_uri(None)
@@ -174,8 +174,8 @@ def test_a_server_that_hangs_holds_nothing_up_and_catches_up(client, run_id, abs
     )
     writer = tfm.MlflowWriter(run_id)
     with monkeypatch.context() as patch:
-        for name, limit in [("PATIENCE_SECONDS", 0), ("CLOSING_SECONDS", 0), ("MOST_WAITING", 3)]:
-            patch.setattr(outbox, name, limit)
+        for name, limit in [("CALL_SECONDS", 0), ("CLOSING_SECONDS", 0), ("MOST_WAITING", 3)]:
+            patch.setattr(retry, name, limit)
         for step in range(5):
             writer.write(report_of(step, {"loss": step}, time=step))
         writer.close()

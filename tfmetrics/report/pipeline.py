@@ -17,10 +17,9 @@ from tfmetrics.report.metrics_interval import (
     MetricsInterval,
 )
 from tfmetrics.report.pending import PendingStats
-from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.summary import StatsSummary, SummaryJson, as_json, from_json
 from tfmetrics.report.workers import Workers
-from tfmetrics.report.writer_group import WriterGroup
+from tfmetrics.report.writers.base import Report, Writer, WriterGroup
 from tfmetrics.runtime.distribute import is_chief
 
 
@@ -79,7 +78,7 @@ class ReportPipeline:
                 stats = self._take_stats()
             last = self._last_report
             if last and last.step == step and self._writers.is_behind and not stats:
-                self._writers.write()  # The caller is trying again.
+                self._writers.retry()  # The caller is trying again.
                 return last
             return self._send(step, stats, results, is_training)
 
@@ -101,7 +100,7 @@ class ReportPipeline:
     def resume(self, step: int) -> None:
         with self._while_open():
             if not (self._has_just_resumed and step == self.step):
-                self._writers.write()
+                self._writers.retry()
                 self._writers.call("resume", self._category, step)
                 self._note_step(step, is_resume=True)
 
@@ -111,7 +110,7 @@ class ReportPipeline:
 
     def save(self) -> SavedReporter:
         with self._lock:
-            self._writers.write()
+            self._writers.retry()
             stats = self._of_all_workers(self.pending.summaries())
             as_saved = {key: as_json(summary) for key, summary in stats.items()}
             return SavedReporter(step=self.step, stats=as_saved, dropped=self.metrics.dropped())

@@ -17,8 +17,8 @@ from tfmetrics.report.metrics_interval import ActorSnapshot, check_snapshot
 from tfmetrics.report.pending import entries_of
 from tfmetrics.report.pipeline import ReportPipeline
 from tfmetrics.report.reading import read_metrics
-from tfmetrics.report.record import Report, Writer
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation
+from tfmetrics.report.writers.base import Report, Writer
 from tfmetrics_logs.files.secrets import masked
 
 

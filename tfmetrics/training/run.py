@@ -14,9 +14,9 @@ from absl import logging
 from tfmetrics.collect.envs.policies import Policy
 from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.config import configurable, flag_or_none, positive_int
-from tfmetrics.report.record import Writer
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
+from tfmetrics.report.writers.base import Writer
 from tfmetrics.report.writers.console_writer import ConsoleWriter
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.file_writers import JsonlWriter

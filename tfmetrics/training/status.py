@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.report.record import Report
 from tfmetrics.report.timers import get_timer_tree
+from tfmetrics.report.writers.base import Report
 from tfmetrics.training.callbacks.state import RunState
 from tfmetrics.training.remote.working_copy import WorkingCopy
 from tfmetrics_logs.files.log_format import STATUS_FILE, STATUS_VERSION, parse_status, this_machine

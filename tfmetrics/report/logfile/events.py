@@ -4,21 +4,19 @@ import io
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfmetrics.report.logfile.rows import Row
 from tfmetrics_logs.files.append_file import append, set_aside
-from tfmetrics_logs.files.log_format import OUR_EVENT_FILES
-from tfmetrics_logs.files.replace import replacing
 
 _BEFORE, _AFTER = 12, 4  # The bytes around each event: its length, and two checksums.
 
 
-def framed(event: Any) -> bytes:
+def framed(event: Event) -> bytes:
     """An event's bytes in a file."""
     data = io.BytesIO()
     RecordWriter(data).write(event.SerializeToString())
@@ -29,7 +27,7 @@ def file_header() -> bytes:
     return framed(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
 
-def event_of(data: bytes) -> Any:
+def event_of(data: bytes) -> Event:
     """Undoes `framed`."""
     return Event.FromString(data[_BEFORE:-_AFTER])
 
@@ -37,10 +35,8 @@ def event_of(data: bytes) -> Any:
 def event_row(data: bytes, start: int = 0) -> Row:
     """The row of a framed event. It has no category."""
     event = event_of(data)
-    is_marker = event.HasField("session_log")
     is_text = any(v.metadata.plugin_data.plugin_name == "text" for v in event.summary.value[:1])
-    step = None if is_text else event.step - is_marker
-    return Row("", step, data, start, start + len(data), is_marker)
+    return Row("", None if is_text else event.step, data, start, start + len(data))
 
 
 def new_event_file(folder: Path) -> Path:
@@ -50,20 +46,12 @@ def new_event_file(folder: Path) -> Path:
 
 
 class EventFormat:
-    """A row's content is its framed event, whose checksums are slow to compute again."""
+    """TFRecords. The content of a row is its framed event, since checksums are slow to compute."""
 
     def repair(self, path: Path) -> None:
-        """Also joins our other files to it. Formats 1 and 2 have a file for each restart."""
-        paths = sorted(path.parent.glob(OUR_EVENT_FILES))
-        for each in paths:
-            whole = sum(_BEFORE + len(e) + _AFTER for e in RawEventFileLoader(str(each)).Load())
-            if whole < (size := each.stat().st_size):
-                set_aside(each, [(whole, size)], path.with_name(".events.cut"))
-        if len(paths) > 1:
-            with replacing(path, locked=True) as file:
-                file.writelines([file_header(), *self._joined(paths)])
-            for each in set(paths) - {path}:
-                each.unlink()
+        whole = sum(_BEFORE + len(e) + _AFTER for e in RawEventFileLoader(str(path)).Load())
+        if whole < (size := path.stat().st_size):
+            set_aside(path, [(whole, size)], path.with_name(".events.cut"))
         self.append(path, [])
 
     def forwards(self, path: Path, start: int = 0) -> Iterator[Row]:
@@ -79,31 +67,11 @@ class EventFormat:
     def identity(self, row: Row) -> object:
         return row.content
 
-    def may_have_markers(self, path: Path) -> bool:
-        return True
-
-    def keys(self, row: Row) -> set[str]:
-        return {value.tag for value in event_of(row.content).summary.value}
-
     def _rows(self, path: Path, start: int, direction: int) -> Iterator[Row]:
         with path.open("rb") as file:
             for at, size in list(_frames(file, start))[::direction]:
                 if file.seek(at):  # The first is the header.
                     yield event_row(file.read(size), at)
-
-    def _joined(self, paths: list[Path]) -> Iterator[bytes]:
-        """The events of all files. One that repeats earlier steps without a marker is given one."""
-        steps: dict[str, int] = {}
-        for path in paths:
-            is_marked = False
-            for row in self.forwards(path):
-                if row.step is not None and not row.is_marker:
-                    tags = self.keys(row)
-                    if not is_marked and any(steps.get(tag, -1) >= row.step for tag in tags):
-                        yield framed(Event(step=row.step, session_log=SessionLog()))
-                    steps |= dict.fromkeys(tags, row.step)
-                is_marked |= row.step is not None
-                yield row.content
 
 
 def _frames(file: BinaryIO, at: int) -> Iterator[tuple[int, int]]:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, Protocol
 
 from tfmetrics_logs.files.append_file import blocks_of
 
+Span = tuple[int, int]  # Two offsets in a file.
+
 
 class Row(NamedTuple):
     """A report, an episode, a sample or, without a step, a property.
 
-    A row that was read has the offsets of its bytes. Markers are explained in `upgrade.py`.
+    Its format says what `content` is. A row that was read has the offsets of its bytes.
     """
 
     category: str
@@ -19,11 +21,10 @@ class Row(NamedTuple):
     content: Any
     start: int = 0
     end: int = 0
-    is_marker: bool = False
 
 
 class Format(Protocol):
-    """A file is a header, which may be empty, and then rows."""
+    """How rows lie in a file, which is a header, perhaps an empty one, and then rows."""
 
     def repair(self, path: Path) -> None:
         """Leaves only whole rows in the file, or raises a ValueError if it is not this log."""
@@ -38,17 +39,12 @@ class Format(Protocol):
     def identity(self, row: Row) -> object:
         """What tells a row from all others, and stays when its file is written again."""
 
-    def may_have_markers(self, path: Path) -> bool: ...
 
-    def keys(self, row: Row) -> set[str] | None:
-        """The keys of a report's stats. None if rows are not reports."""
-
-
-def name_of(row: Row | None, format: Format) -> str | None:
+def row_id(row: Row | None, format: Format) -> str | None:
     """What stands for the row in a checkpoint, and in the names of the files in `earlier/`."""
     return row and hashlib.blake2b(ascii(format.identity(row)).encode(), digest_size=8).hexdigest()
 
 
-def excerpt(path: Path, format: Format, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+def excerpt(path: Path, format: Format, spans: Iterable[Span]) -> Iterator[bytes]:
     """The bytes of a file with the header of this one, and its rows between those offsets."""
     return blocks_of(path, [(0, next(format.forwards(path)).start), *spans])

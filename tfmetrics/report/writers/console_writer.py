@@ -9,9 +9,9 @@ from logging import INFO
 from absl import flags, logging
 
 from tfmetrics.config import configurable
-from tfmetrics.report.record import Report
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.timers import set_gauge
+from tfmetrics.report.writers.base import Report
 from tfmetrics_logs.files.printable import printable
 
 

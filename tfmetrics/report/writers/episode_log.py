@@ -11,8 +11,8 @@ import numpy as np
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_name
-from tfmetrics.report.logfile.csv_format import CsvFormat, RowsByColumn
 from tfmetrics.report.logfile.log_file import LogFile, Position
+from tfmetrics.report.logfile.text import CsvFormat, RowsByColumn
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.log_format import EPISODE_COLUMNS, FORMAT_VERSION, GAP_COLUMN, escape_cell
 
@@ -221,13 +221,15 @@ class EpisodeFile:
         return feed.count()
 
     def _cut_after(self, step: int) -> None:
-        self._file.resume("", step, own_too=True)
+        if not step:
+            self._file.start_afresh("")
+        self._file.cut_after("", step)
         self._step = step
 
     def _write(self, columns: dict[str, list[Any]]) -> None:
         """Adds rows that are in order of step."""
         steps = columns["step"]
-        if steps and self._file.continued and steps[0] < (last := self._file.last_step() or 0):
+        if steps and self._file.own_categories and steps[0] < (last := self._file.last_step() or 0):
             raise ValueError(
                 f"steps has {steps[0]}, but {self.path} has reached {last}, and steps cannot "
                 "decrease in a log. If you have restored a checkpoint, call resume(step) first."

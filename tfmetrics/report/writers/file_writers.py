@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import check_name
-from tfmetrics.report.logfile.csv_format import CsvFormat
-from tfmetrics.report.logfile.jsonl_format import JsonlFormat, json_row
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.logfile.rows import Row
-from tfmetrics.report.record import Report
+from tfmetrics.report.logfile.text import CsvFormat, JsonlFormat, json_row
+from tfmetrics.report.writers.base import Report
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.log_format import (
     CONTINUES,
@@ -79,13 +78,13 @@ class JsonlWriter(LogWriter):
             k: own for k, summary in report.stats.items() if (own := summary.seeds) is not None
         }
         values = {"stats": stats, "seeds": seeds} if seeds else {"stats": stats}
-        row = json_row(category=report.category, step=report.step, time=report.time, **values)
+        row = json_row(report.category, report.step, time=report.time, **values)
         self._log.append([row])
 
     def write_property(self, category: str, key: str, value: Any) -> None:
         self._log.open()
         flag = {CONTINUES: True} if self._log.continues_a_run else {}
-        row = json_row(category=category, time=time.time(), properties={key: value}, **flag)
+        row = json_row(category, None, time=time.time(), properties={key: value}, **flag)
         self._log.append([row])
 
 

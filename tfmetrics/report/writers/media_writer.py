@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfmetrics.report.logfile.jsonl_format import JsonlFormat, json_row
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.logfile.rows import Row
-from tfmetrics.report.record import Report
+from tfmetrics.report.logfile.text import JsonlFormat, json_row
+from tfmetrics.report.writers.base import Report
 from tfmetrics.report.writers.file_writers import LogWriter
 from tfmetrics.report.writers.tracker import Names
 from tfmetrics_logs.files.append_file import blocks_of
@@ -50,7 +50,7 @@ class MediaWriter(LogWriter):
 
     def _row(self, path: Path, source: Path) -> Row:
         facts = {"file": path.relative_to(self._folder).as_posix(), "digest": _digest_of(source)}
-        return json_row(category=self._category, step=int(path.stem), time=time.time(), **facts)
+        return json_row(self._category, int(path.stem), time=time.time(), **facts)
 
 
 class _Index(LogFile):
@@ -60,13 +60,13 @@ class _Index(LogFile):
         super().__init__(folder.with_name(f".{folder.name}.jsonl"), JsonlFormat())
         self._folder = folder
 
-    def _after_opening(self) -> None:
-        self._after_moving()  # A kill may have come between the rows and their files.
+    def after_opening(self) -> None:
+        self.after_moving()  # A kill may have come between the rows and their files.
 
-    def _after_moving(self) -> None:
-        wanted = _digests(self._format.forwards(self.path))
-        for branch in self._archive.branches():
-            for name in _digests(self._format.forwards(branch.path)).keys() - wanted.keys():
+    def after_moving(self) -> None:
+        wanted = _digests(self.format.forwards(self.path))
+        for branch in self.archive.branches():
+            for name in _digests(self.format.forwards(branch.path)).keys() - wanted.keys():
                 _put_away(self._folder, name)
         for name, digest in wanted.items():
             if (earlier := _earlier(self._folder, name, digest)).exists():

@@ -14,8 +14,8 @@ from absl import logging
 
 from tfmetrics.config import configurable
 from tfmetrics.report.media import Media
-from tfmetrics.report.record import SPREAD, Report
-from tfmetrics.report.writers.outbox import Outbox
+from tfmetrics.report.retry import BackgroundRetryQueue
+from tfmetrics.report.writers.base import SPREAD, Report
 from tfmetrics.report.writers.tracker import Names, import_client
 from tfmetrics_logs.files.labels import leaves
 from tfmetrics_logs.files.secrets import masked
@@ -57,7 +57,7 @@ class MlflowWriter:
         self._metric_names, self._parameter_names = Names(_is_accepted), Names(_is_accepted)
         self._media_names = Names(_is_accepted)
         # MLflow's own queue has no bound, and drops what fails.
-        self._outbox = Outbox("MLflow")
+        self._queue = BackgroundRetryQueue("MLflow")
         self._texts: dict[_Key, str] = {}  # So that a repeated call brings back no older text.
 
     def open(self) -> None:
@@ -101,7 +101,7 @@ class MlflowWriter:
 
         It does not end the MLflow run.
         """
-        self._outbox.flush()
+        self._queue.flush()
 
     def _log(self, values: Mapping[Any, float], step: int, seconds: float) -> None:
         metrics = [
@@ -121,7 +121,7 @@ class MlflowWriter:
                 )
             call(self._mlflow.MlflowClient(uri if run_id else None), known)
 
-        self._outbox.send(to_its_run)
+        self._queue.send(to_its_run)
 
     def _log_artifact(self, key: _Key, client: Any, run_id: str) -> None:
         client.log_text(run_id, self._texts[key], f"properties/{key[1]}.txt")
@@ -144,7 +144,7 @@ class MlflowWriter:
                 calls.append(
                     functools.partial(client.set_tag, run_id, name, text, synchronous=True)
                 )
-        self._outbox.attempt_all(calls)
+        self._queue.attempt_all(calls)
 
 
 def _log_media(media: Media, folder: str, step: int, client: Any, run_id: str) -> None:

@@ -27,8 +27,8 @@ from tfmetrics.config import configurable
 from tfmetrics.report.logfile import events
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.media import Media
-from tfmetrics.report.record import SPREAD, Report
 from tfmetrics.report.summary import Aggregation, StatsSummary
+from tfmetrics.report.writers.base import SPREAD, Report
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.labels import PROPERTY_TAG, Labels
 from tfmetrics_logs.files.log_format import CONTINUES, OUR_EVENT_FILES
@@ -65,7 +65,7 @@ class TensorBoardWriter:
     def __init__(self, dir: str | os.PathLike[str]) -> None:
         self.path = local_path(dir, "dir")
         self._mutex = threading.Lock()
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, _EventLog] = {}
 
     def open(self) -> None:
         """Creates the folder and checks that it is writable, before any write."""
@@ -99,7 +99,7 @@ class TensorBoardWriter:
         """
         self.__log__(category).resume("", step)
 
-    def __log__(self, category: str) -> "_Run":
+    def __log__(self, category: str) -> "_EventLog":
         """The log that a restore rewinds. Each category has its own."""
         with self._mutex:
             if category not in self._runs:
@@ -108,7 +108,7 @@ class TensorBoardWriter:
                     raise ValueError(
                         f"category must name a folder inside {self.path}, got {category!r}."
                     )
-                self._runs[category] = _Run(run)
+                self._runs[category] = _EventLog(run)
             return self._runs[category]
 
     def close(self) -> None:
@@ -118,7 +118,7 @@ class TensorBoardWriter:
                 run.close()
 
 
-class _Run(LogFile):
+class _EventLog(LogFile):
     """Our events in the folder `path`, and hyperparameters in line with their properties.
 
     The files that other programs write there are left alone. TensorBoard reads any file with
@@ -129,11 +129,11 @@ class _Run(LogFile):
         super().__init__(path, events.EventFormat(), name=path / "events.pb")
         self._labels: Labels | None = None
 
-    def add(self, event: Any) -> None:
+    def add(self, event: Event) -> None:
         self.append([events.event_row(events.framed(event))])
 
     def add_property(self, key: str, block: str) -> None:
-        with self._file.mutex:
+        with self.mutex:
             step = self.last_step()
             labels = self._labels or self._read_labels()
             # A tag keeps the kind of its first value, so the bare key would hide a stat.
@@ -143,17 +143,17 @@ class _Run(LogFile):
             labels.add_summary(summary.value[0], step)
             self._write_hparams(labels)
 
-    def _locate(self) -> Path:
+    def locate(self) -> Path:
         return max(self.path.glob(OUR_EVENT_FILES), default=events.new_event_file(self.path))
 
-    def _after_moving(self) -> None:
+    def after_moving(self) -> None:
         """A TensorBoard that is running reads a file again only if it has a new name."""
-        self._file.path = self._file.path.rename(events.new_event_file(self.path))
+        self.file = self.file.rename(events.new_event_file(self.path))
         self._write_hparams(self._read_labels())
 
     def _read_labels(self) -> Labels:
         labels, step = Labels(), None
-        for row in self._format.forwards(self._file.path):
+        for row in self.format.forwards(self.file):
             if row.step is None:
                 labels.add_summary(events.event_of(row.content).summary.value[0], step)
             else:

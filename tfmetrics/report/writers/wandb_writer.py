@@ -6,9 +6,9 @@ from typing import Any
 
 from tfmetrics.config import configurable
 from tfmetrics.report.media import Media
-from tfmetrics.report.record import SPREAD, Report
+from tfmetrics.report.retry import BackgroundRetryQueue
 from tfmetrics.report.summary import Aggregation
-from tfmetrics.report.writers.outbox import Outbox
+from tfmetrics.report.writers.base import SPREAD, Report
 from tfmetrics.report.writers.tracker import LONGEST_STEM, Names, import_client
 from tfmetrics_logs.files.secrets import masked
 
@@ -48,7 +48,7 @@ class WandbWriter:
         self._names = Names(_is_accepted)
         # W&B names the file of an image or a video after its key.
         self._file_names = Names(lambda n: _is_accepted(n) and len(n.encode()) <= LONGEST_STEM)
-        self._outbox = Outbox("W&B")
+        self._queue = BackgroundRetryQueue("W&B")
         self._defined: set[tuple[str, str]] = set()
         # By run and name, so that a repeated call brings back no older value.
         self._configs: dict[tuple[Any, str], dict[str, Any]] = {}
@@ -93,7 +93,7 @@ class WandbWriter:
 
         It does not finish the W&B run.
         """
-        self._outbox.flush()
+        self._queue.flush()
 
     def _present_run(self) -> Any:
         if self._follows_active_run and self._wandb.run is not None:
@@ -110,7 +110,7 @@ class WandbWriter:
                 )
             call(known)
 
-        self._outbox.send(to_its_run)
+        self._queue.send(to_its_run)
 
     def _as_theirs(self, media: Media) -> Any:
         path = str(media.path)

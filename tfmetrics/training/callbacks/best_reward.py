@@ -14,9 +14,9 @@ from tfmetrics.collect.info import StepInfo
 from tfmetrics.config import configurable, instance_of
 from tfmetrics.core.fields import Recorded, for_functions
 from tfmetrics.report.arguments import as_floats, as_integers, check_name
-from tfmetrics.report.logfile.csv_format import CsvFormat
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.logfile.rows import Row
+from tfmetrics.report.logfile.text import CsvFormat
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
 from tfmetrics.runtime.distribute import Replicas
@@ -246,7 +246,7 @@ class SampleLog(LogFile):
     def write(self, rewards: Sequence[float], inputs: Sequence[list[Any]]) -> None:
         """Writes one or more samples, all of them or none."""
         last, columns = self.last_step(), self._csv.columns(self.path)
-        if self._end is None and len(columns) == len(_COLUMNS) and not self._has_names:
+        if self.is_empty and len(columns) == len(_COLUMNS) and not self._has_names:
             columns = [*columns, *(f"x{i + 1}" for i in range(len(inputs[0])))]
         rows = []
         for case, (reward, values) in enumerate(zip(rewards, inputs, strict=True), (last or 0) + 1):
@@ -261,8 +261,8 @@ class SampleLog(LogFile):
             rows.append(Row("", case, (columns, cells)))
         self.append(rows)
 
-    def _after_opening(self) -> None:
-        for path in [*(branch.path for branch in self._archive.branches()), self.path]:
+    def after_opening(self) -> None:
+        for path in [*(branch.path for branch in self.archive.branches()), self.path]:
             for row in self._csv.forwards(path):
                 cells = zip(*row.content, strict=False)
                 _, reward, *inputs = (_parse(cell) for name, cell in cells if name != RESUME_COLUMN)
@@ -271,8 +271,8 @@ class SampleLog(LogFile):
 
 
 class _SampleFormat(CsvFormat):
-    def _check_cells(self, cells: list[str], header: list[str]) -> None:
-        super()._check_cells(cells, header)
+    def check_cells(self, cells: list[str], header: list[str]) -> None:
+        super().check_cells(cells, header)
         if cells[0] or not dict(zip(header, cells, strict=False)).get(RESUME_COLUMN):
             try:
                 int(cells[0]), float(cells[1])

@@ -6,10 +6,10 @@ from typing import Any
 
 from tfmetrics.config import configurable, instance_of
 from tfmetrics.engine import metrics_in
-from tfmetrics.report.record import Report
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.workers import Workers
+from tfmetrics.report.writers.base import Report
 from tfmetrics.runtime.distribute import Replicas, is_chief
 from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.state import RunState, Schedule

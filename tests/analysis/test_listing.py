@@ -147,3 +147,20 @@ def test_a_secret_that_was_stored_in_clear_is_not_listed(tmp_path, keys):
     write_our_run(tmp_path, [1], {"secrets": {"db": "hunter2"}, "db.password.value": "hunter2"})
     (row,) = list_runs(tmp_path, keys=keys).to_dict("records")
     assert (row["secrets/db"], row["db.password.value"]) == ("***", "***")
+
+
+@pytest.mark.parametrize("keys", [None, "AverageReturn"], ids=["from the status", "from the logs"])
+def test_a_run_of_many_seeds_has_one_row_with_their_mean(tmp_path, keys):
+    write_our_run(tmp_path, [2], {})
+    line = json.loads((tmp_path / "metrics.jsonl").read_text())
+    line["seeds"] = {"AverageReturn": [1, 3]}
+    write(tmp_path / "metrics.jsonl", json.dumps(line) + "\n")
+    assert list_runs(tmp_path, keys=keys)["latest"].tolist() == [2]
+
+
+def test_a_reason_of_many_lines_shows_its_first_and_its_last(tmp_path, capsys):
+    reason = 'ValueError: in user code:\n\n  File "a.py", line 3\n    f()\n\n  ValueError: no\n'
+    write_our_run(tmp_path / "a", [1], {}, state="failed", reason=reason)
+    assert main(["ls", str(tmp_path / "a")]) == 0
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert last == "a failed: ValueError: in user code: ... ValueError: no"

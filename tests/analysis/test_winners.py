@@ -366,3 +366,11 @@ def test_the_several_logs_of_one_run_stay_together(tmp_path, files):
     for score, name in enumerate(files):
         write_run(tmp_path / name, [1], [score])
     assert list_runs(tmp_path)["run"].tolist() == [str(tmp_path)]
+
+
+def test_methods_that_differ_do_not_read_the_same(tmp_path, capsys):
+    for name, score in {"a": 200, "b": 199.99}.items():
+        write_run(tmp_path / f"{name}.csv", [1], [score])
+    assert main(["compare", str(tmp_path / "*")]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:4]]
+    assert rows == [["a", "1", "200", "200"], ["b", "1", "199.99", "199.99"]]

@@ -169,7 +169,7 @@ class _RunView:
             self.fault = error
         notes = [str(self.fault)] if self.fault else self._reader.notes[-_MAX_WARNINGS:]
         if self._status.get("state", "finished") not in ("running", "finished"):
-            notes = [*notes, str(self._status["reason"])]
+            notes = [*notes, listing_text.one_line(str(self._status["reason"]))]
         keys = [key for key, series in self._series.items() if not series.is_axis]
         if not (run := self._reader.run):
             notes = notes or ["no report so far"]

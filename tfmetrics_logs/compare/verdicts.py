@@ -89,12 +89,19 @@ def heading(result: Result) -> str:
     )
 
 
+def digits_for(result: Result, aggregate: Aggregate) -> int:
+    """Returns the digits, from 4 to 8, at which the methods that differ in it read differently."""
+    values = [method[aggregate]["estimate"] for method in result["methods"].values()]
+    return max(range(4, 9), key=lambda digits: len({format_number(v, digits) for v in values}))
+
+
 def _table(result: Result) -> summary.Rows:
     titles, methods = aggregates(result), result["methods"]
+    digits = {aggregate: digits_for(result, aggregate) for aggregate in titles}
     return {
         name: {
             "seeds": methods[name]["seeds"],
-            **{titles[a]: in_words(methods[name][a]) for a in titles},
+            **{titles[a]: in_words(methods[name][a], digits[a]) for a in titles},
         }
         for name in result["ranking"]
     }
@@ -117,9 +124,8 @@ def verdict(pair: Pair, methods: Mapping[str, Method]) -> str:
     return f"{pair['a'] if pair['low'] > 0.5 else pair['b']} is better"
 
 
-def in_words(interval: Interval) -> str:
+def in_words(interval: Interval, digits: int = 4) -> str:
     """Returns "4.5 [3, 6]", or without an interval just the estimate."""
-    estimate, low, high = map(
-        format_number, (interval["estimate"], interval["low"], interval["high"])
-    )
+    numbers = interval["estimate"], interval["low"], interval["high"]
+    estimate, low, high = (format_number(number, digits) for number in numbers)
     return estimate if math.isnan(interval["low"]) else f"{estimate} [{low}, {high}]"

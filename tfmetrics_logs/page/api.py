@@ -124,6 +124,7 @@ def report(
         result=result,
         notes=notes,
         verdicts=verdicts,
+        one_line=listing_text.one_line,
         charts=found.charts.as_data(placed, short, result),
         videos=list(_videos(best[:videos], found.paths, names)),
         plotly=get_plotlyjs(),

@@ -99,7 +99,7 @@ class Lister:
                 config = json.loads(storage.read_file(storage.join(path, "config.json")) or "{}")
                 settings = flatten(masked("", config) if isinstance(config, dict) else {}) | fields
                 return [self._row(name, without_credentials(path), status, results, settings)]
-            return [self.row_of(name, run, status) for run in self._read(path, fields)]
+            return [self.row_of(name, run, status) for run in self._read(path, fields, status)]
         except (ValueError, OSError) as error:
             return [self.row_of_fault(name, path, fields, error)]
 
@@ -155,8 +155,10 @@ class Lister:
             return None
         return {"key": key, **{name: float(value) for name, value in returns[key].items()}}
 
-    def _read(self, path: str, fields: dict[str, str]) -> list[LoggedRun]:
-        reader = self._readers.get(path) or LogReader(path, self._options, fields)
+    def _read(self, path: str, fields: dict[str, str], status: Status) -> list[LoggedRun]:
+        # A `Run` of many seeds has one row, as it has when its status is enough.
+        options = self._options._replace(splits_seeds=not status)
+        reader = self._readers.get(path) or LogReader(path, options, fields)
         reader.read(final=not self._is_live)
         if self._is_live:
             self._readers[path] = reader

@@ -57,10 +57,16 @@ def remarks(runs: pd.DataFrame) -> list[str]:
     """Returns a line that says why, for each run that has ended early or cannot be read."""
     rows = zip(run_names(runs), runs["state"], runs["reason"], strict=True)
     return [
-        f"{name} {state}: {reason}"
+        f"{name} {state}: {one_line(reason)}"
         for name, state, reason in rows
         if isinstance(reason, str) and state != "finished"
     ]
+
+
+def one_line(reason: str) -> str:
+    """Returns a message's first and last line. TensorFlow puts the cause below a traceback."""
+    first, *others = [line.strip() for line in reason.strip().split("\n")]
+    return f"{first} ... {others[-1]}" if others else first
 
 
 def lines(runs: pd.DataFrame, keys: Sequence[str] = ()) -> list[str]:
@@ -74,8 +80,9 @@ def lines(runs: pd.DataFrame, keys: Sequence[str] = ()) -> list[str]:
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def format_number(value: float) -> str:
-    return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+def format_number(value: float, digits: int = 4) -> str:
+    """Returns that many significant digits, or all that stand before the point."""
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:.{digits}g}"
 
 
 def format_speed(steps_per_second: float) -> str:

@@ -25,9 +25,7 @@ from tfmetrics_logs.read.series import (
 )
 from tfmetrics_logs.read.table import LogTable, values_at
 
-_GAP = (
-    "episodes are missing from here on, so the file is skipped. The run's reports cover them all."
-)
+_GAP = "some episodes are missing, so the file is skipped. The run's reports cover them all."
 
 
 def seed_tables(table: LogTable) -> Iterator[tuple[int, LogTable]]:

@@ -16,7 +16,7 @@ KeyPath = tuple[str, ...]
 _DEEPEST = 1_000
 
 
-class Labels:
+class Properties:
     """The properties of one category.
 
     Attributes:

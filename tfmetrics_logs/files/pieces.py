@@ -18,14 +18,14 @@ _PIECE = re.compile(r"(.+)\.\d{12}-[0-9a-f]{8}\.part")
 _BLOCK_BYTES = 2**23
 
 
-class Mark(NamedTuple):
+class FilePosition(NamedTuple):
     """A place in a file: the number of bytes before it, and their checksum."""
 
     size: int = 0
     checksum: int = 0
 
-    def after(self, block: bytes) -> "Mark":
-        return Mark(self.size + len(block), zlib.crc32(block, self.checksum))
+    def after(self, block: bytes) -> "FilePosition":
+        return FilePosition(self.size + len(block), zlib.crc32(block, self.checksum))
 
     def piece_of(self, name: str) -> str:
         """The name of the piece that continues the file `name` from here."""
@@ -46,9 +46,9 @@ def pieces_among(names: Iterable[str]) -> dict[str, set[str]]:
 
 def join(
     path: Path, name: str, pieces: Collection[str], open_piece: Callable[[str], BinaryIO]
-) -> Mark:
+) -> FilePosition:
     """Appends the pieces that continue `path`, a copy of the file `name`. Returns its end."""
-    end = Mark()
+    end = FilePosition()
     for block in blocks_of(path, [(0, path.stat().st_size)]):
         end = end.after(block)
     unused = set(pieces)

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 
 from tfmetrics_logs.files import log_format
 from tfmetrics_logs.files.arguments import check_choice, listed
-from tfmetrics_logs.files.labels import Labels
+from tfmetrics_logs.files.labels import Properties
 from tfmetrics_logs.read import numerals
 from tfmetrics_logs.read.names import USUAL_LABELS, canonical, is_among
 
@@ -85,7 +85,7 @@ class LogTable:
         self.numbers: dict[str, list[pd.Index]] = {}  # For every column, the lines that have one.
         self.texts: dict[str, list[tuple[pd.Index, pa.Array]]] = {}
         self.text_counts, self.flag_counts = collections.Counter[str](), collections.Counter[str]()
-        self.properties: dict[str, Labels] = collections.defaultdict(Labels)  # By category.
+        self.properties: dict[str, Properties] = collections.defaultdict(Properties)  # By category.
         self.seeds: dict[str, dict[int, np.ma.MaskedArray]] = {}  # Reports' by column and line.
         self.format_2_from = sys.maxsize  # The first line of that format.
         self.is_verbatim = False  # Whether it is as we wrote it, so that case and spaces count.

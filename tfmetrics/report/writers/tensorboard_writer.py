@@ -30,7 +30,7 @@ from tfmetrics.report.media import Media
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.report.writers.base import SPREAD, Report
 from tfmetrics_logs.files.append_file import local_path
-from tfmetrics_logs.files.labels import PROPERTY_TAG, Labels
+from tfmetrics_logs.files.labels import PROPERTY_TAG, Properties
 from tfmetrics_logs.files.log_format import CONTINUES, OUR_EVENT_FILES
 from tfmetrics_logs.files.replace import naming_errors, replacing
 from tfmetrics_logs.files.strict_json import strict_json
@@ -127,7 +127,7 @@ class _EventLog(LogFile):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, events.EventFormat(), name=path / "events.pb")
-        self._labels: Labels | None = None
+        self._labels: Properties | None = None
 
     def add(self, event: Event) -> None:
         self.append([events.event_row(events.framed(event))])
@@ -151,8 +151,8 @@ class _EventLog(LogFile):
         self.file = self.file.rename(events.new_event_file(self.path))
         self._write_hparams(self._read_labels())
 
-    def _read_labels(self) -> Labels:
-        labels, step = Labels(), None
+    def _read_labels(self) -> Properties:
+        labels, step = Properties(), None
         for row in self.format.forwards(self.file):
             if row.step is None:
                 labels.add_summary(events.event_of(row.content).summary.value[0], step)
@@ -160,7 +160,7 @@ class _EventLog(LogFile):
                 step = row.step
         return labels
 
-    def _write_hparams(self, labels: Labels) -> None:
+    def _write_hparams(self, labels: Properties) -> None:
         self._labels, path = labels, self.path / _HPARAMS_FILE
         hparams = dict(pair for item in labels.values.items() for pair in _hparams(*item))
         if not hparams:

@@ -53,7 +53,9 @@ class Store:
         with masking_errors(self._given), self._open(name) as source, path.open("wb") as file:
             shutil.copyfileobj(source, file, _CHUNK_BYTES)
 
-    def join_pieces(self, name: str, path: Path, its_pieces: Collection[str]) -> pieces.Mark:
+    def join_pieces(
+        self, name: str, path: Path, its_pieces: Collection[str]
+    ) -> pieces.FilePosition:
         """Completes a file that was downloaded to `path`, and returns its end."""
         with masking_errors(self._given):
             return pieces.join(path, name, its_pieces, self._open)

@@ -23,7 +23,7 @@ from absl import logging
 from tfmetrics.training.remote.store import Store
 from tfmetrics_logs.files.append_file import hidden_beside
 from tfmetrics_logs.files.log_format import EARLIER
-from tfmetrics_logs.files.pieces import Mark, is_piece, pieces_among
+from tfmetrics_logs.files.pieces import FilePosition, is_piece, pieces_among
 from tfmetrics_logs.files.replace import replacing
 
 LIST_OF_SAVES = "checkpoints/checkpoint"
@@ -120,12 +120,12 @@ class TakenOverError(OSError):
 class _StoredFile:
     """How the store holds a file: `whole_size` bytes in one, and then a piece from each start."""
 
-    end: Mark
+    end: FilePosition
     whole_size: int = 0
-    starts: list[Mark] = dataclasses.field(default_factory=list)
+    starts: list[FilePosition] = dataclasses.field(default_factory=list)
     num_added: int = 0
 
-    def next_starts(self) -> list[Mark]:
+    def next_starts(self) -> list[FilePosition]:
         """Those with one more piece, which takes in earlier ones as counting carries digits."""
         starts, count = [*self.starts, self.end], self.num_added + 1
         while count % _PIECES_TO_MERGE == 0:
@@ -274,12 +274,12 @@ class Uploader:
             size = (
                 version.size if now.inode == version.inode else now.size
             )  # A log's last whole row.
-            if copy and _read(source, Mark(), min(copy.end.size, size)) != copy.end:
+            if copy and _read(source, FilePosition(), min(copy.end.size, size)) != copy.end:
                 copy = None
             has_grown = copy is not None
             starts = copy.next_starts() if copy and size < 2 * copy.whole_size else []
             starts = [] if is_last or is_checkpoint_file(name) else starts
-            end = _read(source, starts[-1] if starts else Mark(), size, part)
+            end = _read(source, starts[-1] if starts else FilePosition(), size, part)
             is_rewritten = not has_grown and FileVersion.of(os.fstat(source.fileno())) != version
             if is_rewritten and name in self._sent and not state.is_run_file(name):
                 return  # It may be half written.
@@ -307,7 +307,9 @@ class Uploader:
             self._pieces[name].remove(piece)
 
 
-def _read(source: BinaryIO, start: Mark, size: int, into: IO[bytes] | None = None) -> Mark:
+def _read(
+    source: BinaryIO, start: FilePosition, size: int, into: IO[bytes] | None = None
+) -> FilePosition:
     """Goes on from `start` to the offset `size`."""
     source.seek(start.size)
     while block := source.read(min(_BLOCK_BYTES, size - start.size)):

@@ -181,6 +181,14 @@ class GraphArrays:
             return general()
         return tf.cond(is_needed, general, usual)
 
+    def run_if(self, is_needed: tf.Tensor, update: Callable[[], None]) -> None:
+        """Skips an update that is rarely needed, and otherwise changes nothing."""
+        if not self._static_shapes:  # A graph passes over a call quicker than over each of its ops.
+            whole = {"_noinline": True}
+            traced = tf.function(update, autograph=False, experimental_attributes=whole)
+            update = traced.get_concrete_function()
+        self.either(is_needed, lambda: update() and None, lambda: None)
+
     def last(self, size: Any, limit: int) -> Selection:
         """The last `limit` of `size` rows."""
         total = tf.cast(size, tf.int64)

@@ -1,15 +1,15 @@
 """One step of a batch of environments, as TensorFlow ops."""
 
-import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core import layout, rules
+from tfmetrics.core import layout, reset_bias, rules
 from tfmetrics.core.accumulators import Offer
 from tfmetrics.core.arrays import Array
 from tfmetrics.core.graph_arrays import GraphArrays
+from tfmetrics.core.reset_bias import Endings, ResetStats
 from tfmetrics.core.rules import Fold, Rule
 from tfmetrics.core.signals import Signal, Track
 from tfmetrics.core.sources import REWARD, Source
@@ -65,27 +65,21 @@ class GraphStep:
         """Float64 `[B]`, which is above 0 where an environment has finished an episode."""
         return so_far + tf.cast(self.ends(self._rule), tf.float64)
 
-    def audit(self, cuts: tf.Tensor, covered: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """What the audit's counts gain, and its cuts after this step. Call this before `offer`."""
-        xp, cuts = self._xp, tf.convert_to_tensor(cuts)
+    def audit(self, counts: tf.Variable, reset_stats: tf.Variable, covered: int) -> None:
+        """Updates the audit's variables. Call this before `offer`."""
+        gains = tf.cast(self._xp.count(self._masks()), tf.int64)
+        counts.assign_add(gains, read_value=False)
+        self._numbers = self._xp.unstack(gains)
+        if self._cut is None:
+            return
 
-        def in_full() -> tuple[tf.Tensor, tf.Tensor]:
-            counts = xp.count(self._masks())  # Made here, they need not be passed to a branch.
-            return counts, cuts if self._cut is None else self._cuts(cuts, counts, covered)
+        def update() -> None:
+            old = ResetStats(*tf.unstack(reset_stats))
+            new = reset_bias.updated(self._xp, old, self._endings(), self._num_envs, covered)
+            reset_stats.assign(tf.stack(new), read_value=False)
 
-        if self._rule is Rule.GAMES or not xp.is_wide(self._nobody):
-            counts, cuts = in_full()
-        else:  # Nearly always, there is nothing but steps and episodes to count.
-            masks = self._masks()
-            is_rare = functools.reduce(tf.logical_or, masks[layout.DROPPED :])
-            few = xp.count([*masks[: layout.DROPPED], is_rare])
-            is_needed = (few[-1] > 0) | (cuts[layout.DEBT] > 0)
-            counts, cuts = xp.either(
-                is_needed, in_full, lambda: (tf.pad(few, [[0, len(masks) - 3]]), cuts)
-            )
-        counts = tf.cast(counts, tf.int64)
-        self._numbers = xp.unstack(counts)
-        return counts, cuts
+        is_in_debt = tf.cast(tf.gather(reset_stats, 0), tf.bool)
+        self._xp.run_if(is_in_debt | tf.cast(self._numbers[layout.DROPPED], tf.bool), update)
 
     def offer(self, signal: Signal, columns: Sequence[Track | Source]) -> Offer:
         """For a sink that takes these columns whenever `signal` has a value."""
@@ -129,22 +123,15 @@ class GraphStep:
             amounts *= rules.discount(xp, track.gamma, self._totals[Track.length(track.rule)])
         return rules.folded(xp, track.fold, totals, amounts, counts)
 
-    def _cuts(self, so_far: tf.Tensor, counts: tf.Tensor, covered: int) -> tf.Tensor:
-        xp, ends = self._xp, tf.cast(self.ends(self._rule), tf.float64)
+    def _endings(self) -> Endings:
+        ends = tf.cast(self.ends(self._rule), tf.float64)
         lengths = self._totals[Track.length(self._rule)]
-        rows = tf.nn.relu([self._cut, ends * lengths, xp.divide_no_nan(ends, lengths)])
-        # The rule is linear. Without a matrix product, XLA would run both branches of `audit`.
-        unit = np.eye(3)
-        rates = np.stack([unit[0], rules.owed(unit[0], unit[1])])
-        cut, owed = tf.unstack(tf.linalg.matvec(rates, tf.reduce_sum(rows, 1)))
-        longest, _, inverse = tf.unstack(tf.reduce_max(rows, 1))
-        num_cuts = tf.unstack(tf.cast(counts, tf.float64))[layout.DROPPED]
-        debt, *peaks = tf.unstack(so_far)
-        news = rules.one_reset(xp, cut, num_cuts, self._num_envs), longest, inverse
-        peaks = list(map(tf.maximum, peaks, news))
-        most = peaks[0] * rules.most_resets(covered, self._num_envs)
-        debt = tf.minimum(debt + owed, most)
-        return tf.where(debt > rules.ROUNDING, [debt, *peaks], np.float64(0))
+        rows = tf.nn.relu([self._cut, ends * lengths, self._xp.divide_no_nan(ends, lengths)])
+        # Without a matrix product, XLA would work these out at every step, needed or not.
+        dropped, finished, _ = tf.unstack(tf.linalg.matvec(rows, tf.ones_like(ends)))
+        longest, _, inverse_shortest = tf.unstack(tf.reduce_max(rows, 1))
+        num_dropped = tf.cast(self._numbers[layout.DROPPED], tf.float64)
+        return Endings(num_dropped, dropped, longest, finished, inverse_shortest)
 
     def _masks(self) -> list[tf.Tensor]:
         """Those of the audit's counts, in the order of `layout`."""

@@ -22,7 +22,6 @@ BEFORE, AFTER, UNUSUAL, STARTS, CHOSEN, ORDERED, GROUP_STARTS = WORK = range(7)
 
 # The places in an audit's counts. The last two are counted only for whole games.
 STEPS, EPISODES, DROPPED, INVALID, LOST_LIVES, BANDIT_STEPS, REWARDED, LASTS, BOUNDARIES = range(9)
-DEBT, ONE_RESET, LONGEST_CUT, INVERSE_SHORTEST = CUTS = range(4)
 
 
 class Kind(enum.IntEnum):

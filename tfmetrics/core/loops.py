@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numba.extending import register_jitable
 
-from tfmetrics.core import layout, rules
+from tfmetrics.core import layout, reset_bias, rules
 from tfmetrics.core import scalars as xp
 from tfmetrics.core.layout import (
     AFTER,
@@ -27,6 +27,7 @@ from tfmetrics.core.layout import (
     SinkRow,
     TrackRow,
 )
+from tfmetrics.core.reset_bias import Endings, ResetStats
 from tfmetrics.core.rules import LAST, MID, Fold, Rule
 
 Vector: TypeAlias = np.ndarray
@@ -57,9 +58,10 @@ def update(
     is_refused = False
     for i in range(len(before)):
         is_refused |= (before[i] < 0) | (before[i] > LAST) | (after[i] < 0) | (after[i] > LAST)
-    for i in range(len(before) if header.refuses_lives else 0):
-        is_refused |= rules.is_lost_life(xp, before[i], after[i])
-        is_refused |= rules.is_bandit_step(xp, before[i], after[i], reward[i])
+    if header.refuses_lives:
+        for i in range(len(before)):
+            is_refused |= rules.is_lost_life(xp, before[i], after[i])
+            is_refused |= rules.is_bandit_step(xp, before[i], after[i], reward[i])
     if is_refused:
         return layout.REFUSED
     count, first = 0, 0
@@ -137,7 +139,8 @@ def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Mat
         work[STARTS, count] = env
         count += not rules.goes_on(before[env])
     starts = work[STARTS, :count].view(np.uint64)
-    _audit(header, memory, table, before, after, unusual, starts)
+    _audit(header, memory, table, before, after, unusual)
+    dropped = _dropped(header, table, starts)
     for index in range(1, 1 + header.num_tracks):
         _fold(_track(plan[index]), header, memory, table, before, after, starts)
     index = 1 + header.num_tracks
@@ -149,7 +152,7 @@ def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Mat
         return 0
 
     ended = chosen[: _list_ended(header.rule, work, unusual)]
-    _make_up(header, memory[header.cuts_at :], table, ended)
+    _note_endings(header, memory, table, dropped, ended)
     count = len(ended) if len(listed) else 0
     for index in range(count):
         listed[index, 0] = memory.view(np.int64)[header.counts_at + layout.STEPS]
@@ -204,50 +207,49 @@ def _restart(track: TrackRow, table: Matrix, envs: Vector) -> None:
 
 @jitted
 def _audit(
-    header: Header,
-    memory: Vector,
-    table: Matrix,
-    before: Vector,
-    after: Vector,
-    unusual: Vector,
-    starts: Vector,
+    header: Header, memory: Vector, table: Matrix, before: Vector, after: Vector, unusual: Vector
 ) -> None:
-    counts, cuts = memory.view(np.int64)[header.counts_at :], memory[header.cuts_at :]
+    counts = memory.view(np.int64)[header.counts_at :]
     rewards, rule = table[header.num_totals + layout.REWARDS], header.rule
     num_steps, num_ends, num_losses = table.shape[1], 0, 0
     for env in unusual:
         num_steps -= not rules.is_step(rule, before[env], after[env])
         num_ends += rules.ends(rule, before[env], after[env])
         num_losses += rules.loses_reward(xp, rule, before[env], after[env], rewards[env])
-    for env in unusual[: len(unusual) if rule == Rule.GAMES else 0]:
-        counts[layout.LASTS] += rules.ends(Rule.LIVES, before[env], after[env])
-        counts[layout.BOUNDARIES] += rules.is_boundary(before[env])
-    num_cuts, cut = 0, 0.0
-    for env in starts[: 0 if header.length_row == NONE else len(starts)]:
-        length = max(table[header.length_row, env], 0)
-        num_cuts, cut = num_cuts + (length > 0), cut + length
-        cuts[layout.LONGEST_CUT] = max(cuts[layout.LONGEST_CUT], length)
-    cuts[layout.DEBT] += rules.owed(cut, 0)
-    one_reset = rules.one_reset(xp, cut, num_cuts, table.shape[1])
-    cuts[layout.ONE_RESET] = max(cuts[layout.ONE_RESET], one_reset)
-    counts[layout.DROPPED] += num_cuts
+        if rule == Rule.GAMES:
+            counts[layout.LASTS] += rules.ends(Rule.LIVES, before[env], after[env])
+            counts[layout.BOUNDARIES] += rules.is_boundary(before[env])
     counts[layout.STEPS] += num_steps
     counts[layout.EPISODES] += num_ends
     counts[layout.REWARDED] += num_losses
 
 
 @jitted
-def _make_up(header: Header, cuts: Vector, table: Matrix, ended: Vector) -> None:
-    """Notes the episodes that have finished."""
+def _dropped(header: Header, table: Matrix, starts: Vector) -> tuple[int, float, float]:
+    """The number of episodes that these new ones replace, their steps, and the longest."""
+    count, steps, longest = 0, 0.0, 0.0
+    if header.length_row != NONE:
+        for env in starts:
+            length = max(table[header.length_row, env], 0.0)
+            count, steps, longest = count + (length > 0), steps + length, max(longest, length)
+    return count, steps, longest
+
+
+@jitted
+def _note_endings(
+    header: Header, memory: Vector, table: Matrix, dropped: tuple[int, float, float], ended: Vector
+) -> None:
     steps, shortest = 0.0, np.inf
     for env in ended:
         table[layout.FINISHED, env], length = 1, table[header.length_row, env]
         steps, shortest = steps + max(length, 0), min(shortest, length if length > 0 else np.inf)
-    most = cuts[layout.ONE_RESET] * rules.most_resets(header.covered, table.shape[1])
-    cuts[layout.DEBT] = min(cuts[layout.DEBT] + rules.owed(0, steps), most)
-    cuts[layout.INVERSE_SHORTEST] = max(cuts[layout.INVERSE_SHORTEST], 1 / shortest)
-    if cuts[layout.DEBT] <= rules.ROUNDING:
-        cuts[: layout.INVERSE_SHORTEST + 1] = 0
+    memory.view(np.int64)[header.counts_at + layout.DROPPED] += dropped[0]
+    stats = memory[header.cuts_at :]
+    old = ResetStats(stats[0], stats[1], stats[2], stats[3])
+    new = Endings(dropped[0], dropped[1], dropped[2], steps, 1 / shortest)
+    stats[0], stats[1], stats[2], stats[3] = reset_bias.updated(
+        xp, old, new, table.shape[1], header.covered
+    )
 
 
 @jitted
@@ -385,17 +387,22 @@ def _push(
         for index in range(sink.num_columns):
             memory[at + index] = _value(_column(columns[index]), table, envs[rank])
         slot = slot + 1 if slot + 1 < sink.size else 0
-    for index in range(sink.num_columns if count > kept else 0):
+    for index in range(sink.num_columns):
         column = _column(columns[index])
-        for env in envs[: count if column.extreme != Fold.SUM else 0]:
-            value = _value(column, table, env)
-            counted = rules.is_known(xp, value)
-            if counted and not rules.is_known(xp, memory[at + index]):
-                memory[at + index] = value
-            memory[at + index] = rules.folded(
-                xp, column.extreme, memory[at + index], value, counted
-            )
+        if count > kept and column.extreme != Fold.SUM:
+            memory[at + index] = _extreme(column, table, envs, memory[at + index])
     counts[sink.counts_at + group] += count
+
+
+@jitted
+def _extreme(column: ColumnRow, table: Matrix, envs: Vector, best: float) -> float:
+    """The highest or lowest of `best` and the known values, which a sample must not miss."""
+    for env in envs:
+        value = _value(column, table, env)
+        is_known = rules.is_known(xp, value)
+        best = value if is_known and not rules.is_known(xp, best) else best
+        best = rules.folded(xp, column.extreme, best, value, is_known)
+    return best
 
 
 @jitted

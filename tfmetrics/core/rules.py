@@ -16,10 +16,6 @@ FIRST, MID, LAST = 0, 1, 2
 # The size of a total whose episode's start was not seen. No finite amount changes it.
 UNKNOWN = 1.7e308
 
-# Resets may drop one step for this many that are in finished episodes, and bias no result by much.
-STEPS_FOR_A_CUT = 20
-ROUNDING = 1e-3  # Far less than any step adds to a debt, or takes from it.
-
 _PRIME = 2**31 - 1
 _JITTER = 1024
 
@@ -136,31 +132,6 @@ def deviations_between(
     """
     shift = other_count * total - count * other_total
     return xp.divide_no_nan(shift * shift, count * other_count * (count + other_count))
-
-
-def owed(cut: Array, finished: Array) -> Array:
-    """What the steps of cut-off and of finished episodes add to a debt, which stays above 0."""
-    return cut - finished / STEPS_FOR_A_CUT
-
-
-def one_reset(xp: Arrays, cut: Array, num_cuts: Array, num_envs: int) -> Array:
-    """The steps that a step would have cut, had it cut such episodes in every environment."""
-    return cut * num_envs / xp.maximum(num_cuts, 1.0)
-
-
-def most_resets(covered: int, num_envs: int) -> float:
-    """A debt's limit, in resets. A result of `covered` episodes forgets the cuts before those."""
-    return 2 - owed(0, covered) / num_envs
-
-
-def is_biased(debt: Array, a_reset: Array, longest_cut: Array, inverse_shortest: Array) -> Array:
-    """Whether more than one reset is owed for, unless all that finished outlasted all cut off.
-
-    Such cuts hit long and short episodes alike. The lengths are those since the debt began, and
-    the inverse is 0 if no episode has finished since.
-    """
-    outlasted = longest_cut * inverse_shortest > 1 + 1e-9
-    return (debt > a_reset + ROUNDING) & (outlasted | (inverse_shortest <= 0))
 
 
 def sampled_rank(xp: Arrays, place: Array, count: Array, size: int, clock: Array) -> Array:

@@ -7,6 +7,7 @@ equal = np.equal
 floor = np.floor
 isnan = np.isnan
 maximum = max
+minimum = min
 not_equal = np.not_equal
 
 

@@ -26,11 +26,11 @@ def value(
         return _left_out(xp, present, tf.reduce_any([is_biased, lacks_key, has_fault]))
     metric.why_absent = BIASED if is_biased else key.reason() if key and lacks_key else None
     if doubt := spec.doubt(view):
-        audit.say(f"{metric.name} {doubt}")
+        audit.warn_once(f"{metric.name} {doubt}")
     if metric.why_absent is None:
         return present
     if is_biased:
-        audit.say(f"Metrics of episodes have no value, because {BIASED}.")
+        audit.warn_once(f"Metrics of episodes have no value, because {BIASED}.")
     return _left_out(xp, present, np.True_)
 
 

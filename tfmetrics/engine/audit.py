@@ -6,9 +6,10 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from tfmetrics.core import layout, rules
+from tfmetrics.core import layout, reset_bias, rules
 from tfmetrics.core.accumulators import Count, Edit, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
+from tfmetrics.core.reset_bias import Endings, ResetStats
 from tfmetrics.core.rules import Rule
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.transitions import Transitions
@@ -61,7 +62,7 @@ class Audit:
     rule: that under which it counts.
     covered: the most episodes that a result holds on to.
     on_host, in_graphs: for each local replica, the counts of eager updates and of graphs'.
-    cuts: for each local replica, what `rules.is_biased` takes.
+    cuts: for each local replica, its `ResetStats`.
     """
 
     def __init__(self, specs: Sequence[Spec], replicas: int) -> None:
@@ -72,7 +73,7 @@ class Audit:
         size = layout.BOUNDARIES + 1 if self.rule is Rule.GAMES else layout.LASTS
         self.on_host, self.in_graphs, self.cuts = (
             [State([np.zeros(*form)]) for _ in range(replicas)]
-            for form in [(size, np.int64), (size, np.int64), (len(layout.CUTS), np.float64)]
+            for form in [(size, np.int64), (size, np.int64), (len(ResetStats._fields), np.float64)]
         )
         self._is_quiet = all(each.whole_games is False for each in signals if each.tracks)
         self._faults = {layout.INVALID: _INVALID_IN_A_GRAPH}
@@ -80,7 +81,7 @@ class Audit:
             self._faults |= dict.fromkeys(
                 [layout.LOST_LIVES, layout.BANDIT_STEPS], _LIVES + _IN_A_GRAPH
             )
-        self._said: set[object] = set()
+        self._warned: set[str] = set()
 
     def expose(self, replica: int) -> None:
         self.in_graphs[replica].expose()
@@ -95,7 +96,7 @@ class Audit:
         if is_games and counts[layout.LASTS] > num_envs > 0 and not counts[layout.BOUNDARIES]:
             raise ValueError(_NO_GAMES.format(counts[layout.LASTS]))
         if counts[layout.REWARDED] and not self._is_quiet:
-            self.say(_REWARDED_RESETS)
+            self.warn_once(_REWARDED_RESETS)
 
     def assertions(self) -> list[tf.Operation]:
         """Ops that raise as `check` does, for a read in a graph."""
@@ -112,11 +113,9 @@ class Audit:
 
     def count_cuts(self, replica: int, lengths: np.ndarray) -> Changes:
         """The edits for cutting off the episodes in progress, of these `[B]` lengths."""
-        cut, (debt, *peaks) = lengths[lengths > 0], self.cuts[replica].read()[0]
-        one_reset = rules.one_reset(HOST, cut.sum(), len(cut), len(lengths))
-        peaks = np.maximum(peaks, [one_reset, cut.max(initial=0), 0])
-        most = peaks[0] * rules.most_resets(self.covered, len(lengths))
-        cuts = np.array([min(debt + rules.owed(cut.sum(), 0), most), *peaks])
+        cut, old = lengths[lengths > 0], ResetStats(*self.cuts[replica].read()[0])
+        new = Endings(len(cut), cut.sum(), cut.max(initial=0), 0, 0)
+        cuts = np.array(reset_bias.updated(HOST, old, new, len(lengths), self.covered))
         dropped = len(cut) * (np.arange(len(self.on_host[replica].arrays[0])) == layout.DROPPED)
         return [
             (self.on_host[replica], Edit(0, dropped, adds=True)),
@@ -136,10 +135,9 @@ class Audit:
             )
         return changes
 
-    def say(self, warning: str, topic: object = None) -> None:
-        """Warns once of each topic, which by default is the text."""
-        if (topic or warning) not in self._said:
-            self._said.add(topic or warning)
+    def warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
             logging.warning("%s", warning)
 
 
@@ -151,4 +149,4 @@ def _covered(spec: Spec) -> int:
 
 def are_biased(xp: Arrays, cuts: Parts) -> Array:
     """Whether results of episodes are, given the `[replicas, 4]` cuts."""
-    return rules.is_biased(*xp.unstack(xp.reduce(Operation.MAX, cuts)))
+    return reset_bias.is_biased(ResetStats(*xp.unstack(xp.reduce(Operation.MAX, cuts))))

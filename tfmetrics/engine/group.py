@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfmetrics.core.accumulators import LANES, Edit, Moments, apply
+from tfmetrics.core.accumulators import LANES, Moments, apply
 from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.fields import step_type_of
 from tfmetrics.core.graph_step import GraphStep
@@ -106,11 +106,11 @@ class MetricGroup(GroupState):
         xp, audit = tracing.arrays(), self.audit
         finished, totals = stream.unpacked(replica) if stream.rows else (None, {})
         step = GraphStep(xp, transitions, stream.reader.sources, audit.rule, totals)
-        counts, cuts = step.audit(audit.cuts[replica].variables[0], audit.covered)
-        apply([Edit(0, counts, adds=True)], audit.in_graphs[replica].variables)
+        step.audit(
+            *audit.in_graphs[replica].variables, *audit.cuts[replica].variables, audit.covered
+        )
         if totals:
             state = stream.states[replica]
-            apply([Edit(0, cuts)], audit.cuts[replica].variables)
             apply([stream.packing(step.finished(finished), step.still_open)], state.variables)
         for each in stream.lists:
             each.add_in_graph(xp, step, audit.in_graphs[replica].variables[0])

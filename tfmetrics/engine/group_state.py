@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core import layout, rules
+from tfmetrics.core import layout, reset_bias
 from tfmetrics.core.accumulators import Moments, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.signals import Track
@@ -241,7 +241,9 @@ class GroupState:
         with np.errstate(all="ignore"):
             if xp is HOST and self.replicas.count == 1:
                 parts = self._parts(metrics)
-                is_biased = rules.is_biased(*parts[self.audit.cuts[0]][0].tolist())
+                is_biased = reset_bias.is_biased(
+                    reset_bias.ResetStats(*parts[self.audit.cuts[0]][0].tolist())
+                )
                 return [self._view(each, parts[each.states[0]]) for each in metrics], is_biased
             *stacked, (cuts,) = self.stacked(xp, metrics)
             views = [m.store.merge(xp, *each) for m, each in zip(metrics, stacked, strict=True)]
@@ -371,7 +373,10 @@ class GroupState:
             self._check_reader()
             parts = self._parts(metrics)
             self._check_counts(audit.on_host[0], parts[audit.in_graphs[0]])
-            is_biased, values = rules.is_biased(*parts[audit.cuts[0]][0].tolist()), []
+            is_biased, values = (
+                reset_bias.is_biased(reset_bias.ResetStats(*parts[audit.cuts[0]][0].tolist())),
+                [],
+            )
             for metric in metrics:
                 view = self._view(metric, parts[metric.states[0]], metric.spec.report != MEAN)
                 values.append(absence.value(HOST, metric, view, audit, is_biased, False))

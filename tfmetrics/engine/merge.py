@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core import layout, rules
+from tfmetrics.core import layout, reset_bias
 from tfmetrics.core.accumulators import Count, Edit, Parts
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.spec import Spec
@@ -299,9 +299,9 @@ def _add_progress(group: MetricGroup, counts: Sequence[int], their_cuts: Sequenc
     gained = np.zeros_like(on_host.arrays[0])
     gained[: len(counts)] = counts
     earlier = state.read()[0]
-    cuts = earlier.copy()
-    cuts[layout.DEBT] += rules.owed(0, counts[layout.STEPS])
-    cuts = np.maximum(cuts * (cuts[layout.DEBT] > 0), their_cuts)
+    finished = reset_bias.Endings(0, 0, 0, counts[layout.STEPS], 0)
+    paid_down = reset_bias.updated(HOST, reset_bias.ResetStats(*earlier), finished, 1, 2**62)
+    cuts = np.maximum(paid_down, their_cuts)
     write([(on_host, Edit(0, gained, adds=True)), *[(state, Edit(0, cuts))] * any(cuts != earlier)])
 
 

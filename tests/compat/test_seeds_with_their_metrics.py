@@ -22,7 +22,9 @@ def latest_returns(seed, iterations):
     return np.mean(returns[-WINDOW:])
 
 
-@pytest.mark.parametrize("compile", [lambda function: function, tf.function], ids=["eager", "graph"])
+@pytest.mark.parametrize(
+    "compile", [lambda function: function, tf.function], ids=["eager", "graph"]
+)
 def test_their_metric_follows_each_seed_through_a_resume(tmp_path, compile):
     for iterations in (2, ITERATIONS):
         theirs = tf_metrics.AverageReturnMetric("Theirs", batch_size=ENVS, buffer_size=WINDOW)

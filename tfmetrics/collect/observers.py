@@ -42,6 +42,9 @@ class Observers:
         reads: what any of them, or the log, reads.
         is_muted: while it is true, no observer gets rows.
         num_missed: counts the steps while muted.
+        shortcut: if one group is all it feeds, that group's `observe_arrays`. It does the work of
+            `show` while nothing is muted or `unseen`.
+        unseen: `[B]` booleans for the episodes whose ends are hidden, or None for none.
         streams: its own episodes in progress, in each group that it feeds.
     """
 
@@ -60,10 +63,13 @@ class Observers:
         reads += map(reads_of_signal, self._log.episodes.signals if self._log else ())
         self.reads = functools.reduce(Reads.__or__, reads, Reads())
         self.is_muted, self.num_missed = False, 0
-        self._unseen: np.ndarray | None = None
+        self.unseen: np.ndarray | None = None
         self._withheld: dict[str, str] = {}
         self._followed = [group for group in groups_in(given) if group.stream.rows or self._log]
         self._restores: int | None = None
+        self.shortcut: Callable[[np.ndarray, np.ndarray, np.ndarray], bool] | None = None
+        if len(self._calls) == len(self.streams) == 1:
+            self.shortcut = functools.partial(self.streams[0][0].observe_arrays, self.streams[0][1])
 
     @property
     def was_restored(self) -> bool:
@@ -76,11 +82,11 @@ class Observers:
 
     def open_episodes(self) -> dict[str, Any]:
         """What `go_on_with` takes."""
-        return {"unseen": self._unseen, "streams": [stream.copy() for _, stream in self.streams]}
+        return {"unseen": self.unseen, "streams": [stream.copy() for _, stream in self.streams]}
 
     def go_on_with(self, saved: dict[str, Any]) -> None:
         """Continues the saved episodes in progress, although the metrics are restored."""
-        self._unseen, self._restores = saved["unseen"], None
+        self.unseen, self._restores = saved["unseen"], None
         for (group, stream), own in zip(self.streams, saved["streams"], strict=True):
             group.load_stream(stream, own)
 
@@ -104,13 +110,13 @@ class Observers:
 
         So the steps of their episodes count, and the episodes are dropped at the next start.
         """
-        unseen = mask if self._unseen is None else mask | self._unseen
-        self._unseen = unseen if unseen.any() else None
+        unseen = mask if self.unseen is None else mask | self.unseen
+        self.unseen = unseen if unseen.any() else None
 
     def restart(self, mask: np.ndarray) -> None:
         """Takes note that the `[B]` environments in `mask` begin new episodes."""
-        if self._unseen is not None:
-            unseen, self._unseen = self._unseen, None
+        if self.unseen is not None:
+            unseen, self.unseen = self.unseen, None
             self.leave_out(unseen & ~mask)
 
     def show(
@@ -138,7 +144,7 @@ class Observers:
             )
         try:
             shown = measured = given = rows
-            if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
+            if self.unseen is not None and isinstance(rows.step_type, np.ndarray):
                 shown = measured = self._without_unseen_ends(rows, is_rollout)
             if self.reads.anything:
                 given = self._for_users(rows, info)
@@ -154,7 +160,7 @@ class Observers:
                 if repr(key) in str(error):
                     raise ValueError(reason) from error
             raise
-        if self._unseen is not None and isinstance(rows.step_type, np.ndarray):
+        if self.unseen is not None and isinstance(rows.step_type, np.ndarray):
             self.restart(rows.is_last().any(axis=0) if is_rollout else rows.is_last())
         return shown
 
@@ -169,7 +175,7 @@ class Observers:
         return recorded
 
     def _without_unseen_ends(self, rows: Trajectory, is_rollout: bool) -> Trajectory:
-        hidden = rows.is_last() & self._unseen
+        hidden = rows.is_last() & self.unseen
         hidden &= hidden.cumsum(axis=0) == 1 if is_rollout else True
         return rows.replace(next_step_type=rows.next_step_type - hidden)
 

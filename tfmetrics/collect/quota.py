@@ -44,6 +44,7 @@ class EpisodeQuota(Observers):
         step_limit: int,
     ) -> None:
         super().__init__(observers, episode_log)
+        self.shortcut = None  # Every step must pass `show`.
         self.per_env, self._step_limit, self._history = per_env, step_limit, adapter.history
         self._inner = inner if sum(each.num_envs for each in inner) == adapter.num_envs else ()
         self.remaining = np.full(adapter.num_envs, per_env)

@@ -220,8 +220,18 @@ class Recorder(Exported):
                     self._watch(terminated | cut, None)
                 types, paid = self._types, reward if self.checks_autoreset else None
                 before, after = types.step(_contiguous(terminated), _contiguous(cut), paid)
-                row = _new_tuple(Trajectory, (before, (), (), (), after, reward, ()))
-                return self._observers.show(row, None, False, types)
+                row, observers = (
+                    _new_tuple(Trajectory, (before, (), (), (), after, reward, ())),
+                    self._observers,
+                )
+                if (
+                    observers.shortcut
+                    and observers.unseen is None
+                    and not observers.is_muted
+                    and observers.shortcut(before, after, _contiguous(reward))
+                ):
+                    return row
+                return observers.show(row, None, False, types)
         extras = observation, action, next_observation
         return self._record(False, reward, terminated, truncated, info, alive, env_ids, extras)
 

@@ -6,12 +6,14 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.accumulators import LANES, Moments, apply
 from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.fields import step_type_of
 from tfmetrics.core.graph_step import GraphStep
+from tfmetrics.core.layout import REFUSED
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.transitions import Batch, Layout, Transitions
 from tfmetrics.engine.audit import check_transitions
@@ -79,6 +81,17 @@ class MetricGroup(GroupState):
             self._update_on_host(trajectory, layout, stream)
         return trajectory
 
+    def observe_arrays(
+        self, stream: Stream, before: np.ndarray, after: np.ndarray, reward: np.ndarray
+    ) -> bool:
+        """Applies an eager step and returns True, if the loops are ready for it and need no more.
+
+        The step types are int32. All are contiguous, and have the stream's `[B]` shape.
+        """
+        with self.lock:
+            loops = stream.last_step.loops.get(reward.dtype)
+            return loops is not None and loops(before, after, reward) != REFUSED
+
     @_unconverted
     def _update_in_graph(self, trajectory: Any, layout: Layout, stream: Stream) -> Any:
         tracing.refuse_vectorized_map()
@@ -143,7 +156,10 @@ class MetricGroup(GroupState):
         """A function that applies an eager step and says so, if that is of this batch's shape."""
         reader, learners = stream.reader, [m for m in self.metrics if m.spec.learns_from]
         is_plain = not (reader.sources or learners)
-        attempt = self._host_update(stream, 0, batch.num_envs).attempt
+        first = self._host_update(stream, 0, batch.num_envs)
+        attempt = first.attempt
+        if is_plain and reader.reads_reward and not (stream.lists or self.is_exposed):
+            stream.last_step.loops = first.bound_loops()
         weak_stream = weakref.proxy(stream)  # A cycle would keep its episode log's file locked.
 
         def step(trajectory: Any) -> bool:

@@ -288,6 +288,8 @@ class GroupState:
                 self.restored_at, self.matched, self.loaded = steps, set(), set()
             self.matched.add(metric)
             self._abandoned.clear()
+            for stream in self._streams:  # So that recorders look at their next step, and notice.
+                stream.forget()
             self.is_used, self.was_loaded, self.restores = True, True, self.restores + 1
             if _is_eager():
                 others = (s for s in self._streams if s is not self.stream and s.loaded_at != steps)

@@ -1,5 +1,6 @@
 """Eager updates: one call of the compiled loops, on state that lies in one block of memory."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -101,6 +102,14 @@ class HostUpdate:
         work[:2].view(np.uint8)[...] = rules.MID  # The loops read the step types eight at a time.
         self._state = plan.rows, memory.block, table, work
         self._take_totals(stream.states[replica], table[: len(totals)])
+
+    def bound_loops(self) -> dict[np.dtype, Callable[..., int]]:
+        """For each dtype of rewards, the loops as a function of int32 step types and a reward."""
+        return {
+            reward: functools.partial(loops, *self._state, self._listed, self._inputs)
+            for (step_type, _, reward), loops in _LOOPS.items()
+            if step_type == _INT32
+        }
 
     def attempt(self, step: Any, values: Sequence[tuple[Any, Any]] = ()) -> bool:
         """Applies a step and says so, if the loops can take its fields as they are."""

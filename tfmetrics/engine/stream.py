@@ -3,7 +3,7 @@
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class _LastStep(threading.local):
     """What takes steps like a thread's last. Replicas have threads of their own, and get none."""
 
     again: Callable[[Any], bool] | None = None
+    loops: Mapping[np.dtype, Callable[..., int]] = {}  # By the reward's dtype.
 
 
 class Stream:

@@ -293,7 +293,7 @@ def test_an_episode_under_way_at_a_restore_is_left_out(feed, tmp_path):
     checkpoint.restore(checkpoint.save(tmp_path / "c"))
     done = np.array([[0, 0], [1, 1], [1, 0]], bool)
     feed(recorder, np.ones((3, 2)), done, done & False)
-    assert results(metrics) == pytest.approx([8, 3, (100 + 2 + 1) / 3, 4 / 3])
+    assert results(metrics) == pytest.approx([8, 2, (100 + 1) / 2, 1])
 
 
 @pytest.mark.parametrize(

@@ -144,3 +144,12 @@ def test_it_may_be_the_first_to_take_a_variable_of_its_set():
     for _ in range(5):
         metrics(STEP)
     assert steps.result() == 10
+
+
+@pytest.mark.parametrize("jit", [None, False, True])
+@pytest.mark.parametrize("function", [lambda t: t.observation, lambda t: t.observation[:, 0]])
+def test_a_function_that_reads_a_field_which_was_not_recorded_is_told_to_pass_it(function, jit):
+    step = tfm.Recorder(tfm.EpisodeMetric("X", function), "same_step").step
+    step = step if jit is None else tf.function(step, jit_compile=jit)
+    with pytest.raises(ValueError, match=r"pass them to Recorder\.step"):
+        step(np.ones(2), np.zeros(2, bool))

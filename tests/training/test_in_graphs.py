@@ -165,3 +165,21 @@ def test_autograph_has_nothing_to_warn_of(tmp_path, monkeypatch, caplog, shape, 
 
         assert use_all(tf.ones(shape), tf.zeros(shape, tf.bool))[2] == 1
     assert "AutoGraph" not in caplog.text
+
+
+@pytest.mark.parametrize("jit", [None, False, True])
+@pytest.mark.parametrize("warm_up", [4, 5, 7])
+def test_tails_are_left_out_if_an_unsaved_recorder_stepped_before_the_restore(
+    tmp_path, jit, warm_up
+):
+    for num_steps in (27, 105):
+        env, shortest = Clock(), tfm.MinReturnMetric(buffer_size=None)
+        with tfm.Run(
+            tmp_path, num_steps, save={"env": env}, metrics=[shortest], episodes=True
+        ) as run:
+            recorder, steps = tfm.Recorder(run.metrics, "same_step"), compiled(env.steps, jit)
+            steps(recorder, tf.constant(warm_up))  # It may end just as an episode does.
+            for _ in run:
+                steps(recorder, tf.constant(1))
+    assert {(env, length) for _, env, _, length in listed(tmp_path)} == set(enumerate(LENGTHS))
+    assert shortest.result() == 4

@@ -33,8 +33,8 @@ class Recorder(Exported):
     Arrays may be of NumPy, TensorFlow, JAX or PyTorch. Flags are booleans, or 0 and 1. The first
     step starts an episode in each environment, so create the recorder when they are reset. If a
     checkpoint is restored into the metrics, the episodes in progress are left out, though their
-    steps count. That includes the first ones of a recorder that has yet to step, if episodes were
-    under way at the save, since its environments may have been restored too. Call `reset` after the
+    steps count. If any episode was under way at the save, that goes for every environment's current
+    one, since the environments may have been restored too. Call `reset` after the
     restore if they start afresh. If they are restored, put the recorder beside them in a `Run`'s
     `save`, and the episodes go on. That does not hold under a distribution strategy.
 
@@ -220,10 +220,8 @@ class Recorder(Exported):
                     self._watch(terminated | cut, None)
                 types, paid = self._types, reward if self.checks_autoreset else None
                 before, after = types.step(_contiguous(terminated), _contiguous(cut), paid)
-                row, observers = (
-                    _new_tuple(Trajectory, (before, (), (), (), after, reward, ())),
-                    self._observers,
-                )
+                row = _new_tuple(Trajectory, (before, (), (), (), after, reward, ()))
+                observers = self._observers
                 if (
                     observers.shortcut
                     and observers.unseen is None
@@ -339,8 +337,7 @@ class Recorder(Exported):
         return [*own, *with_companions(map(handle_of, metrics)).values()]
 
     def _doubt_starts(self) -> None:
-        if not self._has_stepped or self._types.variables:  # Or else it knows where they are.
-            self._move_to(np.array(StepType.MID))
+        self._move_to(np.array(StepType.MID))
 
     def _move_to(self, places: np.ndarray) -> None:
         """Until the first step, the rows may yet turn out to be those of agents."""

@@ -49,7 +49,6 @@ class GraphArrays:
     equal = staticmethod(tf.equal)
     floor = staticmethod(tf.floor)
     isfinite = staticmethod(tf.math.is_finite)
-    isnan = staticmethod(tf.math.is_nan)
     maximum = staticmethod(tf.maximum)
     minimum = staticmethod(tf.minimum)
     repeat = staticmethod(tf.repeat)
@@ -80,6 +79,9 @@ class GraphArrays:
         if self._static_shapes and values.dtype == tf.int64:  # A GPU unpacks those on the host.
             return [tf.gather(values, np.int64(index)) for index in range(values.shape[0])]
         return tf.unstack(values)
+
+    def isnan(self, values: Array) -> Array:
+        return tf.not_equal(values, values)  # XLA takes 6 ms to compile each `tf.math.is_nan`.
 
     def not_equal(self, values: Array, number: float) -> Array:
         return tf.cast(values, tf.bool) if number == 0 else tf.not_equal(values, number)
@@ -181,7 +183,7 @@ class GraphArrays:
             return general()
         return tf.cond(is_needed, general, usual)
 
-    def run_if(self, is_needed: tf.Tensor, update: Callable[[], None]) -> None:
+    def run_if(self, is_needed: tf.Tensor, update: Callable[[], object]) -> None:
         """Skips an update that is rarely needed, and otherwise changes nothing."""
         if not self._static_shapes:  # A graph passes over a call quicker than over each of its ops.
             whole = {"_noinline": True}

@@ -17,6 +17,11 @@ from tfmetrics.engine.rollouts import steps_of
 from tfmetrics.runtime import fork, tracing
 from tfmetrics.trajectory import Trajectory
 
+_PASS_FIELDS = (
+    "If it reads the observation or the action, the trajectory must have them: pass them to "
+    "Recorder.step by keyword."
+)
+
 
 def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Array, None]:
     """The `[n]` values of a source that is a user's function."""
@@ -51,6 +56,12 @@ def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
         values = function.function(rows)
     except tf.errors.OpError as error:
         raise ValueError(f"{function.argument} failed: {error.message}") from error
+    except (TypeError, AttributeError) as error:
+        if "tuple" in str(error):  # A field that was not given is an empty tuple.
+            raise ValueError(f"{function.argument} failed: {error}. {_PASS_FIELDS}") from error
+        raise
+    if not isinstance(values, tf.Tensor) and not tf.nest.flatten(values):
+        raise ValueError(f"{function.argument} returned an empty field. {_PASS_FIELDS}")
     if xp is HOST and isinstance(values, tf.Tensor) and len(batch.shape) == 1:
         array = HOST.asarray(values)
         if array.shape == batch.shape and array.dtype.kind in "biuf":

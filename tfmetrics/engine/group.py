@@ -120,7 +120,7 @@ class MetricGroup(GroupState):
         finished, totals = stream.unpacked(replica) if stream.rows else (None, {})
         step = GraphStep(xp, transitions, stream.reader.sources, audit.rule, totals)
         step.audit(
-            *audit.in_graphs[replica].variables, *audit.cuts[replica].variables, audit.covered
+            audit.in_graphs[replica].variables[0], audit.cuts[replica].variables[0], audit.covered
         )
         if totals:
             state = stream.states[replica]

@@ -55,7 +55,11 @@ class State:
         """The parts: as NumPy arrays in eager code, and as variables in a graph."""
         if not self.variables:
             return self.arrays
-        return reader(self.variables)() if tf.executing_eagerly() else self.variables
+        return self._read_variables() if tf.executing_eagerly() else self.variables
+
+    @functools.cached_property
+    def _read_variables(self) -> Callable[[], list[np.ndarray]]:
+        return reader(self.variables)
 
 
 Changes = list[tuple[State, Edit]]
@@ -82,7 +86,13 @@ def reader(variables: Sequence[tf.Variable]) -> Callable[[], list[np.ndarray]]:
     if not variables:
         return list
     fork.check_tensorflow_runs()
-    return tf_private.reader(variables)
+    read = tf_private.reader(variables)
+
+    def checked_read() -> list[np.ndarray]:
+        fork.check_tensorflow_runs()
+        return read()
+
+    return checked_read
 
 
 def write(changes: Iterable[tuple[State, Edit]]) -> list[tf.Operation]:

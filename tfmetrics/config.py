@@ -36,7 +36,7 @@ def drop_in(metric_class: type[_T]) -> type[_T]:
     return configurable(metric_class)
 
 
-def within_memory_limit(argument: str, value: Any, item_bytes: int) -> int:
+def within_memory_limit(argument: str, value: object, item_bytes: int) -> int:
     """`value` as a positive int, if that many items take at most 1 GiB."""
     count, most = positive_int(argument, value), 2**30 // max(1, item_bytes)
     if count > most:
@@ -47,35 +47,35 @@ def within_memory_limit(argument: str, value: Any, item_bytes: int) -> int:
     return count
 
 
-def one_of(argument: str, value: Any, choices: Collection[str]) -> str:
+def one_of(argument: str, value: object, choices: Collection[str]) -> str:
     """`value`, which must be among the choices; the error names `argument`."""
     if not (isinstance(value, str) and value in choices):
         raise ValueError(f"{argument} must be one of {tuple(choices)}, but is {value!r}.")
     return value
 
 
-def flag_or_none(argument: str, value: Any) -> bool | None:
+def flag_or_none(argument: str, value: object) -> bool | None:
     """`value` as True, False or None; the error names `argument`."""
     if value not in (None, False, True):
         raise ValueError(f"{argument} must be True, False or None, but is {value!r}.")
     return None if value is None else bool(value)
 
 
-def fraction(argument: str, value: Any) -> float:
+def fraction(argument: str, value: object) -> float:
     """`value` as a float from 0 to 1; the error names `argument`."""
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise ValueError(f"{argument} must be a number from 0 to 1, but is {value!r}.")
     return float(value)
 
 
-def finite_number(argument: str, value: Any) -> float:
+def finite_number(argument: str, value: object) -> float:
     """`value` as a float that is neither NaN nor infinite; the error names `argument`."""
     if not (isinstance(value, numbers.Real) and math.isfinite(value)):
         raise ValueError(f"{argument} must be a finite number, but is {value!r}.")
     return float(value)
 
 
-def instance_of(kind: type[_T], argument: str, value: Any) -> _T:
+def instance_of(kind: type[_T], argument: str, value: object) -> _T:
     """`value`, which must be a `kind`; the error names `argument`."""
     if not isinstance(value, kind):
         raise ValueError(f"{argument} must be a tfmetrics.{kind.__name__}, but is {value!r}.")

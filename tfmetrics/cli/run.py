@@ -8,7 +8,6 @@ import tempfile
 import time
 import tokenize
 from collections.abc import Callable
-from typing import Any
 
 import gin
 import gymnasium as gym
@@ -25,6 +24,7 @@ from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.report.reading import log_metrics, result_lines
 from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.report.writers.base import Writer
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.report.writers.file_writers import JsonlWriter
 from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
@@ -128,7 +128,7 @@ def _reporter(logdir: pathlib.Path, metrics: MetricSet) -> StatsReporter:
         logdir.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=logdir).close()
     _move_earlier_run_aside(logdir)
-    writers: list[Any] = [TensorBoardWriter(logdir), JsonlWriter(logdir / _STATS)]
+    writers: list[Writer] = [TensorBoardWriter(logdir), JsonlWriter(logdir / _STATS)]
     reporter = StatsReporter(_CATEGORY, writers, metrics, is_training=False)
     config = gin.operative_config_str()
     (logdir / _CONFIG).write_text(config, encoding="utf-8")
@@ -165,7 +165,7 @@ def load_policy(path: pathlib.Path, env: gym.vector.VectorEnv) -> Policy:
             f"--policy {path} is not a Keras file or SavedModel that can be loaded: {error}"
         ) from error
 
-    def policy(observations: Any) -> np.ndarray:
+    def policy(observations: object) -> np.ndarray:
         try:
             (outputs,) = tf.nest.flatten(network(observations))
         except (TypeError, ValueError, tf.errors.OpError) as error:
@@ -178,12 +178,12 @@ def load_policy(path: pathlib.Path, env: gym.vector.VectorEnv) -> Policy:
     return policy
 
 
-def _load_keras(path: pathlib.Path) -> Callable[[Any], Any]:
+def _load_keras(path: pathlib.Path) -> Callable[[object], object]:
     model = tf.keras.models.load_model(path, compile=False)
     return tf.function(lambda observations: model(observations, training=False))
 
 
-def _load_saved_model(path: pathlib.Path) -> Callable[[Any], Any]:
+def _load_saved_model(path: pathlib.Path) -> Callable[[object], object]:
     loaded = tf.saved_model.load(str(path))
     if "serving_default" not in loaded.signatures:
         if not callable(loaded):
@@ -191,7 +191,7 @@ def _load_saved_model(path: pathlib.Path) -> Callable[[Any], Any]:
         return loaded
     ((name, spec),) = loaded.signatures["serving_default"].structured_input_signature[1].items()
 
-    def network(observations: Any) -> Any:
+    def network(observations: object) -> object:
         # Going through `loaded` keeps the variables alive.
         return loaded.signatures["serving_default"](**{name: tf.cast(observations, spec.dtype)})
 

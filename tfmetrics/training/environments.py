@@ -1,4 +1,4 @@
-"""The environments that a run trains in."""
+"""The normalisers of the environments that a run trains in."""
 
 import contextlib
 import copy
@@ -25,7 +25,7 @@ class _NormalisedEnv:
         when_followed: the same when a later environment was recorded in the loop, if one was.
     """
 
-    def __init__(self, env: Any, statistics: Statistics, is_of_loop: bool) -> None:
+    def __init__(self, env: object, statistics: Statistics, is_of_loop: bool) -> None:
         self.env, self.is_of_loop = env, is_of_loop
         self.statistics = copy.deepcopy(statistics)
         self.when_followed: Statistics | None = None
@@ -67,7 +67,7 @@ class TrainingEnvironments(Callback):
         self._is_in_loop = self._has_recorded_in_iteration = False
         self._next_read = 0.0
 
-    def add(self, env: Any) -> None:
+    def add(self, env: object) -> None:
         """Notes an environment, if it has normalisers."""
         is_known = any(each.env is env for each in (*self._earlier, *self._newest))
         if (is_known and self._is_in_loop) or not (statistics := statistics_in(env)):
@@ -85,7 +85,7 @@ class TrainingEnvironments(Callback):
         if self._unclaimed:
             new.take_if_fitting(self._unclaimed.pop(0))
 
-    def in_use(self) -> list[Any]:
+    def in_use(self) -> list[object]:
         """The recorded environments that have normalisers, but for those left behind."""
         return [each.env for each in self._in_use()]
 
@@ -101,7 +101,7 @@ class TrainingEnvironments(Callback):
 
     def get_state(self) -> dict[str, Statistics]:
         return self._restored or {
-            f"{index}{_IN_THE_LOOP * each.is_of_loop}": each.read()
+            f"{index}{_IN_THE_LOOP}" if each.is_of_loop else str(index): each.read()
             for index, each in enumerate(self._in_use())
         }
 

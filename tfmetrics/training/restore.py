@@ -7,11 +7,10 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from tfmetrics.collect.envs.normalisers import freeze_with
 from tfmetrics.training.checkpoints import choice, files, run_checkpoint, user_state
-from tfmetrics.training.environments import TrainingEnvironments
+from tfmetrics.training.environments import Statistics, TrainingEnvironments
 from tfmetrics.training.remote.store import Store
 from tfmetrics.training.state.loading import from_json
 from tfmetrics_logs.files.append_file import local_path
@@ -20,9 +19,9 @@ from tfmetrics_logs.files.urls import is_url, without_credentials
 
 def restore(
     folder: str | os.PathLike[str],
-    save: Mapping[str, Any],
+    save: Mapping[str, object],
     which: str | int = "newest",
-    env: Any = None,
+    env: object = None,
 ) -> int:
     """Loads a part of a run's checkpoint, as for evaluating or serving it. It changes no file.
 
@@ -56,7 +55,7 @@ def restore(
         found = files.prefixes_of_run(root / "checkpoints") or files.prefixes_of_run(root) or [root]
         prefix = _chosen(found, is_usable, which, shown)
         saved = run_checkpoint.read(prefix)
-        step, newest_only = saved["counts"]["step"], saved.get(run_checkpoint.NEWEST_ONLY, [])
+        step, newest_only = saved.counts.step, saved.newest_only
         wanted = [name for name in save if name in newest_only]
         if wanted and not is_usable(files.newest_only_part(prefix)):
             raise ValueError(
@@ -99,7 +98,7 @@ def _chosen(
 
 
 def _step_of(prefix: Path) -> int:
-    return run_checkpoint.read(prefix)["counts"]["step"]
+    return run_checkpoint.read(prefix).counts.step
 
 
 def _fetching(url: str, folder: Path) -> tuple[Path, choice.IsIntact]:
@@ -122,9 +121,7 @@ def _fetching(url: str, folder: Path) -> tuple[Path, choice.IsIntact]:
     return folder, is_usable
 
 
-def _statistics(prefix: Path, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _statistics(prefix: Path, saved: run_checkpoint.SavedRun) -> Statistics:
     """Those of the first environment with normalisers that the run recorded, or else saved."""
-    recorded = from_json(
-        run_checkpoint.callback_state(saved, TrainingEnvironments) or {}, None, "normalisers"
-    )
+    recorded = from_json(saved.state_of(TrainingEnvironments) or {}, None, "normalisers")
     return next(iter(recorded.values()), None) or user_state.statistics_in(prefix)

@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from types import EllipsisType
-from typing import Any
+from types import EllipsisType, TracebackType
+from typing import Any, TypeVar
 
 import tensorflow as tf
 from absl import logging
@@ -14,14 +14,9 @@ from absl import logging
 from tfmetrics.collect.envs.policies import Policy
 from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.config import configurable, flag_or_none, positive_int
-from tfmetrics.report.reporter import StatsReporter
+from tfmetrics.metrics.presets import AverageReturnMetric
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.base import Writer
-from tfmetrics.report.writers.console_writer import ConsoleWriter
-from tfmetrics.report.writers.episode_log import EpisodeLog
-from tfmetrics.report.writers.file_writers import JsonlWriter
-from tfmetrics.report.writers.media_writer import MediaWriter
-from tfmetrics.report.writers.tensorboard_writer import TensorBoardWriter
 from tfmetrics.training.callbacks.base import Callback, set_state_from_json
 from tfmetrics.training.callbacks.evaluation import (
     ZERO_SUM_REMEDY,
@@ -33,18 +28,17 @@ from tfmetrics.training.callbacks.progress import ProgressBar
 from tfmetrics.training.callbacks.reporting import ReportCallback, TimeCallback
 from tfmetrics.training.callbacks.state import Schedule
 from tfmetrics.training.callbacks.termination import TERMINATION
-from tfmetrics.training.checkpoints import choice, run_checkpoint
+from tfmetrics.training.checkpoints import run_checkpoint
 from tfmetrics.training.checkpoints.callback import CheckpointCallback
 from tfmetrics.training.checkpoints.user_state import UserState
 from tfmetrics.training.environments import TrainingEnvironments
-from tfmetrics.training.remote.working_copy import WorkingCopy
+from tfmetrics.training.run_folder import RunFolder
 from tfmetrics.training.run_metrics import RunCounts, RunEpisodes, run_metrics
-from tfmetrics.training.status import StatusFile
 from tfmetrics.training.stored_config import RunConfig, StoredConfig
-from tfmetrics_logs.files.append_file import local_path
-from tfmetrics_logs.files.urls import is_url
 
 _MANY_EMPTY_ITERATIONS = 20
+
+_T = TypeVar("_T")
 
 
 @configurable
@@ -117,9 +111,9 @@ class Run:
         folder: str | os.PathLike[str],
         num_steps: int | None = None,
         *,
-        config: Any = None,
-        save: Mapping[str, Any] | None = None,
-        metrics: Any = (),
+        config: object = None,
+        save: Mapping[str, object] | None = None,
+        metrics: object = (),
         writers: Iterable[Writer] = (),
         callbacks: Iterable[Callback] = (),
         best_key: str | None = None,
@@ -143,7 +137,7 @@ class Run:
         self._keep_every = None if keep_every is None else positive_int("keep_every", keep_every)
         self._best_key, self._mode, self._resume_from = best_key, mode, resume_from
         self.callbacks, self.metrics = _listed("callbacks", callbacks), run_metrics(metrics, seeds)
-        self._lists_episodes = flag_or_none("episodes", episodes)
+        episodes = flag_or_none("episodes", episodes)
         self._counts = RunCounts(self.metrics)
         self._workers = Workers("Run")
         self._strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
@@ -152,19 +146,30 @@ class Run:
         self._functions: list[FunctionEvaluation] = []
         self._loop: CallbackManager | None = None
         self._checkpoints: CheckpointCallback | None = None
-        self._num_pushed = -1
         self._is_entered = self._in_iteration = self._is_in_body = self._has_finished = False
         with contextlib.ExitStack() as resources:
             # It ends last, so that a signal waits for the logs and the upload.
             self._signals = resources.enter_context(contextlib.ExitStack())
-            self._open(folder, _listed("writers", writers), resources)
+            writers = _listed("writers", writers)
+            self._files = RunFolder(folder, resume_from, self._workers, resources)
+            self.folder, saved = self._files.path, self._files.saved
+            if saved and (stored := saved.state_of(StoredConfig)):
+                self._state.changed_settings = self._config.check_against(stored["text"])
+            self._status, self.reporter, self._episode_log = self._files.open_logs(
+                self.metrics, writers, self._num_steps
+            )
+            self.reporter.__pipeline__.metrics.show_reward_per_step(True)
+            self._episodes = RunEpisodes(self._episode_log, self.metrics, episodes, bool(saved))
+            resources.callback(self._episodes.close)
             self._looping = resources.enter_context(contextlib.ExitStack())
             self._resources = resources.pop_all()
 
     @property
     def step(self) -> int:
         """The steps up to the last iteration or, before the loop, the step to resume at."""
-        return self._saved_step if self._loop is None else self._loop.state.step
+        if self._loop is not None:
+            return self._loop.state.step
+        return self._files.saved.counts.step if self._files.saved else 0
 
     @property
     def state(self) -> str:
@@ -180,7 +185,7 @@ class Run:
         """A list with `(path, value of best_key)` of the best checkpoint, if there is one yet."""
         return [] if self._checkpoints is None else self._checkpoints.best
 
-    def record(self, env: Any, **options: Any) -> Any:
+    def record(self, env: object, **options: Any) -> Any:
         """Wraps a training environment so that its steps update the run's metrics.
 
         The statistics of Gymnasium's and Stable-Baselines3's normalisers inside `env` are saved in
@@ -207,7 +212,7 @@ class Run:
     def evaluate_every(
         self,
         every: int | Schedule,
-        env: Any,
+        env: object,
         policy: Policy | EllipsisType | None = ...,
         num_episodes: int = 10,
         **options: Any,
@@ -244,12 +249,12 @@ class Run:
                 )
             self._functions.append(FunctionEvaluation(self.reporter, env, schedule, prefix))
             return
-        options = {"first_and_last": True, **options}
+        options = {"first_and_last": True, "training_envs": self._training_envs, **options}
         added = EvaluationCallback(self.reporter, env, policy, num_episodes, schedule, **options)
         self._evaluations.append(added)
         self._status.note_wrappers(added.prefix, added.measures_beneath)
 
-    def log(self, stats: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+    def log(self, stats: Mapping[str, object] | None = None, /, **named: object) -> None:
         """Records values, whose means go into the next report. It works in a `tf.function` too.
 
         NaN and infinity are logged like any other value.
@@ -278,18 +283,19 @@ class Run:
                     "Another program can load it with tfmetrics.restore."
                 )
             self._finish()  # A `break` has left the loop.
-        if not self.best:
+        objective = self._checkpoints.objective if self._checkpoints else None
+        if objective is None or not self.best:
             raise ValueError(
                 "There is no best checkpoint. Give the Run a best_key, or call evaluate_every "
                 'before the loop. A function there must return the key "AverageReturn".'
             )
         path, score = self.best[0]
         saved = run_checkpoint.read(Path(path))
-        for key in filter(None, (each.mean_of_agents for each in self._evaluations)):
-            if score == saved["counts"]["step"] == 0:  # A first evaluation of draws has hidden it.
-                raise ValueError(f"The agents' {key} never rose above 0, {ZERO_SUM_REMEDY}")
-        self._state.go_back(Path(path), exclude=saved.get(run_checkpoint.NEWEST_ONLY, ()))
-        if statistics := run_checkpoint.callback_state(saved, TrainingEnvironments):
+        # A first evaluation of draws hides that a game is zero-sum.
+        if objective.is_mean_of_agents and score == saved.counts.step == 0:
+            raise ValueError(f"The agents' {objective.key} never rose above 0, {ZERO_SUM_REMEDY}")
+        self._state.go_back(Path(path), exclude=saved.newest_only)
+        if statistics := saved.state_of(TrainingEnvironments):
             set_state_from_json(self._environments, statistics)
         return score
 
@@ -315,60 +321,24 @@ class Run:
             self._end_iteration()
         self._finish()
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
         self._is_entered, self._has_finished = False, True
-        if exception[0] is not None:  # The loop decides whether its iteration can be kept.
-            self._resources.__exit__(*exception)
+        if error is not None:  # The loop decides whether its iteration can be kept.
+            self._resources.__exit__(kind, error, traceback)
             return
         with self._resources:
             self._end_iteration()
 
-    def _open(self, folder: Any, writers: list[Writer], resources: contextlib.ExitStack) -> None:
-        self._working_copy = None
-        if is_url(folder):
-            self._working_copy = resources.enter_context(WorkingCopy(folder, self._workers))
-        self.folder: Path = (
-            self._working_copy.folder if self._working_copy else local_path(folder, "folder")
-        )
-        prefix = choice.ResumeChoice(self.folder / "checkpoints", self._resume_from).prefix()
-        saved = run_checkpoint.read(prefix) if prefix else None
-        self._saved_step: int = saved["counts"]["step"] if saved else 0
-        if saved and (config := run_checkpoint.callback_state(saved, StoredConfig)):
-            self._state.changed_settings = self._config.check_against(config["text"])
-        if self._working_copy:
-            self._working_copy.check_is_writable()
-        own_folder = self.folder if self._workers.is_chief else None
-        self._status = StatusFile(
-            own_folder, self._working_copy, self._num_steps, will_resume=bool(saved)
-        )
-        resources.push(self._status.end)
-        has_console = any(isinstance(writer, ConsoleWriter) for writer in writers)
-        own: list[Writer] = [
-            *([] if has_console else [ConsoleWriter()]),
-            JsonlWriter(self.folder / "metrics.jsonl"),
-            TensorBoardWriter(self.folder / "tensorboard"),
-            MediaWriter(self.folder / "media", "train"),
-            self._status,
-        ]
-        self.reporter = resources.enter_context(
-            StatsReporter("train", [*own, *writers], self.metrics)
-        )
-        self.reporter.__pipeline__.metrics.show_reward_per_step(True)
-        name = "episodes.csv" if self._workers.is_chief else f"episodes-{self._workers.index}.csv"
-        self._episode_log = resources.enter_context(EpisodeLog(self.folder / name))
-        self._episodes = RunEpisodes(
-            self._episode_log, self.metrics, self._lists_episodes, bool(saved)
-        )
-        resources.callback(self._episodes.close)
-
     def _begin(self) -> CallbackManager:
-        for evaluation in self._evaluations:
-            evaluation.normalise_like(lambda: [*self._environments.in_use(), *self._save.values()])
-        config_file = self.folder / "config.json" if self._workers.is_chief else None
         best_key = self._best_key or next(self._mean_returns(), None)
         with self._strategy.scope() if self._strategy else contextlib.nullcontext():
             self._checkpoints = CheckpointCallback(
-                self.folder / "checkpoints",
+                self._files.checkpoints,
                 self._state,
                 self._save_every,
                 keep_last=self._keep_last,
@@ -381,7 +351,7 @@ class Run:
             if self._checkpoints.objective is not None:
                 self._checkpoints.objective.is_default = not self._best_key
             callbacks = [
-                StoredConfig(self._config, self.reporter, config_file),
+                StoredConfig(self._config, self.reporter, self._files.config_file),
                 self._environments,
                 self._counts,
                 TimeCallback(self.reporter),
@@ -395,20 +365,23 @@ class Run:
             loop = CallbackManager(callbacks, num_steps=self._num_steps)
         loop.count_unfinished = self._counts.take
         self._signals.enter_context(TERMINATION.deferred())
-        self._looping.push(self._status.end)
+        self._looping.push(self._status.end)  # The rest of the `with` block may take long.
         self._loop = self._looping.enter_context(loop)
         self._status.begin(loop.state)
         if self._checkpoints.has_resumed:  # Or else the steps before the loop count too.
             self._counts.resume()
         self._episodes.begin()
-        if (
-            self._working_copy and self._working_copy.was_empty
-        ):  # Another run's store waits for an iteration.
-            self._push(loop)
+        if self._files.is_new_in_store:  # Another run's store waits for an iteration.
+            self._push()
         return loop
 
+    def _training_envs(self) -> list[object]:
+        return [*self._environments.in_use(), *self._save.values()]
+
     def _mean_returns(self) -> Iterator[str]:
-        yield from filter(None, (each.rank_by_default() for each in self._evaluations))
+        for evaluation in self._evaluations:
+            means = (each for each in evaluation.metrics if isinstance(each, AverageReturnMetric))
+            yield from (f"{evaluation.prefix}/{metric.name}" for metric in means)
         yield from (f"{function.prefix}/AverageReturn" for function in self._functions)
 
     def _end_iteration(self) -> None:
@@ -418,7 +391,7 @@ class Run:
         try:
             self._episodes.catch_up()
             self._loop.end_iteration(*self._counts.take())
-            self._push(self._loop)
+            self._push()
         except BaseException:  # The run is over, even if the caller catches it.
             self._has_finished = True
             self._looping.__exit__(*sys.exc_info())
@@ -437,15 +410,11 @@ class Run:
         self._end_iteration()
         self._has_finished = True
         self._looping.close()
-        if self._loop:  # The rest of the `with` block may take long, or be killed.
-            self._push(self._loop)
+        self._push()  # The rest of the `with` block may take long, or be killed.
 
-    def _push(self, loop: CallbackManager) -> None:
-        """Queues any new report or checkpoint for the store."""
-        num_saves = self._checkpoints.num_saves if self._checkpoints else 0
-        if self._working_copy and (loop.state.scores or num_saves != self._num_pushed):
-            self._num_pushed = num_saves
-            self._working_copy.push()
+    def _push(self) -> None:
+        if self._loop and self._checkpoints:
+            self._files.push(bool(self._loop.state.scores), self._checkpoints.num_saves)
 
 
 def _schedule(argument: str, every: int | Schedule | None, seconds: float = 0) -> Schedule:
@@ -454,7 +423,7 @@ def _schedule(argument: str, every: int | Schedule | None, seconds: float = 0) -
     return every if isinstance(every, Schedule) else Schedule(steps=positive_int(argument, every))
 
 
-def _listed(argument: str, values: Any) -> list[Any]:
+def _listed(argument: str, values: Iterable[_T]) -> list[_T]:
     if not isinstance(values, Iterable):
         raise ValueError(f"{argument} must be a list, but is {values!r}.")
     return list(values)

@@ -1,7 +1,7 @@
 """A run's metrics, and what it takes from them: its counts and its list of episodes."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeVar
 
 from absl import logging
 
@@ -14,8 +14,10 @@ from tfmetrics.metrics.presets import AverageEpisodeLengthMetric, AverageReturnM
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.training.callbacks.base import Callback
 
+_T = TypeVar("_T")
 
-def run_metrics(given: Any, seeds: int | None) -> MetricSet:
+
+def run_metrics(given: object, seeds: int | None) -> MetricSet:
     """`given` if it is a set. Otherwise the defaults and `given`, which wins by name."""
     metrics = given if isinstance(given, MetricSet) else _with_defaults(given)
     if seeds is not None:
@@ -23,7 +25,7 @@ def run_metrics(given: Any, seeds: int | None) -> MetricSet:
     return metrics
 
 
-def _with_defaults(given: Any) -> MetricSet:
+def _with_defaults(given: object) -> MetricSet:
     listed = list(given) if isinstance(given, Iterable) else [given]
     names = {getattr(metric, "name", None) for metric in listed}
     usual = [
@@ -38,8 +40,8 @@ def _with_defaults(given: Any) -> MetricSet:
 class RunCounts(Callback):
     """Hands a loop the steps and episodes that this worker's metrics have gained, for each seed.
 
-    Another thread may add more between the end of an iteration and its checkpoint. So that holds
-    what the counters showed at that end, and a resumed loop gets the rest.
+    Steps that other threads add between an iteration's end and its save count for the next
+    iteration, after a resume too.
     """
 
     def __init__(self, metrics: MetricSet) -> None:
@@ -53,38 +55,40 @@ class RunCounts(Callback):
                 )
             self._counters += builtins_in(counters[:1])
         self._group = self._counters[0].group
-        self._taken = self._shown = self._left_over = [0, 0]
+        self._taken = self._left_over = [0, 0]  # The second is too few to give each seed one.
         self._saved: list[int] | None = None
 
     def take(self) -> tuple[int, int]:
-        """What they have gained since the last call."""
+        """What they have gained since the last call. It is an iteration's only read of a count."""
         with self._group.holding():
-            (steps, episodes), self._taken = self._taken, self._group.counts()[:2]
-            if not self._group.replicas.span_workers:
-                self._shown = [counter.local_count() for counter in self._counters]
-        gains = self._taken[0] - steps, self._taken[1] - episodes
-        shares = [
-            divmod(g + left, self._group.seeds or 1)
-            for g, left in zip(gains, self._left_over, strict=True)
-        ]
-        self._left_over = [left for _, left in shares]
-        return shares[0][0], shares[1][0]
+            before, self._taken = self._taken, self._group.counts()[:2]
+        (steps, steps_left), (episodes, episodes_left) = (
+            divmod(now - then + left, self._group.seeds or 1)
+            for now, then, left in zip(self._taken, before, self._left_over, strict=True)
+        )
+        self._left_over = [steps_left, episodes_left]
+        return steps, episodes
 
     def resume(self) -> None:
         """To be called after a restore. The steps before it belong to no run."""
-        left_over = self._left_over
-        self.take()
-        self._left_over = left_over
+        self._taken = self._group.counts()[:2]
         if self._saved is not None:
-            gains = (max(0, now - then) for now, then in zip(self._shown, self._saved, strict=True))
-            self._taken = [count - gain for count, gain in zip(self._taken, gains, strict=True)]
-            self._shown = self._saved
+            rows = zip(self._taken, self._shown(), self._saved, strict=True)
+            self._taken = [taken - max(0, now - then) for taken, now, then in rows]
 
-    def get_state(self) -> dict[str, Any]:
-        return {"shown": self._shown, "left_over": self._left_over}
+    def get_state(self) -> dict[str, list[int]]:
+        return {"shown": self._shown(), "left_over": self._left_over}
 
-    def set_state(self, saved: dict[str, Any]) -> None:
+    def set_state(self, saved: dict[str, list[int]]) -> None:
         self._saved, self._left_over = saved["shown"], saved.get("left_over", [0, 0])
+
+    def _shown(self) -> list[int]:
+        """What the counters show, less what the loop has yet to take."""
+        if self._group.replicas.span_workers:  # A checkpoint has no worker's own share.
+            return [0, 0]
+        with self._group.holding():
+            rows = zip(self._counters, self._group.counts()[:2], self._taken, strict=True)
+            return [counter.local_count() - (now - taken) for counter, now, taken in rows]
 
 
 class RunEpisodes(EpisodeFeed):
@@ -150,7 +154,7 @@ class RunEpisodes(EpisodeFeed):
     def _count_unlisted(self) -> int:
         return self._group.counts()[1] - self.episodes.num_added
 
-    def _update(self, update: Callable[[], Any]) -> Any:
+    def _update(self, update: Callable[[], _T]) -> _T:
         if self.episodes.is_in_graphs:  # Now, while it is known how many eager steps came before.
             self._group.gather_episodes(self.episodes)
         self._has_begun = True

@@ -58,10 +58,10 @@ class StatusFile:
             will_resume,
         )
         self._loop = RunState()
-        self._ending: dict[str, Any] = {"reason": None, "error": None}
+        self._ending: dict[str, object] = {"reason": None, "error": None}
         self._returns: dict[str, dict[str, float]] | None = {}
-        self._program: dict[str, Any] = {}  # Empty until the file is this process's.
-        self._resumes: list[dict[str, Any]] = []
+        self._program: dict[str, object] = {}  # Empty until the file is this process's.
+        self._resumes: list[dict[str, object]] = []
         self._measures_beneath: dict[str, list[str]] = {}
         self._writing, self._is_over = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, daemon=True)
@@ -183,7 +183,7 @@ class StatusFile:
         return strict_json(fields, indent=2) + "\n"
 
 
-def _program() -> dict[str, Any]:
+def _program() -> dict[str, object]:
     versions = {"python": platform.python_version()}
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # It may be a bare copy.
         versions["tfmetrics"] = importlib.metadata.version("tfmetrics")
@@ -200,7 +200,7 @@ def _program() -> dict[str, Any]:
     }
 
 
-def _git() -> dict[str, Any] | None:
+def _git() -> dict[str, object] | None:
     """The commit of the repository that holds the program, and whether a tracked file differs."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:

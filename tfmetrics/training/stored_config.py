@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard
 
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.training.callbacks.base import Callback
@@ -23,7 +23,7 @@ _ABSENT = object()
 class RunConfig:
     """`value` as JSON text, with its secrets masked. Nested keys are called "a.b"."""
 
-    def __init__(self, value: Any, may_change: Iterable[str]) -> None:
+    def __init__(self, value: object, may_change: Iterable[str]) -> None:
         plain = masked("config", {} if value is None else value)
         if not (isinstance(plain, dict) or isinstance(value, str)):
             raise ValueError(
@@ -33,7 +33,7 @@ class RunConfig:
             )
         self.text = _ADDRESS.sub("", json.dumps(plain))
         is_one = isinstance(may_change, str) or not isinstance(may_change, Iterable)
-        free: list[Any] = [may_change] if is_one else list(may_change)
+        free: list[object] = [may_change] if is_one else list(may_change)
         if not all(isinstance(key, str) for key in free):
             raise ValueError(f"may_change must be a list of config's keys, but is {may_change!r}.")
         self._free = tuple(f"{key}." for key in free)
@@ -59,7 +59,7 @@ class RunConfig:
                 f"config differs from the saved run's: {'; '.join(changed.values())}. Choose "
                 f"another folder for a new run, or give may_change={list(changed)}."
             )
-        return [pair for pair in pairs.values() if all(type(x) in (int, float) for x in pair)]
+        return [(a, b) for a, b in pairs.values() if _is_number(a) and _is_number(b)]
 
 
 class StoredConfig(Callback):
@@ -76,16 +76,20 @@ class StoredConfig(Callback):
             with replacing(self._path, locked=True) as file:
                 file.write(f"{json.dumps(value, indent=2)}\n".encode())
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> dict[str, str]:
         return {"text": self._config.text}
 
 
-def _by_key(config: dict[str, Any] | str) -> dict[str, Any]:
+def _by_key(config: object) -> dict[str, object]:
     tree = config if isinstance(config, dict) else {"config": config}
     return {".".join(path): value for path, value in leaves(tree)}
 
 
-def _is_same(then: Any, now: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
+    return type(value) in (int, float)
+
+
+def _is_same(then: object, now: object) -> bool:
     """Release 0.2 masked numbers too, and stored a set as its text."""
     if then == now or not isinstance(then, str):
         return then == now
@@ -97,5 +101,5 @@ def _is_same(then: Any, now: Any) -> bool:
     return False
 
 
-def _shown(values: dict[str, Any], key: str) -> str:
+def _shown(values: dict[str, object], key: str) -> str:
     return f"{values[key]!r:.200}" if key in values else "absent"

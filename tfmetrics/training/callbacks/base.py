@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.runtime.tf_private import PythonState
-from tfmetrics.training.callbacks.objective import Objective
 from tfmetrics.training.callbacks.state import RunState
 from tfmetrics.training.state.loading import from_json
-from tfmetrics.training.state.walk import to_json
+from tfmetrics.training.state.walk import Entries, Node, to_json
 
 FORMAT_VERSION = 4
 
@@ -107,38 +106,52 @@ class Callback(PythonState):
         return [] if self.reporter is None else [self.reporter]
 
     def expected_scores(self, state: RunState) -> dict[str, str | None]:
-        """Internal: the keys that it is known to produce, each with its mode if it has one."""
+        """Names the keys that the callback will put into `RunState.scores`, if it knows them.
+
+        A run then does not warn that one of them is late, and refuses a `best_key` or early
+        stopping that follows one in the wrong direction.
+
+        Args:
+            state: The run's `RunState`, before the run begins.
+
+        Returns:
+            For each key, "max" or "min" if only that mode makes sense, and otherwise None.
+        """
         return {}
 
-    def followed_objective(self) -> Objective | None:
-        """Internal: the score by which it decides, if any."""
-        return None
-
     def serialize(self) -> str:
-        """Internal: `tf.train.Checkpoint` calls this. Override `get_state` instead."""
+        """Gives `get_state` as text, which is what a `tf.train.Checkpoint` saves.
+
+        Returns:
+            JSON, with the version of its format.
+        """
         return encode(state_as_json(self))
 
     def deserialize(self, string_value: str) -> None:
-        """Internal: `tf.train.Checkpoint` calls this. Override `set_state` instead."""
+        """Passes a saved state to `set_state`, as a `tf.train.Checkpoint` does at a restore.
+
+        Args:
+            string_value: What `serialize` returned, in this release or an earlier one.
+        """
         set_state_from_json(self, decode(string_value))
 
 
-def state_as_json(callback: Callback) -> Any:
+def state_as_json(callback: Callback) -> Entries:
     """A copy of its state in JSON values. Raises a ValueError that names what cannot be saved."""
     return to_json(callback.get_state(), f"{type(callback).__name__}.get_state()")
 
 
-def set_state_from_json(callback: Callback, saved: Any) -> None:
+def set_state_from_json(callback: Callback, saved: Node) -> None:
     """Undoes `state_as_json`."""
     callback.set_state(from_json(saved, callback.get_state(), type(callback).__name__))
 
 
-def encode(saved: dict[str, Any]) -> str:
+def encode(saved: Entries) -> str:
     """JSON values as the text that goes into a checkpoint."""
     return json.dumps({"format_version": FORMAT_VERSION, "state": saved})
 
 
-def decode(text: str | bytes) -> dict[str, Any]:
+def decode(text: str | bytes) -> Entries:
     """Undoes `encode`."""
     content = json.loads(text)
     if content["format_version"] > FORMAT_VERSION:

@@ -23,11 +23,13 @@ from tfmetrics.runtime.distribute import Replicas
 from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.objective import Objective
 from tfmetrics.training.callbacks.state import RunState
-from tfmetrics.trajectory import StepType
+from tfmetrics.trajectory import StepType, Trajectory
 from tfmetrics_logs.files.append_file import local_path
 from tfmetrics_logs.files.log_format import RESUME_COLUMN, escape_cell, unescape_cell
 
 _COLUMNS = ("caseid", "reward")
+
+SampleInput = list[float | str]
 
 
 @configurable
@@ -65,10 +67,10 @@ class BestRewardCallback(Callback):
     def __init__(
         self,
         reporter: StatsReporter | None = None,
-        inputs: str | Callable[[Any], Any] | None = None,
+        inputs: str | Callable[[Trajectory], object] | None = None,
         *,
         mode: str | None = None,
-        env: Any = None,
+        env: object = None,
         path: str | os.PathLike[str] | None = None,
         input_names: Sequence[str] | None = None,
         key: str = "best_reward",
@@ -84,9 +86,9 @@ class BestRewardCallback(Callback):
         self._replicas = Replicas.of_scope()
         self._workers: Workers | None = None  # A mere observer needs none.
         self.best_reward: float | None = None
-        self.best_input: list[Any] | None = None
+        self.best_input: SampleInput | None = None
 
-    def __call__(self, trajectory: Any) -> Any:
+    def __call__(self, trajectory: Trajectory) -> Trajectory:
         """Observes a step or a rollout, outside any `tf.function`.
 
         Args:
@@ -99,7 +101,7 @@ class BestRewardCallback(Callback):
         self._observe(for_functions(trajectory), info)
         return trajectory
 
-    def _observe(self, row: Any, info: StepInfo | None) -> None:
+    def _observe(self, row: Trajectory, info: StepInfo | None) -> None:
         step_type = as_integers(row.step_type, "step_type")
         live = np.flatnonzero(step_type != StepType.LAST)
         if not live.size:
@@ -109,7 +111,7 @@ class BestRewardCallback(Callback):
         inputs, has_inputs = self._read_inputs(row, info, live)
         columns = _per_row(inputs, step_type.shape, "inputs")
 
-        def input_at(index: int) -> list[Any]:
+        def input_at(index: int) -> SampleInput:
             return _flat(columns, index) if has_inputs is None or has_inputs[index] else []
 
         if self.log is not None:
@@ -158,7 +160,7 @@ class BestRewardCallback(Callback):
         if self.log is not None:
             self._update_best(*known)
 
-    def _update_best(self, reward: float | None, values: list[Any] | None) -> None:
+    def _update_best(self, reward: float | None, values: SampleInput | None) -> None:
         if reward is None or math.isnan(reward):
             return
         sign = self.objective.sign
@@ -166,8 +168,8 @@ class BestRewardCallback(Callback):
             self.best_reward, self.best_input = reward, values
 
     def _read_inputs(
-        self, row: Any, info: StepInfo | None, live: np.ndarray
-    ) -> tuple[Any, np.ndarray | None]:
+        self, row: Trajectory, info: StepInfo | None, live: np.ndarray
+    ) -> tuple[object, np.ndarray | None]:
         """The inputs and, unless all rows are alike, which rows have them."""
         if not isinstance(self._inputs, str):
             return () if self._inputs is None else self._inputs(row), None
@@ -181,7 +183,7 @@ class BestRewardCallback(Callback):
         return found or ((), None)
 
 
-def _per_row(nest: Any, batch_shape: tuple[int, ...], argument: str) -> list[np.ndarray]:
+def _per_row(nest: object, batch_shape: tuple[int, ...], argument: str) -> list[np.ndarray]:
     """The leaves, each as `[rows, components]`."""
     leaves = [np.asarray(leaf) for leaf in tf.nest.flatten(nest)]
     for leaf in leaves:
@@ -192,7 +194,7 @@ def _per_row(nest: Any, batch_shape: tuple[int, ...], argument: str) -> list[np.
     return [leaf.reshape(math.prod(batch_shape), -1) for leaf in leaves]
 
 
-def _flat(columns: Sequence[np.ndarray], index: int) -> list[Any]:
+def _flat(columns: Sequence[np.ndarray], index: int) -> SampleInput:
     # A vector environment keeps lists and texts of its `info` as objects.
     cells = tf.nest.flatten([column[index].tolist() for column in columns])
     values = [value for cell in cells for value in np.ravel(cell).tolist()]
@@ -211,7 +213,7 @@ def _check_input_names(names: Sequence[str] | None) -> None:
         check_name(name, "Each of input_names")
 
 
-def _mode_of(env: Any) -> Any:
+def _mode_of(env: Any) -> str:
     try:
         if isinstance(env, gym.Env):
             return env.get_wrapper_attr("mode")
@@ -237,13 +239,13 @@ class SampleLog(LogFile):
         self,
         path: str | os.PathLike[str],
         names: Sequence[str] | None,
-        recall: Callable[[float, list[Any]], None],
+        recall: Callable[[float, SampleInput], None],
     ) -> None:
         self._csv = _SampleFormat([*_COLUMNS, *map(escape_cell, names or ())], names is None)
         super().__init__(local_path(path, "path"), self._csv, can_wait=True)
         self._recall, self._has_names = recall, names is not None
 
-    def write(self, rewards: Sequence[float], inputs: Sequence[list[Any]]) -> None:
+    def write(self, rewards: Sequence[float], inputs: Sequence[SampleInput]) -> None:
         """Writes one or more samples, all of them or none."""
         last, columns = self.last_step(), self._csv.columns(self.path)
         if self.is_empty and len(columns) == len(_COLUMNS) and not self._has_names:
@@ -280,7 +282,7 @@ class _SampleFormat(CsvFormat):
                 raise ValueError("does not start with two numbers") from None
 
 
-def _parse(cell: str) -> Any:
+def _parse(cell: str) -> float | str:
     for number in (int, float):
         with contextlib.suppress(ValueError):
             return number(cell)

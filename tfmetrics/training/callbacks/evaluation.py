@@ -15,7 +15,7 @@ from tfmetrics.collect.observers import listed
 from tfmetrics.collect.video import Camera
 from tfmetrics.config import configurable, instance_of
 from tfmetrics.engine import builtins_in
-from tfmetrics.metrics.presets import AverageReturnMetric, MaxReturnMetric
+from tfmetrics.metrics.presets import MaxReturnMetric
 from tfmetrics.report.arguments import check_name
 from tfmetrics.report.media import VideoEncoder, as_picture, import_pyav
 from tfmetrics.report.pending import entries_of
@@ -25,6 +25,7 @@ from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.runtime.distribute import is_chief
 from tfmetrics.training.callbacks.base import Callback, Stage
+from tfmetrics.training.callbacks.objective import objectives_of
 from tfmetrics.training.callbacks.state import RunState, Schedule
 
 ZERO_SUM_REMEDY = (
@@ -141,6 +142,8 @@ class EvaluationCallback(ScheduledEvaluation):
             there is a warning and no video.
         first_and_last: Whether to also evaluate before the first iteration and after the last.
             There is no last evaluation after a signal or an error, since the run is not over.
+        training_envs: A function that gives the environments now being trained in. Observations
+            are normalised by the first of them that has a normaliser, as `Run.evaluate_every` says.
 
     Attributes:
         metrics: The list of metrics that each evaluation copies.
@@ -150,12 +153,12 @@ class EvaluationCallback(ScheduledEvaluation):
     def __init__(
         self,
         reporter: StatsReporter,
-        env: Any,
+        env: object,
         policy: Policy | None,
         num_episodes: int,
         every: Schedule,
         *,
-        metrics: Any = None,
+        metrics: object = None,
         seed: int | None = None,
         prefix: str = "eval",
         reward_key: str | None = None,
@@ -164,10 +167,11 @@ class EvaluationCallback(ScheduledEvaluation):
         agents: str = "each",
         as_given: bool = False,
         max_episode_steps: int | None = None,
-        observers: Any = (),
+        observers: object = (),
         episode_log: EpisodeWriter | None = None,
         video: bool = False,
         first_and_last: bool = False,
+        training_envs: Callable[[], Sequence[object]] = tuple,
     ) -> None:
         # Checked here, since the first evaluation may be hours away.
         options = Options(reward_key, terminated_key, autoreset, agents, as_given)
@@ -179,10 +183,10 @@ class EvaluationCallback(ScheduledEvaluation):
         self.measures_beneath = self._evaluation.measures_beneath
         super().__init__(reporter, every, prefix, first_and_last)
         self.metrics, self._has_resumed = self._evaluation.metrics, False
-        self.mean_of_agents: str | None = None  # The default `best_key`, if it is that.
+        self._mean_of_agents: str | None = None  # The default `best_key`, if it is that.
         self._is_chief = is_chief()
         self._camera = Camera(env) if video else None
-        self._trained_in: Callable[[], Sequence[Any]] = tuple
+        self._training_envs = training_envs
         if video:
             import_pyav()
             as_picture(self._evaluation.first_frame(seed), "What env renders")
@@ -199,17 +203,9 @@ class EvaluationCallback(ScheduledEvaluation):
             if each.state.key and each.name in saved.get("have_keys", ()):
                 each.state.key.has_come = True
 
-    def normalise_like(self, envs: Callable[[], Sequence[Any]]) -> None:
-        """Internal: each evaluation normalises like the first of `envs()` with a normaliser."""
-        self._trained_in = envs
-        self._evaluation.normalise_like(envs())
-
-    def rank_by_default(self) -> str | None:
-        """Internal: the key of the mean return, if any, which a zero-sum game must not rank by."""
-        means = (metric for metric in self.metrics if isinstance(metric, AverageReturnMetric))
-        key = next((f"{self.prefix}/{metric.name}" for metric in means), None)
-        self.mean_of_agents = key if self._evaluation.is_game else None
-        return key
+    def __enter__(self) -> "EvaluationCallback":
+        self._evaluation.normalise_like(self._training_envs())  # To refuse before the run begins.
+        return self
 
     def logs_to_rewind(self) -> list[object]:
         return [log for log in (self.reporter, self.episode_log) if log is not None]
@@ -219,6 +215,10 @@ class EvaluationCallback(ScheduledEvaluation):
 
     def on_run_begin(self, state: RunState) -> None:
         self._has_resumed = False
+        for _, objective in objectives_of(state.callbacks):
+            is_ours = objective.key in self.expected_scores(state)
+            if is_ours and objective.is_default and self._evaluation.is_game:
+                objective.is_mean_of_agents, self._mean_of_agents = True, objective.key
         super().on_run_begin(state)
 
     def on_iteration_begin(self, state: RunState) -> None:
@@ -229,11 +229,11 @@ class EvaluationCallback(ScheduledEvaluation):
 
     def _evaluate(self, state: RunState) -> None:
         self.on_iteration_begin(state)  # The first evaluation precedes any iteration.
-        may_refuse = self.mean_of_agents is not None and not state.iterations
+        may_refuse = self._mean_of_agents is not None and not state.iterations
         highest = [MaxReturnMetric(batch_size=None, buffer_size=None)] if may_refuse else []
         arguments = self._seed, [*self._observers, *highest], self.episode_log, state.step
         try:
-            self._evaluation.normalise_like(self._trained_in())
+            self._evaluation.normalise_like(self._training_envs())
         except ValueError as error:  # A curriculum has moved on to other observations.
             logging.warning("There is no evaluation at step %d. %s", state.step, error)
             return
@@ -251,10 +251,10 @@ class EvaluationCallback(ScheduledEvaluation):
                 self.reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)
             else:
                 self._record_score(key, float(reading.values), state)
-        mean = state.scores.get(self.mean_of_agents or "", math.nan)
+        mean = state.scores.get(self._mean_of_agents or "", math.nan)
         if highest and abs(mean) < 1e-6 * float(highest[0].result()):
             raise ValueError(
-                f"The agents' returns cancel out in {self.mean_of_agents}, {ZERO_SUM_REMEDY}"
+                f"The agents' returns cancel out in {self._mean_of_agents}, {ZERO_SUM_REMEDY}"
             )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tfmetrics.config import configurable, finite_number, instance_of, positive_int
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.training.callbacks.base import Callback, Stage
-from tfmetrics.training.callbacks.objective import Objective
+from tfmetrics.training.callbacks.objective import Decider, Objective
 from tfmetrics.training.callbacks.state import RunState
 
 _LOSS = re.compile(r"((?<![a-zA-Z])loss|Loss|LOSS)(es|ES)?(?![a-z])")
@@ -31,7 +31,10 @@ class NanCallback(Callback):
         self._reporter = reporter and instance_of(StatsReporter, "reporter", reporter)
 
     def on_iteration_end(self, state: RunState) -> None:
-        measured: list[tuple[str, Any]] = [*state.values.items(), *state.scores.items()]
+        measured: list[tuple[str, np.ndarray | float]] = [
+            *state.values.items(),
+            *state.scores.items(),
+        ]
         if self._reporter is not None:
             losses = filter(_LOSS.search, self._reporter.stat_keys())
             summaries = {key: self._reporter.get_stats_summaries(key) for key in losses}
@@ -44,7 +47,7 @@ class NanCallback(Callback):
 
 
 @configurable
-class EarlyStoppingCallback(Callback):
+class EarlyStoppingCallback(Decider):
     """Stops the run when a value reaches a target or stops improving.
 
     Give `target`, `patience` or both. A run that has stopped stays stopped when it is resumed,
@@ -62,6 +65,7 @@ class EarlyStoppingCallback(Callback):
     """
 
     hook_stage = Stage.DECIDE
+    objective: Objective
 
     def __init__(
         self,
@@ -83,9 +87,6 @@ class EarlyStoppingCallback(Callback):
         self._latest: float | None = None
         self._to_beat: float | None = None
         self._misses = 0
-
-    def followed_objective(self) -> Objective:
-        return self.objective
 
     def on_run_begin(self, state: RunState) -> None:
         self._stop_if_done(state)  # A run that has stopped stays stopped after a restart.

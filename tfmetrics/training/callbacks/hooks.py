@@ -30,26 +30,10 @@ def in_order(callbacks: Iterable[Callback]) -> list[Staged]:
     return sorted(staged, key=lambda pair: pair[0])
 
 
-def check_keys(callbacks: Sequence[Callback], state: RunState) -> None:
-    """Tells each objective which keys to expect. Raises at a clash of keys or of modes."""
-    objectives = [(c, o) for c in callbacks if (o := c.followed_objective()) is not None]
-    evaluated: set[str] = set()
-    for source in callbacks:
-        modes, is_evaluation = source.expected_scores(state), source.hook_stage is Stage.EVALUATE
-        if is_evaluation and (twice := evaluated & modes.keys()):
-            raise ValueError(f"Two evaluations give {min(twice)!r}; give one another prefix.")
-        evaluated.update(modes if is_evaluation else ())
-        for follower, objective in objectives:
-            if (mode := modes.get(objective.key)) not in (None, objective.mode):
-                raise ValueError(
-                    f"{objective.key} is a {mode}, so give {type(follower).__name__} "
-                    f'mode="{mode}" too, or it would take the worst for the best.'
-                )
-            objective.expect_among(modes, is_evaluation)
-
-
 class HookCaller:
-    """Remembers what has failed, until `clear_errors`. All workers make each call together.
+    """Calls hooks, and remembers what has failed, until `clear_errors`.
+
+    All workers make each call together.
 
     Attributes:
         can_continue: False once a hook was left in a way after which no other may be called.
@@ -100,6 +84,7 @@ class HookCaller:
                 self._failed.add(id(callback))
 
     def _exchange(self, outgoing: BaseException | None = None) -> None:
+        """Shares each worker's reason to stop, signal and errors, and the chief's scores."""
         state, errors = self._state, [*self._errors, *([] if outgoing is None else [outgoing])]
         faults = [[isinstance(error, FloatingPointError), repr(error)] for error in errors]
         scores = {} if self._workers.is_alone else {k: float(v) for k, v in state.scores.items()}

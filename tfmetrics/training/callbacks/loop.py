@@ -4,7 +4,8 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from types import TracebackType
+from typing import SupportsIndex
 
 from absl import logging
 
@@ -12,7 +13,8 @@ from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
 from tfmetrics.report.workers import Workers
 from tfmetrics.training.callbacks.base import Callback, Stage
-from tfmetrics.training.callbacks.hooks import HookCaller, allows_last_save, check_keys, in_order
+from tfmetrics.training.callbacks.hooks import HookCaller, allows_last_save, in_order
+from tfmetrics.training.callbacks.objective import check_keys
 from tfmetrics.training.callbacks.state import RunState, counts_of
 from tfmetrics.training.callbacks.termination import TERMINATION
 from tfmetrics_logs.files.printable import printable
@@ -113,7 +115,12 @@ class CallbackManager:
         return self._in_iteration
 
     def end_iteration(
-        self, steps: Any, episodes: Any, *, loss: Any = None, reward: Any = None
+        self,
+        steps: SupportsIndex,
+        episodes: SupportsIndex,
+        *,
+        loss: object = None,
+        reward: object = None,
     ) -> None:
         """Ends the iteration, and lets the callbacks act on it.
 
@@ -132,16 +139,21 @@ class CallbackManager:
         self._in_iteration = False
         self._hooks.call("on_iteration_end")
 
-    def __exit__(self, *exception: Any) -> bool | None:
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
         try:
-            if exception[1] is None:
+            if error is None:
                 self._end()
             else:
-                self._keep_what_is_complete(exception[1])
+                self._keep_what_is_complete(error)
         except BaseException:
             with self._leave():
                 raise
-        return self._leave().__exit__(*exception)
+        return self._leave().__exit__(kind, error, traceback)
 
     def _leave(self) -> contextlib.ExitStack:
         assert self._entered is not None

@@ -1,10 +1,11 @@
 """The key that early stopping or the best checkpoint follows, and whether higher is better."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from absl import logging
 
 from tfmetrics.report.arguments import check_name
+from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.state import RunState
 
 
@@ -13,6 +14,7 @@ class Objective:
 
     Attributes:
         is_default: whether the program has not asked for the key, so that it need not come.
+        is_mean_of_agents: whether it is that default in a game, where returns may cancel out.
     """
 
     def __init__(self, argument: str, key: str, mode: str) -> None:
@@ -21,7 +23,8 @@ class Objective:
             raise ValueError(f'mode must be "max" or "min", but is {mode!r}.')
         self.key, self.mode = key, mode
         self.sign = 1 if mode == "max" else -1  # More of `sign * score` is always better.
-        self._argument, self.is_default = argument, False
+        self._argument = argument
+        self.is_default = self.is_mean_of_agents = False
         self._seen: set[str] = set()
         self._evaluated_with: Collection[str] = ()
         self._has_run = self._has_counted = self._is_accounted_for = False
@@ -68,12 +71,14 @@ class Objective:
         return f"{self.mode} {self.key}"
 
     def _warn_once(self, state: RunState) -> None:
-        """So that a slip of the pen shows at the first report, and not only at the end."""
+        """So that a typo shows at the first report, and not only at the end."""
         if state.scores and self._has_run and not self._is_accounted_for:
             self._is_accounted_for = True
             logging.warning(
-                "%s is %r%s, which has not come yet. The keys so far are: %s.",
-                *(self._argument, self.key, " by default" * self.is_default, self._known_keys()),
+                "%s is %s, which has not come yet. The keys so far are: %s.",
+                self._argument,
+                f"{self.key!r} by default" if self.is_default else repr(self.key),
+                self._known_keys(),
             )
 
     def _known_keys(self) -> str:
@@ -83,3 +88,30 @@ class Objective:
 def _is_among(key: str, keys: Iterable[str]) -> bool:
     """Whether it is one of them or a part of one, as of a metric with several series."""
     return any(f"{key}/".startswith(f"{each}/") for each in keys)
+
+
+class Decider(Callback):
+    """A callback that decides by a score, if it has an `objective`."""
+
+    objective: Objective | None
+
+
+def objectives_of(callbacks: Iterable[Callback]) -> list[tuple[Decider, Objective]]:
+    return [(c, c.objective) for c in callbacks if isinstance(c, Decider) and c.objective]
+
+
+def check_keys(callbacks: Sequence[Callback], state: RunState) -> None:
+    """Tells each objective which keys to expect. Raises at a clash of keys or of modes."""
+    evaluated: set[str] = set()
+    for source in callbacks:
+        modes, is_evaluation = source.expected_scores(state), source.hook_stage is Stage.EVALUATE
+        if is_evaluation and (twice := evaluated & modes.keys()):
+            raise ValueError(f"Two evaluations give {min(twice)!r}; give one another prefix.")
+        evaluated.update(modes if is_evaluation else ())
+        for follower, objective in objectives_of(callbacks):
+            if (mode := modes.get(objective.key)) not in (None, objective.mode):
+                raise ValueError(
+                    f"{objective.key} is a {mode}, so give {type(follower).__name__} "
+                    f'mode="{mode}" too, or it would take the worst for the best.'
+                )
+            objective.expect_among(modes, is_evaluation)

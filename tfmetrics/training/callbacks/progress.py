@@ -6,9 +6,10 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TextIO, cast
 
 import absl.logging
+import tqdm
 
 from tfmetrics.config import configurable, instance_of
 from tfmetrics.report.reporter import StatsReporter
@@ -86,7 +87,7 @@ class ProgressBar(Callback):
 
     def __init__(self, reporter: StatsReporter, workers: Workers) -> None:
         self._reporter, self._workers = reporter, workers
-        self._bar: Any = None
+        self._bar: tqdm.tqdm | None = None
         self._undo = contextlib.ExitStack()
         self._next_read = 0.0
 
@@ -94,10 +95,10 @@ class ProgressBar(Callback):
         is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
         if self._bar is not None or not (is_watched and self._workers.is_chief):
             return
-        from tqdm.auto import tqdm  # Only now, since it warns in a notebook that has no widgets.
+        from tqdm import auto  # Only now, since it warns in a notebook that has no widgets.
 
         self._bar = self._undo.enter_context(
-            tqdm(
+            auto.tqdm(
                 total=state.num_steps,
                 initial=state.step,
                 unit="step",
@@ -131,7 +132,7 @@ class ProgressBar(Callback):
             (sys.stdout, contextlib.redirect_stdout),
             (sys.stderr, contextlib.redirect_stderr),
         ]:
-            clearing: Any = _AboveTheBar(stream, self._bar)
+            clearing = cast(TextIO, _AboveTheBar(stream, self._bar))
             self._undo.enter_context(redirect(clearing))
             for handler in handlers:
                 if isinstance(handler, logging.StreamHandler) and handler.stream is stream:
@@ -141,7 +142,7 @@ class ProgressBar(Callback):
 class _AboveTheBar:
     """Replaces `stream`. tqdm's own wrapper does not clear a bar on the other stream."""
 
-    def __init__(self, stream: Any, bar: Any) -> None:
+    def __init__(self, stream: TextIO, bar: tqdm.tqdm) -> None:
         self._stream, self._bar = stream, bar
         self._is_mid_line = False
 
@@ -155,5 +156,5 @@ class _AboveTheBar:
             self._bar.refresh()
         return count
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)

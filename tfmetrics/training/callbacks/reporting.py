@@ -12,6 +12,7 @@ from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.base import Report
 from tfmetrics.runtime.distribute import Replicas, is_chief
 from tfmetrics.training.callbacks.base import Callback, Stage
+from tfmetrics.training.callbacks.objective import objectives_of
 from tfmetrics.training.callbacks.state import RunState, Schedule
 
 
@@ -65,9 +66,9 @@ class TimeCallback(Callback):
         elapsed, self._start_time = time.perf_counter() - self._start_time, None
         if not self._is_chief:  # The reporter would add up the workers' seconds.
             return
-        self.reporter.add_stat(self._TOTAL, elapsed, Aggregation.SUM)
-        if self.reporter.get_stats_summaries(self._TOTAL).num == 1:  # The first since a report.
+        if self._TOTAL not in self.reporter.stat_keys():  # The first since a report.
             self._seconds, self._steps, self._episodes = 0.0, 0, 0
+        self.reporter.add_stat(self._TOTAL, elapsed, Aggregation.SUM)
         # Ratios of totals: a mean of ratios would give short iterations too much weight.
         self._seconds += elapsed
         self._steps += state.step - state.previous.step
@@ -115,8 +116,8 @@ class ReportCallback(Callback):
     def on_run_begin(self, state: RunState) -> None:
         self._has_resumed = False
         prefix = self._prefix(state)
-        for saver in (c for c in state.callbacks if c.hook_stage is Stage.SAVE):
-            if (objective := saver.followed_objective()) and objective.key.startswith(prefix):
+        for decider, objective in objectives_of(state.callbacks):
+            if decider.hook_stage is Stage.SAVE and objective.key.startswith(prefix):
                 key = objective.key.removeprefix(prefix)
                 workers = Workers("ReportCallback", self._replicas)
                 self._ranking = RankingStat(self.reporter, key, self._saved_pace, workers)
@@ -163,7 +164,8 @@ class ReportCallback(Callback):
         stale = set(report.of_episodes if state.episodes == self._reported["episodes"] else ())
         stale.update(report.tags if state.iterations == self._reported["iterations"] else ())
         if self._ranking is not None:
-            stale.update([self._ranking.key] * self._ranking.is_outdated)
+            if self._ranking.is_outdated:
+                stale.add(self._ranking.key)
             self._ranking.note_report()
         return stale
 
@@ -202,7 +204,7 @@ class RankingStat:
         self.is_outdated = False
 
     def update(self) -> bool:
-        """Call this once after each iteration."""
+        """To be called once after each iteration. Returns whether a report is needed now."""
         before = self._num_unreported
         now = self._num_unreported = self._reporter.get_stats_summaries(self.key).num
         # Fewer than before follow a report that the program has written itself.

@@ -1,13 +1,17 @@
 """How far a run has got, which every hook is told, and whether a periodic callback is due."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, SupportsIndex
 
 import numpy as np
 
 from tfmetrics.config import configurable, finite_number, positive_int
 from tfmetrics.report.arguments import as_floats, as_index
+from tfmetrics_logs.files.labels import leaves
+
+if TYPE_CHECKING:
+    from tfmetrics.training.callbacks.base import Callback
 
 
 class LoopCounts(NamedTuple):
@@ -47,11 +51,18 @@ class RunState:
         self.num_steps: int | None = None
         self.stop_reason: str | None = None
         self.interrupted_by: str | None = None
-        self.callbacks: Sequence[Any] = ()
+        self.callbacks: Sequence[Callback] = ()
         self.step, self.episodes, self.iterations, self.seconds = self.previous = LoopCounts()
         self._last_tick = time.monotonic()
 
-    def advance(self, steps: Any, episodes: Any, *, loss: Any = None, reward: Any = None) -> None:
+    def advance(
+        self,
+        steps: SupportsIndex,
+        episodes: SupportsIndex,
+        *,
+        loss: object = None,
+        reward: object = None,
+    ) -> None:
         """Counts an iteration. Call this only if you run callbacks without a `CallbackManager`.
 
         Args:
@@ -62,7 +73,7 @@ class RunState:
             reward: Like `loss`.
         """
         steps, episodes = as_index(steps, "steps"), as_index(episodes, "episodes")
-        self.values = dict([*_flatten("loss", loss), *_flatten("reward", reward)])
+        self.values = {} if loss is reward is None else _by_key({"loss": loss, "reward": reward})
         self.scores, self.is_fair = {}, {}
         self.previous = counts_of(self)
         self.step += steps
@@ -92,14 +103,9 @@ def move_to(state: RunState, counts: LoopCounts) -> None:
     state.step, state.episodes, state.iterations, state.seconds = state.previous = counts
 
 
-def _flatten(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, Mapping | list | tuple):
-        for name, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _flatten(f"{key}/{name}", part)
-    elif value is not None:
-        yield key, as_floats(value, key)
+def _by_key(values: Mapping[str, object]) -> dict[str, np.ndarray]:
+    found = (("/".join(path), leaf) for path, leaf in leaves(values, into_lists=True))
+    return {key: as_floats(leaf, key) for key, leaf in found if leaf is not None}
 
 
 @configurable

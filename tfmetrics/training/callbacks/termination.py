@@ -82,7 +82,7 @@ class _Termination:
             message = f"\n{name}: saving after this iteration. A second {name} stops at once.\n"
             with contextlib.suppress(OSError):  # The signal may have interrupted `sys.stderr`.
                 os.write(2, message.encode())
-            # An echo must be handled now. After a long TensorFlow op it would seem a new request.
+            # A repeat must be handled now. After a long TensorFlow op it would seem a new request.
             time.sleep(_SPREAD_SECONDS)
             self._repeats_until[number] = time.monotonic() + _SPREAD_SECONDS
         elif time.monotonic() > self._repeats_until[number]:

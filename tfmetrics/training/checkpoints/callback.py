@@ -8,19 +8,20 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from absl import logging
 
 from tfmetrics.config import configurable, instance_of, positive_int
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.console_writer import show
-from tfmetrics.training.callbacks.base import Callback, Stage
-from tfmetrics.training.callbacks.objective import Objective
+from tfmetrics.training.callbacks.base import Stage
+from tfmetrics.training.callbacks.objective import Decider, Objective
 from tfmetrics.training.callbacks.state import RunState, Schedule
 from tfmetrics.training.checkpoints import choice, files, run_checkpoint, run_logs
 from tfmetrics.training.checkpoints.files import for_tensorflow
 from tfmetrics.training.checkpoints.folder import CheckpointFolder, Retention
+from tfmetrics.training.checkpoints.run_checkpoint import SavedRun
 from tfmetrics.training.checkpoints.user_state import UserState
 from tfmetrics.training.checkpoints.weights import Health, WeightCheck
 from tfmetrics_logs.files.append_file import local_path
@@ -30,8 +31,15 @@ URGENT_WAITS_SECONDS = 0.2, 1.0, 3.0  # Between the tries of a save that cannot 
 _LONGEST_WAIT_SECONDS = 30.0
 
 
+class _SavePlan(NamedTuple):
+    scores: dict[str, float]
+    is_best: bool
+    is_finite: bool
+    has_all: bool  # Or else it lacks `newest_only`, and is kept only as a best.
+
+
 @configurable
-class CheckpointCallback(Callback):
+class CheckpointCallback(Decider):
     """Resumes the run if it can, and saves it on a schedule, at a new best value and at the end.
 
     Besides `trackables`, a checkpoint holds the loop's counts and the state of every callback. For
@@ -91,7 +99,7 @@ class CheckpointCallback(Callback):
     def __init__(
         self,
         directory: str | os.PathLike[str],
-        trackables: Mapping[str, Any] | UserState,
+        trackables: Mapping[str, object] | UserState,
         every: Schedule,
         *,
         keep_last: int = 3,
@@ -118,43 +126,29 @@ class CheckpointCallback(Callback):
         self._workers = Workers("CheckpointCallback")
         self._folder: CheckpointFolder | None = None
         self._logs: run_logs.RunLogs | None = None
-        self._saved: tuple[dict[str, Any], str] | None = None
+        self._saved: tuple[SavedRun, str] | None = None
         self._resume_from_used: list[str] = []
         self._is_due = self._is_to_keep = self._has_tried = self._has_saved_all = False
         self._retry = SaveRetry(self._workers)
         self.best: list[tuple[str, float]] = []
         self.has_resumed, self.num_saves = False, 0
 
-    def followed_objective(self) -> Objective | None:
-        return self.objective
-
     def on_run_begin(self, state: RunState) -> None:
         logs = run_logs.RunLogs(self._directory, self._given_logs, state.callbacks, self._workers)
         self._checkpoint = run_checkpoint.RunCheckpoint(self._user, logs.metrics(), state)
         self._weights = WeightCheck(self._user)
-        relative = None
-        if self._workers.is_chief:
-            self._folder = CheckpointFolder(
-                self._directory, self._keep_last, self._keep_best, self._retention_of
-            )
-            chosen = self._choice.prefix(self._folder.take_over())
-            relative = chosen and os.path.relpath(chosen, self._directory)
-        was_used = self._folder is not None and self._folder.was_used
-        relative, was_used = self._workers.chiefs([relative, was_used])
-        if relative is not None:
-            prefix = Path(os.path.normpath(self._directory / relative))
+        prefix, was_used = self._take_folder()
+        if prefix is not None:
             saved = self._checkpoint.restore(prefix)
             show([f"Resumed from {prefix} at step {state.step}."])
         if self._folder is not None:
-            self._folder.tidy()
-        if relative is not None:
-            if "positions" in saved and not prefix.is_relative_to(self._directory):
-                logs.clear_for_another_run()
-            logs.restore(saved, state.step)
+            self._folder.tidy()  # Only now, so that a refused resume changes no file.
+        if prefix is not None:
+            logs.restore(saved, is_of_another_run=not prefix.is_relative_to(self._directory))
         elif was_used:
-            logs.start_over()
-        self._logs, self.has_resumed = logs, relative is not None
-        self._resume_from_used = self._choice.names
+            logs.clear_samples()
+        self._logs, self.has_resumed = logs, prefix is not None
+        self._resume_from_used = self._choice.aliases
         self._saved = self._fingerprint(state)
         self._note_best()
 
@@ -179,43 +173,62 @@ class CheckpointCallback(Callback):
         if self._folder is not None:
             self._folder.close()
         if self._logs is not None and exception[0] is not None:
-            self._logs.abandon()
+            self._logs.skip_last_report()
         self._folder = self._logs = self._saved = None
 
+    def _take_folder(self) -> tuple[Path | None, bool]:
+        """The checkpoint that the chief chooses, and whether a run has begun here before."""
+        relative, was_used = None, False
+        if self._workers.is_chief:
+            self._folder = CheckpointFolder(
+                self._directory, self._keep_last, self._keep_best, self._retention_of
+            )
+            chosen = self._choice.prefix(self._folder.take_over())
+            relative = chosen and os.path.relpath(chosen, self._directory)
+            was_used = self._folder.was_used
+        relative, was_used = self._workers.chiefs([relative, was_used])
+        return Path(os.path.normpath(self._directory / relative)) if relative else None, was_used
+
     def _save_if_due(self, state: RunState, is_last: bool) -> None:
-        scores = {}
-        if self.objective and (score := self.objective.fresh_score(state)) is not None:
-            scores = {self.objective.describe(): score}
-        is_best = self._folder is not None and self._folder.would_be_best(
-            self._signed_score(scores)
-        )
-        is_due = self._is_due and (is_last or self._retry.is_time())
-        own = [is_due, is_best, self._weights.are_in_doubt()]
-        (is_due, *_), (is_best, *_), doubts = zip(*self._workers.gather(own), strict=True)
-        if not (is_due or is_best or any(doubts)):
+        if (plan := self._plan(state, is_last)) is None:
             return
-        health = self._weights.check(state, is_last, self._workers)
-        if health is Health.IN_DOUBT or not (is_due or is_best):
-            return
-        # A resume must find this process's work, and not that of a branch which it has left.
-        has_all = is_due or not (self._user.newest_only and self._has_saved_all)
-        facts = {"is_kept": self._is_to_keep and has_all, "is_finite": health is Health.FINITE}
-        save = functools.partial(self._save, state, {"scores": scores, **facts}, has_all)
-        if not self._retry.succeeds(save, is_best, is_last):
+        if not self._retry.succeeds(lambda: self._save(state, plan), plan.is_best, is_last):
             self._is_due = True
             return
         self.num_saves += 1
         self._note_best()
-        if has_all:
+        if plan.has_all:
             self._is_due, self._is_to_keep, self._has_saved_all = False, False, True
             self._saved = self._fingerprint(state)
 
-    def _save(self, state: RunState, facts: dict[str, Any], has_all: bool) -> OSError | None:
+    def _plan(self, state: RunState, is_last: bool) -> _SavePlan | None:
+        """What all workers are to save now, if anything. Raises if the weights have diverged."""
+        scores = {}
+        if self.objective and (score := self.objective.fresh_score(state)) is not None:
+            scores = {self.objective.describe(): score}
+        is_best = bool(self._folder and self._folder.would_be_best(self._signed_score(scores)))
+        is_due = self._is_due and (is_last or self._retry.is_time())
+        own = [is_due, is_best, self._weights.are_in_doubt()]
+        (is_due, *_), (is_best, *_), doubts = zip(*self._workers.gather(own), strict=True)
+        if not (is_due or is_best or any(doubts)):
+            return None
+        health = self._weights.check(state, is_last, self._workers)
+        if health is Health.IN_DOUBT or not (is_due or is_best):
+            return None
+        # A resume must find this process's work, and not that of a branch which it has left.
+        has_all = is_due or not (self._user.newest_only and self._has_saved_all)
+        return _SavePlan(scores, is_best, health is Health.FINITE, has_all)
+
+    def _save(self, state: RunState, plan: _SavePlan) -> OSError | None:
         """Returns a failure that may pass."""
 
         def write(prefix: Path) -> None:
-            run = {**self._loop_state(state), **facts, **self._logs_in_use().save()}
-            self._checkpoint.write(run, prefix, with_newest_only=has_all)
+            run = self._loop_state(state)._replace(
+                scores=plan.scores,
+                is_kept=self._is_to_keep and plan.has_all,
+                is_finite=plan.is_finite,
+            )
+            self._checkpoint.write(self._logs_in_use().add_to(run), prefix, plan.has_all)
 
         with contextlib.ExitStack() as afterwards:
             put = write
@@ -226,7 +239,7 @@ class CheckpointCallback(Callback):
                 put = functools.partial(files.copy_files, scratch, with_newest_only=True)
             try:
                 if self._folder is not None:
-                    self._folder.save(put, is_only_best=not has_all)
+                    self._folder.save(put, is_only_best=not plan.has_all)
             except BlockingIOError:  # Another run has the folder.
                 raise
             except OSError as error:
@@ -238,10 +251,10 @@ class CheckpointCallback(Callback):
             raise ValueError("Call on_run_begin first, so that CheckpointCallback can resume.")
         return self._logs
 
-    def _loop_state(self, state: RunState) -> dict[str, Any]:
-        return {**run_checkpoint.loop_state(state), choice.APPLIED: self._resume_from_used}
+    def _loop_state(self, state: RunState) -> SavedRun:
+        return run_checkpoint.of_loop(state)._replace(resume_from=self._resume_from_used)
 
-    def _fingerprint(self, state: RunState) -> tuple[dict[str, Any], str]:
+    def _fingerprint(self, state: RunState) -> tuple[SavedRun, str]:
         return self._loop_state(state), self._logs_in_use().fingerprint()
 
     def _note_best(self) -> None:
@@ -262,12 +275,8 @@ class CheckpointCallback(Callback):
         return self.objective.sign * scores[self.objective.describe()]
 
     def _retention_of(self, prefix: Path) -> Retention:
-        saved = {
-            "is_kept": False,
-            "is_finite": True,
-            **run_checkpoint.read(prefix),
-        }  # Before format 4.
-        return Retention(self._signed_score(saved["scores"]), saved["is_kept"], saved["is_finite"])
+        saved = run_checkpoint.read(prefix)
+        return Retention(self._signed_score(saved.scores), saved.is_kept, saved.is_finite)
 
 
 class SaveRetry:

@@ -8,9 +8,6 @@ from pathlib import Path
 from tfmetrics.training.checkpoints import files, run_checkpoint
 from tfmetrics_logs.files.append_file import local_path
 
-# The key under which a checkpoint notes the `resume_from` that its run has applied.
-APPLIED = "resume_from"
-
 IsIntact = Callable[[Path], bool]
 
 
@@ -22,17 +19,17 @@ class ResumeChoice:
     """What `resume_from` means for the checkpoints in `directory`.
 
     Attributes:
-        names: the ways to write it, one of which stays the same however the folders are moved.
+        aliases: its spellings. One of them still matches after the folders have been moved.
     """
 
     def __init__(self, directory: Path, resume_from: str | os.PathLike[str] | None) -> None:
-        self._directory, self._path, self.names = directory, None, list[str]()
+        self._directory, self._path, self.aliases = directory, None, list[str]()
         if resume_from == "best":
-            self.names = ["best"]
+            self.aliases = ["best"]
         elif resume_from is not None:
             self._path = local_path(resume_from, "resume_from")
             relative = os.path.relpath(self._path, directory)
-            self.names = [str(self._path), f"/{Path(resume_from)}", f"{relative} from here"]
+            self.aliases = [str(self._path), f"/{Path(resume_from)}", f"{relative} from here"]
 
     def prefix(self, intact: Sequence[Path] | None = None) -> Path | None:
         """The checkpoint to resume from. It takes no lock, and changes nothing.
@@ -46,7 +43,7 @@ class ResumeChoice:
             return prefix in (intact or ()) or is_intact(prefix)
 
         last = newest(found, is_usable)
-        if not self.names or (last and self._is_applied(last)):
+        if not self.aliases or (last and self._is_applied(last)):
             return last  # A restart must not lose the work since `resume_from` applied.
         if self._path is not None:
             return _intact_checkpoint_at(self._path)
@@ -58,16 +55,16 @@ class ResumeChoice:
         )
 
     def _is_applied(self, prefix: Path) -> bool:
-        applied = run_checkpoint.read(prefix).get(APPLIED) or []
+        applied = run_checkpoint.read(prefix).resume_from or ()
         if isinstance(applied, str):  # Format 3 has only the absolute path.
-            return applied == self.names[0] or applied.endswith(tuple(self.names[1:2]))
-        return not set(applied).isdisjoint(self.names)
+            return applied == self.aliases[0] or applied.endswith(tuple(self.aliases[1:2]))
+        return not set(applied).isdisjoint(self.aliases)
 
 
 def newest(found: Sequence[Path], is_usable: IsIntact = is_intact) -> Path | None:
     """The last intact one. If `newest_only` was given, the last that still has that part."""
     last = next(filter(is_usable, reversed(found)), None)
-    if last is None or not run_checkpoint.read(last).get(run_checkpoint.NEWEST_ONLY):
+    if last is None or not run_checkpoint.read(last).newest_only:
         return last
     return next(
         (p for p in reversed(found) if is_usable(files.newest_only_part(p)) and is_usable(p)), last
@@ -79,7 +76,7 @@ def best(found: Sequence[Path], is_usable: IsIntact = is_intact) -> Path | None:
     signed_scores = {
         prefix: score if about.startswith("max") else -score
         for prefix in filter(is_usable, found)
-        for about, score in run_checkpoint.read(prefix)["scores"].items()
+        for about, score in run_checkpoint.read(prefix).scores.items()
         if not math.isnan(score)
     }
     return max(signed_scores, key=signed_scores.__getitem__, default=None)

@@ -3,18 +3,19 @@
 import collections
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from tfmetrics.engine import handles_in, with_companions
 from tfmetrics.report.logfile.log_file import LogFile
+from tfmetrics.report.pipeline import SavedReporter
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.episode_log import EpisodeFile, EpisodeLog
 from tfmetrics.runtime.tf_private import is_trackable
 from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.best_reward import BestRewardCallback, SampleLog
+from tfmetrics.training.checkpoints.run_checkpoint import SavedRun
 
 GivenLog = StatsReporter | EpisodeLog | BestRewardCallback
 
@@ -56,7 +57,7 @@ class RunLogs:
             seen[name := reporter.category] += 1
             self._reporters[name if seen[name] == 1 else f"{name} {seen[name]}"] = reporter
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, object]:
         """The reporters' metrics by name. For a Keras 3 metric, not trackable, its variables."""
         return {
             f"{name}/{key}": m if is_trackable(m) else list(getattr(m, "variables", ()))
@@ -64,16 +65,11 @@ class RunLogs:
             for key, m in with_companions(handles_in(reporter.metrics)).items()
         }
 
-    def save(self) -> dict[str, Any]:
-        """Puts the logs on the disk, and gives the entries for a checkpoint, as JSON values."""
-        reporters = {
-            name: reporter.__pipeline__.save() for name, reporter in self._reporters.items()
-        }
-        logs = self._files + [
-            log for each in self._reporters.values() for log in each.__pipeline__.logs()
-        ]
-        positions = {self._name(log.path): log.position() for log in logs}
-        return {"reporters": reporters, "positions": self._workers.gather(positions)}
+    def add_to(self, run: SavedRun) -> SavedRun:
+        """Puts the logs on the disk, and notes where they end."""
+        reporters = {name: each.__pipeline__.save() for name, each in self._reporters.items()}
+        positions = {os.path.relpath(log.path, self._folder): log.position() for log in self._all()}
+        return run._replace(reporters=reporters, positions=self._workers.gather(positions))
 
     def fingerprint(self) -> str:
         """Changes when a save would hold more."""
@@ -81,44 +77,37 @@ class RunLogs:
         others = [log.position() for log in self._files]
         return json.dumps([reporters, self._workers.gather(others)])
 
-    def restore(self, saved: Mapping[str, Any], step: int) -> None:
-        """Rewinds everything to a checkpoint at the loop's `step`."""
-        index = self._workers.index
-        by_name = dict(enumerate(saved.get("positions", ()))).get(index, {})
+    def restore(self, saved: SavedRun, is_of_another_run: bool) -> None:
+        """Rewinds everything to a checkpoint. Another run's brings back the rows that it knows."""
+        if is_of_another_run and saved.knows_rows:
+            for log in self._all():
+                log.start_afresh()
+        step, by_name = (
+            saved.counts.step,
+            dict(enumerate(saved.positions)).get(self._workers.index, {}),
+        )
         positions = {Path(os.path.normpath(self._folder / k)): v for k, v in by_name.items()}
-        # Format 2 has only steps, and format 1 has nothing.
-        old = saved.get("logs", {}).get(str(index), {})
         for name, reporter in self._reporters.items():
-            progress = saved.get("reporters", {}).get(name)
-            progress = progress or {"step": old.get("reports", {}).get(name), "stats": {}}
+            own = saved.reporters.get(name) or SavedReporter(step=None, stats={})
             if reporter in self._in_loop_steps:
-                progress = {**progress, "step": step}
-            reporter.__pipeline__.restore(progress, positions, step)
+                own = {**own, "step": step}
+            reporter.__pipeline__.restore(own, positions, step)
         for log in self._files:
             if log.path in positions:
                 log.rewind(positions[log.path])
-            elif old_position := old.get("files", {}).get(self._name(log.path)):
-                log.rewind({"steps": {"": old_position[0]}, "step": old_position[0]})
             elif isinstance(log, EpisodeFile):
                 log.join_at(step)
 
-    def clear_for_another_run(self) -> None:
-        """Empties the logs before another run's checkpoint brings back the rows it knows."""
-        for log in [
-            *(log for each in self._reporters.values() for log in each.__pipeline__.logs()),
-            *self._files,
-        ]:
-            log.start_afresh()
-
-    def start_over(self) -> None:
-        """Empties sample logs if the last process saved nothing. Other logs can tell by steps."""
+    def clear_samples(self) -> None:
+        """For when the last process saved nothing. Other logs can tell by steps."""
         for log in self._samples:
             log.resume("", 0)
 
-    def abandon(self) -> None:
+    def skip_last_report(self) -> None:
         """After an error: what has been recorded is in a checkpoint, or will be made again."""
         for reporter in self._reporters.values():
             reporter.__pipeline__.reports_at_close = False
 
-    def _name(self, path: Path) -> str:
-        return os.path.relpath(path, self._folder)
+    def _all(self) -> list[EpisodeFile | LogFile]:
+        of_writers = (log for each in self._reporters.values() for log in each.__pipeline__.logs())
+        return [*self._files, *of_writers]

@@ -7,7 +7,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 from tfmetrics_logs.files import pieces
 from tfmetrics_logs.files.urls import file_system_of, masking_errors, without_credentials
@@ -35,7 +35,7 @@ class Store:
     def names(self) -> list[str]:
         return list(self.listing())
 
-    def listing(self) -> dict[str, Any]:
+    def listing(self) -> dict[str, object]:
         """For each file, what the store says of it. That changes when the file does."""
         return {name: info for name, info in self._all().items() if not name.startswith(_TEMPORARY)}
 
@@ -85,7 +85,7 @@ class Store:
                     upload = {"Key": each["Key"], "UploadId": each["UploadId"]}
                     call("abort_multipart_upload", Bucket=bucket, **upload)
 
-    def _all(self) -> dict[str, Any]:
+    def _all(self) -> dict[str, object]:
         with masking_errors(self._given):
             self._files.invalidate_cache()
             found = self._files.find(self._root, detail=True)
@@ -112,7 +112,7 @@ class Store:
                     self._files.rm_file(temporary)
                 raise
 
-    def _open(self, name: str) -> Any:
+    def _open(self, name: str) -> BinaryIO:
         return self._files.open(self._path(name))
 
     def _path(self, name: str) -> str:

@@ -16,7 +16,7 @@ import threading
 import uuid
 import weakref
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from absl import logging
 
@@ -126,7 +126,7 @@ class _StoredFile:
     num_added: int = 0
 
     def next_starts(self) -> list[FilePosition]:
-        """Those with one more piece, which takes in earlier ones as counting carries digits."""
+        """Those with one more piece. Each 100th replaces the 99 before it, and so on upwards."""
         starts, count = [*self.starts, self.end], self.num_added + 1
         while count % _PIECES_TO_MERGE == 0:
             starts, count = starts[: 1 - _PIECES_TO_MERGE], count // _PIECES_TO_MERGE
@@ -151,7 +151,7 @@ class Uploader:
         self._sent: dict[str, FileVersion] = {}
         self._copies: dict[str, _StoredFile] = {}
         self._pieces: dict[str, set[str]] = {}  # All that the store may have, by their file.
-        self._downloaded: dict[str, Any] | None = None
+        self._downloaded: dict[str, object] | None = None
         self._has_taken_over = False
         self._mutex, self._journal_mutex = threading.Lock(), threading.Lock()
 
@@ -199,9 +199,9 @@ class Uploader:
             deletions = [functools.partial(self._delete, name) for name in gone]
             try:
                 if run_files:
-                    self._in_order([*uploads, *deletions])
+                    self._run([*uploads, *deletions], stop_at_error=True)
                 else:  # A folder may have taken the name of a file.
-                    self._each_alone([*deletions, *uploads])
+                    self._run([*deletions, *uploads], stop_at_error=False)
             finally:
                 self.write_journal()
 
@@ -227,18 +227,15 @@ class Uploader:
             [name for name in gone if state.is_run_file(name) == run_files],
         )
 
-    def _in_order(self, steps: list[functools.partial[None]]) -> None:
-        for step in steps:
-            self._check_owner()  # Each time, since another run may begin during a large file.
-            step()
-
-    def _each_alone(self, steps: list[functools.partial[None]]) -> None:
+    def _run(self, steps: list[functools.partial[None]], stop_at_error: bool) -> None:
         faults = []
         for step in steps:
-            self._check_owner()
+            self._check_owner()  # Each time, since another run may begin during a large file.
             try:
                 step()
             except OSError as error:
+                if stop_at_error:
+                    raise
                 faults.append(str(error))
         if faults:
             raise OSError(faults[0])

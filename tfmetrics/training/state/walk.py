@@ -23,6 +23,7 @@ from tfmetrics.runtime import tf_private
 from tfmetrics.training.state import arrays, parts
 
 Node = Any
+Entries = dict[str, Any]
 StatePath = tuple[Any, ...]  # A name, and then keys, indices and attributes.
 
 KIND = "__kind__"

@@ -269,6 +269,25 @@ def test_reading_a_table_using_a_handle_and_compiling_again_are_no_changes(tmp_p
     assert agent.count == 3
 
 
+def test_agents_with_code_of_their_own_may_change_places(tmp_path):
+    class Member(tf.Module):
+        def __init__(self):
+            self.weight, self.loss, self.scale = tf.Variable(0), keras.losses.Huber(), scaling(2)
+            self.learn, self.read = tf.function(self._learn), lambda: int(self.weight)
+            self.jump = functools.partial(Member._learn, self, by=10)
+
+        def _learn(self, by=1):
+            self.weight.assign_add(by)
+
+    def work(iteration):
+        pool[0].jump() if iteration else pool[0].learn()
+        pool.reverse()
+
+    for iterations in (1, 3):
+        train(tmp_path, {"pool": (pool := [Member(), Member()])}, iterations, work)
+    assert [member.read() for member in pool] == [10, 11]
+
+
 def test_an_object_that_hides_whether_it_has_changed_is_refused(tmp_path):
     agent = module(rows=np.zeros(3).flags)  # It is compiled, and cannot be copied.
     with pytest.raises(ValueError, match=r"\.rows cannot be saved.*get_state"):

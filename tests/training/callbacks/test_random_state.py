@@ -91,5 +91,5 @@ def test_it_goes_on_and_goes_back(seed, tmp_path):
         history.append(shown(unbroken))
         assert shown(root) == history[-1]
         state.write(tmp_path / str(start), ["root"], {})
-    state.go_back(tmp_path / str(seed % 3), but=())
+    state.go_back(tmp_path / str(seed % 3), exclude=())
     assert shown(root) == history[seed % 3]

@@ -4,7 +4,6 @@ import functools
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,18 +12,21 @@ from absl import logging
 from tfmetrics.runtime import tf_private
 from tfmetrics.runtime.tf_private import Blobs, Text
 from tfmetrics.training.checkpoints.files import for_tensorflow
-from tfmetrics.training.state.changes import (
-    ABSENT,
-    MatchCheck,
-    changes,
+from tfmetrics.training.state.changes import ABSENT, MatchCheck, changes, not_in_the_program
+from tfmetrics.training.state.loading import Blob, Loader
+from tfmetrics.training.state.parts import CODECS, Stateful
+from tfmetrics.training.state.tracked import UNTRACKED, TrackedObjects
+from tfmetrics.training.state.tree import (
+    UNSAVED,
+    Entries,
+    Node,
+    Opaque,
+    StatePath,
+    encoded,
     items_in,
     kind_of,
-    not_in_the_program,
 )
-from tfmetrics.training.state.loading import Blob, Loader
-from tfmetrics.training.state.parts import CODECS
-from tfmetrics.training.state.tracked import UNTRACKED, TrackedObjects
-from tfmetrics.training.state.walk import UNSAVED, Node, Opaque, Walk, encoded
+from tfmetrics.training.state.walk import Walk
 
 # The children of the checkpoint's root, beside the user's.
 RUN, PYTHON, _BLOBS, EXTRAS = (f"tfmetrics_{n}" for n in ("run", "python", "blobs", "extras"))
@@ -43,17 +45,17 @@ class UserState:
         changed_settings: the old and the new value of each number that `may_change` has let change.
     """
 
-    def __init__(self, save: Mapping[str, Any], newest_only: Iterable[str] = ()) -> None:
+    def __init__(self, save: Mapping[str, object], newest_only: Iterable[str] = ()) -> None:
         check_names(save)
         self._save, self.changed_settings = save, list[tuple[float, float]]()
         is_list = isinstance(newest_only, Iterable) and not isinstance(newest_only, str)
-        self.newest_only: list[Any] = list(newest_only) if is_list else [newest_only]
+        self.newest_only: list[str] = list(newest_only) if is_list else [str(newest_only)]
         if not all(isinstance(name, str) and name in save for name in self.newest_only):
             raise ValueError(
                 f"newest_only must be a list of the names in save, {list(save)}, but is "
                 f"{newest_only!r}. Give a part of an agent its own name there too."
             )
-        self._statistics: dict[int, Any] = {}
+        self._statistics: dict[int, Stateful | None] = {}
         self._baselines: list[dict[str, Node]] = []
         self._rates: dict[str, np.floating] = {}
         try:
@@ -96,13 +98,13 @@ class UserState:
         encoded(self._changes(walks), is_trial=True)
         TrackedObjects(walks)
 
-    def write(self, prefix: Path, names: Iterable[str], own: Mapping[str, Any]) -> None:
+    def write(self, prefix: Path, names: Iterable[str], own: Mapping[str, object]) -> None:
         """Writes a checkpoint of these names, with `own` as further children of its root."""
         walks, blobs = self.walks(names), list[tf.Tensor]()
         state, tracked = self._changes(walks), TrackedObjects(walks)
         rates = tracked.rates()
         unmoved = [name for name in rates if rates[name].numpy() == self._rates.get(name)]
-        python: dict[str, Any] = {
+        python: Entries = {
             "state": state,
             "unmoved": unmoved,
             "optimizers": tracked.optimizers_built(),
@@ -162,7 +164,7 @@ class UserState:
         }
 
     def _read_python(
-        self, python: dict[str, Any], blob: Blob, names: Collection[str], allow_partial: bool
+        self, python: Entries, blob: Blob, names: Collection[str], allow_partial: bool
     ) -> None:
         state = {n: tree for n, tree in python["state"].items() if n in names or not allow_partial}
         fit, start = MatchCheck(python.get("forms"), allow_partial), self._baselines[-1]
@@ -183,7 +185,7 @@ class UserState:
                 self._save[name] = loaded
 
     def _read_tracked(
-        self, python: dict[str, Any], path: str, names: Collection[str], allow_partial: bool
+        self, python: Entries, path: str, names: Collection[str], allow_partial: bool
     ) -> None:
         walks = self.walks(names, is_baseline=True)
         TrackedObjects(walks).build_optimizers(python.get("optimizers", {}))
@@ -209,7 +211,7 @@ def names_in(prefix: Path) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def statistics_in(prefix: Path) -> list[dict[str, Any]]:
+def statistics_in(prefix: Path) -> list[Entries]:
     """The normalisers' statistics of the first environment among a checkpoint's names."""
     python, blob = _opened(prefix)
     for tree in python.get("state", {}).values():
@@ -219,7 +221,7 @@ def statistics_in(prefix: Path) -> list[dict[str, Any]]:
     return []
 
 
-def check_names(save: Mapping[str, Any]) -> None:
+def check_names(save: Mapping[str, object]) -> None:
     if not (isinstance(save, Mapping) and all(isinstance(name, str) for name in save)):
         raise ValueError(f"{_ARGUMENT} must be a dict by name, but is {save!r}.")
     for name, value in save.items():
@@ -236,7 +238,7 @@ def check_names(save: Mapping[str, Any]) -> None:
             )
 
 
-def _opened(prefix: Path) -> tuple[dict[str, Any], Blob]:
+def _opened(prefix: Path) -> tuple[Entries, Blob]:
     """What `write` stored as JSON, which formats 1 and 2 lack, and the reader of its arrays."""
     reader = tf.train.load_checkpoint(for_tensorflow(prefix))
     python = json.loads(Text.read(reader, PYTHON) or "{}")
@@ -253,5 +255,5 @@ def _opaque_in(tree: Node) -> Iterator[Opaque]:
             yield from _opaque_in(part)
 
 
-def _found_by(walks: Mapping[str, Walk]) -> dict[Any, Any]:
+def _found_by(walks: Mapping[str, Walk]) -> dict[StatePath, object]:
     return {path: value for walk in walks.values() for path, value in walk.found.items()}

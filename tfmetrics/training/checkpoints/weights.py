@@ -1,8 +1,8 @@
-"""Whether a run's weights are still finite."""
+"""Whether the weights to be saved are finite. `NanCallback` looks at losses instead."""
 
 import enum
 import time
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,9 @@ from tfmetrics.report.workers import Workers
 from tfmetrics.training.callbacks.state import RunState
 from tfmetrics.training.checkpoints.user_state import UserState
 from tfmetrics.training.state import arrays, parts, tracked
-from tfmetrics.training.state.walk import name_of
+from tfmetrics.training.state.tree import (
+    name_of,
+)
 
 _METRICS = "tfmetrics.TFStepMetric", "tf_agents.TFStepMetric"
 _SHARE_OF_TIME = 0.005  # For the checks between saves.
@@ -23,6 +25,12 @@ class Health(enum.Enum):
     # An array has a NaN or an infinity, or a variable has -inf. That may be right.
     PARTLY_FINITE = enum.auto()
     IN_DOUBT = enum.auto()  # Nothing in an array is finite. That must not be saved, but may pass.
+
+
+class _NotFinite(NamedTuple):
+    name: str
+    is_variable: bool
+    has_diverged: bool
 
 
 class WeightCheck:
@@ -49,22 +57,24 @@ class WeightCheck:
         """Raises a FloatingPointError if they are ruined. All workers make this call together."""
         now = self._find()
         own = [
-            (n, parts.is_variable(x), _has_diverged(x)) for n, x in self._not_finite(now).items()
+            _NotFinite(name, parts.is_variable(each), _has_diverged(each))
+            for name, each in self._not_finite(now).items()
         ]
-        # An array that the run has made may be weights or a record of NaN, so it only spots them.
-        made = {name: each for name, each in now.items() if name not in self._was_finite}
+        # An array that the run has made may be weights or a record of NaN, so it ends no run.
         own += [
-            (n, False, False) for n, x in made.items() if not _is_finite(x) and _has_diverged(x)
+            _NotFinite(name, is_variable=False, has_diverged=False)
+            for name, each in now.items()
+            if name not in self._was_finite and not _is_finite(each) and _has_diverged(each)
         ]
-        found = [each for listed in workers.gather(own) for each in listed]
-        ruined = [(name, is_variable) for name, is_variable, seems_so in found if seems_so]
+        found = [_NotFinite(*each) for listed in workers.gather(own) for each in listed]
+        ruined = [each for each in found if each.has_diverged]
         if not ruined:
             self._in_doubt_since = None
             return Health.PARTLY_FINITE if found else Health.FINITE
         if self._in_doubt_since is None:
             self._in_doubt_since = state.iterations
         has_lasted = state.iterations - self._in_doubt_since >= _ITERATIONS_IN_DOUBT
-        if names := [name for name, is_variable in ruined if is_variable or has_lasted or is_last]:
+        if names := [each.name for each in ruined if each.is_variable or has_lasted or is_last]:
             raise FloatingPointError(
                 f"The weights {names[0]} are no longer finite at step {state.step}, and were not "
                 "saved. A restart resumes from the last checkpoint. If they are no weights, make "
@@ -72,10 +82,12 @@ class WeightCheck:
             )
         return Health.IN_DOUBT
 
-    def _not_finite(self, found: dict[str, Any]) -> dict[str, Any]:
+    def _not_finite(
+        self, found: dict[str, tf.Variable | arrays.Array]
+    ) -> dict[str, tf.Variable | arrays.Array]:
         return {n: x for n, x in found.items() if self._was_finite.get(n) and not _is_finite(x)}
 
-    def _find(self) -> dict[str, Any]:
+    def _find(self) -> dict[str, tf.Variable | arrays.Array]:
         walks = self._user.walks(self._user.names, is_baseline=True)
         found = {name_of(path): x for walk in walks.values() for path, x in walk.arrays.items()}
         found = {name: each for name, each in found.items() if not arrays.is_number(each)}
@@ -91,9 +103,9 @@ class WeightCheck:
         return {name: each for name, each in found.items() if not name.startswith(beneath_metrics)}
 
 
-def _is_finite(value: Any) -> bool:
+def _is_finite(value: tf.Variable | arrays.Array) -> bool:
     if parts.is_variable(value):
-        is_weight = value.trainable and tracked.is_of_floats(value)
+        is_weight = tracked.is_of_floats(value) and value.trainable
         return not is_weight or bool(tf.reduce_all(tf.math.is_finite(value)))
     array = arrays.on_host(value)[1]
     if "float" not in array.dtype.name or not array.size:
@@ -101,7 +113,7 @@ def _is_finite(value: Any) -> bool:
     return bool(np.isfinite(array.min()) and np.isfinite(array.max()))  # They copy nothing.
 
 
-def _has_diverged(value: Any) -> bool:
+def _has_diverged(value: tf.Variable | arrays.Array) -> bool:
     if parts.is_variable(value):  # -inf may be a mask, or a best score. If not, NaN soon follows.
         return not tf.reduce_all(tf.convert_to_tensor(value) < np.inf)
     array = arrays.on_host(value)[1]

@@ -2,8 +2,8 @@
 
 import ast
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +11,20 @@ import tensorflow as tf
 Header = dict[str, Any]
 
 _PIECE_BYTES = 2**25  # A large array is saved and read in pieces, so that it is never held twice.
+
+
+class Array(Protocol):
+    """One of any of the libraries, or a NumPy scalar."""
+
+    @property
+    def shape(self) -> Iterable[int]: ...
+
+    @property
+    def dtype(self) -> object: ...
+
+
+def is_array(value: object) -> TypeGuard[Array]:
+    return library_of(value) is not None
 
 
 def library_of(value: object) -> str | None:
@@ -28,7 +42,7 @@ def library_of(value: object) -> str | None:
     return None
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     """Whether it is a NumPy scalar or a scalar tensor of TensorFlow, such as a loss."""
     return isinstance(value, np.generic) or (isinstance(value, tf.Tensor) and not value.shape.rank)
 
@@ -58,14 +72,14 @@ def pieces_of(array: np.ndarray) -> Iterator[np.ndarray]:
     return (flat[start : start + size].view(np.uint8) for start in range(0, array.size, size))
 
 
-def stacked(rows: list[Any]) -> Iterator[np.ndarray]:
+def stacked(rows: Sequence[object]) -> Iterator[np.ndarray]:
     """The pieces of the stack of equally shaped `rows`."""
     count = max(1, _PIECE_BYTES // max(1, np.asarray(rows[0]).nbytes))
     for start in range(0, len(rows), count):
         yield np.array(rows[start : start + count]).reshape(-1).view(np.uint8)
 
 
-def unpack(header: Header, pieces: Iterable[np.ndarray], present: Any, in_place: bool) -> Any:
+def unpack(header: Header, pieces: Iterable[np.ndarray], present: Any, in_place: bool) -> object:
     """The saved array. With `in_place` it is `present`, if that can be overwritten."""
     dtype, shape = _dtype_of(header), tuple(header["shape"])
     in_place = in_place and library_of(present) == header["library"] and present.shape == shape
@@ -80,7 +94,7 @@ def unpack(header: Header, pieces: Iterable[np.ndarray], present: Any, in_place:
     return _in_library(header, array, present, in_place)
 
 
-def unstack(header: Header, pieces: Iterable[np.ndarray]) -> list[Any]:
+def unstack(header: Header, pieces: Iterable[np.ndarray]) -> list[object]:
     """Undoes `stacked`. Each row has its own memory, which is freed when the row is dropped."""
     blocks = (piece.view(_dtype_of(header)).reshape(-1, *header["shape"]) for piece in pieces)
     if header["library"] == "scalar":
@@ -92,7 +106,7 @@ def _dtype_of(header: Header) -> np.dtype:
     return np.lib.format.descr_to_dtype(ast.literal_eval(header["dtype"]))
 
 
-def _in_library(header: Header, array: np.ndarray, present: Any, in_place: bool) -> Any:
+def _in_library(header: Header, array: np.ndarray, present: Any, in_place: bool) -> object:
     if (library := header["library"]) in ("numpy", "scalar"):
         return array if library == "numpy" else array[()]
     if library == "tensorflow":

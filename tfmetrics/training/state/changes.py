@@ -1,17 +1,29 @@
-"""Comparing the trees of walks: what a run has changed, and whether a checkpoint fits a program."""
+"""Comparing trees: what a run has changed, and whether a checkpoint fits a program.
+
+A number that the run never changed is a setting, which a later program may give another value. So
+only the changes are saved. They are those from two baselines: the state when the `Run` was made,
+and when its loop began. With both baselines as `{"rate": 0.1, "count": 0, "old": 1}`,
+
+    {"rate": 0.1, "count": 7, "table": array}
+
+gives `{"count": 7, "table": array}`, with "old" as gone. An array always counts as changed.
+"""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
 
-from tfmetrics.training.state.walk import (
+from tfmetrics.training.state.tree import (
     ATOMS,
     KIND,
     UNSAVED,
     ArrayState,
+    Entries,
     Node,
     Opaque,
     StatePath,
+    header_of,
+    items_in,
+    kind_of,
     name_of,
     path_key,
 )
@@ -23,63 +35,49 @@ _BY_NAME = "dict", "record", "instance"
 _POINTERS = "same as", "elsewhere"
 
 
-def kind_of(node: Node) -> str:
-    if isinstance(node, dict):
-        return node.get(KIND, "dict")
-    return "list" if isinstance(node, list) else "leaf"
-
-
-def items_in(node: Node) -> list[Any] | None:
-    """The `(key, part)` of a container or an object; None for any other node."""
-    if isinstance(node, list):
-        return list(enumerate(node))
-    if kind_of(node) == "module":  # As format 3 has it.
-        return list(node["parts"].items())
-    if isinstance(node, dict):
-        return node.get("items") if KIND in node else list(node.items())
-    return None
-
-
 def changes(now: Node, baselines: Sequence[Node]) -> Node:
     """`now` without its settings: the numbers and text that are the same in all the baselines.
 
     The last baseline is the program as a restore will find it, so its tools need no saving.
     """
-    kind, items, start = kind_of(now), items_in(now), baselines[-1]
-    if items is None:
+    if items_in(now) is None:
         return _of_leaf(now, baselines)
     if all(_is_equal(each, now) for each in baselines) and not _has_pointers(now):
         return UNSAVED
-    if not _is_alike(start, now):
-        return _with(now, is_new=True) if kind_of(start) == "same as" else now
-    keys = dict.fromkeys(repr(key) for key, _ in items)
-    baselines = [each for each in baselines if kind != "instance" or each is not _TOGETHER]
-    was_there = all(each is _TOGETHER or _is_alike(each, now) for each in baselines)
-    tables = list(map(_table, baselines))
-    has_its_keys = all(table is _TOGETHER or list(table) == list(keys) for table in tables)
+    if _is_alike(start := baselines[-1], now):
+        return _of_container(now, baselines)
+    return _with(now, is_new=True) if kind_of(start) == "same as" else now
+
+
+def _of_container(now: Node, baselines: Sequence[Node]) -> Node:
+    """For one that was there at the start. A sequence is saved whole, but for its tools."""
+    kind, items = kind_of(now), {repr(key): (key, part) for key, part in items_in(now) or ()}
+    if kind == "instance":  # It has settings of its own, even as an item of a sequence.
+        baselines = [each for each in baselines if each is not _TOGETHER]
+    earlier = [each for each in baselines if each is not _TOGETHER]
+    tables = [_table(each) for each in earlier]
+    has_its_keys = all(list(table) == list(items) for table in tables)
+    # What every part has among its baselines, so that no number of a sequence passes for a setting.
+    common = [each for each in baselines if each is _TOGETHER]
     if kind not in _BY_NAME:
-        tables.insert(0, _TOGETHER if has_its_keys and kind != "deque" else {})
+        common.append(_TOGETHER if has_its_keys and kind != "deque" else ABSENT)
     changed = [
-        [key, changes(part, [t if t is _TOGETHER else t.get(name, ABSENT) for t in tables])]
-        for name, (key, part) in zip(keys, items, strict=True)
+        [key, changes(part, [*common, *(table.get(name, ABSENT) for table in tables)])]
+        for name, (key, part) in items.items()
     ]
     more = {}
     if (attributes := _entry(now, "attributes")) is not None:
         more["attributes"] = changes(attributes, [_entry(b, "attributes") for b in baselines])
-    gone = [
-        k for k, old in items_in(start) or () if repr(k) not in keys and type(old) is not Opaque
-    ]
+    at_start = items_in(baselines[-1]) or ()
+    gone = [key for key, old in at_start if repr(key) not in items and type(old) is not Opaque]
+    was_there = all(_is_alike(each, now) for each in earlier)
     if not was_there or kind not in _BY_NAME or (kind == "dict" and not has_its_keys):
         return _with(now, **more, items=changed, gone=gone, needs=None)
     changed = [item for item in changed if item[1] is not UNSAVED]
-    if changed or gone or any(part is not UNSAVED for part in more.values()):
-        new = [
-            key
-            for key, _ in changed
-            if any(t is not _TOGETHER and repr(key) not in t for t in tables)
-        ]
-        return {KIND: "changes", "of": kind, **more, "items": changed, "gone": gone, "new": new}
-    return UNSAVED
+    if not (changed or gone or any(part is not UNSAVED for part in more.values())):
+        return UNSAVED
+    new = [key for key, _ in changed if any(repr(key) not in table for table in tables)]
+    return {KIND: "changes", "of": kind, **more, "items": changed, "gone": gone, "new": new}
 
 
 class MatchCheck:
@@ -92,27 +90,40 @@ class MatchCheck:
 
     def __init__(self, forms: Mapping[str, str] | None, allow_partial: bool) -> None:
         self._forms, self._allow_partial = forms, allow_partial
-        self._lacking: dict[str, Node] = {}
+        self._lacking: dict[str, Entries] = {}
 
     def check(self, saved: Node, start: Node, path: StatePath) -> None:
         """`start` is the tree of the program as it begins."""
         if kind_of(start) == "elsewhere" or (self._forms is not None and start is ABSENT):
             return
-        kind, name = kind_of(saved), name_of(path)
-        if kind == "same as" and saved["name"] in self._lacking:  # The program has it only here.
-            saved.update(self._lacking.pop(saved.pop("name")))
-            kind = kind_of(saved)
-        form = (self._forms or {}).get(name, _entry(saved, "form")) if kind == "array" else None
+        header = header_of(saved)
+        if header[KIND] == "same as" and header["name"] in self._lacking:
+            header.update(self._lacking.pop(header.pop("name")))  # The program has it only here.
+        is_partial = self._forms is None and header[KIND] in ("unsaved", "changes")
+        self._check_place(header, start, path, is_partial)
+        ours, theirs, gone = _table(start), _table(saved), header.get("gone", ())
+        if header[KIND] == "changes":
+            self._check_keys(header, ours, path)
+        items = [*(items_in(saved) or ()), *((items_in(start) or ()) if is_partial else ())]
+        for text, key in {repr(key): key for key, _ in items if key not in gone}.items():
+            inner = *path, path_key(kind_of(saved if start is ABSENT else start), key)
+            self.check(theirs.get(text, UNSAVED), ours.get(text, ABSENT), inner)
+
+    def _check_place(self, saved: Entries, start: Node, path: StatePath, is_partial: bool) -> None:
+        """That the program has what a restore can only fill, and no array that it would miss."""
+        kind, name = saved[KIND], name_of(path)
+        form = (self._forms or {}).get(name, saved.get("form")) if kind == "array" else None
         needs_place = form or (kind in ("changes", "module", "object") and "random" not in saved)
         if start is ABSENT and needs_place:
             raise not_in_the_program(path)
         if form and form != (own := getattr(start, "form", "something else")):
             raise ValueError(f"{name} was {form}, and is {own}")
-        is_partial = self._forms is None and kind in ("unsaved", "changes")
         if is_partial and isinstance(start, ArrayState):
             raise ValueError(f"The program has {name}, but the checkpoint does not")
-        ours, theirs, gone = _table(start), _table(saved), _entry(saved, "gone") or ()
-        for item in list(saved["items"]) if kind == "changes" else ():
+
+    def _check_keys(self, saved: Entries, ours: Container[str], path: StatePath) -> None:
+        """That the program has each changed part that the saved one began with."""
+        for item in list(saved["items"]):
             key, is_number = item[0], type(item[1]) in ATOMS
             if repr(key) in ours or key in saved["new"] or (is_number and self._allow_partial):
                 continue
@@ -121,16 +132,14 @@ class MatchCheck:
                 raise not_in_the_program(inner)
             self._note_lacking(item[1], inner)
             saved["items"].remove(item)
-        items = [*(items_in(saved) or ()), *((items_in(start) or ()) if is_partial else ())]
-        for text, key in {repr(key): key for key, _ in items if key not in gone}.items():
-            inner = *path, path_key(kind_of(saved if start is ABSENT else start), key)
-            self.check(theirs.get(text, UNSAVED), ours.get(text, ABSENT), inner)
 
     def _note_lacking(self, saved: Node, path: StatePath) -> None:
         if isinstance(saved, dict) and KIND in saved:
             self._lacking[name_of(path)] = saved
         for key, part in items_in(saved) or ():
-            self._note_lacking(part, (*path, path_key(_entry(saved, "of") or kind_of(saved), key)))
+            self._note_lacking(
+                part, (*path, path_key(header_of(saved).get("of", kind_of(saved)), key))
+            )
 
 
 def not_in_the_program(path: StatePath) -> ValueError:
@@ -145,12 +154,12 @@ def _of_leaf(now: Node, baselines: Sequence[Node]) -> Node:
         return UNSAVED if is_made_again or now == start else now
     if isinstance(now, ArrayState):
         forms = {getattr(each, "form", None) for each in baselines if each is not _TOGETHER}
-        notes: dict[str, Any] = {"form": now.form} if forms == {now.form} else {}
+        notes: Entries = {"form": now.form} if forms == {now.form} else {}
         # A program that has never replaced an array may hold it elsewhere too.
         first = start.identity() if isinstance(start, ArrayState) and start.identity else None
         return dataclasses.replace(now, notes={**notes, "in_place": first is now.value})
     if _entry(now, "needs") and (isinstance(start, ArrayState) or _is_alike(start, now)):
-        return {**now, "needs": None}
+        return {**header_of(now), "needs": None}
     is_setting = all(_is_equal(each, now) for each in baselines)
     return UNSAVED if is_setting and kind_of(now) not in _POINTERS else now
 
@@ -168,14 +177,14 @@ def _is_alike(node: Node, other: Node) -> bool:
     return kind_of(node) == kind_of(other) and _entry(node, "class") == _entry(other, "class")
 
 
-def _table(node: Node) -> Any:
-    return node if node is _TOGETHER else {repr(key): part for key, part in items_in(node) or ()}
+def _table(node: Node) -> dict[str, Node]:
+    """Its parts by the text of their keys, which are nodes too."""
+    return {repr(key): part for key, part in items_in(node) or ()}
 
 
 def _entry(node: Node, name: str) -> Node:
-    return node.get(name) if isinstance(node, dict) and KIND in node else None
+    return header_of(node).get(name)
 
 
-def _with(node: Node, **entries: object) -> Node:
-    header = node if isinstance(node, dict) and KIND in node else {KIND: kind_of(node)}
-    return {**header, "items": items_in(node), **entries}
+def _with(node: Node, **entries: object) -> Entries:
+    return {**header_of(node), "items": items_in(node), **entries}

@@ -8,28 +8,31 @@ import functools
 import random
 import re
 import types
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any, cast
 
 import numpy as np
 
 from tfmetrics.runtime import tf_private
 from tfmetrics.training.state import arrays, parts
-from tfmetrics.training.state.changes import ABSENT, items_in, kind_of, not_in_the_program
-from tfmetrics.training.state.walk import (
+from tfmetrics.training.state.changes import ABSENT, not_in_the_program
+from tfmetrics.training.state.tree import (
     ATOMS,
-    FACTORIES,
     KIND,
-    MANY,
     ArrayState,
     Attribute,
+    Entries,
     Node,
     StatePath,
     class_name,
     column_path,
+    header_of,
+    items_in,
+    kind_of,
     name_of,
     path_key,
 )
+from tfmetrics.training.state.walk import FACTORIES, MANY
 
 Blob = Callable[[int], np.ndarray]
 
@@ -41,7 +44,7 @@ _BASES: dict[str, Any] = {
 }
 
 
-def from_json(saved: Node, model: Any, name: str) -> Any:
+def from_json(saved: Node, model: object, name: str) -> Any:
     """Undoes `to_json`. `model` is a state whose containers show the classes to use."""
     return Loader().load(saved, model, (name,), in_place=False)
 
@@ -55,22 +58,23 @@ class Loader:
     """
 
     def __init__(
-        self, blob: Blob = [].__getitem__, found: Mapping[StatePath, Any] | None = None
+        self, blob: Blob = [].__getitem__, found: Mapping[StatePath, object] | None = None
     ) -> None:
         self._blob, self._found = blob, dict(found or {})
-        self._by_name: dict[str, Any] = {}
-        self._arrays: dict[int, np.ndarray] = {}
+        self._by_name: dict[str, object] = {}
+        self._arrays: dict[int, object] = {}
 
-    def load(self, node: Node, present: Any, path: StatePath, in_place: bool = True) -> Any:
+    def load(self, node: Node, present: object, path: StatePath, in_place: bool = True) -> Any:
         """The value to replace `present`. With `in_place`, `present` itself where possible."""
-        if type(node) in ATOMS:
+        if node is None or (isinstance(node, str | int | float) and type(node) in ATOMS):
             is_alike = type(present) is type(node) or isinstance(present, enum.Enum)
             return present if is_alike and present == node else node
-        kind = kind_of(node)
         if isinstance(node, ArrayState):
             return _as_in_baseline(node, present)
-        if kind in ("leaf", "unsaved", "elsewhere"):
+        if (kind := kind_of(node)) in ("leaf", "unsaved", "elsewhere"):
             return present
+        if not isinstance(node, dict):
+            return self._load_parts(node, present, path, in_place)
         if kind == "bytes":
             return base64.b64decode(node["data"])
         if kind == "array":
@@ -91,7 +95,7 @@ class Loader:
             return self._load_object(node, present, path, in_place)
         return self._load_parts(node, present, path, in_place)
 
-    def _load_array(self, node: Node, present: Any, in_place: bool) -> Any:
+    def _load_array(self, node: Entries, present: object, in_place: bool) -> object:
         """NumPy arrays that were one have the same number, and become one again."""
         if not in_place and node.get("number") in self._arrays:
             return self._arrays[node["number"]]
@@ -100,17 +104,19 @@ class Loader:
             self._arrays[node["number"]] = array
         return array
 
-    def _named(self, name: str, default: Any) -> Any:
+    def _named(self, name: str, default: object) -> object:
         self._by_name.update((name_of(at), value) for at, value in self._found.items())
         self._found.clear()
         return self._by_name.get(name, default)
 
-    def _pieces(self, node: Node) -> Any:
+    def _pieces(self, node: Entries) -> Iterable[np.ndarray]:
         if "data" in node:
             return [np.frombuffer(base64.b64decode(node["data"]), np.uint8)]
         return map(self._blob, range(node["blob"], node["blob"] + node.get("pieces", 1)))
 
-    def _load_object(self, node: Node, present: Any, path: StatePath, in_place: bool) -> Any:
+    def _load_object(
+        self, node: Entries, present: object, path: StatePath, in_place: bool
+    ) -> object:
         if "random" in node and not (in_place and type(present).__name__ == node["random"]):
             present = _generator(node)
         if (found := parts.stateful(present)) is None:
@@ -123,9 +129,10 @@ class Loader:
             raise ValueError(f"{name_of(path)} refused its state: {error}") from error
         return present
 
-    def _load_parts(self, node: Node, present: Any, path: StatePath, in_place: bool) -> Any:
-        header: Node = node if isinstance(node, dict) and KIND in node else {KIND: kind_of(node)}
-        kind, is_partial = header.get("of", header[KIND]), header[KIND] in ("changes", "module")
+    def _load_parts(self, node: Node, present: object, path: StatePath, in_place: bool) -> object:
+        header = header_of(node)
+        kind = header["of" if header[KIND] == "changes" else KIND]
+        is_partial = header[KIND] in ("changes", "module")
         present_kind, old = parts.parts_of(present) or (None, {})
         if kind == "module":  # As format 3 has it.
             kind, old = "instance", vars(present) if present_kind else {}
@@ -160,7 +167,7 @@ class Loader:
             return present
         return _filled(target, kind, loaded, old)
 
-    def _column(self, node: Node, path: StatePath) -> list[Any]:
+    def _column(self, node: list[Node] | Entries, path: StatePath) -> list[Any]:
         if isinstance(node, list):
             return [
                 row if type(row) in ATOMS else self.load(row, ABSENT, (*path, index))
@@ -180,7 +187,7 @@ class Loader:
         fields = (dict(zip(keys, row, strict=True)) for row in rows)
         return [_filled(each, kind, row, {}) for each, row in zip(targets, fields, strict=True)]
 
-    def _empty(self, header: Node, path: StatePath) -> Any:
+    def _empty(self, header: Entries, path: StatePath) -> Any:
         """A container or an object for `_filled`. No `__init__` of a program's own is called."""
         kind = header[KIND]
         if kind == "objects":
@@ -200,7 +207,7 @@ class Loader:
             empty.default_factory = FACTORIES[header["factory"]]
         return empty
 
-    def _class(self, node: Node, path: StatePath, *likely: type) -> Any:
+    def _class(self, node: Entries, path: StatePath, *likely: type) -> Any:
         """The class of that name. A function may have made several, of which the last counts."""
         name, base = node.get("class", ":Saved"), _BASES.get(node[KIND])  # Format 3 has no names.
         fields = tuple(key for key, _ in node.get("items") or node.get("columns") or ())
@@ -239,7 +246,7 @@ def _is_named(kind: type, name: str | None) -> bool:
     )
 
 
-def _as_in_baseline(node: ArrayState, present: Any) -> Any:
+def _as_in_baseline(node: ArrayState, present: object) -> object:
     """What holds the place of state that a baseline has not kept, until a checkpoint fills it."""
     if node.identity is None:
         return None if present is ABSENT else present
@@ -254,7 +261,7 @@ def _blank(kind: type) -> Any:
     return next(base for base in bases if issubclass(kind, base)).__new__(kind)
 
 
-def _generator(node: Node) -> Any:
+def _generator(node: Entries) -> object:
     if node["random"] == "Random":
         return random.Random()
     if node["random"] == "RandomState":
@@ -264,7 +271,7 @@ def _generator(node: Node) -> Any:
     return np.random.Generator(bits())
 
 
-def _filled(target: Any, kind: str, items: dict[Any, Any], old: dict[Any, Any]) -> Any:
+def _filled(target: Any, kind: str, items: parts.Parts, old: parts.Parts) -> object:
     """`target` with these parts in place of the `old`, or if it cannot change, another like it."""
     inner = tf_private.unwrapped(target)
     if inner is not target and len(items) < MANY:  # So that TensorFlow tracks what it did.

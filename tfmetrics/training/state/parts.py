@@ -14,7 +14,7 @@ import sys
 import types
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -28,13 +28,15 @@ from tfmetrics.runtime import tf_private
 
 _F = TypeVar("_F")
 
+Parts = dict[Any, object]  # By key, index or attribute.
+
 SEQUENCES: dict[str, Any] = {
     kind.__name__: kind for kind in (list, tuple, collections.deque, set, frozenset)
 }
 
 NAMESPACES = types.SimpleNamespace, argparse.Namespace
 
-# An agent may hold objects of these packages and classes, but they are none of its state.
+# Tools: an agent may hold objects of these packages and classes, but they are none of its state.
 _TOOLS = set(
     """_io _thread absl asyncio concurrent dm_env envpool gin google gym gymnasium jaxlib keras
     logging matplotlib mlflow multiprocessing optuna os pettingzoo queue ray reverb rich socket
@@ -84,7 +86,7 @@ CODECS_BY_NAME = {kind.__name__: codec for kind, codec in CODECS.items()}
 
 
 class Stateful(NamedTuple):
-    state: Any
+    state: object
     set_state: Callable[[Any], object]
 
 
@@ -113,8 +115,8 @@ def stateful(value: Any) -> Stateful | None:
     return Stateful(statistics, functools.partial(set_statistics, value)) if statistics else None
 
 
-def parts_of(value: Any) -> tuple[str, dict[Any, Any]] | None:
-    """The kind of container or object, and its parts by key, index or attribute; else None."""
+def parts_of(value: Any) -> tuple[str, Parts] | None:
+    """The kind of container or object, and its parts; else None."""
     value = tf_private.unwrapped(value)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return "namedtuple", dict(zip(value._fields, value, strict=True))
@@ -155,7 +157,8 @@ def is_of(value: object, *names: str) -> bool:
     return not _lineage(type(value)).isdisjoint(names)
 
 
-def is_variable(value: object) -> bool:
+def is_variable(value: object) -> TypeGuard[tf.Variable]:
+    """Whether it is one of TensorFlow, or of Keras, which can be used alike."""
     return isinstance(value, tf.Variable) or is_of(value, "keras.Variable", "keras.KerasVariable")
 
 
@@ -209,10 +212,10 @@ def _slots_of(kind: type) -> list[str]:
     return [n for n, m in members if isinstance(m, types.MemberDescriptorType) and n[:2] != "__"]
 
 
-def _of_keras(value: Any) -> dict[str, Any]:
+def _of_keras(value: tf.Module) -> Parts:
     """Its variables and layers, and the attributes that a program has given it."""
     is_theirs = package_of(type(value)) == "keras"
-    parts = {
+    parts: Parts = {
         name: part
         for name, part in tf_private.attributes_of(value).items()
         if name not in _KEPT_BY_KERAS

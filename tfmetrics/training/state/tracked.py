@@ -8,10 +8,17 @@ import tensorflow as tf
 
 from tfmetrics.runtime import tf_private
 from tfmetrics.training.state import parts
-from tfmetrics.training.state.walk import Walk, name_of
+from tfmetrics.training.state.tree import (
+    name_of,
+)
+from tfmetrics.training.state.walk import Walk
 
 # The child of the root for what a module holds and TensorFlow would miss, such as a seed generator.
 UNTRACKED = "tfmetrics_loose"
+
+BuiltFor = Mapping[
+    str, list[str | None]
+]  # By optimiser, the names of the variables that it trains.
 
 
 class TrackedObjects:
@@ -24,10 +31,10 @@ class TrackedObjects:
 
     def __init__(self, walks: Mapping[str, Walk], has_untracked: bool = True) -> None:
         self._children: dict[str, Any] = {}
-        self.named: dict[str, Any] = {}
-        reached: dict[int, Any] = {}
+        self.named: dict[str, tf.Module] = {}
+        reached: dict[int, tf.Module] = {}
         for walk in walks.values():
-            own: dict[int, Any] = {}  # For each name, so that it can be restored by itself.
+            own: dict[int, tf.Module] = {}  # For each name, so that it can be restored by itself.
             for path, (value, is_in_module) in walk.tracked.items():
                 self.named[name := name_of(path)] = value
                 if is_in_module and (id(value) in own or not has_untracked):
@@ -41,10 +48,10 @@ class TrackedObjects:
             reached.update(own)
         self.objects = list(reached.values())
 
-    def checkpoint(self, own: Mapping[str, Any]) -> tf.train.Checkpoint:
+    def checkpoint(self, own: Mapping[str, object]) -> tf.train.Checkpoint:
         return tf.train.Checkpoint(**self._children, **own)
 
-    def restore(self, path: str, built: Mapping[str, list[Any]], allow_partial: bool) -> list[str]:
+    def restore(self, path: str, built: BuiltFor, allow_partial: bool) -> list[str]:
         """Returns the keys that were left over. With `allow_partial`, only those of unbuilt layers.
 
         `built` is what `optimizers_built` gave at the save.
@@ -67,26 +74,25 @@ class TrackedObjects:
                 each.predict_function = None  # Its graph has the old copies.
         return tf_private.unrestored(status, unbuilt if allow_partial else None)
 
-    def rates(self) -> dict[str, Any]:
+    def rates(self) -> dict[str, tf.Variable]:
         """The variables that hold learning rates, by the names of their optimisers."""
         rates = {name: getattr(each, "learning_rate", None) for name, each in self._optimizers()}
         return {name: rate for name, rate in rates.items() if parts.is_variable(rate)}
 
-    def scalars(self) -> list[Any]:
+    def scalars(self) -> list[tf.Variable]:
         """The variables that hold one float."""
         return [x for x in self.objects if is_of_floats(x) and x.shape == ()]
 
-    def optimizers_built(self) -> dict[str, list[Any]]:
-        """For each Keras optimiser, the names of the variables that it trains."""
+    def optimizers_built(self) -> BuiltFor:
         variables = {name: each for name, each in self.named.items() if parts.is_variable(each)}
         return {name: tf_private.built_for(each, variables) for name, each in self._optimizers()}
 
-    def build_optimizers(self, saved: Mapping[str, list[Any]]) -> None:
+    def build_optimizers(self, saved: BuiltFor) -> None:
         """Builds those that had been built when `optimizers_built` gave `saved`."""
         for name, optimizer in self._optimizers():
-            names, is_built = saved.get(name), tf_private.built_for(optimizer, {})
+            names, is_built = saved.get(name, []), tf_private.built_for(optimizer, {})
             if names and not is_built and self.named.keys() >= set(names):
-                tf_private.build(optimizer, [self.named[each] for each in names])
+                tf_private.build(optimizer, [self.named[str(each)] for each in names])
 
     def _scope_for_slots(self) -> contextlib.AbstractContextManager[object]:
         """Outside their strategy's scope, a v1 optimiser would make its slots on one replica."""
@@ -97,15 +103,15 @@ class TrackedObjects:
                     return strategy.scope()
         return contextlib.nullcontext()
 
-    def _optimizers(self) -> list[tuple[str, Any]]:
+    def _optimizers(self) -> list[tuple[str, tf.Module]]:
         return [(name, each) for name, each in self.named.items() if parts.is_optimizer(each)]
 
 
-def beneath(trackable: Any) -> list[Any]:
+def beneath(trackable: tf.Module) -> list[tf.Module]:
     """It, and all that TensorFlow saves with it."""
     return tf.train.TrackableView(trackable).descendants()
 
 
-def is_of_floats(value: Any) -> bool:
+def is_of_floats(value: tf.Module) -> bool:
     """Whether it is a variable of floats."""
     return parts.is_variable(value) and tf.as_dtype(value.dtype).is_floating

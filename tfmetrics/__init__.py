@@ -8,13 +8,12 @@ from tfmetrics.collect.record import RecordMetrics
 from tfmetrics.collect.recorder import Recorder
 from tfmetrics.collect.rlds import from_rlds
 from tfmetrics.engine import TFDeque, merged_results
+from tfmetrics.metrics.actions import ActionFrequencyMetric, ChosenActionHistogram
 from tfmetrics.metrics.bandits import RegretMetric, SuboptimalArmsMetric
 from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric, TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
 from tfmetrics.metrics.declared import EpisodeMetric, StepMetric
-from tfmetrics.metrics.frequencies import ActionFrequencyMetric
 from tfmetrics.metrics.grouped import GroupedMetric
-from tfmetrics.metrics.histogram import ChosenActionHistogram
 from tfmetrics.metrics.metric_set import MetricSet
 from tfmetrics.metrics.multi_return import AverageReturnMultiMetric
 from tfmetrics.metrics.presets import (

@@ -20,8 +20,8 @@ from tfmetrics.collect.driver import Driver
 from tfmetrics.collect.envs.inspection import is_from
 from tfmetrics.collect.envs.policies import Policy
 from tfmetrics.config import positive_int, within_memory_limit
-from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet
+from tfmetrics.metrics.presets import default_metrics
 from tfmetrics.report.reading import log_metrics, result_lines
 from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.report.writers.base import Writer

@@ -29,8 +29,8 @@ from tfmetrics.config import configurable, positive_int, within_memory_limit
 from tfmetrics.engine import builtins_in, metrics_in
 from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
-from tfmetrics.metrics.defaults import default_metrics
 from tfmetrics.metrics.metric_set import MetricSet
+from tfmetrics.metrics.presets import default_metrics
 
 _ENDLESS = 100_000
 

@@ -10,7 +10,7 @@ import numpy as np
 from tfmetrics.collect.reads import Reads
 from tfmetrics.collect.step_types import GRAPH
 from tfmetrics.core.arrays import HOST
-from tfmetrics.core.info import Column, find, keys_in, of_each_row
+from tfmetrics.core.info import InfoValues, find, keys_in, of_each_row
 from tfmetrics.core.nests import map_arrays, on_host
 from tfmetrics.metrics.presets import SUCCESS_KEY
 from tfmetrics.trajectory import Trajectory
@@ -41,40 +41,40 @@ class StepInfo:
                 )
         self._info: Any = {} if info is None else info
         self.shape = shape
-        self._sources: Column | None = None
+        self._sources: InfoValues | None = None
         self._was_reset = (
             self._who_was_reset() if type(info) is not dict or FINAL_INFO in info else None
         )
 
     def spread(self, sources: np.ndarray, present: np.ndarray) -> None:
         """From now on, environment `i` has entry `sources[i]` of the info, where `present`."""
-        self._sources = Column(sources, present)
+        self._sources = InfoValues(sources, present)
         self._was_reset = None if self._was_reset is None else self._was_reset[sources] & present
 
-    def get(self, key: str) -> Column | None:
+    def get(self, key: str) -> InfoValues | None:
         """What the step itself gave for `key`, if anything."""
         current, was_reset = self.get_current(key), self._was_reset
         if was_reset is None:
             return current
         # Where an environment was reset within the step, `info` describes the next episode.
-        current = current and Column(current.values, current.present & ~was_reset)
+        current = current and InfoValues(current.values, current.present & ~was_reset)
         return _overlay(current, self.get_current(f"{FINAL_INFO}/{key}"))
 
-    def get_next_episode(self, key: str) -> Column | None:
+    def get_next_episode(self, key: str) -> InfoValues | None:
         """What resets within the step gave for `key`, if anything."""
         was_reset = self._was_reset
         current = None if was_reset is None else self.get_current(key)
-        return current and Column(current.values, current.present & was_reset)
+        return current and InfoValues(current.values, current.present & was_reset)
 
-    def get_current(self, key: str) -> Column | None:
+    def get_current(self, key: str) -> InfoValues | None:
         """The top-level value of `key`, ignoring `final_info`."""
         column = find(HOST, self._info, key, self.shape)
         if column is not None and column.present is None:
-            column = Column(column.values, _everyone(self.shape))
+            column = InfoValues(column.values, _everyone(self.shape))
         if column is None or self._sources is None:
             return column
         sources, present = self._sources
-        return Column(column.values[sources], column.present[sources] & present)
+        return InfoValues(column.values[sources], column.present[sources] & present)
 
     def final_observation(self, index: int) -> object:
         """The observation that a reset within the step has replaced for one environment."""
@@ -116,7 +116,7 @@ class InfoColumns:
 
     def __init__(self, reads: Reads) -> None:
         self._keys, self._takes_all = sorted(reads.info_keys), reads.anything
-        self._groups: dict[str, Column | None] = dict.fromkeys(reads.group_keys)
+        self._groups: dict[str, InfoValues | None] = dict.fromkeys(reads.group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No values, but the dtype and shape of a key.
         self._seen: dict[str, None] = {}
         self._is_first_step = True
@@ -170,7 +170,7 @@ class InfoColumns:
                 "Name a key within it, or compute a number from it with EpisodeMetric."
             )
 
-    def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> Column | None:
+    def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> InfoValues | None:
         given, upcoming = info.get(key), info.get_next_episode(key)
         if ends.ndim == 1:
             return self._carry(key, given, upcoming, ends)
@@ -178,19 +178,19 @@ class InfoColumns:
         example = next(filter(None, steps), None)
         if example is None:
             return None
-        absent = Column(example.values, np.zeros_like(example.present))
-        return Column(*map(np.stack, zip(*(step or absent for step in steps), strict=True)))
+        absent = InfoValues(example.values, np.zeros_like(example.present))
+        return InfoValues(*map(np.stack, zip(*(step or absent for step in steps), strict=True)))
 
     def _carry(
-        self, key: str, given: Column | None, upcoming: Column | None, ends: np.ndarray
-    ) -> Column | None:
+        self, key: str, given: InfoValues | None, upcoming: InfoValues | None, ends: np.ndarray
+    ) -> InfoValues | None:
         """The groups of a `[B]` step. It keeps those of the episodes that go on or now start."""
         column = _overlay(self._groups[key], given)
-        going_on = column and Column(column.values.copy(), column.present & ~ends)
+        going_on = column and InfoValues(column.values.copy(), column.present & ~ends)
         self._groups[key] = _overlay(going_on, _only(upcoming, True)) if upcoming else going_on
         return column
 
-    def _if_usable(self, key: str, info: StepInfo, rank: int) -> Column | None:
+    def _if_usable(self, key: str, info: StepInfo, rank: int) -> InfoValues | None:
         """The key's column if it holds numbers fit for a tensor, in the shape that it has had."""
         try:
             column = info.get(key)
@@ -202,19 +202,23 @@ class InfoColumns:
         fits = example is None or example.shape[1:] == column.values.shape[rank:]
         return column if fits else None
 
-    def _with_stable_dtype(self, key: str, column: Column | None, shape: tuple[int, ...]) -> Column:
+    def _with_stable_dtype(
+        self, key: str, column: InfoValues | None, shape: tuple[int, ...]
+    ) -> InfoValues:
         """A copy of `column`, in a dtype that only ever widens: each new one costs a trace."""
         example = self._examples.get(key)
         if column is None:
             example = np.zeros(0, np.float32) if example is None else example
-            return Column(np.zeros(shape + example.shape[1:], example.dtype), np.zeros(shape, bool))
+            return InfoValues(
+                np.zeros(shape + example.shape[1:], example.dtype), np.zeros(shape, bool)
+            )
         values, present = column
         if example is None or example.dtype != values.dtype:
             dtype = values.dtype if example is None else np.result_type(example, values)
             example = self._examples[key] = np.zeros((0, *values.shape[len(shape) :]), dtype)
         values = values.astype(example.dtype)
         values[~present] = 0
-        return Column(values, present.copy())
+        return InfoValues(values, present.copy())
 
 
 def for_users(steps: Trajectory, withheld: Collection[str]) -> Trajectory:
@@ -258,22 +262,22 @@ class InfoOnRequest(dict[str, object]):
         return super().get(key, self.everything.get(key, default))
 
 
-def _only(column: Column | None, mask: np.ndarray | bool) -> Column | None:
-    return column and Column(column.values.copy(), column.present & mask)
+def _only(column: InfoValues | None, mask: np.ndarray | bool) -> InfoValues | None:
+    return column and InfoValues(column.values.copy(), column.present & mask)
 
 
-def _at(column: Column | None, step: int) -> Column | None:
-    return column and Column(column.values[step], column.present[step])
+def _at(column: InfoValues | None, step: int) -> InfoValues | None:
+    return column and InfoValues(column.values[step], column.present[step])
 
 
-def _overlay(below: Column | None, above: Column | None) -> Column | None:
+def _overlay(below: InfoValues | None, above: InfoValues | None) -> InfoValues | None:
     """The values of `above` where it has some, and otherwise those of `below`."""
     if below is None or above is None or below.values.shape != above.values.shape:
         return above or below
     if b"\0" not in above.present.tobytes():  # Far quicker than `all`.
         return above
     values = HOST.where(above.present, above.values, below.values)
-    return Column(values, below.present | above.present)
+    return InfoValues(values, below.present | above.present)
 
 
 @functools.lru_cache(maxsize=16)

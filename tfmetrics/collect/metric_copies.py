@@ -59,7 +59,7 @@ def _copy_of(original: MetricHandle, num_episodes: int) -> object:
     builtin = original.builtin
     if builtin is None:
         return _emptied(copy.deepcopy(original.metric))
-    spec = builtin.state.spec.covering(num_episodes).under(None)
+    spec = builtin.state.spec.for_evaluation(num_episodes).with_whole_games(None)
     if builtin is original:
         duplicate: object = _BuiltinCopy(builtin, spec)
     else:

@@ -10,8 +10,7 @@ from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import InfoOnRequest, StepInfo, for_users
 from tfmetrics.collect.reads import OF_A_FUNCTION, Reads, reads_of, reads_of_signal
 from tfmetrics.collect.step_types import StepTypes
-from tfmetrics.core.fields import Recorded, for_classes, for_functions
-from tfmetrics.core.transitions import Layout
+from tfmetrics.core.transitions import Axes, Recorded, for_classes, for_functions
 from tfmetrics.engine import (
     EpisodeList,
     MetricGroup,
@@ -203,7 +202,7 @@ class Observers:
     def _stream_calls(self, group: MetricGroup, episodes: EpisodeList | None) -> _Calls:
         self.streams.append((group, stream := group.new_stream(episodes)))
         step = functools.partial(group.observe, stream=stream)
-        return step, functools.partial(step, layout=Layout.TIME_MAJOR)
+        return step, functools.partial(step, axes=Axes.TIME_MAJOR)
 
 
 def listed(observers: Any) -> list[Any]:
@@ -250,7 +249,7 @@ def _calls_of(observer: Any) -> _Calls:
         return observer, observer
     form = functools.partial(for_classes, exact_keys=()) if is_metric else for_functions
     step = observer if is_metric else functools.partial(_show_function, observer)
-    by_steps = functools.partial(for_each_step, step, layout=Layout.TIME_MAJOR)
+    by_steps = functools.partial(for_each_step, step, axes=Axes.TIME_MAJOR)
     rollout = getattr(step, "update_rollout", by_steps)
     return lambda rows: step(form(rows)), lambda rows: rollout(form(rows))
 

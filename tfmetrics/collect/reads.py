@@ -4,8 +4,7 @@ import operator
 from typing import Any, NamedTuple
 
 from tfmetrics.core.rules import Fold
-from tfmetrics.core.signals import PerEpisode, Signal
-from tfmetrics.core.sources import UserFunction, info_keys_of
+from tfmetrics.core.signals import PerEpisode, Signal, UserFunction, info_keys_of
 from tfmetrics.engine import handle_of
 from tfmetrics.trajectory import Trajectory
 
@@ -52,7 +51,9 @@ def reads_of_signal(signal: Signal) -> Reads:
     sources, label = signal.sources(), signal.label and signal.label.source
     keys = frozenset(info_keys_of(sources))
     fields = {source.key for source in sources if isinstance(source.key, str)}
-    folded = (track.source for track in signal.tracks if track.source and track.fold in _OF_ALL)
+    folded = (
+        track.source for track in signal.running_totals if track.source and track.fold in _OF_ALL
+    )
     is_plain_sum = isinstance(signal, PerEpisode) and signal.over == "sum" and signal.gamma == 1
     reads = Reads(
         fields=frozenset(fields | {"policy_info"} if keys else fields),

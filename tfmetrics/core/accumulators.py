@@ -24,7 +24,7 @@ LANES = 2
 Parts = Sequence[Array]
 
 
-class Offer(NamedTuple):
+class StepValues(NamedTuple):
     """What one step has for an accumulator.
 
     Attributes:
@@ -81,7 +81,7 @@ class Accumulator:
         """The state with nothing in it."""
         raise NotImplementedError
 
-    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
+    def add(self, xp: GraphArrays, state: Parts, incoming: StepValues) -> None:
         raise NotImplementedError
 
     def clear(self, xp: Arrays, state: Parts) -> list[Edit]:
@@ -105,23 +105,26 @@ class Accumulator:
         """What `merge` gives for one state on the host."""
         return self.merge(HOST, *(part[None] for part in self.content(HOST, state)))
 
-    def refit(self, replicas: int, *stacked: np.ndarray) -> list[np.ndarray]:
+    def reshard(self, replicas: int, *stacked: np.ndarray) -> list[np.ndarray]:
         """Saved contents, laid out anew for this many replicas."""
-        return [np.stack([a] + [np.zeros_like(a)] * (replicas - 1)) for a in self._as_one(*stacked)]
+        return [
+            np.stack([a] + [np.zeros_like(a)] * (replicas - 1))
+            for a in self._merge_contents(*stacked)
+        ]
 
-    def condensed(self, content: Parts) -> Parts:
-        """A content on the host in as few numbers as will do, for `extended`. Counts come first."""
+    def compact(self, content: Parts) -> Parts:
+        """A content on the host in as few numbers as will do, for `appended`. Counts come first."""
         return content
 
-    def extended(self, content: Parts, later: Parts) -> Parts:
-        """The content, on the host, once the values of another that was `condensed` have come."""
-        return self._as_one(*map(np.stack, zip(content, later, strict=True)))
+    def appended(self, content: Parts, later: Parts) -> Parts:
+        """The content, on the host, once the values of another that was `compact` have come."""
+        return self._merge_contents(*map(np.stack, zip(content, later, strict=True)))
 
-    def _as_one(self, *stacked: np.ndarray) -> Sequence[np.ndarray]:
+    def _merge_contents(self, *stacked: np.ndarray) -> Sequence[np.ndarray]:
         return [part.sum(axis=0, dtype=part.dtype) for part in stacked]
 
 
-class Counts(NamedTuple):
+class CountView(NamedTuple):
     count: Array
     by_value: Array = None
 
@@ -140,11 +143,11 @@ class Count(Accumulator):
         dtypes = [self.dtype] if self.dtype == tf.int64 else [self.dtype, tf.int64, self.dtype]
         return [np.zeros((), dtype.as_numpy_dtype) for dtype in dtypes]
 
-    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
+    def add(self, xp: GraphArrays, state: Parts, incoming: StepValues) -> None:
         if len(state) == 1:
-            apply([Edit(0, offer.columns[0], adds=True)], state)
+            apply([Edit(0, incoming.columns[0], adds=True)], state)
         else:
-            apply(self.load(xp, state, [self.content(xp, state)[0] + offer.columns[0]]), state)
+            apply(self.load(xp, state, [self.content(xp, state)[0] + incoming.columns[0]]), state)
 
     def content(self, xp: Arrays, state: Parts) -> Parts:
         if len(state) == 1:
@@ -158,11 +161,11 @@ class Count(Accumulator):
         shown = self.split(xp, content[0])[0]
         return [Edit(0, shown), Edit(1, content[0]), Edit(2, shown)]
 
-    def merge(self, xp: Arrays, *stacked: Array) -> Counts:
-        return Counts(xp.reduce(SUM, stacked[0]))
+    def merge(self, xp: Arrays, *stacked: Array) -> CountView:
+        return CountView(xp.reduce(SUM, stacked[0]))
 
-    def view(self, state: Parts) -> Counts:
-        return Counts(self.content(HOST, state)[0][()])
+    def view(self, state: Parts) -> CountView:
+        return CountView(self.content(HOST, state)[0][()])
 
     def split(self, xp: Arrays, count: Array) -> tuple[Array, Array]:
         """The nearest number in `dtype`, and the int64 remainder."""
@@ -180,19 +183,19 @@ class Frequencies(Accumulator):
     def init(self) -> list[np.ndarray]:
         return [np.zeros((), np.int64), np.zeros(self.size)]
 
-    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
-        counts = self.of(Samples(xp, offer.columns[0], offer.mask))
+    def add(self, xp: GraphArrays, state: Parts, incoming: StepValues) -> None:
+        counts = self.of(Samples(xp, incoming.columns[0], incoming.mask))
         apply([Edit(part, amount, adds=True) for part, amount in enumerate(counts)], state)
 
-    def merge(self, xp: Arrays, *stacked: Array) -> Counts:
-        return Counts(*(xp.reduce(SUM, part) for part in stacked))
+    def merge(self, xp: Arrays, *stacked: Array) -> CountView:
+        return CountView(*(xp.reduce(SUM, part) for part in stacked))
 
-    def of(self, samples: Samples) -> Counts:
+    def of(self, samples: Samples) -> CountView:
         xp, values = samples.xp, samples.xp.cast(samples.values, tf.int64)
         values = samples.padded(values, -1)
         counted = (values >= 0) & (values < self.size)
         by_value = count_by(xp, xp.where(counted, values, self.size), self.size + 1)[:-1]
-        return Counts(samples.count, xp.cast(by_value, tf.float64))
+        return CountView(samples.count, xp.cast(by_value, tf.float64))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -237,14 +240,14 @@ class Moments(Accumulator):
         ]
         return np.repeat(np.array(fields, float)[:, None], count, 1)
 
-    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
-        if offer.mask is None:  # Each seed's number to add, of which only the count is read.
-            apply([Edit(0, tf.pad(offer.columns[0], [[0, 1]]), adds=True)], state)
+    def add(self, xp: GraphArrays, state: Parts, incoming: StepValues) -> None:
+        if incoming.mask is None:  # Each seed's number to add, of which only the count is read.
+            apply([Edit(0, tf.pad(incoming.columns[0], [[0, 1]]), adds=True)], state)
             return
-        values, mask = tf.cast(offer.columns[0], tf.float64), offer.mask
-        if offer.unknown is not None:
-            mask &= tf.not_equal(values[:, 0] if self.shape else values, offer.unknown)
-        if offer.fits_lanes:
+        values, mask = tf.cast(incoming.columns[0], tf.float64), incoming.mask
+        if incoming.unknown is not None:
+            mask &= tf.not_equal(values[:, 0] if self.shape else values, incoming.unknown)
+        if incoming.fits_lanes:
             self._add_to_lanes(xp, state[LANES], values, mask)
             return
 
@@ -253,7 +256,7 @@ class Moments(Accumulator):
             apply([Edit(*part) for part in enumerate(both.to_store())], state)
 
         def add_by_group(rows: tf.Tensor, valid: tf.Tensor) -> None:
-            groups = xp.where(valid, tf.gather(offer.groups, rows), self.groups)
+            groups = xp.where(valid, tf.gather(incoming.groups, rows), self.groups)
             each = Summary.of_each(xp, tf.gather(values, rows))
             add_summary(each.by_group(groups, self.groups))
 
@@ -327,7 +330,7 @@ class Moments(Accumulator):
         sums = [earlier + gain for earlier, gain in zip(old[1:], gains, strict=False)]
         lanes.assign(tf.stack([*sums, low, high]), read_value=False)
 
-    def _as_one(self, *stacked: np.ndarray) -> Sequence[np.ndarray]:
+    def _merge_contents(self, *stacked: np.ndarray) -> Sequence[np.ndarray]:
         return self.merge(HOST, *stacked).to_store()
 
 
@@ -341,9 +344,9 @@ class Latest(Moments):
     def describe(self) -> dict[str, Any]:
         return {"covers": "the last step"}
 
-    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
-        newest = Samples(xp, tf.cast(offer.columns[0], tf.float64), offer.mask).summary()
+    def add(self, xp: GraphArrays, state: Parts, incoming: StepValues) -> None:
+        newest = Samples(xp, tf.cast(incoming.columns[0], tf.float64), incoming.mask).summary()
         apply(self.load(xp, state, newest.to_store()), state)
 
-    def extended(self, content: Parts, later: Parts) -> Parts:
+    def appended(self, content: Parts, later: Parts) -> Parts:
         return later

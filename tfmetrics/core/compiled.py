@@ -14,7 +14,7 @@ import llvmlite.binding
 import numba
 import numpy as np
 
-from tfmetrics.core import layout, loops, reset_bias, rules, scalars
+from tfmetrics.core import layout, loops, numba_ops, reset_bias, rules
 
 for _rule in [*vars(rules).values(), *vars(reset_bias).values()]:
     if inspect.isfunction(_rule) and _rule.__module__.startswith(__package__):
@@ -45,7 +45,7 @@ def _read_only(dtype: np.dtype) -> Any:
 def _compiled(function: Callable[..., Any], *signature: Any) -> Any:
     # Numba names cache files after the function, notices no change to another file, and may mix
     # up two processes' variants of one function. So each variant has a name of its own.
-    modules = layout, loops, reset_bias, rules, scalars
+    modules = layout, loops, reset_bias, rules, numba_ops
     sources = [Path(inspect.getfile(module)).read_bytes() for module in modules]
     cpu = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
     facts = sources, signature, cpu, numba.__version__, os.environ.get("NUMBA_BOUNDSCHECK")

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Operation, align
-from tfmetrics.core.bit_search import BitSearch
 from tfmetrics.core.rules import LAST
 
 _COMBINE = {Operation.SUM: tf.add, Operation.MAX: tf.maximum, Operation.MIN: tf.minimum}
@@ -16,7 +15,7 @@ _REDUCE = {Operation.SUM: tf.reduce_sum, Operation.MAX: tf.reduce_max, Operation
 _FEW_ROWS = 256
 
 
-class Selection(NamedTuple):
+class ChosenRows(NamedTuple):
     """The newest of the rows that a mask chose.
 
     Attributes:
@@ -60,7 +59,7 @@ class GraphArrays:
 
     def __init__(self, static_shapes: bool, is_xla: bool = False) -> None:
         self._static_shapes, self._is_xla = static_shapes, is_xla
-        self._selections: dict[Any, Selection] = {}
+        self._selections: dict[Any, ChosenRows] = {}
 
     def arange(self, size: Any) -> Array:
         return tf.range(tf.cast(size, tf.int64))
@@ -191,16 +190,16 @@ class GraphArrays:
             update = traced.get_concrete_function()
         self.either(is_needed, lambda: update() and None, lambda: None)
 
-    def last(self, size: Any, limit: int) -> Selection:
+    def last(self, size: Any, limit: int) -> ChosenRows:
         """The last `limit` of `size` rows."""
         total = tf.cast(size, tf.int64)
         first = tf.maximum(total - limit, 0)
         if isinstance(size, int) or not self._is_xla:
-            return Selection(tf.range(first, total), total, tf.identity)
+            return ChosenRows(tf.range(first, total), total, tf.identity)
         ranks = first + self.arange(limit)
-        return Selection(ranks, total, tf.identity, ranks < total)  # XLA clamps what it gathers.
+        return ChosenRows(ranks, total, tf.identity, ranks < total)  # XLA clamps what it gathers.
 
-    def newest(self, mask: tf.Tensor, limit: int) -> Selection:
+    def newest(self, mask: tf.Tensor, limit: int) -> ChosenRows:
         """The last `limit` of the rows in an `[n]` mask."""
         key = mask.ref(), limit
         if key not in self._selections:
@@ -209,19 +208,68 @@ class GraphArrays:
             self._selections[key] = select(mask, limit)
         return self._selections[key]
 
-    def _select(self, mask: tf.Tensor, limit: int) -> Selection:
+    def _select(self, mask: tf.Tensor, limit: int) -> ChosenRows:
         rows = tf.reshape(tf.where(mask), [-1])
         total = tf.size(rows, tf.int64)
         if mask.shape[0] is not None and mask.shape[0] <= limit:  # Then the ranks are all of them.
-            return Selection(tf.range(total), total, lambda ranks: rows, rows=rows)
+            return ChosenRows(tf.range(total), total, lambda ranks: rows, rows=rows)
         return self.last(total, limit)._replace(rows_at=lambda r: tf.gather(rows, r), rows=rows)
 
-    def _select_padded(self, mask: tf.Tensor, limit: int) -> Selection:
+    def _select_padded(self, mask: tf.Tensor, limit: int) -> ChosenRows:
         if mask.shape[0] <= limit:  # Every row gets a rank, and those not chosen get the last ones.
             chosen = tf.cast(mask, tf.int64)
             total, before = tf.reduce_sum(chosen), tf.cumsum(chosen, exclusive=True)
             others = total + self.arange(mask.shape[0]) - before
-            return Selection(tf.where(mask, before, others), total, None, mask)
+            return ChosenRows(tf.where(mask, before, others), total, None, mask)
         search = BitSearch(mask)
         ranks = tf.maximum(search.total - limit, 0) + self.arange(limit)
-        return Selection(ranks, search.total, search.rows_at, ranks < search.total)
+        return ChosenRows(ranks, search.total, search.rows_at, ranks < search.total)
+
+
+_WORD = 32
+_BITS = np.array([1 << bit for bit in range(_WORD)], np.int64)
+_BRANCHES = 16
+
+
+class BitSearch:
+    """Packs a static `[n]` mask into words, and narrows down to a row's word and then to its bit.
+
+    Each stage ends in a short sum, which XLA stores. It would otherwise repeat the whole search
+    for everything that uses the rows.
+
+    Attributes:
+        total: int64 scalar, the number of true rows.
+    """
+
+    def __init__(self, mask: tf.Tensor) -> None:
+        self._size = mask.shape[0]
+        bits = tf.reshape(tf.concat([mask, tf.zeros(-self._size % _WORD, bool)], 0), [-1, _WORD])
+        self._words = tf.reduce_sum(tf.cast(bits, tf.int64) * _BITS, 1)
+        ones = _ones_in(self._words)
+        self.total, self._before = tf.reduce_sum(ones), tf.cumsum(ones, exclusive=True)
+
+    def rows_at(self, ranks: tf.Tensor) -> tf.Tensor:
+        """Int64 `[k]`: the true rows that have these numbers of others before them, or any row."""
+        num_words, strides = self._words.shape[0], [1]
+        while strides[0] * _BRANCHES < num_words:
+            strides.insert(0, strides[0] * _BRANCHES)
+        padding = tf.fill([strides[0] * _BRANCHES - num_words], np.int64(tf.int64.max))
+        before, word = tf.concat([self._before, padding], 0), tf.zeros_like(ranks)
+        for stride in strides:
+            starts = tf.gather(tf.reshape(before[::stride], [-1, _BRANCHES]), word)
+            word = word * _BRANCHES + _how_many(starts <= ranks[:, None]) - 1
+
+        pattern, wanted = tf.gather(self._words, word), ranks - tf.gather(before, word)
+        bit = tf.zeros_like(ranks)
+        for further in (np.arange(8, _WORD, 8), np.arange(1, 8)):
+            below = tf.bitwise.left_shift(np.int64(1), bit[:, None] + further) - 1
+            bit += further[0] * _how_many(_ones_in(pattern[:, None] & below) <= wanted[:, None])
+        return tf.minimum(word * _WORD + bit, self._size - 1)
+
+
+def _how_many(flags: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(flags, tf.int64), 1)
+
+
+def _ones_in(words: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.raw_ops.PopulationCount(x=words), tf.int64)

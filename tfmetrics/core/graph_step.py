@@ -6,13 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import layout, reset_bias, rules
-from tfmetrics.core.accumulators import Offer
+from tfmetrics.core.accumulators import StepValues
 from tfmetrics.core.arrays import Array
 from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.reset_bias import Endings, ResetStats
 from tfmetrics.core.rules import Fold, Rule
-from tfmetrics.core.signals import Signal, Track
-from tfmetrics.core.sources import REWARD, Source
+from tfmetrics.core.signals import REWARD, RunningTotal, Signal, Source
 from tfmetrics.core.transitions import Transitions
 
 
@@ -31,7 +30,7 @@ class GraphStep:
         step: Transitions,
         sources: Sequence[Source],
         rule: Rule,
-        carried: Mapping[Track, tf.Tensor],
+        carried: Mapping[RunningTotal, tf.Tensor],
     ) -> None:
         self._xp, self._rule, self._num_envs = xp, rule, step.num_envs
         self._values = {REWARD: (step.reward, None), **dict(zip(sources, step.values, strict=True))}
@@ -39,13 +38,13 @@ class GraphStep:
         self._nobody = tf.zeros_like(self._is_invalid)
         self._reward = self._nobody if step.reward is None else step.reward
         self._ends: dict[Rule, tf.Tensor] = {}
-        self._totals: dict[Track, tf.Tensor] = {}
+        self._totals: dict[RunningTotal, tf.Tensor] = {}
         goes_on = rules.goes_on(self._before)
         kept = {t: xp.where(goes_on, total, t.start()) for t, total in carried.items()}
-        for track in carried:
-            self._totals[track] = self._folded(track, kept[track])
-        length = Track.length(rule)
-        self._cut = carried[length] - kept[length] if carried else None
+        for running_total in carried:
+            self._totals[running_total] = self._folded(running_total, kept[running_total])
+        length = RunningTotal.length(rule)
+        self._dropped_steps = carried[length] - kept[length] if carried else None
         self._numbers: list[tf.Tensor] = []
 
     def ends(self, rule: Rule) -> tf.Tensor:
@@ -53,24 +52,26 @@ class GraphStep:
             self._ends[rule] = rules.ends(rule, self._before, self._after)
         return self._ends[rule]
 
-    def total(self, track: Track) -> tf.Tensor:
+    def total(self, running_total: RunningTotal) -> tf.Tensor:
         """With this step."""
-        return self._totals[track]
+        return self._totals[running_total]
 
-    def still_open(self, track: Track) -> tf.Tensor:
+    def still_open(self, running_total: RunningTotal) -> tf.Tensor:
         """The totals to carry on."""
-        return self._xp.where(~self.ends(track.rule), self._totals[track], track.start())
+        return self._xp.where(
+            ~self.ends(running_total.rule), self._totals[running_total], running_total.start()
+        )
 
     def finished(self, so_far: tf.Tensor) -> tf.Tensor:
         """Float64 `[B]`, which is above 0 where an environment has finished an episode."""
         return so_far + tf.cast(self.ends(self._rule), tf.float64)
 
     def audit(self, counts: tf.Variable, reset_stats: tf.Variable, covered: int) -> None:
-        """Updates the audit's variables. Call this before `offer`."""
+        """Updates the audit's variables. Call this before `values_for`."""
         gains = tf.cast(self._xp.count(self._masks()), tf.int64)
         counts.assign_add(gains, read_value=False)
         self._numbers = self._xp.unstack(gains)
-        if self._cut is None:
+        if self._dropped_steps is None:
             return
 
         def update() -> None:
@@ -81,19 +82,21 @@ class GraphStep:
         is_in_debt = tf.cast(tf.gather(reset_stats, 0), tf.bool)
         self._xp.run_if(is_in_debt | tf.cast(self._numbers[layout.DROPPED], tf.bool), update)
 
-    def offer(self, signal: Signal, columns: Sequence[Track | Source]) -> Offer:
+    def values_for(self, signal: Signal, columns: Sequence[RunningTotal | Source]) -> StepValues:
         """For a sink that takes these columns whenever `signal` has a value."""
         xp, rule = self._xp, signal.rule
         mask = self.ends(rule) if signal.of_episodes else self._steps(rule)
         if not columns and signal.seeds:
             blocks = tf.reshape(tf.cast(mask, tf.int32), [signal.seeds, -1])
-            return Offer([tf.cast(tf.reduce_sum(blocks, 1), tf.int64)])
+            return StepValues([tf.cast(tf.reduce_sum(blocks, 1), tf.int64)])
         if not columns:
             numbers = self._numbers if rule is self._rule else None
             count = numbers[signal.of_episodes] if numbers else xp.count([mask])[0]
-            return Offer([tf.cast(count, tf.int64)])
-        values = [self._totals[c] if isinstance(c, Track) else self._values[c][0] for c in columns]
-        if isinstance(signal.given, Track):
+            return StepValues([tf.cast(count, tf.int64)])
+        values = [
+            self._totals[c] if isinstance(c, RunningTotal) else self._values[c][0] for c in columns
+        ]
+        if isinstance(signal.given, RunningTotal):
             mask &= (self._totals[signal.given] > 0) & rules.is_known(xp, values[0])
         elif signal.given is not None and self._values[signal.given][1] is not None:
             mask &= self._values[signal.given][1]
@@ -106,27 +109,33 @@ class GraphStep:
         if signal.seeds:
             own = np.resize(groups, self._num_envs) if isinstance(signal.by, tuple) else groups
             groups = signal.first_groups(self._num_envs) + (0 if own is None else own)
-        unknown = columns[0].start(is_known=False) if isinstance(columns[0], Track) else None
-        return Offer(values, mask, groups, self._num_envs, unknown)
+        unknown = columns[0].start(is_known=False) if isinstance(columns[0], RunningTotal) else None
+        return StepValues(values, mask, groups, self._num_envs, unknown)
 
     def _steps(self, rule: Rule) -> tf.Tensor:
         return rules.is_step(rule, self._before, self._after)
 
-    def _folded(self, track: Track, totals: tf.Tensor) -> tf.Tensor:
-        xp, counts = self._xp, self._steps(track.rule)
-        amounts, given = (None, None) if track.source is None else self._values[track.source]
+    def _folded(self, running_total: RunningTotal, totals: tf.Tensor) -> tf.Tensor:
+        xp, counts = self._xp, self._steps(running_total.rule)
+        amounts, given = (
+            (None, None) if running_total.source is None else self._values[running_total.source]
+        )
         counts = counts if given is None else counts & given
-        if track.fold is Fold.COUNT:
+        if running_total.fold is Fold.COUNT:
             return totals + tf.cast(counts, tf.float64)
         amounts = tf.cast(amounts, tf.float64)
-        if track.gamma != 1:
-            amounts *= rules.discount(xp, track.gamma, self._totals[Track.length(track.rule)])
-        return rules.folded(xp, track.fold, totals, amounts, counts)
+        if running_total.gamma != 1:
+            amounts *= rules.discount(
+                xp, running_total.gamma, self._totals[RunningTotal.length(running_total.rule)]
+            )
+        return rules.folded(xp, running_total.fold, totals, amounts, counts)
 
     def _endings(self) -> Endings:
         ends = tf.cast(self.ends(self._rule), tf.float64)
-        lengths = self._totals[Track.length(self._rule)]
-        rows = tf.nn.relu([self._cut, ends * lengths, self._xp.divide_no_nan(ends, lengths)])
+        lengths = self._totals[RunningTotal.length(self._rule)]
+        rows = tf.nn.relu(
+            [self._dropped_steps, ends * lengths, self._xp.divide_no_nan(ends, lengths)]
+        )
         # Without a matrix product, XLA would work these out at every step, needed or not.
         dropped, finished, _ = tf.unstack(tf.linalg.matvec(rows, tf.ones_like(ends)))
         longest, _, inverse_shortest = tf.unstack(tf.reduce_max(rows, 1))
@@ -139,7 +148,7 @@ class GraphStep:
         masks = [
             self._steps(self._rule),
             self.ends(self._rule),
-            self._nobody if self._cut is None else self._cut > 0,
+            self._nobody if self._dropped_steps is None else self._dropped_steps > 0,
             self._is_invalid,
             rules.is_lost_life(xp, before, after),
             rules.is_bandit_step(xp, before, after, reward),

@@ -19,20 +19,20 @@ _BOOL = np.dtype(bool)
 _DEEPEST_LISTED = 6  # A dict may hold itself.
 
 
-class Column(NamedTuple):
+class InfoValues(NamedTuple):
     """The values of a key, and booleans of the batch shape for who gave one; None if all did."""
 
     values: Array
     present: Any
 
 
-def find(xp: Arrays, info: Any, key: str, shape: tuple[Any, ...]) -> Column | None:
+def find(xp: Arrays, info: Any, key: str, shape: tuple[Any, ...]) -> InfoValues | None:
     """What rows of the batch shape gave for `key`, if anything."""
     if type(info) is dict and type(values := info.get(key)) is np.ndarray:  # The usual case.
         mask = info.get("_" + key)
         is_mask = type(mask) is np.ndarray and mask.dtype is _BOOL and mask.shape == shape
         if (is_mask or mask is None) and values.shape == shape and values.dtype.kind in "biuf":
-            return Column(values, mask)
+            return InfoValues(values, mask)
     entries = _entries(info)
     if entries is None:
         each = of_each_row(info, shape)
@@ -52,7 +52,7 @@ def find(xp: Arrays, info: Any, key: str, shape: tuple[Any, ...]) -> Column | No
                 f"{shape}."
             )
         mask = mask[(..., *[0] * (len(mask.shape) - len(shape)))]
-    return Column(column.values, mask if column.present is None else column.present & mask)
+    return InfoValues(column.values, mask if column.present is None else column.present & mask)
 
 
 def keys_in(info: Any, depth: int = 0) -> Iterator[str]:
@@ -118,7 +118,7 @@ def _value_of(info: Any, key: str) -> Any:
     return info[key] if key in info else _value_of(info.get(head), rest)
 
 
-def _column(key: str, values: Any, shape: tuple[Any, ...]) -> Column | None:
+def _column(key: str, values: Any, shape: tuple[Any, ...]) -> InfoValues | None:
     if type(values) is not np.ndarray:
         if values is None or _is_left_empty(values):
             return None
@@ -142,10 +142,10 @@ def _column(key: str, values: Any, shape: tuple[Any, ...]) -> Column | None:
         )
     if type(values) is np.ndarray and values.dtype.kind in "OU":
         return _stack(values.reshape(-1, *values.shape[len(shape) :]).tolist(), shape)
-    return Column(values, None)
+    return InfoValues(values, None)
 
 
-def _stack(values: Sequence[Any], shape: tuple[int, ...]) -> Column | None:
+def _stack(values: Sequence[Any], shape: tuple[int, ...]) -> InfoValues | None:
     """A column of each row's value or None: of numbers if they make an array, else of objects."""
     present = np.array([value is not None for value in values])
     given = [on_host(x) if is_foreign_array(x) else x for x in values if x is not None]
@@ -160,4 +160,4 @@ def _stack(values: Sequence[Any], shape: tuple[int, ...]) -> Column | None:
     else:
         column = np.zeros((len(values), *numbers.shape[1:]), numbers.dtype)
         column[present] = numbers
-    return Column(column.reshape(shape + column.shape[1:]), present.reshape(shape))
+    return InfoValues(column.reshape(shape + column.shape[1:]), present.reshape(shape))

@@ -1,6 +1,6 @@
 """The tables of integers that tell the compiled loops what to update, and where it lies.
 
-So one compilation serves every set of metrics. A plan is a matrix with a row of `Header`, then
+So one compilation serves every set of metrics. A plan is a matrix with a row of `PlanHeader`, then
 one for each track, and then one for each sink, followed by one for each of that sink's columns.
 A `row` is one of the table that has a number for each environment, and `at` is a place in the
 group's memory. NONE stands for neither.
@@ -24,7 +24,7 @@ BEFORE, AFTER, UNUSUAL, STARTS, CHOSEN, ORDERED, GROUP_STARTS = WORK = range(7)
 STEPS, EPISODES, DROPPED, INVALID, LOST_LIVES, BANDIT_STEPS, REWARDED, LASTS, BOUNDARIES = range(9)
 
 
-class Kind(enum.IntEnum):
+class Storage(enum.IntEnum):
     COUNT = 0
     WINDOW = 1
     MOMENTS = 2
@@ -32,18 +32,18 @@ class Kind(enum.IntEnum):
     FREQUENCIES = 4
 
 
-class Header(NamedTuple):
+class PlanHeader(NamedTuple):
     rule: int
     refuses_lives: int
-    num_tracks: int
+    num_folds: int
     num_totals: int
     length_row: int
     counts_at: int
-    cuts_at: int
+    reset_stats_at: int
     covered: int
 
 
-class TrackRow(NamedTuple):
+class TotalRow(NamedTuple):
     """If it has `powers_at`, that is where gamma's powers are, from 0 on."""
 
     row: int
@@ -55,7 +55,7 @@ class TrackRow(NamedTuple):
     powers_at: int = NONE
 
 
-class SinkRow(NamedTuple):
+class TargetRow(NamedTuple):
     """`size` is that of a window, or the number of frequencies, or whether moments have spreads."""
 
     kind: int
@@ -78,4 +78,4 @@ class ColumnRow(NamedTuple):
     extreme: int
 
 
-WIDTH = len(SinkRow._fields)
+WIDTH = len(TargetRow._fields)

@@ -11,7 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from tfmetrics.core import layout, reset_bias, rules
-from tfmetrics.core import scalars as xp
+from tfmetrics.core import numba_ops as xp
 from tfmetrics.core.layout import (
     AFTER,
     BEFORE,
@@ -22,10 +22,10 @@ from tfmetrics.core.layout import (
     STARTS,
     UNUSUAL,
     ColumnRow,
-    Header,
-    Kind,
-    SinkRow,
-    TrackRow,
+    PlanHeader,
+    Storage,
+    TargetRow,
+    TotalRow,
 )
 from tfmetrics.core.reset_bias import Endings, ResetStats
 from tfmetrics.core.rules import LAST, MID, Fold, Rule
@@ -111,18 +111,18 @@ def _copy(source: Vector, target: Vector, count: int) -> None:
 
 
 @jitted
-def _header(row: Vector) -> Header:
-    return Header(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7])
+def _header(row: Vector) -> PlanHeader:
+    return PlanHeader(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7])
 
 
 @jitted
-def _track(row: Vector) -> TrackRow:
-    return TrackRow(row[0], row[1], row[2], row[3], row[4], row[5], row[6])
+def _total_row(row: Vector) -> TotalRow:
+    return TotalRow(row[0], row[1], row[2], row[3], row[4], row[5], row[6])
 
 
 @jitted
-def _sink(r: Vector) -> SinkRow:
-    return SinkRow(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11])
+def _target_row(r: Vector) -> TargetRow:
+    return TargetRow(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11])
 
 
 @jitted
@@ -141,13 +141,13 @@ def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Mat
     starts = work[STARTS, :count].view(np.uint64)
     _audit(header, memory, table, before, after, unusual)
     dropped = _dropped(header, table, starts)
-    for index in range(1, 1 + header.num_tracks):
-        _fold(_track(plan[index]), header, memory, table, before, after, starts)
-    index = 1 + header.num_tracks
+    for index in range(1, 1 + header.num_folds):
+        _fold(_total_row(plan[index]), header, memory, table, before, after, starts)
+    index = 1 + header.num_folds
     while index < len(plan):
-        sink = _sink(plan[index])
-        _offer(sink, plan[index + 1 :], memory, table, work, unusual)
-        index += 1 + sink.num_columns
+        target = _target_row(plan[index])
+        _accumulate(target, plan[index + 1 :], memory, table, work, unusual)
+        index += 1 + target.num_columns
     if header.length_row == NONE:
         return 0
 
@@ -160,11 +160,14 @@ def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Mat
         for row in range(header.num_totals):
             listed[index, 2 + row] = table[row, ended[index]]
     rule = header.rule
-    for index in range(1, 1 + header.num_tracks):
-        track = _track(plan[index])
-        if track.rule != rule:
-            ended, rule = chosen[: _list_ended(track.rule, work, unusual)], track.rule
-        _restart(track, table, ended)
+    for index in range(1, 1 + header.num_folds):
+        running_total = _total_row(plan[index])
+        if running_total.rule != rule:
+            ended, rule = (
+                chosen[: _list_ended(running_total.rule, work, unusual)],
+                running_total.rule,
+            )
+        _restart(running_total, table, ended)
     return count
 
 
@@ -199,15 +202,20 @@ def _list_ended(rule: int, work: Matrix, unusual: Vector) -> int:
 
 
 @jitted
-def _restart(track: TrackRow, table: Matrix, envs: Vector) -> None:
-    totals, empty = table[track.row], rules.empty_total(track.fold)
+def _restart(running_total: TotalRow, table: Matrix, envs: Vector) -> None:
+    totals, empty = table[running_total.row], rules.empty_total(running_total.fold)
     for env in envs:
         totals[env] = empty
 
 
 @jitted
 def _audit(
-    header: Header, memory: Vector, table: Matrix, before: Vector, after: Vector, unusual: Vector
+    header: PlanHeader,
+    memory: Vector,
+    table: Matrix,
+    before: Vector,
+    after: Vector,
+    unusual: Vector,
 ) -> None:
     counts = memory.view(np.int64)[header.counts_at :]
     rewards, rule = table[header.num_totals + layout.REWARDS], header.rule
@@ -225,7 +233,7 @@ def _audit(
 
 
 @jitted
-def _dropped(header: Header, table: Matrix, starts: Vector) -> tuple[int, float, float]:
+def _dropped(header: PlanHeader, table: Matrix, starts: Vector) -> tuple[int, float, float]:
     """The number of episodes that these new ones replace, their steps, and the longest."""
     count, steps, longest = 0, 0.0, 0.0
     if header.length_row != NONE:
@@ -237,14 +245,18 @@ def _dropped(header: Header, table: Matrix, starts: Vector) -> tuple[int, float,
 
 @jitted
 def _note_endings(
-    header: Header, memory: Vector, table: Matrix, dropped: tuple[int, float, float], ended: Vector
+    header: PlanHeader,
+    memory: Vector,
+    table: Matrix,
+    dropped: tuple[int, float, float],
+    ended: Vector,
 ) -> None:
     steps, shortest = 0.0, np.inf
     for env in ended:
         table[layout.FINISHED, env], length = 1, table[header.length_row, env]
         steps, shortest = steps + max(length, 0), min(shortest, length if length > 0 else np.inf)
     memory.view(np.int64)[header.counts_at + layout.DROPPED] += dropped[0]
-    stats = memory[header.cuts_at :]
+    stats = memory[header.reset_stats_at :]
     old = ResetStats(stats[0], stats[1], stats[2], stats[3])
     new = Endings(dropped[0], dropped[1], dropped[2], steps, 1 / shortest)
     stats[0], stats[1], stats[2], stats[3] = reset_bias.updated(
@@ -254,38 +266,47 @@ def _note_endings(
 
 @jitted
 def _fold(
-    track: TrackRow,
-    header: Header,
+    running_total: TotalRow,
+    header: PlanHeader,
     memory: Vector,
     table: Matrix,
     before: Vector,
     after: Vector,
     starts: Vector,
 ) -> None:
-    totals, amounts, given = table[track.row], table[track.amount_row], table[track.given_row]
-    _restart(track, table, starts)
-    if track.powers_at != NONE:  # The lengths include this step already.
-        powers, weighted = memory[track.powers_at :], table[header.num_totals + layout.WEIGHTED]
+    totals, amounts, given = (
+        table[running_total.row],
+        table[running_total.amount_row],
+        table[running_total.given_row],
+    )
+    _restart(running_total, table, starts)
+    if running_total.powers_at != NONE:  # The lengths include this step already.
+        powers, weighted = (
+            memory[running_total.powers_at :],
+            table[header.num_totals + layout.WEIGHTED],
+        )
         for env in range(len(totals)):
-            length = table[track.length_row, env]
+            length = table[running_total.length_row, env]
             if 0 < length <= layout.NUM_POWERS:
                 weighted[env] = amounts[env] * powers[int(length) - 1]
             else:
                 weighted[env] = amounts[env] * rules.discount(xp, powers[1], length)
         amounts = weighted
-    if track.rule == Rule.LIVES and (track.fold == Fold.SUM or track.fold == Fold.COUNT):
+    if running_total.rule == Rule.LIVES and (
+        running_total.fold == Fold.SUM or running_total.fold == Fold.COUNT
+    ):
         for env in range(len(totals)):  # With constants, the compiler vectorises this copy.
             counts = rules.is_step(0, before[env], after[env]) & (given[env] != 0)
             totals[env] = rules.folded(xp, 0, totals[env], amounts[env], counts)
     else:
         for env in range(len(totals)):
-            counts = rules.is_step(track.rule, before[env], after[env]) & (given[env] != 0)
-            totals[env] = rules.folded(xp, track.fold, totals[env], amounts[env], counts)
+            counts = rules.is_step(running_total.rule, before[env], after[env]) & (given[env] != 0)
+            totals[env] = rules.folded(xp, running_total.fold, totals[env], amounts[env], counts)
 
 
 @jitted
-def _offer(
-    sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, work: Matrix, unusual: Vector
+def _accumulate(
+    target: TargetRow, columns: Matrix, memory: Vector, table: Matrix, work: Matrix, unusual: Vector
 ) -> None:
     before, after, num_envs = (
         work[BEFORE].view(np.uint8),
@@ -293,38 +314,38 @@ def _offer(
         table.shape[1],
     )
     counts, envs, count = memory.view(np.int64), work[CHOSEN].view(np.uint64), 0
-    if sink.of_episodes:
-        count = _list_ended(sink.rule, work, unusual)
-    elif sink.kind == Kind.COUNT:
+    if target.of_episodes:
+        count = _list_ended(target.rule, work, unusual)
+    elif target.kind == Storage.COUNT:
         count = num_envs
         for env in unusual:
-            count -= not rules.is_step(sink.rule, before[env], after[env])
+            count -= not rules.is_step(target.rule, before[env], after[env])
     else:
         for env in range(num_envs):
             envs[count] = env
-            count += rules.is_step(sink.rule, before[env], after[env])
-    if sink.given_row != NONE:
-        offered, count = envs[:count], 0
-        for env in offered:
+            count += rules.is_step(target.rule, before[env], after[env])
+    if target.given_row != NONE:
+        candidates, count = envs[:count], 0
+        for env in candidates:
             envs[count] = env
-            count += (table[sink.given_row, env] > 0) & rules.is_known(
+            count += (table[target.given_row, env] > 0) & rules.is_known(
                 xp, table[columns[0, 0], env]
             )
 
-    if sink.kind == Kind.COUNT:
-        counts[sink.counts_at] += count
-    elif sink.kind == Kind.WINDOW:
-        _add_to_windows(sink, columns, memory, table, work, envs[:count])
-        counts[sink.clock_at] += num_envs > sink.size
-    elif sink.kind == Kind.FREQUENCIES:
-        counts[sink.counts_at] += count
+    if target.kind == Storage.COUNT:
+        counts[target.counts_at] += count
+    elif target.kind == Storage.WINDOW:
+        _add_to_windows(target, columns, memory, table, work, envs[:count])
+        counts[target.clock_at] += num_envs > target.size
+    elif target.kind == Storage.FREQUENCIES:
+        counts[target.counts_at] += count
         for env in envs[:count]:
-            if 0 <= table[columns[0, 0], env] < sink.size:
-                memory[sink.values_at + int(table[columns[0, 0], env])] += 1
+            if 0 <= table[columns[0, 0], env] < target.size:
+                memory[target.values_at + int(table[columns[0, 0], env])] += 1
     else:
-        if sink.kind == Kind.LATEST:
-            counts[sink.counts_at], memory[sink.values_at] = 0, 0.0
-        _add_to_moments(sink, columns, memory, table, envs[:count])
+        if target.kind == Storage.LATEST:
+            counts[target.counts_at], memory[target.values_at] = 0, 0.0
+        _add_to_moments(target, columns, memory, table, envs[:count])
 
 
 @jitted
@@ -335,63 +356,63 @@ def _value(column: ColumnRow, table: Matrix, env: int) -> float:
 
 
 @jitted
-def _group(sink: SinkRow, table: Matrix, env: int) -> int:
-    first, width = 0, sink.num_groups
-    if sink.seeds:
-        width = (sink.num_groups - 1) // sink.seeds
-        first = np.int64(env) * sink.seeds // table.shape[1] * width
-    if sink.label_row == NONE:
+def _group(target: TargetRow, table: Matrix, env: int) -> int:
+    first, width = 0, target.num_groups
+    if target.seeds:
+        width = (target.num_groups - 1) // target.seeds
+        first = np.int64(env) * target.seeds // table.shape[1] * width
+    if target.label_row == NONE:
         return first
-    return first + int(rules.group_of(xp, table[sink.label_row, env], width - 1))
+    return first + int(rules.group_of(xp, table[target.label_row, env], width - 1))
 
 
 @jitted
 def _add_to_windows(
-    sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, work: Matrix, envs: Vector
+    target: TargetRow, columns: Matrix, memory: Vector, table: Matrix, work: Matrix, envs: Vector
 ) -> None:
-    if sink.num_groups > 1 and len(envs) > sink.size:  # A group may overflow, so sort by group.
+    if target.num_groups > 1 and len(envs) > target.size:  # A group may overflow, so sort by group.
         ordered, starts = work[ORDERED].view(np.uint64), work[GROUP_STARTS]
-        for group in range(sink.num_groups + 1):
+        for group in range(target.num_groups + 1):
             starts[group] = 0
         for env in envs:
-            starts[_group(sink, table, env) + 1] += 1
-        for group in range(sink.num_groups):
+            starts[_group(target, table, env) + 1] += 1
+        for group in range(target.num_groups):
             starts[group + 1] += starts[group]
         for env in envs:
-            group = _group(sink, table, env)
+            group = _group(target, table, env)
             ordered[starts[group]] = env
             starts[group] += 1
         envs = ordered[: len(envs)]
     start = 0
     while start < len(envs):
-        group, stop = _group(sink, table, envs[start]), start + 1
-        stop = stop if sink.num_groups > 1 else len(envs)
-        while stop < len(envs) and _group(sink, table, envs[stop]) == group:
+        group, stop = _group(target, table, envs[start]), start + 1
+        stop = stop if target.num_groups > 1 else len(envs)
+        while stop < len(envs) and _group(target, table, envs[stop]) == group:
             stop += 1
-        _push(sink, columns, memory, table, envs[start:stop], group)
+        _push(target, columns, memory, table, envs[start:stop], group)
         start = stop
 
 
 @jitted
 def _push(
-    sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, envs: Vector, group: int
+    target: TargetRow, columns: Matrix, memory: Vector, table: Matrix, envs: Vector, group: int
 ) -> None:
     """Adds the values of one group: all of them, or a sample of as many as the window holds."""
-    counts, count, kept = memory.view(np.int64), len(envs), min(len(envs), sink.size)
-    slot, at = (counts[sink.counts_at + group] + count - kept) % sink.size, 0
+    counts, count, kept = memory.view(np.int64), len(envs), min(len(envs), target.size)
+    slot, at = (counts[target.counts_at + group] + count - kept) % target.size, 0
     for place in range(kept):
         rank = place
         if count > kept:
-            rank = rules.sampled_rank(xp, place, count, sink.size, counts[sink.clock_at])
-        at = sink.values_at + (slot * sink.num_groups + group) * sink.num_columns
-        for index in range(sink.num_columns):
+            rank = rules.sampled_rank(xp, place, count, target.size, counts[target.clock_at])
+        at = target.values_at + (slot * target.num_groups + group) * target.num_columns
+        for index in range(target.num_columns):
             memory[at + index] = _value(_column(columns[index]), table, envs[rank])
-        slot = slot + 1 if slot + 1 < sink.size else 0
-    for index in range(sink.num_columns):
+        slot = slot + 1 if slot + 1 < target.size else 0
+    for index in range(target.num_columns):
         column = _column(columns[index])
         if count > kept and column.extreme != Fold.SUM:
             memory[at + index] = _extreme(column, table, envs, memory[at + index])
-    counts[sink.counts_at + group] += count
+    counts[target.counts_at + group] += count
 
 
 @jitted
@@ -407,21 +428,21 @@ def _extreme(column: ColumnRow, table: Matrix, envs: Vector, best: float) -> flo
 
 @jitted
 def _add_to_moments(
-    sink: SinkRow, columns: Matrix, memory: Vector, table: Matrix, envs: Vector
+    target: TargetRow, columns: Matrix, memory: Vector, table: Matrix, envs: Vector
 ) -> None:
-    counts, stride = memory.view(np.int64), sink.num_groups * sink.num_columns
+    counts, stride = memory.view(np.int64), target.num_groups * target.num_columns
     for env in envs:
         if not rules.is_known(xp, table[columns[0, 0], env]):
             continue
-        group = _group(sink, table, env)
-        count = float(counts[sink.counts_at + group])
-        for index in range(sink.num_columns):
+        group = _group(target, table, env)
+        count = float(counts[target.counts_at + group])
+        for index in range(target.num_columns):
             value = _value(_column(columns[index]), table, env)
-            total = sink.values_at + group * sink.num_columns + index
-            if sink.size:
+            total = target.values_at + group * target.num_columns + index
+            if target.size:
                 deviations, low, high = total + stride, total + 2 * stride, total + 3 * stride
                 memory[deviations] += rules.deviations_between(xp, count, memory[total], 1.0, value)
                 memory[low] = rules.lowest(xp, memory[low], value) if count else value
                 memory[high] = rules.highest(xp, memory[high], value) if count else value
             memory[total] += value
-        counts[sink.counts_at + group] += 1
+        counts[target.counts_at + group] += 1

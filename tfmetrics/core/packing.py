@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.nests import with_paths
-from tfmetrics.core.sources import as_matrix
+from tfmetrics.core.signals import as_matrix
 
 
 class Packing:

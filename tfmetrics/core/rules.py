@@ -1,7 +1,7 @@
 """The rules of docs/episodes.md, each written once.
 
 Graphs call these functions with tensors, and the loops of `loops.py` with single numbers. So they
-use only operators and the few functions of `xp` that `scalars.py` has. `before` and `after` are a
+use only operators and the few functions of `xp` that `numba_ops.py` has. `before` and `after` are a
 transition's two step types. They are compared by order, since `==` is no op in a v1 graph.
 """
 
@@ -25,7 +25,7 @@ class Rule(enum.IntEnum):
 
     LIVES = 0
     GAMES = 1
-    EVERY_ROW = 2
+    EVERY_TRANSITION = 2
 
 
 class Fold(enum.IntEnum):

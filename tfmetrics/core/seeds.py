@@ -28,30 +28,34 @@ class SeedsSpec(Spec):
 
     @staticmethod
     def can_hold(inner: Spec) -> bool:
-        return type(inner.keep) in (Moments, Window) and not inner.learns_from
+        return type(inner.accumulator) in (Moments, Window) and not inner.learns_from
 
     @classmethod
     def of(cls, inner: Spec, seeds: int) -> "SeedsSpec":
-        keep, signal = inner.keep, dataclasses.replace(inner.signal, seeds=seeds)
-        assert isinstance(keep, Moments | Window)
-        numbers = (keep.groups or 1) * getattr(keep, "size", 4) * math.prod(keep.shape)
+        accumulator, signal = inner.accumulator, dataclasses.replace(inner.signal, seeds=seeds)
+        assert isinstance(accumulator, Moments | Window)
+        numbers = (
+            (accumulator.groups or 1)
+            * getattr(accumulator, "size", 4)
+            * math.prod(accumulator.shape)
+        )
         within_memory_limit("seeds", seeds, 8 * numbers)
-        if isinstance(keep, Moments):
-            lanes = keep.lane_groups if keep.groups else (0,)
-            keep = dataclasses.replace(keep, lane_groups=lanes, seeds=seeds)
-        keep = dataclasses.replace(keep, groups=seeds * (keep.groups or 1) + 1)
-        return cls(signal, keep, inner.report, inner.dtype, inner.details, inner=inner)
+        if isinstance(accumulator, Moments):
+            lanes = accumulator.lane_groups if accumulator.groups else (0,)
+            accumulator = dataclasses.replace(accumulator, lane_groups=lanes, seeds=seeds)
+        accumulator = dataclasses.replace(accumulator, groups=seeds * (accumulator.groups or 1) + 1)
+        return cls(signal, accumulator, inner.statistic, inner.dtype, inner.details, inner=inner)
 
     def value(self, xp: Arrays, view: Samples | Summary) -> Value:
         values = [self.inner.value(xp, each) for each in self._views(view)]
         return tf.nest.map_structure(lambda *leaves: xp.stack(leaves), *values)
 
-    def doubt(self, view: Samples | Summary) -> str | None:
-        doubts = map(self.inner.doubt, self._views(view) if self.signal.groups else ())
-        return next(filter(None, doubts), None)
+    def warning(self, view: Samples | Summary) -> str | None:
+        warnings = map(self.inner.warning, self._views(view) if self.signal.groups else ())
+        return next(filter(None, warnings), None)
 
-    def items(self) -> tf.TensorSpec:
-        return self.inner.items()
+    def item_spec(self) -> tf.TensorSpec:
+        return self.inner.item_spec()
 
     def _views(self, view: Samples | Summary) -> list[Samples | Summary]:
         width, seeds = len(self.signal.groups) + 1, range(self.signal.seeds)

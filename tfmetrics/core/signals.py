@@ -1,18 +1,110 @@
-"""What a metric is offered: a value for each episode, a value for each step, or a count."""
+"""What a metric reads (a source), and when that gives it a value (a signal)."""
 
 import dataclasses
 import math
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
+from tfmetrics.core.arrays import Array, Arrays, Operation
+from tfmetrics.core.info import InfoValues
+from tfmetrics.core.nests import DENSE
 from tfmetrics.core.rules import UNKNOWN, Fold, Rule, empty_total
-from tfmetrics.core.sources import Source
+from tfmetrics.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True)
+class Info:
+    """A key of `policy_info`. It is read as a `InfoValues` of `[n]` numbers.
+
+    Attributes:
+        key: "a/b" also names the key "b" within "a".
+        is_flag: whether a step without it counts as false, once any step has had it.
+        names: texts that stand for their own indices.
+    """
+
+    key: str
+    is_flag: bool = False
+    names: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class UserFunction:
+    """TensorFlow code from the `[B]` rows of one step to `[B, ...]` values.
+
+    Attributes:
+        argument: what errors call it.
+    """
+
+    argument: str
+    function: Callable[[Trajectory], Any]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "UserFunction":
+        return self  # A copy of a metric goes on reading the user's own variables.
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A number for each row. Metrics of equal sources share their work.
+
+    Attributes:
+        label: what checkpoints call it.
+        key: what it reads: the name of a field, an `Info` or a `UserFunction`.
+        convert: maps `xp` and what was read of `key` to `[n, *shape]`, or raises.
+        is_optional: whether only the rows that gave the `Info` have a value.
+    """
+
+    label: str
+    key: Hashable
+    convert: Callable[[Arrays, Any], Array]
+    shape: tuple[int, ...] = ()
+    is_optional: bool = False
+
+
+def info_keys_of(sources: Iterable[Source]) -> frozenset[str]:
+    return frozenset(source.key.key for source in sources if isinstance(source.key, Info))
+
+
+def as_matrix(xp: Arrays, leaf: Array) -> Array:
+    """`[n, ...]` as float64 `[n, components]`."""
+    if len(leaf.shape) == 1:
+        return xp.cast(leaf, tf.float64)[:, None]
+    components = math.prod(xp.size(leaf, axis) for axis in range(1, len(leaf.shape)))
+    return xp.reshape(xp.cast(leaf, tf.float64), [xp.size(leaf), components])
+
+
+def summed(xp: Arrays, nest: Any) -> Array:
+    """The sum of each row's components, in float64 if there is anything to add."""
+    if isinstance(nest, DENSE) and len(nest.shape) == 1:
+        return nest
+    leaves = [as_matrix(xp, leaf) for leaf in tf.nest.flatten(nest)]
+    return xp.reduce(Operation.SUM, xp.concat(leaves, 1), 1)
+
+
+def any_nonzero(xp: Arrays, values: Array) -> Array:
+    """Booleans for the rows with a component other than 0."""
+    flags = xp.cast(values, tf.bool)
+    return flags if len(flags.shape) == 1 else xp.reduce(Operation.SUM, as_matrix(xp, flags), 1) > 0
+
+
+def info_source(key: str) -> Source:
+    """An info key's numbers, in the rows that gave it."""
+    return Source(f"info {key}", Info(key), _info_values, is_optional=True)
+
+
+def _info_values(xp: Arrays, info: InfoValues) -> Array:
+    return info.values
+
+
+REWARD = Source("return", "reward", summed)
+
 
 FOLDS = {"sum": Fold.SUM, "mean": Fold.SUM, "max": Fold.MAX, "min": Fold.MIN, "last": Fold.LAST}
 
 
-class Track(NamedTuple):
+class RunningTotal(NamedTuple):
     """A float64 total that is carried for each environment. Equal tracks are carried once.
 
     Attributes:
@@ -26,7 +118,7 @@ class Track(NamedTuple):
     gamma: float = 1.0
 
     @classmethod
-    def length(cls, rule: Rule) -> "Track":
+    def length(cls, rule: Rule) -> "RunningTotal":
         return cls(None, Fold.COUNT, rule)
 
     @property
@@ -74,34 +166,36 @@ class Signal:
         return False
 
     @property
-    def value(self) -> Track | Source | None:
+    def value(self) -> RunningTotal | Source | None:
         """What it offers; None if it is only counted."""
         return None
 
     @property
-    def given(self) -> Track | Source | None:
+    def given(self) -> RunningTotal | Source | None:
         """If only some have a value: the number of an episode's values, or a step's source."""
         return None
 
     @property
-    def divisor(self) -> Track | None:
+    def divisor(self) -> RunningTotal | None:
         return None
 
     @property
-    def label(self) -> Track | None:
-        return Track(self.by, Fold.LAST, self.rule) if isinstance(self.by, Source) else None
+    def label(self) -> RunningTotal | None:
+        return RunningTotal(self.by, Fold.LAST, self.rule) if isinstance(self.by, Source) else None
 
     @property
-    def tracks(self) -> tuple[Track, ...]:
+    def running_totals(self) -> tuple[RunningTotal, ...]:
         """The totals that must be carried for it, in the order in which checkpoints hold them."""
-        return tuple(each for each in (self.given, self.value, self.label) if type(each) is Track)
+        return tuple(
+            each for each in (self.given, self.value, self.label) if type(each) is RunningTotal
+        )
 
     def first_groups(self, num_envs: int) -> np.ndarray:
         """Int64 `[B]`: where the groups of each environment's seed begin."""
         return np.arange(num_envs) * self.seeds // num_envs * (len(self.groups) + 1)
 
     def sources(self) -> tuple[Source, ...]:
-        read = [self.value, *(track.source for track in self.tracks)]
+        read = [self.value, *(running_total.source for running_total in self.running_totals)]
         return tuple(each for each in read if isinstance(each, Source))
 
     def describe(self) -> dict[str, Any]:
@@ -139,23 +233,27 @@ class PerEpisode(Signal):
         return True
 
     @property
-    def value(self) -> Track:
+    def value(self) -> RunningTotal:
         fold = Fold.COUNT if self.source is None else FOLDS[self.over]
-        return Track(self.source, fold, self.rule, self.gamma)
+        return RunningTotal(self.source, fold, self.rule, self.gamma)
 
     @property
-    def given(self) -> Track | None:
+    def given(self) -> RunningTotal | None:
         if self.source is not None and self.source.is_optional:
-            return Track(self.source, Fold.COUNT, self.rule)
-        return Track.length(self.rule) if self.over == "mean" else None
+            return RunningTotal(self.source, Fold.COUNT, self.rule)
+        return RunningTotal.length(self.rule) if self.over == "mean" else None
 
     @property
-    def divisor(self) -> Track | None:
+    def divisor(self) -> RunningTotal | None:
         return self.given if self.over == "mean" else None
 
     @property
-    def tracks(self) -> tuple[Track, ...]:
-        return super().tracks if self.gamma == 1 else (Track.length(self.rule), *super().tracks)
+    def running_totals(self) -> tuple[RunningTotal, ...]:
+        return (
+            super().running_totals
+            if self.gamma == 1
+            else (RunningTotal.length(self.rule), *super().running_totals)
+        )
 
     def describe(self) -> dict[str, Any]:
         label = "length" if self.source is None else self.source.label

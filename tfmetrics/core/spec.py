@@ -27,56 +27,56 @@ class Spec:
     """The methods serve most metrics as they are; a few metrics override one.
 
     Attributes:
-        report: maps `xp`, the view that `keep` merges, and `dtype` to the result.
+        statistic: maps `xp`, the view that `accumulator` merges, and `dtype` to the result.
         details: further facts that say what the state means.
     """
 
     learns_from: ClassVar[str | None] = None  # A field whose shapes it does not know beforehand.
 
     signal: Signal
-    keep: Accumulator
-    report: Callable[[Arrays, Any, tf.DType], Any] = MEAN
+    accumulator: Accumulator
+    statistic: Callable[[Arrays, Any, tf.DType], Any] = MEAN
     dtype: tf.DType = tf.float32
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def value(self, xp: Arrays, view: Any) -> Value:
-        return Value(self.report(xp, view, self.dtype), view.count)
+        return Value(self.statistic(xp, view, self.dtype), view.count)
 
     def result(self, value: Value) -> Any:
         """What `result()` gives of a value."""
         return value.result
 
-    def doubt(self, view: Any) -> str | None:
+    def warning(self, view: Any) -> str | None:
         """A warning about a view on the host, to follow the metric's name."""
         return None
 
     def describe(self) -> dict[str, Any]:
         """What the state means, as JSON."""
-        return {**self.keep.describe(), **self.signal.describe(), **self.details}
+        return {**self.accumulator.describe(), **self.signal.describe(), **self.details}
 
-    def covering(self, num_episodes: int) -> "Spec":
+    def for_evaluation(self, num_episodes: int) -> "Spec":
         """The spec whose result covers every episode of a run of that many."""
-        if not isinstance(self.keep, Moments | Window):
+        if not isinstance(self.accumulator, Moments | Window):
             return self
         if not self.signal.of_episodes:  # No window could be sure to hold all the steps.
-            is_named = isinstance(self.report, Statistic) and not self.report.arguments
-            everything = Moments(self.keep.shape, self.keep.groups)
-            return dataclasses.replace(self, keep=everything) if is_named else self
-        shape, groups = self.keep.shape, self.keep.groups
+            is_named = isinstance(self.statistic, Statistic) and not self.statistic.arguments
+            everything = Moments(self.accumulator.shape, self.accumulator.groups)
+            return dataclasses.replace(self, accumulator=everything) if is_named else self
+        shape, groups = self.accumulator.shape, self.accumulator.groups
         size = within_memory_limit(
             "num_episodes", num_episodes, 8 * math.prod(shape) * (groups or 1)
         )
-        return dataclasses.replace(self, keep=Window(size, shape, groups))
+        return dataclasses.replace(self, accumulator=Window(size, shape, groups))
 
-    def under(self, whole_games: bool | None) -> "Spec":
+    def with_whole_games(self, whole_games: bool | None) -> "Spec":
         """The spec with this `whole_games`."""
         whole_games = flag_or_none("whole_games", whole_games)
         signal = dataclasses.replace(self.signal, whole_games=whole_games)
         return dataclasses.replace(self, signal=signal)
 
-    def items(self) -> tf.TensorSpec:
+    def item_spec(self) -> tf.TensorSpec:
         """How users see each value in its window."""
-        return tf.TensorSpec(getattr(self.keep, "shape", ()), tf.float64)
+        return tf.TensorSpec(getattr(self.accumulator, "shape", ()), tf.float64)
 
     def check_num_envs(self, num_envs: Any) -> None:
         """Raises if it cannot take steps of this many environments."""
@@ -87,7 +87,7 @@ class Spec:
                 f"{num_envs}. Give it one index for each environment."
             )
 
-    def fitted(self, field: Any) -> "Spec":
+    def with_shapes_from(self, field: Any) -> "Spec":
         """The spec for these `[n, ...]` rows of the field that it `learns_from`.
 
         None closes whatever it had left open, as it is.

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import rules
-from tfmetrics.core.accumulators import Accumulator, Edit, Offer, Parts, apply
+from tfmetrics.core.accumulators import Accumulator, Edit, Parts, StepValues, apply
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
-from tfmetrics.core.graph_arrays import GraphArrays, Selection
+from tfmetrics.core.graph_arrays import ChosenRows, GraphArrays
 from tfmetrics.core.statistics import Samples, count_by
 
 ADDED, SLOTS, CLOCK, STARTS = range(4)
@@ -25,7 +25,7 @@ class Window(Accumulator):
     and the slots interleave. The last group takes every write that has no place.
 
     Attributes:
-        has_gaps: whether an episode whose start was missed may hold a slot, in which it counts for
+        may_hold_unknown: whether an episode whose start was missed may hold a slot, in which it counts for
             nothing. That way all of a set's windows move together, and cover the same episodes.
         extremes: for each column, MAX or MIN if a sample must end with that value of its step.
     """
@@ -34,7 +34,7 @@ class Window(Accumulator):
     shape: tuple[int, ...] = ()
     groups: int = 0
     dtype: tf.DType = tf.float64
-    has_gaps: bool = False
+    may_hold_unknown: bool = False
     extremes: tuple[Operation | None, ...] = (None,)
 
     def describe(self) -> dict[str, Any]:
@@ -50,24 +50,26 @@ class Window(Accumulator):
     def content(self, xp: Arrays, state: Parts) -> Parts:
         return state[ADDED], state[SLOTS]
 
-    def add(self, xp: GraphArrays, state: Parts, offer: Offer) -> None:
+    def add(self, xp: GraphArrays, state: Parts, incoming: StepValues) -> None:
         clock = None
-        if not (isinstance(offer.num_envs, int) and offer.num_envs <= self.size):
+        if not (isinstance(incoming.num_envs, int) and incoming.num_envs <= self.size):
             clock = xp.asarray(state[CLOCK])
-            ticks = tf.cast(offer.num_envs > self.size, tf.int64)
+            ticks = tf.cast(incoming.num_envs > self.size, tf.int64)
             apply([Edit(CLOCK, clock + ticks)], state)
         if self.groups:
-            xp.with_rows(offer.mask, functools.partial(self._add_by_group, xp, state, offer, clock))
+            xp.with_rows(
+                incoming.mask, functools.partial(self._add_by_group, xp, state, incoming, clock)
+            )
             return
-        kept = xp.newest(offer.mask, self.size)
+        kept = xp.newest(incoming.mask, self.size)
 
         def newest() -> tf.Tensor:
-            if len(offer.columns) > 1 and clock is None:  # Of few rows, one gather is quicker.
-                return _at(kept, kept.ranks, tf.stack(offer.columns, 1))
-            return _side_by_side([_at(kept, kept.ranks, column) for column in offer.columns])
+            if len(incoming.columns) > 1 and clock is None:  # Of few rows, one gather is quicker.
+                return _at(kept, kept.ranks, tf.stack(incoming.columns, 1))
+            return _side_by_side([_at(kept, kept.ranks, column) for column in incoming.columns])
 
         def sample() -> tf.Tensor:
-            return _side_by_side(self._samples(xp, kept, offer, clock))
+            return _side_by_side(self._samples(xp, kept, incoming, clock))
 
         values = newest() if clock is None else xp.either(kept.total > self.size, sample, newest)
         apply(self._writing(xp, state, kept, values), state)
@@ -88,13 +90,13 @@ class Window(Accumulator):
         shape = [added.shape[0] * self.size, *added.shape[1:]]
         valid = xp.reshape(positions < added[:, None], shape)
         values = xp.reshape(slots, [*shape, *self.shape])
-        if self.has_gaps:
+        if self.may_hold_unknown:
             valid = valid & rules.is_known(xp, values[..., 0] if self.shape else values)
         return Samples(xp, values, valid)
 
-    def view(self, state: Parts, may_have_gaps: bool = True) -> Samples:
+    def view(self, state: Parts, may_hold_unknown: bool = True) -> Samples:
         held = None if self.groups else self._held(state)
-        if held is None or not len(held) or (may_have_gaps and rules.UNKNOWN in abs(held)):
+        if held is None or not len(held) or (may_hold_unknown and rules.UNKNOWN in abs(held)):
             return super().view(state)
         return Samples(HOST, held, None)
 
@@ -112,7 +114,7 @@ class Window(Accumulator):
         newer = counts.cumsum()[groups] - np.arange(len(groups))
         return (after[groups] - newer) % self.size * self.groups + groups
 
-    def refit(self, replicas: int, *stacked: np.ndarray) -> list[np.ndarray]:
+    def reshard(self, replicas: int, *stacked: np.ndarray) -> list[np.ndarray]:
         """Deals the saved values out in turn, and drops the oldest if they do not all fit."""
         groups = self.groups or 1
         saved_added = stacked[0].reshape(-1, 1, groups)
@@ -129,12 +131,12 @@ class Window(Accumulator):
                 slots[replica, group::groups][: len(share)] = share
         return [added, slots]
 
-    def condensed(self, content: Parts) -> Parts:
+    def compact(self, content: Parts) -> Parts:
         """The number added, and the values that it holds: by group, and then oldest first."""
         added, slots = content
         return added, slots[self.written(np.zeros_like(added), added)]
 
-    def extended(self, content: Parts, later: Parts) -> Parts:
+    def appended(self, content: Parts, later: Parts) -> Parts:
         added, slots = content[ADDED] + later[ADDED], content[SLOTS].copy()
         slots[self.written(content[ADDED], added)] = later[SLOTS]
         return added, slots
@@ -145,7 +147,7 @@ class Window(Accumulator):
     def _held(self, state: Parts) -> np.ndarray:
         return state[SLOTS][: state[ADDED].item()]
 
-    def _writing(self, xp: Arrays, state: Parts, kept: Selection, values: tf.Tensor) -> list[Edit]:
+    def _writing(self, xp: Arrays, state: Parts, kept: ChosenRows, values: tf.Tensor) -> list[Edit]:
         # At most `size` are kept, so no slot is written twice.
         added, values = xp.asarray(state[ADDED]), tf.cast(values, self.dtype)
         slots = (kept.ranks + added) % self.size
@@ -154,40 +156,40 @@ class Window(Accumulator):
         return [Edit(SLOTS, values, at=slots), Edit(ADDED, added + kept.total)]
 
     def _samples(
-        self, xp: GraphArrays, kept: Selection, offer: Offer, clock: tf.Tensor
+        self, xp: GraphArrays, kept: ChosenRows, incoming: StepValues, clock: tf.Tensor
     ) -> list[tf.Tensor]:
         places = np.arange(self.size, dtype=np.int64)
         ranks = rules.sampled_rank(xp, places, kept.total, self.size, clock)
         ranks = ranks[: kept.total] if kept.valid is None else ranks
-        columns = [_at(kept, ranks, column) for column in offer.columns]
+        columns = [_at(kept, ranks, column) for column in incoming.columns]
         # Only the last place of a sample has this rank among all the values.
         is_last = tf.equal(kept.ranks, tf.maximum(kept.total - 1, self.size))
         for index, extreme in enumerate(self.extremes):
             if extreme is not None:
-                values = tf.cast(offer.columns[index], tf.float64)
+                values = tf.cast(incoming.columns[index], tf.float64)
                 if kept.rows is None:
-                    values = xp.where(offer.mask, values, extreme.value)
+                    values = xp.where(incoming.mask, values, extreme.value)
                 else:
                     values = tf.gather(values, kept.rows)
                 best = xp.reduce(extreme, _known_or(xp, values, extreme))
                 sample = tf.cast(columns[index], tf.float64)
-                columns[index] = tf.where(is_last, _or_gap(xp, best, extreme), sample)
+                columns[index] = tf.where(is_last, _or_unknown(xp, best, extreme), sample)
         return columns
 
     def _add_by_group(
         self,
         xp: GraphArrays,
         state: Parts,
-        offer: Offer,
+        incoming: StepValues,
         clock: tf.Tensor | None,
         rows: tf.Tensor,
         valid: tf.Tensor,
     ) -> None:
-        groups, size = xp.where(valid, tf.gather(offer.groups, rows), self.groups), xp.size(rows)
+        groups, size = xp.where(valid, tf.gather(incoming.groups, rows), self.groups), xp.size(rows)
         # Sorted by group and then by row, a value's place tells its rank within its group.
         keys = tf.cast(xp.sort(tf.cast(groups * size + xp.arange(size), tf.float64)), tf.int64)
         groups, rows = keys // size, tf.gather(rows, keys % size)
-        values = tf.cast(tf.gather(offer.columns[0], rows), tf.float64)
+        values = tf.cast(tf.gather(incoming.columns[0], rows), tf.float64)
         counts = count_by(xp, groups, self.groups + 1)
         count, first = tf.gather(counts, groups), tf.gather(tf.cumsum(counts) - counts, groups)
         newer = first + count - 1 - xp.arange(size)
@@ -202,13 +204,15 @@ class Window(Accumulator):
             )
             if extreme := self.extremes[0]:
                 known = _known_or(xp, values, extreme)
-                best = _or_gap(xp, xp.reduce_by(extreme, known, groups, self.groups + 1), extreme)
+                best = _or_unknown(
+                    xp, xp.reduce_by(extreme, known, groups, self.groups + 1), extreme
+                )
                 is_last = (count > self.size) & tf.equal(newer, 0)
                 kept = tf.where(is_last, tf.gather(best, groups), kept)
         apply([Edit(SLOTS, kept, at=slots), Edit(ADDED, added)], state)
 
 
-def _at(kept: Selection, ranks: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+def _at(kept: ChosenRows, ranks: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return values if kept.rows_at is None else tf.gather(values, kept.rows_at(ranks))
 
 
@@ -220,7 +224,7 @@ def _known_or(xp: GraphArrays, values: tf.Tensor, extreme: Operation) -> tf.Tens
     return xp.where(rules.is_known(xp, values), values, extreme.value)
 
 
-def _or_gap(xp: GraphArrays, best: tf.Tensor, extreme: Operation) -> tf.Tensor:
+def _or_unknown(xp: GraphArrays, best: tf.Tensor, extreme: Operation) -> tf.Tensor:
     """The extreme of no known value is a gap."""
     return xp.where(tf.not_equal(best, extreme.value), best, rules.UNKNOWN)
 
@@ -240,7 +244,7 @@ class _View(Window):
 
 
 @dataclasses.dataclass(frozen=True)
-class Column(_View):
+class TableColumn(_View):
     """A window of scalars that is a column of a table, so that one write serves several metrics.
 
     The table is a `Window` of rows. A further part has the number of rows that it had been given
@@ -278,7 +282,7 @@ class Column(_View):
 
 
 @dataclasses.dataclass(frozen=True)
-class Group(_View):
+class GroupRing(_View):
     """The ring of one group, in the state of a `Window` that has so many."""
 
     index: int = 0

@@ -18,15 +18,17 @@ def value(
     """That of a view. An absent one has a count of 0, and is NaN, or 0 if it is an integer."""
     spec, key = metric.spec, metric.key
     present = spec.value(xp, view)
-    if isinstance(spec.keep, Count) or spec.learns_from:  # Counts and lists of actions are facts.
+    if (
+        isinstance(spec.accumulator, Count) or spec.learns_from
+    ):  # Counts and lists of actions are facts.
         return present
     is_biased = is_biased if spec.signal.of_episodes else False
     lacks_key = key is not None and key.is_missing(xp, view)
     if xp is not HOST:
         return _left_out(xp, present, tf.reduce_any([is_biased, lacks_key, has_fault]))
     metric.why_absent = BIASED if is_biased else key.reason() if key and lacks_key else None
-    if doubt := spec.doubt(view):
-        audit.warn_once(f"{metric.name} {doubt}")
+    if warning := spec.warning(view):
+        audit.warn_once(f"{metric.name} {warning}")
     if metric.why_absent is None:
         return present
     if is_biased:

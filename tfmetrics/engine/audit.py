@@ -62,7 +62,7 @@ class Audit:
     rule: that under which it counts.
     covered: the most episodes that a result holds on to.
     on_host, in_graphs: for each local replica, the counts of eager updates and of graphs'.
-    cuts: for each local replica, its `ResetStats`.
+    reset_stats: for each local replica, its `ResetStats`.
     """
 
     def __init__(self, specs: Sequence[Spec], replicas: int) -> None:
@@ -71,11 +71,11 @@ class Audit:
         self.rule = Rule.GAMES if any(signal.whole_games for signal in signals) else Rule.LIVES
         self.refuses_lives = any(signal.refuses_lives for signal in signals)
         size = layout.BOUNDARIES + 1 if self.rule is Rule.GAMES else layout.LASTS
-        self.on_host, self.in_graphs, self.cuts = (
+        self.on_host, self.in_graphs, self.reset_stats = (
             [State([np.zeros(*form)]) for _ in range(replicas)]
             for form in [(size, np.int64), (size, np.int64), (len(ResetStats._fields), np.float64)]
         )
-        self._is_quiet = all(each.whole_games is False for each in signals if each.tracks)
+        self._is_quiet = all(each.whole_games is False for each in signals if each.running_totals)
         self._faults = {layout.INVALID: _INVALID_IN_A_GRAPH}
         if self.refuses_lives:
             self._faults |= dict.fromkeys(
@@ -83,9 +83,9 @@ class Audit:
             )
         self._warned: set[str] = set()
 
-    def expose(self, replica: int) -> None:
-        self.in_graphs[replica].expose()
-        self.cuts[replica].expose()
+    def move_to_variables(self, replica: int) -> None:
+        self.in_graphs[replica].move_to_variables()
+        self.reset_stats[replica].move_to_variables()
 
     def check(self, counts: Sequence[int], num_envs: int) -> None:
         """Raises for one replica's problems that show only over time, or that a graph let in."""
@@ -111,15 +111,15 @@ class Audit:
         places = np.array(list(self._faults), np.int64)
         return tf.reduce_sum([tf.gather(each.variables[0], places) for each in self.in_graphs]) > 0
 
-    def count_cuts(self, replica: int, lengths: np.ndarray) -> Changes:
+    def dropping(self, replica: int, lengths: np.ndarray) -> Changes:
         """The edits for cutting off the episodes in progress, of these `[B]` lengths."""
-        cut, old = lengths[lengths > 0], ResetStats(*self.cuts[replica].read()[0])
+        cut, old = lengths[lengths > 0], ResetStats(*self.reset_stats[replica].read()[0])
         new = Endings(len(cut), cut.sum(), cut.max(initial=0), 0, 0)
-        cuts = np.array(reset_bias.updated(HOST, old, new, len(lengths), self.covered))
+        reset_stats = np.array(reset_bias.updated(HOST, old, new, len(lengths), self.covered))
         dropped = len(cut) * (np.arange(len(self.on_host[replica].arrays[0])) == layout.DROPPED)
         return [
             (self.on_host[replica], Edit(0, dropped, adds=True)),
-            (self.cuts[replica], Edit(0, cuts)),
+            (self.reset_stats[replica], Edit(0, reset_stats)),
         ]
 
     def clear_errors(self, xp: Arrays, replicas: slice, keeps_a_reset: bool) -> Changes:
@@ -128,7 +128,7 @@ class Audit:
         stays = [layout.STEPS, layout.EPISODES, layout.DROPPED, layout.BOUNDARIES]
         kept = np.isin(np.arange(len(states[0].arrays[0])), stays).astype(np.int64)
         changes = [(state, Edit(0, state.read()[0] * kept)) for state in states]
-        for state in self.cuts[replicas]:
+        for state in self.reset_stats[replicas]:
             debt, one_reset, *rest = xp.unstack(xp.asarray(state.read()[0]) * float(keeps_a_reset))
             changes.append(
                 (state, Edit(0, xp.stack([xp.minimum(debt, one_reset), one_reset, *rest])))
@@ -142,11 +142,11 @@ class Audit:
 
 
 def _covered(spec: Spec) -> int:
-    if isinstance(spec.keep, Window):
-        return spec.keep.size * (spec.keep.groups or 1)
-    return 0 if spec.keep.until_report or isinstance(spec.keep, Count) else 2**62
+    if isinstance(spec.accumulator, Window):
+        return spec.accumulator.size * (spec.accumulator.groups or 1)
+    return 0 if spec.accumulator.until_report or isinstance(spec.accumulator, Count) else 2**62
 
 
-def are_biased(xp: Arrays, cuts: Parts) -> Array:
+def are_biased(xp: Arrays, reset_stats: Parts) -> Array:
     """Whether results of episodes are, given the `[replicas, 4]` cuts."""
-    return reset_bias.is_biased(ResetStats(*xp.unstack(xp.reduce(Operation.MAX, cuts))))
+    return reset_bias.is_biased(ResetStats(*xp.unstack(xp.reduce(Operation.MAX, reset_stats))))

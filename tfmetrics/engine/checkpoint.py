@@ -5,7 +5,7 @@ What its dtype cannot hold is in an int64 `remainder`, if there is any. Every ot
 child `state` with these tensors, for R replicas:
 
 - `header`: JSON with `format_version` and what the numbers mean. For a window it has the `clock`
-  that its samples depend on, for episodes the audit's `cuts` and whether a recorder's episode
+  that its samples depend on, for episodes the `ResetStats` as `cuts`, and whether a recorder's episode
   `is_open`, for an info key `has_key`, and for many seeds their number, `seeds`.
 - `counts`: int64 `[R]`, the number of values ever added.
 - `values`: float64 `[R, buffer_size, ...]`, the ring. With `buffer_size=None` it is `[R, 4, ...]`:
@@ -67,26 +67,26 @@ def begin_restore_beside(group: MetricGroup) -> None:
 def _save(handle: BuiltinHandle) -> Tensors:
     group, metric = handle.group, handle.state
     if not tf.executing_eagerly():  # A restore in a graph asks for this first, too.
-        group.expose(group.stream)
+        group.move_to_variables(group.stream)
     with group.holding(), np.errstate(all="ignore"):
-        xp, tracks = tracing.arrays(), metric.spec.signal.tracks
-        (counts, values), (cuts,) = group.stacked(xp, [metric])
+        xp, running_totals = tracing.arrays(), metric.spec.signal.running_totals
+        (counts, values), (reset_stats,) = group.stacked(xp, [metric])
         sizes, totals = np.zeros(0, np.int64), np.zeros((0, 0))
-        if tracks:
-            sizes, totals = group.stream.save(xp, tracks)
+        if running_totals:
+            sizes, totals = group.stream.save(xp, running_totals)
         arrays = {"counts": counts, "values": values, "batch_sizes": sizes, "totals": totals}
         # A tensor may share an array's memory, and the state is changed in place.
         arrays = {key: np.array(a, order="C") if xp is HOST else a for key, a in arrays.items()}
-        _refuse_spoilt(group)
-        return {"header": _header(group, metric, cuts), **tracing.as_tensors(arrays)}
+        _check_before_save(group)
+        return {"header": _header(group, metric, reset_stats), **tracing.as_tensors(arrays)}
 
 
-def _header(group: MetricGroup, metric: MetricState, cuts: Array) -> tf.Tensor:
+def _header(group: MetricGroup, metric: MetricState, reset_stats: Array) -> tf.Tensor:
     facts = {"format_version": FORMAT_VERSION, **metric.spec.describe()}
     if metric.key:
-        facts["has_key"] = metric.key.has_come
+        facts["has_key"] = metric.key.was_seen
     if metric.spec.signal.of_episodes and tf.executing_eagerly():
-        facts["cuts"] = cuts.max(axis=0).tolist()
+        facts["cuts"] = reset_stats.max(axis=0).tolist()
         facts["is_open"] = group.has_open_episodes()
     header = json.dumps(facts)
     if not isinstance(metric.store, Window):
@@ -100,24 +100,26 @@ def _header(group: MetricGroup, metric: MetricState, cuts: Array) -> tf.Tensor:
 def _restore(handle: BuiltinHandle, tensors: Tensors) -> list[Any]:
     group, metric = handle.group, handle.state
     with group.changing():
-        xp, tracks, changes = tracing.arrays(), metric.spec.signal.tracks, []
+        xp, running_totals, changes = tracing.arrays(), metric.spec.signal.running_totals, []
         if xp is HOST:
             changes = _accept(handle, json.loads(tensors["header"].numpy()))
             tensors = {key: np.array(tensor) for key, tensor in tensors.items()}
         changes += _loading(xp, metric, [tensors["counts"], tensors["values"]])
-        if tracks:
-            changes += group.stream.restore(xp, tracks, tensors["batch_sizes"], tensors["totals"])
+        if running_totals:
+            changes += group.stream.restore(
+                xp, running_totals, tensors["batch_sizes"], tensors["totals"]
+            )
         return _finish(handle, changes)
 
 
 def _save_count(handle: BuiltinHandle, is_remainder: bool) -> Tensors:
     with handle.group.holding():
-        xp, keep = tracing.arrays(), handle.state.spec.keep
-        assert isinstance(keep, Count)
-        total = keep.merge(xp, *handle.group.stacked(xp, [handle.state])[0]).count
+        xp, accumulator = tracing.arrays(), handle.state.spec.accumulator
+        assert isinstance(accumulator, Count)
+        total = accumulator.merge(xp, *handle.group.stacked(xp, [handle.state])[0]).count
         if not is_remainder:  # That is also asked for before a restore is announced.
-            _refuse_spoilt(handle.group)
-        return {VARIABLE_KEY: tracing.as_tensors(keep.split(xp, total)[is_remainder])}
+            _check_before_save(handle.group)
+        return {VARIABLE_KEY: tracing.as_tensors(accumulator.split(xp, total)[is_remainder])}
 
 
 def _restore_count(handle: BuiltinHandle, is_remainder: bool, tensors: Tensors) -> list[Any]:
@@ -131,7 +133,7 @@ def _restore_count(handle: BuiltinHandle, is_remainder: bool, tensors: Tensors) 
         return write([(first, Edit(1, count, adds=True))] if metric.replicas.ids[0] == 0 else [])
 
 
-def _refuse_spoilt(group: MetricGroup) -> None:
+def _check_before_save(group: MetricGroup) -> None:
     """A restore would hide that a graph has counted transitions which break the rules."""
     if tf.executing_eagerly():
         group.check()
@@ -141,14 +143,18 @@ def _finish(handle: BuiltinHandle, changes: Changes) -> list[Any]:
     group = handle.group
     group.loaded.add(handle.state)
     if not tf.executing_eagerly():
-        group.expose(group.stream)
+        group.move_to_variables(group.stream)
     return write([*changes, *_leaving_out_unmatched(group)])
 
 
 def _leaving_out_unmatched(group: MetricGroup) -> Changes:
     """The metrics that are not matched have not seen the episodes that are now in progress."""
     group.was_loaded = True
-    matched = {track for metric in group.matched for track in metric.spec.signal.tracks}
+    matched = {
+        running_total
+        for metric in group.matched
+        for running_total in metric.spec.signal.running_totals
+    }
     return group.stream.start(group.stream.rows.keys() - matched, is_known=False)
 
 
@@ -170,12 +176,12 @@ def _accept(handle: BuiltinHandle, header: dict[str, Any]) -> Changes:
             "settings that it was saved with, or leave it out of the restore."
         ) from None
     if metric.key and header.get("has_key"):
-        metric.key.has_come = True
+        metric.key.was_seen = True
     if header.get("is_open"):
         handle.group.doubt_starts()
     changes = []
     if "cuts" in header:
-        changes += [(state, Edit(0, header["cuts"])) for state in handle.group.audit.cuts]
+        changes += [(state, Edit(0, header["cuts"])) for state in handle.group.audit.reset_stats]
     if isinstance(metric.store, Window):
         changes += [(state, Edit(CLOCK, header.get("clock", 0))) for state in metric.states]
     return changes
@@ -193,9 +199,9 @@ def _old_over(header: dict[str, Any]) -> str | None:
 
 def _loading(xp: Arrays, metric: MetricState, stacked: Sequence[Array]) -> Changes:
     """Gives each local replica its saved content, refitted if the sizes were others."""
-    replicas, keep = metric.replicas, metric.spec.keep
-    shapes = [tf.TensorShape([replicas.count, *part.shape]) for part in keep.empty()]
+    replicas, accumulator = metric.replicas, metric.spec.accumulator
+    shapes = [tf.TensorShape([replicas.count, *part.shape]) for part in accumulator.empty()]
     if not all(s.is_compatible_with(part.shape) for s, part in zip(shapes, stacked, strict=True)):
         with np.errstate(all="ignore"):
-            stacked = keep.refit(replicas.count, *stacked)
+            stacked = accumulator.reshard(replicas.count, *stacked)
     return metric.loading(xp, [[part[replica] for part in stacked] for replica in replicas.ids])

@@ -13,7 +13,7 @@ from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.accumulators import Edit, Parts
 from tfmetrics.core.arrays import HOST, Arrays, Operation
 from tfmetrics.core.statistics import Samples
-from tfmetrics.core.windows import SLOTS, Group, Window
+from tfmetrics.core.windows import SLOTS, GroupRing, Window
 from tfmetrics.engine.checkpoint import state_saver
 from tfmetrics.engine.handles import BuiltinHandle
 from tfmetrics.engine.state import State, write
@@ -84,11 +84,13 @@ class _MetricStorage:
         assert isinstance(store, Window)
         if self._group is None:
             return store
-        return Group(store.size, store.shape, has_gaps=True, index=self._group, of=store.groups)
+        return GroupRing(
+            store.size, store.shape, may_hold_unknown=True, index=self._group, of=store.groups
+        )
 
     @property
     def item(self) -> tf.TensorSpec:
-        return self._handle.state.spec.items()
+        return self._handle.state.spec.item_spec()
 
     @property
     def states(self) -> list[State]:
@@ -99,7 +101,7 @@ class _MetricStorage:
         group, metric = self._handle.group, self._handle.state
         with group.changing() if to_change else group.reading():
             if to_change or not tf.executing_eagerly():
-                group.adopt(metric, metric.spec.fitted(None))
+                group.adopt(metric, metric.spec.with_shapes_from(None))
             yield
 
     def begin_restore(self) -> None:

@@ -11,8 +11,7 @@ from tfmetrics.core.accumulators import apply
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.graph_step import GraphStep
-from tfmetrics.core.signals import PerEpisode, Signal, Track
-from tfmetrics.core.sources import REWARD, info_source
+from tfmetrics.core.signals import REWARD, PerEpisode, RunningTotal, Signal, info_source
 from tfmetrics.core.windows import ADDED, SLOTS, Window
 from tfmetrics.engine.state import State
 from tfmetrics.runtime import tf_private
@@ -68,16 +67,21 @@ class EpisodeList:
         self._return = PerEpisode(REWARD, whole_games=games, by=by, groups=groups)
         self._infos = {k: PerEpisode(info_source(k), "last", whole_games=games) for k in info_keys}
         self.signals, self.around = [self._return, *self._infos.values()], around
-        self._length = Track.length(rule)
-        self._tracks = [self._length, *(track for each in self.signals for track in each.tracks)]
+        self._length = RunningTotal.length(rule)
+        self._running_totals = [
+            self._length,
+            *(running_total for each in self.signals for running_total in each.running_totals),
+        ]
         self._blocks: list[np.ndarray] = []
 
     def __bool__(self) -> bool:
         return bool(self._blocks)
 
-    def places(self, rows: Mapping[Track, int]) -> np.ndarray:
+    def places(self, rows: Mapping[RunningTotal, int]) -> np.ndarray:
         """The columns that `add` takes of what the loops list, given where the totals lie."""
-        return np.array([0, 1, *(2 + rows[track] for track in self._tracks)])
+        return np.array(
+            [0, 1, *(2 + rows[running_total] for running_total in self._running_totals)]
+        )
 
     @property
     def is_in_graphs(self) -> bool:
@@ -102,14 +106,14 @@ class EpisodeList:
             np.arange(num_envs, dtype=float),
             *[np.full(num_envs, float(num_envs))] * bool(self._seeds),
         ]
-        totals = [step.total(track) for track in self._tracks]
+        totals = [step.total(running_total) for running_total in self._running_totals]
         rows = tf.stack(
             [tf.fill([num_envs], tf.cast(counts[layout.STEPS], tf.float64)), *known, *totals], 1
         )
         if self._ring is None:
             window = Window(max(_LEAST_ROOM, _ROOM_FOR_EACH_ENV * num_envs), (rows.shape[1],))
             self._ring = window, State(window.init())
-            self._ring[1].expose()
+            self._ring[1].move_to_variables()
         window, state = self._ring
 
         def append(items: tf.Tensor, mask: tf.Tensor) -> None:
@@ -139,10 +143,10 @@ class EpisodeList:
         if not blocks:
             return None
         table = np.concatenate(blocks).T
-        totals = dict(zip(self._tracks, table[-len(self._tracks) :], strict=True))
+        totals = dict(zip(self._running_totals, table[-len(self._running_totals) :], strict=True))
         is_known = rules.is_known(HOST, totals[self._return.value]) & (totals[self._length] > 0)
         steps, environments = table[:2, is_known].astype(np.int64)
-        totals = {track: column[is_known] for track, column in totals.items()}
+        totals = {running_total: column[is_known] for running_total, column in totals.items()}
         columns: dict[str, list[Any]] = {}
         if (by := self._return.by) is not None:
             label, names = self._return.label, [*self._return.groups, None]
@@ -153,7 +157,7 @@ class EpisodeList:
             )
             columns["group"] = [names[int(i)] for i in rules.group_of(HOST, labels, len(names) - 1)]
         for key, signal in self._infos.items():
-            count, value = (totals[track] for track in signal.tracks)
+            count, value = (totals[running_total] for running_total in signal.running_totals)
             columns[key] = np.ma.array(value, mask=count <= 0).tolist()
         if self._seeds:
             seeds, environments = np.divmod(

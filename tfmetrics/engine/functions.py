@@ -9,10 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.arrays import HOST, Array, Arrays
-from tfmetrics.core.fields import as_numbers, field_of, for_functions
 from tfmetrics.core.nests import as_arrays
-from tfmetrics.core.sources import Source
-from tfmetrics.core.transitions import Batch, Layout, covers
+from tfmetrics.core.signals import Source
+from tfmetrics.core.transitions import Axes, Batch, as_numbers, covers, field_of, for_functions
 from tfmetrics.engine.rollouts import steps_of
 from tfmetrics.runtime import fork, tracing
 from tfmetrics.trajectory import Trajectory
@@ -27,14 +26,14 @@ def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Arr
     """The `[n]` values of a source that is a user's function."""
     fork.check_tensorflow_runs()
     trajectory = for_functions(trajectory)
-    if batch.layout is Layout.STEP:
+    if batch.axes is Axes.STEP:
         return _of_step(source, xp, trajectory, batch), None
     num_steps, step_at = steps_of(xp, trajectory, batch)
     num_envs = batch.num_envs if isinstance(batch.num_envs, int) else None
 
     def at_time(time: Array) -> Array:
         step = step_at(time)
-        of_step = Batch(xp, xp.asarray(step.step_type), Layout.STEP, num_envs)
+        of_step = Batch(xp, xp.asarray(step.step_type), Axes.STEP, num_envs)
         return xp.cast(_of_step(source, xp, step, of_step), tf.float64)
 
     if xp is HOST:

@@ -11,11 +11,10 @@ import tensorflow as tf
 
 from tfmetrics.core.accumulators import LANES, Moments, apply
 from tfmetrics.core.arrays import HOST, Arrays
-from tfmetrics.core.fields import step_type_of
 from tfmetrics.core.graph_step import GraphStep
 from tfmetrics.core.layout import REFUSED
 from tfmetrics.core.spec import Spec
-from tfmetrics.core.transitions import Batch, Layout, Transitions
+from tfmetrics.core.transitions import Axes, Batch, Transitions, step_type_of
 from tfmetrics.engine.audit import check_transitions
 from tfmetrics.engine.episode_list import EpisodeList
 from tfmetrics.engine.group_state import GroupState
@@ -29,56 +28,59 @@ from tfmetrics.runtime import fork, tracing
 from tfmetrics.runtime.distribute import Replicas
 from tfmetrics.trajectory import StepType
 
-Follower = Callable[[Any, Layout], object]
+UserUpdate = Callable[[Any, Axes], object]
 
 _unconverted = tf.autograph.experimental.do_not_convert
 _is_eager = tf.executing_eagerly
-_STEP = Layout.STEP
+_STEP = Axes.STEP
 
 
 class MetricGroup(GroupState):
-    """Updates some metrics, and passes each trajectory that they accept to `followers`.
+    """Updates some metrics, and passes each trajectory that they accept to `user_updates`.
 
     Attributes:
         refusal: the error for any further update, once a set has taken its metrics over.
     """
 
     def __init__(
-        self, metrics: Sequence[MetricState], replicas: Replicas, followers: Sequence[Follower] = ()
+        self,
+        metrics: Sequence[MetricState],
+        replicas: Replicas,
+        user_updates: Sequence[UserUpdate] = (),
     ) -> None:
         super().__init__(metrics, replicas)
         self.refusal: str | None = None
-        self._followers = followers
+        self._user_updates = user_updates
         self._last_fed: int | None = None
 
     def split(
-        self, metrics: Sequence[MetricState], followers: Sequence[Follower], seeds: int
+        self, metrics: Sequence[MetricState], user_updates: Sequence[UserUpdate], seeds: int
     ) -> None:
         """Takes these in place of its own, which must be unused and count under the same rules."""
         self._hold(metrics, seeds)
         self.audit.covered = min(self.audit.covered * seeds, 2**62)  # Each seed has its windows.
-        self._followers = followers
-        self._forget()
+        self._user_updates = user_updates
+        self._clear_caches()
 
-    def observe(self, trajectory: Any, layout: Layout = _STEP, stream: Stream | None = None) -> Any:
+    def observe(self, trajectory: Any, axes: Axes = _STEP, stream: Stream | None = None) -> Any:
         """Applies all the transitions, or raises and applies none.
 
         Returns `trajectory`, in a v1 graph as tensors that run the update.
         """
         stream = stream or self.stream
-        if layout is _STEP and _is_eager():
+        if axes is _STEP and _is_eager():
             with self.lock:
-                again = stream.last_step.again
-                if again is not None and again(trajectory):
+                fast_path = stream.last_step.fast_path
+                if fast_path is not None and fast_path(trajectory):
                     return trajectory
         if self.is_inherited:
             fork.refuse_update()
         if self.refusal:
             raise ValueError(self.refusal)
         if not _is_eager():
-            return self._update_in_graph(trajectory, layout, stream)
-        with self._turn():
-            self._update_on_host(trajectory, layout, stream)
+            return self._update_in_graph(trajectory, axes, stream)
+        with self._update_lock():
+            self._update_on_host(trajectory, axes, stream)
         return trajectory
 
     def observe_arrays(
@@ -93,22 +95,22 @@ class MetricGroup(GroupState):
             return loops is not None and loops(before, after, reward) != REFUSED
 
     @_unconverted
-    def _update_in_graph(self, trajectory: Any, layout: Layout, stream: Stream) -> Any:
+    def _update_in_graph(self, trajectory: Any, axes: Axes, stream: Stream) -> Any:
         tracing.refuse_vectorized_map()
         replica = self.replicas.calling() or 0
         if self.lists and (self.replicas.strategy or tracing.in_v1_graph()):
             self.list_episodes(None)
         with self.lock, tracing.outside_graphs():
-            self.enrol(stream)
-            self.expose(stream)
+            self.register(stream)
+            self.move_to_variables(stream)
 
         def update() -> None:
-            with self._turn():
-                transitions = self._admit(tracing.arrays(), trajectory, layout, stream)[1]
+            with self._update_lock():
+                transitions = self._read_and_check(tracing.arrays(), trajectory, axes, stream)[1]
                 for metric in () if tracing.in_v1_graph() else self.metrics:
                     metric.make_lanes(transitions.num_envs)
                 step = functools.partial(self._step_in_graph, stream, replica)
-                step(transitions) if layout is _STEP else for_each_transition(step, transitions)
+                step(transitions) if axes is _STEP else for_each_transition(step, transitions)
 
         operation = tracing.in_order(update)
         self.has_graph_counts = self.is_used = True
@@ -120,7 +122,9 @@ class MetricGroup(GroupState):
         finished, totals = stream.unpacked(replica) if stream.rows else (None, {})
         step = GraphStep(xp, transitions, stream.reader.sources, audit.rule, totals)
         step.audit(
-            audit.in_graphs[replica].variables[0], audit.cuts[replica].variables[0], audit.covered
+            audit.in_graphs[replica].variables[0],
+            audit.reset_stats[replica].variables[0],
+            audit.covered,
         )
         if totals:
             state = stream.states[replica]
@@ -128,20 +132,26 @@ class MetricGroup(GroupState):
         for each in stream.lists:
             each.add_in_graph(xp, step, audit.in_graphs[replica].variables[0])
             self.traced_lists.add(each)
-        for signal, columns, keep, states in self.sinks():
-            offer, state = step.offer(signal, columns), states[replica]
-            if isinstance(keep, Moments) and keep.has_lanes and isinstance(offer.num_envs, int):
-                offer = offer._replace(fits_lanes=state.arrays[LANES].shape[1] == offer.num_envs)
-            keep.add(xp, state.variables, offer)
+        for signal, columns, accumulator, states in self.targets():
+            incoming, state = step.values_for(signal, columns), states[replica]
+            if (
+                isinstance(accumulator, Moments)
+                and accumulator.has_lanes
+                and isinstance(incoming.num_envs, int)
+            ):
+                incoming = incoming._replace(
+                    fits_lanes=state.arrays[LANES].shape[1] == incoming.num_envs
+                )
+            accumulator.add(xp, state.variables, incoming)
 
-    def _update_on_host(self, trajectory: Any, layout: Layout, stream: Stream) -> None:
+    def _update_on_host(self, trajectory: Any, axes: Axes, stream: Stream) -> None:
         replica = self.replicas.calling()
         if replica is not None and self.lists:
             self.list_episodes(None)
-        self.enrol(stream)
+        self.register(stream)
 
         def update() -> Batch:
-            batch, transitions = self._admit(HOST, trajectory, layout, stream)
+            batch, transitions = self._read_and_check(HOST, trajectory, axes, stream)
             with self.lock:
                 self._host_update(stream, replica or 0, batch.num_envs).apply(transitions)
             return batch
@@ -149,8 +159,8 @@ class MetricGroup(GroupState):
         batch = _around(stream.lists, update)
         self.is_used = True
         has_shape = hasattr(trajectory.step_type, "shape") and len(batch.shape) <= 1
-        if layout is _STEP and replica is None and has_shape and not self._followers:
-            stream.last_step.again = self._stepper(stream, batch)
+        if axes is _STEP and replica is None and has_shape and not self._user_updates:
+            stream.last_step.fast_path = self._stepper(stream, batch)
 
     def _stepper(self, stream: Stream, batch: Batch) -> Callable[[Any], bool]:
         """A function that applies an eager step and says so, if that is of this batch's shape."""
@@ -158,7 +168,7 @@ class MetricGroup(GroupState):
         is_plain = not (reader.sources or learners)
         first = self._host_update(stream, 0, batch.num_envs)
         attempt = first.attempt
-        if is_plain and reader.reads_reward and not (stream.lists or self.is_exposed):
+        if is_plain and reader.reads_reward and not (stream.lists or self.in_variables):
             stream.last_step.loops = first.bound_loops()
         weak_stream = weakref.proxy(stream)  # A cycle would keep its episode log's file locked.
 
@@ -181,36 +191,36 @@ class MetricGroup(GroupState):
     def _host_update(self, stream: Stream, replica: int, num_envs: int) -> HostUpdate:
         update = stream.updates.get(replica)
         if update is None or update.num_envs != num_envs:
-            sinks, audit = self.sinks(), self.audit
+            targets, audit = self.targets(), self.audit
             if replica not in self.memories:
-                self.memories[replica] = Memory(sinks, audit, replica)
+                self.memories[replica] = Memory(targets, audit, replica)
 
             def other_steps() -> int:
                 is_all = not self.has_graph_counts and len(audit.on_host) == 1
                 return 0 if is_all else self.counts()[0] - audit.on_host[replica].arrays[0][0]
 
             kind, memory = (
-                MirroredUpdate if self.is_exposed else HostUpdate,
+                MirroredUpdate if self.in_variables else HostUpdate,
                 self.memories[replica],
             )
-            update = kind(sinks, audit, memory, stream, replica, num_envs, other_steps)
+            update = kind(targets, audit, memory, stream, replica, num_envs, other_steps)
             stream.updates[replica] = update
         return update
 
-    def _turn(self) -> contextlib.AbstractContextManager[Any]:
+    def _update_lock(self) -> contextlib.AbstractContextManager[Any]:
         """The lock, but not among replicas: they take turns anyway, and may wait for each other."""
         has_siblings = len(self.replicas.ids) > 1 and self.replicas.own_context()
         return contextlib.nullcontext() if has_siblings else self.lock
 
-    def _admit(
-        self, xp: Arrays, trajectory: Any, layout: Layout, stream: Stream
+    def _read_and_check(
+        self, xp: Arrays, trajectory: Any, axes: Axes, stream: Stream
     ) -> tuple[Batch, Transitions]:
         """Reads transitions, and makes the state fit them once nothing can refuse them any more."""
-        batch = Batch(xp, step_type_of(xp, trajectory), layout, stream.batch_size)
+        batch = Batch(xp, step_type_of(xp, trajectory), axes, stream.batch_size)
         if self.seeds:
             _check_blocks(batch, self.seeds)
         for metric in () if self.seeds else self.metrics:
-            if layout is _STEP and len(batch.shape) > 1 and metric.spec.signal.keeps_order:
+            if axes is _STEP and len(batch.shape) > 1 and metric.spec.signal.keeps_order:
                 raise ValueError(
                     f"{metric.name} got a step_type of shape {batch.shape}, but one step has the "
                     "shape [B] or []. Pass [T, B] or [B, T] steps to update_rollout."
@@ -222,15 +232,15 @@ class MetricGroup(GroupState):
         read = functools.partial(stream.reader.transitions, xp, trajectory, batch)
         transitions = (
             self.without_reads(read)
-            if layout is not _STEP and stream.reader.has_functions
+            if axes is not _STEP and stream.reader.has_functions
             else read()
         )
         specs = self._fitted_specs(xp, trajectory, batch)
         must_change = specs or not stream.has_room_for(batch.num_envs)
-        if xp is HOST and (must_change or self._followers):
+        if xp is HOST and (must_change or self._user_updates):
             check_transitions(transitions, self.audit.refuses_lives)
-        if self._followers:
-            self._feed_followers(trajectory, layout, stream, transitions)
+        if self._user_updates:
+            self._update_users(trajectory, axes, stream, transitions)
         if must_change:
             with self.changing():
                 for metric, spec in specs.items():
@@ -239,8 +249,8 @@ class MetricGroup(GroupState):
                     stream.fix_batch_size(batch.num_envs)
         return batch, transitions
 
-    def _feed_followers(
-        self, trajectory: Any, layout: Layout, stream: Stream, transitions: Transitions
+    def _update_users(
+        self, trajectory: Any, axes: Axes, stream: Stream, transitions: Transitions
     ) -> None:
         is_other = self._last_fed not in (None, id(stream))
         first = transitions.step_type[: transitions.num_envs] if is_other and _is_eager() else ()
@@ -250,14 +260,14 @@ class MetricGroup(GroupState):
                 "your own or of another library, whose episodes would mix. Declare that metric "
                 "with EpisodeMetric or StepMetric, or give each recorder one of its own."
             )
-        for follower in self._followers:
-            self.without_reads(functools.partial(follower, trajectory, layout))
+        for user_update in self._user_updates:
+            self.without_reads(functools.partial(user_update, trajectory, axes))
         self._last_fed = id(stream)
 
     def _fitted_specs(self, xp: Arrays, trajectory: Any, batch: Batch) -> dict[MetricState, Spec]:
         """The specs that must change for this trajectory. Raises if one cannot take it."""
         specs = {
-            metric: metric.spec.fitted(flat_field(xp, trajectory, name, batch))
+            metric: metric.spec.with_shapes_from(flat_field(xp, trajectory, name, batch))
             for metric in self.metrics
             if (name := metric.spec.learns_from)
         }
@@ -266,7 +276,7 @@ class MetricGroup(GroupState):
 
 def _check_blocks(batch: Batch, seeds: int) -> None:
     size = batch.num_envs
-    has_axis = batch.layout is _STEP and len(batch.shape) > 1
+    has_axis = batch.axes is _STEP and len(batch.shape) > 1
     if not isinstance(size, int) or size % seeds or (has_axis and batch.shape[0] != seeds):
         raise ValueError(
             f"The run has seeds={seeds}, so a step needs the static shape [{seeds}, B], or "

@@ -14,15 +14,15 @@ import tensorflow as tf
 from tfmetrics.core import layout, reset_bias
 from tfmetrics.core.accumulators import Moments, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays
-from tfmetrics.core.signals import Track
+from tfmetrics.core.signals import RunningTotal
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import MEAN
-from tfmetrics.core.windows import Column, Window
+from tfmetrics.core.windows import TableColumn, Window
 from tfmetrics.engine import absence
 from tfmetrics.engine.audit import Audit, are_biased
 from tfmetrics.engine.episode_list import EpisodeList, Episodes
 from tfmetrics.engine.host import Memory
-from tfmetrics.engine.metric_state import MetricState, Sink, make_tables
+from tfmetrics.engine.metric_state import MetricState, Target, make_tables
 from tfmetrics.engine.state import State, reading, write
 from tfmetrics.engine.stream import LENGTH, Stream
 from tfmetrics.runtime import fork, tracing
@@ -62,7 +62,7 @@ class GroupState:
         was_loaded: whether any of the state came from elsewhere, as by a restore.
         matched, loaded: the metrics that the latest restore has for certain, and has loaded.
         seeds: the number of blocks in a batch that its metrics keep apart, or 0.
-        is_exposed: whether the state has moved into variables.
+        in_variables: whether the state has moved into variables.
         is_inherited: whether this process got it by a fork.
         lists: the episode lists that all streams feed.
         memories: for each replica, what its eager updates share.
@@ -79,11 +79,11 @@ class GroupState:
         self._batch_size = next(filter(None, (metric.batch_size for metric in metrics)), None)
         self.stream = self.new_stream()
         self._begin()
-        self.enrol(self.stream)
+        self.register(self.stream)
         if self.stream.rows and tracing.in_v1_graph():  # Nothing can be learnt or made later there.
             self.stream.fix_batch_size(self._batch_size or 1)
         if tracing.in_v1_graph() or any(metric.states[0].variables for metric in metrics):
-            self.expose(self.stream if tracing.in_v1_graph() else None)
+            self.move_to_variables(self.stream if tracing.in_v1_graph() else None)
 
     def _hold(self, metrics: Sequence[MetricState], seeds: int) -> None:
         self.metrics, self.seeds, self._tables = list(metrics), seeds, make_tables(metrics)
@@ -91,7 +91,7 @@ class GroupState:
 
     def _begin(self) -> None:
         """Sets all that a copy does not take over."""
-        self.is_exposed = self.is_inherited = False
+        self.in_variables = self.is_inherited = False
         self.lock = threading.RLock()
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._abandoned: list[list[State]] = []  # The totals of recorders that are gone.
@@ -100,16 +100,16 @@ class GroupState:
         self.lists: list[EpisodeList] = []
         self._doubtful: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._forbidden_readers: set[int] = set()
-        self._forget()
-        fork.heirs.add(self)
+        self._clear_caches()
+        fork.listeners.add(self)
 
-    def _forget(self) -> None:
+    def _clear_caches(self) -> None:
         """Drops all that was worked out from the layout of the state."""
         self.memories: dict[int, Memory] = {}
         self._readers: dict[tuple[MetricState, ...], Callable[[], dict[State, Parts]]] = {}
         self._results: dict[MetricState, tuple[list[int], tf.Tensor]] = {}
         for stream in self._streams:
-            stream.forget()
+            stream.clear_caches()
 
     def __getstate__(self) -> dict[str, Any]:
         fresh = object.__new__(GroupState)
@@ -122,7 +122,7 @@ class GroupState:
 
     def after_fork(self) -> None:
         self.lock, self.is_inherited = threading.RLock(), True
-        self._forget()
+        self._clear_caches()
 
     def new_stream(self, own_list: EpisodeList | None = None) -> Stream:
         """Episodes in progress for a recorder, which passes them to `observe`."""
@@ -142,24 +142,27 @@ class GroupState:
         for stream in self._doubtful:
             method = stream.on_doubt and stream.on_doubt()
             if method and stream.loaded_at != self.restored_at:
-                self.enrol(stream)
+                self.register(stream)
                 write(stream.start(stream.rows, is_known=False))
                 method()
 
     def load_stream(self, stream: Stream, saved: dict[str, Any]) -> None:
         """Its episodes go on from its `copy`, whether the metrics are restored before or after."""
         with self.changing():
-            self.enrol(stream)
+            self.register(stream)
             write(stream.load(saved))
             stream.loaded_at = self.counts()[layout.STEPS]
 
-    def open_totals(self, track: Track) -> np.ndarray:
+    def open_totals(self, running_total: RunningTotal) -> np.ndarray:
         """`[2, seeds or 1]`: the lengths and totals of this worker's episodes in progress."""
-        tracks, sums = [Track.length(track.rule), track], np.zeros((2, self.seeds or 1))
+        running_totals, sums = (
+            [RunningTotal.length(running_total.rule), running_total],
+            np.zeros((2, self.seeds or 1)),
+        )
         with self.lock, np.errstate(all="ignore"):
-            for stream in (s for s in self._streams if s.num_envs and track in s.rows):
+            for stream in (s for s in self._streams if s.num_envs and running_total in s.rows):
                 for state in stream.states:
-                    rows = state.read()[0][[stream.rows[each] for each in tracks]]
+                    rows = state.read()[0][[stream.rows[each] for each in running_totals]]
                     sums += rows.reshape(*sums.shape, -1).sum(axis=2)
         return sums
 
@@ -182,7 +185,7 @@ class GroupState:
         """
         with self.lock:
             self.lists = [] if episode_list is None or self.traced else [episode_list]
-            self._forget()
+            self._clear_caches()
 
     def gather_episodes(self, episode_list: EpisodeList) -> None:
         """Moves the episodes that graphs have ended to the host."""
@@ -217,7 +220,7 @@ class GroupState:
         """The results that `read` gives, as tensors."""
         if self.replicas.strategy or not _is_eager():
             return self._read_as_tensors(metrics)
-        if self.is_exposed:
+        if self.in_variables:
             return _as_results(metrics, self._read_plainly(metrics))
         with self.lock:
             self._check_reader()
@@ -231,7 +234,7 @@ class GroupState:
                 signal = metric.spec.signal
                 is_steady = signal.of_episodes and signal.rule is self.audit.rule
                 # A user's statistic may read variables of its own.
-                is_steady &= getattr(metric.spec.report, "name", None) != "apply"
+                is_steady &= getattr(metric.spec.statistic, "name", None) != "apply"
                 if is_steady and isinstance(result, tf.Tensor) and not metric.why_absent:
                     self._results[metric] = counts, result
             return [fresh.get(m, result) for m, (_, result) in zip(metrics, known, strict=True)]
@@ -242,21 +245,21 @@ class GroupState:
             if xp is HOST and self.replicas.count == 1:
                 parts = self._parts(metrics)
                 is_biased = reset_bias.is_biased(
-                    reset_bias.ResetStats(*parts[self.audit.cuts[0]][0].tolist())
+                    reset_bias.ResetStats(*parts[self.audit.reset_stats[0]][0].tolist())
                 )
                 return [self._view(each, parts[each.states[0]]) for each in metrics], is_biased
-            *stacked, (cuts,) = self.stacked(xp, metrics)
+            *stacked, (reset_stats,) = self.stacked(xp, metrics)
             views = [m.store.merge(xp, *each) for m, each in zip(metrics, stacked, strict=True)]
-            return views, are_biased(xp, cuts)
+            return views, are_biased(xp, reset_stats)
 
     def stacked(self, xp: Arrays, metrics: Sequence[MetricState]) -> list[list[Array]]:
         """Each one's content and then the cuts, from every replica along a new first axis."""
         for metric in metrics if xp is not HOST else ():
-            self.adopt(metric, metric.spec.fitted(None))
+            self.adopt(metric, metric.spec.with_shapes_from(None))
         parts = self._parts(metrics)
         local = [
-            [*(m.store.content(xp, parts[m.states[replica]]) for m in metrics), parts[cuts]]
-            for replica, cuts in enumerate(self.audit.cuts)
+            [*(m.store.content(xp, parts[m.states[replica]]) for m in metrics), parts[reset_stats]]
+            for replica, reset_stats in enumerate(self.audit.reset_stats)
         ]
         joined = iter(self.replicas.stack(xp, [[*itertools.chain(*each)] for each in local]))
         return [list(itertools.islice(joined, len(content))) for content in local[0]]
@@ -289,7 +292,7 @@ class GroupState:
             self.matched.add(metric)
             self._abandoned.clear()
             for stream in self._streams:  # So that recorders look at their next step, and notice.
-                stream.forget()
+                stream.clear_caches()
             self.is_used, self.was_loaded, self.restores = True, True, self.restores + 1
             if _is_eager():
                 others = (s for s in self._streams if s is not self.stream and s.loaded_at != steps)
@@ -300,7 +303,7 @@ class GroupState:
     def adopt(self, metric: MetricState, spec: Spec) -> None:
         """Gives the metric the spec that its own has become."""
         if metric.adopt(spec):
-            self._forget()
+            self._clear_caches()
 
     def check(self) -> None:
         """Raises or warns of what the transitions so far have shown. For eager code."""
@@ -309,35 +312,39 @@ class GroupState:
 
     def variables(self, metric: MetricState) -> list[tf.Variable]:
         """The metric's own, and then those that it shares with the others."""
-        self.expose(self.stream)
+        self.move_to_variables(self.stream)
         streams = dict.fromkeys([self.stream, *self.traced])
         shared = [*(s for each in streams for s in each.states), *self.audit.in_graphs]
-        return [v for state in [*metric.states, *shared, *self.audit.cuts] for v in state.variables]
+        return [
+            v
+            for state in [*metric.states, *shared, *self.audit.reset_stats]
+            for v in state.variables
+        ]
 
-    def expose(self, stream: Stream | None = None) -> None:
+    def move_to_variables(self, stream: Stream | None = None) -> None:
         """Moves the state into variables, because it is about to be seen from outside.
 
         A stream's totals can stay on the host while graphs only read.
         """
         with self.lock:
-            if self.is_exposed and (stream is None or stream.is_exposed):
+            if self.in_variables and (stream is None or stream.in_variables):
                 return
             with tf.init_scope():
                 for metric in self.metrics:
-                    metric.expose()
-                if not self.is_exposed:
-                    self.replicas.each(self.audit.expose)
+                    metric.move_to_variables()
+                if not self.in_variables:
+                    self.replicas.each(self.audit.move_to_variables)
                 if stream is not None:
-                    stream.expose()
-            self.is_exposed = True
-            self._forget()
+                    stream.move_to_variables()
+            self.in_variables = True
+            self._clear_caches()
 
     @contextlib.contextmanager
     def holding(self) -> Iterator[None]:
         """Inside, no other thread changes the state, and a graph can use it."""
         with self.lock:
             if not _is_eager():
-                self.expose()
+                self.move_to_variables()
             yield
 
     @contextlib.contextmanager
@@ -376,11 +383,13 @@ class GroupState:
             parts = self._parts(metrics)
             self._check_counts(audit.on_host[0], parts[audit.in_graphs[0]])
             is_biased, values = (
-                reset_bias.is_biased(reset_bias.ResetStats(*parts[audit.cuts[0]][0].tolist())),
+                reset_bias.is_biased(
+                    reset_bias.ResetStats(*parts[audit.reset_stats[0]][0].tolist())
+                ),
                 [],
             )
             for metric in metrics:
-                view = self._view(metric, parts[metric.states[0]], metric.spec.report != MEAN)
+                view = self._view(metric, parts[metric.states[0]], metric.spec.statistic != MEAN)
                 values.append(absence.value(HOST, metric, view, audit, is_biased, False))
             return values
 
@@ -394,37 +403,39 @@ class GroupState:
         """The parts of their states and of the audit's, read with one op."""
         if (key := tuple(metrics)) not in self._readers:
             own = (state for metric in metrics for state in metric.states)
-            self._readers[key] = reading([*own, *self.audit.cuts, *self.audit.in_graphs])
+            self._readers[key] = reading([*own, *self.audit.reset_stats, *self.audit.in_graphs])
         return self._readers[key]()
 
     def _check_counts(self, on_host: State, in_graphs: Parts) -> None:
         self.audit.check((on_host.arrays[0] + in_graphs[0]).tolist(), self.stream.batch_size or 0)
 
-    def sinks(self) -> list[Sink]:
+    def targets(self) -> list[Target]:
         """All that an update adds to."""
-        return [m.sink() for m in self.metrics if not isinstance(m.store, Column)] + self._tables
+        return [
+            m.target() for m in self.metrics if not isinstance(m.store, TableColumn)
+        ] + self._tables
 
-    def enrol(self, stream: Stream) -> None:
+    def register(self, stream: Stream) -> None:
         """Has the stream carry what the metrics and the lists need."""
         lists = self.lists + ([] if stream.own_list is None else [stream.own_list])
         if stream not in self._streams:
-            self._cut_abandoned()
+            self._drop_abandoned()
             weakref.finalize(stream, self._abandoned.append, stream.states)
         if stream not in self._streams or lists != stream.lists or not self.is_used:
             signals = self._signals + [signal for each in lists for signal in each.signals]
             keys = [metric.key for metric in self.metrics if metric.key]
             if stream not in self.traced:  # A graph holds the totals as they are laid out.
-                stream.carry(signals, Track.length(self.audit.rule), keys)
+                stream.set_totals(signals, RunningTotal.length(self.audit.rule), keys)
             stream.lists = lists
-            stream.forget()
+            stream.clear_caches()
             self._streams.add(stream)
 
-    def _cut_abandoned(self) -> None:
+    def _drop_abandoned(self) -> None:
         """A new recorder in place of an old one ends its episodes, as a reset does."""
         while self._abandoned and _is_eager():
             for replica, state in enumerate(self._abandoned.pop()):
                 if (totals := state.read()[0]).size:
-                    write(self.audit.count_cuts(replica, totals[LENGTH]))
+                    write(self.audit.dropping(replica, totals[LENGTH]))
 
     def without_reads(self, function: Callable[[], Any]) -> Any:
         """Calls a user's function, which must not read these metrics."""

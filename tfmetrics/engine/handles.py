@@ -11,15 +11,13 @@ import tensorflow as tf
 from tfmetrics.config import flag_or_none
 from tfmetrics.core.accumulators import Count
 from tfmetrics.core.arrays import HOST, Arrays
-from tfmetrics.core.fields import for_classes
 from tfmetrics.core.seeds import across_seeds
 from tfmetrics.core.series import Series, scalars
-from tfmetrics.core.signals import PerEpisode
-from tfmetrics.core.sources import REWARD, info_keys_of
+from tfmetrics.core.signals import REWARD, PerEpisode, info_keys_of
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import MEAN, Summary
-from tfmetrics.core.transitions import Layout
-from tfmetrics.engine.group import Follower, MetricGroup
+from tfmetrics.core.transitions import Axes, for_classes
+from tfmetrics.engine.group import MetricGroup, UserUpdate
 from tfmetrics.engine.metric_state import MetricState
 from tfmetrics.engine.rollouts import for_each_step
 from tfmetrics.runtime import tracing
@@ -36,16 +34,16 @@ class MetricHandle:
     call: its own code that takes trajectories. With None, a group or nobody takes them.
     owner: the name of its set.
     copies: if it serves only the first of many seeds, those that serve the others.
-    shares: for a counter of many seeds, what counts for each.
+    seed_counts: for a counter of many seeds, what counts for each.
     """
 
     series: Naming
     replicas: Replicas | None = None
     builtin: "BuiltinHandle | None" = None
-    call: Follower | None = None
+    call: UserUpdate | None = None
     owner: str | None = None
     copies: Sequence["MetricHandle"] = ()
-    shares: "BuiltinHandle | None" = None
+    seed_counts: "BuiltinHandle | None" = None
 
     def __init__(self, metric: Any, prefix: str | None) -> None:
         self.metric, self.prefix = metric, prefix
@@ -67,12 +65,12 @@ class MetricHandle:
     @property
     def companions(self) -> list["MetricHandle"]:
         """Those that hold further state of its seeds."""
-        return [*self.copies, *filter(None, [self.shares])]
+        return [*self.copies, *filter(None, [self.seed_counts])]
 
     def all_series(self, xp: Arrays, value: Value) -> list[Series]:
         """The `series` of its value, joined with those of its `companions`."""
-        if self.shares:
-            return self.shares.series(xp, self.shares.value())
+        if self.seed_counts:
+            return self.seed_counts.series(xp, self.seed_counts.value())
         own = [] if value.result is None else self.series(xp, value)
         others = [each.all_series(xp, each.value()) for each in self.copies]
         return across_seeds(xp, [own, *others]) if others else own
@@ -85,18 +83,18 @@ class MetricHandle:
     def reset(self) -> Any:
         return self.metric.reset()
 
-    def observe(self, trajectory: Any, layout: Layout) -> Any:
+    def observe(self, trajectory: Any, axes: Axes) -> Any:
         """Feeds it, unless a set owns it."""
         self.check_not_owned()
         fed = self.fed
-        return fed.group.observe(trajectory, layout) if fed else self.feed(trajectory, layout)
+        return fed.group.observe(trajectory, axes) if fed else self.feed(trajectory, axes)
 
-    def feed(self, trajectory: Any, layout: Layout) -> Any:
+    def feed(self, trajectory: Any, axes: Axes) -> Any:
         """Shows its own code a trajectory. Info keys that it reads as numbers stay exact."""
         assert self.call is not None
         sources = self.builtin.state.spec.signal.sources() if self.builtin else ()
         exact_keys = info_keys_of(source for source in sources if source.is_optional)
-        return self.call(for_classes(trajectory, exact_keys), layout)
+        return self.call(for_classes(trajectory, exact_keys), axes)
 
     def check_not_owned(self) -> None:
         if self.owner:
@@ -125,7 +123,7 @@ class BuiltinHandle(MetricHandle):
     def is_mean_return(self) -> bool:
         spec = self.state.spec
         signal = dataclasses.replace(spec.signal, whole_games=None, seeds=0)
-        return spec.report == MEAN and signal == PerEpisode(REWARD)
+        return spec.statistic == MEAN and signal == PerEpisode(REWARD)
 
     def summary(self) -> Summary:
         """That of the values that it covers, on all replicas. For eager code."""
@@ -155,7 +153,7 @@ class SubclassHandle(MetricHandle):
     """A user's subclass of `TFStepMetric`, or of a built-in metric whose methods it replaces."""
 
     def __init__(
-        self, metric: Any, prefix: str | None, call: Follower | None, series: Naming
+        self, metric: Any, prefix: str | None, call: UserUpdate | None, series: Naming
     ) -> None:
         super().__init__(metric, prefix)
         self.call, self.series, self.replicas = call, series, Replicas.of_scope()
@@ -185,11 +183,11 @@ class ForeignHandle(MetricHandle):
         """Whether it is the one in which Keras 3 keeps those that a model was compiled with."""
         return not self.call and type(self.metric).__name__ == "CompileMetrics"
 
-    def _call(self, trajectory: Any, layout: Layout) -> None:
-        if layout is Layout.STEP:
+    def _call(self, trajectory: Any, axes: Axes) -> None:
+        if axes is Axes.STEP:
             self.metric(trajectory)
         else:
-            for_each_step(self.metric, trajectory, layout)
+            for_each_step(self.metric, trajectory, axes)
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:
         if self._compiled():
@@ -218,10 +216,10 @@ def join(handles: Sequence[MetricHandle], owner: str, whole_games: bool | None) 
     for handle in handles:
         handle.owner, builtin = owner, handle.builtin
         if builtin and builtin.state.spec.signal.whole_games is None and whole_games is not None:
-            builtin.state.spec = builtin.state.spec.under(whole_games)
+            builtin.state.spec = builtin.state.spec.with_whole_games(whole_games)
             builtin.group = MetricGroup([builtin.state], replicas) if handle.call else builtin.group
-    followers = [handle.feed for handle in handles if handle.call]
-    group = MetricGroup([each.state for each in joining], replicas, followers)
+    user_updates = [handle.feed for handle in handles if handle.call]
+    group = MetricGroup([each.state for each in joining], replicas, user_updates)
     for each in joining:
         each.group.refusal, each.group = _owned(each.name), group
     return group

@@ -11,24 +11,23 @@ import tensorflow as tf
 from tfmetrics.core import layout, rules
 from tfmetrics.core.accumulators import Count, Frequencies, Latest, Moments
 from tfmetrics.core.arrays import HOST, Operation
-from tfmetrics.core.layout import NONE, ColumnRow, Header, Kind, SinkRow, TrackRow
+from tfmetrics.core.layout import NONE, ColumnRow, PlanHeader, Storage, TargetRow, TotalRow
 from tfmetrics.core.nests import on_host
 from tfmetrics.core.rules import Fold
-from tfmetrics.core.signals import Track
-from tfmetrics.core.sources import REWARD, Source
+from tfmetrics.core.signals import REWARD, RunningTotal, Source
 from tfmetrics.core.transitions import Transitions
 from tfmetrics.core.windows import Window
 from tfmetrics.engine.audit import Audit, check_transitions
-from tfmetrics.engine.metric_state import Sink
+from tfmetrics.engine.metric_state import Target
 from tfmetrics.engine.state import State, show_count
 from tfmetrics.engine.stream import Stream
 
 _KINDS = {
-    Count: Kind.COUNT,
-    Window: Kind.WINDOW,
-    Moments: Kind.MOMENTS,
-    Latest: Kind.LATEST,
-    Frequencies: Kind.FREQUENCIES,
+    Count: Storage.COUNT,
+    Window: Storage.WINDOW,
+    Moments: Storage.MOMENTS,
+    Latest: Storage.LATEST,
+    Frequencies: Storage.FREQUENCIES,
 }
 _EXTREMES = {None: Fold.SUM, Operation.MAX: Fold.MAX, Operation.MIN: Fold.MIN}
 _INT32, _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, ["i4", "i8", "f4", "f8"])
@@ -46,14 +45,20 @@ class Memory:
         powers: for each gamma, an array of the first discounts.
     """
 
-    def __init__(self, sinks: Sequence[Sink], audit: Audit, replica: int) -> None:
-        states = [audit.on_host[replica], audit.cuts[replica], *(s.states[replica] for s in sinks)]
-        gammas = {getattr(column, "gamma", 1) for sink in sinks for column in sink.columns} - {1}
+    def __init__(self, targets: Sequence[Target], audit: Audit, replica: int) -> None:
+        states = [
+            audit.on_host[replica],
+            audit.reset_stats[replica],
+            *(s.states[replica] for s in targets),
+        ]
+        gammas = {
+            getattr(column, "gamma", 1) for target in targets for column in target.columns
+        } - {1}
         lengths = np.arange(1.0, layout.NUM_POWERS + 1)
         self.powers = {gamma: State([rules.discount(HOST, gamma, lengths)]) for gamma in gammas}
-        for sink in sinks:  # A copy may hold an assignment that nothing has seen.
-            if isinstance(sink.keep, Count):
-                show_count(sink.keep, sink.states[replica])
+        for target in targets:  # A copy may hold an assignment that nothing has seen.
+            if isinstance(target.accumulator, Count):
+                show_count(target.accumulator, target.states[replica])
         states += self.powers.values()
         parts = [(s, i) for s in states for i, a in enumerate(s.arrays[:3]) if a.itemsize == 8]
         self.block = free = np.zeros(sum(state.arrays[index].size for state, index in parts))
@@ -76,7 +81,7 @@ class HostUpdate:
 
     def __init__(
         self,
-        sinks: Sequence[Sink],
+        targets: Sequence[Target],
         audit: Audit,
         memory: Memory,
         stream: Stream,
@@ -88,7 +93,7 @@ class HostUpdate:
         self._other_steps, self._reads_reward = other_steps, stream.reader.reads_reward
         self._lists = [(each, each.places(stream.rows)) for each in stream.lists]
         (totals,) = stream.states[replica].arrays
-        plan = _Plan(sinks, audit, memory, stream, replica)
+        plan = _Plan(targets, audit, memory, stream, replica)
         table = np.zeros((plan.num_rows, num_envs))
         table[len(totals) + layout.ONES] = 1
         for groups, row in plan.label_rows.items():
@@ -97,7 +102,9 @@ class HostUpdate:
         self._inputs = np.zeros((plan.num_inputs, num_envs))
         self._listed = np.zeros((num_envs if self._lists else 0, 2 + len(totals)))
         self._no_reward = np.zeros(num_envs, _FLOAT32)
-        most_groups = max((getattr(sink.keep, "groups", 0) for sink in sinks), default=0)
+        most_groups = max(
+            (getattr(target.accumulator, "groups", 0) for target in targets), default=0
+        )
         work = np.zeros((len(layout.WORK), max(num_envs, most_groups) + 8), np.int64)
         work[:2].view(np.uint8)[...] = rules.MID  # The loops read the step types eight at a time.
         self._state = plan.rows, memory.block, table, work
@@ -180,7 +187,7 @@ class _Plan:
     """
 
     def __init__(
-        self, sinks: Sequence[Sink], audit: Audit, memory: Memory, stream: Stream, replica: int
+        self, targets: Sequence[Target], audit: Audit, memory: Memory, stream: Stream, replica: int
     ) -> None:
         self._memory, self._replica = memory, replica
         num_totals = len(stream.states[replica].arrays[0])
@@ -189,12 +196,12 @@ class _Plan:
             None: NONE,
             REWARD: num_totals + layout.REWARDS,
         } | stream.rows
-        self._given: dict[Source | Track | None, int] = {}
+        self._given: dict[Source | RunningTotal | None, int] = {}
         # Actions have the shape that their window has learnt.
         shapes = {
-            s.columns[0]: s.keep.shape
-            for s in sinks
-            if hasattr(s.keep, "shape") and len(s.columns) == 1
+            s.columns[0]: s.accumulator.shape
+            for s in targets
+            if hasattr(s.accumulator, "shape") and len(s.columns) == 1
         }
         self.input_rows, count = [], 0
         for source in stream.reader.sources:
@@ -205,45 +212,64 @@ class _Plan:
             if source.is_optional:
                 self._given[source] = first + count + size
             count += size + source.is_optional
-        groupings = {s.signal.by for s in sinks if isinstance(s.signal.by, tuple)}
+        groupings = {s.signal.by for s in targets if isinstance(s.signal.by, tuple)}
         self.label_rows = {by: row for row, by in enumerate(groupings, first + count)}
         self.num_inputs, self.num_rows = count, first + count + len(groupings)
 
-        tracks = [row for track in stream.rows for row in self._of_track(track)]
-        counts, cuts = (memory.at(each[replica].arrays[0]) for each in (audit.on_host, audit.cuts))
-        length = stream.rows.get(Track.length(audit.rule), NONE)
-        places = num_totals, length, counts, cuts
-        header = Header(audit.rule, audit.refuses_lives, len(tracks), *places, audit.covered)
-        rows = [header, *tracks, *(row for sink in sinks for row in self._of_sink(sink))]
+        running_totals = [
+            row for running_total in stream.rows for row in self._of_total(running_total)
+        ]
+        counts, reset_stats = (
+            memory.at(each[replica].arrays[0]) for each in (audit.on_host, audit.reset_stats)
+        )
+        length = stream.rows.get(RunningTotal.length(audit.rule), NONE)
+        places = num_totals, length, counts, reset_stats
+        header = PlanHeader(
+            audit.rule, audit.refuses_lives, len(running_totals), *places, audit.covered
+        )
+        rows = [
+            header,
+            *running_totals,
+            *(row for target in targets for row in self._of_target(target)),
+        ]
         self.rows = np.array([[*row] + [0] * (layout.WIDTH - len(row)) for row in rows], np.int64)
 
-    def _of_track(self, track: Track) -> Iterable[TrackRow]:
-        row_of, is_count = self._first, track.fold is Fold.COUNT
-        amounts = self._ones if is_count else row_of[track.source]
-        given, discount = self._given.get(track.source, self._ones), (NONE, NONE)
-        if track.gamma != 1:
-            (powers,) = self._memory.powers[track.gamma].arrays
-            discount = row_of[Track.length(track.rule)], self._memory.at(powers)
-        for i in range(track.size):
-            yield TrackRow(row_of[track] + i, track.fold, track.rule, amounts + i, given, *discount)
+    def _of_total(self, running_total: RunningTotal) -> Iterable[TotalRow]:
+        row_of, is_count = self._first, running_total.fold is Fold.COUNT
+        amounts = self._ones if is_count else row_of[running_total.source]
+        given, discount = self._given.get(running_total.source, self._ones), (NONE, NONE)
+        if running_total.gamma != 1:
+            (powers,) = self._memory.powers[running_total.gamma].arrays
+            discount = row_of[RunningTotal.length(running_total.rule)], self._memory.at(powers)
+        for i in range(running_total.size):
+            yield TotalRow(
+                row_of[running_total] + i,
+                running_total.fold,
+                running_total.rule,
+                amounts + i,
+                given,
+                *discount,
+            )
 
-    def _of_sink(self, sink: Sink) -> Iterable[tuple[int, ...]]:
-        signal, columns, keep, states = sink
+    def _of_target(self, target: Target) -> Iterable[tuple[int, ...]]:
+        signal, columns, accumulator, states = target
         row_of, arrays = self._first, states[self._replica].arrays
         rows = [row_of[column] for column in columns] or [self._ones] * bool(signal.seeds)
         if len(rows) == 1:
-            rows = [rows[0] + i for i in range(math.prod(getattr(keep, "shape", ())))]
-        extremes = getattr(keep, "extremes", ()) if len(rows) == len(columns) else ()
-        is_narrow = isinstance(keep, Count) and len(arrays) > 1
-        yield SinkRow(
-            _KINDS[type(keep)],
+            rows = [rows[0] + i for i in range(math.prod(getattr(accumulator, "shape", ())))]
+        extremes = getattr(accumulator, "extremes", ()) if len(rows) == len(columns) else ()
+        is_narrow = isinstance(accumulator, Count) and len(arrays) > 1
+        yield TargetRow(
+            _KINDS[type(accumulator)],
             signal.rule,
             signal.of_episodes,
             len(rows),
             self._given[signal.given] if signal.given in self._given else row_of[signal.given],
             self.label_rows[signal.by] if signal.by in self.label_rows else row_of[signal.label],
-            getattr(keep, "groups", 0) or 1,
-            keep.has_spread if isinstance(keep, Moments) else getattr(keep, "size", 0),
+            getattr(accumulator, "groups", 0) or 1,
+            accumulator.has_spread
+            if isinstance(accumulator, Moments)
+            else getattr(accumulator, "size", 0),
             signal.seeds,
             *map(self._memory.at, arrays[1:2] if is_narrow else arrays[:3]),
         )

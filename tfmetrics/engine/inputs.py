@@ -9,11 +9,16 @@ import tensorflow as tf
 
 from tfmetrics.core import info
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
-from tfmetrics.core.fields import as_numbers, field_of, step_type_of
 from tfmetrics.core.nests import DENSE, as_arrays
-from tfmetrics.core.signals import Signal
-from tfmetrics.core.sources import REWARD, Info, Source, UserFunction, summed
-from tfmetrics.core.transitions import Batch, Transitions, covers
+from tfmetrics.core.signals import REWARD, Info, Signal, Source, UserFunction, summed
+from tfmetrics.core.transitions import (
+    Batch,
+    Transitions,
+    as_numbers,
+    covers,
+    field_of,
+    step_type_of,
+)
 from tfmetrics.engine import functions
 
 _Read = Callable[[Arrays, Any, Batch], tuple[Array, Array | None]]
@@ -30,12 +35,12 @@ class InfoKey:
     """
 
     def __init__(self, key: Info) -> None:
-        self.info, self.has_come = key, False
+        self.info, self.was_seen = key, False
         self.others: set[str] | None = None
 
     def is_missing(self, xp: Arrays, view: Any) -> Array:
         """Whether the values in a view only stand for steps without the key."""
-        if self.has_come or (xp is HOST and self.others is None and not np.any(view.count)):
+        if self.was_seen or (xp is HOST and self.others is None and not np.any(view.count)):
             return False
         total = xp.reduce(Operation.SUM, xp.reshape(abs(view.sum()), [-1]))
         count = xp.reduce(Operation.SUM, xp.reshape(xp.asarray(view.count), [-1]))
@@ -135,25 +140,25 @@ class _InfoReader:
             self._note(policy_info, column)
         if column is None:
             nobody = xp.falses(xp.size(batch.flat(step_type_of(xp, trajectory))))
-            column = info.Column(nobody, nobody)
+            column = info.InfoValues(nobody, nobody)
         elif not (
             xp is HOST
             and column.values.ndim == len(batch.shape) == 1
             and column.values.dtype.kind in "biuf"
         ):
             present = None if column.present is None else batch.flat(column.present)
-            column = info.Column(self._numbers(xp, column.values, batch), present)
+            column = info.InfoValues(self._numbers(xp, column.values, batch), present)
         return source.convert(xp, column), column.present if source.is_optional else None
 
-    def _note(self, policy_info: Any, column: info.Column | None) -> None:
+    def _note(self, policy_info: Any, column: info.InfoValues | None) -> None:
         # Listing the keys takes as long as several steps, and a rare key may be long in coming.
         outermost = tuple(policy_info) if type(policy_info) is dict else None
         others = set() if outermost in self._seen else set(info.keys_in(policy_info))
         self._seen.add(outermost)
-        has_come = column is not None or self.info.key in others
+        was_seen = column is not None or self.info.key in others
         for each in self._waiting:
-            each.has_come, each.others = each.has_come or has_come, others | (each.others or set())
-        self._waiting = [] if has_come else self._waiting
+            each.was_seen, each.others = each.was_seen or was_seen, others | (each.others or set())
+        self._waiting = [] if was_seen else self._waiting
 
     def _numbers(self, xp: Arrays, values: Array, batch: Batch) -> Array:
         if self._indices and values.dtype is np.dtype(object):

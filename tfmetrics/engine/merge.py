@@ -31,7 +31,7 @@ class MetricSnapshot(TypedDict):
         contents: the condensed content of each replica that has any.
         variables: by attribute, the values of those that have `merge_rules`.
         has_key: whether its info key has come.
-        cuts: those of its group's audit.
+        cuts: the `ResetStats` of its group's audit.
     """
 
     settings: dict[str, Any]
@@ -102,8 +102,8 @@ def merging(
         yield
         for change in changes:
             change()
-        cuts = {h.builtin.group: snapshots[h.name]["cuts"] for h in handles if h.builtin}
-        for group, theirs in cuts.items():
+        reset_stats = {h.builtin.group: snapshots[h.name]["cuts"] for h in handles if h.builtin}
+        for group, theirs in reset_stats.items():
             _add_progress(group, counts, theirs)
 
 
@@ -125,8 +125,8 @@ def _settings(handle: MetricHandle) -> dict[str, Any]:
     if handle.builtin:
         spec = handle.builtin.state.spec
         settings |= {
-            "buffer_size": getattr(spec.keep, "size", spec.keep.describe()["covers"]),
-            "statistic": str(spec.report) if isinstance(spec.report, Statistic) else "",
+            "buffer_size": getattr(spec.accumulator, "size", spec.accumulator.describe()["covers"]),
+            "statistic": str(spec.statistic) if isinstance(spec.statistic, Statistic) else "",
             **spec.describe(),
             "dtype": getattr(spec.dtype, "name", ""),
             "whole_games": bool(spec.signal.whole_games),
@@ -194,18 +194,22 @@ def _merged_builtins(handles: Sequence[BuiltinHandle]) -> Any:
     xp, stacked = tracing.arrays(), []
     for handle in handles:
         with handle.group.reading():
-            content, cuts = handle.group.stacked(xp, [handle.state])
-            stacked.append([xp.concat([part]) for part in (*content, *cuts)])  # Copies.
-    *content, cuts = map(xp.concat, zip(*stacked, strict=True))
+            content, reset_stats = handle.group.stacked(xp, [handle.state])
+            stacked.append([xp.concat([part]) for part in (*content, *reset_stats)])  # Copies.
+    *content, reset_stats = map(xp.concat, zip(*stacked, strict=True))
     first = next(
-        (each for each in handles if each.state.key and each.state.key.has_come), handles[0]
+        (each for each in handles if each.state.key and each.state.key.was_seen), handles[0]
     )
-    spec, is_biased = first.state.spec, are_biased(xp, cuts)
+    spec, is_biased = first.state.spec, are_biased(xp, reset_stats)
     with np.errstate(all="ignore"):
         view = first.state.store.merge(xp, *content)
         result, count = absence.value(xp, first.state, view, first.group.audit, is_biased, False)
     # Counts, sums and lists of actions are true of no values too.
-    is_total = isinstance(spec.keep, Count) or spec.report == Statistic("sum") or spec.learns_from
+    is_total = (
+        isinstance(spec.accumulator, Count)
+        or spec.statistic == Statistic("sum")
+        or spec.learns_from
+    )
     return _nan_if_empty(tracing.as_tensors(result), None if is_total else count)
 
 
@@ -224,20 +228,20 @@ def _nan_if_empty(result: Any, count: Any) -> Any:
 
 
 def _snapshot_of(handle: MetricHandle) -> MetricSnapshot:
-    settings, contents, cuts, has_key = _settings(handle), [], [], False
+    settings, contents, reset_stats, has_key = _settings(handle), [], [], False
     if handle.builtin:
         state, audit = handle.builtin.state, handle.builtin.group.audit
         contents = [state.store.content(HOST, each.read()) for each in state.states]
-        contents = [state.store.condensed(content) for content in contents if content[0].any()]
-        cuts = np.max([each.read()[0] for each in audit.cuts], axis=0).tolist()
-        has_key = bool(state.key and state.key.has_come)
+        contents = [state.store.compact(content) for content in contents if content[0].any()]
+        reset_stats = np.max([each.read()[0] for each in audit.reset_stats], axis=0).tolist()
+        has_key = bool(state.key and state.key.was_seen)
     names = settings.get("merge_rules", ())
     return MetricSnapshot(
         settings=settings,
         contents=[[_as_json(part) for part in content] for content in contents],
         variables={name: _as_json(getattr(handle.metric, name).numpy()) for name in names},
         has_key=has_key,
-        cuts=cuts,
+        cuts=reset_stats,
     )
 
 
@@ -256,7 +260,7 @@ def _changes(handle: MetricHandle, snapshot: MetricSnapshot) -> list[Callable[[]
     changes: list[Callable[[], object]] = []
     if builtin and snapshot["contents"]:
         spec = builtin.state.spec.restored(snapshot["settings"])
-        content = _extended(builtin, spec, snapshot["contents"])
+        content = _appended(builtin, spec, snapshot["contents"])
         changes.append(functools.partial(_load, builtin, spec, content, snapshot["has_key"]))
     if handle is not builtin and handle.replicas and handle.replicas.span_workers:
         raise ValueError(
@@ -271,15 +275,19 @@ def _changes(handle: MetricHandle, snapshot: MetricSnapshot) -> list[Callable[[]
     return changes
 
 
-def _extended(builtin: BuiltinHandle, spec: Spec, contents: Sequence[Sequence[Any]]) -> Parts:
+def _appended(builtin: BuiltinHandle, spec: Spec, contents: Sequence[Sequence[Any]]) -> Parts:
     """The content of the first replica, with these after it."""
-    state, keep = builtin.state, spec.keep
-    is_reshaped = keep != state.spec.keep  # Only an empty state changes its shape.
+    state, accumulator = builtin.state, spec.accumulator
+    is_reshaped = accumulator != state.spec.accumulator  # Only an empty state changes its shape.
     with np.errstate(all="ignore"):
-        content = keep.empty() if is_reshaped else state.store.content(HOST, state.states[0].read())
+        content = (
+            accumulator.empty()
+            if is_reshaped
+            else state.store.content(HOST, state.states[0].read())
+        )
         for later in contents:
             parts = [np.array(new, old.dtype) for new, old in zip(later, content, strict=True)]
-            content = keep.extended(content, parts)
+            content = accumulator.appended(content, parts)
     return content
 
 
@@ -287,22 +295,27 @@ def _load(builtin: BuiltinHandle, spec: Spec, content: Parts, has_key: bool) -> 
     state = builtin.state
     builtin.group.adopt(state, spec)
     if state.key and has_key:
-        state.key.has_come = True
+        state.key.was_seen = True
     first = state.states[0]
     write([(first, edit) for edit in state.store.load(HOST, first.read(), content)])
 
 
-def _add_progress(group: MetricGroup, counts: Sequence[int], their_cuts: Sequence[float]) -> None:
+def _add_progress(group: MetricGroup, counts: Sequence[int], theirs: Sequence[float]) -> None:
     """The learner's results are as doubtful as those of any actor that it has lately heard."""
     group.is_used = group.was_loaded = True
-    on_host, state = group.audit.on_host[0], group.audit.cuts[0]
+    on_host, state = group.audit.on_host[0], group.audit.reset_stats[0]
     gained = np.zeros_like(on_host.arrays[0])
     gained[: len(counts)] = counts
     earlier = state.read()[0]
     finished = reset_bias.Endings(0, 0, 0, counts[layout.STEPS], 0)
     paid_down = reset_bias.updated(HOST, reset_bias.ResetStats(*earlier), finished, 1, 2**62)
-    cuts = np.maximum(paid_down, their_cuts)
-    write([(on_host, Edit(0, gained, adds=True)), *[(state, Edit(0, cuts))] * any(cuts != earlier)])
+    reset_stats = np.maximum(paid_down, theirs)
+    write(
+        [
+            (on_host, Edit(0, gained, adds=True)),
+            *[(state, Edit(0, reset_stats))] * any(reset_stats != earlier),
+        ]
+    )
 
 
 def _misfit(difference: str) -> ValueError:

@@ -16,8 +16,8 @@ from tfmetrics.core.accumulators import LANES, Count
 from tfmetrics.core.windows import ADDED, CLOCK, SLOTS, Window
 from tfmetrics.engine.audit import Audit
 from tfmetrics.engine.host import HostUpdate, Memory
-from tfmetrics.engine.metric_state import Sink
-from tfmetrics.engine.state import Call, State, at_once, reader, show_count
+from tfmetrics.engine.metric_state import Target
+from tfmetrics.engine.state import Call, State, reader, show_count, uninterruptibly
 from tfmetrics.engine.stream import Stream
 from tfmetrics.runtime import fork, tf_private
 
@@ -27,7 +27,7 @@ class MirroredUpdate(HostUpdate):
 
     def __init__(
         self,
-        sinks: Sequence[Sink],
+        targets: Sequence[Target],
         audit: Audit,
         memory: Memory,
         stream: Stream,
@@ -37,23 +37,25 @@ class MirroredUpdate(HostUpdate):
     ) -> None:
         self._read_first: list[tuple[np.ndarray, tf.Variable]] = []
         self._on_host: list[tuple[np.ndarray, np.ndarray]] = []
-        super().__init__(sinks, audit, memory, stream, replica, num_envs, other_steps)
+        super().__init__(targets, audit, memory, stream, replica, num_envs, other_steps)
         self._num_totals = len(self._read_first)
         self._counts: list[tuple[np.ndarray, Callable[[int], Call]]] = []
         self._narrow: list[tuple[Count, State]] = []
         self._rings: dict[int, tuple[Window, State]] = {}
-        self._add_parts(audit.cuts[replica], [0] if stream.rows else [])
-        for _, _, keep, states in sinks:
+        self._add_parts(audit.reset_stats[replica], [0] if stream.rows else [])
+        for _, _, accumulator, states in targets:
             state = states[replica]
-            if isinstance(keep, Window):  # Its slots are never read, and only new ones written.
-                self._rings[len(self._read_first)] = keep, state
-                self._add_parts(state, [ADDED, CLOCK] if num_envs > keep.size else [ADDED])
-            elif not isinstance(keep, Count):
+            if isinstance(
+                accumulator, Window
+            ):  # Its slots are never read, and only new ones written.
+                self._rings[len(self._read_first)] = accumulator, state
+                self._add_parts(state, [ADDED, CLOCK] if num_envs > accumulator.size else [ADDED])
+            elif not isinstance(accumulator, Count):
                 self._add_parts(state, range(LANES))
             elif len(state.arrays) == 1:  # It is only ever added to.
                 self._counts.append((state.arrays[0], _adding(state.variables[0])))
             else:
-                self._narrow.append((keep, state))
+                self._narrow.append((accumulator, state))
                 self._add_parts(state, range(len(state.arrays)))
         self._read = reader([variable for _, variable in self._read_first])
         self._adders = {index: _adding(self._read_first[index][1]) for index in self._rings}
@@ -87,7 +89,7 @@ class MirroredUpdate(HostUpdate):
         for index, (copy, _) in enumerate(self._read_first):
             if index < self._num_totals or copy.tobytes() != earlier[index].tobytes():
                 writes += self._writes(index, earlier[index])
-        at_once(writes)
+        uninterruptibly(writes)
         return True
 
     def _writes(self, index: int, earlier: np.ndarray) -> list[Call]:

@@ -7,8 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
-from tfmetrics.core.fields import standardised, step_type_of
-from tfmetrics.core.transitions import Batch, Layout, Transitions, covers
+from tfmetrics.core.transitions import Axes, Batch, Transitions, covers, standardised, step_type_of
 from tfmetrics.runtime import tracing
 
 
@@ -27,10 +26,10 @@ def steps_of(xp: Arrays, rollout: Any, batch: Batch) -> tuple[Any, Callable[[Arr
     return xp.size(xp.asarray(rollout.step_type), axis), step_at
 
 
-def for_each_step(observe: Callable[[Any], object], rollout: Any, layout: Layout) -> None:
+def for_each_step(observe: Callable[[Any], object], rollout: Any, axes: Axes) -> None:
     """Calls `observe` with each step. In a graph, this is one loop."""
     xp = tracing.arrays()
-    num_steps, step_at = steps_of(xp, rollout, Batch(xp, step_type_of(xp, rollout), layout, None))
+    num_steps, step_at = steps_of(xp, rollout, Batch(xp, step_type_of(xp, rollout), axes, None))
     _repeat(num_steps, lambda time: observe(step_at(time)))
 
 

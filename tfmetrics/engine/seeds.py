@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.fields import for_classes, standardised
 from tfmetrics.core.seeds import SeedsSpec, series_of_seeds
-from tfmetrics.core.transitions import Layout, covers
+from tfmetrics.core.transitions import Axes, covers, for_classes, standardised
 from tfmetrics.engine.deque import TFDeque
 from tfmetrics.engine.group import MetricGroup
 from tfmetrics.engine.handles import MetricHandle
@@ -22,13 +21,13 @@ def split_into_seeds(group: MetricGroup, handles: Sequence[MetricHandle], seeds:
     """Changes unused metrics, and the group that `join` gave them.
 
     Most built-in metrics keep the seeds apart as groups, in one update. Any other gets a copy for
-    each further seed, except a counter, which must have its `shares`.
+    each further seed, except a counter, which must have its `seed_counts`.
     """
-    states, followers = [], []
+    states, user_updates = [], []
     for handle in handles:
-        if (builtin := handle.fed) and handle.shares:
+        if (builtin := handle.fed) and handle.seed_counts:
             states.append(builtin.state)
-            handle = builtin = handle.shares
+            handle = builtin = handle.seed_counts
         if builtin is handle and SeedsSpec.can_hold(builtin.state.spec):
             builtin.state = _renewed(builtin.state, SeedsSpec.of(builtin.state.spec, seeds))
             builtin.group, builtin.series = (
@@ -44,8 +43,8 @@ def split_into_seeds(group: MetricGroup, handles: Sequence[MetricHandle], seeds:
                 copy.deepcopy(handle, _shared_by(handle.metric)) for _ in range(1, seeds)
             ]
             handle.metric.__handle__ = handle  # One of another library has had none so far.
-            followers.append(functools.partial(_feed_each, [handle, *handle.copies]))
-    group.split(states, followers, seeds)
+            user_updates.append(functools.partial(_feed_each, [handle, *handle.copies]))
+    group.split(states, user_updates, seeds)
 
 
 def _renewed(state: MetricState, spec: Any) -> MetricState:
@@ -61,10 +60,10 @@ def _shared_by(metric: Any) -> dict[int, Any]:
     return {id(each): each for each in others if getattr(each, "trainable_variables", ())}
 
 
-def _feed_each(handles: Sequence[MetricHandle], trajectory: Any, layout: Layout) -> None:
+def _feed_each(handles: Sequence[MetricHandle], trajectory: Any, axes: Axes) -> None:
     rows = standardised(for_classes(trajectory, ()))
-    shape, axis = tuple(rows.step_type.shape), int(layout is Layout.TIME_MAJOR)
-    has_axis = layout is Layout.STEP and len(shape) > 1
+    shape, axis = tuple(rows.step_type.shape), int(axes is Axes.TIME_MAJOR)
+    has_axis = axes is Axes.STEP and len(shape) > 1
     size = shape[axis] // len(handles) if len(shape) > axis else 0
 
     def share(seed: int, leaf: Any) -> Any:
@@ -76,4 +75,4 @@ def _feed_each(handles: Sequence[MetricHandle], trajectory: Any, layout: Layout)
 
     for seed, handle in enumerate(handles):
         own = tf.nest.map_structure(functools.partial(share, seed), rows)
-        handle.fed.group.observe(own, layout) if handle.fed else handle.feed(own, layout)
+        handle.fed.group.observe(own, axes) if handle.fed else handle.feed(own, axes)

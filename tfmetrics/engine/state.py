@@ -35,7 +35,7 @@ class State:
     def __reduce__(self) -> tuple[Any, ...]:
         return State, ([np.array(part) for part in self.read()],)  # No graph holds a copy.
 
-    def expose(self, first: tf.Variable | None = None) -> None:
+    def move_to_variables(self, first: tf.Variable | None = None) -> None:
         """Moves the parts into new variables; the first into `first`, if that is given."""
         if self.variables:
             return
@@ -99,7 +99,7 @@ def write(changes: Iterable[tuple[State, Edit]]) -> list[tf.Operation]:
     """Makes the edits. In a graph, returns their ops."""
     if not tf.executing_eagerly():
         return [edit.in_graph(state.variables) for state, edit in changes]
-    at_once([_eagerly(state, edit) for state, edit in changes])
+    uninterruptibly([_eagerly(state, edit) for state, edit in changes])
     return []
 
 
@@ -107,10 +107,10 @@ def show_count(count: Count, *states: State) -> None:
     """Makes the arrays of a count agree, after a change to the exact one or to the one shown."""
     for state in states:
         edits = count.load(HOST, state.arrays, count.content(HOST, state.arrays))
-        at_once([_in_array(state.arrays[edit.part], edit) for edit in edits])
+        uninterruptibly([_in_array(state.arrays[edit.part], edit) for edit in edits])
 
 
-def at_once(calls: Sequence[Call]) -> None:
+def uninterruptibly(calls: Sequence[Call]) -> None:
     """Calls C functions from a C loop, so that Ctrl-C and signal handlers see all done or none."""
     collections.deque(map(functools.partial.__call__, calls), maxlen=0)
 

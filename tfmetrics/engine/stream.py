@@ -13,7 +13,7 @@ from absl import logging
 from tfmetrics.core.accumulators import Edit
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.layout import FINISHED
-from tfmetrics.core.signals import Signal, Track
+from tfmetrics.core.signals import RunningTotal, Signal
 from tfmetrics.engine.episode_list import EpisodeList
 from tfmetrics.engine.inputs import InfoKey, InputReader
 from tfmetrics.engine.state import Changes, State
@@ -25,7 +25,7 @@ LENGTH = FINISHED + 1
 class _LastStep(threading.local):
     """What takes steps like a thread's last. Replicas have threads of their own, and get none."""
 
-    again: Callable[[Any], bool] | None = None
+    fast_path: Callable[[Any], bool] | None = None
     loops: Mapping[np.dtype, Callable[..., int]] = {}  # By the reward's dtype.
 
 
@@ -52,12 +52,12 @@ class Stream:
         self, batch_size: int | None, replicas: Replicas, own_list: EpisodeList | None = None
     ) -> None:
         self.batch_size, self.own_list, self._replicas = batch_size, own_list, replicas
-        self.is_exposed = False
-        self.rows: dict[Track, int] = {}
+        self.in_variables = False
+        self.rows: dict[RunningTotal, int] = {}
         self.lists: list[EpisodeList] = []
         self.states: list[State] = []  # Always this list, which outlives the stream.
         self.reader: InputReader
-        self._unknown: set[Track] = set()  # Those that would begin so in new room.
+        self._unknown: set[RunningTotal] = set()  # Those that would begin so in new room.
         self._last_warning = ""
         self.on_doubt: weakref.WeakMethod[Callable[[], None]] | None = None
         self.loaded_at: int | None = None
@@ -65,7 +65,7 @@ class Stream:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {
-            "is_exposed": False,
+            "in_variables": False,
             "lists": [],
             "updates": {},
             "last_step": None,
@@ -74,34 +74,48 @@ class Stream:
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
-        self.forget()
+        self.clear_caches()
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """Drops all that was worked out from the layout of the state."""
         self.updates: dict[int, Any] = {}
         self.last_step = _LastStep()
 
-    def carry(self, signals: Sequence[Signal], length: Track, keys: Sequence[InfoKey]) -> None:
+    def set_totals(
+        self, signals: Sequence[Signal], length: RunningTotal, keys: Sequence[InfoKey]
+    ) -> None:
         """From now on it reads and carries what these need. New totals are not known at first."""
-        tracks = [track for signal in signals for track in signal.tracks]
+        running_totals = [
+            running_total for signal in signals for running_total in signal.running_totals
+        ]
         self.reader = InputReader(signals, keys)
-        tracks = list(dict.fromkeys([length, *tracks] if tracks else []))
-        if tracks == list(self.rows):
+        running_totals = list(dict.fromkeys([length, *running_totals] if running_totals else []))
+        if running_totals == list(self.rows):
             return
         earlier, before = self.rows, [state.read()[0] for state in self.states]
         self.rows = dict(
-            zip(tracks, itertools.accumulate([1, *(t.size for t in tracks)]), strict=False)
+            zip(
+                running_totals,
+                itertools.accumulate([1, *(t.size for t in running_totals)]),
+                strict=False,
+            )
         )
-        self._make_room(self.num_envs if earlier and tracks else 0, expose=False)
+        self._make_room(self.num_envs if earlier and running_totals else 0, move_to_variables=False)
         for old, state in zip(before, self.states if self.num_envs else (), strict=False):
             (new,) = state.arrays
             new[FINISHED] = old[FINISHED]
-            for track, row in self.rows.items():
-                unseen = np.where(old[earlier[length]], track.start(False), track.start())
-                kept = old[earlier[track] :][: track.size] if track in earlier else unseen
-                new[row:][: track.size] = kept
-        if self.is_exposed:
-            self.expose()
+            for running_total, row in self.rows.items():
+                unseen = np.where(
+                    old[earlier[length]], running_total.start(False), running_total.start()
+                )
+                kept = (
+                    old[earlier[running_total] :][: running_total.size]
+                    if running_total in earlier
+                    else unseen
+                )
+                new[row:][: running_total.size] = kept
+        if self.in_variables:
+            self.move_to_variables()
 
     def check_batch_size(self, batch_size: Any) -> None:
         """Raises unless trajectories of this many environments can be tracked."""
@@ -128,12 +142,12 @@ class Stream:
             self._make_room(batch_size)
         self.batch_size = batch_size
 
-    def expose(self) -> None:
+    def move_to_variables(self) -> None:
         """Moves the totals into variables, now or as soon as there are any."""
-        self.is_exposed = True
+        self.in_variables = True
         if self.num_envs and not self.states[-1].variables:
-            self._replicas.each(lambda replica: self.states[replica].expose())
-            self.forget()
+            self._replicas.each(lambda replica: self.states[replica].move_to_variables())
+            self.clear_caches()
 
     def waiting(self) -> int:
         """The steps so far of the episodes that are the first of their environments."""
@@ -158,33 +172,41 @@ class Stream:
             self._make_room(num_envs)
         return [(self.states[0], Edit(0, saved["totals"]))]
 
-    def unpacked(self, replica: int) -> tuple[tf.Tensor, dict[Track, tf.Tensor]]:
+    def unpacked(self, replica: int) -> tuple[tf.Tensor, dict[RunningTotal, tf.Tensor]]:
         """In a graph, the first row and each track's `[B, ...]` totals."""
         rows = tf.unstack(self.states[replica].variables[0])
         return rows[FINISHED], {
-            track: tf.stack(rows[row:][: track.size], 1) if track.shape else rows[row]
-            for track, row in self.rows.items()
+            running_total: tf.stack(rows[row:][: running_total.size], 1)
+            if running_total.shape
+            else rows[row]
+            for running_total, row in self.rows.items()
         }
 
-    def packing(self, finished: tf.Tensor, totals_of: Callable[[Track], tf.Tensor]) -> Edit:
+    def packing(self, finished: tf.Tensor, totals_of: Callable[[RunningTotal], tf.Tensor]) -> Edit:
         """Undoes `unpacked`."""
         rows = [finished]
-        for track in self.rows:
-            rows += tf.unstack(totals_of(track), axis=1) if track.shape else [totals_of(track)]
+        for running_total in self.rows:
+            rows += (
+                tf.unstack(totals_of(running_total), axis=1)
+                if running_total.shape
+                else [totals_of(running_total)]
+            )
         return Edit(0, tf.stack(rows))
 
-    def start(self, tracks: Iterable[Track], is_known: bool) -> Changes:
+    def start(self, running_totals: Iterable[RunningTotal], is_known: bool) -> Changes:
         """The edits after which the episodes have had no step, or have had steps unseen.
 
         An episode that is not known counts for no metric of these tracks, nor as anyone's first.
         """
-        tracks = set(tracks)
-        self._unknown = self._unknown - tracks if is_known else self._unknown | tracks
-        rows = np.array([FINISHED, *self._rows_of(tracks)], np.int64)
+        running_totals = set(running_totals)
+        self._unknown = (
+            self._unknown - running_totals if is_known else self._unknown | running_totals
+        )
+        rows = np.array([FINISHED, *self._rows_of(running_totals)], np.int64)
         edit = Edit(0, self._started()[rows], at=rows) if self.num_envs else None
         return [(state, edit) for state in self.states if edit]
 
-    def save(self, xp: Arrays, tracks: Sequence[Track]) -> tuple[Array, Array]:
+    def save(self, xp: Arrays, running_totals: Sequence[RunningTotal]) -> tuple[Array, Array]:
         """Every replica's batch size, and a matrix with a row for each of their environments.
 
         With no room yet, a batch size of -1 says that the episodes are not known.
@@ -192,30 +214,34 @@ class Stream:
         if xp is not HOST:  # The graph could not save variables that come later.
             self.check_batch_size(self.batch_size or self.num_envs or None)
             self.fix_batch_size(self.batch_size or self.num_envs)
-        local = [xp.swap_axes(xp.take(s.read()[0], self._rows_of(tracks))) for s in self.states]
-        size = np.int64(self.num_envs or -bool(self._unknown.intersection(tracks)))
+        local = [
+            xp.swap_axes(xp.take(s.read()[0], self._rows_of(running_totals))) for s in self.states
+        ]
+        size = np.int64(self.num_envs or -bool(self._unknown.intersection(running_totals)))
         (sizes,) = self._replicas.stack(xp, [[size]] * len(local))
         if xp is HOST and sizes.max() <= 0:
             return sizes, local[0]  # Gathering nothing but empty tensors crashes the process.
         return sizes, self._replicas.join(xp, local)
 
-    def restore(self, xp: Arrays, tracks: Sequence[Track], sizes: Array, matrix: Array) -> Changes:
+    def restore(
+        self, xp: Arrays, running_totals: Sequence[RunningTotal], sizes: Array, matrix: Array
+    ) -> Changes:
         """The edits that load what `save` gave, if it fits these replicas and environments."""
         shares = self._local_shares(sizes, matrix) if xp is HOST else [matrix]
         if shares is None:
             is_ours = len(sizes) == self._replicas.count
             return self.start(
-                tracks, not np.any(sizes[self._replicas.ids[0]] if is_ours else sizes)
+                running_totals, not np.any(sizes[self._replicas.ids[0]] if is_ours else sizes)
             )
-        rows = self._rows_of(tracks)
+        rows = self._rows_of(running_totals)
         totals = (xp.swap_axes(xp.reshape(share, [self.num_envs, len(rows)])) for share in shares)
         return [(s, Edit(0, each, at=rows)) for s, each in zip(self.states, totals, strict=True)]
 
     def _meanings(self) -> list[str]:
         return [f"{t.source and t.source.label} {t.shape} {t.fold:d} {t.gamma}" for t in self.rows]
 
-    def _rows_of(self, tracks: Iterable[Track]) -> np.ndarray:
-        return np.array([self.rows[t] + i for t in tracks for i in range(t.size)], np.int64)
+    def _rows_of(self, running_totals: Iterable[RunningTotal]) -> np.ndarray:
+        return np.array([self.rows[t] + i for t in running_totals for i in range(t.size)], np.int64)
 
     def _local_shares(self, sizes: np.ndarray, matrix: np.ndarray) -> list[np.ndarray] | None:
         """Each local replica's saved rows, or None if the episodes in progress cannot go on."""
@@ -239,12 +265,12 @@ class Stream:
         starts = [t.start(t not in self._unknown) for t in self.rows for _ in range(t.size)]
         return np.repeat(np.array([0.0, *starts] if starts else [])[:, None], self.num_envs, 1)
 
-    def _make_room(self, num_envs: int, expose: bool = True) -> None:
+    def _make_room(self, num_envs: int, move_to_variables: bool = True) -> None:
         self.num_envs = num_envs
         self.states[:] = [State([self._started()]) for _ in self._replicas.ids]
-        self.forget()
-        if expose and self.is_exposed:
-            self.expose()
+        self.clear_caches()
+        if move_to_variables and self.in_variables:
+            self.move_to_variables()
 
     def _warn_of_dropping(self, saved: str, present: str) -> None:
         warning = (

@@ -10,8 +10,7 @@ from tfmetrics.config import configurable
 from tfmetrics.core.accumulators import Latest, Moments
 from tfmetrics.core.arrays import align
 from tfmetrics.core.rules import Rule
-from tfmetrics.core.signals import PerStep
-from tfmetrics.core.sources import Source, UserFunction, summed
+from tfmetrics.core.signals import PerStep, Source, UserFunction, summed
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import MEAN, Statistic
 from tfmetrics.metrics.builtin import BuiltinMetric, function_of, number_type

@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Arrays
-from tfmetrics.core.fields import standardised
 from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.spec import Value
-from tfmetrics.core.transitions import Layout
+from tfmetrics.core.transitions import Axes, standardised
 from tfmetrics.engine import (
     MetricHandle,
     SubclassHandle,
@@ -151,7 +150,7 @@ class TFStepMetric(tf.Module):
         Returns:
             The rollout.
         """
-        return self.__handle__.observe(rollout, Layout.of_rollout(time_major))
+        return self.__handle__.observe(rollout, Axes.of_rollout(time_major))
 
     def init_variables(self) -> tf.Operation | None:
         """Initialises the variables. Only a `tf.compat.v1` graph needs this.
@@ -184,11 +183,11 @@ class TFStepMetric(tf.Module):
         return scalars(xp, self.name, *value)
 
     @tf.autograph.experimental.do_not_convert
-    def _feed(self, trajectory: Any, layout: Layout) -> Any:
-        if layout is Layout.STEP:
+    def _feed(self, trajectory: Any, axes: Axes) -> Any:
+        if axes is Axes.STEP:
             return self._step(trajectory)
         self._check_caller()
-        rollout, time_major = standardised(trajectory), layout is Layout.TIME_MAJOR
+        rollout, time_major = standardised(trajectory), axes is Axes.TIME_MAJOR
         operation = tracing.in_order(lambda: self._traced_rollout(rollout, time_major))
         return trajectory if operation is None else tracing.after(operation, trajectory)
 
@@ -211,7 +210,7 @@ class TFStepMetric(tf.Module):
 
     @tf.function(autograph=False, reduce_retracing=True)
     def _traced_rollout(self, rollout: Any, time_major: bool) -> None:
-        for_each_step(self._traced_call, rollout, Layout.of_rollout(time_major))
+        for_each_step(self._traced_call, rollout, Axes.of_rollout(time_major))
 
     def _check_variables_merge(self) -> None:
         handle = self.__handle__

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfmetrics import engine
 from tfmetrics.config import within_memory_limit
 from tfmetrics.core.spec import Spec
-from tfmetrics.core.transitions import Layout
+from tfmetrics.core.transitions import Axes
 from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
@@ -37,7 +37,9 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
             batch_size = within_memory_limit("batch_size", batch_size, 8)
         own = self.__handle__
         replicas = own.replicas or Replicas(None)
-        self._builtin = engine.BuiltinHandle(own, spec.under(whole_games), replicas, batch_size)
+        self._builtin = engine.BuiltinHandle(
+            own, spec.with_whole_games(whole_games), replicas, batch_size
+        )
         methods = "call", "result", "reset"
         replaced = [m for m in methods if getattr(type(self), m) is not getattr(BuiltinMetric, m)]
         own.builtin, own.call = self._builtin, own.call if "call" in replaced else None
@@ -50,11 +52,11 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
         return engine.buffer_of(self._builtin)
 
     def __call__(self, trajectory: Any) -> Any:
-        return self.__handle__.observe(trajectory, Layout.STEP)
+        return self.__handle__.observe(trajectory, Axes.STEP)
 
     def call(self, trajectory: Any) -> Any:
         handle = self._builtin if self.__handle__.call else self.__handle__
-        return handle.observe(trajectory, Layout.STEP)
+        return handle.observe(trajectory, Axes.STEP)
 
     def result(self) -> Any:
         return self._builtin.group.results([self._builtin.state])[0]

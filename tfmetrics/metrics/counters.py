@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfmetrics.config import drop_in
-from tfmetrics.core.accumulators import Count, Counts, Moments
+from tfmetrics.core.accumulators import Count, CountView, Moments
 from tfmetrics.core.arrays import Arrays
 from tfmetrics.core.nests import is_tensor
 from tfmetrics.core.series import Series, scalars
@@ -21,10 +21,10 @@ _REMAINDER = "remainder"
 
 
 class _CountSpec(Spec):
-    keep: Count
+    accumulator: Count
 
-    def value(self, xp: Arrays, view: Counts) -> Value:
-        shown = view.count if self.dtype is tf.int64 else self.keep.split(xp, view.count)[0]
+    def value(self, xp: Arrays, view: CountView) -> Value:
+        shown = view.count if self.dtype is tf.int64 else self.accumulator.split(xp, view.count)[0]
         return Value(shown, view.count)
 
     def result(self, value: Value) -> Any:
@@ -54,7 +54,7 @@ class _Counter(BuiltinMetric):
         return scalars(xp, self.name, value.count if is_plain else value.result, None)
 
     def _variable(self) -> tf.Variable:
-        self._builtin.group.expose()
+        self._builtin.group.move_to_variables()
         return self._builtin.state.first_variable
 
     def _make_savers(self) -> dict[str, Saver]:
@@ -70,12 +70,12 @@ class _Counter(BuiltinMetric):
         return children
 
 
-class Shares(BuiltinMetric):
+class SeedCounts(BuiltinMetric):
     """Counts what `counter` does, in a form that can be split into seeds."""
 
     def __init__(self, counter: BuiltinHandle) -> None:
-        keep = Moments(has_spread=False)
-        spec = Spec(counter.state.spec.signal, keep, Statistic("sum"), tf.int64)
+        accumulator = Moments(has_spread=False)
+        spec = Spec(counter.state.spec.signal, accumulator, Statistic("sum"), tf.int64)
         super().__init__(counter.name, "", spec, whole_games=spec.signal.whole_games)
 
     def _series(self, xp: Arrays, value: Value) -> list[Series]:

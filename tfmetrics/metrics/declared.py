@@ -10,8 +10,17 @@ import tensorflow as tf
 from tfmetrics.config import configurable, one_of, positive_int, within_memory_limit
 from tfmetrics.core.accumulators import Moments
 from tfmetrics.core.arrays import Operation
-from tfmetrics.core.signals import FOLDS, PerEpisode, PerStep, Signal
-from tfmetrics.core.sources import REWARD, Source, UserFunction, info_source, summed
+from tfmetrics.core.signals import (
+    FOLDS,
+    REWARD,
+    PerEpisode,
+    PerStep,
+    Signal,
+    Source,
+    UserFunction,
+    info_source,
+    summed,
+)
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import MEAN, Statistic
 from tfmetrics.core.windows import Window
@@ -130,10 +139,10 @@ def _spec(signal: Signal, statistic: Any, buffer_size: BufferSize, dtype: tf.DTy
     if not isinstance(statistic, Statistic):
         name = "apply" if callable(statistic) else one_of("statistic", statistic, STATISTICS)
         statistic = Statistic(name, (statistic,) if callable(statistic) else ())
-    keep = buffer(buffer_size)
+    accumulator = buffer(buffer_size)
     extreme = {"max": Operation.MAX, "min": Operation.MIN}.get(statistic.name)
-    if isinstance(keep, Window):
-        keep = dataclasses.replace(keep, extremes=(extreme,))
+    if isinstance(accumulator, Window):
+        accumulator = dataclasses.replace(accumulator, extremes=(extreme,))
     elif statistic.arguments:
         raise ValueError(
             f"buffer_size must be a number, but is {buffer_size!r}. A quantile or a function needs "
@@ -141,5 +150,7 @@ def _spec(signal: Signal, statistic: Any, buffer_size: BufferSize, dtype: tf.DTy
         )
     else:  # Reports show the spread of the returns beside their mean.
         has_spread = statistic != MEAN or signal == RETURN
-        keep = dataclasses.replace(keep, has_spread=has_spread, needs_extremes=bool(extreme))
-    return Spec(signal, keep, statistic, number_type(dtype))
+        accumulator = dataclasses.replace(
+            accumulator, has_spread=has_spread, needs_extremes=bool(extreme)
+        )
+    return Spec(signal, accumulator, statistic, number_type(dtype))

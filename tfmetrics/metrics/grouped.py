@@ -11,10 +11,9 @@ import tensorflow as tf
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.accumulators import Moments
 from tfmetrics.core.arrays import Array, Arrays, Operation
-from tfmetrics.core.info import Column
+from tfmetrics.core.info import InfoValues
 from tfmetrics.core.series import Series, scalars
-from tfmetrics.core.signals import PerEpisode
-from tfmetrics.core.sources import Info, Source
+from tfmetrics.core.signals import Info, PerEpisode, Source
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import MEAN, Samples
 from tfmetrics.core.windows import Window
@@ -62,16 +61,18 @@ class GroupedMetric(BuiltinMetric):
                 "metric must be a built-in metric of episodes, such as AverageReturnMetric(), or a "
                 f"StepMetric, but is {metric!r}."
             )
-        inner, keep = state.spec, state.spec.keep
-        assert isinstance(keep, Moments | Window)
-        names = _names(groups, 8 * getattr(keep, "size", 4) * math.prod(keep.shape))
+        inner, accumulator = state.spec, state.spec.accumulator
+        assert isinstance(accumulator, Moments | Window)
+        names = _names(groups, 8 * getattr(accumulator, "size", 4) * math.prod(accumulator.shape))
         signal = dataclasses.replace(inner.signal, by=_group_source(by, names), groups=names)
-        keep = dataclasses.replace(keep, groups=len(names) + 1)  # The last is for strays.
-        if isinstance(keep, Moments):
-            has_spread = inner.report != MEAN and keep.has_spread
+        accumulator = dataclasses.replace(
+            accumulator, groups=len(names) + 1
+        )  # The last is for strays.
+        if isinstance(accumulator, Moments):
+            has_spread = inner.statistic != MEAN and accumulator.has_spread
             lanes = signal.by if isinstance(signal.by, tuple) else ()
-            keep = dataclasses.replace(keep, has_spread=has_spread, lane_groups=lanes)
-        spec = _GroupedSpec(signal, keep, inner.report, inner.dtype, inner.details)
+            accumulator = dataclasses.replace(accumulator, has_spread=has_spread, lane_groups=lanes)
+        spec = _GroupedSpec(signal, accumulator, inner.statistic, inner.dtype, inner.details)
         name = f"{state.name}ByGroup" if name is None else name
         whole_games = inner.signal.whole_games if whole_games is None else whole_games
         super().__init__(name, handle.prefix or "", spec, state.batch_size, whole_games)
@@ -105,7 +106,7 @@ class _GroupedSpec(Spec):
             macro = xp.where(total > 0, xp.cast(mean, tf.as_dtype(leaf.dtype)), leaf[0])
             return [*xp.unstack(leaf[:-1]), macro[()]]
 
-        nest = self.report(xp, view, self.dtype)
+        nest = self.statistic(xp, view, self.dtype)
         if tf.nest.is_nested(nest):
             leaves = zip(*map(by_name, tf.nest.flatten(nest)), strict=True)
             results = [tf.nest.pack_sequence_as(nest, list(of_group)) for of_group in leaves]
@@ -118,7 +119,7 @@ class _GroupedSpec(Spec):
             )
         )
 
-    def doubt(self, view: Any) -> str | None:
+    def warning(self, view: Any) -> str | None:
         if not (isinstance(self.signal.by, Source) and view.count[-1]):
             return None
         return (
@@ -155,5 +156,5 @@ def _group_source(by: Any, names: tuple[str, ...]) -> tuple[int, ...] | Source:
     return tuple(indices.tolist())
 
 
-def _from_one(xp: Arrays, info: Column) -> Array:
+def _from_one(xp: Arrays, info: InfoValues) -> Array:
     return xp.cast(info.values, tf.float64) + 1  # So that 0 is left for an episode without a group.

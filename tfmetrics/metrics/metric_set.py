@@ -8,9 +8,9 @@ import tensorflow as tf
 from tfmetrics import engine
 from tfmetrics.config import configurable
 from tfmetrics.core.accumulators import Count
-from tfmetrics.core.transitions import Layout
+from tfmetrics.core.transitions import Axes
 from tfmetrics.metrics.builtin import SAVED_NAMES
-from tfmetrics.metrics.counters import Shares
+from tfmetrics.metrics.counters import SeedCounts
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.tf_private import Checkpointed, is_trackable
 
@@ -106,7 +106,7 @@ class MetricSet(Checkpointed):
         Returns:
             The rollout.
         """
-        return self.__group__.observe(rollout, Layout.of_rollout(time_major))
+        return self.__group__.observe(rollout, Axes.of_rollout(time_major))
 
     def results(self) -> dict[str, Any]:
         """Reads every member. No other thread's update falls between two built-in members' reads.
@@ -121,14 +121,14 @@ class MetricSet(Checkpointed):
     def split_into_seeds(self, seeds: int) -> None:
         """Internal: from now on, a batch has a block of environments for each of so many seeds."""
         group = self.__group__
-        if group.is_used or group.seeds or group.is_exposed:
+        if group.is_used or group.seeds or group.in_variables:
             raise ValueError(
                 f"{self.name} has already been used, and cannot be split into seeds. Give the Run "
                 "new metrics, before any step, restore or tf.function uses them."
             )
         for handle in self._handles:
             if isinstance(handle, engine.BuiltinHandle) and isinstance(handle.state.store, Count):
-                handle.shares = engine.builtins_in(Shares(handle))[0]
+                handle.seed_counts = engine.builtins_in(SeedCounts(handle))[0]
         engine.split_into_seeds(group, self._handles, seeds)
         plain = (
             h for h in self._handles if isinstance(h, engine.BuiltinHandle) and h.group is group

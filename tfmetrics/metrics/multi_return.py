@@ -9,8 +9,7 @@ from tfmetrics.config import drop_in, within_memory_limit
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.nests import with_paths
 from tfmetrics.core.packing import Packing, pack
-from tfmetrics.core.signals import PerEpisode
-from tfmetrics.core.sources import Source
+from tfmetrics.core.signals import PerEpisode, Source
 from tfmetrics.core.spec import Spec
 from tfmetrics.metrics.base import TFMultiMetricStepMetric
 from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, number_type

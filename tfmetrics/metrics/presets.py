@@ -8,13 +8,14 @@ import tensorflow as tf
 
 from tfmetrics.config import configurable, drop_in, fraction, one_of
 from tfmetrics.core.arrays import Array, Arrays
-from tfmetrics.core.info import Column
+from tfmetrics.core.info import InfoValues
 from tfmetrics.core.nests import DENSE
 from tfmetrics.core.packing import pack
-from tfmetrics.core.signals import FOLDS, PerEpisode
-from tfmetrics.core.sources import (
+from tfmetrics.core.signals import (
+    FOLDS,
     REWARD,
     Info,
+    PerEpisode,
     Source,
     UserFunction,
     any_nonzero,
@@ -22,6 +23,8 @@ from tfmetrics.core.sources import (
     summed,
 )
 from tfmetrics.core.statistics import Statistic
+from tfmetrics.metrics import counters
+from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.builtin import BufferSize, function_of
 from tfmetrics.metrics.declared import RETURN, STATISTICS, EpisodeMetric, info_key
 from tfmetrics.trajectory import Trajectory
@@ -303,7 +306,7 @@ class EpisodeSumMetric(_Preset):
         super().__init__(name, prefix, dtype, batch_size, buffer_size, whole_games=whole_games)
 
 
-def _given_flags(xp: Arrays, info: Column) -> Array:
+def _given_flags(xp: Arrays, info: InfoValues) -> Array:
     flags = any_nonzero(xp, info.values)
     return flags if info.present is None else flags & info.present
 
@@ -314,3 +317,16 @@ def _single_flags(xp: Arrays, holds: Any) -> Array:
             f"predicate must return one value for each environment, but returned {holds}."
         )
     return any_nonzero(xp, holds)
+
+
+def default_metrics() -> list[TFStepMetric]:
+    """New metrics, configured as gin says."""
+    return [
+        counters.EnvironmentSteps(),
+        counters.NumberOfEpisodes(),
+        AverageReturnMetric(),
+        StdReturnMetric(),
+        MaxReturnMetric(),
+        MinReturnMetric(),
+        AverageEpisodeLengthMetric(),
+    ]

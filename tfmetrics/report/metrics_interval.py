@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfmetrics.core.accumulators import Count
 from tfmetrics.core.arrays import HOST
-from tfmetrics.core.signals import Track
+from tfmetrics.core.signals import RunningTotal
 from tfmetrics.engine import (
     BuiltinHandle,
     MetricGroup,
@@ -84,7 +84,7 @@ class MetricsInterval:
         self._builtins, self._counter = builtins_in(metrics), step_counter_in(metrics)
         copies = [each.builtin for own in self._handles for each in own.copies if each.builtin]
         self._emptied = [
-            each for each in self._builtins + copies if each.state.spec.keep.until_report
+            each for each in self._builtins + copies if each.state.spec.accumulator.until_report
         ]
         for each in self._emptied:
             if each.emptied_by and each.emptied_by():
@@ -306,7 +306,7 @@ class _RewardPerStep:
     def _now(self) -> tuple[int, np.ndarray]:
         for each in self._returns:
             track = each.state.spec.signal.value
-            assert isinstance(track, Track)
+            assert isinstance(track, RunningTotal)
             return each.group.counts()[0], each.group.open_totals(track)
         return 0, np.zeros((2, 1))
 

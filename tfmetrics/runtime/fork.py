@@ -16,7 +16,7 @@ class Inherited(Protocol):
     def after_fork(self) -> None: ...
 
 
-heirs: "weakref.WeakSet[Inherited]" = weakref.WeakSet()
+listeners: "weakref.WeakSet[Inherited]" = weakref.WeakSet()
 _lacks_threads = False
 
 
@@ -38,8 +38,8 @@ def refuse_update() -> None:
 def _in_child() -> None:
     global _lacks_threads
     _lacks_threads = tf_private.has_started()
-    for heir in heirs:
-        heir.after_fork()
+    for listener in listeners:
+        listener.after_fork()
 
 
 if hasattr(os, "register_at_fork"):  # Windows cannot fork.

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.config import configurable, instance_of
-from tfmetrics.core.fields import Recorded, for_functions
+from tfmetrics.core.transitions import Recorded, for_functions
 from tfmetrics.report.arguments import as_floats, as_integers, check_name
 from tfmetrics.report.logfile.log_file import LogFile
 from tfmetrics.report.logfile.rows import Row

@@ -194,14 +194,14 @@ class EvaluationCallback(ScheduledEvaluation):
     def get_state(self) -> dict[str, Any]:
         """With the metrics whose info keys have come, since later episodes without one fail."""
         states = (each.state for each in builtins_in(self.metrics))
-        names = [each.name for each in states if each.key and each.key.has_come]
+        names = [each.name for each in states if each.key and each.key.was_seen]
         return super().get_state() | ({"have_keys": names} if names else {})
 
     def set_state(self, saved: dict[str, Any]) -> None:
         super().set_state(saved)
         for each in builtins_in(self.metrics):
             if each.state.key and each.name in saved.get("have_keys", ()):
-                each.state.key.has_come = True
+                each.state.key.was_seen = True
 
     def __enter__(self) -> "EvaluationCallback":
         self._evaluation.normalise_like(self._training_envs())  # To refuse before the run begins.

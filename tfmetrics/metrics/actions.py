@@ -1,25 +1,26 @@
-"""The newest actions themselves."""
+"""Metrics of actions: the newest ones themselves, and how often each is taken."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfmetrics.config import drop_in
-from tfmetrics.core.arrays import Arrays
-from tfmetrics.core.nests import with_paths
+from tfmetrics.config import configurable, drop_in, within_memory_limit
+from tfmetrics.core.accumulators import Frequencies
+from tfmetrics.core.arrays import Array, Arrays, Operation
+from tfmetrics.core.nests import DENSE, with_paths
 from tfmetrics.core.packing import Packing, pack
 from tfmetrics.core.rules import Rule
 from tfmetrics.core.series import Series
-from tfmetrics.core.signals import PerStep
-from tfmetrics.core.sources import Source, as_matrix
+from tfmetrics.core.signals import PerStep, Source, as_matrix
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import Samples
 from tfmetrics.core.windows import Window
-from tfmetrics.metrics.base import TFHistogramStepMetric
-from tfmetrics.metrics.builtin import BuiltinMetric
+from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric
+from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, number_type
 from tfmetrics.metrics.declared import window
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
@@ -59,7 +60,7 @@ class ChosenActionHistogram(BuiltinMetric, TFHistogramStepMetric):
             )
         if isinstance(dtype, int):
             raise ValueError(f"dtype must be a type, but is {dtype}; pass buffer_size by keyword.")
-        signal = PerStep(_ACTIONS, None if skip_boundaries else Rule.EVERY_ROW)
+        signal = PerStep(_ACTIONS, None if skip_boundaries else Rule.EVERY_TRANSITION)
         # Before its first step, a worker may already read the others' actions.
         unseen = tf.float64 if Replicas.of_scope().span_workers else tf.int32
         spec = _ActionsSpec(
@@ -98,18 +99,18 @@ class _ActionsSpec(Spec):
     def value(self, xp: Arrays, view: Samples) -> Value:
         return Value(self.packing.unpack(xp, view.data()), view.count)
 
-    def covering(self, num_episodes: int) -> Spec:
+    def for_evaluation(self, num_episodes: int) -> Spec:
         return self
 
     def describe(self) -> dict[str, Any]:
         actions = self.packing.to_json() if self.is_known else None
         return {**self.signal.describe(), **self.details, "actions": actions}
 
-    def items(self) -> tf.TensorSpec:
+    def item_spec(self) -> tf.TensorSpec:
         is_one = isinstance(self.packing.specs, tf.TensorSpec)
-        return self.packing.specs if is_one else super().items()
+        return self.packing.specs if is_one else super().item_spec()
 
-    def fitted(self, field: Any) -> Spec:
+    def with_shapes_from(self, field: Any) -> Spec:
         if field is None:
             return self._holding(self.packing)
         form = tuple((path, tuple(a.shape[1:]), type(a), a.dtype) for path, a in with_paths(field))
@@ -127,12 +128,14 @@ class _ActionsSpec(Spec):
     def _holding(self, actions: Packing) -> "_ActionsSpec":
         spec = self
         if not self.is_known:
-            assert isinstance(self.keep, Window)
+            assert isinstance(self.accumulator, Window)
             ours = tf.nest.map_structure(
                 lambda given: tf.TensorSpec(given.shape, self.dtype or given.dtype), actions.specs
             )
-            keep = window(self.keep.size, (actions.size,))
-            spec = dataclasses.replace(self, keep=keep, packing=Packing(ours), is_known=True)
+            accumulator = window(self.accumulator.size, (actions.size,))
+            spec = dataclasses.replace(
+                self, accumulator=accumulator, packing=Packing(ours), is_known=True
+            )
         if actions.shapes() != spec.packing.shapes():
             raise ValueError(
                 f"{self.name} holds actions like {self.packing.specs}, but got {actions.specs}. "
@@ -147,3 +150,74 @@ class _ActionsSpec(Spec):
                     "give it a wider or floating dtype."
                 )
         return spec
+
+
+@configurable
+class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
+    """The fraction of the most recent steps that took each discrete action.
+
+    The result has the shape `[num_actions]`. It is all zeros before the first step, and NaN while
+    the window holds an action that is out of range. Steps that only reset do not count. See
+    `TFStepMetric` for the other arguments.
+
+    Args:
+        num_actions: The actions are the integers from 0 to `num_actions - 1`.
+        buffer_size: How many actions to cover. None covers all since `reset()`, and "report" all
+            since the last report.
+    """
+
+    def __init__(
+        self,
+        num_actions: int,
+        name: str = "ActionFrequency",
+        prefix: str = "Metrics",
+        dtype: tf.DType = tf.float32,
+        buffer_size: BufferSize = 100,
+        *,
+        whole_games: bool | None = None,
+    ) -> None:
+        self._num_actions = size = within_memory_limit("num_actions", num_actions, 8)
+        if not number_type(dtype).is_floating:
+            raise ValueError(f"dtype must be a floating type, but is {dtype!r}.")
+        is_window = buffer_size not in (None, "report")
+        accumulator = (
+            window(buffer_size) if is_window else Frequencies(size, buffer_size == "report")
+        )
+        signal = PerStep(Source("action counts", "action", _indices))
+        spec = _FrequencySpec(
+            signal, accumulator, dtype=number_type(dtype), details={"num_actions": size}
+        )
+        super().__init__(name, prefix, spec, whole_games=whole_games)
+
+    @property
+    def metric_names(self) -> Sequence[str]:
+        """The names of the parts of the result: "0", "1" and so on."""
+        return [str(action) for action in range(self._num_actions)]
+
+
+class _FrequencySpec(Spec):
+    def value(self, xp: Arrays, view: Any) -> Value:
+        count, by_action = self._frequencies().of(view) if isinstance(view, Samples) else view
+        steps = xp.cast(count, tf.float64)
+        is_whole = xp.equal(xp.reduce(Operation.SUM, by_action), steps)
+        shares = xp.where(is_whole, by_action / xp.maximum(steps, 1), np.nan)
+        return Value(xp.cast(shares, self.dtype), count)
+
+    def item_spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec([], tf.int64)
+
+    def for_evaluation(self, num_episodes: int) -> Spec:
+        return dataclasses.replace(self, accumulator=self._frequencies())
+
+    def _frequencies(self) -> Frequencies:
+        return Frequencies(self.details["num_actions"])
+
+
+def _indices(xp: Arrays, action: Any) -> Array:
+    is_scalar = isinstance(action, DENSE) and math.prod(n or 2 for n in action.shape[1:]) == 1
+    if not is_scalar or tf.as_dtype(action.dtype).is_floating:
+        raise ValueError(
+            "ActionFrequencyMetric needs one integer action for each environment, but got "
+            f"{action}; use ChosenActionHistogram for other actions."
+        )
+    return xp.reshape(action, [-1])

@@ -38,7 +38,7 @@ def test_control_characters_are_spelled_out(absl_log):
     assert fact == "a: gin\\x9b = one\n\ttwo\\x1b[0m"
 
 
-def test_also_by_log_metrics_and_in_our_warnings_but_not_in_the_users(absl_log):
+def test_log_metrics_and_our_warnings_escape_control_characters_but_the_users_do_not(absl_log):
     tfm.log_metrics([tfm.EnvironmentSteps(name="a\x1b[2J\nb")], prefix="\x07")
     metrics = tfm.MetricSet([tfm.GroupedMetric(tfm.MaxReturnMetric(), ["a"], name="c\x1b\n")])
     feed(metrics, "FL:1").results()
@@ -53,7 +53,7 @@ def test_values_share_lines_at_four_digits(absl_log):
     stats = {"eval/a": 2 / 3, "loss": -1.23456e-7, "q/max": math.nan, "eval/b/c": 1e20}
     tfm.ConsoleWriter().write(report_of(1, {**stats, "updates": 1234567, "top": math.inf}))
     assert absl_log()[0].split("\n\t")[1:] == [
-        "loss = -1.235e-07, q/max = nan, updates = 1234567, top = inf",
+        "loss = -1.235e-07, updates = 1234567, top = inf, q/max = nan",
         "eval/ a = 0.6667, b/c = 1e+20",
     ]
 

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -112,8 +113,9 @@ def test_a_resume_restores_every_seed_and_its_episodes(tmp_path, alone, compile)
 
 def test_the_tools_take_the_folder_for_that_many_runs(tmp_path, absl_log):
     train(tmp_path / "a")
-    assert "loss = " in (shown := "".join(absl_log()))
-    assert "over seeds)" in shown
+    assert re.search(r"loss = \S+ \+/- \d", shown := "".join(absl_log()))
+    assert f"episodes of {SEEDS} seeds" in shown
+    assert "EnvironmentSteps" not in shown
     result = analysis.compare({"a": tmp_path / "a"}, key="loss", resamples=100)
     assert np.shape(result["methods"]["a"]["scores"]) == (SEEDS, 1)
     analysis.plot(tmp_path / "a", out=tmp_path / "plot.png")

@@ -28,7 +28,8 @@ class ConsoleWriter:
 
     The values follow on one line, at four digits or as whole numbers. Keys that share a prefix,
     such as `eval/`, get a line of their own. `EnvironmentSteps` and `AverageReturn` are not
-    repeated if the first line has their values. The last lines say why any metric is absent.
+    repeated if the first line has their values. With many seeds, a value is their mean, and `+/-`
+    gives their standard deviation unless it is 0. The last lines say why any metric is absent.
     """
 
     def __init__(self) -> None:
@@ -107,14 +108,20 @@ def _describe_returns(report: Report) -> str | None:
     if not returns.num:
         return "no episode has finished"
     episodes = "1 episode" if returns.num == 1 else f"{returns.num} episodes"
+    if seeds := _num_seeds(report):
+        episodes += f" of {seeds} seeds"
     return f"mean return {_rounded(returns.mean)} (std {_rounded(returns.std)}) over {episodes}"
+
+
+def _num_seeds(report: Report) -> int:
+    return next((len(seeds) for s in report.stats.values() if (seeds := s.seeds) is not None), 0)
 
 
 def _values_shown(report: Report) -> dict[str, str]:
     """The text of each value that the first line does not have."""
     texts = {key: _rounded(summary.value) for key, summary in report.stats.items()}
     for key, spread in report.spreads().items():
-        texts[key] += f" (std {_rounded(spread)} over seeds)"
+        texts[key] += f" +/- {_rounded(spread)}" if spread else ""
     in_headline = {"EnvironmentSteps": str(report.step)}
     if report.returns and report.returns.num:
         in_headline["AverageReturn"] = _rounded(report.returns.mean)
@@ -126,9 +133,9 @@ def _lines_of(texts: Mapping[str, str]) -> list[str]:
     prefixes = {key: key[: key.find("/") + 1] for key in texts}
     counts = collections.Counter(prefixes.values())
     groups: dict[str, list[str]] = {"": []}
-    for key, text in texts.items():
+    for key in sorted(texts, key=lambda key: bool(prefixes[key])):  # Plain keys come first.
         prefix = prefixes[key] if counts[prefixes[key]] > 1 else ""
-        groups.setdefault(prefix, []).append(f"{key.removeprefix(prefix)} = {text}")
+        groups.setdefault(prefix, []).append(f"{key.removeprefix(prefix)} = {texts[key]}")
     return [
         (f"{prefix} " if prefix else "") + ", ".join(values)
         for prefix, values in groups.items()

@@ -67,7 +67,7 @@ def test_every_metric_is_as_if_the_learner_had_taken_the_steps(make):
 
 
 @pytest.mark.parametrize("in_graphs", ["actor", "learner"])
-def test_graphs_and_the_learners_own_steps(in_graphs):
+def test_actors_in_graphs_add_to_the_learners_own_steps(in_graphs):
     learner, actor = (tfm.StatsReporter("train", [], make_set(BUILT_IN)) for _ in range(2))
     updates = {"actor": actor.metrics.update_rollout, "learner": learner.metrics.update_rollout}
     updates[in_graphs] = tf.function(updates[in_graphs])
@@ -92,7 +92,7 @@ def test_a_wide_actors_windows_keep_their_sample():
         np.testing.assert_allclose(*pair, rtol=1e-6)
 
 
-def test_replicas_on_either_side():
+def test_the_actor_and_the_learner_may_have_replicas():
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     with strategy.scope():
         learner, actor = usual(buffer_size=3), usual(buffer_size=3)
@@ -108,7 +108,7 @@ def test_replicas_on_either_side():
 
 
 @pytest.mark.parametrize("in_graph", [False, True])
-def test_stats_of_every_aggregation(in_graph):
+def test_stats_merge_by_their_aggregation(in_graph):
     learner, rng, sent = reporter_of(), np.random.default_rng(0), []
     kinds = [kind for kind in Aggregation if not (in_graph and kind is Aggregation.HISTOGRAM)]
     for scale in (1, 100, 0.01):
@@ -220,7 +220,7 @@ class Doubled(tfm.AverageReturnMetric):
         return 2 * super().result()
 
 
-def test_a_subclass_of_a_built_in_metric_and_a_keras_metric_of_the_learners():
+def test_a_subclass_merges_and_the_learner_may_have_a_keras_metric_of_its_own():
     learner = reporter_of(Doubled(), loss := tf.keras.metrics.Mean("loss"))
     loss.update_state(0.5)
     learner.merge(after(reporter_of(Doubled()), "FL:1 FL:2"))

@@ -240,7 +240,7 @@ def test_zeros_that_a_power_cut_left_after_the_checkpoint_are_set_aside(name, wh
 
 
 @each_format
-def test_zeros_at_the_start_of_a_log_that_was_empty_at_the_checkpoint(name, tmp_path):
+def test_a_log_that_was_empty_at_the_checkpoint_goes_on_after_zeros_at_its_start(name, tmp_path):
     with start(tmp_path / name) as (log, write):
         position = log.position()
         write(1, 10, 20, 30)

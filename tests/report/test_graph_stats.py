@@ -69,7 +69,7 @@ def test_the_statistics_are_numpys(reporter, jit_compile, absl_log):
 
 
 @with_and_without_xla
-def test_loops_branches_and_gradients(reporter, jit_compile):
+def test_loops_and_branches_record_and_gradients_are_unchanged(reporter, jit_compile):
     weight = tf.Variable(2.0)
 
     @tf.function(jit_compile=jit_compile)
@@ -193,14 +193,14 @@ def test_learner_threads_lose_nothing_while_another_reports(reporter, jit_compil
         assert all(x.min <= x.mean <= x.max for x in parts)
 
 
-def test_more_keys_than_a_table_holds(reporter):
+def test_a_function_may_record_more_keys_than_a_table_holds(reporter):
     values = {str(index): float(index) for index in range(260)}
     tf.function(lambda: reporter.add_stat("x", values))()
     assert reported(reporter) == {f"x/{key}": value for key, value in values.items()}
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
-def test_named_tuples_masks_and_none(reporter, wrap):
+def test_named_tuples_give_keys_and_masked_values_and_none_do_not_count(reporter, wrap):
     Losses = collections.namedtuple("Losses", "critic actor extra")
     masked = np.ma.array([1, 99], mask=[False, True])
 
@@ -269,7 +269,7 @@ def test_each_part_of_a_list_keeps_its_own_type(reporter, jit_compile):
 
 
 @with_and_without_xla
-def test_the_last_of_a_masked_tensor(reporter, jit_compile):
+def test_set_stat_keeps_the_last_element_that_a_mask_chose(reporter, jit_compile):
     record = tf.function(lambda x: reporter.set_stat("x", x[x > 2]), jit_compile=jit_compile)
     for values in ([3, 4, 0, 0], [0, 9, 8, 0], [0, 0, 0, 0]):
         record(tf.constant(values))

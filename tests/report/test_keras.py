@@ -47,7 +47,7 @@ def test_each_epoch_is_a_report_under_keras_names_and_a_further_fit_counts_on(tm
 
 
 @pytest.mark.parametrize("has_steps", [True, False])
-def test_in_a_training_loop_it_only_records(has_steps):
+def test_the_callback_writes_no_report_beside_a_built_in_metric(has_steps):
     metrics = [feed(tfm.EnvironmentSteps(), "FM MM")] if has_steps else []
     reporter = tfm.StatsReporter("train", [log := ListWriter()], metrics)
     callback = tfm.KerasCallback(reporter, write=None if has_steps else False)

@@ -49,7 +49,7 @@ def test_an_image_reaches_the_folder_and_tensorboard(run, given, expected):
 
 
 @pytest.mark.parametrize("size", [(32, 48), (33, 47), (1, 1)])
-def test_so_does_a_video(run, size):
+def test_a_video_reaches_the_folder_and_tensorboard(run, size):
     greys = [0, 100, 200]
     run.reporter.add_video("agent", np.uint8([np.full((*size, 3), g) for g in greys]), fps=12.5)
     run.reporter.write_stats(3)
@@ -128,7 +128,7 @@ def test_any_key_stays_within_the_folder(tmp_path):
     assert len(list(tmp_path.glob("run/media/**/0.png"))) == len(list(tmp_path.rglob("*.png"))) == 6
 
 
-def test_a_loop_reports_one_at_its_own_step(run):
+def test_a_loop_reports_an_image_at_its_own_step(run):
     recorder = tfm.Recorder(run.metrics, "same_step")
     for step in run:
         recorder.step(1.0, False)

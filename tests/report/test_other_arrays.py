@@ -17,7 +17,7 @@ def from_torch(values, dtype):
 
 @pytest.mark.parametrize("dtype", ["bool", "int32", "bfloat16", "float16", "float32"])
 @pytest.mark.parametrize("make", [from_jax, from_torch])
-def test_arrays_of_another_library(make, dtype, tmp_path):
+def test_arrays_of_another_library_are_recorded(make, dtype, tmp_path):
     one, some = make(1, dtype), make([[1, 0], [1, 1]], dtype)
     with tfm.StatsReporter("train", [tfm.JsonlWriter(tmp_path / "log")]) as reporter:
         reporter.add_property("array", some)

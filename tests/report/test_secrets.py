@@ -60,7 +60,7 @@ def test_two_levels_may_name_a_secret_together():
     assert masked("config", config) == config | {"wandb": {"key": "***", "project": "rl"}}
 
 
-def test_it_still_shows_that_no_secret_was_given():
+def test_an_empty_secret_is_not_masked():
     for value in ({"token": None, "use_auth_token": True, "password": ""}, "f.token = None\n"):
         assert masked("args", value) == value
 
@@ -90,7 +90,7 @@ def test_it_still_shows_that_no_secret_was_given():
         (f"login hf_{'aB' * 17}", "login ***"),
     ],
 )
-def test_secrets_within_text(value, expected):
+def test_secrets_within_text_are_masked(value, expected):
     assert masked("note", value) == expected == masked("note", expected)
 
 

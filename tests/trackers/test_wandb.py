@@ -144,7 +144,7 @@ def test_each_key_is_plotted_against_its_step_in_every_run(start):
         assert [pair for pair in defined if pair[1]] == [("train/loss", "train_step")]
 
 
-def test_a_histogram(start):
+def test_a_histogram_keeps_its_buckets(start):
     run, values = start(), np.random.default_rng(0).normal(size=1000)
     stats = {"x": [*values, math.nan], "same": [3, 3]}
     summaries = {k: tfm.StatsSummary.of(v, tfm.Aggregation.HISTOGRAM) for k, v in stats.items()}

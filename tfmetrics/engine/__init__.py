@@ -24,7 +24,7 @@ from tfmetrics.engine.handles import (
     values_of,
     with_companions,
 )
-from tfmetrics.engine.merge import draining, merged_results, merging
+from tfmetrics.engine.merge import MetricSnapshot, draining, merged_results, merging
 from tfmetrics.engine.rollouts import for_each_step
 from tfmetrics.engine.seeds import split_into_seeds
 from tfmetrics.engine.stream import Stream
@@ -36,6 +36,7 @@ __all__ = [
     "Episodes",
     "MetricGroup",
     "MetricHandle",
+    "MetricSnapshot",
     "Progress",
     "Stream",
     "SubclassHandle",

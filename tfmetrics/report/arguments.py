@@ -1,7 +1,6 @@
 """Checks on what callers pass to the reporter and the writers."""
 
 import re
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +10,7 @@ from tfmetrics.core.nests import on_host
 # A log holds one record a line, as UTF-8 text.
 _UNWRITABLE = re.compile("[\0\n\r\ud800-\udfff]")
 
-NUMBERS = frozenset({float, int, bool, np.float32, np.float64, np.int32, np.int64, np.bool_})
+NUMBERS = float, int, bool, np.float32, np.float64, np.int32, np.int64, np.bool_
 
 
 def check_name(name: str, argument: str) -> None:
@@ -20,25 +19,27 @@ def check_name(name: str, argument: str) -> None:
         raise ValueError(f"{argument} must be a non-empty string of one line, got {name!r}.")
 
 
-def as_floats(values: Any, argument: str) -> np.ndarray:
+def as_floats(values: object, argument: str) -> np.ndarray:
     """Returns numbers, or arrays of any library, as a float64 array of the same shape."""
     return _as_array(values, np.float64, f"{argument} must hold real numbers")
 
 
-def as_integers(values: Any, argument: str) -> np.ndarray:
+def as_integers(values: object, argument: str) -> np.ndarray:
     """Returns integers, or arrays of any library, as an int64 array of the same shape."""
     return _as_array(values, np.int64, f"{argument} must hold integers")
 
 
-def as_index(value: Any, argument: str) -> int:
+def as_index(value: object, argument: str) -> int:
     """Returns an integer scalar of any kind, 0 or more, as an int."""
+    if type(value) is int and 0 <= value < 2**63:
+        return value
     index = as_integers(value, argument)
     if index.ndim or index < 0:
         raise ValueError(f"{argument} must be one integer, 0 or more, got {value!r}.")
     return int(index)
 
 
-def _as_array(values: Any, dtype: type, requirement: str) -> np.ndarray:
+def _as_array(values: object, dtype: type, requirement: str) -> np.ndarray:
     if np.ma.is_masked(values):
         raise ValueError(f"{requirement}, but some are masked. Leave those out, or fill them in.")
     try:

@@ -44,7 +44,7 @@ class Histogram:
 
     @classmethod
     def of_row(cls, row: np.ndarray) -> Histogram | None:
-        """That of a row like `EMPTY_ROW`."""
+        """Converts a graph's histogram, which is a row like `EMPTY_ROW`. None if it is empty."""
         low, high, width, *counts = row.tolist()
         if low > high:
             return None

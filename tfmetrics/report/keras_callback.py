@@ -1,7 +1,6 @@
 """The values of Keras' `fit`, for a reporter."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
@@ -9,6 +8,7 @@ from tfmetrics.config import flag_or_none
 from tfmetrics.engine import builtins_in
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.reporter import StatsReporter
+from tfmetrics_logs.files.labels import leaves
 
 
 class KerasCallback(tf.keras.callbacks.Callback):
@@ -33,15 +33,10 @@ class KerasCallback(tf.keras.callbacks.Callback):
         self.reporter = reporter
         self._writes = not builtins_in(reporter.metrics) if write is None else write
 
-    def on_epoch_end(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
-        for key, value in (logs or {}).items():
-            self.reporter.add_stat(key, _by_element(key, value))
+    def on_epoch_end(self, epoch: int, logs: Mapping[str, object] | None = None) -> None:
+        for path, value in leaves(logs or {}):
+            key = "/".join(path)
+            numbers = as_floats(value, f"Keras' value {key!r}").ravel()
+            self.reporter.add_stat(key, numbers if numbers.size == 1 else dict(enumerate(numbers)))
         if self._writes:  # Each call of `fit` counts its epochs anew.
             self.reporter.write_stats(max(epoch, self.reporter.last_step or 0) + 1)
-
-
-def _by_element(key: str, value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _by_element(key, part) for name, part in value.items()}
-    numbers = as_floats(value, f"Keras' value {key!r}").ravel()
-    return numbers if numbers.size == 1 else dict(enumerate(numbers))

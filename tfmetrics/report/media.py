@@ -48,7 +48,7 @@ class Media:
         return self.path.suffix == ".mp4"
 
 
-def image_of(array: Any, argument: str, is_first: bool) -> Media:
+def image_of(array: object, argument: str, is_first: bool) -> Media:
     """Encodes an `[H, W]` or `[H, W, C]` array. Errors call it `argument`."""
     content = io.BytesIO()
     as_picture(array, argument, is_first).save(content, "PNG")
@@ -57,7 +57,7 @@ def image_of(array: Any, argument: str, is_first: bool) -> Media:
     return media
 
 
-def video_of(frames: Any, fps: Any, argument: str, is_first: bool) -> Media:
+def video_of(frames: Iterable[object], fps: float, argument: str, is_first: bool) -> Media:
     """Encodes a `[T, H, W, C]` array, or any iterable of images, one frame at a time."""
     shape = tuple(getattr(frames, "shape", ()))
     is_one_image = len(shape) == 3 and shape[-1] in _CHANNELS
@@ -72,7 +72,7 @@ def video_of(frames: Any, fps: Any, argument: str, is_first: bool) -> Media:
         return encoder.finish()
 
 
-def as_picture(array: Any, argument: str, is_first: bool = True) -> Image.Image:
+def as_picture(array: object, argument: str, is_first: bool = True) -> Image.Image:
     """Clips integers to 0 to 255, and floats to 0 to 1. A key's first image must be near that."""
     pixels = on_host(array)
     has_shape = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)
@@ -108,9 +108,9 @@ def import_pyav() -> ModuleType:
 class VideoEncoder:
     """Writes frames to an H.264 file as they come, in bounded memory. Use it in a `with` block."""
 
-    def __init__(self, fps: Any, argument: str, is_first: bool = True) -> None:
+    def __init__(self, fps: float, argument: str, is_first: bool = True) -> None:
         av = import_pyav()
-        if not (isinstance(fps, numbers.Real) and 0.01 <= float(fps) <= 1000):
+        if not (isinstance(fps, float | numbers.Real) and 0.01 <= float(fps) <= 1000):
             raise ValueError(f"fps must be a number from 0.01 to 1000, but is {fps!r}.")
         self._rate = fractions.Fraction(float(fps)).limit_denominator(1001)
         self._argument, self._to_frame = argument, av.VideoFrame.from_image
@@ -121,7 +121,7 @@ class VideoEncoder:
         self._previews: list[Image.Image] = []
         self._count, self._stride, self._is_first = 0, 1, is_first
 
-    def add(self, frame: Any) -> None:
+    def add(self, frame: object) -> None:
         """Takes an image of the same size as the first."""
         is_first = self._is_first and not self._count
         picture = as_picture(frame, f"Each frame of {self._argument}", is_first).convert("RGB")

@@ -4,7 +4,7 @@ import collections
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,6 @@ from tfmetrics.report.arguments import NUMBERS, as_floats, check_name
 from tfmetrics.report.graph_stats import (
     GraphStats,
     as_real_tensor,
-    is_tracing,
     is_tracing_for_dataset,
     send_to_host,
 )
@@ -27,56 +26,65 @@ from tfmetrics.report.summary import (
     summarize_seeds,
 )
 from tfmetrics.runtime.tf_private import in_export
+from tfmetrics.runtime.tracing import is_tracing
+from tfmetrics_logs.files.labels import leaves
 
-_MAX_WAITING = 512
+_MOST_BUFFERED = 512
 
 
 class Entry(NamedTuple):
+    """One array or tensor of a stat. With `has_seeds`, its first axis is that of the seeds."""
+
     key: str
-    values: Any
+    values: object
     aggregation: Aggregation
     has_seeds: bool = False
 
     def summary(self) -> StatsSummary:
         of = summarize_seeds if self.has_seeds else summarize
-        return of(self.values, self.aggregation, f"For key {self.key!r}, value")
+        return of(self.values, self.aggregation, _argument(self.key))
 
 
-def entries_of(key: str, value: Any, aggregation: Aggregation, seeds: int = 0) -> Iterator[Entry]:
+def entries_of(
+    key: str, value: object, aggregation: Aggregation, seeds: int = 0
+) -> Iterator[Entry]:
     """An entry for each array in `value`. A dict or a named tuple gives `<key>/<its key>`.
 
     An array or a list of the length `seeds` has a part for each seed.
     """
     check_name(key, "key")
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        value = dict(zip(value._fields, value, strict=True))
-    if isinstance(value, Mapping):
-        for name, part in value.items():
-            yield from entries_of(f"{key}/{name}", part, aggregation, seeds)
-    elif seeds and isinstance(value, list | tuple) and len(value) == seeds:
-        yield from _of_each_seed(key, value, aggregation)
-    elif seeds and (shape := getattr(value, "shape", None)) and tuple(shape[:1]) == (seeds,):
-        yield Entry(key, value, aggregation, has_seeds=True)
-    elif isinstance(value, list | tuple):
-        if not NUMBERS.issuperset(map(type, value)):
-            for part in value:
-                yield from entries_of(key, part, aggregation, seeds)
-        elif value:
-            yield Entry(key, np.array(value, np.float64), aggregation)
-    elif isinstance(value, np.ma.MaskedArray):
-        yield Entry(key, value.compressed(), aggregation)
-    elif value is not None:
-        yield Entry(key, value, aggregation)
+    for path, leaf in leaves(value):
+        check_name(own_key := "/".join([key, *path]), "key")
+        if isinstance(leaf, list | tuple):
+            yield from _of_list(own_key, leaf, aggregation, seeds)
+        elif seeds and (shape := getattr(leaf, "shape", None)) and tuple(shape[:1]) == (seeds,):
+            yield Entry(own_key, leaf, aggregation, has_seeds=True)
+        elif isinstance(leaf, np.ma.MaskedArray):
+            yield Entry(own_key, leaf.compressed(), aggregation)
+        elif leaf is not None:
+            yield Entry(own_key, leaf, aggregation)
 
 
-def _of_each_seed(key: str, parts: Sequence[Any], aggregation: Aggregation) -> Iterator[Entry]:
+def _of_list(
+    key: str, parts: Sequence[object], aggregation: Aggregation, seeds: int
+) -> Iterator[Entry]:
+    if seeds and len(parts) == seeds:
+        yield from _of_each_seed(key, parts, aggregation)
+    elif parts and set(map(type, parts)).issubset(NUMBERS):
+        yield Entry(key, np.array(parts, np.float64), aggregation)
+    else:
+        for part in parts:
+            yield from entries_of(key, part, aggregation, seeds)
+
+
+def _of_each_seed(key: str, parts: Sequence[object], aggregation: Aggregation) -> Iterator[Entry]:
     """The parts may differ in their keys and sizes, except in a graph."""
-    found: dict[str, list[list[Any]]] = collections.defaultdict(lambda: [[] for _ in parts])
+    found: dict[str, list[list[object]]] = collections.defaultdict(lambda: [[] for _ in parts])
     for seed, part in enumerate(parts):
         for entry in entries_of(key, part, aggregation):
             found[entry.key][seed].append(entry.values)
     for own_key, by_seed in found.items():
-        argument = f"For key {own_key!r}, value"
+        argument = _argument(own_key)
         if is_tracing():
             rows = [
                 [tf.cast(as_real_tensor(v, argument), tf.float64) for v in vs] for vs in by_seed
@@ -92,6 +100,11 @@ def _of_each_seed(key: str, parts: Sequence[Any], aggregation: Aggregation) -> I
         yield Entry(own_key, padded, aggregation, has_seeds=True)
 
 
+def _argument(key: str) -> str:
+    """What an error calls the values."""
+    return f"For key {key!r}, value"
+
+
 class PendingStats:
     """Holds a summary, an image or a video for each key. Any thread may use it.
 
@@ -104,8 +117,8 @@ class PendingStats:
         self.is_closed = False
         self._category, self._refuse_key = category, refuse_key
         self._summaries: dict[str, StatsSummary] = {}
-        # Numbers that wait to be summarised together, for the keys that only the host records.
-        self._waiting: dict[str, tuple[Aggregation, list[float]]] = {}
+        # Numbers that are summarised together later, for the keys that only the host records.
+        self._buffers: dict[str, tuple[Aggregation, list[float]]] = {}
         self._in_graphs = GraphStats()
         self._reported: dict[str, float] = {}
         self._media_keys: set[str] = set()
@@ -115,14 +128,14 @@ class PendingStats:
         """Quickly adds to a key that has values of that aggregation. Returns whether it had."""
         with self._lock:
             try:
-                how, numbers = self._waiting[key]
+                how, numbers = self._buffers[key]
             except (KeyError, TypeError):
                 return False
             if how is not aggregation:
                 return False
             numbers.append(number)
-            if len(numbers) == _MAX_WAITING:
-                self._summarize_waiting(key)
+            if len(numbers) == _MOST_BUFFERED:
+                self._summarize_buffer(key)
             return True
 
     @tf.autograph.experimental.do_not_convert
@@ -142,7 +155,7 @@ class PendingStats:
         if is_tracing_for_dataset():
             for key, values, aggregation, _ in entries:
                 add = functools.partial(self.add, key, aggregation=aggregation)
-                send_to_host(values, f"For key {key!r}, value", add)
+                send_to_host(values, _argument(key), add)
             return
         with self._lock:
             self.check_open()
@@ -163,7 +176,7 @@ class PendingStats:
             self._summaries.update(merged)
             for key, summary in merged.items():
                 if key not in self._in_graphs.aggregations:
-                    self._waiting[key] = summary.aggregation, []
+                    self._buffers[key] = summary.aggregation, []
 
     def encode_media(self, key: str, encode: Callable[[bool], Media]) -> None:
         """Adds what `encode` gives. That is told whether the key is new."""
@@ -190,8 +203,8 @@ class PendingStats:
     def get(self, key: str) -> StatsSummary | None:
         """The summary of a key's values, or None if it has none."""
         with self._lock:
-            if key in self._waiting:
-                self._summarize_waiting(key)
+            if key in self._buffers:
+                self._summarize_buffer(key)
             elif key in self._in_graphs.aggregations:
                 self._take_from_graphs()
             return self._summaries.get(key)
@@ -207,8 +220,8 @@ class PendingStats:
 
     def summaries(self) -> dict[str, StatsSummary]:
         with self._lock:
-            for key in self._waiting:
-                self._summarize_waiting(key)
+            for key in self._buffers:
+                self._summarize_buffer(key)
             self._take_from_graphs()
             return dict(self._summaries)
 
@@ -216,7 +229,7 @@ class PendingStats:
         """Returns and forgets every summary, and holds `summaries` in their place."""
         with self._lock:
             taken = self.summaries()
-            self._summaries, self._waiting = dict(summaries), {}
+            self._summaries, self._buffers = dict(summaries), {}
             return taken
 
     def take(self) -> dict[str, StatsSummary]:
@@ -237,7 +250,7 @@ class PendingStats:
         """Refuses further values, also those of graphs."""
         with self._lock:
             self.is_closed = True
-            self._summaries, self._waiting = self.summaries(), {}
+            self._summaries, self._buffers = self.summaries(), {}
             self._in_graphs.close()
 
     def check_open(self) -> None:
@@ -251,8 +264,8 @@ class PendingStats:
         if key in self._media_keys:  # TensorBoard and W&B would keep only one of the two.
             raise ValueError(f"{key!r} is the key of an image or video. Give the stat another key.")
 
-    def _summarize_waiting(self, key: str) -> None:
-        aggregation, numbers = self._waiting[key]
+    def _summarize_buffer(self, key: str) -> None:
+        aggregation, numbers = self._buffers[key]
         if numbers:
             later = summarize(np.array(numbers), aggregation, key)
             self._summaries[key] = self._summaries[key].merge(later)
@@ -264,13 +277,13 @@ class PendingStats:
             self._summaries[key] = earlier.merge(later) if earlier else later
 
     def _record_in_graph(self, entries: Sequence[Entry]) -> None:
-        tensors = [as_real_tensor(e.values, f"For key {e.key!r}, value") for e in entries]
+        tensors = [as_real_tensor(e.values, _argument(e.key)) for e in entries]
         for key, _, aggregation, _ in entries:
             self._check_aggregation(key, aggregation, self._summaries.get(key))
         for (key, _, aggregation, has_seeds), tensor in zip(entries, tensors, strict=True):
-            if key in self._waiting:
-                self._summarize_waiting(key)
-                del self._waiting[key]
+            if key in self._buffers:
+                self._summarize_buffer(key)
+                del self._buffers[key]
             self._in_graphs.add(key, tensor, aggregation, has_seeds)
 
     def _check_aggregation(

@@ -8,26 +8,23 @@ from pathlib import Path
 from typing import TypedDict
 
 from tfmetrics.engine import handles_in
+from tfmetrics.report.actors import ActorSnapshot
 from tfmetrics.report.logfile.log_file import LogFile, Position
-from tfmetrics.report.metrics_interval import (
-    REWARD_PER_STEP,
-    ActorSnapshot,
-    MetricKeys,
-    MetricResults,
-    MetricsInterval,
-)
 from tfmetrics.report.pending import PendingStats
-from tfmetrics.report.summary import StatsSummary, SummaryJson, as_json, from_json
+from tfmetrics.report.reading import REWARD_PER_STEP, MetricKeys
+from tfmetrics.report.reported_metrics import CountedSteps, MetricResults, ReportedMetrics
+from tfmetrics.report.summary import StatsSummary, as_json, from_json
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.base import Report, Writer, WriterGroup
 from tfmetrics.runtime.distribute import is_chief
+from tfmetrics_logs.files.strict_json import Json
 
 
 class SavedReporter(TypedDict, total=False):
     """What a checkpoint keeps: the last step, the unreported stats and the dropped episodes."""
 
     step: int | None
-    stats: dict[str, SummaryJson]
+    stats: dict[str, Json]
     dropped: int
 
 
@@ -48,11 +45,11 @@ class ReportPipeline:
         self.pending = PendingStats(category, MetricKeys(metrics, self._workers.is_alone).refuse)
         self.step: int | None = None
         self.reports_at_close = True
-        self._has_just_resumed = False
+        self._counted, self._has_just_resumed = CountedSteps(metrics, self._workers), False
         self._last_report: Report | None = None
         self._lock = threading.RLock()  # Not that of the stats, since writing waits for disks.
         with contextlib.ExitStack() as resources:
-            self.metrics = MetricsInterval(metrics, self._workers)
+            self.metrics = ReportedMetrics(metrics, self._workers)
             resources.callback(self.metrics.close)
             self._writers = WriterGroup(category, writers, active=is_chief())
             resources.callback(self._writers.close)
@@ -65,7 +62,7 @@ class ReportPipeline:
 
     def write(self, step: int, is_training: bool) -> Report:
         with self._while_open():
-            if (start := self.metrics.start_of(step)) is not None:
+            if (start := self._counted.step_to_resume(step)) is not None:
                 self.resume(start)
             if self.step is not None and step < self.step:
                 raise ValueError(
@@ -74,7 +71,7 @@ class ReportPipeline:
                     "resume(step) first. For another kind of step, use a reporter of another "
                     "category."
                 )
-            with self.metrics.closing() as results:
+            with self.metrics.taking() as results:
                 stats = self._take_stats()
             last = self._last_report
             if last and last.step == step and self._writers.is_behind and not stats:
@@ -87,14 +84,19 @@ class ReportPipeline:
             self._writers.call("write_property", self._category, key, value)
 
     def drain(self) -> ActorSnapshot:
+        if not self._workers.is_alone:
+            raise ValueError(
+                "drain cannot be used on a reporter that spans several workers. Make the actor's "
+                "reporter and metrics outside the strategy's scope."
+            )
         with self._while_open():
-            return self.metrics.drain(lambda: self.pending.replace({}))
+            return self.metrics.actors.drain(lambda: self.pending.replace({}))
 
     def merge(self, snapshot: ActorSnapshot) -> None:
         stats = [(key, from_json(fields)) for key, fields in snapshot["stats"].items()]
         for key, _ in stats:  # This may read a metric, so not while the metrics are changing.
             self.pending.check_stat_key(key)
-        with self._while_open(), self.metrics.merging(snapshot):
+        with self._while_open(), self.metrics.actors.merging(snapshot):
             self.pending.merge(stats)
 
     def resume(self, step: int) -> None:
@@ -143,14 +145,14 @@ class ReportPipeline:
 
     def _report_the_rest(self, is_training: bool) -> None:
         if (stats := self._take_stats()) or self._workers.chiefs(bool(self.pending.media)):
-            step = self.metrics.step_after(self.step)
-            if (start := self.metrics.start_of(step)) is not None:
+            step = self._counted.present_step(self.step)
+            if (start := self._counted.step_to_resume(step)) is not None:
                 self._writers.call("resume", self._category, start)
             self._send(step, stats, MetricResults([]), is_training)
 
     def _take_stats(self) -> dict[str, StatsSummary]:
         stats = self._of_all_workers(self.pending.take())
-        self.pending.note_reported(stats)
+        self.pending.note_reported(stats)  # `take` knew only this worker's values.
         return stats
 
     def _of_all_workers(self, own: dict[str, StatsSummary]) -> dict[str, StatsSummary]:
@@ -193,4 +195,5 @@ class ReportPipeline:
 
     def _note_step(self, step: int | None, is_resume: bool) -> None:
         self.step, self._has_just_resumed = step, is_resume
-        self.metrics.note_step()
+        self._counted.mark()
+        self.metrics.restart_reward_per_step()

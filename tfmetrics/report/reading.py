@@ -2,19 +2,34 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from absl import logging
 
 from tfmetrics.config import configurable
+from tfmetrics.core.accumulators import Count
+from tfmetrics.core.arrays import HOST
 from tfmetrics.core.series import join_tag
-from tfmetrics.engine import handles_in, result_texts, series_shown, values_of
+from tfmetrics.core.signals import RunningTotal
+from tfmetrics.engine import (
+    Progress,
+    builtins_in,
+    groups_in,
+    handles_in,
+    result_texts,
+    series_shown,
+    values_of,
+)
 from tfmetrics.report.pending import entries_of
 from tfmetrics.report.summary import Aggregation, StatsSummary
+from tfmetrics.report.workers import Workers
 from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.files.printable import printable
+
+REWARD_PER_STEP = "RewardPerStep"
+NO_PROGRESS = Progress(0, 0, 0, 0, 0, 0)
 
 
 class MetricReading(NamedTuple):
@@ -32,7 +47,7 @@ class MetricReading(NamedTuple):
     is_histogram: bool
     of_episodes: bool = False
     favours_short: bool = False
-    by_seed: Sequence[Any] = ()
+    by_seed: Sequence[object] = ()
 
     def summary(self) -> StatsSummary:
         how = Aggregation.HISTOGRAM if self.is_histogram else Aggregation.MOST_RECENT
@@ -40,7 +55,7 @@ class MetricReading(NamedTuple):
         return entry.summary()
 
 
-def read_metrics(metrics: Any) -> list[MetricReading]:
+def read_metrics(metrics: object) -> list[MetricReading]:
     """Every series of a set or a list of metrics, except those that are empty."""
     handles, readings = handles_in(metrics), []
     for handle, value in zip(handles, values_of(handles), strict=True):
@@ -60,8 +75,90 @@ def read_metrics(metrics: Any) -> list[MetricReading]:
     return readings
 
 
+def derived_reading(key: str, value: float, by_seed: Sequence[object] = ()) -> MetricReading:
+    """That of a number which the reporter works out, and shows among the metrics."""
+    return MetricReading(key, f"Metrics/{key}", np.float64(value), False, by_seed=by_seed)
+
+
+def progress_of(metrics: object) -> Progress:
+    """That of the first group that follows episodes. The others get the same steps."""
+    groups = sorted(groups_in(metrics), key=lambda group: (not group.seeds, not group.stream.rows))
+    return groups[0].progress() if groups else NO_PROGRESS
+
+
+class MetricKeys:
+    """The metrics' keys. `can_read` says whether this worker may read a metric by itself."""
+
+    def __init__(self, metrics: object, can_read: bool) -> None:
+        self._handles = {handle.name: handle for handle in handles_in(metrics)}
+        self._can_read = can_read
+        self._free: set[str] = set()
+
+    def refuse(self, key: str) -> None:
+        """Raises a ValueError if `key` is one of them."""
+        if key in self._free:
+            return
+        for name in self._handles:
+            if key == name or (key.startswith(f"{name}/") and self._has_parts(name)):
+                raise ValueError(
+                    f"The key {key!r} belongs to the reporter's metric {name!r}. Give the stat or "
+                    "the metric another name."
+                )
+        self._free.add(key)
+
+    def _has_parts(self, name: str) -> bool:
+        """Whether it is, or may turn out to be, more than one number."""
+        if not self._can_read:
+            return True
+        with tf.init_scope():
+            handle = self._handles[name]
+            value = handle.value()
+            if value.result is None:
+                return True
+            series = handle.series(HOST, value)
+        return [(each.key, each.is_histogram) for each in series] != [(name, False)]
+
+
+class RewardPerStep:
+    """The mean reward since `mark`, from what the episodes in progress have gained.
+
+    Unlike a `StepMetric`, it adds nothing to a step. All workers make each call together.
+    """
+
+    def __init__(self, metrics: object, workers: Workers) -> None:
+        self._returns = [each for each in builtins_in(metrics) if each.is_mean_return][:1]
+        counters = (each for each in builtins_in(metrics) if isinstance(each.state.store, Count))
+        self._episodes = [each for each in counters if each.state.spec.signal.of_episodes]
+        self._workers = workers
+        self.mark()
+
+    def mark(self) -> None:
+        self._steps, self._totals = self._now()
+
+    def readings(self) -> list[MetricReading]:
+        """Empty if an episode has ever finished, or if a step since `mark` is unaccounted for."""
+        if any(self._workers.gather(sum(each.local_count() for each in self._episodes))):
+            return []
+        steps, totals = self._now()
+        with np.errstate(all="ignore"):
+            gains = self._workers.gather([steps - self._steps, (totals - self._totals).tolist()])
+            lengths, rewards = np.sum([np.array(each, float) for _, each in gains], axis=0)
+            if lengths.sum() != sum(steps for steps, _ in gains) or not lengths.all():
+                return []
+            means = rewards / lengths
+        by_seed = list(means) if self._returns[0].group.seeds else ()
+        return [derived_reading(REWARD_PER_STEP, means.mean(), by_seed)]
+
+    def _now(self) -> tuple[int, np.ndarray]:
+        for each in self._returns:
+            total = each.state.spec.signal.value
+            assert isinstance(total, RunningTotal)
+            return each.group.counts()[0], each.group.open_totals(total)
+        return 0, np.zeros((2, 1))
+
+
 @configurable
-def log_metrics(metrics: Any, prefix: str = "") -> None:
+def log_metrics(metrics: object, prefix: str = "") -> None:
     """Logs the metrics as one absl INFO record, with a `name = value` line for each.
 
     An empty metric shows as `n/a`, and control characters are escaped. Call this outside any
@@ -78,6 +175,6 @@ def log_metrics(metrics: Any, prefix: str = "") -> None:
         logging.info("%s", "\n\t".join(map(printable, [*prefix.split("\n"), *lines])))
 
 
-def result_lines(metrics: Any) -> list[str]:
+def result_lines(metrics: object) -> list[str]:
     """A `name = value` line for each metric."""
     return [f"{name} = {text}" for name, text in result_texts(metrics)]

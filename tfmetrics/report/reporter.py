@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any
 
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfmetrics.config import configurable
 from tfmetrics.engine import seeds_of
+from tfmetrics.report.actors import ActorSnapshot, check_snapshot
 from tfmetrics.report.arguments import NUMBERS, as_index, check_name
-from tfmetrics.report.graph_stats import is_tracing
 from tfmetrics.report.media import image_of, video_of
-from tfmetrics.report.metrics_interval import ActorSnapshot, check_snapshot
 from tfmetrics.report.pending import entries_of
 from tfmetrics.report.pipeline import ReportPipeline
 from tfmetrics.report.reading import read_metrics
 from tfmetrics.report.summary import Aggregation, StatsSummary, as_aggregation
 from tfmetrics.report.writers.base import Report, Writer
+from tfmetrics.runtime.tracing import is_tracing
 from tfmetrics_logs.files.secrets import masked
 
 
@@ -54,7 +54,7 @@ class StatsReporter:
         self,
         category: str,
         writers: Iterable[Writer],
-        metrics: Any = None,
+        metrics: object = None,
         *,
         is_training: bool = True,
     ) -> None:
@@ -67,7 +67,7 @@ class StatsReporter:
         self._pending = self.__pipeline__.pending
 
     def add_stat(
-        self, key: str, value: Any, aggregation: Aggregation = Aggregation.AVERAGE
+        self, key: str, value: object, aggregation: Aggregation = Aggregation.AVERAGE
     ) -> None:
         """Records values for the next report.
 
@@ -90,11 +90,14 @@ class StatsReporter:
             aggregation: How the values become one. It cannot change for a key until the next
                 report, or at all once a `tf.function` records the key.
         """
-        is_number = type(value) in NUMBERS and tf.executing_eagerly()
-        if not (is_number and self._pending.add_number(key, float(value), aggregation)):
+        if not (
+            isinstance(value, NUMBERS)
+            and tf.executing_eagerly()
+            and self._pending.add_number(key, float(value), aggregation)
+        ):
             self._pending.add(key, value, aggregation, self.seeds)
 
-    def set_stat(self, key: str, value: Any) -> None:
+    def set_stat(self, key: str, value: object) -> None:
         """Records a value that replaces the previous one: `add_stat` with `MOST_RECENT`.
 
         A report has the value of the last replica, and with several workers that of the chief.
@@ -105,7 +108,7 @@ class StatsReporter:
         """
         self.add_stat(key, value, Aggregation.MOST_RECENT)
 
-    def add_image(self, key: str, array: Any) -> None:
+    def add_image(self, key: str, array: npt.ArrayLike) -> None:
         """Records an image for the next report, replacing any unreported image of the same key.
 
         TensorBoard, W&B, MLflow and the `media/` folder of a `Run` get it as a PNG.
@@ -118,7 +121,7 @@ class StatsReporter:
         """
         self._pending.encode_media(key, functools.partial(image_of, array, f"The image {key!r}"))
 
-    def add_video(self, key: str, frames: Any, fps: float = 30) -> None:
+    def add_video(self, key: str, frames: Iterable[npt.ArrayLike], fps: float = 30) -> None:
         """Records a video for the next report, replacing any unreported video of the same key.
 
         W&B, MLflow and the `media/` folder of a `Run` get it as H.264 in an MP4 file. TensorBoard
@@ -137,7 +140,7 @@ class StatsReporter:
         )
 
     def record_environment_stats(
-        self, stats: Mapping[str, Iterable[tuple[Any, Aggregation]]], worker_id: int
+        self, stats: Mapping[str, Iterable[tuple[object, Aggregation]]], worker_id: int
     ) -> None:
         """Records the stats that an environment sent. If any is invalid, none is recorded.
 
@@ -195,7 +198,7 @@ class StatsReporter:
         readings = read_metrics(self.metrics)
         return next((reading.summary().value for reading in readings if reading.key == key), None)
 
-    def add_property(self, key: str, value: Any) -> None:
+    def add_property(self, key: str, value: object) -> None:
         """Writes a fact about the run, such as its hyperparameters, to the writers at once.
 
         Text that is named like a secret, such as `api_key`, `hf_token` or `password`, is written as
@@ -211,7 +214,7 @@ class StatsReporter:
         check_name(key, "key")
         self.__pipeline__.write_property(key, masked(key, value))
 
-    def write_stats(self, step: Any) -> Report:
+    def write_stats(self, step: npt.ArrayLike) -> Report:
         """Sends a report to the writers, and clears the stats.
 
         A stat or metric with no values is left out. NaN and infinity are written as they are. Call
@@ -278,7 +281,7 @@ class StatsReporter:
         """The step of the last report or resume, or None before the first."""
         return self.__pipeline__.step
 
-    def resume(self, step: Any) -> None:
+    def resume(self, step: npt.ArrayLike) -> None:
         """Rewinds the logs to `step`, after you have restored a checkpoint of your own.
 
         Reports after that step move to the folder `earlier/`. `CheckpointCallback` and `Run` do

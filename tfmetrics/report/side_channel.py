@@ -3,7 +3,6 @@
 import struct
 import threading
 import uuid
-from typing import Any
 
 from tfmetrics.config import configurable
 from tfmetrics.report.summary import Aggregation
@@ -29,7 +28,7 @@ class StatsSideChannel:
         self._stats: dict[str, list[tuple[float, Aggregation]]] = {}
         self._lock = threading.Lock()
 
-    def on_message_received(self, msg: Any) -> None:
+    def on_message_received(self, msg: object) -> None:
         """Keeps the stat in one message. `mlagents_envs` calls this.
 
         Args:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import dataclasses
 import enum
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import numpy.typing as npt
 
 from tfmetrics.core.arrays import FLOATS, HOST
 from tfmetrics.core.statistics import Samples, Summary
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.histogram import Histogram
-from tfmetrics_logs.files.strict_json import to_json_value
-
-SummaryJson = list[Any]
+from tfmetrics_logs.files.strict_json import Json, to_json_value
 
 
 class Aggregation(enum.IntEnum):
@@ -68,7 +67,9 @@ class StatsSummary:
     _by_seed: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
-    def of(cls, values: Any, aggregation: Aggregation = Aggregation.AVERAGE) -> StatsSummary:
+    def of(
+        cls, values: npt.ArrayLike, aggregation: Aggregation = Aggregation.AVERAGE
+    ) -> StatsSummary:
         """Summarises some values.
 
         Args:
@@ -175,7 +176,7 @@ class StatsSummary:
         return self.aggregation, self.num, *(None if math.isnan(x) else x for x in numbers)
 
 
-def summarize(values: Any, aggregation: Aggregation, argument: str) -> StatsSummary:
+def summarize(values: object, aggregation: Aggregation, argument: str) -> StatsSummary:
     """`StatsSummary.of`, with `argument` as the name of the values in an error."""
     if isinstance(values, float | int) and aggregation is not Aggregation.HISTOGRAM:
         return _summarize_number(float(values), aggregation)
@@ -191,11 +192,12 @@ def summarize(values: Any, aggregation: Aggregation, argument: str) -> StatsSumm
         return of_sums(np.array(Samples(HOST, array, None).summary()[1:]), aggregation, histogram)
 
 
-def summarize_seeds(values: Any, aggregation: Aggregation, argument: str) -> StatsSummary:
+def summarize_seeds(values: object, aggregation: Aggregation, argument: str) -> StatsSummary:
     """`summarize`, for values whose first axis is that of the seeds."""
-    array = as_floats(values.filled(0) if np.ma.isMA(values) else values, argument)
-    array, valid = array.reshape(len(array), -1), ~np.ma.getmask(values)
-    valid = np.broadcast_to(valid, np.shape(values)).reshape(array.shape)
+    masked = values if isinstance(values, np.ma.MaskedArray) else None
+    array = as_floats(values if masked is None else masked.filled(0), argument)
+    valid = np.ones(array.shape, bool) if masked is None else ~np.ma.getmaskarray(masked)
+    array, valid = array.reshape(len(array), -1), valid.reshape(len(array), -1)
     if aggregation is Aggregation.MOST_RECENT:
         valid = valid & (valid.cumsum(1) == valid.sum(1, keepdims=True))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -207,7 +209,7 @@ def summarize_seeds(values: Any, aggregation: Aggregation, argument: str) -> Sta
 def of_sums(
     fields: np.ndarray, aggregation: Aggregation, histogram: Histogram | None = None
 ) -> StatsSummary:
-    """From the fields of a `Summary`, as float64 `[5]` or `[5, seeds]`."""
+    """Makes a summary from the fields of a `Summary`, as float64 `[5]` or `[5, seeds]`."""
     with np.errstate(all="ignore"):
         count, *sums = map(
             float, Summary(HOST, *fields).pooled()[1:] if fields.ndim > 1 else fields
@@ -229,14 +231,15 @@ def _summarize_number(
     return StatsSummary(aggregation, 1, number, number, number, number, deviation, histogram)
 
 
-def as_json(summary: StatsSummary) -> SummaryJson:
+def as_json(summary: StatsSummary) -> Json:
     """Values of strict JSON, in which NaN and the infinities are text, for `from_json`."""
     _, *fields, by_seed = dataclasses.astuple(summary)
     values = [summary.aggregation.value, *fields, *[by_seed] * (by_seed is not None)]
     return [to_json_value(value) for value in values]
 
 
-def from_json(fields: SummaryJson) -> StatsSummary:
+def from_json(fields: Any) -> StatsSummary:
+    """Undoes `as_json`."""
     aggregation, num, *numbers, bins = fields[:8]
     by_seed = np.array(fields[8], np.float64) if fields[8:] else None
     total, mean, low, high, deviations = map(float, numbers)
@@ -246,14 +249,14 @@ def from_json(fields: SummaryJson) -> StatsSummary:
     )
 
 
-def as_aggregation(aggregation: Any) -> Aggregation:
+def as_aggregation(aggregation: object) -> Aggregation:
     """Returns the member with that number; a ValueError if there is none."""
     if isinstance(aggregation, Aggregation):
         return aggregation
     # ML-Agents' own enum has the same numbers, but its members are not integers.
     number = aggregation.value if isinstance(aggregation, enum.Enum) else aggregation
     try:
-        return Aggregation(number)
+        return Aggregation(cast(int, number))
     except ValueError:
         names = ", ".join(f"Aggregation.{member.name}" for member in Aggregation)
         raise ValueError(f"aggregation must be one of {names}, got {aggregation!r}.") from None

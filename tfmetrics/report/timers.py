@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
+import numpy.typing as npt
 import tensorflow as tf
 from absl import logging
 
 from tfmetrics.report.arguments import as_floats, check_name
-from tfmetrics.report.graph_stats import is_tracing
 from tfmetrics.report.summary import StatsSummary
-from tfmetrics_logs.files.strict_json import to_json_value
+from tfmetrics.runtime.tracing import is_tracing
+from tfmetrics_logs.files.strict_json import Json, to_json_value
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -29,10 +30,10 @@ class _Timer:
     count: int = 0
     children: dict[str, _Timer] = dataclasses.field(default_factory=dict)
 
-    def as_tree(self) -> dict[str, Any]:
+    def as_tree(self) -> dict[str, Json]:
         # Children can exceed their parent: it may still be running, or they ran side by side.
         own_time = max(0.0, self.total - sum(child.total for child in self.children.values()))
-        children = {name: child.as_tree() for name, child in self.children.items()}
+        children: Json = {name: child.as_tree() for name, child in self.children.items()}
         return {"total": self.total, "count": self.count, "self": own_time, "children": children}
 
 
@@ -92,7 +93,7 @@ def timed(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resu
     return timed_function
 
 
-def set_gauge(name: str, value: Any) -> None:
+def set_gauge(name: str, value: npt.ArrayLike) -> None:
     """Sets a gauge: a named number whose latest, lowest and highest values the process keeps.
 
     Inside a `tf.function`, use `StatsReporter.set_stat` instead.

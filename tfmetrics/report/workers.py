@@ -1,6 +1,7 @@
 """Keeps the workers of a `MultiWorkerMirroredStrategy` in agreement."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class Workers:
                 f"{owner} inside `with strategy.scope():`."
             )
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: object) -> list[Any]:
         """Every worker's JSON `value`, the chief's first. All of them must make this call."""
         if self.is_alone:
             return [value]
@@ -41,6 +42,10 @@ class Workers:
         text = self._replicas.join(HOST, local).astype(np.uint8).tobytes()
         return [json.loads(line) for line in text.splitlines() if line]
 
-    def chiefs(self, value: Any) -> Any:
+    def sums(self, counts: Sequence[int]) -> list[int]:
+        """Each of the counts, summed over the workers. All of them must make this call."""
+        return [sum(each) for each in zip(*self.gather(counts), strict=True)]
+
+    def chiefs(self, value: object) -> Any:
         """The chief's JSON `value`. All workers must make this call."""
         return self.gather(value)[0]

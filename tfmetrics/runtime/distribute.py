@@ -1,6 +1,5 @@
 """Where state lives under `tf.distribute`, and how it is brought together."""
 
-import concurrent.futures
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ import tensorflow as tf
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.packing import Packing, pack
 from tfmetrics.runtime import fork, tf_private, tracing
+from tfmetrics.runtime.scopes import outside_scopes
 
 _T = TypeVar("_T")
 
@@ -85,10 +85,7 @@ class Replicas:
             with tf.device(devices[index]):
                 return function(index)
 
-        # A strategy would distribute the variables, and a `tf.function` refuse them on a retrace.
-        # Both scopes belong to this thread, so another thread is the public way out.
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            return list(pool.map(on_device, range(len(devices))))
+        return outside_scopes(lambda: [on_device(index) for index in range(len(devices))])
 
     def summed_variable(self, dtype: tf.DType) -> tuple[tf.Variable, Sequence[tf.Variable]]:
         """A scalar that reads as the sum over the strategy's replicas, and its local parts."""

@@ -1,6 +1,5 @@
 """Every private TensorFlow name in the package. They are why its version has an upper bound."""
 
-import concurrent.futures
 import contextlib
 import functools
 import threading
@@ -17,6 +16,8 @@ from tensorflow.python.framework import ops
 from tensorflow.python.ops import summary_ops_v2
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.trackable.data_structures import ListWrapper, _DictWrapper, _TupleWrapper
+
+from tfmetrics.runtime.scopes import outside_scopes
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -121,9 +122,7 @@ def make_awaited(optimizer: tf.compat.v1.train.Optimizer, objects: Sequence[Any]
     keys = {key for awaited in optimizer._deferred_slot_restorations.values() for key in awaited}
     if trained := [each for each in objects if keys and getattr(each, "_unique_id", None) in keys]:
         if tf.distribute.has_strategy() and strategy_of(trained[0]) is None:
-            # Their slots must be plain too. The scope is this thread's, so another is outside it.
-            with concurrent.futures.ThreadPoolExecutor(1) as pool:
-                return pool.submit(make_awaited, optimizer, objects).result()
+            return outside_scopes(lambda: make_awaited(optimizer, objects))  # For plain slots.
         optimizer._create_slots(trained)
     for slot in optimizer.variables()[:1]:
         for name in list(optimizer._deferred_dependencies):

@@ -22,6 +22,11 @@ def in_v1_graph() -> bool:
     return not tf.compat.v1.executing_eagerly_outside_functions()
 
 
+def is_tracing() -> bool:
+    """Whether the caller's Python runs only once, to build a `tf.function`."""
+    return not tf.executing_eagerly() and tf.inside_function()
+
+
 def needs_static_shapes() -> bool:
     return tf_private.in_xla() or bool(tf.config.get_visible_devices("GPU"))
 

@@ -5,9 +5,10 @@ import time
 import weakref
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
+import numpy.typing as npt
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import as_floats, as_index, as_integers, check_name
@@ -59,7 +60,7 @@ class EpisodeLog:
 
     def __init__(self, path: str | os.PathLike[str], *, info: Iterable[str] = ()) -> None:
         is_one = isinstance(info, str) or not isinstance(info, Iterable)
-        self.info: tuple[Any, ...] = tuple(dict.fromkeys([info] if is_one else info))
+        self.info = tuple(dict.fromkeys(cast(Iterable[str], [info] if is_one else info)))
         for key in self.info:
             _column_of(key, "info", taken=(*EPISODE_COLUMNS, "group", GAP_COLUMN))
         self.path = local_path(path, "path")
@@ -67,12 +68,12 @@ class EpisodeLog:
 
     def write_episodes(
         self,
-        steps: Any,
-        environments: Any,
-        returns: Any,
-        lengths: Any,
+        steps: npt.ArrayLike,
+        environments: npt.ArrayLike,
+        returns: npt.ArrayLike,
+        lengths: npt.ArrayLike,
         *,
-        columns: Mapping[str, Any] | None = None,
+        columns: Mapping[str, npt.ArrayLike] | None = None,
     ) -> None:
         """Writes `N` episodes that you have counted yourself. If any is invalid, none is written.
 
@@ -98,7 +99,7 @@ class EpisodeLog:
         order = np.argsort(arrays["step"], kind="stable")
         self.__episodes__.append({name: array[order].tolist() for name, array in arrays.items()})
 
-    def resume(self, step: Any) -> None:
+    def resume(self, step: npt.ArrayLike) -> None:
         """Rewinds the log to `step`, after you have restored a checkpoint of your own.
 
         Args:
@@ -130,9 +131,10 @@ class EpisodeFile:
         weakref.finalize(self, self._file.close)
         self._feed: EpisodeSource | None = None
         self._step: int | None = None  # The step that the run has reached, once known.
-        self._run_step = 0
-        self._restores: set[Hashable] = {None}
-        self._has_gone_back = self._has_just_gone_back = self._has_unmarked_gap = False
+        self._run_step = 0  # See `join_at`.
+        self._seen_restores: set[Hashable] = {None}
+        self._was_rewound = self._has_unmarked_gap = False
+        self._was_just_rewound = False  # And no feed has been given the step yet.
 
     def append(self, columns: dict[str, list[Any]]) -> None:
         """Adds episodes that are in order of step."""
@@ -149,28 +151,28 @@ class EpisodeFile:
             self._write({"step": [step], GAP_COLUMN: [1]})
 
     def take_feed(self, feed: EpisodeSource) -> None:
-        """Called before a feed's first rows, and again after each flush.
+        """Tells a feed the step of its next rows: before its first, and after each flush.
 
         Steps continue from the end of the log, even if the feed's counter has been reset. They are
         rewound only if the counter has been restored.
         """
         self._flush()
-        if not self._has_just_gone_back:
-            if feed.last_restore() not in self._restores:
+        if not self._was_just_rewound:  # Or else the step is known.
+            if feed.last_restore() not in self._seen_restores:
                 self.resume(self._count_of(feed))
-            elif self._step is None:
+            elif self._step is None:  # These are this process's first rows.
                 self._cut_after(feed.count() or self._run_step or self._count_of(feed))
-        feed.go_on_from(self._step or 0, or_later=not self._has_just_gone_back)
-        self._restores.add(feed.last_restore())
-        self._feed, self._has_just_gone_back = feed, False
+        feed.go_on_from(self._step or 0, or_later=not self._was_just_rewound)
+        self._seen_restores.add(feed.last_restore())
+        self._feed, self._was_just_rewound = feed, False
 
     def resume(self, step: int) -> None:
         self._flush()
         # A process that resumes beyond the steps it has taken has restored, so they were a warm-up.
-        if not self._has_gone_back and (self._step or 0) < step:
+        if not self._was_rewound and (self._step or 0) < step:
             self._file.undo_start()
         self._cut_after(step)
-        self._has_gone_back = self._has_just_gone_back = True
+        self._was_rewound = self._was_just_rewound = True
 
     def last_step(self) -> int:
         """The step that the run has reached or, until that is known, the last row's."""
@@ -187,14 +189,14 @@ class EpisodeFile:
         self._flush()
         self._file.rewind(position)
         self._step, self._has_unmarked_gap = position["step"], position.get("has_gap", False)
-        self._has_gone_back = self._has_just_gone_back = self._step is not None
+        self._was_rewound = self._was_just_rewound = self._step is not None
 
     def start_afresh(self) -> None:
         """Moves the rows of all earlier processes to `earlier/`."""
         self._file.start_afresh()
 
     def join_at(self, run_step: int) -> None:
-        """The step to continue from, if neither a checkpoint nor a counter knows it."""
+        """Sets the step to continue from, if neither a checkpoint nor a counter knows it."""
         self._run_step = run_step
 
     def open(self) -> None:
@@ -248,14 +250,14 @@ def _column_of(name: str, argument: str, taken: Iterable[str]) -> str:
     return escape_cell(name)
 
 
-def _cells_of(values: Any) -> np.ndarray:
+def _cells_of(values: npt.ArrayLike) -> np.ndarray:
     """Texts, numbers and None, in an array of objects."""
     cells = np.array(values, object)
     cells[np.ma.getmask(values)] = None
     return np.vectorize(_cell_of, [object])(cells)
 
 
-def _cell_of(value: Any) -> float | str | None:
+def _cell_of(value: object) -> float | str | None:
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or isinstance(value, int | float):
         return int(value) if isinstance(value, bool) else value

@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tfmetrics.config import configurable
 from tfmetrics.report.arguments import check_name
@@ -81,7 +81,7 @@ class JsonlWriter(LogWriter):
         row = json_row(report.category, report.step, time=report.time, **values)
         self._log.append([row])
 
-    def write_property(self, category: str, key: str, value: Any) -> None:
+    def write_property(self, category: str, key: str, value: object) -> None:
         self._log.open()
         flag = {CONTINUES: True} if self._log.continues_a_run else {}
         row = json_row(category, None, time=time.time(), properties={key: value}, **flag)

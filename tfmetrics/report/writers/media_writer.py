@@ -13,7 +13,7 @@ from tfmetrics.report.logfile.rows import Row
 from tfmetrics.report.logfile.text import JsonlFormat, json_row
 from tfmetrics.report.writers.base import Report
 from tfmetrics.report.writers.file_writers import LogWriter
-from tfmetrics.report.writers.tracker import Names
+from tfmetrics.report.writers.tracker import SafeNames
 from tfmetrics_logs.files.append_file import blocks_of
 from tfmetrics_logs.files.log_format import EARLIER
 from tfmetrics_logs.files.replace import naming_errors, replacing
@@ -26,8 +26,8 @@ class MediaWriter(LogWriter):
     """Writes each to `<folder>/<key>/<step>.png` or `.mp4`, for the one reporter of `category`."""
 
     def __init__(self, folder: Path, category: str) -> None:
-        super().__init__(_Index(folder))
-        self._folder, self._category, self._names = folder, category, Names(_is_plain)
+        super().__init__(_MediaIndex(folder))
+        self._folder, self._category, self._names = folder, category, SafeNames(_is_plain)
 
     def open(self) -> None:
         """Gives rows to the files of an earlier release, which kept no index."""
@@ -44,7 +44,7 @@ class MediaWriter(LogWriter):
             folder = self._folder / (name if name == key else name.replace("/", "_")[-60:])
             path = folder / f"{report.step}{media.path.suffix}"
             self._log.append([self._row(path, media.path)])
-            _put_away(self._folder, path.relative_to(self._folder).as_posix())
+            _archive_file(self._folder, path.relative_to(self._folder).as_posix())
             with media.path.open("rb") as source, replacing(path, locked=True) as file:
                 shutil.copyfileobj(source, file)
 
@@ -53,7 +53,7 @@ class MediaWriter(LogWriter):
         return json_row(self._category, int(path.stem), time=time.time(), **facts)
 
 
-class _Index(LogFile):
+class _MediaIndex(LogFile):
     """A hidden log with a row for each file. A file goes to `earlier/` and back with its row."""
 
     def __init__(self, folder: Path) -> None:
@@ -67,14 +67,14 @@ class _Index(LogFile):
         wanted = _digests(self.format.forwards(self.path))
         for branch in self.archive.branches():
             for name in _digests(self.format.forwards(branch.path)).keys() - wanted.keys():
-                _put_away(self._folder, name)
+                _archive_file(self._folder, name)
         for name, digest in wanted.items():
             if (earlier := _earlier(self._folder, name, digest)).exists():
-                _put_away(self._folder, name)
+                _archive_file(self._folder, name)
                 _move(earlier, self._folder / name)
 
 
-def _put_away(folder: Path, name: str) -> None:
+def _archive_file(folder: Path, name: str) -> None:
     if (path := folder / name).exists():
         _move(path, _earlier(folder, name, _digest_of(path)))
 

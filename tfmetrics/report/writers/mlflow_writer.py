@@ -1,5 +1,7 @@
 """Reports and properties in a run of MLflow."""
 
+from __future__ import annotations
+
 import functools
 import json
 import posixpath
@@ -8,7 +10,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from absl import logging
 
@@ -16,9 +18,12 @@ from tfmetrics.config import configurable
 from tfmetrics.report.media import Media
 from tfmetrics.report.retry import BackgroundRetryQueue
 from tfmetrics.report.writers.base import SPREAD, Report
-from tfmetrics.report.writers.tracker import Names, import_client
+from tfmetrics.report.writers.tracker import SafeNames, import_client
 from tfmetrics_logs.files.labels import leaves
 from tfmetrics_logs.files.secrets import masked
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 _LONGEST_PARAMETER = 6000
 
@@ -54,8 +59,8 @@ class MlflowWriter:
         self._mlflow = import_client("mlflow")
         self._follows_active_run = run_id is None
         self._run_id = run_id
-        self._metric_names, self._parameter_names = Names(_is_accepted), Names(_is_accepted)
-        self._media_names = Names(_is_accepted)
+        self._metric_names, self._parameter_names = SafeNames(_is_accepted), SafeNames(_is_accepted)
+        self._media_names = SafeNames(_is_accepted)
         # MLflow's own queue has no bound, and drops what fails.
         self._queue = BackgroundRetryQueue("MLflow")
         self._texts: dict[_Key, str] = {}  # So that a repeated call brings back no older text.
@@ -66,6 +71,7 @@ class MlflowWriter:
             self._run_id = run.info.run_id
 
     def write(self, report: Report) -> None:
+        values: dict[tuple[str, ...], float]
         values = {(report.category, key): stat.value for key, stat in report.stats.items()}
         values |= {(report.category, f"{key}/{SPREAD}"): s for key, s in report.spreads().items()}
         self._log(values, report.step, report.time)
@@ -73,7 +79,7 @@ class MlflowWriter:
             folder = f"media/{self._media_names.of(report.category, key)}"
             self._send(functools.partial(_log_media, media, folder, report.step))
 
-    def write_property(self, category: str, key: str, value: Any) -> None:
+    def write_property(self, category: str, key: str, value: object) -> None:
         self.open()
         run, parameters = self._run_id, []
         for parts, leaf in leaves({category: {key: masked(key, value)}}, keep_empty=True):
@@ -103,14 +109,14 @@ class MlflowWriter:
         """
         self._queue.flush()
 
-    def _log(self, values: Mapping[Any, float], step: int, seconds: float) -> None:
+    def _log(self, values: Mapping[tuple[str, ...], float], step: int, seconds: float) -> None:
         metrics = [
             self._mlflow.entities.Metric(self._metric_names.of(*k), v, int(seconds * 1000), step)
             for k, v in values.items()
         ]
         self._send(lambda client, run_id: client.log_batch(run_id, metrics, synchronous=True))
 
-    def _send(self, call: Callable[[Any, str], object]) -> None:
+    def _send(self, call: Callable[[MlflowClient, str], object]) -> None:
         self.open()
         run_id, uri = self._run_id, self._mlflow.get_tracking_uri()
 
@@ -123,10 +129,10 @@ class MlflowWriter:
 
         self._queue.send(to_its_run)
 
-    def _log_artifact(self, key: _Key, client: Any, run_id: str) -> None:
+    def _log_artifact(self, key: _Key, client: MlflowClient, run_id: str) -> None:
         client.log_text(run_id, self._texts[key], f"properties/{key[1]}.txt")
 
-    def _log_parameters(self, keys: list[_Key], client: Any, run_id: str) -> None:
+    def _log_parameters(self, keys: list[_Key], client: MlflowClient, run_id: str) -> None:
         logged, texts = client.get_run(run_id).data, {key[1]: self._texts[key] for key in keys}
         new = [
             self._mlflow.entities.Param(n, t) for n, t in texts.items() if n not in logged.params
@@ -147,7 +153,7 @@ class MlflowWriter:
         self._queue.attempt_all(calls)
 
 
-def _log_media(media: Media, folder: str, step: int, client: Any, run_id: str) -> None:
+def _log_media(media: Media, folder: str, step: int, client: MlflowClient, run_id: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:  # An artifact takes the name of its file.
         named = shutil.copyfile(media.path, f"{scratch}/{step}{media.path.suffix}")
         client.log_artifact(run_id, named, folder)

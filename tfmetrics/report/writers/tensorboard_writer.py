@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
@@ -30,7 +29,7 @@ from tfmetrics.report.media import Media
 from tfmetrics.report.summary import Aggregation, StatsSummary
 from tfmetrics.report.writers.base import SPREAD, Report
 from tfmetrics_logs.files.append_file import local_path
-from tfmetrics_logs.files.labels import PROPERTY_TAG, Properties
+from tfmetrics_logs.files.labels import PROPERTY_TAG, Properties, leaves
 from tfmetrics_logs.files.log_format import CONTINUES, OUR_EVENT_FILES
 from tfmetrics_logs.files.replace import naming_errors, replacing
 from tfmetrics_logs.files.strict_json import strict_json
@@ -84,7 +83,7 @@ class TensorBoardWriter:
             event.summary.MergeFrom(_image(key, media))
         self.__log__(report.category).add(event)
 
-    def write_property(self, category: str, key: str, value: Any) -> None:
+    def write_property(self, category: str, key: str, value: object) -> None:
         if not isinstance(value, str):
             value = strict_json(value, indent=2, ensure_ascii=False)
         # TensorBoard renders text as Markdown, where only an indented block is shown as it is.
@@ -162,7 +161,7 @@ class _EventLog(LogFile):
 
     def _write_hparams(self, labels: Properties) -> None:
         self._labels, path = labels, self.path / _HPARAMS_FILE
-        hparams = dict(pair for item in labels.values.items() for pair in _hparams(*item))
+        hparams = dict(_hparams(labels.values))
         if not hparams:
             path.unlink(missing_ok=True)
             return
@@ -171,14 +170,13 @@ class _EventLog(LogFile):
             file.write(events.file_header() + events.framed(event))
 
 
-def _hparams(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """The leaves of a JSON value that fit into a cell of the HParams table."""
-    if isinstance(value, dict):
-        for key, part in value.items():
-            yield from _hparams(f"{name}/{_encodable(key)}", part)
-    elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
-        yield name, value
-    else:
+def _hparams(properties: object) -> Iterator[tuple[str, float | str]]:
+    """The leaves that fit into a cell of the HParams table."""
+    for path, value in leaves(properties):
+        name = _encodable("/".join(path))
+        if isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
+            yield name, value
+            continue
         text = value if isinstance(value, str) else strict_json(value, ensure_ascii=False)
         if len(text) <= _LONGEST_HPARAM and "\n" not in text:
             yield name, _encodable(text)

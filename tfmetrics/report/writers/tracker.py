@@ -1,4 +1,4 @@
-"""What the writers for experiment trackers share: their clients, and names that those take."""
+"""What the trackers' writers share: their clients, and names that are safe there and in files."""
 
 import hashlib
 import importlib
@@ -20,7 +20,7 @@ def import_client(name: str) -> ModuleType:
         ) from error
 
 
-class Names:
+class SafeNames:
     """Joins parts with slashes into names that a tracker takes, a different one for each.
 
     A name that it would refuse, or that other parts have taken, becomes a plain stem and a digest

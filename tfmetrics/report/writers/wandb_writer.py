@@ -1,16 +1,21 @@
 """Reports and properties in a run of Weights & Biases."""
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from tfmetrics.config import configurable
 from tfmetrics.report.media import Media
 from tfmetrics.report.retry import BackgroundRetryQueue
 from tfmetrics.report.summary import Aggregation
 from tfmetrics.report.writers.base import SPREAD, Report
-from tfmetrics.report.writers.tracker import LONGEST_STEM, Names, import_client
+from tfmetrics.report.writers.tracker import LONGEST_STEM, SafeNames, import_client
 from tfmetrics_logs.files.secrets import masked
+
+if TYPE_CHECKING:
+    import wandb
 
 # By a run's folder and a column of steps, W&B's step at our last row. It outlives any one writer.
 _LAST_ROWS: dict[tuple[str, str], int] = {}
@@ -40,21 +45,21 @@ class WandbWriter:
             the last one that was.
     """
 
-    def __init__(self, run: Any = None) -> None:
+    def __init__(self, run: wandb.Run | None = None) -> None:
         if run is not None and not hasattr(run, "define_metric"):
             raise ValueError(f"run must be what wandb.init returned, got {run!r}.")
         self._wandb = import_client("wandb")
         self._follows_active_run, self._run = run is None, run
-        self._names = Names(_is_accepted)
+        self._names = SafeNames(_is_accepted)
         # W&B names the file of an image or a video after its key.
-        self._file_names = Names(lambda n: _is_accepted(n) and len(n.encode()) <= LONGEST_STEM)
+        self._file_names = SafeNames(lambda n: _is_accepted(n) and len(n.encode()) <= LONGEST_STEM)
         self._queue = BackgroundRetryQueue("W&B")
         self._defined: set[tuple[str, str]] = set()
         # By run and name, so that a repeated call brings back no older value.
-        self._configs: dict[tuple[Any, str], dict[str, Any]] = {}
+        self._configs: dict[tuple[wandb.Run | None, str], dict[str, object]] = {}
 
     def write(self, report: Report) -> None:
-        row: dict[str, Any] = {}
+        row: dict[str, object] = {}
         for key, summary in report.stats.items():
             name, buckets = self._names.of(report.category, key), summary.buckets
             if summary.aggregation is not Aggregation.HISTOGRAM:
@@ -71,7 +76,7 @@ class WandbWriter:
             row[self._file_names.of(report.category, key)] = media
         self._send(functools.partial(self._log, report.category, report.step, row))
 
-    def write_property(self, category: str, key: str, value: Any) -> None:
+    def write_property(self, category: str, key: str, value: object) -> None:
         name = self._names.of(category, key)
         config = self._configs.setdefault((self._present_run(), name), {})
         config[name] = masked(key, value)
@@ -95,12 +100,12 @@ class WandbWriter:
         """
         self._queue.flush()
 
-    def _present_run(self) -> Any:
+    def _present_run(self) -> wandb.Run | None:
         if self._follows_active_run and self._wandb.run is not None:
             self._run = self._wandb.run
         return self._run
 
-    def _send(self, call: Callable[[Any], object]) -> None:
+    def _send(self, call: Callable[[wandb.Run], object]) -> None:
         run = self._present_run()
 
         def to_its_run() -> None:
@@ -112,11 +117,11 @@ class WandbWriter:
 
         self._queue.send(to_its_run)
 
-    def _as_theirs(self, media: Media) -> Any:
+    def _as_theirs(self, media: Media) -> wandb.Image | wandb.Video:
         path = str(media.path)
         return self._wandb.Video(path, format="mp4") if media.is_video else self._wandb.Image(path)
 
-    def _log(self, category: str, step: int, row: dict[str, Any], run: Any) -> None:
+    def _log(self, category: str, step: int, row: Mapping[str, object], run: wandb.Run) -> None:
         axis = self._names.of(f"{category}_step")
         row = {name: self._as_theirs(v) if isinstance(v, Media) else v for name, v in row.items()}
         for name in row:

@@ -1,5 +1,6 @@
 """`tfmetrics watch`: follows live logs, and keeps a view of them on the terminal."""
 
+import argparse
 import dataclasses
 import math
 import time
@@ -15,11 +16,11 @@ from rich.text import Text
 from tfmetrics_logs.files.arguments import PathLike
 from tfmetrics_logs.files.log_format import Status
 from tfmetrics_logs.files.printable import printable
-from tfmetrics_logs.read import listing, listing_text, sweep
+from tfmetrics_logs.read import listing_text, sweep
+from tfmetrics_logs.read.listing import Lister, sort_runs, step_and_speed
 from tfmetrics_logs.read.loading import LogReader
 from tfmetrics_logs.read.run import status_of
 from tfmetrics_logs.read.series import LoggedSeries, latest_attempt
-from tfmetrics_logs.read.sweep import find_paths, short_names
 from tfmetrics_logs.read.table import ReadOptions
 
 _BARS, _NOT_FINITE = "▁▂▃▄▅▆▇█", "!"
@@ -33,30 +34,12 @@ _STYLES = {
 }
 
 
-def watch(
-    paths: sweep.NamedPaths,
-    *,
-    keys: Sequence[str] = (),
-    key: str | None = None,
-    mode: str = "max",
-    sort: Sequence[str] = (),
-    reverse: bool = False,
-    interval: float = 1.0,
-    once: bool = False,
-    step_key: str | None = None,
-    group_by: Sequence[str] = (),
-    split_by: Sequence[str] = (),
-    task_by: str | None = None,
-    repeats: str | None = None,
-) -> None:
-    """Redraws the runs every `interval` seconds until interrupted, or prints them `once`."""
-    if not 0 < interval < math.inf:
-        raise ValueError(f"interval must be a positive number of seconds, got {interval}.")
-    options = ReadOptions.of(step_key, split_by, group_by, task_by, repeats)
-    lister, console = listing.Lister(options, key, mode, keys, is_live=True), Console()
-    screen = _Screen(paths, options, lister, keys, sort, reverse)
-    screen.is_table |= any([key, sort, group_by, split_by, task_by])
-    if once or not console.is_interactive:
+def watch(paths: sweep.NamedPaths, flags: argparse.Namespace) -> None:
+    """Redraws the runs every `--interval` seconds until interrupted, or prints them `--once`."""
+    if not 0 < flags.interval < math.inf:
+        raise ValueError(f"interval must be a positive number of seconds, got {flags.interval}.")
+    screen, console = _Screen(paths, flags), Console()
+    if flags.once or not console.is_interactive:
         console.print(screen.view(console, None), soft_wrap=screen.is_table)
         if fault := next((run.fault for run in screen.details.values() if run.fault), None):
             raise fault
@@ -64,25 +47,19 @@ def watch(
     with Live(console=console, auto_refresh=False) as live:
         while True:
             live.update(screen.view(console, console.height - 1), refresh=True)
-            time.sleep(interval)
+            time.sleep(flags.interval)
 
 
 class _Screen:
     """Shows the keys of one or two runs, or from the time that there are more, their table."""
 
-    def __init__(
-        self,
-        paths: sweep.NamedPaths,
-        options: ReadOptions,
-        lister: listing.Lister,
-        keys: Sequence[str],
-        sort: Sequence[str],
-        reverse: bool,
-    ) -> None:
+    def __init__(self, paths: sweep.NamedPaths, flags: argparse.Namespace) -> None:
         self._given = [(name, path) for name, own in sweep.by_name(paths).items() for path in own]
-        self._options, self._lister, self._keys = options, lister, keys
-        self._sort, self._reverse = sort, reverse
-        self.is_table = len(self._given) > _MOST_IN_DETAIL
+        grouping = flags.split_by, flags.group_by, flags.task_by
+        self._options = ReadOptions.of(flags.step_key, *grouping, flags.repeats)
+        self._keys, self._sort, self._reverse = flags.keys or (), flags.sort or (), flags.reverse
+        self._lister = Lister(self._options, flags.key, flags.mode, self._keys, is_live=True)
+        self.is_table = any([self._given[_MOST_IN_DETAIL:], flags.key, flags.sort, *grouping])
         self.details: dict[PathLike, _RunView] = {}
 
     def view(self, console: Console, lines: int | None) -> Group:
@@ -90,7 +67,7 @@ class _Screen:
         found = [(name, _matches(path, lines is None)) for name, path in self._given]
         self.is_table |= any(len(matches) > 1 for _, matches in found)
         if not self.is_table:
-            names = short_names([path for _, matches in found for path in matches])
+            names = sweep.short_names([path for _, matches in found for path in matches])
             share, parts = lines and lines // len(names), list[Text | Table]()
             for name, path in names.items():
                 if path not in self.details:
@@ -104,7 +81,7 @@ class _Screen:
             return Group(Text("no run so far"))
         runs = self._lister.frame(rows)
         try:
-            runs = listing.sort_runs(runs, self._options, self._sort, self._reverse)
+            runs = sort_runs(runs, self._options, self._sort, self._reverse)
         except ValueError as error:
             if lines is None:
                 raise
@@ -116,7 +93,7 @@ class _Screen:
 def _matches(path: PathLike, must_exist: bool) -> dict[str, dict[str, str]]:
     """Returns the runs at a path. Until there is one, the path stands for a run to come."""
     try:
-        return find_paths([path])
+        return sweep.find_paths([path])
     except OSError:  # Reading the path says why, unless it is only not there yet.
         if must_exist:
             raise
@@ -158,9 +135,7 @@ class _RunView:
         """Reads what is new, and yields as much as fits into `lines`, or all if that is None."""
         try:
             for new in self._reader.read():
-                self._series = {
-                    key: latest_attempt(series, self._repeats) for key, series in new.items()
-                }
+                self._series = {key: latest_attempt(s, self._repeats) for key, s in new.items()}
             if lines is None and not self._series:
                 LogReader(self._path).read(final=True)  # Says why there is nothing to show.
             self._status = status_of(str(self._path))
@@ -219,7 +194,7 @@ def _heading(
     name: str, run: Mapping[str, LoggedSeries], written: float | None, status: Status
 ) -> Text:
     """Returns a line with the run's state, step and speed, and the time since its last report."""
-    step, speed = listing.step_and_speed(run)
+    step, speed = step_and_speed(run)
     facts = [status["state"]] if status else []
     if not math.isnan(step):
         budget = f" of {status['num_steps']:,}" if status.get("num_steps") else ""

@@ -183,9 +183,8 @@ def compare(
     result = results.describe(setup, raw, runs, has_gap, all_pairs, bootstrap)
     if out is not None:
         figures.draw(result, Path(out), figure, Texts(title, xlabel, ylabel), plain_legend)
-    return verdicts.Comparison(
-        result, **({"table": tables.FORMATS[table](result)} if table else {})
-    )
+    as_text = {"table": tables.FORMATS[table](result)} if table else {}
+    return verdicts.Comparison(result, **as_text)
 
 
 def _is_integer(value: object, minimum: int) -> bool:
@@ -194,8 +193,6 @@ def _is_integer(value: object, minimum: int) -> bool:
 
 def _paths(name: str, given: Paths | np.ndarray) -> Sequence[PathLike | LoggedRun]:
     patterns = [] if isinstance(given, np.ndarray) else listed(given)
-    if not patterns or not all(
-        isinstance(each, str | os.PathLike | LoggedRun) for each in patterns
-    ):
+    if not patterns or not all(isinstance(p, str | os.PathLike | LoggedRun) for p in patterns):
         raise ValueError(f"methods[{name!r}] must be one or more paths, or a NumPy array.")
     return patterns

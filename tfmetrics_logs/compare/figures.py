@@ -242,11 +242,8 @@ def _legend(result: Result, marks_scoring: bool) -> list[Artist]:
     legend = figure.run_handles(names)
     counts = [task["seeds"] for method in methods.values() for task in method["by_task"].values()]
     if max(counts) > 1:
-        legend += [
-            Patch(
-                color=_GREY, alpha=0.3, lw=0, label=f"{confidence_text(result)} bootstrap interval"
-            )
-        ]
+        label = f"{confidence_text(result)} bootstrap interval"
+        legend += [Patch(color=_GREY, alpha=0.3, lw=0, label=label)]
     if min(counts) == 1:
         legend += [Line2D([], [], lw=0, ms=4, c=_GREY, label="1 seed: error unknown", **_UNSURE)]
     if marks_scoring and any(_goes_on(result, task) for task in result["curves"]):

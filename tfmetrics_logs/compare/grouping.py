@@ -77,9 +77,8 @@ def as_methods(
             methods.sort(key=lambda pair: list(map(settings.sort_key, pair[1].values())))
             titles = [(run, settings.title(name, method)) for run, method in methods]
         else:
-            titles = [
-                (r, p.title) for r, p in settings.group_runs({"": named[name]}, options, keys)
-            ]
+            grouped = settings.group_runs({"": named[name]}, options, keys)
+            titles = [(run, group.title) for run, group in grouped]
         for run, title in titles:
             groups[name, title].setdefault(tasks[id(run)], []).append(run)
     return groups

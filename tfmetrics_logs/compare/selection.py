@@ -14,18 +14,10 @@ from tfmetrics_logs.compare.grouping import Cells
 from tfmetrics_logs.files import printable
 from tfmetrics_logs.files.arguments import PathLike
 from tfmetrics_logs.files.urls import without_credentials
+from tfmetrics_logs.read import names
 from tfmetrics_logs.read.folder import is_monitor
 from tfmetrics_logs.read.loading import Named, NoStepKeyError, check_split_by, load_runs
-from tfmetrics_logs.read.names import (
-    NAMED_SEED,
-    RETURN_KEYS,
-    VAGUE_KEYS,
-    find_key,
-    is_evaluation,
-    is_return,
-    return_keys,
-    unknown_key,
-)
+from tfmetrics_logs.read.names import RETURN_KEYS, VAGUE_KEYS, find_key, is_evaluation, is_return
 from tfmetrics_logs.read.run import LoggedRun
 from tfmetrics_logs.read.series import LoggedSeries, split_repeats
 from tfmetrics_logs.read.sweep import find_paths
@@ -47,9 +39,8 @@ class RunSelector:
         self, named: Named, bounds: Bounds | None
     ) -> tuple[dict[str, list[str]], scoring.Runs]:
         """Returns the keys that are compared on each task, and each method's runs by task."""
-        found = grouping.with_tasks(
-            self._with_results(named), self.options, bounds, self.exclude, self.left_out
-        )
+        named = self._with_results(named)
+        found = grouping.with_tasks(named, self.options, bounds, self.exclude, self.left_out)
         if unused := [word for word in self.exclude if word not in self.left_out.values()]:
             raise ValueError(f"exclude names {unused[0]!r}, which is no run and no task.")
         if empty := [name for name, own in found.items() if not own]:
@@ -62,7 +53,7 @@ class RunSelector:
         if len(cells) < len(groups):
             raise ValueError(f"Two of these methods have one name: {[m for _, m in groups]}.")
         aligned = grouping.align(cells, self.left_out)
-        chosen = choose_keys(aligned, self.keys)
+        chosen = _choose_keys(aligned, self.keys)
         curves: dict[str, dict[str, list[scoring.RunCurve]]] = collections.defaultdict(dict)
         for name, method in groups:
             scale = self.scale.get(method, self.scale.get(name, 1))
@@ -72,7 +63,7 @@ class RunSelector:
                 curves[method][task] = [
                     scoring.to_curve(run_name, key, series, self.axis, scale, *self._span(run))
                     for run in own
-                    for run_name, series in self._settled(run, key)
+                    for run_name, series in self._split_repeats(run, key)
                 ]
             grouping.check_seeds(method, {task: len(own) for task, own in curves[method].items()})
         return {task: list(dict.fromkeys(own.values())) for task, own in chosen.items()}, curves
@@ -83,10 +74,8 @@ class RunSelector:
         for name, given in patterns.items():
             # A report has read its runs already.
             found[name] = self._chosen([run for run in given if isinstance(run, LoggedRun)])
-            matches = find_paths(
-                [path for path in given if not isinstance(path, LoggedRun)]
-            ).items()
-            paths = [m for m in matches if not self._excludes(without_credentials(m[0]))]
+            matches = find_paths([path for path in given if not isinstance(path, LoggedRun)])
+            paths = [m for m in matches.items() if not self._excludes(without_credentials(m[0]))]
             monitors = [(os.path.dirname(p), f.get("task")) for p, f in paths if _is_of_one_env(p)]
             if len(set(monitors)) < len(monitors) and self.options.repeats != "seeds":
                 raise ValueError(
@@ -111,13 +100,13 @@ class RunSelector:
     def _runs(self, path: str, fields: dict[str, str], options: ReadOptions) -> list[LoggedRun]:
         runs = load_runs(path, options, fields)
         # A folder's own logs come before a table of several runs that lies among them.
-        own = [run for run in runs if not run.labels and candidate_series(run, self.keys)]
+        own = [run for run in runs if not run.labels and _candidates(run, self.keys)]
         return self._chosen(own or [run for run in runs if run.labels] or runs)
 
     def _chosen(self, runs: Sequence[LoggedRun]) -> list[LoggedRun]:
         chosen = [run for run in runs if not self._excludes(run.name)]
         for run in chosen:
-            refuse_lost_key(run, self.keys)
+            _refuse_lost_key(run, self.keys)
             keep_candidates(run, self.keys)
         return chosen
 
@@ -126,7 +115,7 @@ class RunSelector:
         kept = Named({name: [] for name in named})
         for name, runs in named.items():
             # An evaluation of the first weights is no score beside the others' training returns.
-            kinds = [set(map(is_evaluation, candidate_series(run, self.keys))) for run in runs]
+            kinds = [set(map(is_evaluation, _candidates(run, self.keys))) for run in runs]
             wanted = min(set[bool]().union(*kinds), default=None)
             for run, its_kinds in zip(runs, kinds, strict=True):
                 if run.state == "finished" or wanted is None or wanted in its_kinds:
@@ -149,7 +138,7 @@ class RunSelector:
                 self.left_out[name] = word
         return name in self.left_out
 
-    def _settled(self, run: LoggedRun, key: str) -> list[tuple[str, LoggedSeries]]:
+    def _split_repeats(self, run: LoggedRun, key: str) -> list[tuple[str, LoggedSeries]]:
         series = run[key]
         if not series.axes and len(series.values) > 1:
             series = dataclasses.replace(series, doubt="it has several values and no steps")
@@ -166,12 +155,12 @@ class RunSelector:
 
 
 def _is_of_one_env(path: str) -> bool:
-    return is_monitor(path) and not NAMED_SEED.search(os.path.basename(path))
+    return is_monitor(path) and not names.NAMED_SEED.search(os.path.basename(path))
 
 
-def candidate_series(run: LoggedRun, keys: Sequence[str]) -> dict[str, LoggedSeries]:
+def _candidates(run: LoggedRun, keys: Sequence[str]) -> dict[str, LoggedSeries]:
     """Returns the series of those `keys` that a run has, or without `keys`, its returns."""
-    found = {key: own for key in keys if (own := find_key(key, run))} if keys else return_keys(run)
+    found = {k: own for k in keys if (own := find_key(k, run))} if keys else names.return_keys(run)
     if run.lacks_episodes and not keys:
         found.pop("return", None)
     if next(iter(found), None) in RETURN_KEYS:  # Then "reward" is likely a single step's.
@@ -180,17 +169,15 @@ def candidate_series(run: LoggedRun, keys: Sequence[str]) -> dict[str, LoggedSer
 
 
 def keep_candidates(run: LoggedRun, keys: Sequence[str]) -> None:
-    """Drops a run's other series, to spare memory."""
-    if found := candidate_series(
-        run, keys
-    ):  # Otherwise `choose_keys` lists the keys that the run has.
+    """Drops a run's other series, to spare memory. One without candidates keeps all."""
+    if found := _candidates(run, keys):
         run.clear()
         run.update(found)
 
 
-def refuse_lost_key(run: LoggedRun, keys: Sequence[str]) -> None:
+def _refuse_lost_key(run: LoggedRun, keys: Sequence[str]) -> None:
     """Refuses a run in which a better key than its candidates gave no series."""
-    found, skipped = candidate_series(run, keys), run.source.skipped
+    found, skipped = _candidates(run, keys), run.source.skipped
     usual = [*RETURN_KEYS, *filter(is_return, [*found, *skipped]), *VAGUE_KEYS]
     for key in itertools.takewhile(lambda key: key not in found, keys or usual):
         if name := find_key(key, skipped):
@@ -203,16 +190,16 @@ def refuse_lost_key(run: LoggedRun, keys: Sequence[str]) -> None:
         )
 
 
-def choose_keys(runs: Cells, keys: Sequence[str]) -> dict[str, dict[str, str]]:
+def _choose_keys(runs: Cells, keys: Sequence[str]) -> dict[str, dict[str, str]]:
     """Returns a key by task and method: the first that all methods share, or else its own first."""
 
     def shared(runs: Sequence[LoggedRun]) -> list[str]:
         for run in runs:
             if not run:
                 raise ValueError(f"{run.name} has logged no number yet.")
-            if not candidate_series(run, keys):
+            if not _candidates(run, keys):
                 if keys:
-                    raise unknown_key(keys[0], run, run.name)
+                    raise names.unknown_key(keys[0], run, run.name)
                 known = ", ".join(map(repr, run))
                 raise ValueError(f"Name the key with --key. The keys of {run.name} are: {known}.")
         return [key for key in runs[0] if all(key in run for run in runs)]
@@ -236,6 +223,6 @@ def choose_keys(runs: Cells, keys: Sequence[str]) -> dict[str, dict[str, str]]:
             )
     used = dict.fromkeys(key for by_method in chosen.values() for key in by_method.values())
     if len(used) > 1 and not keys:
-        names = " with ".join(map(repr, used))
-        printable.warn(f"Comparing {names}. Give --key to choose.", stacklevel=4)
+        compared = " with ".join(map(repr, used))
+        printable.warn(f"Comparing {compared}. Give --key to choose.", stacklevel=4)
     return chosen

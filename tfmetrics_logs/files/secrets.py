@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from typing import Any
 
 from tfmetrics_logs.files.strict_json import Json, to_json_value
 from tfmetrics_logs.files.urls import AZURE_SCHEME
@@ -48,7 +47,7 @@ _NO_TEXT = re.compile(r"""(?:None|null|[Tt]rue|[Ff]alse|''|""|[][(),\s])*""")
 _NUMBER = re.compile(r"[-+]?(?<![\w.])(?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?(?![\w.])")
 
 
-def masked(key: str, value: object) -> Any:
+def masked(key: str, value: object) -> Json:
     """`value` as JSON values, with `***` for any text that is named like a secret, at any depth."""
     return _masked(to_json_value(value), key, _is_secret(key))
 

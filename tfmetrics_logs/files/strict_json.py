@@ -6,16 +6,17 @@ import json
 import math
 import types
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 Json: TypeAlias = "dict[str, Json] | list[Json] | str | float | None"
 
 
-def strict_json(value: object, **layout: Any) -> str:
-    """Returns JSON in which NaN and the infinities are strings. `layout` goes to `json.dumps`."""
-    return json.dumps(to_json_value(value), allow_nan=False, **layout)
+def strict_json(value: object, *, indent: int | None = None, ensure_ascii: bool = True) -> str:
+    """Returns JSON in which NaN and the infinities are strings. The options are `json.dumps`'s."""
+    plain = to_json_value(value)
+    return json.dumps(plain, allow_nan=False, indent=indent, ensure_ascii=ensure_ascii)
 
 
 def to_json_value(value: object) -> Json:

@@ -89,9 +89,8 @@ def plot(
             raise unknown_key(key, dict.fromkeys(k for run in runs for k in run), where)
         if lacking and keys is not None:
             printable.warn(f"No key {key!r} in {', '.join(lacking)}.")
-        lines += (
-            line for run, run_group in grouped_runs for line in _lines(run, run_group, key, repeats)
-        )
+        for run, run_group in grouped_runs:
+            lines += _lines(run, run_group, key, repeats)
     if lacking := list(dict.fromkeys(n.key for n in lines if x and x not in n.series.axes)):
         fault = f"The log gives no {x} for {', '.join(map(repr, lacking))}"
         if not (lines := [line for line in lines if line.key not in lacking]) or keys is not None:

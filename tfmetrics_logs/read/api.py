@@ -47,14 +47,10 @@ def summarize(
     """
     options = ReadOptions.of(step_key, split_by, group_by, task_by, repeats)
     parts: dict[str, list[np.ndarray]] = collections.defaultdict(list)
-    for run, run_group in group_runs(loading.load_all(path, options), options):
-        labels = (
-            ({"name": run_group.name} if run_group.name else {}) | run_group.method | run_group.task
-        )
+    for run, group in group_runs(loading.load_all(path, options), options):
+        labels = ({"name": group.name} if group.name else {}) | group.method | group.task
         for key, series in run.items():
-            parts[key + in_brackets(labels)] += (
-                each.values for each in split_repeats(series, repeats)
-            )
+            parts[key + in_brackets(labels)] += (s.values for s in split_repeats(series, repeats))
     return {key: summary.statistics(np.concatenate(own)) for key, own in parts.items()}
 
 

@@ -78,18 +78,15 @@ def _blocks(root: Path, logs: Sequence[LogParser], optional: Collection[Path]) -
     workers = _worker_logs(tables)
     for path, table in tables.items():
         if not any(table in group and group[1:] for group in (monitors, workers)):
+            rank = _OPTIONAL if path in optional else _MAIN
             for part in splitting.parts(table):
                 for name, series in _series_of(part).items():
-                    yield Block(
-                        path.name, _OPTIONAL if path in optional else _MAIN, *name, series, part
-                    )
+                    yield Block(path.name, rank, *name, series, part)
     if monitors[1:]:
         yield from blocks_of("monitor", _MAIN, merged.monitor_series(monitors))
     if workers[1:] and not any(map(ours.has_gap, workers)):
         yield from blocks_of("episodes", _MAIN, ours.worker_series(workers))
-    events = {
-        log: folder.category_of(log.path, root) for log in logs if isinstance(log, EventParser)
-    }
+    events = {e: folder.category_of(e.path, root) for e in logs if isinstance(e, EventParser)}
     for category in sorted(set(events.values())):
         own = [log for log in events if events[log] == category]
         yield from blocks_of("events", _EVENTS, merged.event_series(own, category))

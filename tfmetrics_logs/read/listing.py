@@ -112,9 +112,8 @@ class Lister:
         """Returns the row of a run that has been read."""
         self._known_keys |= dict.fromkeys(run)
         run_series = {k: latest_attempt(s, self._options.repeats) for k, s in run.items()}
-        results: Row = dict(
-            zip(("step", "steps_per_second"), step_and_speed(run_series), strict=True)
-        )
+        step, speed = step_and_speed(run_series)
+        results: Row = {"step": step, "steps_per_second": speed}
         usual = names.return_keys(run, means_first=True).values()
         wanted = run.keys_meant(self._key) if self._key else usual
         if key := next(iter(wanted), None):

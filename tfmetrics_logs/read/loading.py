@@ -15,9 +15,8 @@ from tfmetrics_logs.read.parsers.documents import mlflow_key
 from tfmetrics_logs.read.parsers.growing import LogParser, NotALogError
 from tfmetrics_logs.read.run import LoggedRun, RunFiles, runs_of
 from tfmetrics_logs.read.sweep import NamedPaths, by_name, each_path
-from tfmetrics_logs.read.table import LogTable, ReadOptions
+from tfmetrics_logs.read.table import AS_ONE_RUN, LogTable, ReadOptions
 
-_AS_ONE_RUN = ReadOptions(splits=False)
 Named = dict[str, list[LoggedRun]]  # By the name that the user gave their paths, or "".
 
 
@@ -92,7 +91,7 @@ class LogReader:
     def __init__(
         self,
         path: PathLike,
-        options: ReadOptions = _AS_ONE_RUN,
+        options: ReadOptions = AS_ONE_RUN,
         fields: dict[str, str] | None = None,
     ) -> None:
         self.name, self._options, self._fields = without_credentials(path), options, fields or {}

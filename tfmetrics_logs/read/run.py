@@ -29,7 +29,7 @@ from tfmetrics_logs.read.parsers.events import EventParser
 from tfmetrics_logs.read.parsers.growing import LogParser
 from tfmetrics_logs.read.series import LoggedSeries
 from tfmetrics_logs.read.splitting import constant_numbers
-from tfmetrics_logs.read.table import LogTable, ReadOptions
+from tfmetrics_logs.read.table import LogTable
 
 _FLOAT32_ROUNDING = 1e-6
 _MOST = 0.9  # Of a run's episodes. A live or a killed run has yet to write a few.
@@ -48,9 +48,7 @@ class RunFiles:
         self, name: str, path: Path, logs: Sequence[LogParser], skipped: dict[str, str]
     ) -> None:
         self.name, self._path, tables = name, path.absolute(), [log.table for log in logs]
-        self.skipped = skipped | {
-            key: why for table in tables for key, why in table.skipped.items()
-        }
+        self.skipped = skipped | {k: why for table in tables for k, why in table.skipped.items()}
         self.declared = [n for t in tables for n in (*t.metrics, *t.numbers) if n not in t.texts]
         self.status = status_of(str(path))
         self._logged = _logged(logs, path)
@@ -69,9 +67,7 @@ class RunFiles:
             with contextlib.suppress(ValueError, RecursionError):
                 found[name] = json.loads(text)
         if path.is_dir() and not self._has_events and not logged:  # Our CSV holds no properties.
-            events = [
-                EventParser(p, LogTable(p.name, ReadOptions())) for p in folder.event_files(path)
-            ]
+            events = [EventParser(p, LogTable(p.name)) for p in folder.event_files(path)]
             logged = _logged([log for log in events if log.update(final=False)], path)
         for key, by_category in logged.items():
             first, *others = by_category.values()
@@ -83,7 +79,7 @@ class RunFiles:
 
     def _read_settings(self, path: Path) -> dict[str, object]:
         try:
-            content = b"".join(LogParser(path, LogTable(path.name, ReadOptions())).new_bytes())
+            content = b"".join(LogParser(path, LogTable(path.name)).new_bytes())
             if isinstance(settings := json.loads(content), dict):
                 return settings
             raise ValueError(f"found a {type(settings).__name__}")
@@ -98,8 +94,8 @@ def _logged(logs: Sequence[LogParser], root: Path) -> dict[str, dict[str, object
     """Returns the properties in the logs at `root`, by key and category."""
     logged: dict[str, dict[str, object]] = collections.defaultdict(dict)
     for log in logs:
-        for category, labels in log.table.properties.items():
-            for key, value in labels.values.items():
+        for category, properties in log.table.properties.items():
+            for key, value in properties.values.items():
                 logged[key][category or folder.category_of(log.path, root)] = value
     if len(games := {env_id(log.table) for log in logs} - {""}) == 1:
         logged["env_id"][""] = games.pop()
@@ -151,9 +147,7 @@ class LoggedRun(dict[str, LoggedSeries]):
         parts = {block.part.table: block.part for block in blocks if block.part}.values()
         self.labels = {name: value for part in parts for name, value in part.labels}
         self.columns = {k: v for part in parts for k, v in part.constants.items()} | self.labels
-        self.constant_numbers = {
-            k: v for part in parts for k, v in constant_numbers(part.table).items()
-        }
+        self.constant_numbers = {k: v for p in parts for k, v in constant_numbers(p.table).items()}
         self.name, self.source = source.name + in_brackets(self.labels), source
         self.fields = fields
         self.reached, self.lacks_episodes = _reach(blocks)

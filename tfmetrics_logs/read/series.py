@@ -102,9 +102,8 @@ def drop_replayed(series: LoggedSeries, are_resumes: bool | None) -> LoggedSerie
     """
     steps = forward_fill(series.axes["steps"])
     if series.attempts is None:
-        return (
-            series.take(np.argsort(steps, kind="stable")) if len(step_decreases(steps)) else series
-        )
+        is_sorted = not len(step_decreases(steps))
+        return series if is_sorted else series.take(np.argsort(steps, kind="stable"))
     is_first = np.diff(series.attempts, prepend=-1) > 0
     starts, attempts = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     lows, highs = np.minimum.reduceat(steps, starts), np.maximum.reduceat(steps, starts)

@@ -78,11 +78,9 @@ def first_difference(
     """Returns a label or a setting, other than `keys`, that keeps runs from being seeds."""
     if len(runs) < 2:
         return None
-    differing = itertools.chain(
-        _differing_settings(runs, options), _differing_numbers(runs, options)
-    )
+    found = itertools.chain(_differing_settings(runs, options), _differing_numbers(runs, options))
     ignored = [*keys, options.step_key or ""]
-    return next((k for k in differing if not (_is_seed(k, options) or is_among(k, ignored))), None)
+    return next((k for k in found if not (_is_seed(k, options) or is_among(k, ignored))), None)
 
 
 def is_label(key: str, runs: Sequence[LoggedRun]) -> bool:
@@ -252,9 +250,8 @@ def _are_seeds(runs: Sequence[LoggedRun], stems: Sequence[str], options: ReadOpt
 
 def _stem(path: str, run: LoggedRun, task: Mapping[str, str]) -> str:
     """Returns a path without its seed and its task: "ppo" for "ppo/Pong/seed0.csv"."""
-    stem, has_seed = names.NAMED_SEED.subn(
-        "", re.sub(r"(\.[a-z]+)+$", "", path.replace(os.sep, "/"))
-    )
+    stem = re.sub(r"(\.[a-z]+)+$", "", path.replace(os.sep, "/"))
+    stem, has_seed = names.NAMED_SEED.subn("", stem)
     if not has_seed:  # Runs with properties would differ in them if the last number were a setting.
         stem = re.sub(r"\d+$" if run.properties else r"(?<![^/])\d+$", "", stem)
     for name in task.values():

@@ -58,6 +58,9 @@ class ReadOptions(NamedTuple):
         return cls(step_key, listed(split_by), listed(group_by), task_by, repeats)
 
 
+AS_ONE_RUN = ReadOptions(splits=False)
+
+
 def values_at(column: pd.Series, lines: pd.Index) -> np.ndarray:
     """Returns float64 `[N]`: a column's numbers on those lines, NaN where there is none."""
     values = column.to_numpy()
@@ -78,7 +81,7 @@ def _only(column: pd.Series, lines: pd.Index) -> pd.Series:
 class LogTable:
     """The columns of one file, under the names that the file gives them. `name` is for messages."""
 
-    def __init__(self, name: str, options: ReadOptions) -> None:
+    def __init__(self, name: str, options: ReadOptions = AS_ONE_RUN) -> None:
         self.name, self.options = name, options
         self.named_labels = [*options.split_by, *options.group_by, *listed(options.task_by)]
         self.title = ""  # The text above a CSV's header.

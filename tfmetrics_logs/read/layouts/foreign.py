@@ -67,9 +67,8 @@ def _on_shared_axes(table: LogTable, columns: Columns) -> Categorized:
     lines, keys = all_lines(columns), _axis_keys(table, columns)
     if len(markers):
         lines = lines[not_abandoned(lines, values_at(table.column("caseid"), lines), markers)]
-    steps = (
-        forward_fill(values_at(columns[keys["steps"]], lines)) if "steps" in keys else np.empty(0)
-    )
+    steps = values_at(columns[keys["steps"]], lines) if "steps" in keys else np.empty(0)
+    steps = forward_fill(steps)
     if len(falls := step_decreases(steps)) and not len(step_decreases(-steps)):  # Newest first.
         lines, steps, falls = lines[::-1], steps[::-1], falls[:0]
     axes = {axis: values_at(columns[key], lines) for axis, key in keys.items()}

@@ -57,9 +57,8 @@ def _merged(tables: Sequence[LogTable]) -> dict[str, LoggedSeries]:
         restarts = np.where(np.diff(elapsed) < 0, elapsed[:-1], 0)
         times = start + elapsed + np.cumsum(np.append(0, restarts))
         for key, column in columns.items():
-            parts[key].append(
-                pd.Series(times if key == "t" else column.values, column.index + offset)
-            )
+            values = times if key == "t" else column.values
+            parts[key].append(pd.Series(values, column.index + offset))
         offset += lines[-1]
     if not parts:
         return {}

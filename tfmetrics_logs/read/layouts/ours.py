@@ -73,9 +73,7 @@ def report_series(table: LogTable) -> Categorized:
     for category in (names := categories.unique()):
         own = lines[categories == category] if len(names) > 1 else lines
         own, rows = _rows(table, own, markers[marked.isna() | (marked == category)], None)
-        stats = {
-            key: _without_replayed(series) for key, series in on_lines(columns, own, rows).items()
-        }
+        stats = {key: _without_replayed(s) for key, s in on_lines(columns, own, rows).items()}
         found |= {(category, unescape_cell(key)): s for key, s in with_episodes(stats).items()}
     return found
 

@@ -108,6 +108,7 @@ class JsonParser:
 
 
 def _add_foreign(cells: _Cells, name: str, value: object, line: float) -> None:
+    """Flattens as it goes, since `leaves` would triple the time for a nested line of RLlib's."""
     if type(value) is dict:
         for key, part in value.items():
             _add_foreign(cells, f"{name}/{key}", part, line)

@@ -374,3 +374,10 @@ def test_methods_that_differ_do_not_read_the_same(tmp_path, capsys):
     assert main(["compare", str(tmp_path / "*")]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:4]]
     assert rows == [["a", "1", "200", "200"], ["b", "1", "199.99", "199.99"]]
+
+
+@pytest.mark.parametrize("cell", ["", "n/a", "nan"])
+def test_a_gap_in_a_numeric_setting_is_refused_and_pools_nothing(tmp_path, cell):
+    table = write(tmp_path / "a.csv", f"lr,step,r\n1,1,0\n1,2,0\n{cell},3,0\n2,1,8\n2,2,8\n2,3,8\n")
+    with pytest.raises(ValueError, match="line 4: the row needs a value for 'lr'"):
+        summarize(table)

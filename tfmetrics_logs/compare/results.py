@@ -158,7 +158,7 @@ def _warn_of_few_seeds(methods: Mapping[str, Method]) -> None:
     counts = " to ".join(map(str, sorted({min(few.values()), max(few.values())})))
     printable.warn(
         f"{who} {verb} too few seeds to say ({counts}). "
-        f"Use at least {_MIN_SEEDS} seeds a task and {_MIN_RUNS} runs in all.",
+        f"Each needs {_MIN_SEEDS} seeds a task, and {_MIN_RUNS} runs over all its tasks.",
         stacklevel=4,
     )
 

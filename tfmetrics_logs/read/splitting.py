@@ -133,7 +133,8 @@ def _numeric_labels(columns: Columns, known: list[pd.Series], x: pd.Series) -> d
     # A setting changes more seldom than a result that has few values.
     for name in sorted(candidates, key=lambda name: np.count_nonzero(np.diff(candidates[name]))):
         values = pd.Series(values_at(candidates[name], x.index), x.index)
-        if values.isna().any() or not 1 < values.nunique() <= len(values) / 2:
+        # A setting with a few empty cells is still one, and those rows are then refused.
+        if values.isna().mean() >= 1 / 2 or not 1 < values.nunique() <= len(values) / 2:
             continue
         if starts_over(first, last, x.groupby(values).min()).all():
             found[name] = values.astype("category").cat.rename_categories(_as_label)

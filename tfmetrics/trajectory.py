@@ -1,6 +1,6 @@
 """The transitions that metrics read. docs/episodes.md says how they make up episodes."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +18,13 @@ class StepType:
     FIRST = np.int32(0)
     MID = np.int32(1)
     LAST = np.int32(2)
+
+
+class TrajectoryLike(Protocol):
+    """A `Trajectory`, one of TF-Agents, or any object with those of its fields that are read."""
+
+    @property
+    def step_type(self) -> Any: ...
 
 
 class Trajectory(NamedTuple):

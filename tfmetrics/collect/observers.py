@@ -64,7 +64,9 @@ class Observers:
         self.is_muted, self.num_missed = False, 0
         self.unseen: np.ndarray | None = None
         self._withheld: dict[str, str] = {}
-        self._followed = [group for group in groups_in(given) if group.stream.rows or self._log]
+        self._followed = [
+            group for group in groups_in(given) if group.streams.own.rows or self._log
+        ]
         self._restores: int | None = None
         self.shortcut: Callable[[np.ndarray, np.ndarray, np.ndarray], bool] | None = None
         if len(self._calls) == len(self.streams) == 1:
@@ -200,7 +202,7 @@ class Observers:
         ] + extra
 
     def _stream_calls(self, group: MetricGroup, episodes: EpisodeList | None) -> _Calls:
-        self.streams.append((group, stream := group.new_stream(episodes)))
+        self.streams.append((group, stream := group.streams.new(episodes)))
         step = functools.partial(group.observe, stream=stream)
         return step, functools.partial(step, axes=Axes.TIME_MAJOR)
 

@@ -86,7 +86,7 @@ class Recorder(Exported):
         if not isinstance(observers, Observers):
             observers = Observers(observers, episode_log)
             for group, stream in observers.streams:  # An adapter sees its environments reset.
-                group.call_on_doubt(stream, self._doubt_starts)
+                group.streams.on_unknown_starts(stream, self._doubt_starts)
         self._observers = observers
         self.checks_autoreset = observers.reads.measures  # Adapters that know the mode turn it off.
         self._columns = self._new_columns()

@@ -70,6 +70,14 @@ def apply(edits: Sequence[Edit], variables: Sequence[tf.Variable]) -> None:
         edit.in_graph(variables)
 
 
+class CountView(NamedTuple):
+    count: Array
+    by_value: Array = None
+
+
+View = Samples | Summary | CountView  # What statistics are computed from.
+
+
 class Accumulator:
     until_report = False  # Whether each report empties it.
 
@@ -97,11 +105,11 @@ class Accumulator:
         """The edits that give the state this content."""
         return [Edit(*part) for part in enumerate(content)]
 
-    def merge(self, xp: Arrays, *stacked: Array) -> Any:
-        """One view of several contents, with the attribute `count`."""
+    def merge(self, xp: Arrays, *stacked: Array) -> View:
+        """One view of several contents."""
         raise NotImplementedError
 
-    def view(self, state: Parts) -> Any:
+    def view(self, state: Parts) -> View:
         """What `merge` gives for one state on the host."""
         return self.merge(HOST, *(part[None] for part in self.content(HOST, state)))
 
@@ -122,11 +130,6 @@ class Accumulator:
 
     def _merge_contents(self, *stacked: np.ndarray) -> Sequence[np.ndarray]:
         return [part.sum(axis=0, dtype=part.dtype) for part in stacked]
-
-
-class CountView(NamedTuple):
-    count: Array
-    by_value: Array = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+Nest = Any  # An array, or dicts, tuples and lists of nests.
+
 DENSE = np.ndarray, tf.Tensor
 
 

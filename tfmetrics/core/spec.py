@@ -88,14 +88,15 @@ class Spec:
             )
 
     def with_shapes_from(self, field: Any) -> "Spec":
-        """The spec for these `[n, ...]` rows of the field that it `learns_from`.
+        """The spec for these `[n, ...]` rows of the field that it `learns_from`."""
+        return self
 
-        None closes whatever it had left open, as it is.
-        """
+    def with_fixed_shapes(self) -> "Spec":
+        """The spec that learns no more, since a graph is about to rely on its shapes."""
         return self
 
     def restored(self, description: Mapping[str, Any]) -> "Spec":
-        """Likewise for state that is described so. Raises a ValueError if that means otherwise."""
+        """The spec for saved state of this description. Raises a ValueError on a misfit."""
         for key, ours in ({"seeds": None} | self.describe()).items():
             if description.get(key) != ours and (key, description.get(key)) != ("keeps", "moments"):
                 raise ValueError(

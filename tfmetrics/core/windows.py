@@ -25,8 +25,8 @@ class Window(Accumulator):
     and the slots interleave. The last group takes every write that has no place.
 
     Attributes:
-        may_hold_unknown: whether an episode whose start was missed may hold a slot, in which it counts for
-            nothing. That way all of a set's windows move together, and cover the same episodes.
+        may_hold_unknown: whether an episode whose start was missed may hold a slot, where it does
+            not count. That way all of a set's windows move together, and cover the same episodes.
         extremes: for each column, MAX or MIN if a sample must end with that value of its step.
     """
 
@@ -97,7 +97,7 @@ class Window(Accumulator):
     def view(self, state: Parts, may_hold_unknown: bool = True) -> Samples:
         held = None if self.groups else self._held(state)
         if held is None or not len(held) or (may_hold_unknown and rules.UNKNOWN in abs(held)):
-            return super().view(state)
+            return self.merge(HOST, *(part[None] for part in self.content(HOST, state)))
         return Samples(HOST, held, None)
 
     def oldest_first(self, xp: Arrays, added: Array, slots: Array) -> Array:

@@ -58,11 +58,13 @@ def check_transitions(transitions: Transitions, refuses_lives: bool) -> None:
 
 
 class Audit:
-    """Attributes:
-    rule: that under which it counts.
-    covered: the most episodes that a result holds on to.
-    on_host, in_graphs: for each local replica, the counts of eager updates and of graphs'.
-    reset_stats: for each local replica, its `ResetStats`.
+    """A group's counts of steps, episodes and suspect transitions, in the order of `layout`.
+
+    Attributes:
+        rule: says which transitions it counts as steps, and as ends.
+        covered: the most episodes that any result covers.
+        on_host, in_graphs: for each local replica, the counts of eager updates and of graphs'.
+        reset_stats: for each local replica, its `ResetStats`.
     """
 
     def __init__(self, specs: Sequence[Spec], replicas: int) -> None:
@@ -87,8 +89,9 @@ class Audit:
         self.in_graphs[replica].move_to_variables()
         self.reset_stats[replica].move_to_variables()
 
-    def check(self, counts: Sequence[int], num_envs: int) -> None:
-        """Raises for one replica's problems that show only over time, or that a graph let in."""
+    def check(self, replica: int, in_graphs: np.ndarray | int, num_envs: int) -> None:
+        """Raises for a replica's problems that show only over time, or that a graph let in."""
+        counts = (self.on_host[replica].arrays[0] + in_graphs).tolist()
         for index, message in self._faults.items():
             if counts[index]:
                 raise ValueError(message)
@@ -116,15 +119,16 @@ class Audit:
         cut, old = lengths[lengths > 0], ResetStats(*self.reset_stats[replica].read()[0])
         new = Endings(len(cut), cut.sum(), cut.max(initial=0), 0, 0)
         reset_stats = np.array(reset_bias.updated(HOST, old, new, len(lengths), self.covered))
-        dropped = len(cut) * (np.arange(len(self.on_host[replica].arrays[0])) == layout.DROPPED)
+        dropped = np.zeros_like(self.on_host[replica].arrays[0])
+        dropped[layout.DROPPED] = len(cut)
         return [
             (self.on_host[replica], Edit(0, dropped, adds=True)),
             (self.reset_stats[replica], Edit(0, reset_stats)),
         ]
 
     def clear_errors(self, xp: Arrays, replicas: slice, keeps_a_reset: bool) -> Changes:
-        """The edits that forget invalid transitions, and cuts. The progress stays."""
-        states = self.in_graphs[replicas] + self.on_host[replicas] * tf.executing_eagerly()
+        """The edits that forget invalid transitions and resets. The progress stays."""
+        states = self.in_graphs[replicas] + (self.on_host[replicas] if xp is HOST else [])
         stays = [layout.STEPS, layout.EPISODES, layout.DROPPED, layout.BOUNDARIES]
         kept = np.isin(np.arange(len(states[0].arrays[0])), stays).astype(np.int64)
         changes = [(state, Edit(0, state.read()[0] * kept)) for state in states]
@@ -148,5 +152,5 @@ def _covered(spec: Spec) -> int:
 
 
 def are_biased(xp: Arrays, reset_stats: Parts) -> Array:
-    """Whether results of episodes are, given the `[replicas, 4]` cuts."""
+    """Whether results of episodes are biased, given the `[replicas, 4]` reset stats."""
     return reset_bias.is_biased(ResetStats(*xp.unstack(xp.reduce(Operation.MAX, reset_stats))))

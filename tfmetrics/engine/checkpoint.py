@@ -5,8 +5,8 @@ What its dtype cannot hold is in an int64 `remainder`, if there is any. Every ot
 child `state` with these tensors, for R replicas:
 
 - `header`: JSON with `format_version` and what the numbers mean. For a window it has the `clock`
-  that its samples depend on, for episodes the `ResetStats` as `cuts`, and whether a recorder's episode
-  `is_open`, for an info key `has_key`, and for many seeds their number, `seeds`.
+  that its samples depend on, for episodes the `ResetStats` as `cuts`, and whether a recorder's
+  episode `is_open`, for an info key `has_key`, and for many seeds their number, `seeds`.
 - `counts`: int64 `[R]`, the number of values ever added.
 - `values`: float64 `[R, buffer_size, ...]`, the ring. With `buffer_size=None` it is `[R, 4, ...]`:
   sum, squared deviations, minimum and maximum, of which only the first counts if the header's
@@ -32,7 +32,9 @@ import tensorflow as tf
 
 from tfmetrics.core.accumulators import Count, Edit
 from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.layout import STEPS
 from tfmetrics.core.windows import CLOCK, Window
+from tfmetrics.engine import reads
 from tfmetrics.engine.group import MetricGroup
 from tfmetrics.engine.handles import BuiltinHandle
 from tfmetrics.engine.metric_state import MetricState
@@ -57,6 +59,25 @@ def count_saver(handle: BuiltinHandle, is_remainder: bool) -> Saver:
     return Saver(save, functools.partial(_restore_count, handle, is_remainder))
 
 
+def begin_restore(handle: BuiltinHandle) -> None:
+    """To be called when TensorFlow has matched the metric with a checkpoint.
+
+    It may restore metrics one by one, so a restore lasts until a step comes or a metric comes
+    again. The recorders' episodes in progress are no part of the restored run.
+    """
+    group, metric, is_eager = handle.group, handle.state, tf.executing_eagerly()
+    with group.changing():
+        steps = group.counts()[STEPS] if is_eager else group.restored_at
+        if steps != group.restored_at or metric in group.loaded:
+            group.restored_at, group.matched, group.loaded = steps, set(), set()
+        group.matched.add(metric)
+        group.is_used = group.was_loaded = True
+        group.restores += 1
+        group.streams.begin_restore(steps)
+        if is_eager and group.matched.issuperset(group.metrics):
+            write(group.audit.clear_errors(HOST, slice(None), False))
+
+
 def begin_restore_beside(group: MetricGroup) -> None:
     """To be called when a member of the set is matched that may be outside this group."""
     with group.changing():
@@ -67,14 +88,14 @@ def begin_restore_beside(group: MetricGroup) -> None:
 def _save(handle: BuiltinHandle) -> Tensors:
     group, metric = handle.group, handle.state
     if not tf.executing_eagerly():  # A restore in a graph asks for this first, too.
-        group.move_to_variables(group.stream)
+        group.move_to_variables(group.streams.own)
     with group.holding(), np.errstate(all="ignore"):
-        xp, running_totals = tracing.arrays(), metric.spec.signal.running_totals
-        (counts, values), (reset_stats,) = group.stacked(xp, [metric])
-        sizes, totals = np.zeros(0, np.int64), np.zeros((0, 0))
-        if running_totals:
-            sizes, totals = group.stream.save(xp, running_totals)
-        arrays = {"counts": counts, "values": values, "batch_sizes": sizes, "totals": totals}
+        xp, totals = tracing.arrays(), metric.spec.signal.running_totals
+        (counts, values), (reset_stats,) = reads.stacked(xp, group, [metric])
+        sizes, matrix = np.zeros(0, np.int64), np.zeros((0, 0))
+        if totals:
+            sizes, matrix = group.streams.own.save(xp, totals)
+        arrays = {"counts": counts, "values": values, "batch_sizes": sizes, "totals": matrix}
         # A tensor may share an array's memory, and the state is changed in place.
         arrays = {key: np.array(a, order="C") if xp is HOST else a for key, a in arrays.items()}
         _check_before_save(group)
@@ -87,7 +108,7 @@ def _header(group: MetricGroup, metric: MetricState, reset_stats: Array) -> tf.T
         facts["has_key"] = metric.key.was_seen
     if metric.spec.signal.of_episodes and tf.executing_eagerly():
         facts["cuts"] = reset_stats.max(axis=0).tolist()
-        facts["is_open"] = group.has_open_episodes()
+        facts["is_open"] = group.streams.has_open_episodes()
     header = json.dumps(facts)
     if not isinstance(metric.store, Window):
         return tf.constant(header)
@@ -97,17 +118,17 @@ def _header(group: MetricGroup, metric: MetricState, reset_stats: Array) -> tf.T
     return tf.strings.join([header[:-1], ', "clock": ', tf.strings.as_string(clock), "}"])
 
 
-def _restore(handle: BuiltinHandle, tensors: Tensors) -> list[Any]:
+def _restore(handle: BuiltinHandle, tensors: Tensors) -> list[tf.Operation]:
     group, metric = handle.group, handle.state
     with group.changing():
-        xp, running_totals, changes = tracing.arrays(), metric.spec.signal.running_totals, []
+        xp, totals, changes = tracing.arrays(), metric.spec.signal.running_totals, []
         if xp is HOST:
             changes = _accept(handle, json.loads(tensors["header"].numpy()))
             tensors = {key: np.array(tensor) for key, tensor in tensors.items()}
         changes += _loading(xp, metric, [tensors["counts"], tensors["values"]])
-        if running_totals:
-            changes += group.stream.restore(
-                xp, running_totals, tensors["batch_sizes"], tensors["totals"]
+        if totals:
+            changes += group.streams.own.restore(
+                xp, totals, tensors["batch_sizes"], tensors["totals"]
             )
         return _finish(handle, changes)
 
@@ -116,13 +137,15 @@ def _save_count(handle: BuiltinHandle, is_remainder: bool) -> Tensors:
     with handle.group.holding():
         xp, accumulator = tracing.arrays(), handle.state.spec.accumulator
         assert isinstance(accumulator, Count)
-        total = accumulator.merge(xp, *handle.group.stacked(xp, [handle.state])[0]).count
+        total = accumulator.merge(xp, *reads.stacked(xp, handle.group, [handle.state])[0]).count
         if not is_remainder:  # That is also asked for before a restore is announced.
             _check_before_save(handle.group)
         return {VARIABLE_KEY: tracing.as_tensors(accumulator.split(xp, total)[is_remainder])}
 
 
-def _restore_count(handle: BuiltinHandle, is_remainder: bool, tensors: Tensors) -> list[Any]:
+def _restore_count(
+    handle: BuiltinHandle, is_remainder: bool, tensors: Tensors
+) -> list[tf.Operation]:
     """The remainder comes second, and is added."""
     with handle.group.changing():
         xp, metric = tracing.arrays(), handle.state
@@ -139,23 +162,19 @@ def _check_before_save(group: MetricGroup) -> None:
         group.check()
 
 
-def _finish(handle: BuiltinHandle, changes: Changes) -> list[Any]:
+def _finish(handle: BuiltinHandle, changes: Changes) -> list[tf.Operation]:
     group = handle.group
     group.loaded.add(handle.state)
     if not tf.executing_eagerly():
-        group.move_to_variables(group.stream)
+        group.move_to_variables(group.streams.own)
     return write([*changes, *_leaving_out_unmatched(group)])
 
 
 def _leaving_out_unmatched(group: MetricGroup) -> Changes:
     """The metrics that are not matched have not seen the episodes that are now in progress."""
     group.was_loaded = True
-    matched = {
-        running_total
-        for metric in group.matched
-        for running_total in metric.spec.signal.running_totals
-    }
-    return group.stream.start(group.stream.rows.keys() - matched, is_known=False)
+    matched = {total for metric in group.matched for total in metric.spec.signal.running_totals}
+    return group.streams.own.start(group.streams.own.rows.keys() - matched, is_known=False)
 
 
 def _accept(handle: BuiltinHandle, header: dict[str, Any]) -> Changes:
@@ -178,7 +197,7 @@ def _accept(handle: BuiltinHandle, header: dict[str, Any]) -> Changes:
     if metric.key and header.get("has_key"):
         metric.key.was_seen = True
     if header.get("is_open"):
-        handle.group.doubt_starts()
+        handle.group.streams.mark_starts_unknown(handle.group.restored_at)
     changes = []
     if "cuts" in header:
         changes += [(state, Edit(0, header["cuts"])) for state in handle.group.audit.reset_stats]

@@ -14,7 +14,8 @@ from tfmetrics.core.accumulators import Edit, Parts
 from tfmetrics.core.arrays import HOST, Arrays, Operation
 from tfmetrics.core.statistics import Samples
 from tfmetrics.core.windows import SLOTS, GroupRing, Window
-from tfmetrics.engine.checkpoint import state_saver
+from tfmetrics.engine import reads
+from tfmetrics.engine.checkpoint import begin_restore, state_saver
 from tfmetrics.engine.handles import BuiltinHandle
 from tfmetrics.engine.state import State, write
 from tfmetrics.runtime import tracing
@@ -99,13 +100,13 @@ class _MetricStorage:
     @contextlib.contextmanager
     def holding(self, to_change: bool) -> Iterator[None]:
         group, metric = self._handle.group, self._handle.state
-        with group.changing() if to_change else group.reading():
+        with group.changing() if to_change else reads.checked(group):
             if to_change or not tf.executing_eagerly():
-                group.adopt(metric, metric.spec.with_shapes_from(None))
+                group.adopt(metric, metric.spec.with_fixed_shapes())
             yield
 
     def begin_restore(self) -> None:
-        self._handle.group.begin_restore(self._handle.state)
+        begin_restore(self._handle)
 
 
 @configurable

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.config import flag_or_none
-from tfmetrics.core.accumulators import Count
+from tfmetrics.core.accumulators import Count, CountView
 from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.seeds import across_seeds
 from tfmetrics.core.series import Series, scalars
@@ -17,12 +16,16 @@ from tfmetrics.core.signals import REWARD, PerEpisode, info_keys_of
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import MEAN, Summary
 from tfmetrics.core.transitions import Axes, for_classes
-from tfmetrics.engine.group import MetricGroup, UserUpdate
+from tfmetrics.engine import reads
+from tfmetrics.engine.group import MetricGroup
 from tfmetrics.engine.metric_state import MetricState
 from tfmetrics.engine.rollouts import for_each_step
+from tfmetrics.engine.user_updates import UserUpdate
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
 
+# Ours, one of TF-Agents or Keras, or any object with a name, `result()` and `reset()`.
+Metric = Any
 Naming = Callable[[Arrays, Value], list[Series]]
 
 
@@ -98,7 +101,7 @@ class MetricHandle:
 
     def check_not_owned(self) -> None:
         if self.owner:
-            raise ValueError(_owned(self.name))
+            raise ValueError(owned_error(self.name))
 
 
 class BuiltinHandle(MetricHandle):
@@ -127,8 +130,9 @@ class BuiltinHandle(MetricHandle):
 
     def summary(self) -> Summary:
         """That of the values that it covers, on all replicas. For eager code."""
-        with self.group.reading(), np.errstate(all="ignore"):
-            (view,), _ = self.group.views(HOST, [self.state])
+        with reads.checked(self.group), np.errstate(all="ignore"):
+            (view,), _ = reads.views(HOST, self.group, [self.state])
+            assert not isinstance(view, CountView)
             summary = view if isinstance(view, Summary) else view.summary()
             return summary.pooled() if self.state.spec.signal.seeds else summary
 
@@ -137,7 +141,7 @@ class BuiltinHandle(MetricHandle):
         self.state.key = other.state.key
 
     def value(self) -> Value:
-        return self.group.read([self.state])[0]
+        return reads.values(self.group, [self.state])[0]
 
     def reset(self) -> tf.Operation | None:
         return self.group.reset([self.state], clears_errors=len(self.group.metrics) == 1)
@@ -203,52 +207,12 @@ class ForeignHandle(MetricHandle):
         return scalars(xp, self.name, *value, getattr(self.metric, "metric_names", ()))
 
 
-def join(handles: Sequence[MetricHandle], owner: str, whole_games: bool | None) -> MetricGroup:
-    """Gives unused metrics one group, which alone may feed them from now on.
-
-    Those that have no `whole_games` of their own take this one.
-    """
-    replicas, whole_games = _replicas_of(handles), flag_or_none("whole_games", whole_games)
-    joining = [handle.fed for handle in handles if handle.fed]
-    sizes = {each.name: each.state.batch_size for each in joining if each.state.batch_size}
-    if len(set(sizes.values())) > 1:
-        raise ValueError(f"The metrics differ in batch_size, {sizes}; give them the same or None.")
-    for handle in handles:
-        handle.owner, builtin = owner, handle.builtin
-        if builtin and builtin.state.spec.signal.whole_games is None and whole_games is not None:
-            builtin.state.spec = builtin.state.spec.with_whole_games(whole_games)
-            builtin.group = MetricGroup([builtin.state], replicas) if handle.call else builtin.group
-    user_updates = [handle.feed for handle in handles if handle.call]
-    group = MetricGroup([each.state for each in joining], replicas, user_updates)
-    for each in joining:
-        each.group.refusal, each.group = _owned(each.name), group
-    return group
-
-
-def _owned(name: str) -> str:
+def owned_error(name: str) -> str:
     return (
         f"{name} belongs to a MetricSet, so this step would count twice; update the set instead. "
         "Code that updates metrics one by one, such as TF-Agents' Actor and eager_compute, needs a "
         "plain list of metrics that are in no set."
     )
-
-
-def _replicas_of(handles: Sequence[MetricHandle]) -> Replicas:
-    """Those that the metrics share. Raises unless all are free to join."""
-    scoped = [(handle, handle.replicas) for handle in handles if handle.replicas is not None]
-    for handle, replicas in scoped:
-        if handle.owner or (handle.builtin and handle.builtin.group.is_used):
-            cause = "already belongs to another set" if handle.owner else "has already been used"
-            raise ValueError(
-                f"{handle.name} {cause}; give the set a new metric, and update or restore the set "
-                "rather than its members."
-            )
-        if replicas.strategy is not scoped[0][1].strategy:
-            raise ValueError(
-                f"{handle.name} and {scoped[0][0].name} were created in different strategy scopes; "
-                "create all of a set's metrics in the same scope."
-            )
-    return scoped[0][1] if scoped else Replicas.of_scope()
 
 
 def handle_of(metric: Any) -> MetricHandle:
@@ -321,5 +285,5 @@ def values_of(handles: Sequence[MetricHandle]) -> list[Value]:
         if group is None:
             values += [handle.value() for handle in neighbours]
         else:
-            values += group.read([handle.state for handle in neighbours])
+            values += reads.values(group, [handle.state for handle in neighbours])
     return values

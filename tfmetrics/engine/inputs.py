@@ -1,7 +1,7 @@
 """From a caller's trajectory to the checked, flat transitions that an update reads."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from tfmetrics.core import info
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.nests import DENSE, as_arrays
 from tfmetrics.core.signals import REWARD, Info, Signal, Source, UserFunction, summed
+from tfmetrics.core.spec import Spec
 from tfmetrics.core.transitions import (
+    Axes,
     Batch,
     Transitions,
     as_numbers,
@@ -92,6 +94,24 @@ class InputReader:
                 raise
         values = self.values(xp, trajectory, batch) if values is None else values
         return Transitions(batch.flat(before), batch.flat(after), reward, values, batch.num_envs)
+
+
+def check_batch(batch: Batch, specs: Mapping[str, Spec], seeds: int) -> None:
+    """Raises unless the metrics of these names, and so many seeds, can take the batch's shape."""
+    size, has_axes = batch.num_envs, batch.axes is Axes.STEP and len(batch.shape) > 1
+    if seeds and (
+        not isinstance(size, int) or size % seeds or (has_axes and batch.shape[0] != seeds)
+    ):
+        raise ValueError(
+            f"The run has seeds={seeds}, so a step needs the static shape [{seeds}, B], or "
+            f"[{seeds} * B] with a block for each seed. But the batch has the shape {batch.shape}."
+        )
+    for name, spec in specs.items():
+        if has_axes and spec.signal.keeps_order and not seeds:
+            raise ValueError(
+                f"{name} got a step_type of shape {batch.shape}, but one step has the "
+                "shape [B] or []. Pass [T, B] or [B, T] steps to update_rollout."
+            )
 
 
 def flat_field(xp: Arrays, trajectory: Any, name: str, batch: Batch) -> Any:

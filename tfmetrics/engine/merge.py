@@ -14,7 +14,7 @@ from tfmetrics.core.accumulators import Count, Edit, Parts
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import Statistic
-from tfmetrics.engine import absence
+from tfmetrics.engine import absence, reads
 from tfmetrics.engine.audit import are_biased
 from tfmetrics.engine.group import MetricGroup
 from tfmetrics.engine.handles import BuiltinHandle, MetricHandle, handles_in
@@ -193,8 +193,8 @@ def _merged(handles: Sequence[Any]) -> Any:
 def _merged_builtins(handles: Sequence[BuiltinHandle]) -> Any:
     xp, stacked = tracing.arrays(), []
     for handle in handles:
-        with handle.group.reading():
-            content, reset_stats = handle.group.stacked(xp, [handle.state])
+        with reads.checked(handle.group):
+            content, reset_stats = reads.stacked(xp, handle.group, [handle.state])
             stacked.append([xp.concat([part]) for part in (*content, *reset_stats)])  # Copies.
     *content, reset_stats = map(xp.concat, zip(*stacked, strict=True))
     first = next(

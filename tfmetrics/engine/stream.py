@@ -2,9 +2,8 @@
 
 import itertools
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import tensorflow as tf
@@ -18,33 +17,40 @@ from tfmetrics.engine.episode_list import EpisodeList
 from tfmetrics.engine.inputs import InfoKey, InputReader
 from tfmetrics.engine.state import Changes, State
 from tfmetrics.runtime.distribute import Replicas
+from tfmetrics.trajectory import TrajectoryLike
 
 LENGTH = FINISHED + 1
 
 
-class _LastStep(threading.local):
-    """What takes steps like a thread's last. Replicas have threads of their own, and get none."""
+class SavedStream(TypedDict):
+    """The matrix of a stream on a single replica, and what each running total in it means."""
 
-    fast_path: Callable[[Any], bool] | None = None
+    tracks: list[str]
+    totals: np.ndarray
+
+
+class _LastStep(threading.local):
+    """Shortcuts for steps like this thread's last. Replicas' threads get none."""
+
+    fast_path: Callable[[TrajectoryLike], bool] | None = None
     loops: Mapping[np.dtype, Callable[..., int]] = {}  # By the reward's dtype.
 
 
 class Stream:
-    """On each local replica, a float64 `[rows, B]` matrix of totals. It takes no lock.
+    """The running totals of `B` environments: a float64 `[rows, B]` matrix on each local replica.
 
     The first row says which environments have finished an episode, and the second has the lengths.
+    The caller holds the group's lock.
 
     Args:
-        own_list: one that gets the episodes of this stream alone.
+        own_list: a list that gets the episodes of this stream alone.
 
     Attributes:
         batch_size: the size that trajectories must have; None until it is given or learnt.
         num_envs: the size that there is room for. A restore can make room before it is fixed.
-        rows: the first row of each track. With no track, there is no row at all.
-        lists: all that get its episodes.
+        rows: the first row of each running total. With none, there is no row at all.
+        lists: all the lists that get its episodes.
         updates: for each replica, the eager update that the group has last made for it.
-        on_doubt: gives what to call if a restore may have put its environments within episodes.
-            It is None if they say themselves where episodes begin.
         loaded_at: the group's steps at its last `load`. A restore at those leaves it as it is.
     """
 
@@ -55,22 +61,17 @@ class Stream:
         self.in_variables = False
         self.rows: dict[RunningTotal, int] = {}
         self.lists: list[EpisodeList] = []
-        self.states: list[State] = []  # Always this list, which outlives the stream.
+        self.states: list[
+            State
+        ] = []  # Changed in place: `Streams` reads it after the stream is gone.
         self.reader: InputReader
-        self._unknown: set[RunningTotal] = set()  # Those that would begin so in new room.
+        self._unknown: set[RunningTotal] = set()  # Those whose episodes began unseen.
         self._last_warning = ""
-        self.on_doubt: weakref.WeakMethod[Callable[[], None]] | None = None
         self.loaded_at: int | None = None
         self._make_room(0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "in_variables": False,
-            "lists": [],
-            "updates": {},
-            "last_step": None,
-            "on_doubt": None,
-        }
+        return vars(self) | {"in_variables": False, "lists": [], "updates": {}, "last_step": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -85,37 +86,30 @@ class Stream:
         self, signals: Sequence[Signal], length: RunningTotal, keys: Sequence[InfoKey]
     ) -> None:
         """From now on it reads and carries what these need. New totals are not known at first."""
-        running_totals = [
-            running_total for signal in signals for running_total in signal.running_totals
-        ]
         self.reader = InputReader(signals, keys)
-        running_totals = list(dict.fromkeys([length, *running_totals] if running_totals else []))
-        if running_totals == list(self.rows):
+        needed = [total for signal in signals for total in signal.running_totals]
+        totals = list(dict.fromkeys([length, *needed] if needed else []))
+        if totals == list(self.rows):
             return
-        earlier, before = self.rows, [state.read()[0] for state in self.states]
-        self.rows = dict(
-            zip(
-                running_totals,
-                itertools.accumulate([1, *(t.size for t in running_totals)]),
-                strict=False,
-            )
-        )
-        self._make_room(self.num_envs if earlier and running_totals else 0, move_to_variables=False)
-        for old, state in zip(before, self.states if self.num_envs else (), strict=False):
-            (new,) = state.arrays
-            new[FINISHED] = old[FINISHED]
-            for running_total, row in self.rows.items():
-                unseen = np.where(
-                    old[earlier[length]], running_total.start(False), running_total.start()
-                )
-                kept = (
-                    old[earlier[running_total] :][: running_total.size]
-                    if running_total in earlier
-                    else unseen
-                )
-                new[row:][: running_total.size] = kept
+        old_rows, old_matrices = self.rows, [state.read()[0] for state in self.states]
+        first_rows = itertools.accumulate([LENGTH, *(total.size for total in totals)])
+        self.rows = dict(zip(totals, first_rows, strict=False))
+        self._make_room(self.num_envs if old_rows and totals else 0, move_to_variables=False)
+        if self.num_envs:
+            for old, state in zip(old_matrices, self.states, strict=True):
+                self._carry_over(old, old_rows, state.arrays[0])
         if self.in_variables:
             self.move_to_variables()
+
+    def _carry_over(
+        self, old: np.ndarray, old_rows: Mapping[RunningTotal, int], new: np.ndarray
+    ) -> None:
+        new[FINISHED] = old[FINISHED]
+        for total, row in self.rows.items():
+            if total in old_rows:
+                new[row:][: total.size] = old[old_rows[total] :][: total.size]
+            else:
+                new[row:][: total.size] = np.where(old[LENGTH], total.start(False), total.start())
 
     def check_batch_size(self, batch_size: Any) -> None:
         """Raises unless trajectories of this many environments can be tracked."""
@@ -155,13 +149,13 @@ class Stream:
         return sum(int(each[LENGTH, each[FINISHED] == 0].clip(0).sum()) for each in matrices)
 
     def has_open_episodes(self) -> bool:
-        return any(state.read()[0][1].any() for state in self.states if self.num_envs)
+        return any(state.read()[0][LENGTH].any() for state in self.states if self.num_envs)
 
-    def copy(self) -> dict[str, Any]:
-        """The totals of a single replica, with what they mean. For eager code."""
+    def copy(self) -> SavedStream:
+        """For eager code."""
         return {"tracks": self._meanings(), "totals": np.array(self.states[0].read()[0])}
 
-    def load(self, saved: dict[str, Any]) -> Changes:
+    def load(self, saved: SavedStream) -> Changes:
         """The edits that undo `copy`, or else leave out the episodes in progress."""
         num_envs = saved["totals"].shape[1]
         if not num_envs:
@@ -173,40 +167,32 @@ class Stream:
         return [(self.states[0], Edit(0, saved["totals"]))]
 
     def unpacked(self, replica: int) -> tuple[tf.Tensor, dict[RunningTotal, tf.Tensor]]:
-        """In a graph, the first row and each track's `[B, ...]` totals."""
+        """In a graph, the first row and each running total's `[B, ...]` totals."""
         rows = tf.unstack(self.states[replica].variables[0])
         return rows[FINISHED], {
-            running_total: tf.stack(rows[row:][: running_total.size], 1)
-            if running_total.shape
-            else rows[row]
-            for running_total, row in self.rows.items()
+            total: tf.stack(rows[row:][: total.size], 1) if total.shape else rows[row]
+            for total, row in self.rows.items()
         }
 
     def packing(self, finished: tf.Tensor, totals_of: Callable[[RunningTotal], tf.Tensor]) -> Edit:
         """Undoes `unpacked`."""
         rows = [finished]
-        for running_total in self.rows:
-            rows += (
-                tf.unstack(totals_of(running_total), axis=1)
-                if running_total.shape
-                else [totals_of(running_total)]
-            )
+        for total in self.rows:
+            rows += tf.unstack(totals_of(total), axis=1) if total.shape else [totals_of(total)]
         return Edit(0, tf.stack(rows))
 
-    def start(self, running_totals: Iterable[RunningTotal], is_known: bool) -> Changes:
+    def start(self, totals: Iterable[RunningTotal], is_known: bool) -> Changes:
         """The edits after which the episodes have had no step, or have had steps unseen.
 
-        An episode that is not known counts for no metric of these tracks, nor as anyone's first.
+        An episode that is not known counts for no metric of these totals, nor as anyone's first.
         """
-        running_totals = set(running_totals)
-        self._unknown = (
-            self._unknown - running_totals if is_known else self._unknown | running_totals
-        )
-        rows = np.array([FINISHED, *self._rows_of(running_totals)], np.int64)
+        totals = set(totals)
+        self._unknown = self._unknown - totals if is_known else self._unknown | totals
+        rows = np.array([FINISHED, *self._rows_of(totals)], np.int64)
         edit = Edit(0, self._started()[rows], at=rows) if self.num_envs else None
         return [(state, edit) for state in self.states if edit]
 
-    def save(self, xp: Arrays, running_totals: Sequence[RunningTotal]) -> tuple[Array, Array]:
+    def save(self, xp: Arrays, totals: Sequence[RunningTotal]) -> tuple[Array, Array]:
         """Every replica's batch size, and a matrix with a row for each of their environments.
 
         With no room yet, a batch size of -1 says that the episodes are not known.
@@ -214,34 +200,32 @@ class Stream:
         if xp is not HOST:  # The graph could not save variables that come later.
             self.check_batch_size(self.batch_size or self.num_envs or None)
             self.fix_batch_size(self.batch_size or self.num_envs)
-        local = [
-            xp.swap_axes(xp.take(s.read()[0], self._rows_of(running_totals))) for s in self.states
-        ]
-        size = np.int64(self.num_envs or -bool(self._unknown.intersection(running_totals)))
+        local = [xp.swap_axes(xp.take(s.read()[0], self._rows_of(totals))) for s in self.states]
+        size = np.int64(self.num_envs or -bool(self._unknown.intersection(totals)))
         (sizes,) = self._replicas.stack(xp, [[size]] * len(local))
         if xp is HOST and sizes.max() <= 0:
             return sizes, local[0]  # Gathering nothing but empty tensors crashes the process.
         return sizes, self._replicas.join(xp, local)
 
     def restore(
-        self, xp: Arrays, running_totals: Sequence[RunningTotal], sizes: Array, matrix: Array
+        self, xp: Arrays, totals: Sequence[RunningTotal], sizes: Array, matrix: Array
     ) -> Changes:
         """The edits that load what `save` gave, if it fits these replicas and environments."""
         shares = self._local_shares(sizes, matrix) if xp is HOST else [matrix]
         if shares is None:
             is_ours = len(sizes) == self._replicas.count
             return self.start(
-                running_totals, not np.any(sizes[self._replicas.ids[0]] if is_ours else sizes)
+                totals, not np.any(sizes[self._replicas.ids[0]] if is_ours else sizes)
             )
-        rows = self._rows_of(running_totals)
-        totals = (xp.swap_axes(xp.reshape(share, [self.num_envs, len(rows)])) for share in shares)
-        return [(s, Edit(0, each, at=rows)) for s, each in zip(self.states, totals, strict=True)]
+        rows = self._rows_of(totals)
+        turned = (xp.swap_axes(xp.reshape(share, [self.num_envs, len(rows)])) for share in shares)
+        return [(s, Edit(0, each, at=rows)) for s, each in zip(self.states, turned, strict=True)]
 
     def _meanings(self) -> list[str]:
         return [f"{t.source and t.source.label} {t.shape} {t.fold:d} {t.gamma}" for t in self.rows]
 
-    def _rows_of(self, running_totals: Iterable[RunningTotal]) -> np.ndarray:
-        return np.array([self.rows[t] + i for t in running_totals for i in range(t.size)], np.int64)
+    def _rows_of(self, totals: Iterable[RunningTotal]) -> np.ndarray:
+        return np.array([self.rows[t] + i for t in totals for i in range(t.size)], np.int64)
 
     def _local_shares(self, sizes: np.ndarray, matrix: np.ndarray) -> list[np.ndarray] | None:
         """Each local replica's saved rows, or None if the episodes in progress cannot go on."""

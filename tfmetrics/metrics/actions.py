@@ -110,9 +110,10 @@ class _ActionsSpec(Spec):
         is_one = isinstance(self.packing.specs, tf.TensorSpec)
         return self.packing.specs if is_one else super().item_spec()
 
+    def with_fixed_shapes(self) -> Spec:
+        return self._holding(self.packing)
+
     def with_shapes_from(self, field: Any) -> Spec:
-        if field is None:
-            return self._holding(self.packing)
         form = tuple((path, tuple(a.shape[1:]), type(a), a.dtype) for path, a in with_paths(field))
         if form in self.accepted:
             return self

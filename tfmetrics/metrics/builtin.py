@@ -59,7 +59,7 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
         return handle.observe(trajectory, Axes.STEP)
 
     def result(self) -> Any:
-        return self._builtin.group.results([self._builtin.state])[0]
+        return engine.results_of(self._builtin.group, [self._builtin.state])[0]
 
     def count(self) -> tf.Tensor:
         return tracing.as_tensors(self._builtin.value().count)
@@ -84,7 +84,7 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
                 "tfmetrics counter."
             )
         if name in self._savers:
-            self._builtin.group.begin_restore(self._builtin.state)
+            engine.begin_restore(self._builtin)
         elif name in (*SAVED_NAMES, "0") and self.__handle__ is self._builtin:
             raise ValueError(
                 f"The checkpoint for {self.name} was saved by another kind of metric, or by a "

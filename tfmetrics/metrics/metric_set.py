@@ -1,14 +1,14 @@
 """Many metrics as one observer."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import tensorflow as tf
 
 from tfmetrics import engine
 from tfmetrics.config import configurable
-from tfmetrics.core.accumulators import Count
 from tfmetrics.core.transitions import Axes
+from tfmetrics.engine import Metric
 from tfmetrics.metrics.builtin import SAVED_NAMES
 from tfmetrics.metrics.counters import SeedCounts
 from tfmetrics.runtime import tracing
@@ -55,14 +55,10 @@ class MetricSet(Checkpointed):
         if not isinstance(metrics, Iterable):
             raise ValueError(f"metrics must be a list of metrics, but is {metrics!r}.")
         handles = engine.handles_in(metrics)
-        self.__group__ = engine.join(handles, name, whole_games)
-        self._metrics: Mapping[str, Any]
-        self._handles: Sequence[engine.MetricHandle]
-        self._states: Sequence[Any]
-        plain = [handle for handle in handles if isinstance(handle, engine.BuiltinHandle)]
+        self.__members__ = engine.Members(handles, name, whole_games)
+        self.__group__ = self.__members__.group
+        self._metrics: Mapping[str, Metric]
         tracing.set_untracked(self, "_metrics", {handle.name: handle.metric for handle in handles})
-        tracing.set_untracked(self, "_handles", handles)
-        tracing.set_untracked(self, "_states", [handle.state for handle in plain])
 
     def __contains__(self, name_or_metric: object) -> bool:
         if isinstance(name_or_metric, str):
@@ -114,26 +110,7 @@ class MetricSet(Checkpointed):
         Returns:
             A dict from each member's name to its `result()`, in the members' order.
         """
-        results = self.__group__.results(self._states)
-        known = {state.name: result for state, result in zip(self._states, results, strict=True)}
-        return {h.name: known[h.name] if h.name in known else _result(h) for h in self._handles}
-
-    def split_into_seeds(self, seeds: int) -> None:
-        """Internal: from now on, a batch has a block of environments for each of so many seeds."""
-        group = self.__group__
-        if group.is_used or group.seeds or group.in_variables:
-            raise ValueError(
-                f"{self.name} has already been used, and cannot be split into seeds. Give the Run "
-                "new metrics, before any step, restore or tf.function uses them."
-            )
-        for handle in self._handles:
-            if isinstance(handle, engine.BuiltinHandle) and isinstance(handle.state.store, Count):
-                handle.seed_counts = engine.builtins_in(SeedCounts(handle))[0]
-        engine.split_into_seeds(group, self._handles, seeds)
-        plain = (
-            h for h in self._handles if isinstance(h, engine.BuiltinHandle) and h.group is group
-        )
-        tracing.set_untracked(self, "_states", [handle.state for handle in plain])
+        return self.__members__.results()
 
     @tf.autograph.experimental.do_not_convert
     def reset(self) -> tf.Operation | None:
@@ -142,14 +119,7 @@ class MetricSet(Checkpointed):
         Returns:
             In a `tf.compat.v1` graph, the op to run. Otherwise None.
         """
-
-        def reset_all() -> None:
-            for handle in (each for own in self._handles for each in [own, *own.companions]):
-                if handle is not handle.builtin or handle.builtin.state not in self._states:
-                    handle.reset()
-            self.__group__.reset(self._states, clears_errors=True)
-
-        return tracing.in_order(reset_all)
+        return tracing.in_order(self.__members__.reset)
 
     def init_variables(self) -> tf.Operation | None:
         """Initialises the variables. Only a `tf.compat.v1` graph needs this.
@@ -176,7 +146,9 @@ class MetricSet(Checkpointed):
         Returns:
             A list with the result of each `tf.summary` call.
         """
-        return engine.summarise(self._handles, self.__group__.replicas, train_step, step_metrics)
+        return engine.summarise(
+            self.__members__.handles, self.__group__.replicas, train_step, step_metrics
+        )
 
     def _repr_html_(self) -> str:
         return engine.results_as_html(self)
@@ -184,7 +156,7 @@ class MetricSet(Checkpointed):
     def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
         """By name, so that their order does not matter."""
         children = {}
-        for name, metric in engine.with_companions(self._handles).items():
+        for name, metric in engine.with_companions(self.__members__.handles).items():
             if is_trackable(metric):
                 children[name] = metric
             else:  # A metric of Keras 3 is not, but its variables are.
@@ -210,7 +182,6 @@ class MetricSet(Checkpointed):
         return child
 
 
-def _result(handle: engine.MetricHandle) -> Any:
-    """With copies for many seeds, a list of each one's."""
-    results = [each.metric.result() for each in [handle, *handle.copies]]
-    return results if handle.copies else results[0]
+def split_into_seeds(metrics: MetricSet, seeds: int) -> None:
+    """From now on, a batch has a block of environments for each of so many seeds."""
+    metrics.__members__.split_into_seeds(seeds, SeedCounts)

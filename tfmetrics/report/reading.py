@@ -82,7 +82,9 @@ def derived_reading(key: str, value: float, by_seed: Sequence[object] = ()) -> M
 
 def progress_of(metrics: object) -> Progress:
     """That of the first group that follows episodes. The others get the same steps."""
-    groups = sorted(groups_in(metrics), key=lambda group: (not group.seeds, not group.stream.rows))
+    groups = sorted(
+        groups_in(metrics), key=lambda group: (not group.seeds, not group.streams.own.rows)
+    )
     return groups[0].progress() if groups else NO_PROGRESS
 
 

@@ -33,9 +33,11 @@ def needs_static_shapes() -> bool:
 
 def arrays() -> Arrays:
     """The namespace for a call made here: NumPy's if it is eager, and else TensorFlow's."""
-    return (
-        HOST if tf.executing_eagerly() else GraphArrays(needs_static_shapes(), tf_private.in_xla())
-    )
+    return HOST if tf.executing_eagerly() else graph_arrays()
+
+
+def graph_arrays() -> GraphArrays:
+    return GraphArrays(needs_static_shapes(), tf_private.in_xla())
 
 
 def in_order(write: Callable[[], object]) -> tf.Operation | None:

@@ -9,7 +9,7 @@ from tfmetrics.collect.episode_feed import EpisodeFeed
 from tfmetrics.config import positive_int
 from tfmetrics.engine import builtins_in
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
-from tfmetrics.metrics.metric_set import MetricSet
+from tfmetrics.metrics.metric_set import MetricSet, split_into_seeds
 from tfmetrics.metrics.presets import AverageEpisodeLengthMetric, AverageReturnMetric
 from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.training.callbacks.base import Callback
@@ -21,7 +21,7 @@ def run_metrics(given: object, seeds: int | None) -> MetricSet:
     """`given` if it is a set. Otherwise the defaults and `given`, which wins by name."""
     metrics = given if isinstance(given, MetricSet) else _with_defaults(given)
     if seeds is not None:
-        metrics.split_into_seeds(positive_int("seeds", seeds))
+        split_into_seeds(metrics, positive_int("seeds", seeds))
     return metrics
 
 

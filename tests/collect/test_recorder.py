@@ -258,6 +258,18 @@ def test_flags_may_have_axes_for_agents(feed, shape, num_envs):
     assert results(metrics) == by_hand("next_step", *data)
 
 
+def test_agents_in_a_graph_need_only_num_envs_to_be_known():
+    def traced(recorder):
+        signature = [tf.TensorSpec([None, 2]), tf.TensorSpec([None, 2], bool)]
+        return tf.function(lambda *x: recorder.step(*x).reward, input_signature=signature)
+
+    returns, arguments = tfm.AverageReturnMetric(), (tf.fill([3, 2], 4.0), tf.fill([3, 2], True))
+    with pytest.raises(ValueError, match="static or passed as num_envs"):
+        traced(tfm.Recorder(returns, "same_step"))(*arguments)
+    traced(tfm.Recorder(returns, "same_step", num_envs=3))(*arguments)
+    assert (returns.result(), returns.count()) == (4, 6)
+
+
 @pytest.mark.parametrize("num_envs", [None, 2])
 def test_agents_share_what_is_given_for_their_environment(num_envs):
     rows, costs = [], tfm.InfoMetric("cost", buffer_size=None)

@@ -157,6 +157,27 @@ def test_a_batch_that_does_not_divide_is_refused_at_the_first_step(tmp_path, sha
         tfm.Recorder(run.metrics, "same_step").step(np.ones(shape), np.ones(shape, bool))
 
 
+@pytest.mark.parametrize("shape", [(3, 2), (6,)])
+def test_a_seeds_environments_are_not_taken_for_dead_agents(tmp_path, shape):
+    ends = np.zeros((4, 6), bool)
+    ends[:2, 0] = True  # Two episodes of one step, while the others go on.
+    with tfm.Run(tmp_path, seeds=3) as run:
+        recorder = tfm.Recorder(run.metrics, "same_step")
+        for flags in ends:
+            recorder.step(np.ones(shape), flags.reshape(shape))
+        assert np.sum(run.metrics["NumberOfEpisodes"].result()) == 2
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 2), (6, 2)])
+def test_a_dead_agent_whose_flag_stays_true_is_refused_in_any_seed(tmp_path, shape):
+    flags = (np.arange(12) == 5).reshape(shape)
+    with tfm.Run(tmp_path, seeds=3) as run:
+        recorder = tfm.Recorder(run.metrics, "same_step")
+        recorder.step(np.ones(shape), flags)
+        with pytest.raises(ValueError, match="stays true"):
+            recorder.step(np.ones(shape), flags)
+
+
 def test_other_seeds_and_used_metrics_are_refused(tmp_path):
     used = train(tmp_path, until=1).metrics
     with pytest.raises(ValueError, match="already been used"):

@@ -68,7 +68,7 @@ class Driver:
     ) -> None:
         options = Options(reward_key, terminated_key, autoreset, agents, as_given)
         self._adapter = connected_adapter(env, options, Observers(observers, episode_log))
-        self._observers = [each.observers for each in (self._adapter, *adapters_within(env))]
+        self._adapters = [self._adapter, *adapters_within(env)]
         self._adapter.set_policy(policy, seed=None)
         self._policy, self._seed = policy, seed
         self._token = object()
@@ -94,7 +94,7 @@ class Driver:
         )
         adapter = self._adapter
         # A checkpoint's episodes in progress are not those of these environments.
-        was_restored = any(observers.was_restored for observers in self._observers)
+        was_restored = any(each.episodes.was_restored for each in self._adapters)
         if was_restored or adapter.history.stepped_by is not self._token:
             self._start()
         steps = episodes = 0
@@ -106,15 +106,15 @@ class Driver:
                 steps += int(np.count_nonzero(counts))
                 episodes += int(np.count_nonzero(step.next_step_type[counts] == StepType.LAST))
         finally:
-            for observers in self._observers:
-                observers.flush()
+            for each in self._adapters:
+                each.observers.flush()
         return Collected(steps, episodes)
 
     def _start(self) -> None:
         seed = self._seed
-        if seed is not None and (count := sum(each.restored_count() for each in self._observers)):
-            seed = int(np.random.default_rng([seed, count]).integers(2**30))
         if seed is not None:
+            if count := sum(each.observers.restored_count() for each in self._adapters):
+                seed = int(np.random.default_rng([seed, count]).integers(2**30))
             self._adapter.set_policy(self._policy, seed)
         self._adapter.history.stepped_by = token = object()
         self._adapter.start(seed)

@@ -2,25 +2,46 @@
 
 import time
 import weakref
-from collections.abc import Callable, Hashable
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Mapping
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from tfmetrics.engine import EpisodeList, Episodes, MetricGroup, builtins_in, step_counter_in
 
+_T = TypeVar("_T")
+
+
+class _EpisodeFile(Protocol):
+    def take_feed(self, feed: "EpisodeFeed") -> None: ...
+    def last_step(self) -> int: ...
+
 
 class EpisodeWriter(Protocol):
     """An `EpisodeLog`, whose package this one may not import."""
 
+    info: tuple[str, ...]
+
     @property
-    def __episodes__(self) -> Any: ...
+    def __episodes__(self) -> _EpisodeFile: ...
+
+    def write_episodes(
+        self,
+        steps: np.ndarray,
+        environments: np.ndarray,
+        returns: np.ndarray,
+        lengths: np.ndarray,
+        *,
+        columns: Mapping[str, list],
+    ) -> None: ...
 
 
 class EpisodeFeed:
-    """Writes the episodes that `group` lists to `log`, at steps that follow the group's progress.
+    """Writes the episodes that `group` lists to `log`.
 
-    Its columns are the group in the first `GroupedMetric`, and the info keys' last values.
+    A row's step is the group's count of steps plus an offset, which the log sets through
+    `go_on_from`. Further columns are the group in the first `GroupedMetric`, and the info keys'
+    last values.
 
     Args:
         owner: keeps the log open. When it is gone or the program ends, the rest is written.
@@ -31,15 +52,17 @@ class EpisodeFeed:
 
     def __init__(
         self,
-        log: Any,
-        metrics: Any,
+        log: EpisodeWriter,
+        metrics: object,
         group: MetricGroup,
         owner: object,
         writes_a_second: int = 20,
         under_xla: bool = False,
     ) -> None:
+        if not hasattr(log, "__episodes__"):
+            raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
         # The log keeps its feed. A cycle would keep its file locked once it is dropped.
-        self._log, self._group = weakref.proxy(_checked(log)), group
+        self._log, self._group = weakref.proxy(log), group
         builtins, self._counter = builtins_in(metrics), step_counter_in(metrics)
         self._groups = [builtin.group for builtin in builtins]
         grouped = (each.state.spec.signal for each in builtins if each.state.spec.signal.groups)
@@ -54,9 +77,7 @@ class EpisodeFeed:
 
     def count(self) -> int:
         """This worker's share of the counter."""
-        return (
-            0 if self._counter is None else self._counter.local_count() // (self._group.seeds or 1)
-        )
+        return self._counter.local_count() // (self._group.seeds or 1) if self._counter else 0
 
     def steps(self) -> int:
         return self._group.counts()[0] // (self._group.seeds or 1)
@@ -83,13 +104,13 @@ class EpisodeFeed:
             self._unwritten += filter(None, [self._group.take_episodes(self.episodes)])
             while self._unwritten:
                 steps, *others, columns = self._unwritten[0]
-                self._log.write_episodes(steps + self._offset, *others, columns=columns)
+                self._log.write_episodes(self._log_steps(steps), *others, columns=columns)
                 del self._unwritten[0]
             return self.steps() + self._offset
 
-    def _update(self, update: Callable[[], Any]) -> Any:
+    def _update(self, update: Callable[[], _T]) -> _T:
         if not self._is_followed or self._restore != self.last_restore():
-            self._log.__episodes__.take_feed(self)  # The log must learn where these steps begin.
+            self._find_offset()
         outcome = update()
         if (self.episodes or self._unwritten) and (now := time.monotonic()) >= self._next_write:
             self.flush()
@@ -97,33 +118,33 @@ class EpisodeFeed:
             self._next_write = max(self._next_write, now - 1) + self._seconds_a_write
         return outcome
 
+    def _find_offset(self) -> None:
+        self._log.__episodes__.take_feed(self)
 
-class EvaluationLog:
-    """Wraps `log` during one evaluation, whose own step count says nothing about the run's.
+    def _log_steps(self, steps: np.ndarray) -> np.ndarray:
+        return steps + self._offset
+
+
+class EvaluationFeed(EpisodeFeed):
+    """For one evaluation, whose own count of steps says nothing about the run's.
 
     Every row gets `step`. Without one, the rows' steps go on from the log's last.
     """
 
-    def __init__(self, log: Any, step: int | None) -> None:
-        self._log, self._step = _checked(log), step
-        self._start: int | None = None
-        self.info = log.info
+    def __init__(
+        self,
+        log: EpisodeWriter,
+        metrics: object,
+        group: MetricGroup,
+        owner: object,
+        step: int | None,
+    ) -> None:
+        super().__init__(log, metrics, group, owner)
+        self._step, self._has_offset = step, False
 
-    @property
-    def __episodes__(self) -> "EvaluationLog":
-        return self
+    def _find_offset(self) -> None:
+        if not self._has_offset:
+            self._offset, self._has_offset = self._log.__episodes__.last_step() - self.steps(), True
 
-    def take_feed(self, feed: EpisodeFeed) -> None:
-        if self._start is None:
-            self._start = self._log.__episodes__.last_step() - feed.steps()
-        feed.go_on_from(feed.steps(), or_later=False)
-
-    def write_episodes(self, steps: np.ndarray, *parts: np.ndarray, **columns: Any) -> None:
-        steps = steps + self._start if self._step is None else np.full_like(steps, self._step)
-        self._log.write_episodes(steps, *parts, **columns)
-
-
-def _checked(log: Any) -> Any:
-    if not hasattr(log, "__episodes__"):
-        raise ValueError(f"episode_log must be an EpisodeLog, but is {log!r}.")
-    return log
+    def _log_steps(self, steps: np.ndarray) -> np.ndarray:
+        return steps + self._offset if self._step is None else np.full_like(steps, self._step)

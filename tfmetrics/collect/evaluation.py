@@ -18,9 +18,9 @@ from tfmetrics.collect.envs.normalisers import (
     normalises_observations,
 )
 from tfmetrics.collect.envs.policies import PolicyArgument, checked_policy
-from tfmetrics.collect.episode_feed import EpisodeWriter, EvaluationLog
+from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.metric_copies import check_windows, unused_copies
-from tfmetrics.collect.observers import ObserversArgument, listed
+from tfmetrics.collect.observers import Observer, ObserversArgument, listed
 from tfmetrics.collect.quota import EpisodeQuota
 from tfmetrics.collect.record import RecordMetrics, adapters_within, new_adapter
 from tfmetrics.collect.step_types import SAME_STEP
@@ -224,9 +224,9 @@ class Evaluation:
         per_env = -(-self._num_episodes // adapter.num_envs)
         check_windows(self.metrics, per_env * adapter.num_envs)
         copies = unused_copies(self.metrics, per_env * adapter.num_envs)
-        log = None if episode_log is None else EvaluationLog(episode_log, step)
-        everyone, inner = [copies, *listed(observers)], [each.adapter for each in self._inner]
-        quota = EpisodeQuota(everyone, log, adapter, inner, per_env, self._step_limit)
+        everyone: list[Observer] = [copies, *listed(observers)]
+        inner = [each.adapter for each in self._inner]
+        quota = EpisodeQuota(everyone, episode_log, step, adapter, inner, per_env, self._step_limit)
         adapter.connect(quota, {id(each): each.adapter.options.as_given for each in self._inner})
         self.measures_beneath = adapter.measures_beneath
         self.is_game = adapter.is_multi_agent and adapter.num_envs > 1

@@ -115,7 +115,7 @@ class InfoColumns:
     """
 
     def __init__(self, reads: Reads) -> None:
-        self._keys, self._takes_all = sorted(reads.info_keys), reads.anything
+        self._keys, self._takes_all = sorted(reads.info_keys), reads.has_user_code
         self._groups: dict[str, InfoValues | None] = dict.fromkeys(reads.group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No values, but the dtype and shape of a key.
         self._seen: dict[str, None] = {}

@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from tfmetrics.collect.envs.base import Adapter
 from tfmetrics.collect.envs.recovery import any_of
-from tfmetrics.collect.episode_feed import EpisodeWriter
+from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter, EvaluationFeed
 from tfmetrics.collect.info import NEXT_OBSERVATION, StepInfo
 from tfmetrics.collect.observers import Observers, ObserversArgument
-from tfmetrics.collect.step_types import StepTypes
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.nests import map_arrays
+from tfmetrics.engine import MetricGroup
 from tfmetrics.trajectory import StepType, Trajectory
 
 
@@ -23,6 +23,7 @@ class EpisodeQuota(Observers):
     truncated here waits for the next round, and with `one_a_round` any that has played does.
 
     Args:
+        log_step: as for `EvaluationFeed`.
         adapter: the one that will be connected to this.
         inner: the adapters of the `RecordMetrics` within it, at whose place to measure.
 
@@ -37,19 +38,20 @@ class EpisodeQuota(Observers):
     def __init__(
         self,
         observers: ObserversArgument,
-        episode_log: EpisodeWriter | None,
+        log: EpisodeWriter | None,
+        log_step: int | None,
         adapter: Adapter,
         inner: Sequence[Adapter],
         per_env: int,
         step_limit: int,
     ) -> None:
-        super().__init__(observers, episode_log)
+        self._log_step = log_step
+        super().__init__(observers, log)
         self.shortcut = None  # Every step must pass `show`.
         self.per_env, self._step_limit, self._history = per_env, step_limit, adapter.history
         self._inner = inner if sum(each.num_envs for each in inner) == adapter.num_envs else ()
         self.remaining = np.full(adapter.num_envs, per_env)
         self._lengths = np.zeros(adapter.num_envs, np.int64)
-        self._is_unseen = np.zeros(adapter.num_envs, bool)  # Inside a game that began before.
         self._all_mid = np.full(adapter.num_envs, StepType.MID).tobytes()
         self.num_truncated = 0
         self.why_invalid: str | None = None
@@ -63,14 +65,8 @@ class EpisodeQuota(Observers):
     def hand_over_functions(self) -> None:
         """No agent learns from an evaluation, so all observers see the episodes that count."""
 
-    def leave_out(self, mask: np.ndarray) -> None:
-        self._is_unseen |= mask
-
-    def restart(self, mask: np.ndarray) -> None:
-        self._is_unseen &= ~mask
-
     def show(
-        self, step: Trajectory, info: StepInfo | None, is_rollout: bool, types: StepTypes
+        self, step: Trajectory, info: StepInfo | None, is_rollout: bool, unseen: np.ndarray | None
     ) -> Trajectory:
         # Most steps only make every episode longer, which `_select` can catch up on later.
         if (
@@ -79,13 +75,16 @@ class EpisodeQuota(Observers):
         ):
             self._skipped += 1
         else:
-            step = self._select(step)
+            step = self._select(step, unseen)
         if self._inner:
             self._check_no_info_was_missed()
             step = self._as_in_training(step)
-        return super().show(step, info, is_rollout, types)
+        return super().show(step, info, is_rollout, None)
 
-    def _select(self, step: Trajectory) -> Trajectory:
+    def _feed_for(self, log: EpisodeWriter, group: MetricGroup) -> EpisodeFeed:
+        return EvaluationFeed(log, self.members, group, self, self._log_step)
+
+    def _select(self, step: Trajectory, unseen: np.ndarray | None) -> Trajectory:
         """Takes note of `step`, and returns it with boundaries for what does not count."""
         before, after = step.step_type, step.next_step_type
         is_first, is_last = before == StepType.FIRST, after == StepType.LAST
@@ -93,8 +92,8 @@ class EpisodeQuota(Observers):
             self.why_invalid = (
                 "An episode was left unfinished, so the others are not a fair sample."
             )
-        playing = self.is_playing | (is_first & self._may_begin & ~self._is_unseen)
-        self._is_unseen &= ~is_last
+        begins = is_first & self._may_begin
+        playing = self.is_playing | (begins if unseen is None else begins & ~unseen)
         self._lengths = (self._lengths + self._skipped) * ~is_first + (before != StepType.LAST)
         too_long = playing & ~is_last & (self._lengths >= self._step_limit)
         if any_of(too_long):
@@ -118,17 +117,17 @@ class EpisodeQuota(Observers):
         )
 
     def _check_no_info_was_missed(self) -> None:
-        if keys := self.reads.folded_keys:
+        if keys := self.reads.per_step_keys:
             message = (
                 "A wrapper outside RecordMetrics takes several steps at once, and evaluate would "
                 f"miss info[{min(keys)!r}] of all but the last. Put that wrapper beneath "
                 "RecordMetrics, and have it combine the values of its steps."
             )
-            is_wrong = any(each.observers.num_missed > 1 for each in self._inner)
+            is_wrong = any(each.episodes.num_muted > 1 for each in self._inner)
             self._history.raise_first_else_warn(message, is_wrong)
             self.why_invalid = message if is_wrong else self.why_invalid
         for each in self._inner:
-            each.observers.num_missed = 0
+            each.episodes.num_muted = 0
 
     def _as_in_training(self, step: Trajectory) -> Trajectory:
         """`step` with the observations and actions that the inner wrappers' metrics get."""

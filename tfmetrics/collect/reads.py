@@ -1,27 +1,27 @@
 """What an observer reads, so that a recorder prepares nothing else."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfmetrics.core.rules import Fold
 from tfmetrics.core.signals import PerEpisode, Signal, UserFunction, info_keys_of
 from tfmetrics.engine import handle_of
 from tfmetrics.trajectory import Trajectory
 
-_OF_ALL = Fold.SUM, Fold.MAX, Fold.MIN
+_USE_EVERY_STEP = Fold.SUM, Fold.MAX, Fold.MIN
 
 
 class Reads(NamedTuple):
-    """`first | second` is what either of two reads."""
+    """What some observers read. `first | second` is what either of two reads."""
 
     fields: frozenset[str] = frozenset()  # Of a trajectory.
     info_keys: frozenset[str] = frozenset()  # Those known to be read.
     group_keys: frozenset[str] = frozenset()  # Those that name a group.
-    folded_keys: frozenset[str] = frozenset()  # Those of which every step's value matters.
+    per_step_keys: frozenset[str] = frozenset()  # Those of which every step's value matters.
     group_names: frozenset[str] = frozenset()
-    anything: bool = False  # A user's code may read anything, and keep it.
-    measures: bool = False  # A number depends on it, as none does on a plain function.
-    ends: bool = False  # A number depends on where episodes end,
+    has_user_code: bool = False  # That may read anything, and keep it.
+    has_metric: bool = False  # As against only plain functions.
+    ends: bool = False  # Whether a metric depends on where episodes end,
     rewards: bool = False  # on their returns,
     single_rewards: bool = False  # or on the reward of each step.
 
@@ -29,12 +29,12 @@ class Reads(NamedTuple):
         return Reads(*map(operator.or_, self, other))
 
 
-OF_A_FUNCTION = Reads(frozenset(Trajectory._fields), anything=True)
-_OF_USERS_CODE = OF_A_FUNCTION._replace(measures=True, rewards=True, single_rewards=True)
+OF_A_FUNCTION = Reads(frozenset(Trajectory._fields), has_user_code=True)
+_OF_USERS_CODE = OF_A_FUNCTION._replace(has_metric=True, rewards=True, single_rewards=True)
 
 
-def reads_of(metric: Any) -> Reads:
-    """Those of a metric of any library, which is no set."""
+def reads_of(metric: object) -> Reads:
+    """What one metric of any library reads."""
     handle = handle_of(metric)
     own = reads_of_signal(handle.builtin.state.spec.signal) if handle.builtin else Reads()
     # A subclass's `call` may supply its key itself, and gets every key that has come.
@@ -42,7 +42,7 @@ def reads_of(metric: Any) -> Reads:
 
 
 def reads_of_signal(signal: Signal) -> Reads:
-    """Those of a built-in metric, or of a column of an episode log."""
+    """What a built-in metric reads, or a column of an episode log."""
     if signal.whole_games:
         raise ValueError(
             "whole_games=True is only for trajectories from TF-Agents' own drivers; leave it "
@@ -52,16 +52,18 @@ def reads_of_signal(signal: Signal) -> Reads:
     keys = frozenset(info_keys_of(sources))
     fields = {source.key for source in sources if isinstance(source.key, str)}
     folded = (
-        track.source for track in signal.running_totals if track.source and track.fold in _OF_ALL
+        total.source
+        for total in signal.running_totals
+        if total.source and total.fold in _USE_EVERY_STEP
     )
     is_plain_sum = isinstance(signal, PerEpisode) and signal.over == "sum" and signal.gamma == 1
     reads = Reads(
         fields=frozenset(fields | {"policy_info"} if keys else fields),
         info_keys=keys,
         group_keys=frozenset(info_keys_of([label] if label else [])),
-        folded_keys=frozenset(info_keys_of(folded)),
+        per_step_keys=frozenset(info_keys_of(folded)),
         group_names=frozenset(signal.groups),
-        measures=True,
+        has_metric=True,
         ends=signal.of_episodes,
         rewards="reward" in fields,
         single_rewards="reward" in fields and not is_plain_sum,

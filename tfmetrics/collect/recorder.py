@@ -1,21 +1,20 @@
 """Trajectories from plain rewards and done flags."""
 
-import contextlib
-from collections.abc import Iterator
+import math
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
-from tfmetrics.collect.agent_rows import AgentAxes, AgentRows
-from tfmetrics.collect.checks import check_env_ids, checked
-from tfmetrics.collect.dead_agents import DeadAgents
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.info import FINAL_INFO, NEXT_OBSERVATION, InfoColumns, StepInfo
-from tfmetrics.collect.observers import Observers
-from tfmetrics.collect.step_types import NEVER, SAME_STEP, StepTypes, arrays_for, autoreset_mode
+from tfmetrics.collect.inputs import AgentFlattener, Shape, agent_axes, check_shape, checked
+from tfmetrics.collect.observers import Observers, ObserversArgument
+from tfmetrics.collect.open_episodes import OpenEpisodes
+from tfmetrics.collect.step_types import NEVER, arrays_for, autoreset_mode
 from tfmetrics.config import configurable, within_memory_limit
-from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
 from tfmetrics.engine import handle_of, seeds_of, with_companions
 from tfmetrics.runtime.tf_private import Exported, is_trackable
@@ -23,7 +22,7 @@ from tfmetrics.trajectory import StepType, Trajectory
 
 FLAGS = {flag: np.array([flag]) for flag in (False, True)}
 _ARRAY, _BOOL, _new_tuple = np.ndarray, np.dtype(bool), tuple.__new__
-_contiguous, _is_eager = np.ascontiguousarray, tf.executing_eagerly
+_packed, _is_eager = np.ascontiguousarray, tf.executing_eagerly
 
 
 @configurable
@@ -34,9 +33,9 @@ class Recorder(Exported):
     step starts an episode in each environment, so create the recorder when they are reset. If a
     checkpoint is restored into the metrics, the episodes in progress are left out, though their
     steps count. If any episode was under way at the save, that goes for every environment's current
-    one, since the environments may have been restored too. Call `reset` after the
-    restore if they start afresh. If they are restored, put the recorder beside them in a `Run`'s
-    `save`, and the episodes go on. That does not hold under a distribution strategy.
+    one, since the environments may have been restored too. Call `reset` after the restore if they
+    start afresh. If they are restored, put the recorder beside them in a `Run`'s `save`, and the
+    episodes go on. That does not hold under a distribution strategy.
 
     Each recorder has its own episodes in progress. So several may feed the same built-in metrics,
     with different numbers of environments, in turn or together.
@@ -77,31 +76,36 @@ class Recorder(Exported):
 
     def __init__(
         self,
-        observers: Any,
+        observers: ObserversArgument | Observers,
         autoreset: str,
         num_envs: int | None = None,
         episode_log: EpisodeWriter | None = None,
     ) -> None:
         self._mode = autoreset_mode(autoreset)
-        if not isinstance(observers, Observers):
-            observers = Observers(observers, episode_log)
-            for group, stream in observers.streams:  # An adapter sees its environments reset.
-                group.streams.on_unknown_starts(stream, self._doubt_starts)
-        self._observers = observers
-        self.checks_autoreset = observers.reads.measures  # Adapters that know the mode turn it off.
+        if isinstance(observers, Observers):  # From an adapter, which sees its environments reset.
+            self._observers, self._episodes = observers, OpenEpisodes(observers, self._mode)
+        else:
+            self._observers = Observers(observers, episode_log)
+            self._episodes = OpenEpisodes(self._observers, self._mode)
+            for group, stream in self._observers.streams:
+                group.streams.on_unknown_starts(stream, self._episodes.doubt_starts)
+        self.__open_episodes__ = self._episodes
         self._columns = self._new_columns()
-        self._shape: tuple[int] | None = None
+        self._shape: tuple[int] | None = None  # With any agents flattened into it.
+        self._agents: Shape = ()
         self._is_single = self._has_stepped = False
         self._plain_shape: tuple[int] | None = None  # That of steps which need no checks.
-        self._agents: AgentAxes | None = None
-        self._dead: DeadAgents | None = None  # Until the flags are trusted.
-        self._first_info: Any = None  # That of a reset, until the shape of the rows is settled.
-        self._restored_places: np.ndarray | None = None  # Likewise, a scalar for all or `[B]`.
+        self._first_info: object = None  # That of a reset, until the batch shape is settled.
         if num_envs is not None:
-            self._fit((within_memory_limit("num_envs", num_envs, 8),))
+            self._check_or_set_shape((within_memory_limit("num_envs", num_envs, 8),))
 
     @tf.autograph.experimental.do_not_convert
-    def reset(self, mask: Any = None, info: Any = None, env_ids: Any = None) -> None:
+    def reset(
+        self,
+        mask: npt.ArrayLike | None = None,
+        info: object = None,
+        env_ids: npt.ArrayLike | None = None,
+    ) -> None:
         """Records that you have reset environments. Their unfinished episodes are dropped.
 
         Reports count them as "DroppedEpisodes". If resets act as a time limit, only the short
@@ -115,12 +119,12 @@ class Recorder(Exported):
                 graph, a step of the episode must name the group.
             env_ids: See `step`.
         """
-        xp = arrays_for(mask)
-        if mask is None and env_ids is None and xp is HOST and not self._has_stepped:
-            self._first_info, self._restored_places = info, None
+        xp, episodes = arrays_for(mask), self._episodes
         if mask is None and env_ids is not None:
             mask = xp.asarray(env_ids) >= 0
         elif mask is None:
+            if xp is HOST and not self._has_stepped:
+                self._first_info, episodes.restored = info, None
             if self._shape is None and xp is not HOST:  # It would hold no reset, now or later.
                 raise ValueError(
                     "In a graph, reset() does not know the number of environments before the first "
@@ -128,57 +132,32 @@ class Recorder(Exported):
                 )
             if self._shape is None:
                 return
-            num_envs = self._shape[0] // (self._agents.count if self._agents else 1)
+            num_envs = self._shape[0] // math.prod(self._agents)
             mask = True if self._is_single else np.ones(num_envs, bool)
-        mask = xp.flags(mask, "mask")
-        if len(mask.shape) > 1 or self._agents:
-            rows = self._by_agent(xp, mask.shape, 1, env_ids)
-            mask, info, env_ids = rows.exactly(mask), rows.info(info), rows.env_ids(env_ids)
-        mask, info, present = self._as_full_batch(xp, mask, mask.shape, info, env_ids)
-        mask = mask if present is None else mask & present
-        self._types.restart(xp, mask)
+        flags = xp.flags(mask, "mask")
+        if len(flags.shape) > 1 or self._agents:
+            flat = self._flattener(xp, flags.shape, 1, env_ids)
+            flags, info, env_ids = flat.flags(flags), flat.info(info), flat.env_ids(env_ids)
+        (flags,), info, present = self._as_full_batch(xp, (flags,), flags.shape, info, env_ids)
+        flags = flags if present is None else flags & present
+        episodes.types.restart(xp, flags)
         if xp is HOST:
-            self._observers.restart(mask)
-            if self._dead is not None:
-                self._dead.restart(mask)
-            if self._columns is not None:
-                self._columns.restart(mask, info)
-
-    def open_episodes(self) -> dict[str, Any]:
-        """Internal: the episodes in progress, for a checkpoint that has the environments too."""
-        if any(group.replicas.strategy for group, _ in self._observers.streams):
-            return {}
-        places = self._restored_places if self._shape is None else self._types.places
-        return {"places": places, **self._observers.open_episodes()}
-
-    def go_on_with(self, saved: dict[str, Any]) -> None:
-        """Internal: undoes `open_episodes`."""
-        if saved:
-            self._observers.go_on_with(saved)
-            self._move_to(np.array(StepType.FIRST) if saved["places"] is None else saved["places"])
-
-    @contextlib.contextmanager
-    def muted(self) -> Iterator[None]:
-        """Internal: hides steps from the observers, which then drop unfinished episodes."""
-        self._observers.is_muted, self._observers.num_missed = True, 0
-        try:
-            yield
-        finally:
-            self._observers.is_muted = False
-            self._observers.leave_out(self._types.under_way())
+            episodes.restart(flags)
+        if self._columns is not None and isinstance(info, StepInfo):
+            self._columns.restart(flags, info)
 
     def step(
         self,
-        reward: Any,
-        terminated: Any,
-        truncated: Any = None,
-        info: Any = None,
-        alive: Any = None,
-        env_ids: Any = None,
+        reward: object,
+        terminated: npt.ArrayLike,
+        truncated: npt.ArrayLike | None = None,
+        info: object = None,
+        alive: npt.ArrayLike | None = None,
+        env_ids: npt.ArrayLike | None = None,
         *,
-        observation: Any = (),
-        action: Any = (),
-        next_observation: Any = (),
+        observation: object = (),
+        action: object = (),
+        next_observation: object = (),
     ) -> Trajectory:
         """Records one step of each environment. A single environment may omit the axis `B`.
 
@@ -203,6 +182,7 @@ class Recorder(Exported):
             The `Trajectory` of batch shape `[B]`. Fields that no observer reads may be empty.
         """
         cut = terminated if truncated is None else truncated
+        # The short way, for the usual arrays and metrics that read only rewards.
         if self._plain_shape and alive is env_ids is None and _is_eager():
             if (
                 self._is_single
@@ -216,35 +196,28 @@ class Recorder(Exported):
                 and terminated.dtype is cut.dtype is _BOOL
                 and reward.dtype.kind == "f"
             ):
-                if self._dead is not None:
-                    self._watch(terminated | cut, None)
-                types, paid = self._types, reward if self.checks_autoreset else None
-                before, after = types.step(_contiguous(terminated), _contiguous(cut), paid)
-                row = _new_tuple(Trajectory, (before, (), (), (), after, reward, ()))
-                observers = self._observers
-                if (
-                    observers.shortcut
-                    and observers.unseen is None
-                    and not observers.is_muted
-                    and observers.shortcut(before, after, _contiguous(reward))
-                ):
-                    return row
-                return observers.show(row, None, False, types)
-        extras = observation, action, next_observation
-        return self._record(False, reward, terminated, truncated, info, alive, env_ids, extras)
+                episodes, shortcut = self._episodes, self._observers.shortcut
+                before, after = episodes.types.step(_packed(terminated), _packed(cut), reward)
+                step = _new_tuple(Trajectory, (before, (), (), (), after, reward, ()))
+                is_plain = episodes.unseen is None and not episodes.is_muted
+                if shortcut and is_plain and shortcut(before, after, _packed(reward)):
+                    return step
+                return episodes.show(step, None, False)
+        nests = observation, action, next_observation
+        return self._record(False, reward, terminated, truncated, info, alive, env_ids, nests)
 
     @tf.autograph.experimental.do_not_convert
     def rollout(
         self,
-        reward: Any,
-        terminated: Any,
-        truncated: Any = None,
-        info: Any = None,
-        alive: Any = None,
+        reward: object,
+        terminated: npt.ArrayLike,
+        truncated: npt.ArrayLike | None = None,
+        info: object = None,
+        alive: npt.ArrayLike | None = None,
         *,
-        observation: Any = (),
-        action: Any = (),
-        next_observation: Any = (),
+        observation: object = (),
+        action: object = (),
+        next_observation: object = (),
     ) -> Trajectory:
         """Records `T` steps of each environment. Episodes continue from one call to the next.
 
@@ -263,34 +236,35 @@ class Recorder(Exported):
         Returns:
             The `Trajectory` of batch shape `[T, B]`. Fields that no observer reads may be empty.
         """
-        extras = observation, action, next_observation
-        return self._record(True, reward, terminated, truncated, info, alive, None, extras)
+        nests = observation, action, next_observation
+        return self._record(True, reward, terminated, truncated, info, alive, None, nests)
 
-    def _record(self, is_rollout: bool, *arguments: Any) -> Trajectory:
+    def _record(self, is_rollout: bool, *arguments: object) -> Trajectory:
         """AutoGraph converts this much, so that it reaches the users' observers."""
-        step, info = self._rows_of(is_rollout, *arguments)
-        return self._observers.show(step, info, is_rollout, self._types)
+        steps, info = self._trajectory_of(is_rollout, *arguments)
+        if isinstance(steps.step_type, np.ndarray):
+            return self._episodes.show(steps, info, is_rollout)
+        return self._episodes.show_in_graph(steps, is_rollout)
 
     @tf.autograph.experimental.do_not_convert
-    def _rows_of(
+    def _trajectory_of(
         self,
         is_rollout: bool,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
-        info: Any,
-        alive: Any,
-        env_ids: Any,
-        extras: Any,
-    ) -> tuple[Trajectory, StepInfo | None]:
+        reward: object,
+        terminated: Array,
+        truncated: object,
+        info: object,
+        alive: Array | None,
+        env_ids: object,
+        nests: tuple,
+    ) -> tuple[Trajectory, object]:
         xp, present = arrays_for(reward), None
         terminated = xp.flags(terminated, "terminated")
         if len(terminated.shape) > 1 + is_rollout:
-            rows = self._by_agent(xp, terminated.shape, 1 + is_rollout, env_ids)
-            reward, terminated, truncated, alive = rows.numbers(
-                reward, terminated, truncated, alive
-            )
-            info, extras, env_ids = rows.info(info), rows.nest(extras), rows.env_ids(env_ids)
+            flat = self._flattener(xp, terminated.shape, 1 + is_rollout, env_ids)
+            terminated, truncated, alive = map(flat.flags, (terminated, truncated, alive))
+            reward, nests = flat.rewards(reward), flat.nest(nests)
+            info, env_ids = flat.info(info), flat.env_ids(env_ids)
         reward, done, alive = checked(xp, reward, terminated, truncated, alive)
         if is_rollout:
             if len(done.shape) != 2 or done.shape[0] == 0:
@@ -298,93 +272,78 @@ class Recorder(Exported):
                     "rollout() needs flags of shape [T, B] with T > 0, but terminated has "
                     f"{done.shape}. For one environment, add an axis with [:, None]."
                 )
-            self._fit(done.shape[1:])
+            self._check_or_set_shape(done.shape[1:])
         if not is_rollout and (env_ids is not None or done.shape != self._shape):
-            fields = reward, terminated, done, () if alive is None else alive, extras
+            fields = reward, terminated, done, () if alive is None else alive, nests
             fields, info, present = self._as_full_batch(xp, fields, done.shape, info, env_ids)
-            reward, terminated, done, given, extras = fields
+            reward, terminated, done, given, nests = fields
             alive = present if alive is None else given if present is None else given & present
-        elif self._columns is not None and xp is HOST:
-            info = StepInfo(info, done.shape)
-        if self._dead is not None and xp is HOST:
-            self._watch(done, alive)
+        elif xp is HOST:
+            info = None if self._columns is None else StepInfo(info, done.shape)
         if alive is not None:
             reward = map_arrays(lambda part: xp.where(alive, part, 0), reward)
-        paid = reward if self.checks_autoreset else None
-        before, after = self._types.advance(xp, done, alive, present, paid)
+        before, after = self._episodes.types.advance(xp, done, alive, present, reward)
         if self._mode == NEVER:
             reward = map_arrays(lambda part: xp.where(before < StepType.LAST, part, 0), reward)
-        step = Trajectory(before, (), (), (), after, reward, ())
-        try:
-            step = self._filled_in(xp, step, terminated, info, extras)
-        except ValueError:
-            if xp is HOST:
-                self._types.undo()
-            raise
-        self._has_stepped = True
-        if self._observers.reads.fields <= {"reward"} and self._mode != NEVER and not self._agents:
+        steps = Trajectory(before, (), (), (), after, reward, ())
+        if not self._observers.reads.fields <= {"reward"}:
+            try:
+                steps = self._with_further_fields(xp, steps, terminated, info, nests)
+            except ValueError:
+                if xp is HOST:
+                    self._episodes.types.undo()
+                raise
+        elif self._mode != NEVER and not self._agents:
             self._plain_shape = self._shape
-        return step, info if xp is HOST else None
+        self._has_stepped = True
+        return steps, info
 
-    def _watch(self, done: np.ndarray, alive: np.ndarray | None) -> None:
-        assert self._dead is not None
-        if alive is not None or not self.checks_autoreset or self._dead.is_trusted_after(done):
-            self._dead = None
-
-    def _children_to_export(self) -> list[Any]:
+    def _children_to_export(self) -> list[object]:
         metrics = [each for each in self._observers.members if is_trackable(each)]
-        own = [] if self._shape is None else self._types.variables
-        return [*own, *with_companions(map(handle_of, metrics)).values()]
-
-    def _doubt_starts(self) -> None:
-        self._move_to(np.array(StepType.MID))
-
-    def _move_to(self, places: np.ndarray) -> None:
-        """Until the first step, the rows may yet turn out to be those of agents."""
-        self._restored_places = places
-        if self._shape is not None:
-            fits = places.shape in ((), self._shape)
-            self._types.places = np.broadcast_to(places if fits else StepType.MID, self._shape)
+        return [*self._episodes.types.variables, *with_companions(map(handle_of, metrics)).values()]
 
     def _new_columns(self) -> InfoColumns | None:
         reads = self._observers.reads
         return InfoColumns(reads) if "policy_info" in reads.fields else None
 
-    def _by_agent(self, xp: Arrays, shape: Any, rank: int, env_ids: Any) -> AgentRows:
+    def _flattener(self, xp: Arrays, shape: Shape, rank: int, env_ids: object) -> AgentFlattener:
         """For flags of this `shape`, whose first `rank` axes are time and environments."""
-        agents = AgentAxes.of(shape[rank:]) if len(shape) > rank else self._agents
-        assert agents is not None
-        if agents.count > 1 and self._agents is None and not self._has_stepped:
-            if shape[rank - 1] % ((seeds := seeds_of(self._observers.members)) or 1):
-                raise ValueError(
-                    f"The run has seeds={seeds}, so one step's flags need the shape [{seeds}, B] "
-                    f"or [{seeds} * B], but they have {shape[rank - 1 :]}."
-                )
-            if env_ids is None and self._shape is not None:
-                self._fit(shape[rank - 1 : rank])
-            num_envs = shape[rank - 1] if self._shape is None else self._shape[0]
-            self._agents, self._shape, self._columns = agents, None, self._new_columns()
-            self._fit((num_envs * agents.count,))
-        if agents != (self._agents or AgentAxes(())):
+        agents = agent_axes(shape[rank:]) if len(shape) > rank else self._agents
+        if agents and not (self._agents or self._has_stepped):
+            self._begin_with_agents(shape[rank - 1 :], agents, env_ids)
+        if agents != self._agents:
             raise ValueError(
                 f"The flags have the shape {shape}, whose agent axes differ from those of earlier "
                 "steps. To record [T, B] steps, use rollout()."
             )
-        return AgentRows(xp, agents, tuple(shape), rank)
+        return AgentFlattener(xp, tuple(shape[:rank]), agents)
 
-    def _fit(self, shape: Any) -> None:
+    def _begin_with_agents(self, shape: Shape, agents: Shape, env_ids: object) -> None:
+        """Sets the batch shape anew, for steps whose flags have this `shape`."""
+        num_envs = shape[0] if self._shape is None else self._shape[0]
+        if num_envs is None or (env_ids is None and self._shape is not None):
+            self._check_or_set_shape(shape[:1])
+        seeds = seeds_of(self._observers.members)
+        if seeds and num_envs % seeds:
+            raise ValueError(
+                f"The run has seeds={seeds}, so one step's flags need the shape [{seeds}, B] or "
+                f"[{seeds} * B], but they have {shape}."
+            )
+        self._agents, self._columns = agents, self._new_columns()
+        # In `[seeds, B, ...]`, the axis `B` is flattened like one for agents, but it is none.
+        of_a_game = agents[1:] if num_envs == seeds else agents
+        self._begin(num_envs * math.prod(agents), math.prod(of_a_game) if of_a_game else None)
+
+    def _begin(self, batch_size: int, num_agents: int | None) -> None:
+        self._shape = (batch_size,)
+        self._episodes.begin(batch_size, num_agents)
+        if self._episodes.restored is None and self._first_info is not None:
+            self.reset(info=self._first_info)
+
+    def _check_or_set_shape(self, shape: Shape) -> None:
         """Checks the shape of a step's flags against `[B]`, which it learns at first."""
         if self._shape is None and len(shape) == 1 and shape[0]:
-            self._shape = (shape[0],)
-            self._types = StepTypes(shape[0], self._mode)
-            if self._mode == SAME_STEP and shape[0] > 1:
-                agents = self._agents.count if self._agents else None
-                are_seeds = agents and agents * seeds_of(self._observers.members) == shape[0]
-                self._dead = DeadAgents(shape[0], None if are_seeds else agents)
-            if self._restored_places is not None:
-                self._move_to(self._restored_places)
-            elif self._first_info is not None:
-                self.reset(info=self._first_info)
+            self._begin(shape[0], None)
         if self._shape is None or not tf.TensorShape(shape).is_compatible_with(self._shape):
             raise ValueError(
                 f"Expected a flag for each of the {self._shape[0] if self._shape else 'B'} "
@@ -394,9 +353,9 @@ class Recorder(Exported):
             )
 
     def _as_full_batch(
-        self, xp: Arrays, fields: Any, shape: Any, info: Any, env_ids: Any
-    ) -> tuple[Any, Any, Any]:
-        """`fields` and `info` with a row for every environment, and flags for those given."""
+        self, xp: Arrays, fields: tuple, shape: Shape, info: object, env_ids: object
+    ) -> tuple[tuple, object, Array | None]:
+        """`fields` and `info` for every environment, and flags for those that were given."""
         is_single = len(shape) == 0
         if is_single:
             fields, shape = map_arrays(lambda field: xp.asarray(field)[None], fields), (1,)
@@ -405,19 +364,23 @@ class Recorder(Exported):
             info = None if self._columns is None else StepInfo(info, shape)
         if env_ids is None:
             self._is_single = is_single
-            self._fit(shape)
+            self._check_or_set_shape(shape)
             return fields, info, None
-        env_ids = xp.asarray([env_ids] if is_single else env_ids)
         if self._shape is None:
             raise ValueError(
                 "env_ids needs the number of environments. Create the Recorder with num_envs."
             )
-        check_env_ids(env_ids, shape)
-        places = xp.places(env_ids, self._shape[0])
+        if len(shape) != 1 or shape[0] == 0:
+            raise ValueError(
+                f"With env_ids, terminated must have the shape [n] with n > 0, but has {shape}."
+            )
+        ids = xp.asarray([env_ids] if is_single else env_ids)
+        check_shape("env_ids", ids.shape, shape)
+        places = xp.places(ids, self._shape[0])
         present = places > 0
-        sources = xp.where(present, places - 1, 0)  # Absent ones copy a row, and are not alive.
+        sources = xp.where(present, places - 1, 0)  # Absent ones copy another, and are not alive.
 
-        def spread(nest: Any) -> Any:
+        def spread(nest: object) -> tuple:
             return map_arrays(lambda field: xp.take(xp.asarray(field), sources), nest)
 
         if isinstance(info, StepInfo):
@@ -426,34 +389,39 @@ class Recorder(Exported):
             info = spread(info)
         return spread(fields), info, present
 
-    def _filled_in(
-        self, xp: Arrays, step: Trajectory, terminated: Any, info: Any, extras: tuple[Any, Any, Any]
+    def _with_further_fields(
+        self, xp: Arrays, steps: Trajectory, terminated: Array, info: Any, nests: tuple
     ) -> Trajectory:
-        """`step` with the further fields that anybody reads."""
+        """`steps` with all the fields that anybody reads."""
         reads = self._observers.reads
-        if reads.fields <= {"reward"}:
-            return step
         if reads.fields.isdisjoint(["observation", "action"]):
-            extras = (), (), ()
+            nests = (), (), ()
         observation, action, next_observation = map_arrays(
-            _native if xp is HOST else xp.asarray, extras
+            _native if xp is HOST else xp.asarray, nests
         )
         discount = xp.copy(~terminated, np.float32) if "discount" in reads.fields else ()
-        policy_info: Any = ()
+        columns = {}
         if self._columns is not None and xp is HOST:
-            policy_info = self._columns.read(info, step.next_step_type == StepType.LAST)
+            columns = self._columns.read(info, steps.next_step_type == StepType.LAST)
         elif self._columns is not None:
             if FINAL_INFO in (info or {}):
                 raise ValueError(
                     f"A graph does not read {FINAL_INFO}, and would take the reset's info for the "
                     "last step's. Merge the two with tf.where, or record outside the graph."
                 )
-            policy_info = map_arrays(xp.asarray, dict(info or {}))
-        if reads.anything:
-            policy_info[NEXT_OBSERVATION] = next_observation
-        before, _, _, _, after, reward, _ = step
-        return Trajectory(before, observation, action, policy_info, after, reward, discount)
+            columns = map_arrays(xp.asarray, dict(info or {}))
+        if reads.has_user_code:
+            columns[NEXT_OBSERVATION] = next_observation
+        return Trajectory(
+            step_type=steps.step_type,
+            observation=observation,
+            action=action,
+            policy_info=() if self._columns is None else columns,
+            next_step_type=steps.next_step_type,
+            reward=steps.reward,
+            discount=discount,
+        )
 
 
-def _native(leaf: Any) -> Any:
+def _native(leaf: object) -> object:
     return on_host(leaf)[()] if is_foreign_array(leaf) else leaf

@@ -80,6 +80,7 @@ class _Route:
             mode = SAME_STEP  # A reset no longer follows every end, nor only an end.
         self._takes_out_resets = mode == SAME_STEP
         self.recorder = Recorder(observers, mode, num_envs)
+        self.episodes = self.recorder.__open_episodes__
 
     def reset(self, mask: np.ndarray, info: object) -> None:
         for recovery in self.recoveries:
@@ -87,15 +88,14 @@ class _Route:
         self.recorder.reset(mask, info)
         self._leave_out_unknown_games()
 
-    def step(self, outcome: Outcome, resets: np.ndarray, fields: dict[str, object]) -> Trajectory:
+    def step(self, outcome: Outcome, resets: np.ndarray, fields: dict[str, Any]) -> Trajectory:
         if self._takes_out_resets and any_of(resets):
             outcome = outcome.without(resets)
-        if not self.recoveries:
-            return self.recorder.step(*outcome, **fields)
         for recovery in self.recoveries:
             outcome = recovery.recover(outcome, resets)
         step = self.recorder.step(*outcome, **fields)
-        self._leave_out_unknown_games()
+        if self.recoveries:
+            self._leave_out_unknown_games()
         return step
 
     def _leave_out_unknown_games(self) -> None:
@@ -103,7 +103,7 @@ class _Route:
             if recovery.dropped is not None and recovery.dropped.any():
                 self.recorder.reset(recovery.dropped)
             if recovery.unseen is not None:
-                self.observers.leave_out(recovery.unseen)
+                self.episodes.leave_out(recovery.unseen)
             recovery.unseen = recovery.dropped = None
 
 
@@ -115,6 +115,7 @@ class Adapter(abc.ABC):
         autoreset: what the environment does after an end.
         observers: who gets the task's own rewards and ends.
         recoveries: what it takes to get at those.
+        episodes: the episodes in progress, as those observers know them.
         last_step: the last step, as those observers got it.
         is_ready: whether the environment has been reset.
         takes_seeds: whether a seed of `start` reaches the environment.
@@ -187,6 +188,7 @@ class Adapter(abc.ABC):
         self.recoveries = [*found, self._from_keys(keys)] if keys else found
         self._hooks = [hook for recovery in found for hook in recovery.hooks]
         self._routes = [self._route(observers, self.recoveries)]
+        self.episodes = self._routes[0].episodes
         # A function may fill a replay buffer, and what the agent learns from must not change.
         if self.recoveries and (functions := observers.hand_over_functions()):
             keyed = [self._from_keys(keys, nan_until_seen=False)] if keys else []
@@ -197,7 +199,7 @@ class Adapter(abc.ABC):
         """Inside, no observer gets a step."""
         with contextlib.ExitStack() as stack:
             for route in self._routes:
-                stack.enter_context(route.recorder.muted())
+                stack.enter_context(route.episodes.muted())
             yield
 
     def _find_task(self, observers: Observers, inner: Mapping[int, bool]) -> list[Recovery]:
@@ -225,7 +227,8 @@ class Adapter(abc.ABC):
         mode = NEXT_STEP if self.autoreset == DISABLED else self.autoreset  # As under `Autoreset`.
         mode = SAME_STEP if self._finds_resets else mode
         route = _Route(observers, recoveries, mode, self.num_envs)
-        route.recorder.checks_autoreset &= not self._is_mode_certain
+        if self._is_mode_certain:
+            route.episodes.types.trust_mode()
         return route
 
     def _act(self, observation: Any) -> Any:

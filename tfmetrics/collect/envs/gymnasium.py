@@ -22,7 +22,7 @@ from tfmetrics.collect.step_types import (
     NEXT_STEP,
     SAME_STEP,
     autoreset_mode,
-    is_paid,
+    has_reward,
 )
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.nests import is_foreign_array, on_host
@@ -243,7 +243,7 @@ class VectorAdapter(WrappableAdapter):
     def _look_for_same_step(self, outcome: Outcome) -> None:
         done = outcome.done()
         is_told = done.any() and StepInfo(outcome.info, done.shape).has_final_entries()
-        if is_told or (self._ended & ~done & is_paid(HOST, outcome.reward, 1)).any():
+        if is_told or (self._ended & ~done & has_reward(HOST, outcome.reward, 1)).any():
             self._is_guessing = False
             self.history.passed.add(_NO_MODE)
         elif self._ended.any():

@@ -11,7 +11,7 @@ from tfmetrics.collect.envs.base import Options
 from tfmetrics.collect.envs.policies import Policy
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.evaluation import Evaluation
-from tfmetrics.collect.observers import listed
+from tfmetrics.collect.observers import ObserversArgument, listed
 from tfmetrics.collect.video import Camera
 from tfmetrics.config import configurable, instance_of
 from tfmetrics.engine import builtins_in
@@ -167,7 +167,7 @@ class EvaluationCallback(ScheduledEvaluation):
         agents: str = "each",
         as_given: bool = False,
         max_episode_steps: int | None = None,
-        observers: object = (),
+        observers: ObserversArgument = (),
         episode_log: EpisodeWriter | None = None,
         video: bool = False,
         first_and_last: bool = False,
@@ -231,7 +231,7 @@ class EvaluationCallback(ScheduledEvaluation):
         self.on_iteration_begin(state)  # The first evaluation precedes any iteration.
         may_refuse = self._mean_of_agents is not None and not state.iterations
         highest = [MaxReturnMetric(batch_size=None, buffer_size=None)] if may_refuse else []
-        arguments = self._seed, [*self._observers, *highest], self.episode_log, state.step
+        arguments = self._seed, self._observers + listed(highest), self.episode_log, state.step
         try:
             self._evaluation.normalise_like(self._training_envs())
         except ValueError as error:  # A curriculum has moved on to other observations.

@@ -101,7 +101,7 @@ def stateful(value: Any) -> Stateful | None:
     if hasattr(type(value), "load_state_dict"):  # As in PyTorch.
         return Stateful(value.state_dict(), value.load_state_dict)
     if isinstance(value, Recorder):
-        return Stateful(value.open_episodes(), value.go_on_with)
+        return Stateful(value.__open_episodes__.get_state(), value.__open_episodes__.set_state)
     if type(value) is random.Random:
         return Stateful(value.getstate(), value.setstate)
     if isinstance(value, np.random.Generator):

@@ -84,7 +84,7 @@ def check_nothing_is_left_over(checkpoints):
 
 
 @pytest.mark.slow
-def test_twenty_kills(tmp_path):
+def test_twenty_kills_leave_the_logs_of_an_unbroken_run(tmp_path):
     rng = np.random.default_rng(0)
     saved = reported = last_report = 0
     for kill in range(21):

@@ -38,7 +38,7 @@ def errors(weight):
     return lambda: {"error": abs(weight.numpy() - 4), "absent": None, "empty": np.zeros(0)}
 
 
-def test_any_of_its_keys_may_rank_or_stop(tmp_path):
+def test_any_key_of_an_evaluation_function_may_rank_or_stop(tmp_path):
     stop = tfm.EarlyStoppingCallback("test/error", mode="min", patience=1)
     options = {"best_key": "test/error", "mode": "min", "callbacks": [stop]}
     run, weight = by_function(tmp_path, errors, 100, "test", **options)
@@ -97,7 +97,7 @@ def test_a_score_of_some_iterations_keeps_the_weights_that_earned_it(tmp_path, s
     assert (5 * scores.index(9) + 5, 9) in series(tmp_path, "score")
 
 
-def test_also_after_a_resume(tmp_path):
+def test_an_occasional_score_keeps_its_weights_after_a_resume(tmp_path):
     scores = [1, None, None, None, 2, 3, 9, 4, None]
     with pytest.raises(Crash):
         by_stat(tmp_path, scores, crash_at=30)

@@ -20,7 +20,7 @@ def test_a_drain_takes_no_step_away(tmp_path):
     assert run.step == 6
 
 
-def test_nor_does_a_reset_in_a_graph(tmp_path):
+def test_a_reset_in_a_graph_takes_no_step_away(tmp_path):
     with tfm.Run(tmp_path, 12) as run:
         reset, iterations = tf.function(run.metrics.reset), 0
         for _ in run:

@@ -139,7 +139,7 @@ def test_a_level_whose_statistics_cannot_be_lent_is_not_evaluated(tmp_path, absl
     assert sum("no evaluation at step" in line for line in absl_log()) == 2
 
 
-def test_a_level_whose_workers_are_closed(tmp_path):
+def test_a_level_whose_workers_are_closed_does_not_end_the_run(tmp_path):
     counts = []
     for num_steps in (20, 30):
         with tfm.Run(tmp_path, num_steps, save_every=10) as run:

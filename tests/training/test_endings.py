@@ -93,7 +93,7 @@ def test_ruined_weights_are_reported_and_overwrite_no_checkpoint(tmp_path, key):
 
 
 @pytest.mark.parametrize("ending", [KeyError, signal.SIGTERM])
-def test_nor_are_they_saved_at_an_error_or_a_signal(tmp_path, ending):
+def test_ruined_weights_are_not_saved_at_an_error_or_a_signal(tmp_path, ending):
     weight = tf.Variable(0.0)
 
     def diverge():
@@ -217,7 +217,7 @@ def test_a_renderer_that_fails_costs_only_its_video(tmp_path, fault, absl_log):
 @pytest.mark.parametrize(
     ("number", "error"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
 )
-def test_a_signal_that_ends_the_environments_workers_too(tmp_path, number, error):
+def test_the_run_is_saved_if_a_signal_ends_the_environments_workers(tmp_path, number, error):
     def start(is_signalled):
         env = normalised_in_workers()
         saved = {"iterations": np.zeros(())}
@@ -245,7 +245,7 @@ def test_a_signal_that_ends_the_environments_workers_too(tmp_path, number, error
     assert series(tmp_path, "EnvironmentSteps")[0] == (20, 20)
 
 
-def test_also_if_the_step_fails_just_before_the_signal_comes(tmp_path, monkeypatch):
+def test_the_run_is_saved_if_a_step_fails_just_before_the_signal(tmp_path, monkeypatch):
     def signal_meanwhile(seconds):
         monkeypatch.undo()
         signal.raise_signal(signal.SIGTERM)

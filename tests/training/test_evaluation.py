@@ -71,7 +71,7 @@ def test_the_first_and_the_last_weights_are_scored_once(tmp_path):
     assert films(tmp_path) == [0, 10, 20, 25]
 
 
-def test_so_are_those_at_a_break(tmp_path):
+def test_the_weights_at_a_break_are_scored_once(tmp_path):
     run, iterations = evaluated(tmp_path, [1, 0, 4, 2], None, stop=10)
     assert series(tmp_path, "eval/AverageReturn") == [(0, 5), (10, 20), (15, 10)]
     assert (run.best[0][1], iterations) == (20, 2)
@@ -110,7 +110,7 @@ def corridors(wrap=lambda env: env, kind=gym.vector.SyncVectorEnv, size=2):
 
 
 @pytest.mark.parametrize("make", [lambda: Corridor(render_mode="rgb_array"), corridors])
-def test_a_film_is_one_whole_episode(tmp_path, make):
+def test_a_video_is_one_whole_episode(tmp_path, make):
     with tfm.Run(tmp_path) as run:
         run.evaluate_every(10, make(), None, num_episodes=4, video=True)
         next(iter(run))

@@ -31,7 +31,7 @@ def test_the_last_save_is_tried_again(refusals, tmp_path):
     assert len(list(tmp_path.glob("checkpoints/ckpt*"))) == 2
 
 
-def test_another_is_tried_at_the_next_iteration_or_for_a_new_best_at_once(
+def test_a_failed_save_is_retried_in_the_next_iteration_or_for_a_best_at_once(
     refusals, tmp_path, absl_log
 ):
     refusals += [True, False, True]

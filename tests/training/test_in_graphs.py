@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import tfmetrics as tfm
 from tfmetrics import analysis
+from tfmetrics.training import run_metrics
 
 LENGTHS = np.array([10, 4, 7])
 
@@ -68,6 +69,16 @@ def test_a_list_that_lacks_episodes_says_so_and_is_no_curve(tmp_path):
         assert "return" not in analysis.load(tmp_path)
 
 
+def test_quick_iterations_that_together_overfill_the_ring_lose_no_episode(tmp_path, monkeypatch):
+    monkeypatch.setattr(run_metrics, "_SECONDS_BETWEEN_READS", np.inf)
+    env = Clock(np.ones(2048, np.int64))
+    with tfm.Run(tmp_path, 2048 * 66) as run:
+        steps, recorder = tf.function(env.steps), tfm.Recorder(run.metrics, "same_step")
+        for _ in run:
+            steps(recorder, 22)
+    assert len(pd.read_csv(tmp_path / "episodes.csv")["return"].dropna()) == 2048 * 66
+
+
 def test_more_episodes_in_an_iteration_than_can_wait_leave_a_mark(tmp_path, caplog):
     env = Clock(np.ones(2048, np.int64))
     with tfm.Run(tmp_path, 1) as run:
@@ -85,7 +96,7 @@ def test_saved_environments_go_on_with_their_recorder(tmp_path, jit):
 
 
 @pytest.mark.parametrize("jit", [None, False, True])
-def test_without_the_recorder_their_episodes_are_left_out(tmp_path, jit):
+def test_episodes_under_way_are_left_out_if_the_recorder_is_not_saved(tmp_path, jit):
     for num_steps in (21, 105):
         run = train(
             tmp_path, jit, num_steps, ["env"], episodes=True, metrics=[tfm.MinReturnMetric()]

@@ -48,7 +48,7 @@ def test_what_is_newest_only_is_on_the_disk_once(tmp_path):
     assert (int(agent.weight), agent.replay.cursor) == (3, 6)
 
 
-def test_a_new_best_does_not_write_it_and_a_resume_has_all_of_one_moment(tmp_path):
+def test_a_new_best_lacks_newest_only_and_a_resume_has_all_of_one_moment(tmp_path):
     scores = [1, 2, 3, 4, 9, 5]
     with pytest.raises(Crash):
         off_policy(tmp_path, 6, scores, crash_at=5, save_every=15)
@@ -66,7 +66,7 @@ def test_newest_only_may_be_given_or_left_out_at_a_resume(tmp_path):
         assert off_policy(tmp_path, iterations, None, newest_only=names)[2] == (iterations,) * 3
 
 
-def test_an_older_checkpoint_resumes_without_it(tmp_path, absl_log):
+def test_an_older_checkpoint_resumes_without_newest_only(tmp_path, absl_log):
     off_policy(tmp_path, 3, [9, 1, 1])
     assert off_policy(tmp_path, 2, [9, 1], resume_from="best")[2] == (2, 1, 1)
     assert any("no longer has replay, more" in line for line in absl_log())
@@ -75,6 +75,6 @@ def test_an_older_checkpoint_resumes_without_it(tmp_path, absl_log):
 @pytest.mark.parametrize(
     "options", [{"newest_only": ["b"]}, {"keep_every": 0}, {"keep_last": 0}, {"newest_only": 1}]
 )
-def test_bad_arguments(options, tmp_path):
+def test_bad_arguments_are_refused(options, tmp_path):
     with pytest.raises(ValueError, match=f"^{next(iter(options))} must"):
         tfm.Run(tmp_path, save={"a": np.zeros(1)}, **options)

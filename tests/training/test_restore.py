@@ -50,7 +50,7 @@ def test_one_checkpoint_loads_by_its_path(folder):
     assert tfm.restore(tf.train.latest_checkpoint(folder / "checkpoints" / "best"), {}) == 10
 
 
-def test_from_a_url(tmp_path, monkeypatch):
+def test_a_checkpoint_loads_from_a_url(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     memory = pytest.importorskip("fsspec").filesystem("memory")
     url = trained(f"memory://{uuid.uuid4().hex}")
@@ -88,12 +88,12 @@ def unbuilt():
         (lambda: [{"agent": module(model=unbuilt())}], "build Keras models"),
     ],
 )
-def test_what_is_not_there_is_an_error(arguments, message, folder):
+def test_restoring_a_missing_name_or_step_is_an_error(arguments, message, folder):
     with pytest.raises(ValueError, match=message):
         tfm.restore(folder, *arguments())
 
 
-def test_so_is_a_best_that_was_never_ranked_and_a_folder_with_no_run(tmp_path):
+def test_an_unranked_best_and_a_folder_with_no_run_are_errors(tmp_path):
     with pytest.raises(ValueError, match="no intact checkpoint"):
         tfm.restore(tmp_path / "run", {})
     assert not (tmp_path / "run").exists()
@@ -143,7 +143,7 @@ def test_an_environment_gets_the_normalisers_frozen(training, make, tmp_path):
         tfm.restore(tmp_path, {}, env=gym.make("Pendulum-v1"))
 
 
-def test_so_it_does_from_a_callback_that_saved_the_environment(tmp_path):
+def test_normalisers_load_from_a_callback_that_saved_the_environment(tmp_path):
     env, later = single(), single()
     run(
         [tfm.CheckpointCallback(tmp_path, {"w": tf.Variable(0), "env": env}, NEVER)],

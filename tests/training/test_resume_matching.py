@@ -35,7 +35,7 @@ def test_callbacks_of_one_class_get_their_own_state(amounts, totals, tmp_path):
     assert [tally.total for tally in tallies] == totals
 
 
-def test_or_are_refused_if_nothing_tells_them_apart(tmp_path):
+def test_callbacks_that_nothing_tells_apart_are_refused(tmp_path):
     train(tmp_path, {}, 1, callbacks=[Tally(1, True), Tally(7, True)])
     with pytest.raises(ValueError, match="state of 2 Tallys, and this run has 1"):
         train(tmp_path, {}, 1, callbacks=[Tally(7, True)])

@@ -39,7 +39,7 @@ def test_a_run_needs_only_its_folder(tmp_path, absl_log):
 
 
 @pytest.mark.parametrize("crash_at", [0, 5, 10, 15])
-def test_it_resumes_exactly(tmp_path, crash_at):
+def test_a_run_resumes_exactly(tmp_path, crash_at):
     with pytest.raises(Crash):
         train(tmp_path, crash_at=crash_at)
     assert train(tmp_path)[1] == 4
@@ -107,7 +107,7 @@ FEEDS = {
 
 
 @pytest.mark.parametrize("way", FEEDS)
-def test_its_metrics_may_be_fed_in_any_way(tmp_path, way, monkeypatch):
+def test_a_runs_metrics_may_be_fed_in_any_way(tmp_path, way, monkeypatch):
     monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")  # Its warnings become errors.
     for limit in (4, 6):
         with tfm.Run(tmp_path, limit, report_every=2) as run:
@@ -174,7 +174,7 @@ def test_a_set_is_taken_as_it_is(tmp_path):
         tfm.Run(tmp_path, metrics=tfm.MetricSet([tfm.AverageReturnMetric()]))
 
 
-def test_gin_configures_it(tmp_path):
+def test_gin_configures_a_run(tmp_path):
     gin.parse_config("tfmetrics.Run.num_steps = 10\ntfmetrics.Run.report_every = 5")
     with tfm.Run(tmp_path) as run:
         driver = tfm.Driver(Corridor(), lambda _: 1, run.metrics)
@@ -195,7 +195,7 @@ def test_a_stat_that_is_not_finite_is_logged(tmp_path, key, value, wrap):
     np.testing.assert_equal(load(tmp_path)[key].values, [1, value, 1])
 
 
-def test_a_nan_callback_stops_it_unsaved_even_if_that_is_caught(tmp_path):
+def test_a_nan_callback_stops_a_run_unsaved_even_if_that_is_caught(tmp_path):
     with tfm.Run(tmp_path, 50, save_every=5) as run:
         run.callbacks.append(tfm.NanCallback(run.reporter))
         env = run.record(Corridor())
@@ -293,7 +293,7 @@ def test_a_resume_with_another_config_is_refused_and_changes_nothing(tmp_path):
     assert not any(b"hunter2" in content for content in before.values())
 
 
-def test_the_keys_that_may_change_do(tmp_path):
+def test_a_resume_accepts_changes_to_the_keys_in_may_change(tmp_path):
     train(tmp_path, 10, config=config())
     train(tmp_path, 20, config=config(rate=1e-4), may_change=["rate"])
     train(tmp_path, 30, config=config(rate=1e-4))

@@ -130,7 +130,7 @@ def test_the_tools_take_the_folder_for_that_many_runs(tmp_path, absl_log):
     np.testing.assert_array_equal(counts, DONE.sum(axis=(0, 1)))
 
 
-def test_stats_of_every_form_and_a_seed_without_a_value(tmp_path):
+def test_stats_of_every_form_are_split_and_a_seed_may_lack_a_value(tmp_path):
     with tfm.Run(tmp_path, 2, seeds=2, writers=[tfm.CsvWriter(tmp_path / "means.csv")]) as run:
         recorder = tfm.Recorder(run.metrics, "same_step")
         for _ in run:

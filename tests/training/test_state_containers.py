@@ -107,7 +107,7 @@ def test_objects_that_were_one_stay_one_and_those_that_parted_stay_apart(tmp_pat
     assert second.tree.value[0].parent is second.tree
 
 
-def test_so_do_arrays(tmp_path):
+def test_arrays_that_were_one_stay_one(tmp_path):
     first, second = (module(tables=[np.zeros(1), np.zeros(1)], current=None) for _ in range(2))
     train(tmp_path, {"agent": first}, 1, lambda _: setattr(first, "current", first.tables[1]))
     train(tmp_path, {"agent": second}, 1)
@@ -115,7 +115,7 @@ def test_so_do_arrays(tmp_path):
     assert list(second.tables) == [0, 1]
 
 
-def test_so_do_those_of_a_long_list(tmp_path):
+def test_objects_of_a_long_list_that_were_one_stay_one(tmp_path):
     def work(iteration):
         for number in range(600):
             first.nodes.append(Slotted(number, first.nodes[number // 2] if number else None))
@@ -197,6 +197,7 @@ def test_an_agents_tools_are_left_alone(tmp_path):
         (lambda agent: agent.model(np.ones((1, 1))), ".model."),
         (lambda agent: setattr(agent, "pattern", re.compile("a")), ".pattern"),
         (lambda agent: setattr(agent, "act", max), ".act"),
+        (lambda agent: setattr(agent, "__class__", type("B", (tf.Module,), {})), ".__class__"),
         (lambda agent: setattr(agent, "q", collections.defaultdict(lambda: 0)), ".q"),
         (lambda agent: setattr(agent, "box", Box(1)), ".box"),
         (lambda agent: setattr(agent.replay, "ids", itertools.count()), ".replay.ids"),

@@ -25,7 +25,7 @@ def row(folder, *columns):
     return list_runs(folder).loc[0, list(columns)].tolist()
 
 
-def test_a_finished_run_and_its_program(tmp_path, monkeypatch):
+def test_the_status_describes_a_finished_run_and_its_program(tmp_path, monkeypatch):
     git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@b"]
     for words in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "a"]):
         subprocess.run([*git, *words], check=True)
@@ -58,7 +58,9 @@ class Prune(tfm.Callback):
         (99, [Prune()], "stopped", "pruned"),
     ],
 )
-def test_a_loop_that_the_program_ends(tmp_path, num_steps, callbacks, state, reason):
+def test_the_status_says_that_the_program_ended_the_loop(
+    tmp_path, num_steps, callbacks, state, reason
+):
     with tfm.Run(tmp_path, num_steps, callbacks=callbacks) as run:
         env = run.record(Corridor())
         for step in run:
@@ -100,7 +102,7 @@ def test_an_exception_is_kept_without_its_secrets(tmp_path, where):
     ("number", "raised", "state"),
     [(signal.SIGTERM, SystemExit, "preempted"), (signal.SIGINT, KeyboardInterrupt, "stopped")],
 )
-def test_a_signal_and_the_resume_after_it(tmp_path, number, raised, state):
+def test_the_status_records_a_signal_and_the_resume_after_it(tmp_path, number, raised, state):
     class Signal(tfm.Callback):
         def on_iteration_end(self, state):
             if state.step == 10:

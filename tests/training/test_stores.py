@@ -227,7 +227,7 @@ def test_what_another_run_saves_during_a_set_up_is_not_mixed_in(tmp_path, new_ma
         assert run.step == 20
 
 
-def test_files_of_every_kind_and_a_cache_without_hard_links(tmp_path, new_machine, monkeypatch):
+def test_files_of_every_kind_are_uploaded_without_hard_links(tmp_path, new_machine, monkeypatch):
     monkeypatch.delattr(os, "link")
     with tfm.Run(URL, 5) as run:
         (run.folder / ".hydra").mkdir()
@@ -364,7 +364,7 @@ def test_a_store_that_is_down_for_a_while_loses_nothing(tmp_path, on_upload, abs
 
 
 @pytest.mark.parametrize("has_gone_on_elsewhere", [False, True])
-def test_one_that_stays_down_gets_the_rest_at_the_next_start(
+def test_a_store_that_stays_down_gets_the_rest_at_the_next_start(
     tmp_path, monkeypatch, on_upload, has_gone_on_elsewhere
 ):
     is_down = True

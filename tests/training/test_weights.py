@@ -32,7 +32,7 @@ def test_ruined_weights_stop_the_run_and_are_never_saved(ruin, save_every, tmp_p
 
 
 @pytest.mark.parametrize("make", [tf.Variable, np.array])
-def test_they_stop_it_between_saves_too(make, tmp_path):
+def test_ruined_weights_stop_the_run_between_saves(make, tmp_path):
     def work(iteration):
         if iteration == 3:
             weight.assign([math.nan]) if make is tf.Variable else weight.fill(math.nan)
@@ -64,7 +64,7 @@ def test_the_last_finite_checkpoint_outlasts_a_nan_that_may_be_right(tmp_path):
     assert steps_in(tmp_path) == [10, 30]
 
 
-def test_it_also_outlasts_weights_that_the_run_has_made(tmp_path):
+def test_the_last_finite_checkpoint_outlasts_nan_in_arrays_made_late(tmp_path):
     agent = module(weights=None)
 
     def work(iteration):

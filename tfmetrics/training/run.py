@@ -389,8 +389,9 @@ class Run:
             return
         self._in_iteration, state = False, self._loop.state
         try:
-            self._episodes.catch_up()
-            self._loop.end_iteration(*self._counts.take())
+            steps, episodes = self._counts.take()
+            self._episodes.end_iteration(episodes)
+            self._loop.end_iteration(steps, episodes)
             self._push()
         except BaseException:  # The run is over, even if the caller catches it.
             self._has_finished = True

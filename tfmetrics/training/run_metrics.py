@@ -1,5 +1,6 @@
 """A run's metrics, and what it takes from them: its counts and its list of episodes."""
 
+import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -15,6 +16,9 @@ from tfmetrics.report.writers.episode_log import EpisodeLog
 from tfmetrics.training.callbacks.base import Callback
 
 _T = TypeVar("_T")
+
+_SECONDS_BETWEEN_READS = 0.1
+_MOST_WAITING = 1024  # A small part of the ring, whose rest is for the next iteration.
 
 
 def run_metrics(given: object, seeds: int | None) -> MetricSet:
@@ -107,6 +111,7 @@ class RunEpisodes(EpisodeFeed):
         self._group.list_episodes(None if wanted is False else self.episodes)
         self._is_muted = will_resume  # A resume discards any steps before the loop.
         self._has_begun = self._has_gap = False
+        self._next_read, self._num_waiting = 0.0, 0
         self._unlisted = self._count_unlisted()
 
     def begin(self) -> None:
@@ -115,12 +120,15 @@ class RunEpisodes(EpisodeFeed):
             self._group.take_episodes(self.episodes)
             self._is_muted, self.episodes.has_overflowed = False, False
             self._unlisted = self._count_unlisted()
-        self.catch_up()
+        self.end_iteration(0)
 
-    def catch_up(self) -> None:
-        """Takes in the episodes that graphs have ended. To be called between iterations."""
-        with self._group.holding():
-            self._update(lambda: None)
+    def end_iteration(self, episodes: int) -> None:
+        """Takes in the episodes that graphs have ended, unless they are few and can wait."""
+        self._num_waiting += episodes * (self._group.seeds or 1)
+        if (now := time.monotonic()) >= self._next_read or self._num_waiting >= _MOST_WAITING:
+            self._next_read, self._num_waiting = now + _SECONDS_BETWEEN_READS, 0
+            with self._group.holding():
+                self._update(lambda: None)
 
     def close(self) -> None:
         """Writes the rest. A graph may go on listing episodes, which nobody takes."""

@@ -61,7 +61,7 @@ def test_a_plain_observer_skips_nan_and_boundaries_and_keeps_the_first_of_equals
     assert (best.best_reward, best.best_input) == (2, [2])
 
 
-def test_an_unbatched_row_with_reward_components_and_mixed_inputs(tmp_path):
+def test_an_unbatched_step_sums_its_rewards_and_keeps_mixed_inputs(tmp_path):
     row = tfm.Trajectory(0, (), (np.array([3, 4]), 0.5, "=fuel"), (), 1, {"a": [1, 2], "b": 4}, 1)
     arguments = {"path": tmp_path / "a.csv", "input_names": ["i", "j", "size", "=kind"]}
     with tfm.BestRewardCallback(inputs=lambda row: row.action, **arguments) as best:
@@ -73,7 +73,7 @@ def test_an_unbatched_row_with_reward_components_and_mixed_inputs(tmp_path):
         assert again.best_input == best.best_input == [3, 4, 0.5, "=fuel"]
 
 
-def test_best_checkpoints_follow_it_across_a_restart(tmp_path):
+def test_best_checkpoints_follow_the_best_reward_across_a_restart(tmp_path):
     rewards = [3, 7, 5, 6]
     for limit in (2, 4):
         reporter, _ = reporter_and_reports()
@@ -128,7 +128,7 @@ def test_inputs_that_cannot_be_had_are_errors(tmp_path):
     "options",
     [{"mode": "up"}, {"env": gym.Env()}, {"inputs": 3}, {"input_names": ["reward"]}, {"key": ""}],
 )
-def test_bad_arguments(options):
+def test_bad_arguments_are_refused(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))} "):
         tfm.BestRewardCallback(**options)
 

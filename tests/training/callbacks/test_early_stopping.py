@@ -40,6 +40,6 @@ def test_a_saved_score_is_not_compared_with_another_kind():
 @pytest.mark.parametrize(
     "options", [{"target": nan}, {"patience": 0}, {"mode": "best"}, {"min_delta": -1}, {"key": ""}]
 )
-def test_bad_arguments(options):
+def test_bad_arguments_are_refused(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))} must"):
         tfm.EarlyStoppingCallback(**{"key": "score", "patience": 1, **options})

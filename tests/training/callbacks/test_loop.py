@@ -85,7 +85,7 @@ def test_a_hook_can_ask_to_stop(hook, step):
     assert f"b finish {step}" in events
 
 
-def test_episode_limit():
+def test_the_loop_stops_at_num_episodes():
     with tfm.CallbackManager([], num_episodes=5) as loop:
         while loop.begin_iteration():
             loop.end_iteration(7, 2)
@@ -170,7 +170,7 @@ def test_a_schedule_fires_on_crossing_a_multiple(batches, period, unit):
         assert schedule.is_due(state) == any(count % period == 0 for count in passed)
 
 
-def test_a_schedule_by_seconds(monkeypatch):
+def test_a_schedule_by_seconds_follows_the_running_time(monkeypatch):
     now = 500.0
     monkeypatch.setattr(time, "monotonic", lambda: now)
     schedule, state, fired = tfm.Schedule(seconds=2.5), tfm.RunState(), []
@@ -185,7 +185,7 @@ def test_a_schedule_by_seconds(monkeypatch):
     "arguments",
     [{}, {"steps": 1, "seconds": 1}, {"steps": 0}, {"episodes": 1.5}, {"seconds": float("nan")}],
 )
-def test_bad_schedules(arguments):
+def test_bad_schedules_are_refused(arguments):
     with pytest.raises(ValueError, match=next(iter(arguments), "steps")):
         tfm.Schedule(**arguments)
 

@@ -85,7 +85,7 @@ def test_a_run_that_ends_before_its_first_evaluation_is_no_error(follower, absl_
     )
 
 
-def test_nor_is_one_that_sigterm_cuts_short(follower):
+def test_a_key_that_sigterm_forestalls_is_no_error(follower):
     with pytest.raises(SystemExit) as caught:
         run([*measuring(), follower("wins")], 9, lambda _: signal.raise_signal(signal.SIGTERM))
     assert caught.value.__context__ is None
@@ -154,7 +154,7 @@ def test_a_restore_begins_the_wait_again(tmp_path):
 
 
 @pytest.mark.parametrize("feed", ["eager", "graph"])
-def test_also_where_the_metrics_had_been_in_use(feed, tmp_path):
+def test_a_restore_into_used_metrics_begins_the_wait_again(feed, tmp_path):
     metrics = tfm.MetricSet([tfm.AverageReturnMetric()])
     reporter, update, fairness = reporter_and_reports(metrics)[0], FEEDS[feed](metrics), []
     checkpoint = tf.train.Checkpoint(metrics=metrics)

@@ -79,7 +79,7 @@ def make(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_it_goes_on_and_goes_back(seed, tmp_path):
+def test_random_state_resumes_and_goes_back_exactly(seed, tmp_path):
     unbroken, history = make(seed), []
     for start in range(4):
         state = UserState({"root": (root := make(seed))})

@@ -33,7 +33,7 @@ def test_reports_come_on_schedule_and_once_at_the_end(iterations, expected):
     assert len(reports) == len(expected)
 
 
-def test_several_losses_and_rewards_in_a_loop_without_a_manager():
+def test_several_losses_and_rewards_are_logged_without_a_manager():
     reporter, _ = reporter_and_reports()
     state = tfm.RunState()
     loss = {"actor": tf.constant([1.0, 2.0]), "critics": (3, np.float32(4))}
@@ -44,7 +44,7 @@ def test_several_losses_and_rewards_in_a_loop_without_a_manager():
 
 
 @pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
-def test_a_loss_in_mixed_precision(dtype):
+def test_a_loss_in_mixed_precision_is_logged(dtype):
     reporter, reports = reporter_and_reports()
     callbacks = [tfm.LossCallback(reporter), tfm.ReportCallback(reporter, EVERY_STEP)]
     run(callbacks, 1, work=lambda _: tf.constant(1.5, dtype))
@@ -85,7 +85,7 @@ def test_an_evaluation_is_logged_at_its_step_and_offered_once():
     assert series(reports, "AverageReturn") == [(20, -1), (30, -1), (40, -1)]
 
 
-def test_evaluation_of_metrics_that_are_no_scalars():
+def test_an_evaluation_logs_metrics_that_are_no_scalars():
     reporter, reports = reporter_and_reports()
     metrics = [tfm.ChosenActionHistogram(), tfm.ActionFrequencyMetric(2)]
     evaluation = tfm.EvaluationCallback(

@@ -261,7 +261,7 @@ SCENARIOS = {
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_scenario(name, tmp_path, absl_log):
+def test_every_scenario_of_restarts_leaves_the_right_logs(name, tmp_path, absl_log):
     stage = Stage(tmp_path, absl_log)
     for step in SCENARIOS[name]:
         step(stage)

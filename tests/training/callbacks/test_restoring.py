@@ -102,7 +102,7 @@ def test_somebody_elses_checkpoints_are_left_alone(tmp_path):
     assert tf.train.latest_checkpoint(tmp_path) == prefix
 
 
-def test_without_a_manager(tmp_path):
+def test_a_checkpoint_callback_works_without_a_manager(tmp_path):
     for expected in (5, 10):
         state = tfm.RunState()
         with tfm.CheckpointCallback(tmp_path, {}, EVERY_STEP) as saver:
@@ -117,7 +117,7 @@ def test_without_a_manager(tmp_path):
 @pytest.mark.parametrize(
     "options", [{"trackables": {"a": 3}}, {"trackables": []}, {"every": 100}, {"keep_last": 0}]
 )
-def test_bad_arguments(options, tmp_path):
+def test_bad_arguments_are_refused(options, tmp_path):
     with pytest.raises(ValueError, match=rf"^{next(iter(options))}( \(`save`, in a Run\))? must"):
         tfm.CheckpointCallback(tmp_path, **{"trackables": {}, "every": NEVER, **options})
 

@@ -33,7 +33,7 @@ def train(folder, number, iterations, **options):
 @pytest.mark.parametrize(
     ("path", "weight"), [("ckpt-1", 1222), ("ckpt-1.index", 1222), (".", 1112), ("best", 1122)]
 )
-def test_from_another_run_which_stays_as_it_is(path, weight, tmp_path):
+def test_resuming_from_another_run_leaves_that_unchanged(path, weight, tmp_path):
     def contents():
         return {p: p.read_bytes() for p in (tmp_path / "a").rglob("*") if p.is_file()}
 
@@ -46,7 +46,7 @@ def test_from_another_run_which_stays_as_it_is(path, weight, tmp_path):
 @pytest.mark.parametrize(
     "where", ["best", "nowhere/ckpt-1", ".", "gs://b/c", pathlib.Path("gs://b")]
 )
-def test_what_is_not_there_is_refused_and_changes_nothing(where, tmp_path, monkeypatch):
+def test_a_missing_resume_from_is_refused_and_changes_nothing(where, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train(tmp_path, 1, 2, best_key=None)
     with pytest.raises(ValueError, match=r"^resume_from"):
@@ -54,7 +54,7 @@ def test_what_is_not_there_is_refused_and_changes_nothing(where, tmp_path, monke
     assert train(tmp_path, 3, 3, best_key=None) == 113
 
 
-def test_logs_must_be_logs(tmp_path):
+def test_logs_of_another_class_are_refused(tmp_path):
     with pytest.raises(ValueError, match="give its reporter"):
         tfm.CheckpointCallback(tmp_path, {}, NEVER, logs=[tfm.CsvWriter(tmp_path / "a.csv")])
 

@@ -13,11 +13,13 @@ from tfmetrics.runtime import tf_private
 from tfmetrics.runtime.tf_private import Blobs, Text
 from tfmetrics.training.checkpoints.files import for_tensorflow
 from tfmetrics.training.state.changes import ABSENT, MatchCheck, changes, not_in_the_program
-from tfmetrics.training.state.loading import Blob, Loader
+from tfmetrics.training.state.loading import Blob, TreeLoader
+from tfmetrics.training.state.opaque import changed_code
 from tfmetrics.training.state.parts import CODECS, Stateful
 from tfmetrics.training.state.tracked import UNTRACKED, TrackedObjects
 from tfmetrics.training.state.tree import (
     UNSAVED,
+    Attribute,
     Entries,
     Node,
     Opaque,
@@ -58,6 +60,7 @@ class UserState:
         self._statistics: dict[int, Stateful | None] = {}
         self._baselines: list[dict[str, Node]] = []
         self._rates: dict[str, np.floating] = {}
+        self._objects: dict[str, tuple[object, type]] = {}
         try:
             self.mark_start()
         except (AttributeError, RuntimeError):  # A `get_state` may work only once the loop begins.
@@ -72,21 +75,23 @@ class UserState:
         """Notes the state as a restore will find it. Raises for what can never be saved."""
         walks = self.walks(self._save, is_baseline=True)
         for walk in walks.values():
-            for other in _opaque_in(walk.tree):
-                if other.path not in walk.tracked:
-                    raise other.refusal()
+            for node in _opaque_in(walk.tree):
+                if node.path not in walk.tracked:
+                    raise node.refusal()
         trees = {name: walk.tree for name, walk in walks.items()}
         self._baselines = [*self._baselines[:1], trees]
+        objects = (name for name in trees if kind_of(trees[name]) in ("instance", "record"))
+        self._objects = {name: (self._save[name], type(self._save[name])) for name in objects}
         self._rates = {name: each.numpy() for name, each in TrackedObjects(walks).rates().items()}
 
     def walks(self, names: Iterable[str], is_baseline: bool = False) -> dict[str, Walk]:
-        apart = {id(tf_private.unwrapped(self._save[name])) for name in self.newest_only}
+        elsewhere = {id(tf_private.unwrapped(self._save[name])) for name in self.newest_only}
         return {
             name: Walk(
                 self._save[name],
                 ("trackables", name),
                 is_baseline=is_baseline,
-                elsewhere=() if name in self.newest_only else apart,
+                elsewhere=() if name in self.newest_only else elsewhere,
                 statistics=self._statistics,
             )
             for name in names
@@ -150,14 +155,16 @@ class UserState:
     def go_back(self, prefix: Path, exclude: Collection[str]) -> None:
         """Like `read`, once the run has gone on. What changed only later is as at the start."""
         start = self._baselines[-1]
-        walks = self.walks(
-            [name for name in start if name in self._save and name not in exclude], True
-        )
+        names = [name for name in start if name in self._save and name not in exclude]
+        walks = self.walks(names, is_baseline=True)
         undone = {name: changes(start[name], [walk.tree]) for name, walk in walks.items()}
-        self._load(undone, Loader(found=_found_by(walks)))
+        self._load(undone, TreeLoader(found=_found_by(walks)))
         self.read(prefix, exclude=exclude)
 
     def _changes(self, walks: Mapping[str, Walk]) -> dict[str, Node]:
+        for name, (value, kind) in self._objects.items():
+            if type(value) is not kind:  # A restore would make another, which the program lacks.
+                raise changed_code(("trackables", name, Attribute("__class__"))).refusal()
         return {
             name: changes(walk.tree, [each.get(name, ABSENT) for each in self._baselines])
             for name, walk in walks.items()
@@ -167,16 +174,16 @@ class UserState:
         self, python: Entries, blob: Blob, names: Collection[str], allow_partial: bool
     ) -> None:
         state = {n: tree for n, tree in python["state"].items() if n in names or not allow_partial}
-        fit, start = MatchCheck(python.get("forms"), allow_partial), self._baselines[-1]
+        match, start = MatchCheck(python.get("forms"), allow_partial), self._baselines[-1]
         for name in dict.fromkeys([*state, *names]):
             is_new = name in python.get("new", [name])  # Format 3 does not say.
             if name not in start and not is_new and state.get(name, UNSAVED) != UNSAVED:
                 raise not_in_the_program(("trackables", name))
-            fit.check(state.get(name, UNSAVED), start.get(name, ABSENT), ("trackables", name))
+            match.check(state.get(name, UNSAVED), start.get(name, ABSENT), ("trackables", name))
         found = _found_by(self.walks(names, is_baseline=True))
-        self._load(state, Loader(blob, found))
+        self._load(state, TreeLoader(blob, found))
 
-    def _load(self, trees: Mapping[str, Node], loader: Loader) -> None:
+    def _load(self, trees: Mapping[str, Node], loader: TreeLoader) -> None:
         for name, tree in trees.items():
             present = self._save.get(name, ABSENT)
             if (loaded := loader.load(tree, present, ("trackables", name))) is not present:
@@ -191,7 +198,7 @@ class UserState:
         TrackedObjects(walks).build_optimizers(python.get("optimizers", {}))
         tracked = TrackedObjects(walks, has_untracked="optimizers" in python)
         rates, unmoved = tracked.rates(), self._rates.keys() & set(python.get("unmoved", ()))
-        own = [(rate, self._rates[name]) for name, rate in rates.items() if name in unmoved]
+        settings = [(rate, self._rates[name]) for name, rate in rates.items() if name in unmoved]
         scalars = [(each, each.numpy()) for each in tracked.scalars() if self.changed_settings]
         left = tracked.restore(path, python.get("optimizers", {}), allow_partial)
         if left := [key for key in left if key.split("/")[0] not in (RUN, PYTHON, _BLOBS, EXTRAS)]:
@@ -199,8 +206,8 @@ class UserState:
         for variable, value in scalars:  # One that held the old setting, and now began as the new.
             pair = variable.numpy(), value
             if any(np.allclose(pair, each, rtol=1e-6, atol=0) for each in self.changed_settings):
-                own.append((variable, value))
-        for variable, value in own:
+                settings.append((variable, value))
+        for variable, value in settings:
             variable.assign(value)
 
 
@@ -217,7 +224,7 @@ def statistics_in(prefix: Path) -> list[Entries]:
     for tree in python.get("state", {}).values():
         state = tree["state"] if kind_of(tree) == "object" else None
         if isinstance(state, list) and all(kind_of(x) == "dict" and "var" in x for x in state):
-            return Loader(blob).load(state, None, ("normalisers",))
+            return TreeLoader(blob).load(state, None, ("normalisers",))
     return []
 
 

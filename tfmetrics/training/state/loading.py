@@ -46,10 +46,10 @@ _BASES: dict[str, Any] = {
 
 def from_json(saved: Node, model: object, name: str) -> Any:
     """Undoes `to_json`. `model` is a state whose containers show the classes to use."""
-    return Loader().load(saved, model, (name,), in_place=False)
+    return TreeLoader().load(saved, model, (name,), in_place=False)
 
 
-class Loader:
+class TreeLoader:
     """Loads the trees of one checkpoint.
 
     Args:

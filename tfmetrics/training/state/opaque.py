@@ -58,6 +58,10 @@ def unknown(value: object, fingerprint: object, path: StatePath) -> Opaque:
     return Opaque("data", fingerprint, path, _UNKNOWN.format(type(value).__name__))
 
 
+def changed_code(path: StatePath) -> Opaque:
+    return Opaque("code", object(), path, _CODE)
+
+
 def made_late(path: StatePath) -> Opaque:
     """For what can be restored only if it was there at the start."""
     return Opaque("tracked", None, path, _MADE_LATE)

@@ -22,6 +22,7 @@ from tfmetrics.report.summary import (
     Aggregation,
     StatsSummary,
     as_aggregation,
+    padded,
     summarize,
     summarize_seeds,
 )
@@ -94,10 +95,7 @@ def _of_each_seed(key: str, parts: Sequence[object], aggregation: Aggregation) -
         flat = [
             np.concatenate([[], *(as_floats(v, argument).ravel() for v in vs)]) for vs in by_seed
         ]
-        padded = np.ma.masked_all((len(flat), max(map(len, flat))))
-        for seed, row in enumerate(flat):
-            padded[seed, : len(row)] = row
-        yield Entry(own_key, padded, aggregation, has_seeds=True)
+        yield Entry(own_key, padded(flat), aggregation, has_seeds=True)
 
 
 def _argument(key: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 from absl import logging
 
@@ -22,8 +23,7 @@ from tfmetrics.engine import (
     series_shown,
     values_of,
 )
-from tfmetrics.report.pending import entries_of
-from tfmetrics.report.summary import Aggregation, StatsSummary
+from tfmetrics.report.summary import Aggregation, StatsSummary, padded, summarize, summarize_seeds
 from tfmetrics.report.workers import Workers
 from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.files.printable import printable
@@ -47,12 +47,14 @@ class MetricReading(NamedTuple):
     is_histogram: bool
     of_episodes: bool = False
     favours_short: bool = False
-    by_seed: Sequence[object] = ()
+    by_seed: Sequence[npt.ArrayLike | None] = ()
 
     def summary(self) -> StatsSummary:
         how = Aggregation.HISTOGRAM if self.is_histogram else Aggregation.MOST_RECENT
-        (entry,) = entries_of(self.key, self.by_seed or self.values, how, len(self.by_seed))
-        return entry.summary()
+        if not self.by_seed:
+            return summarize(self.values, how, self.key)
+        rows = [np.ravel([] if own is None else own) for own in self.by_seed]
+        return summarize_seeds(padded(rows), how, self.key)
 
 
 def read_metrics(metrics: object) -> list[MetricReading]:
@@ -75,7 +77,7 @@ def read_metrics(metrics: object) -> list[MetricReading]:
     return readings
 
 
-def derived_reading(key: str, value: float, by_seed: Sequence[object] = ()) -> MetricReading:
+def derived_reading(key: str, value: float, by_seed: Sequence[float] = ()) -> MetricReading:
     """That of a number which the reporter works out, and shows among the metrics."""
     return MetricReading(key, f"Metrics/{key}", np.float64(value), False, by_seed=by_seed)
 

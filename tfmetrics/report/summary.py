@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -86,10 +87,7 @@ class StatsSummary:
         """In a `Run` of many seeds, each one's value, masked if it has none. None if shared."""
         if self._by_seed is None:
             return None
-        count, total, _, low, high = self._by_seed
-        others = {Aggregation.MAX: high, Aggregation.MIN: low, Aggregation.SUM: total}
-        mean = np.where(low == high, low, total / count.clip(1))
-        return np.ma.array(others.get(self.aggregation, mean), mask=count == 0)
+        return np.ma.array(_values_of(self._by_seed, self.aggregation), mask=self._by_seed[0] == 0)
 
     @property
     def std(self) -> float:
@@ -102,8 +100,12 @@ class StatsSummary:
 
         With `seeds`, it is the mean of those.
         """
-        if (seeds := self.seeds) is not None:
-            return summarize(seeds, Aggregation.AVERAGE, "seeds").mean
+        if self._by_seed is not None:
+            values = _values_of(self._by_seed, self.aggregation)[self._by_seed[0] > 0]
+            with np.errstate(all="ignore"):  # Equal values keep their mean exactly.
+                return float(
+                    values[0] if (values == values[0]).all() else values.sum() / len(values)
+                )
         if self.aggregation in (Aggregation.MAX, Aggregation.MIN):
             return self.max if self.aggregation is Aggregation.MAX else self.min
         return self.sum if self.aggregation is Aggregation.SUM else self.mean
@@ -176,6 +178,12 @@ class StatsSummary:
         return self.aggregation, self.num, *(None if math.isnan(x) else x for x in numbers)
 
 
+def _values_of(by_seed: np.ndarray, aggregation: Aggregation) -> np.ndarray:
+    count, total, _, low, high = by_seed
+    others = {Aggregation.MAX: high, Aggregation.MIN: low, Aggregation.SUM: total}
+    return others.get(aggregation, np.where(low == high, low, total / np.maximum(count, 1)))
+
+
 def summarize(values: object, aggregation: Aggregation, argument: str) -> StatsSummary:
     """`StatsSummary.of`, with `argument` as the name of the values in an error."""
     if isinstance(values, float | int) and aggregation is not Aggregation.HISTOGRAM:
@@ -204,6 +212,15 @@ def summarize_seeds(values: object, aggregation: Aggregation, argument: str) -> 
         by_seed = np.stack(Samples(HOST, array.T, valid.T).summary()[1:])
     histogram = Histogram.of(array[valid]) if aggregation is Aggregation.HISTOGRAM else None
     return of_sums(by_seed, aggregation, histogram)
+
+
+def padded(rows: Sequence[np.ndarray]) -> np.ma.MaskedArray:
+    """Rows of any lengths as one float64 matrix, in which what they lack is masked."""
+    lengths = np.array([len(row) for row in rows])
+    valid = np.arange(lengths.max()) < lengths[:, None]
+    matrix = np.zeros(valid.shape)
+    matrix[valid] = np.concatenate(rows)
+    return np.ma.array(matrix, mask=~valid)
 
 
 def of_sums(

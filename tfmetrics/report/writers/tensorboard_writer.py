@@ -38,6 +38,7 @@ from tfmetrics_logs.files.strict_json import strict_json
 # is read first and is replaced as they change.
 _HPARAMS_FILE = "events.out.tfevents.0.hparams"
 _LONGEST_HPARAM = 200
+_SCALAR = scalar_pb("", 0.0)
 
 
 @configurable
@@ -209,6 +210,10 @@ def _image(tag: str, media: Media) -> Summary:
 
 
 def _scalar(tag: str, value: float) -> Summary:
+    summary = Summary()
+    summary.CopyFrom(_SCALAR)  # Ten times as quick as making one.
+    summary.value[0].tag = tag
     # TensorBoard's scalars are float32, where the largest values show as infinity.
     with np.errstate(over="ignore"):
-        return scalar_pb(tag, value)
+        summary.value[0].tensor.float_val[0] = np.float32(value)
+    return summary

@@ -8,10 +8,7 @@ from tfmetrics.report.reporter import StatsReporter
 from tfmetrics.runtime.tf_private import PythonState
 from tfmetrics.training.callbacks.state import RunState
 from tfmetrics.training.state.loading import from_json
-from tfmetrics.training.state.tree import (
-    Entries,
-    Node,
-)
+from tfmetrics.training.state.tree import Entries, Node
 from tfmetrics.training.state.walk import to_json
 
 FORMAT_VERSION = 4

@@ -11,12 +11,10 @@ from tfmetrics.report.workers import Workers
 from tfmetrics.training.callbacks.state import RunState
 from tfmetrics.training.checkpoints.user_state import UserState
 from tfmetrics.training.state import arrays, parts, tracked
-from tfmetrics.training.state.tree import (
-    name_of,
-)
+from tfmetrics.training.state.tree import name_of
 
 _METRICS = "tfmetrics.TFStepMetric", "tf_agents.TFStepMetric"
-_SHARE_OF_TIME = 0.005  # For the checks between saves.
+_SHARE_OF_TIME = 0.002  # For the checks between saves.
 _ITERATIONS_IN_DOUBT = 10
 
 

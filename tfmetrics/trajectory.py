@@ -21,10 +21,16 @@ class StepType:
 
 
 class TrajectoryLike(Protocol):
-    """A `Trajectory`, one of TF-Agents, or any object with those of its fields that are read."""
+    """A `Trajectory`, one of TF-Agents, or any object with the fields that the metrics read."""
 
     @property
     def step_type(self) -> Any: ...
+
+    @property
+    def next_step_type(self) -> Any: ...
+
+    @property
+    def reward(self) -> Any: ...
 
 
 class Trajectory(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import rules
-from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation, Size
 from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.statistics import Samples, Summary, count_by
 
@@ -38,7 +38,7 @@ class StepValues(NamedTuple):
     columns: Sequence[tf.Tensor]
     mask: Array = None
     groups: Array = None
-    num_envs: Any = None
+    num_envs: Size = None
     unknown: float | None = None
     fits_lanes: bool = False
 

@@ -6,16 +6,22 @@ over the first axis, and a mask covers the leading axes of the values that it go
 
 import enum
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.nests import on_host
 
-Array = Any  # Of NumPy or of TensorFlow, as `xp` is.
-Arrays = Any  # A namespace `xp`.
+if TYPE_CHECKING:
+    from tfmetrics.core.graph_arrays import GraphArrays
+
+Array = Any  # Of NumPy or of TensorFlow, as `xp` is. TensorFlow has no types to check.
+Arrays = Union["HostArrays", "GraphArrays"]  # The namespace `xp`.
+Ops = Any  # That, or one for single numbers: `Floats` or `numba_ops`.
+Size: TypeAlias = int | tf.Tensor  # A tensor, if it is unknown while tracing.
+Shape = tuple[Any, ...]  # With None for a size that is unknown while tracing.
 
 
 class Operation(enum.Enum):
@@ -47,7 +53,7 @@ class HostArrays:
     maximum = np.maximum
     minimum = np.minimum
     not_equal = np.not_equal
-    repeat = staticmethod(np.repeat)
+    repeat: Callable[..., Array] = staticmethod(np.repeat)
     sqrt = np.sqrt
     stack = staticmethod(np.stack)
     unstack = list
@@ -71,7 +77,7 @@ class HostArrays:
     def copy(self, values: Array, dtype: type) -> Array:
         return np.array(values, dtype)
 
-    def flags(self, value: Any, argument: str) -> Array:
+    def flags(self, value: Array, argument: str) -> Array:
         """A user's `argument`, as booleans."""
         array = value if type(value) is np.ndarray else on_host(value)
         if array.dtype is _BOOL:
@@ -98,7 +104,7 @@ class HostArrays:
     def take(self, values: Array, rows: Array) -> Array:
         return values[rows]
 
-    def where(self, mask: Array, values: Array, otherwise: Any) -> Array:
+    def where(self, mask: Array, values: Array, otherwise: Array) -> Array:
         """It selects, because multiplying by the mask would let NaN and infinity through."""
         return np.where(align(mask, values), values, otherwise)
 

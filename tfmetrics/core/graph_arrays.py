@@ -1,12 +1,12 @@
 """The operations of `HostArrays`, as TensorFlow ops."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import Array, Operation, align
+from tfmetrics.core.arrays import Array, Operation, Size, align
 from tfmetrics.core.rules import LAST
 
 _COMBINE = {Operation.SUM: tf.add, Operation.MAX: tf.maximum, Operation.MIN: tf.minimum}
@@ -50,7 +50,7 @@ class GraphArrays:
     isfinite = staticmethod(tf.math.is_finite)
     maximum = staticmethod(tf.maximum)
     minimum = staticmethod(tf.minimum)
-    repeat = staticmethod(tf.repeat)
+    repeat: Callable[..., Array] = staticmethod(tf.repeat)
     reshape = staticmethod(tf.reshape)
     sqrt = staticmethod(tf.sqrt)
     stack = staticmethod(tf.stack)
@@ -59,12 +59,12 @@ class GraphArrays:
 
     def __init__(self, static_shapes: bool, is_xla: bool = False) -> None:
         self._static_shapes, self._is_xla = static_shapes, is_xla
-        self._selections: dict[Any, ChosenRows] = {}
+        self._selections: dict[tuple[object, int], ChosenRows] = {}
 
-    def arange(self, size: Any) -> Array:
+    def arange(self, size: Size) -> Array:
         return tf.range(tf.cast(size, tf.int64))
 
-    def size(self, values: Array, axis: int = 0) -> Any:
+    def size(self, values: Array, axis: int = 0) -> Size:
         known = values.shape[axis]
         return tf.shape(values, tf.int64)[axis] if known is None else known
 
@@ -85,7 +85,7 @@ class GraphArrays:
     def not_equal(self, values: Array, number: float) -> Array:
         return tf.cast(values, tf.bool) if number == 0 else tf.not_equal(values, number)
 
-    def flags(self, value: Any, argument: str) -> Array:
+    def flags(self, value: Array, argument: str) -> Array:
         return tf.cast(value, tf.bool)  # No value is checked: any other than 0 is true.
 
     def as_step_type(self, flags: Array) -> Array:
@@ -98,7 +98,7 @@ class GraphArrays:
     def swap_axes(self, values: Array) -> Array:
         return tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
 
-    def where(self, mask: Array, values: Array, otherwise: Any) -> Array:
+    def where(self, mask: Array, values: Array, otherwise: Array) -> Array:
         mask = align(mask, values)
         is_zero = isinstance(otherwise, int | float) and otherwise == 0
         if is_zero and values.dtype in (tf.float32, tf.float64) and not self._static_shapes:
@@ -123,7 +123,7 @@ class GraphArrays:
             return reduced
         return self.where(~tf.reduce_any(self.isnan(values), axis), reduced, np.nan)
 
-    def reduce_by(self, operation: Operation, values: Array, groups: Array, size: Any) -> Array:
+    def reduce_by(self, operation: Operation, values: Array, groups: Array, size: Size) -> Array:
         values = tf.cast(values, tf.float64)
         if operation is Operation.SUM:
             return tf.math.unsorted_segment_sum(values, groups, size)
@@ -175,8 +175,8 @@ class GraphArrays:
             use_all()
 
     def either(
-        self, is_needed: tf.Tensor, general: Callable[[], Any], usual: Callable[[], Any]
-    ) -> Any:
+        self, is_needed: tf.Tensor, general: Callable[[], Array], usual: Callable[[], Array]
+    ) -> Array:
         """What `general` gives, from the cheaper `usual` if it can. A GPU would wait to branch."""
         if self._static_shapes and not self._is_xla:
             return general()
@@ -190,7 +190,7 @@ class GraphArrays:
             update = traced.get_concrete_function()
         self.either(is_needed, lambda: update() and None, lambda: None)
 
-    def last(self, size: Any, limit: int) -> ChosenRows:
+    def last(self, size: Size, limit: int) -> ChosenRows:
         """The last `limit` of `size` rows."""
         total = tf.cast(size, tf.int64)
         first = tf.maximum(total - limit, 0)

@@ -16,12 +16,12 @@ from tfmetrics.core.transitions import Transitions
 
 
 class GraphStep:
-    """What `[B]` transitions do to the episodes in progress, and what they offer to metrics.
+    """What `[B]` transitions do to the episodes in progress, and the values that metrics get.
 
     Args:
         sources: those whose values the transitions hold.
         rule: that under which the audit counts.
-        carried: for each track, the `[B, ...]` totals so far.
+        carried: for each running total, its `[B, ...]` totals so far.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class GraphStep:
         self._xp.run_if(is_in_debt | tf.cast(self._numbers[layout.DROPPED], tf.bool), update)
 
     def values_for(self, signal: Signal, columns: Sequence[RunningTotal | Source]) -> StepValues:
-        """For a sink that takes these columns whenever `signal` has a value."""
+        """For a target that takes these columns whenever `signal` has a value."""
         xp, rule = self._xp, signal.rule
         mask = self.ends(rule) if signal.of_episodes else self._steps(rule)
         if not columns and signal.seeds:

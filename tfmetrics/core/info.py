@@ -6,13 +6,13 @@ vectors; a named tuple of arrays, as in TF-Agents; or a dict for each row. "a/b"
 
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import Array, Arrays
-from tfmetrics.core.nests import is_foreign_array, is_tensor, on_host
+from tfmetrics.core.arrays import Array, Arrays, Shape
+from tfmetrics.core.nests import Nest, is_foreign_array, is_tensor, on_host
 from tfmetrics.core.transitions import covers
 
 _BOOL = np.dtype(bool)
@@ -23,10 +23,10 @@ class InfoValues(NamedTuple):
     """The values of a key, and booleans of the batch shape for who gave one; None if all did."""
 
     values: Array
-    present: Any
+    present: Array
 
 
-def find(xp: Arrays, info: Any, key: str, shape: tuple[Any, ...]) -> InfoValues | None:
+def find(xp: Arrays, info: Nest, key: str, shape: Shape) -> InfoValues | None:
     """What rows of the batch shape gave for `key`, if anything."""
     if type(info) is dict and type(values := info.get(key)) is np.ndarray:  # The usual case.
         mask = info.get("_" + key)
@@ -55,7 +55,7 @@ def find(xp: Arrays, info: Any, key: str, shape: tuple[Any, ...]) -> InfoValues 
     return InfoValues(column.values, mask if column.present is None else column.present & mask)
 
 
-def keys_in(info: Any, depth: int = 0) -> Iterator[str]:
+def keys_in(info: Nest, depth: int = 0) -> Iterator[str]:
     """Every key that `find` may find, with repeats."""
     if isinstance(info, list | np.ndarray) or type(info) is tuple:
         for each in np.array(info, object).flat:
@@ -67,12 +67,13 @@ def keys_in(info: Any, depth: int = 0) -> Iterator[str]:
         if not isinstance(key, str) or (key.startswith("_") and key[1:] in entries):
             continue
         if not _holds_keys(value):
-            yield from [key] * (not _is_left_empty(value))
+            if not _is_left_empty(value):
+                yield key
         elif depth < _DEEPEST_LISTED:
             yield from (f"{key}/{inner}" for inner in keys_in(value, depth + 1))
 
 
-def of_each_row(rows: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+def of_each_row(rows: Nest, shape: Shape) -> np.ndarray | None:
     """Nested lists as objects of `shape`, or None. NumPy itself would look into the items too."""
     if isinstance(rows, np.ndarray):
         return rows if rows.shape == shape else None
@@ -84,7 +85,7 @@ def of_each_row(rows: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 
-def _entries(info: Any) -> Mapping[str, Any] | None:
+def _entries(info: Nest) -> Mapping[str, Nest] | None:
     """None for what may be an info for each row."""
     if isinstance(info, Mapping):
         return info
@@ -93,24 +94,24 @@ def _entries(info: Any) -> Mapping[str, Any] | None:
     return None if isinstance(info, list | tuple | np.ndarray) else getattr(info, "__dict__", {})
 
 
-def _holds_keys(value: Any) -> bool:
+def _holds_keys(value: Nest) -> bool:
     if isinstance(value, np.ndarray) and value.dtype == object:
         return any(isinstance(each, Mapping) for each in value.flat)
     return isinstance(value, Mapping) or hasattr(value, "_asdict")
 
 
-def _is_left_empty(value: Any) -> bool:
+def _is_left_empty(value: Nest) -> bool:
     """TF-Agents fills the fields that a policy does not emit with an empty tuple."""
     return isinstance(value, tuple) and not value
 
 
-def _has_length(value: Any, size: int) -> bool:
+def _has_length(value: Nest, size: int) -> bool:
     if isinstance(value, list | tuple):
         return len(value) == size
     return tuple(getattr(value, "shape", ()))[:1] == (size,)
 
 
-def _value_of(info: Any, key: str) -> Any:
+def _value_of(info: Nest, key: str) -> Nest:
     """`key` in the info of one row, or None."""
     if not isinstance(info, Mapping):
         return None
@@ -118,7 +119,7 @@ def _value_of(info: Any, key: str) -> Any:
     return info[key] if key in info else _value_of(info.get(head), rest)
 
 
-def _column(key: str, values: Any, shape: tuple[Any, ...]) -> InfoValues | None:
+def _column(key: str, values: Nest, shape: Shape) -> InfoValues | None:
     if type(values) is not np.ndarray:
         if values is None or _is_left_empty(values):
             return None
@@ -145,7 +146,7 @@ def _column(key: str, values: Any, shape: tuple[Any, ...]) -> InfoValues | None:
     return InfoValues(values, None)
 
 
-def _stack(values: Sequence[Any], shape: tuple[int, ...]) -> InfoValues | None:
+def _stack(values: Sequence[Nest], shape: Shape) -> InfoValues | None:
     """A column of each row's value or None: of numbers if they make an array, else of objects."""
     present = np.array([value is not None for value in values])
     given = [on_host(x) if is_foreign_array(x) else x for x in values if x is not None]

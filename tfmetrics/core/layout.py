@@ -1,7 +1,7 @@
 """The tables of integers that tell the compiled loops what to update, and where it lies.
 
 So one compilation serves every set of metrics. A plan is a matrix with a row of `PlanHeader`, then
-one for each track, and then one for each sink, followed by one for each of that sink's columns.
+one for each running total, and then one for each target, followed by one for each of its columns.
 A `row` is one of the table that has a number for each environment, and `at` is a place in the
 group's memory. NONE stands for neither.
 """

@@ -11,7 +11,7 @@ Nest = Any  # An array, or dicts, tuples and lists of nests.
 DENSE = np.ndarray, tf.Tensor
 
 
-def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
+def map_arrays(function: Callable[[Nest], Nest], nest: Nest) -> Nest:
     """Maps over dicts and tuples. A list is an array here, and no nest."""
     if type(nest) is np.ndarray:
         return function(nest)
@@ -23,14 +23,14 @@ def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
-def leaves(nest: Any) -> list[Any]:
+def leaves(nest: Nest) -> list[Any]:
     """The arrays that `map_arrays` would map."""
     found: list[Any] = []
     map_arrays(found.append, nest)
     return found
 
 
-def with_paths(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def with_paths(nest: Nest, path: str = "") -> Iterator[tuple[str, Any]]:
     """The leaves in `tf.nest` order, each with a path such as "arm/0"."""
     if type(nest) is not np.ndarray and isinstance(nest, Mapping | list | tuple):
         for key in sorted(nest) if isinstance(nest, Mapping) else range(len(nest)):
@@ -39,12 +39,12 @@ def with_paths(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, nest
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     """`tf.is_tensor`, which takes as long as a whole step to say no to NumPy."""
     return not isinstance(value, np.ndarray | np.generic) and tf.is_tensor(value)
 
 
-def is_foreign_array(value: Any) -> bool:
+def is_foreign_array(value: object) -> bool:
     """Whether `value` is an array of a library other than NumPy."""
     return not isinstance(value, np.ndarray) and (hasattr(value, "__dlpack__") or is_tensor(value))
 
@@ -69,7 +69,7 @@ def on_host(value: Any) -> np.ndarray:
     return np.asarray(value.numpy() if isinstance(value, tf.Variable) else value)
 
 
-def as_arrays(nest: Any) -> Any:
+def as_arrays(nest: Nest) -> Nest:
     """A nest of tensors and NumPy arrays, with None for what no tensor can hold.
 
     A list of Python numbers is one array, and any other list a nest.
@@ -77,7 +77,7 @@ def as_arrays(nest: Any) -> Any:
     return map_arrays(_as_array, nest)
 
 
-def _as_array(leaf: Any) -> Any:
+def _as_array(leaf: Nest) -> Nest:
     if isinstance(leaf, tf.Variable):
         return tf.convert_to_tensor(leaf)
     if is_tensor(leaf):

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
-from tfmetrics.core.nests import with_paths
+from tfmetrics.core.nests import Nest, with_paths
 from tfmetrics.core.signals import as_matrix
 
 
@@ -20,13 +20,13 @@ class Packing:
         size: the length of the vector.
     """
 
-    def __init__(self, specs: Any) -> None:
+    def __init__(self, specs: Nest) -> None:
         self.specs = tf.nest.map_structure(lambda s: tf.TensorSpec(s.shape, s.dtype), specs)
         self._sizes = [math.prod(spec.shape) for spec in tf.nest.flatten(self.specs)]
         self.size = sum(self._sizes)
 
     @classmethod
-    def of_rows(cls, rows: Any) -> "Packing":
+    def of_rows(cls, rows: Nest) -> "Packing":
         """For one row of a nest of `[n, ...]` arrays."""
         if any(None in tuple(leaf.shape[1:]) for leaf in tf.nest.flatten(rows)):
             raise ValueError(
@@ -47,7 +47,7 @@ class Packing:
         """The shape of each leaf by its path, such as "arm/0"; "" if there is no nest."""
         return {path: spec.shape.as_list() for path, spec in with_paths(self.specs)}
 
-    def unpack(self, xp: Arrays, packed: Array) -> Any:
+    def unpack(self, xp: Arrays, packed: Array) -> Nest:
         """`[size]` or `[n, size]` as a nest in the specs' dtypes, with `n` leading."""
         start, leaves = 0, []
         for spec, size in zip(tf.nest.flatten(self.specs), self._sizes, strict=True):
@@ -59,14 +59,14 @@ class Packing:
         return tf.nest.pack_sequence_as(self.specs, leaves)
 
 
-def pack(xp: Arrays, rows: Any) -> Array:
+def pack(xp: Arrays, rows: Nest) -> Array:
     """A nest of `[n, ...]` arrays as float64 `[n, size]`."""
     if isinstance(rows, np.ndarray):
         return as_matrix(xp, rows)
     return xp.concat([as_matrix(xp, leaf) for leaf in tf.nest.flatten(rows)], 1)
 
 
-def _encode(nest: Any) -> Any:
+def _encode(nest: Nest) -> Any:
     if isinstance(nest, Mapping):
         return {"dict": [[key, _encode(nest[key])] for key in sorted(nest)]}
     if isinstance(nest, list | tuple):
@@ -74,7 +74,7 @@ def _encode(nest: Any) -> Any:
     return {"shape": nest.shape.as_list(), "dtype": nest.dtype.name}
 
 
-def _decode(encoded: Any) -> Any:
+def _decode(encoded: Any) -> Nest:
     if "dict" in encoded:
         return {key: _decode(item) for key, item in encoded["dict"]}
     if "list" in encoded:

@@ -8,7 +8,7 @@ at least as long as every dropped one. As in `rules.py`, these functions take nu
 
 from typing import NamedTuple
 
-from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.arrays import Array, Ops
 
 _FINISHED_PER_DROPPED = 20
 _ROUNDING = 1e-3  # Far less than any step adds to a debt, or takes from it.
@@ -38,7 +38,7 @@ class Endings(NamedTuple):
     inverse_shortest: Array
 
 
-def updated(xp: Arrays, old: ResetStats, new: Endings, num_envs: int, covered: int) -> ResetStats:
+def updated(xp: Ops, old: ResetStats, new: Endings, num_envs: int, covered: int) -> ResetStats:
     """The stats after a step. Results of at most `covered` episodes forget the resets before."""
     per_reset = new.dropped_steps * num_envs / xp.maximum(new.num_dropped, 1.0)
     per_reset = xp.maximum(old.per_reset, per_reset)

@@ -9,7 +9,7 @@ import enum
 
 import numpy as np
 
-from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.arrays import Array, Ops
 
 FIRST, MID, LAST = 0, 1, 2
 
@@ -71,15 +71,15 @@ def ends(rule: int, before: Array, after: Array) -> Array:
     return ~is_step(Rule.GAMES, before, after)
 
 
-def is_lost_life(xp: Arrays, before: Array, after: Array) -> Array:
+def is_lost_life(xp: Ops, before: Array, after: Array) -> Array:
     return is_boundary(before) & xp.equal(after, MID)
 
 
-def loses_reward(xp: Arrays, rule: int, before: Array, after: Array, reward: Array) -> Array:
+def loses_reward(xp: Ops, rule: int, before: Array, after: Array, reward: Array) -> Array:
     return ~is_step(rule, before, after) & xp.not_equal(reward, 0)
 
 
-def is_bandit_step(xp: Arrays, before: Array, after: Array, reward: Array) -> Array:
+def is_bandit_step(xp: Ops, before: Array, after: Array, reward: Array) -> Array:
     """TF-Agents' bandits go from LAST to LAST. With no reward, that is padding."""
     return loses_reward(xp, Rule.LIVES, before, after, reward) & (after > MID)
 
@@ -88,16 +88,16 @@ def empty_total(fold: int) -> float:
     return -np.inf if fold == Fold.MAX else np.inf if fold == Fold.MIN else 0.0
 
 
-def highest(xp: Arrays, first: Array, second: Array) -> Array:
+def highest(xp: Ops, first: Array, second: Array) -> Array:
     """NaN wins, which XLA's own maximum does not promise."""
     return xp.where((second > first) | xp.isnan(second), second, first)
 
 
-def lowest(xp: Arrays, first: Array, second: Array) -> Array:
+def lowest(xp: Ops, first: Array, second: Array) -> Array:
     return xp.where((second < first) | xp.isnan(second), second, first)
 
 
-def folded(xp: Arrays, fold: int, total: Array, amount: Array, counts: Array) -> Array:
+def folded(xp: Ops, fold: int, total: Array, amount: Array, counts: Array) -> Array:
     """`total` with `amount` folded in, where that `counts`."""
     if fold == Fold.MAX:
         return xp.where(counts, highest(xp, total, amount), total)
@@ -108,23 +108,23 @@ def folded(xp: Arrays, fold: int, total: Array, amount: Array, counts: Array) ->
     return total + xp.where(counts, amount, 0.0)
 
 
-def discount(xp: Arrays, gamma: float, length: Array) -> Array:
+def discount(xp: Ops, gamma: float, length: Array) -> Array:
     """The weight of the step that has brought its episode to `length`."""
     return gamma ** xp.maximum(length - 1, 0.0)
 
 
-def is_known(xp: Arrays, total: Array) -> Array:
+def is_known(xp: Ops, total: Array) -> Array:
     return xp.not_equal(abs(total), UNKNOWN)
 
 
-def group_of(xp: Arrays, label: Array, num_groups: int) -> Array:
+def group_of(xp: Ops, label: Array, num_groups: int) -> Array:
     """The group for a label, which is 1 + the group. Any other label gives `num_groups`."""
     is_group = (label >= 1) & (label <= num_groups) & xp.equal(label, xp.floor(label))
     return xp.where(is_group, label - 1, float(num_groups))
 
 
 def deviations_between(
-    xp: Arrays, count: Array, total: Array, other_count: Array, other_total: Array
+    xp: Ops, count: Array, total: Array, other_count: Array, other_total: Array
 ) -> Array:
     """What merging two sets of values adds to the sums of their squared deviations.
 
@@ -134,7 +134,7 @@ def deviations_between(
     return xp.divide_no_nan(shift * shift, count * other_count * (count + other_count))
 
 
-def sampled_rank(xp: Arrays, place: Array, count: Array, size: int, clock: Array) -> Array:
+def sampled_rank(xp: Ops, place: Array, count: Array, size: int, clock: Array) -> Array:
     """Which of the `count` values of one step takes a `place`, from 0, in a window of `size`.
 
     The values are cut into equal stretches, and one is taken from each, so the sample spans the
@@ -153,7 +153,7 @@ def scrambled(number: Array) -> Array:
     return shifted * shifted % _PRIME * 48271 % _PRIME
 
 
-def step_types(xp: Arrays, mode: int, at: Array, done: Array) -> tuple[Array, Array, Array]:
+def step_types(xp: Ops, mode: int, at: Array, done: Array) -> tuple[Array, Array, Array]:
     """A step's two step types from its flag, and where its environment is `at` after it."""
     ended = xp.as_step_type(done)
     if mode == Autoreset.SAME_STEP:
@@ -166,7 +166,7 @@ def step_types(xp: Arrays, mode: int, at: Array, done: Array) -> tuple[Array, Ar
 
 
 def step_types_if(
-    xp: Arrays, mode: int, at: Array, done: Array, alive: Array
+    xp: Ops, mode: int, at: Array, done: Array, alive: Array
 ) -> tuple[Array, Array, Array]:
     """`step_types` where the step is `alive`. Elsewhere it is a boundary."""
     before, after, then = step_types(xp, mode, at, done)

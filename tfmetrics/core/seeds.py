@@ -3,13 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.config import within_memory_limit
-from tfmetrics.core.accumulators import Moments
+from tfmetrics.core.accumulators import Moments, View
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.series import Series
 from tfmetrics.core.spec import Spec, Value
@@ -46,18 +45,19 @@ class SeedsSpec(Spec):
         accumulator = dataclasses.replace(accumulator, groups=seeds * (accumulator.groups or 1) + 1)
         return cls(signal, accumulator, inner.statistic, inner.dtype, inner.details, inner=inner)
 
-    def value(self, xp: Arrays, view: Samples | Summary) -> Value:
+    def value(self, xp: Arrays, view: View) -> Value:
         values = [self.inner.value(xp, each) for each in self._views(view)]
         return tf.nest.map_structure(lambda *leaves: xp.stack(leaves), *values)
 
-    def warning(self, view: Samples | Summary) -> str | None:
+    def warning(self, view: View) -> str | None:
         warnings = map(self.inner.warning, self._views(view) if self.signal.groups else ())
         return next(filter(None, warnings), None)
 
     def item_spec(self) -> tf.TensorSpec:
         return self.inner.item_spec()
 
-    def _views(self, view: Samples | Summary) -> list[Samples | Summary]:
+    def _views(self, view: View) -> list[Samples | Summary]:
+        assert isinstance(view, Samples | Summary)
         width, seeds = len(self.signal.groups) + 1, range(self.signal.seeds)
         return [view.at(slice(i * width, (i + 1) * width) if width > 1 else i) for i in seeds]
 
@@ -88,12 +88,15 @@ def _joined(xp: Arrays, found: Mapping[int, Series], seeds: int) -> Series:
     counts = xp.stack(
         [np.int64(1) if s.count is None else xp.cast(s.count, tf.int64) for s in parts]
     )
-    values: list[Any] = [xp.cast(xp.asarray(s.values), tf.float64) for s in parts]
+    values = [xp.cast(xp.asarray(s.values), tf.float64) for s in parts]
     if first.is_histogram:
         joined = xp.concat([xp.reshape(each, [-1]) for each in values])
     else:
         joined = Samples(xp, xp.stack(values), counts > 0).mean()
-    by_seed: list[Array | None] = [None] * seeds * (xp is HOST)
-    for seed, own, count in zip(found, values, counts, strict=True) if xp is HOST else ():
-        by_seed[seed] = own if count else None
+    by_seed: list[Array | None] = []
+    if xp is HOST:
+        present = {
+            seed: own for seed, own, count in zip(found, values, counts, strict=True) if count
+        }
+        by_seed = [present.get(seed) for seed in range(seeds)]
     return Series(first.key, joined, xp.reduce(Operation.SUM, counts), first.is_histogram, by_seed)

@@ -1,12 +1,12 @@
 """A result as named series, which is how summaries and reports show it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays
-from tfmetrics.core.nests import with_paths
+from tfmetrics.core.nests import Nest, with_paths
 
 
 class Series(NamedTuple):
@@ -24,7 +24,7 @@ class Series(NamedTuple):
 
 
 def scalars(
-    xp: Arrays, name: str, result: Any, count: Any, parts: Sequence[str] = ()
+    xp: Arrays, name: str, result: Nest, count: Array | None, parts: Sequence[str] = ()
 ) -> list[Series]:
     """Each element of `result`. `parts` names its leaves or its elements; else a dict's keys do."""
     leaves = [xp.asarray(leaf) for leaf in tf.nest.flatten(result)]

@@ -10,14 +10,14 @@ import tensorflow as tf
 
 from tfmetrics.core.arrays import Array, Arrays, Operation
 from tfmetrics.core.info import InfoValues
-from tfmetrics.core.nests import DENSE
+from tfmetrics.core.nests import DENSE, Nest
 from tfmetrics.core.rules import UNKNOWN, Fold, Rule, empty_total
 from tfmetrics.trajectory import Trajectory
 
 
 @dataclasses.dataclass(frozen=True)
 class Info:
-    """A key of `policy_info`. It is read as a `InfoValues` of `[n]` numbers.
+    """A key of `policy_info`. It is read as `InfoValues` of `[n]` numbers.
 
     Attributes:
         key: "a/b" also names the key "b" within "a".
@@ -39,9 +39,9 @@ class UserFunction:
     """
 
     argument: str
-    function: Callable[[Trajectory], Any]
+    function: Callable[[Trajectory], Nest]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "UserFunction":
+    def __deepcopy__(self, memo: dict[int, object]) -> "UserFunction":
         return self  # A copy of a metric goes on reading the user's own variables.
 
 
@@ -58,7 +58,7 @@ class Source:
 
     label: str
     key: Hashable
-    convert: Callable[[Arrays, Any], Array]
+    convert: Callable[[Arrays, Nest], Array]
     shape: tuple[int, ...] = ()
     is_optional: bool = False
 
@@ -75,7 +75,7 @@ def as_matrix(xp: Arrays, leaf: Array) -> Array:
     return xp.reshape(xp.cast(leaf, tf.float64), [xp.size(leaf), components])
 
 
-def summed(xp: Arrays, nest: Any) -> Array:
+def summed(xp: Arrays, nest: Nest) -> Array:
     """The sum of each row's components, in float64 if there is anything to add."""
     if isinstance(nest, DENSE) and len(nest.shape) == 1:
         return nest
@@ -105,7 +105,7 @@ FOLDS = {"sum": Fold.SUM, "mean": Fold.SUM, "max": Fold.MAX, "min": Fold.MIN, "l
 
 
 class RunningTotal(NamedTuple):
-    """A float64 total that is carried for each environment. Equal tracks are carried once.
+    """A float64 total that is carried for each environment. Equal ones are carried once.
 
     Attributes:
         source: None stands for every step, and can only be counted.
@@ -131,18 +131,20 @@ class RunningTotal(NamedTuple):
 
     def start(self, is_known: bool = True) -> float:
         """The total of an episode that has had no step, or whose steps so far were not seen."""
-        return (
-            empty_total(self.fold) if is_known else UNKNOWN if self.fold is Fold.MAX else -UNKNOWN
-        )
+        if is_known:
+            return empty_total(self.fold)
+        return UNKNOWN if self.fold is Fold.MAX else -UNKNOWN
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Signal:
-    """Attributes:
-    whole_games: as the user gave it. With None, transitions that show lost lives are refused.
-    by: the group of each environment, or a source of 1 + the group, whose last value counts.
-    groups: their names. Values of no group go into a further one.
-    seeds: if not 0, the batch is so many equal blocks, each with groups of its own.
+    """When a metric gets a value, and which: for each episode that ends, or for each step.
+
+    Attributes:
+        whole_games: as the user gave it. With None, transitions that show lost lives are refused.
+        by: the group of each environment, or a source of 1 + the group, whose last value counts.
+        groups: their names. Values of no group go into a further one.
+        seeds: if not 0, the batch is so many equal blocks, each with groups of its own.
     """
 
     keeps_order: ClassVar[bool] = True  # Whether it must tell time from environments.
@@ -162,25 +164,27 @@ class Signal:
 
     @property
     def of_episodes(self) -> bool:
-        """Whether it offers something for each episode that ends, or else for each step."""
+        """Whether it has a value for each episode that ends, or else for each step."""
         return False
 
     @property
     def value(self) -> RunningTotal | Source | None:
-        """What it offers; None if it is only counted."""
+        """Where its values come from; None if it is only counted."""
         return None
 
     @property
     def given(self) -> RunningTotal | Source | None:
-        """If only some have a value: the number of an episode's values, or a step's source."""
+        """If only some episodes or steps have a value, what is above 0 for those."""
         return None
 
     @property
     def divisor(self) -> RunningTotal | None:
+        """What the value is divided by, for a mean over an episode."""
         return None
 
     @property
     def label(self) -> RunningTotal | None:
+        """The total that ends as 1 + the episode's group, if steps say which that is."""
         return RunningTotal(self.by, Fold.LAST, self.rule) if isinstance(self.by, Source) else None
 
     @property
@@ -249,11 +253,8 @@ class PerEpisode(Signal):
 
     @property
     def running_totals(self) -> tuple[RunningTotal, ...]:
-        return (
-            super().running_totals
-            if self.gamma == 1
-            else (RunningTotal.length(self.rule), *super().running_totals)
-        )
+        totals = super().running_totals
+        return totals if self.gamma == 1 else (RunningTotal.length(self.rule), *totals)
 
     def describe(self) -> dict[str, Any]:
         label = "length" if self.source is None else self.source.label

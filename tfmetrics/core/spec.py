@@ -8,8 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import tensorflow as tf
 
 from tfmetrics.config import flag_or_none, within_memory_limit
-from tfmetrics.core.accumulators import Accumulator, Moments
-from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.accumulators import Accumulator, Moments, View
+from tfmetrics.core.arrays import Array, Arrays, Size
+from tfmetrics.core.nests import Nest
 from tfmetrics.core.signals import Signal
 from tfmetrics.core.statistics import MEAN, Statistic
 from tfmetrics.core.windows import Window
@@ -18,13 +19,13 @@ from tfmetrics.core.windows import Window
 class Value(NamedTuple):
     """A metric's result, and how many values it covers; None if that is unknown."""
 
-    result: Any
+    result: Nest
     count: Array
 
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """The methods serve most metrics as they are; a few metrics override one.
+    """All that the engine needs to know of a built-in metric. A few metrics override a method.
 
     Attributes:
         statistic: maps `xp`, the view that `accumulator` merges, and `dtype` to the result.
@@ -32,21 +33,22 @@ class Spec:
     """
 
     learns_from: ClassVar[str | None] = None  # A field whose shapes it does not know beforehand.
+    can_mislead: ClassVar[bool] = True  # A count or a list of actions is true whatever it lacks.
 
     signal: Signal
     accumulator: Accumulator
-    statistic: Callable[[Arrays, Any, tf.DType], Any] = MEAN
+    statistic: Callable[[Arrays, Any, tf.DType], Nest] = MEAN
     dtype: tf.DType = tf.float32
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def value(self, xp: Arrays, view: Any) -> Value:
+    def value(self, xp: Arrays, view: View) -> Value:
         return Value(self.statistic(xp, view, self.dtype), view.count)
 
-    def result(self, value: Value) -> Any:
+    def result(self, value: Value) -> Nest:
         """What `result()` gives of a value."""
         return value.result
 
-    def warning(self, view: Any) -> str | None:
+    def warning(self, view: View) -> str | None:
         """A warning about a view on the host, to follow the metric's name."""
         return None
 
@@ -78,7 +80,7 @@ class Spec:
         """How users see each value in its window."""
         return tf.TensorSpec(getattr(self.accumulator, "shape", ()), tf.float64)
 
-    def check_num_envs(self, num_envs: Any) -> None:
+    def check_num_envs(self, num_envs: Size) -> None:
         """Raises if it cannot take steps of this many environments."""
         by, seeds = self.signal.by, self.signal.seeds or 1
         if isinstance(by, tuple) and num_envs not in (len(by), len(by) * seeds):
@@ -87,7 +89,7 @@ class Spec:
                 f"{num_envs}. Give it one index for each environment."
             )
 
-    def with_shapes_from(self, field: Any) -> "Spec":
+    def with_shapes_from(self, field: Nest) -> "Spec":
         """The spec for these `[n, ...]` rows of the field that it `learns_from`."""
         return self
 

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import rules
-from tfmetrics.core.arrays import HOST, Array, Arrays, Operation, align
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation, Ops, align
 
 SUM, MAX, MIN = Operation.SUM, Operation.MAX, Operation.MIN
 
@@ -29,6 +29,7 @@ class Samples:
 
     def __init__(self, xp: Arrays, values: Array, valid: Array | None) -> None:
         self.xp, self.values, self._valid = xp, values, valid
+        self.count: Array
         if valid is None:
             self.count = np.int64(len(values)) if xp is HOST else xp.cast(xp.size(values), tf.int64)
         else:
@@ -47,7 +48,7 @@ class Samples:
         assert self._valid is not None
         return Samples(self.xp, self.values[:, groups], self._valid[:, groups])
 
-    def padded(self, values: Array, filler: Any) -> Array:
+    def padded(self, values: Array, filler: float) -> Array:
         """`values`, which go with its own, with `filler` in place of those that do not count."""
         return values if self._valid is None else self.xp.where(self._valid, values, filler)
 
@@ -80,7 +81,7 @@ class Samples:
         nans = self._reduce(SUM, xp.where(xp.isnan(self.values), self.values, 0))
         return xp.where(self.count > 0, xp.where(xp.equal(below, above), below, between), 0) + nans
 
-    def apply(self, function: Callable[[tf.Tensor], Any]) -> Array:
+    def apply(self, function: Callable[[tf.Tensor], Array]) -> Array:
         """A user's statistic of the float64 `[n]` values, or of each group's. It is 0 of none."""
         if len(self.values.shape) > 1:
             return self.xp.stack([self.at(g).apply(function) for g in range(self.values.shape[1])])
@@ -115,7 +116,7 @@ class Summary(NamedTuple):
             be left out, as None.
     """
 
-    xp: Arrays
+    xp: Ops
     count: Array
     total: Array
     deviations: Array = None
@@ -209,7 +210,7 @@ class Statistic:
     name: str
     arguments: tuple[Any, ...] = ()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Statistic":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Statistic":
         return self  # A user's function goes on reading the user's own variables.
 
     def __call__(self, xp: Arrays, view: Samples | Summary, dtype: tf.DType) -> Array:

@@ -2,14 +2,16 @@
 
 import enum
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import HOST, Array, Arrays
-from tfmetrics.core.nests import DENSE, as_arrays, on_host
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.core.arrays import HOST, Array, Arrays, Shape, Size
+from tfmetrics.core.nests import DENSE, Nest, as_arrays, on_host
+from tfmetrics.trajectory import Trajectory, TrajectoryLike
+
+_Rows = TypeVar("_Rows", bound=TrajectoryLike)
 
 
 class Axes(enum.Enum):
@@ -37,14 +39,13 @@ class Transitions(NamedTuple):
     next_step_type: Array
     reward: Array | None
     values: list[tuple[Array, Array | None]]
-    num_envs: Any
+    num_envs: Size
 
 
 class Batch:
     """The leading axes of a trajectory, which are the shape of its `step_type`.
 
     Attributes:
-        shape: with None for a size that is unknown while tracing.
         num_envs: the number of environments. A step of several axes has one for each row.
         time_axis: None for a step.
     """
@@ -63,7 +64,7 @@ class Batch:
         if axis is not None and shape[axis] is None:
             shape[axis] = num_envs
         self._xp, self.axes = xp, axes
-        self.shape: tuple[Any, ...] = tuple(shape)
+        self.shape: Shape = tuple(shape)
         self.time_axis = None if is_step else int(axis == 0)
         if is_step:
             self.num_envs = xp.size(self.flat(step_type))
@@ -91,7 +92,7 @@ class Batch:
         return tf.ensure_shape(leaf, self.shape + shape[rank:]) if is_vague else leaf
 
 
-def covers(shape: tuple[Any, ...], leaf: Array, exactly: bool = False) -> bool:
+def covers(shape: Shape, leaf: Array, exactly: bool = False) -> bool:
     """Whether `leaf` has values for each row of the batch shape, or `exactly` one."""
     if not _has_rank(leaf):
         return True
@@ -112,17 +113,17 @@ class Recorded(Trajectory):
     """
 
     for_users: Trajectory
-    info: Any
+    info: Nest
 
 
-def for_functions(trajectory: Any) -> Any:
+def for_functions(trajectory: _Rows) -> _Rows | Trajectory:
     """The rows that a user's function gets."""
-    return trajectory.for_users if type(trajectory) is Recorded else trajectory
+    return trajectory.for_users if isinstance(trajectory, Recorded) else trajectory
 
 
-def for_classes(trajectory: Any, exact_keys: Iterable[str]) -> Any:
+def for_classes(trajectory: _Rows, exact_keys: Iterable[str]) -> _Rows | Trajectory:
     """The rows that a metric class of a user's or of TF-Agents' gets, which expects float32."""
-    if type(trajectory) is not Recorded:
+    if not isinstance(trajectory, Recorded):
         return trajectory
 
     def as_float32(part: Array) -> Array:
@@ -136,7 +137,7 @@ def for_classes(trajectory: Any, exact_keys: Iterable[str]) -> Any:
     return rows.replace(policy_info=rows.policy_info | exact, reward=reward)
 
 
-def field_of(trajectory: Any, name: str) -> Any:
+def field_of(trajectory: TrajectoryLike, name: str) -> Nest:
     try:
         return getattr(trajectory, name)
     except AttributeError as error:
@@ -145,7 +146,7 @@ def field_of(trajectory: Any, name: str) -> Any:
         ) from None
 
 
-def step_type_of(xp: Arrays, trajectory: Any, name: str = "step_type") -> Array:
+def step_type_of(xp: Arrays, trajectory: TrajectoryLike, name: str = "step_type") -> Array:
     """One of the two fields of step types, as an array of `xp`."""
     value = getattr(trajectory, name, None)
     if xp is HOST and isinstance(value, DENSE):
@@ -176,7 +177,7 @@ def standardised(argument: Any) -> Any:
     return argument._replace(**fields) if is_trajectory else Trajectory(**fields)
 
 
-def as_numbers(xp: Arrays, leaf: Any, what: str) -> Array:
+def as_numbers(xp: Arrays, leaf: Array | None, what: str) -> Array:
     """A leaf of `as_arrays` as an array of `xp`, if it holds real numbers or booleans."""
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OSUc":
         return xp.asarray(leaf)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfmetrics.core import rules
 from tfmetrics.core.accumulators import Accumulator, Edit, Parts, StepValues, apply
-from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
+from tfmetrics.core.arrays import HOST, Array, Arrays, HostArrays, Operation
 from tfmetrics.core.graph_arrays import ChosenRows, GraphArrays
 from tfmetrics.core.statistics import Samples, count_by
 
@@ -18,7 +18,7 @@ ADDED, SLOTS, CLOCK, STARTS = range(4)
 
 @dataclasses.dataclass(frozen=True)
 class Window(Accumulator):
-    """A ring of the newest `size` values. Of a step that offers more, it keeps a sample.
+    """A ring of the newest `size` values. Of a step that has more, it keeps a sample.
 
     Its parts are the number ever added, the slots, and the sample's clock: the number of steps
     that were wider than the ring. Windows merge into their union. With `groups`, each has a ring,
@@ -76,7 +76,7 @@ class Window(Accumulator):
 
     def append(self, xp: Arrays, state: Parts, items: Array, mask: Array | None) -> list[Edit]:
         """The edits that add the `[n, ...]` items in the mask, of which the last ones stay."""
-        if xp is HOST:
+        if isinstance(xp, HostArrays):
             items = items if mask is None else items[mask]
             added = xp.asarray(state[ADDED])
             slots = Window.written(self, added, added + len(items))

@@ -1,11 +1,9 @@
 """A metric's value, or its absence where the number would be plausible and wrong."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.accumulators import Count
+from tfmetrics.core.accumulators import View
 from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.spec import Value
 from tfmetrics.engine.audit import BIASED, Audit
@@ -13,14 +11,12 @@ from tfmetrics.engine.metric_state import MetricState
 
 
 def value(
-    xp: Arrays, metric: MetricState, view: Any, audit: Audit, is_biased: Array, has_fault: Array
+    xp: Arrays, metric: MetricState, view: View, audit: Audit, is_biased: Array, has_fault: Array
 ) -> Value:
     """That of a view. An absent one has a count of 0, and is NaN, or 0 if it is an integer."""
     spec, key = metric.spec, metric.key
     present = spec.value(xp, view)
-    if (
-        isinstance(spec.accumulator, Count) or spec.learns_from
-    ):  # Counts and lists of actions are facts.
+    if not spec.can_mislead:
         return present
     is_biased = is_biased if spec.signal.of_episodes else False
     lacks_key = key is not None and key.is_missing(xp, view)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from absl import logging
 
 from tfmetrics.core import layout, reset_bias, rules
-from tfmetrics.core.accumulators import Count, Edit, Parts
+from tfmetrics.core.accumulators import Count, Edit
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.reset_bias import Endings, ResetStats
 from tfmetrics.core.rules import Rule
@@ -151,6 +151,6 @@ def _covered(spec: Spec) -> int:
     return 0 if spec.accumulator.until_report or isinstance(spec.accumulator, Count) else 2**62
 
 
-def are_biased(xp: Arrays, reset_stats: Parts) -> Array:
+def are_biased(xp: Arrays, reset_stats: Array) -> Array:
     """Whether results of episodes are biased, given the `[replicas, 4]` reset stats."""
     return reset_bias.is_biased(ResetStats(*xp.unstack(xp.reduce(Operation.MAX, reset_stats))))

@@ -4,14 +4,13 @@ import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.accumulators import Edit, Parts
-from tfmetrics.core.arrays import HOST, Arrays, Operation
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.statistics import Samples
 from tfmetrics.core.windows import SLOTS, GroupRing, Window
 from tfmetrics.engine import reads
@@ -51,7 +50,7 @@ class _OwnStorage:
     def states(self) -> list[State]:
         return [State(variables=self.variables)]
 
-    def holding(self, to_change: bool) -> contextlib.AbstractContextManager[Any]:
+    def holding(self, to_change: bool) -> contextlib.AbstractContextManager[object]:
         is_shared = tf.distribute.get_strategy().num_replicas_in_sync > 1
         if to_change and is_shared:
             raise ValueError(
@@ -66,7 +65,7 @@ class _OwnStorage:
     def _save(self) -> Tensors:
         return {VARIABLE_KEY: tf.cast(self.variables[SLOTS], self.item.dtype)}
 
-    def _restore(self, tensors: Tensors) -> Any:
+    def _restore(self, tensors: Tensors) -> tf.Variable:
         return self.variables[SLOTS].assign(tf.cast(tensors[VARIABLE_KEY], self.ring.dtype))
 
 
@@ -155,7 +154,7 @@ class TFDeque(Checkpointed):
         return self._as_items(self._samples(oldest_first=True).data())
 
     @_unconverted
-    def add(self, value: Any) -> tf.Operation | None:
+    def add(self, value: Array) -> tf.Operation | None:
         """Appends one item, and drops the oldest if the deque is full.
 
         Args:
@@ -167,7 +166,7 @@ class TFDeque(Checkpointed):
         return self.extend(self._convert(value, self._item.shape)[tf.newaxis])
 
     @_unconverted
-    def extend(self, value: Any, mask: Any = None) -> tf.Operation | None:
+    def extend(self, value: Array, mask: Array | None = None) -> tf.Operation | None:
         """Appends several items. If there are more than `max_len`, the last ones are kept.
 
         Args:
@@ -239,11 +238,11 @@ class TFDeque(Checkpointed):
         """
         return self._extreme(Operation.MIN, self._item.dtype.max)
 
-    def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
+    def _children_to_save(self, is_export: bool) -> Mapping[str, object]:
         variables = {f"variable_{index}": each for index, each in enumerate(self._variables)}
         return variables if is_export else self._storage.savers
 
-    def _child_to_restore(self, name: str) -> Any:
+    def _child_to_restore(self, name: str) -> object:
         if name in self._storage.savers:
             self._storage.begin_restore()
         return self._storage.savers.get(name)
@@ -282,25 +281,25 @@ class TFDeque(Checkpointed):
             slots = xp.stack([ring.oldest_first(xp, added[r], slots[r]) for r in replicas])
         return ring.merge(xp, added, slots).shaped(self._item.shape)
 
-    def _as_items(self, values: Any) -> tf.Tensor:
+    def _as_items(self, values: Array) -> tf.Tensor:
         return tf.cast(tf.convert_to_tensor(values), self._item.dtype)
 
     @_unconverted
-    def _reduce(self, operation: Operation, neutral: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _reduce(self, operation: Operation, neutral: float) -> tuple[tf.Tensor, tf.Tensor]:
         """The items reduced in 64 bits, since fewer would overflow or round, and their number."""
         samples = self._samples()
         xp, wide = samples.xp, tf.float64 if self._item.dtype.is_floating else tf.int64
         values = samples.padded(xp.cast(samples.values, wide), neutral)
         return tracing.as_tensors((xp.reduce(operation, values), samples.count))
 
-    def _extreme(self, operation: Operation, limit: Any) -> tf.Tensor:
+    def _extreme(self, operation: Operation, limit: float) -> tf.Tensor:
         dtype = self._item.dtype
         neutral = operation.value if dtype.is_floating else min(int(limit), tf.int64.max)
         extreme, count = self._reduce(operation, neutral)
         empty = tf.cast(tf.constant(limit, dtype), extreme.dtype)
         return tf.cast(tf.where(count > 0, extreme, empty), dtype)
 
-    def _convert(self, value: Any, shape: Sequence[int | None]) -> tf.Tensor:
+    def _convert(self, value: Array, shape: Sequence[int | None]) -> tf.Tensor:
         dtype = self._item.dtype
         typed = isinstance(value, np.ndarray | np.generic)
         value = tf.convert_to_tensor(value, dtype_hint=None if typed else dtype)
@@ -342,6 +341,6 @@ def buffer_of(handle: BuiltinHandle) -> TFDeque | dict[str, TFDeque] | None:
     return {name: deque(index) for index, name in enumerate(groups)} if groups else deque(None)
 
 
-def _widened(xp: Arrays, values: Any) -> Any:
+def _widened(xp: Arrays, values: Array) -> Array:
     """A GPU has few ops for narrower integers."""
     return tf.cast(values, tf.int64) if xp is not HOST and values.dtype.is_integer else values

@@ -1,14 +1,14 @@
 """The results of metrics as text, for logs and notebooks."""
 
 import html
-from typing import Any
 
 import numpy as np
 
 from tfmetrics.core.arrays import HOST
+from tfmetrics.core.nests import Nest
 from tfmetrics.core.series import Series
 from tfmetrics.core.spec import Value
-from tfmetrics.engine.handles import MetricHandle, handle_of, metrics_in, values_of
+from tfmetrics.engine.handles import MetricHandle, Metrics, handle_of, metrics_in, values_of
 
 
 def series_shown(handle: MetricHandle, value: Value) -> list[Series]:
@@ -17,7 +17,7 @@ def series_shown(handle: MetricHandle, value: Value) -> list[Series]:
     return [each for each in series if each.count is None or each.count > 0]
 
 
-def result_texts(metrics: Any) -> list[tuple[str, str]]:
+def result_texts(metrics: Metrics) -> list[tuple[str, str]]:
     """Each metric's name and result, which is "n/a" if it is empty."""
     handles = [handle_of(metric) for metric in metrics_in(metrics)]
     return [
@@ -26,7 +26,7 @@ def result_texts(metrics: Any) -> list[tuple[str, str]]:
     ]
 
 
-def results_as_html(metrics: Any) -> str:
+def results_as_html(metrics: Metrics) -> str:
     """A table of `result_texts`."""
     rows = (
         f"<tr><th>{html.escape(name)}</th><td>{html.escape(text)}</td></tr>"
@@ -36,7 +36,7 @@ def results_as_html(metrics: Any) -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
 
 
-def _as_text(result: Any, count: Any = None) -> str:
+def _as_text(result: Nest, count: Nest = None) -> str:
     if isinstance(count, dict):  # Each group has its own.
         result = {key: item if np.any(count[key]) else "n/a" for key, item in result.items()}
     if isinstance(result, dict):

@@ -30,7 +30,7 @@ class Episodes(NamedTuple):
     environments: np.ndarray
     returns: np.ndarray
     lengths: np.ndarray
-    columns: dict[str, list[Any]]
+    columns: dict[str, list[str | float | None]]
 
 
 class EpisodeList:
@@ -70,7 +70,7 @@ class EpisodeList:
         self._length = RunningTotal.length(rule)
         self._running_totals = [
             self._length,
-            *(running_total for each in self.signals for running_total in each.running_totals),
+            *(total for each in self.signals for total in each.running_totals),
         ]
         self._blocks: list[np.ndarray] = []
 
@@ -79,9 +79,7 @@ class EpisodeList:
 
     def places(self, rows: Mapping[RunningTotal, int]) -> np.ndarray:
         """The columns that `add` takes of what the loops list, given where the totals lie."""
-        return np.array(
-            [0, 1, *(2 + rows[running_total] for running_total in self._running_totals)]
-        )
+        return np.array([0, 1, *(2 + rows[total] for total in self._running_totals)])
 
     @property
     def is_in_graphs(self) -> bool:
@@ -102,11 +100,10 @@ class EpisodeList:
             return
         ends = step.ends(self._length.rule)
         num_envs = ends.shape[0]
-        known = [
-            np.arange(num_envs, dtype=float),
-            *[np.full(num_envs, float(num_envs))] * bool(self._seeds),
-        ]
-        totals = [step.total(running_total) for running_total in self._running_totals]
+        known = [np.arange(num_envs, dtype=float)]
+        if self._seeds:
+            known.append(np.full(num_envs, float(num_envs)))
+        totals = [step.total(total) for total in self._running_totals]
         rows = tf.stack(
             [tf.fill([num_envs], tf.cast(counts[layout.STEPS], tf.float64)), *known, *totals], 1
         )
@@ -146,8 +143,8 @@ class EpisodeList:
         totals = dict(zip(self._running_totals, table[-len(self._running_totals) :], strict=True))
         is_known = rules.is_known(HOST, totals[self._return.value]) & (totals[self._length] > 0)
         steps, environments = table[:2, is_known].astype(np.int64)
-        totals = {running_total: column[is_known] for running_total, column in totals.items()}
-        columns: dict[str, list[Any]] = {}
+        totals = {total: column[is_known] for total, column in totals.items()}
+        columns: dict[str, list[str | float | None]] = {}
         if (by := self._return.by) is not None:
             label, names = self._return.label, [*self._return.groups, None]
             labels = (
@@ -157,7 +154,7 @@ class EpisodeList:
             )
             columns["group"] = [names[int(i)] for i in rules.group_of(HOST, labels, len(names) - 1)]
         for key, signal in self._infos.items():
-            count, value = (totals[running_total] for running_total in signal.running_totals)
+            count, value = (totals[total] for total in signal.running_totals)
             columns[key] = np.ma.array(value, mask=count <= 0).tolist()
         if self._seeds:
             seeds, environments = np.divmod(

@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.arrays import HOST, Array, Arrays
-from tfmetrics.core.nests import as_arrays
-from tfmetrics.core.signals import Source
+from tfmetrics.core.nests import Nest, as_arrays
+from tfmetrics.core.signals import Source, UserFunction
 from tfmetrics.core.transitions import Axes, Batch, as_numbers, covers, field_of, for_functions
 from tfmetrics.engine.rollouts import steps_of
 from tfmetrics.runtime import fork, tracing
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.trajectory import Trajectory, TrajectoryLike
 
 _PASS_FIELDS = (
     "If it reads the observation or the action, the trajectory must have them: pass them to "
@@ -22,7 +22,9 @@ _PASS_FIELDS = (
 )
 
 
-def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Array, None]:
+def read(
+    source: Source, xp: Arrays, trajectory: TrajectoryLike, batch: Batch
+) -> tuple[Array, None]:
     """The `[n]` values of a source that is a user's function."""
     fork.check_tensorflow_runs()
     trajectory = for_functions(trajectory)
@@ -45,10 +47,13 @@ def read(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Arr
     return tf.reshape(values, [num_steps * batch.num_envs]), None
 
 
-def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
-    function: Any = source.key
-    is_ordered = getattr(step, "_fields", None) == Trajectory._fields
-    rows = _Tensors._make(step if is_ordered else [field_of(step, f) for f in Trajectory._fields])
+def _of_step(source: Source, xp: Arrays, step: TrajectoryLike, batch: Batch) -> Array:
+    function = source.key
+    assert isinstance(function, UserFunction)
+    if isinstance(step, tuple) and getattr(step, "_fields", None) == Trajectory._fields:
+        rows = _Tensors._make(step)
+    else:
+        rows = _Tensors._make(field_of(step, name) for name in Trajectory._fields)
     if xp is not HOST or len(batch.shape) != 1:
         rows = tf.nest.map_structure(functools.partial(_flat, batch), Trajectory(*rows))
     try:
@@ -69,7 +74,7 @@ def _of_step(source: Source, xp: Arrays, step: Any, batch: Batch) -> Array:
     return source.convert(xp, tf.nest.map_structure(check, as_arrays(values)))
 
 
-def _flat(batch: Batch, leaf: Any) -> Any:
+def _flat(batch: Batch, leaf: Nest) -> Nest:
     if not (isinstance(leaf, tf.Tensor) and covers(batch.shape, leaf)):
         return leaf
     if tf.executing_eagerly():  # The batch itself works on NumPy arrays then.
@@ -77,7 +82,7 @@ def _flat(batch: Batch, leaf: Any) -> Any:
     return batch.flat(leaf)
 
 
-def _per_row(xp: Arrays, argument: str, batch: Batch, leaf: Any) -> Array:
+def _per_row(xp: Arrays, argument: str, batch: Batch, leaf: Nest) -> Array:
     values = as_numbers(xp, leaf, f"The result of {argument}")
     num_envs = batch.num_envs if isinstance(batch.num_envs, int) else None
     if not covers((num_envs,), values):
@@ -94,13 +99,13 @@ def _per_row(xp: Arrays, argument: str, batch: Batch, leaf: Any) -> Array:
 class _Tensors(Trajectory):
     """Turns a field into tensors only when it is looked at, since most functions read just one."""
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Any) -> Nest:
         field = tuple.__getitem__(self, index)
         if type(field) is np.ndarray and field.dtype.kind in "biuf":
             return tracing.as_tensors(field)
         return field if isinstance(field, tf.Tensor) else tracing.as_tensors(as_arrays(field))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Nest]:
         return map(self.__getitem__, range(len(self)))
 
 

@@ -23,21 +23,25 @@ from tfmetrics.engine.rollouts import for_each_step
 from tfmetrics.engine.user_updates import UserUpdate
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
+from tfmetrics.trajectory import TrajectoryLike
 
 # Ours, one of TF-Agents or Keras, or any object with a name, `result()` and `reset()`.
 Metric = Any
+Metrics = Metric | Iterable[Metric]  # One, a set, or a list of metrics and sets.
 Naming = Callable[[Arrays, Value], list[Series]]
 
 
 class MetricHandle:
-    """Attributes:
-    series: names the parts of a value.
-    replicas: None unless it is a `TFStepMetric` of ours.
-    builtin: the built-in metric that it is, or is a subclass of.
-    call: its own code that takes trajectories. With None, a group or nobody takes them.
-    owner: the name of its set.
-    copies: if it serves only the first of many seeds, those that serve the others.
-    seed_counts: for a counter of many seeds, what counts for each.
+    """What is known of a metric of any kind.
+
+    Attributes:
+        series: names the parts of a value.
+        replicas: None unless it is a `TFStepMetric` of ours.
+        builtin: the built-in metric that it is, or is a subclass of.
+        call: its own code that takes trajectories. With None, a group or nobody takes them.
+        owner: the name of its set.
+        copies: if it serves only the first of many seeds, those that serve the others.
+        seed_counts: for a counter of many seeds, what counts for each.
     """
 
     series: Naming
@@ -48,7 +52,7 @@ class MetricHandle:
     copies: Sequence["MetricHandle"] = ()
     seed_counts: "BuiltinHandle | None" = None
 
-    def __init__(self, metric: Any, prefix: str | None) -> None:
+    def __init__(self, metric: Metric, prefix: str | None) -> None:
         self.metric, self.prefix = metric, prefix
 
     @property
@@ -83,16 +87,16 @@ class MetricHandle:
         count = count() if callable(count) else None  # It may be a variable that means anything.
         return Value(self.metric.result(), None if count is None else tf.reduce_sum(count))
 
-    def reset(self) -> Any:
+    def reset(self) -> tf.Operation | None:
         return self.metric.reset()
 
-    def observe(self, trajectory: Any, axes: Axes) -> Any:
+    def observe(self, trajectory: TrajectoryLike, axes: Axes) -> TrajectoryLike:
         """Feeds it, unless a set owns it."""
         self.check_not_owned()
         fed = self.fed
         return fed.group.observe(trajectory, axes) if fed else self.feed(trajectory, axes)
 
-    def feed(self, trajectory: Any, axes: Axes) -> Any:
+    def feed(self, trajectory: TrajectoryLike, axes: Axes) -> TrajectoryLike:
         """Shows its own code a trajectory. Info keys that it reads as numbers stay exact."""
         assert self.call is not None
         sources = self.builtin.state.spec.signal.sources() if self.builtin else ()
@@ -119,7 +123,7 @@ class BuiltinHandle(MetricHandle):
         self.state = MetricState(of.name, spec, replicas, batch_size)
         self.builtin, self.group = self, MetricGroup([self.state], replicas)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"emptied_by": None}
 
     @property
@@ -157,7 +161,7 @@ class SubclassHandle(MetricHandle):
     """A user's subclass of `TFStepMetric`, or of a built-in metric whose methods it replaces."""
 
     def __init__(
-        self, metric: Any, prefix: str | None, call: UserUpdate | None, series: Naming
+        self, metric: Metric, prefix: str | None, call: UserUpdate | None, series: Naming
     ) -> None:
         super().__init__(metric, prefix)
         self.call, self.series, self.replicas = call, series, Replicas.of_scope()
@@ -166,7 +170,7 @@ class SubclassHandle(MetricHandle):
 class ForeignHandle(MetricHandle):
     """A metric of TF-Agents or Keras, or any object with a name, a result and a reset."""
 
-    def __init__(self, metric: Any) -> None:
+    def __init__(self, metric: Metric) -> None:
         super().__init__(metric, getattr(metric, "_prefix", "Metrics"))
         self.series = self._series
         if callable(metric) and not hasattr(metric, "update_state"):
@@ -180,14 +184,14 @@ class ForeignHandle(MetricHandle):
             return super().value()
         return Value(self.metric.result(), tf.reduce_sum(count))  # As in Keras.
 
-    def reset(self) -> Any:
+    def reset(self) -> tf.Operation | None:
         return (getattr(self.metric, "reset", None) or self.metric.reset_state)()
 
     def _compiled(self) -> bool:
         """Whether it is the one in which Keras 3 keeps those that a model was compiled with."""
         return not self.call and type(self.metric).__name__ == "CompileMetrics"
 
-    def _call(self, trajectory: Any, axes: Axes) -> None:
+    def _call(self, trajectory: TrajectoryLike, axes: Axes) -> None:
         if axes is Axes.STEP:
             self.metric(trajectory)
         else:
@@ -215,12 +219,12 @@ def owned_error(name: str) -> str:
     )
 
 
-def handle_of(metric: Any) -> MetricHandle:
+def handle_of(metric: Metric) -> MetricHandle:
     """Our own metrics have theirs as `__handle__`, a name that no subclass will want."""
     return getattr(metric, "__handle__", None) or ForeignHandle(metric)
 
 
-def metrics_in(metrics: Any) -> list[Any]:
+def metrics_in(metrics: Metrics) -> list[Metric]:
     """The metrics in a set, in a list of metrics and sets, or the one given."""
     is_one = callable(metrics) and not hasattr(metrics, "results")
     if is_one or not isinstance(metrics, Iterable) or isinstance(metrics, str):
@@ -228,7 +232,7 @@ def metrics_in(metrics: Any) -> list[Any]:
     return [metric for item in metrics for metric in metrics_in(item)]
 
 
-def handles_in(metrics: Any) -> list[MetricHandle]:
+def handles_in(metrics: Metrics) -> list[MetricHandle]:
     """Those of `metrics_in`, which must be metrics, of different names."""
     listed = metrics_in(metrics)
     for metric in listed:
@@ -248,21 +252,21 @@ def handles_in(metrics: Any) -> list[MetricHandle]:
     return [handle_of(metric) for metric in listed]
 
 
-def builtins_in(metrics: Any) -> list[BuiltinHandle]:
+def builtins_in(metrics: Metrics) -> list[BuiltinHandle]:
     """Those of the built-in metrics among `metrics_in`, and of users' subclasses of them."""
     return [each.builtin for each in map(handle_of, metrics_in(metrics)) if each.builtin]
 
 
-def groups_in(metrics: Any) -> list[MetricGroup]:
+def groups_in(metrics: Metrics) -> list[MetricGroup]:
     return list(dict.fromkeys(builtin.group for builtin in builtins_in(metrics)))
 
 
-def seeds_of(metrics: Any) -> int:
+def seeds_of(metrics: Metrics) -> int:
     """The number of seeds into which a `Run` has split them, or 0."""
     return max((group.seeds for group in groups_in(metrics)), default=0)
 
 
-def with_companions(handles: Iterable[MetricHandle]) -> dict[str, Any]:
+def with_companions(handles: Iterable[MetricHandle]) -> dict[str, Metric]:
     """Their metrics by name, and the metrics that hold further state of their seeds."""
     return {
         f"{handle.name}/seeds {index}" if index else handle.name: each.metric
@@ -271,7 +275,7 @@ def with_companions(handles: Iterable[MetricHandle]) -> dict[str, Any]:
     }
 
 
-def step_counter_in(metrics: Any) -> BuiltinHandle | None:
+def step_counter_in(metrics: Metrics) -> BuiltinHandle | None:
     """That of the first `EnvironmentSteps`."""
     counters = (each for each in builtins_in(metrics) if isinstance(each.state.store, Count))
     return next((each for each in counters if not each.state.spec.signal.of_episodes), None)
@@ -281,9 +285,8 @@ def values_of(handles: Sequence[MetricHandle]) -> list[Value]:
     """Neighbours in one group are read at one moment, and in one exchange between workers."""
     values: list[Value] = []
     for group, each in itertools.groupby(handles, lambda handle: getattr(handle, "group", None)):
-        neighbours: list[Any] = list(each)
         if group is None:
-            values += [handle.value() for handle in neighbours]
+            values += [handle.value() for handle in each]
         else:
-            values += reads.values(group, [handle.state for handle in neighbours])
+            values += reads.values(group, [h.state for h in each if isinstance(h, BuiltinHandle)])
     return values

@@ -3,14 +3,13 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import layout, rules
 from tfmetrics.core.accumulators import Count, Frequencies, Latest, Moments
-from tfmetrics.core.arrays import HOST, Operation
+from tfmetrics.core.arrays import HOST, Array, Operation
 from tfmetrics.core.layout import NONE, ColumnRow, PlanHeader, Storage, TargetRow, TotalRow
 from tfmetrics.core.nests import on_host
 from tfmetrics.core.rules import Fold
@@ -21,6 +20,7 @@ from tfmetrics.engine.audit import Audit, check_transitions
 from tfmetrics.engine.metric_state import Target
 from tfmetrics.engine.state import State, show_count
 from tfmetrics.engine.stream import Stream
+from tfmetrics.trajectory import TrajectoryLike
 
 _KINDS = {
     Count: Storage.COUNT,
@@ -76,7 +76,7 @@ class HostUpdate:
     """Applies one stream's transitions to the state of one replica: all of them, or none.
 
     Args:
-        other_steps: gives those of the group's steps that this replica's eager counts lack.
+        other_steps: gives the steps that graphs and other replicas have counted.
     """
 
     def __init__(
@@ -118,7 +118,9 @@ class HostUpdate:
             if step_type == _INT32
         }
 
-    def attempt(self, step: Any, values: Sequence[tuple[Any, Any]] = ()) -> bool:
+    def attempt(
+        self, step: TrajectoryLike, values: Sequence[tuple[Array, Array | None]] = ()
+    ) -> bool:
         """Applies a step and says so, if the loops can take its fields as they are."""
         try:
             before, after = step.step_type, step.next_step_type
@@ -163,7 +165,7 @@ class HostUpdate:
             rows[...] = state.arrays[0]
             state.arrays[0] = rows
 
-    def _fill(self, inputs: np.ndarray, values: Sequence[tuple[Any, Any]]) -> None:
+    def _fill(self, inputs: np.ndarray, values: Sequence[tuple[Array, Array | None]]) -> None:
         for (rows, given_row), (numbers, given) in zip(self._input_rows, values, strict=True):
             inputs[rows] = numbers.T
             if given_row is not None:
@@ -171,15 +173,16 @@ class HostUpdate:
 
     def _run(self, loops: Callable[..., int], listed: np.ndarray, *arrays: np.ndarray) -> bool:
         count = loops(*self._state, listed, *arrays)
-        for each, places in self._lists if count > 0 else ():
-            block = listed[:count, places]
-            block[:, 0] += self._other_steps()
-            each.add(block, self.num_envs)
+        if count > 0:
+            for each, places in self._lists:
+                block = listed[:count, places]
+                block[:, 0] += self._other_steps()
+                each.add(block, self.num_envs)
         return count != layout.REFUSED
 
 
 class _Plan:
-    """The `rows` of a plan, and where the table has its other inputs.
+    """The table of integers, `rows`, that tells the loops what to do. `layout.py` describes it.
 
     Attributes:
         input_rows: for each source, those of its values and of who gave one, among the inputs.
@@ -192,10 +195,11 @@ class _Plan:
         self._memory, self._replica = memory, replica
         num_totals = len(stream.states[replica].arrays[0])
         self._ones, first = num_totals + layout.ONES, num_totals + layout.INPUTS
-        self._first: dict[Any, int] = {
+        self._first: dict[Source | RunningTotal | None, int] = {
             None: NONE,
             REWARD: num_totals + layout.REWARDS,
-        } | stream.rows
+        }
+        self._first.update(stream.rows.items())
         self._given: dict[Source | RunningTotal | None, int] = {}
         # Actions have the shape that their window has learnt.
         shapes = {
@@ -216,45 +220,32 @@ class _Plan:
         self.label_rows = {by: row for row, by in enumerate(groupings, first + count)}
         self.num_inputs, self.num_rows = count, first + count + len(groupings)
 
-        running_totals = [
-            row for running_total in stream.rows for row in self._of_total(running_total)
-        ]
+        totals = [row for total in stream.rows for row in self._of_total(total)]
         counts, reset_stats = (
             memory.at(each[replica].arrays[0]) for each in (audit.on_host, audit.reset_stats)
         )
         length = stream.rows.get(RunningTotal.length(audit.rule), NONE)
         places = num_totals, length, counts, reset_stats
-        header = PlanHeader(
-            audit.rule, audit.refuses_lives, len(running_totals), *places, audit.covered
-        )
-        rows = [
-            header,
-            *running_totals,
-            *(row for target in targets for row in self._of_target(target)),
-        ]
+        header = PlanHeader(audit.rule, audit.refuses_lives, len(totals), *places, audit.covered)
+        rows = [header, *totals, *(row for target in targets for row in self._of_target(target))]
         self.rows = np.array([[*row] + [0] * (layout.WIDTH - len(row)) for row in rows], np.int64)
 
-    def _of_total(self, running_total: RunningTotal) -> Iterable[TotalRow]:
-        row_of, is_count = self._first, running_total.fold is Fold.COUNT
-        amounts = self._ones if is_count else row_of[running_total.source]
-        given, discount = self._given.get(running_total.source, self._ones), (NONE, NONE)
-        if running_total.gamma != 1:
-            (powers,) = self._memory.powers[running_total.gamma].arrays
-            discount = row_of[RunningTotal.length(running_total.rule)], self._memory.at(powers)
-        for i in range(running_total.size):
-            yield TotalRow(
-                row_of[running_total] + i,
-                running_total.fold,
-                running_total.rule,
-                amounts + i,
-                given,
-                *discount,
-            )
+    def _of_total(self, total: RunningTotal) -> Iterable[TotalRow]:
+        row_of, is_count = self._first, total.fold is Fold.COUNT
+        amounts = self._ones if is_count else row_of[total.source]
+        given, discount = self._given.get(total.source, self._ones), (NONE, NONE)
+        if total.gamma != 1:
+            (powers,) = self._memory.powers[total.gamma].arrays
+            discount = row_of[RunningTotal.length(total.rule)], self._memory.at(powers)
+        for i in range(total.size):
+            yield TotalRow(row_of[total] + i, total.fold, total.rule, amounts + i, given, *discount)
 
     def _of_target(self, target: Target) -> Iterable[tuple[int, ...]]:
         signal, columns, accumulator, states = target
         row_of, arrays = self._first, states[self._replica].arrays
-        rows = [row_of[column] for column in columns] or [self._ones] * bool(signal.seeds)
+        rows = [row_of[column] for column in columns]
+        if signal.seeds and not rows:  # Each seed's count is a sum of ones.
+            rows = [self._ones]
         if len(rows) == 1:
             rows = [rows[0] + i for i in range(math.prod(getattr(accumulator, "shape", ())))]
         extremes = getattr(accumulator, "extremes", ()) if len(rows) == len(columns) else ()

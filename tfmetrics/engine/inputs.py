@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import info
+from tfmetrics.core.accumulators import CountView, View
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
-from tfmetrics.core.nests import DENSE, as_arrays
+from tfmetrics.core.nests import DENSE, Nest, as_arrays
 from tfmetrics.core.signals import REWARD, Info, Signal, Source, UserFunction, summed
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.transitions import (
@@ -22,8 +22,10 @@ from tfmetrics.core.transitions import (
     step_type_of,
 )
 from tfmetrics.engine import functions
+from tfmetrics.trajectory import TrajectoryLike
 
-_Read = Callable[[Arrays, Any, Batch], tuple[Array, Array | None]]
+_Values = tuple[Array, Array | None]  # `[n, ...]` numbers, and booleans for the rows that have one.
+_Read = Callable[[Arrays, TrajectoryLike, Batch], _Values]
 
 
 _MOST_LISTED = 30
@@ -40,10 +42,11 @@ class InfoKey:
         self.info, self.was_seen = key, False
         self.others: set[str] | None = None
 
-    def is_missing(self, xp: Arrays, view: Any) -> Array:
+    def is_missing(self, xp: Arrays, view: View) -> Array:
         """Whether the values in a view only stand for steps without the key."""
         if self.was_seen or (xp is HOST and self.others is None and not np.any(view.count)):
             return False
+        assert not isinstance(view, CountView)
         total = xp.reduce(Operation.SUM, xp.reshape(abs(view.sum()), [-1]))
         count = xp.reduce(Operation.SUM, xp.reshape(xp.asarray(view.count), [-1]))
         # In a graph, the key may yet come. A success shows that, and so does any other value.
@@ -76,11 +79,15 @@ class InputReader:
                 read = _InfoReader(source.key, [k for k in keys if k.info == source.key]).read
             self._reads.append(functools.partial(read, source))
 
-    def values(self, xp: Arrays, trajectory: Any, batch: Batch) -> list[tuple[Array, Any]]:
+    def values(self, xp: Arrays, trajectory: TrajectoryLike, batch: Batch) -> list[_Values]:
         return [read(xp, trajectory, batch) for read in self._reads]
 
     def transitions(
-        self, xp: Arrays, trajectory: Any, batch: Batch, values: Any = None
+        self,
+        xp: Arrays,
+        trajectory: TrajectoryLike,
+        batch: Batch,
+        values: list[_Values] | None = None,
     ) -> Transitions:
         """`values` are what the method of that name gave, if it has been called."""
         before, after = (step_type_of(xp, trajectory, name) for name in Transitions._fields[:2])
@@ -114,7 +121,7 @@ def check_batch(batch: Batch, specs: Mapping[str, Spec], seeds: int) -> None:
             )
 
 
-def flat_field(xp: Arrays, trajectory: Any, name: str, batch: Batch) -> Any:
+def flat_field(xp: Arrays, trajectory: TrajectoryLike, name: str, batch: Batch) -> Nest:
     """A nest of `[n, ...]` numbers."""
     value = getattr(trajectory, name, None)
     if xp is HOST and isinstance(value, DENSE):
@@ -139,7 +146,9 @@ def _check_shape(name: str, leaf: Array, batch: Batch, exactly: bool) -> None:
         )
 
 
-def _read_field(source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Array, None]:
+def _read_field(
+    source: Source, xp: Arrays, trajectory: TrajectoryLike, batch: Batch
+) -> tuple[Array, None]:
     return source.convert(xp, flat_field(xp, trajectory, str(source.key), batch)), None
 
 
@@ -148,11 +157,13 @@ class _InfoReader:
 
     def __init__(self, key: Info, waiting: Sequence[InfoKey]) -> None:
         self.info, self._waiting = key, waiting
-        self._seen: set[Any] = set()
+        self._seen: set[tuple[str, ...] | None] = set()
         self._what = f"policy_info[{key.key!r}]"
         self._indices = {name: index for index, name in enumerate(key.names)}
 
-    def read(self, source: Source, xp: Arrays, trajectory: Any, batch: Batch) -> tuple[Array, Any]:
+    def read(
+        self, source: Source, xp: Arrays, trajectory: TrajectoryLike, batch: Batch
+    ) -> tuple[Array, Array | None]:
         """The source's `[n]` values, and if it is optional, booleans for who gave one."""
         policy_info = field_of(trajectory, "policy_info")
         column = info.find(xp, policy_info, self.info.key, batch.shape)
@@ -170,7 +181,7 @@ class _InfoReader:
             column = info.InfoValues(self._numbers(xp, column.values, batch), present)
         return source.convert(xp, column), column.present if source.is_optional else None
 
-    def _note(self, policy_info: Any, column: info.InfoValues | None) -> None:
+    def _note(self, policy_info: Nest, column: info.InfoValues | None) -> None:
         # Listing the keys takes as long as several steps, and a rare key may be long in coming.
         outermost = tuple(policy_info) if type(policy_info) is dict else None
         others = set() if outermost in self._seen else set(info.keys_in(policy_info))

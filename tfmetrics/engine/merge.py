@@ -10,14 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import layout, reset_bias
-from tfmetrics.core.accumulators import Count, Edit, Parts
+from tfmetrics.core.accumulators import Edit, Parts
 from tfmetrics.core.arrays import HOST
+from tfmetrics.core.nests import Nest
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import Statistic
 from tfmetrics.engine import absence, reads
 from tfmetrics.engine.audit import are_biased
 from tfmetrics.engine.group import MetricGroup
-from tfmetrics.engine.handles import BuiltinHandle, MetricHandle, handles_in
+from tfmetrics.engine.handles import BuiltinHandle, MetricHandle, Metrics, handles_in
 from tfmetrics.engine.state import write
 from tfmetrics.runtime import tracing
 
@@ -41,7 +42,7 @@ class MetricSnapshot(TypedDict):
     cuts: list[float]
 
 
-def merged_results(metric_sets: Iterable[Any]) -> dict[str, Any]:
+def merged_results(metric_sets: Iterable[Metrics]) -> dict[str, Nest]:
     """Combines the metrics of several actors into one result for each metric. No metric changes.
 
     Counters are added, and windows are pooled. Metrics with `buffer_size=None` combine exactly. To
@@ -159,7 +160,7 @@ def _rules_of(handle: MetricHandle) -> dict[str, str]:
     return rules
 
 
-def _merged(handles: Sequence[Any]) -> Any:
+def _merged(handles: Sequence[MetricHandle]) -> Nest:
     first, settings = handles[0], [_settings(handle) for handle in handles]
     if len({id(handle.metric) for handle in handles}) < len(handles):
         raise ValueError(
@@ -175,7 +176,7 @@ def _merged(handles: Sequence[Any]) -> Any:
             )
     if first is first.builtin:  # One that has seen no action has nothing to add.
         seen = [h for h, its in zip(handles, settings, strict=True) if its.get("actions", True)]
-        return _merged_builtins(seen or handles)
+        return _merged_builtins([each.builtin for each in seen or handles if each.builtin])
     if first.builtin:
         raise ValueError(
             f"{first.name} is a subclass of a built-in metric, whose result cannot be merged. "
@@ -190,30 +191,25 @@ def _merged(handles: Sequence[Any]) -> Any:
     return _nan_if_empty(kind.result(merged), None if count is None else tf.reduce_sum(count))
 
 
-def _merged_builtins(handles: Sequence[BuiltinHandle]) -> Any:
+def _merged_builtins(handles: Sequence[BuiltinHandle]) -> Nest:
     xp, stacked = tracing.arrays(), []
     for handle in handles:
         with reads.checked(handle.group):
             content, reset_stats = reads.stacked(xp, handle.group, [handle.state])
             stacked.append([xp.concat([part]) for part in (*content, *reset_stats)])  # Copies.
-    *content, reset_stats = map(xp.concat, zip(*stacked, strict=True))
+    *content, all_stats = (xp.concat(parts) for parts in zip(*stacked, strict=True))
     first = next(
         (each for each in handles if each.state.key and each.state.key.was_seen), handles[0]
     )
-    spec, is_biased = first.state.spec, are_biased(xp, reset_stats)
+    spec, is_biased = first.state.spec, are_biased(xp, all_stats)
     with np.errstate(all="ignore"):
         view = first.state.store.merge(xp, *content)
         result, count = absence.value(xp, first.state, view, first.group.audit, is_biased, False)
-    # Counts, sums and lists of actions are true of no values too.
-    is_total = (
-        isinstance(spec.accumulator, Count)
-        or spec.statistic == Statistic("sum")
-        or spec.learns_from
-    )
+    is_total = not spec.can_mislead or spec.statistic == Statistic("sum")  # True of no values too.
     return _nan_if_empty(tracing.as_tensors(result), None if is_total else count)
 
 
-def _nan_if_empty(result: Any, count: Any) -> Any:
+def _nan_if_empty(result: Nest, count: Nest) -> Nest:
     """A mean of 0, or an extreme at its dtype's limit, would look like a real result."""
     if isinstance(count, dict):  # Each group has its own.
         return {group: _nan_if_empty(result[group], count[group]) for group in result}
@@ -228,7 +224,8 @@ def _nan_if_empty(result: Any, count: Any) -> Any:
 
 
 def _snapshot_of(handle: MetricHandle) -> MetricSnapshot:
-    settings, contents, reset_stats, has_key = _settings(handle), [], [], False
+    settings, reset_stats, has_key = _settings(handle), [], False
+    contents: list[Parts] = []
     if handle.builtin:
         state, audit = handle.builtin.state, handle.builtin.group.audit
         contents = [state.store.content(HOST, each.read()) for each in state.states]
@@ -310,12 +307,10 @@ def _add_progress(group: MetricGroup, counts: Sequence[int], theirs: Sequence[fl
     finished = reset_bias.Endings(0, 0, 0, counts[layout.STEPS], 0)
     paid_down = reset_bias.updated(HOST, reset_bias.ResetStats(*earlier), finished, 1, 2**62)
     reset_stats = np.maximum(paid_down, theirs)
-    write(
-        [
-            (on_host, Edit(0, gained, adds=True)),
-            *[(state, Edit(0, reset_stats))] * any(reset_stats != earlier),
-        ]
-    )
+    changes = [(on_host, Edit(0, gained, adds=True))]
+    if any(reset_stats != earlier):
+        changes.append((state, Edit(0, reset_stats)))
+    write(changes)
 
 
 def _misfit(difference: str) -> ValueError:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.accumulators import LANES, Accumulator, Count, Moments, Parts
-from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.arrays import Arrays, Size
 from tfmetrics.core.signals import Info, RunningTotal, Signal, Source
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.windows import ADDED, TableColumn, Window
@@ -48,7 +48,7 @@ class MetricState:
         self._sum: tuple[tf.Variable, Sequence[tf.Variable]] | None = None
         self._prepare_sum()  # Workers must make it together, which they cannot later.
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_sum": None}
 
     @property
@@ -66,7 +66,7 @@ class MetricState:
         firsts = [None] * len(self.states) if self._sum is None else self._sum[1]
         self.replicas.each(lambda replica: self.states[replica].move_to_variables(firsts[replica]))
 
-    def make_lanes(self, num_envs: Any) -> None:
+    def make_lanes(self, num_envs: Size) -> None:
         """Gives moments that are in variables a lane for each environment, if they have none."""
         accumulator = self.store
         if isinstance(accumulator, Moments) and accumulator.has_lanes and isinstance(num_envs, int):

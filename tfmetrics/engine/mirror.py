@@ -7,7 +7,6 @@ and updates get lost. Each op costs as much as several whole steps, so this make
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -45,9 +44,7 @@ class MirroredUpdate(HostUpdate):
         self._add_parts(audit.reset_stats[replica], [0] if stream.rows else [])
         for _, _, accumulator, states in targets:
             state = states[replica]
-            if isinstance(
-                accumulator, Window
-            ):  # Its slots are never read, and only new ones written.
+            if isinstance(accumulator, Window):  # Its slots are written, and never read.
                 self._rings[len(self._read_first)] = accumulator, state
                 self._add_parts(state, [ADDED, CLOCK] if num_envs > accumulator.size else [ADDED])
             elif not isinstance(accumulator, Count):
@@ -106,7 +103,7 @@ class MirroredUpdate(HostUpdate):
         return [write, tf_private.writing("ResourceScatterUpdate", *slots)]
 
 
-def _adding(variable: tf.Variable) -> Callable[[int], Any]:
+def _adding(variable: tf.Variable) -> Callable[[int], Call]:
     """Counts grow by few different amounts, and making a tensor is half of an op's cost."""
 
     @functools.lru_cache(256)

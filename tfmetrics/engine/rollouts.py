@@ -1,22 +1,24 @@
 """Showing a rollout step by step to code that knows only steps."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import Array, Arrays
+from tfmetrics.core.arrays import Array, Arrays, Size
 from tfmetrics.core.transitions import Axes, Batch, Transitions, covers, standardised, step_type_of
 from tfmetrics.runtime import tracing
+from tfmetrics.trajectory import TrajectoryLike
 
 
-def steps_of(xp: Arrays, rollout: Any, batch: Batch) -> tuple[Any, Callable[[Array], Any]]:
+def steps_of(
+    xp: Arrays, rollout: TrajectoryLike, batch: Batch
+) -> tuple[Size, Callable[[Array], TrajectoryLike]]:
     """The number of steps, and a function that gives one, shaped as the caller's own would be."""
     rollout, axis = standardised(rollout), batch.time_axis or 0
 
-    def step_at(time: Array) -> Any:
-        def at_time(leaf: Any) -> Any:
+    def step_at(time: Array) -> TrajectoryLike:
+        def at_time(leaf: object) -> object:
             if not (isinstance(leaf, np.ndarray | tf.Tensor) and covers(batch.shape, leaf)):
                 return leaf
             return xp.asarray(leaf)[(*[slice(None)] * axis, time)]
@@ -26,7 +28,9 @@ def steps_of(xp: Arrays, rollout: Any, batch: Batch) -> tuple[Any, Callable[[Arr
     return xp.size(xp.asarray(rollout.step_type), axis), step_at
 
 
-def for_each_step(observe: Callable[[Any], object], rollout: Any, axes: Axes) -> None:
+def for_each_step(
+    observe: Callable[[TrajectoryLike], object], rollout: TrajectoryLike, axes: Axes
+) -> None:
     """Calls `observe` with each step. In a graph, this is one loop."""
     xp = tracing.arrays()
     num_steps, step_at = steps_of(xp, rollout, Batch(xp, step_type_of(xp, rollout), axes, None))
@@ -50,8 +54,8 @@ def for_each_transition(observe: Callable[[Transitions], object], flat: Transiti
     _repeat(num_steps, lambda time: observe(at(time)))
 
 
-def _repeat(count: Any, body: Callable[[Any], object]) -> None:
-    def advance(time: Any) -> list[Any]:
+def _repeat(count: Size, body: Callable[[Array], object]) -> None:
+    def advance(time: tf.Tensor) -> list[tf.Tensor]:
         body(time)
         return [time + 1]
 

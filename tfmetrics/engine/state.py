@@ -24,15 +24,17 @@ def new_variable(value: np.ndarray) -> tf.Variable:
 
 
 class State:
-    """Attributes:
-    arrays: the parts, which edits change in place. Beside variables they are scratch space.
-    variables: the parts once they have moved, or nothing.
+    """The parts of one thing's state, such as a window's count and slots.
+
+    Attributes:
+        arrays: the parts, which edits change in place. Beside variables they are scratch space.
+        variables: the parts once they have moved, or nothing.
     """
 
     def __init__(self, arrays: Iterable[np.ndarray] = (), variables: Sequence[tf.Variable] = ()):
         self.arrays, self.variables = list(arrays), list(variables)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return State, ([np.array(part) for part in self.read()],)  # No graph holds a copy.
 
     def move_to_variables(self, first: tf.Variable | None = None) -> None:

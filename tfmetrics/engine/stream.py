@@ -3,14 +3,14 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 import tensorflow as tf
 from absl import logging
 
 from tfmetrics.core.accumulators import Edit
-from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.arrays import HOST, Array, Arrays, Size
 from tfmetrics.core.layout import FINISHED
 from tfmetrics.core.signals import RunningTotal, Signal
 from tfmetrics.engine.episode_list import EpisodeList
@@ -70,16 +70,16 @@ class Stream:
         self.loaded_at: int | None = None
         self._make_room(0)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"in_variables": False, "lists": [], "updates": {}, "last_step": None}
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
+    def __setstate__(self, attributes: dict[str, object]) -> None:
         vars(self).update(attributes)
         self.clear_caches()
 
     def clear_caches(self) -> None:
         """Drops all that was worked out from the layout of the state."""
-        self.updates: dict[int, Any] = {}
+        self.updates: dict[int, object] = {}
         self.last_step = _LastStep()
 
     def set_totals(
@@ -111,7 +111,7 @@ class Stream:
             else:
                 new[row:][: total.size] = np.where(old[LENGTH], total.start(False), total.start())
 
-    def check_batch_size(self, batch_size: Any) -> None:
+    def check_batch_size(self, batch_size: Size) -> None:
         """Raises unless trajectories of this many environments can be tracked."""
         if not isinstance(batch_size, int):
             raise ValueError(
@@ -125,7 +125,7 @@ class Stream:
                 "own, and check time_major if this is a rollout."
             )
 
-    def has_room_for(self, num_envs: Any) -> bool:
+    def has_room_for(self, num_envs: Size) -> bool:
         return not self.rows or self.batch_size == self.num_envs == num_envs
 
     def fix_batch_size(self, batch_size: int) -> None:

@@ -1,15 +1,14 @@
 """Writing a metric with `tf.summary`."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import tensorflow as tf
 from tensorboard.plugins.scalar.metadata import create_summary_metadata
 
 from tfmetrics.core.accumulators import Count
-from tfmetrics.core.arrays import HOST
+from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.series import Series, join_tag
-from tfmetrics.engine.handles import BuiltinHandle, MetricHandle, handle_of
+from tfmetrics.engine.handles import BuiltinHandle, Metric, MetricHandle, handle_of
 from tfmetrics.runtime import tf_private, tracing
 from tfmetrics.runtime.distribute import Replicas
 
@@ -25,8 +24,8 @@ def _can_skip(is_recording: tf.Tensor, replicas: Replicas | None) -> bool:
 def summarise(
     handles: Iterable[MetricHandle],
     replicas: Replicas,
-    train_step: Any,
-    step_metrics: Iterable[Any],
+    train_step: int | tf.Tensor | tf.Variable | None,
+    step_metrics: Iterable[Metric],
 ) -> list[tf.Tensor]:
     """Has each metric write its summaries, in its own way if it has one. Returns the writes."""
     is_recording = tf.summary.should_record_summaries()
@@ -44,7 +43,9 @@ def summarise(
 
 
 def write_summaries(
-    handle: MetricHandle, train_step: Any, step_metrics: Iterable[Any]
+    handle: MetricHandle,
+    train_step: int | tf.Tensor | tf.Variable | None,
+    step_metrics: Iterable[Metric],
 ) -> list[tf.Tensor]:
     is_recording = tf.summary.should_record_summaries()
     if _can_skip(is_recording, handle.replicas):
@@ -65,20 +66,20 @@ def write_summaries(
     return writes
 
 
-def _step_of(metric: Any) -> Any:
+def _step_of(metric: Metric) -> tf.Tensor:
     """A counter's result may be rounded, or stuck at its dtype's limit. Its count is exact."""
     handle = handle_of(metric)
     is_counter = isinstance(handle, BuiltinHandle) and isinstance(handle.state.store, Count)
     return metric.count() if is_counter else metric.result()
 
 
-def _as_step(step: Any) -> tf.Tensor:
+def _as_step(step: int | tf.Tensor | tf.Variable) -> tf.Tensor:
     if isinstance(step, tf.Tensor) and step.dtype is tf.int64:
         return step
     return tf.cast(tf.convert_to_tensor(step), tf.int64)
 
 
-def _write(xp: Any, scope: str | None, series: Series, step: Any) -> tf.Tensor:
+def _write(xp: Arrays, scope: str | None, series: Series, step: tf.Tensor) -> tf.Tensor:
     tag = join_tag(scope, series.key)
     if series.is_histogram:
         return tf.summary.histogram(tag, series.values, step=step)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -10,7 +10,7 @@ from tfmetrics.core.transitions import Axes, Transitions
 from tfmetrics.engine.stream import Stream
 from tfmetrics.trajectory import StepType, TrajectoryLike
 
-UserUpdate = Callable[[TrajectoryLike, Axes], object]
+UserUpdate = Callable[[TrajectoryLike, Axes], Any]
 _T = TypeVar("_T")
 
 

@@ -9,15 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.config import configurable, drop_in, within_memory_limit
-from tfmetrics.core.accumulators import Frequencies
+from tfmetrics.core.accumulators import Frequencies, View
 from tfmetrics.core.arrays import Array, Arrays, Operation
-from tfmetrics.core.nests import DENSE, with_paths
+from tfmetrics.core.nests import DENSE, Nest, with_paths
 from tfmetrics.core.packing import Packing, pack
 from tfmetrics.core.rules import Rule
 from tfmetrics.core.series import Series
 from tfmetrics.core.signals import PerStep, Source, as_matrix
 from tfmetrics.core.spec import Spec, Value
-from tfmetrics.core.statistics import Samples
+from tfmetrics.core.statistics import Samples, Summary
 from tfmetrics.core.windows import Window
 from tfmetrics.metrics.base import TFHistogramStepMetric, TFMultiMetricStepMetric
 from tfmetrics.metrics.builtin import BufferSize, BuiltinMetric, number_type
@@ -90,13 +90,17 @@ class _ActionsSpec(Spec):
     """Learns the structure of the actions from the first step or checkpoint, unless `is_known`."""
 
     learns_from = "action"
+    can_mislead = False
 
     name: str
     packing: Packing
     is_known: bool
-    accepted: set[Any] = dataclasses.field(default_factory=set, init=False, compare=False)
+    accepted: set[tuple[object, ...]] = dataclasses.field(
+        default_factory=set, init=False, compare=False
+    )
 
-    def value(self, xp: Arrays, view: Samples) -> Value:
+    def value(self, xp: Arrays, view: View) -> Value:
+        assert isinstance(view, Samples)
         return Value(self.packing.unpack(xp, view.data()), view.count)
 
     def for_evaluation(self, num_episodes: int) -> Spec:
@@ -113,7 +117,7 @@ class _ActionsSpec(Spec):
     def with_fixed_shapes(self) -> Spec:
         return self._holding(self.packing)
 
-    def with_shapes_from(self, field: Any) -> Spec:
+    def with_shapes_from(self, field: Nest) -> Spec:
         form = tuple((path, tuple(a.shape[1:]), type(a), a.dtype) for path, a in with_paths(field))
         if form in self.accepted:
             return self
@@ -197,7 +201,8 @@ class ActionFrequencyMetric(BuiltinMetric, TFMultiMetricStepMetric):
 
 
 class _FrequencySpec(Spec):
-    def value(self, xp: Arrays, view: Any) -> Value:
+    def value(self, xp: Arrays, view: View) -> Value:
+        assert not isinstance(view, Summary)
         count, by_action = self._frequencies().of(view) if isinstance(view, Samples) else view
         steps = xp.cast(count, tf.float64)
         is_whole = xp.equal(xp.reduce(Operation.SUM, by_action), steps)
@@ -214,7 +219,7 @@ class _FrequencySpec(Spec):
         return Frequencies(self.details["num_actions"])
 
 
-def _indices(xp: Arrays, action: Any) -> Array:
+def _indices(xp: Arrays, action: Nest) -> Array:
     is_scalar = isinstance(action, DENSE) and math.prod(n or 2 for n in action.shape[1:]) == 1
     if not is_scalar or tf.as_dtype(action.dtype).is_floating:
         raise ValueError(

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from tfmetrics.config import configurable
 from tfmetrics.core.accumulators import Latest, Moments
 from tfmetrics.core.arrays import align
+from tfmetrics.core.nests import Nest
 from tfmetrics.core.rules import Rule
 from tfmetrics.core.signals import PerStep, Source, UserFunction, summed
 from tfmetrics.core.spec import Spec
@@ -32,7 +32,7 @@ class RegretMetric(BuiltinMetric):
 
     def __init__(
         self,
-        baseline_reward_fn: Callable[[Any], Any],
+        baseline_reward_fn: Callable[[Nest], Nest],
         name: str = "RegretMetric",
         dtype: tf.DType = tf.float32,
         *,
@@ -57,7 +57,7 @@ class SuboptimalArmsMetric(BuiltinMetric):
 
     def __init__(
         self,
-        baseline_action_fn: Callable[[Any], Any],
+        baseline_action_fn: Callable[[Nest], Nest],
         name: str = "SuboptimalArmsMetric",
         dtype: tf.DType = tf.float32,
         *,
@@ -74,12 +74,14 @@ def _spec(source: Source, cumulative: bool, dtype: tf.DType) -> Spec:
     return Spec(signal, Latest(has_spread=False), MEAN, number_type(dtype))
 
 
-def _source(label: str, compare: Any, argument: str, baseline: Any) -> Source:
+def _source(
+    label: str, compare: Callable[..., tf.Tensor], argument: str, baseline: Callable[[Nest], Nest]
+) -> Source:
     function = functools.partial(compare, function_of(argument, baseline, "observations"))
     return Source(label, UserFunction(argument, function), summed)
 
 
-def _regret(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
+def _regret(baseline: Callable[[Nest], Nest], rows: Trajectory) -> tf.Tensor:
     reward = rows.reward
     if isinstance(reward, Mapping):
         reward = reward.get("reward", reward)
@@ -90,7 +92,7 @@ def _regret(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
     return _row_means(_like(reward, baseline(rows.observation)) - tf.cast(reward, tf.float64))
 
 
-def _misses(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
+def _misses(baseline: Callable[[Nest], Nest], rows: Trajectory) -> tf.Tensor:
     if not isinstance(rows.action, tf.Tensor):
         raise ValueError(f"SuboptimalArmsMetric needs one array of actions, but got {rows.action}.")
     differs = tf.not_equal(
@@ -99,7 +101,7 @@ def _misses(baseline: Callable[[Any], Any], rows: Trajectory) -> tf.Tensor:
     return _row_means(tf.cast(differs, tf.float64))
 
 
-def _like(actual: tf.Tensor, baseline: Any) -> tf.Tensor:
+def _like(actual: tf.Tensor, baseline: Nest) -> tf.Tensor:
     """Broadcasts only the baseline, row by row, so that `[B]` and `[B, 1]` never make `[B, B]`."""
     baseline = tf.cast(tf.convert_to_tensor(baseline, dtype_hint=tf.float64), tf.float64)
     if (baseline.shape.rank or 0) > actual.shape.rank:

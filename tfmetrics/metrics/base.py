@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfmetrics.core.arrays import Arrays
+from tfmetrics.core.nests import Nest
 from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.spec import Value
 from tfmetrics.core.transitions import Axes, standardised
@@ -18,6 +19,7 @@ from tfmetrics.engine import (
 )
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.fork import check_tensorflow_runs
+from tfmetrics.trajectory import TrajectoryLike
 
 
 class TFStepMetric(tf.Module):
@@ -84,7 +86,7 @@ class TFStepMetric(tf.Module):
         """The name in logs and summaries."""
         return self._metric_name
 
-    def call(self, trajectory: Any) -> Any:
+    def call(self, trajectory: TrajectoryLike) -> TrajectoryLike:
         """Updates the variables. Define this in a subclass, where it runs as a `tf.function`.
 
         A rollout calls it once for each step. In a `MetricSet`, it may not read the other members.
@@ -98,7 +100,7 @@ class TFStepMetric(tf.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} must define call().")
 
-    def result(self) -> Any:
+    def result(self) -> Nest:
         """Computes the metric's value.
 
         Returns:
@@ -107,7 +109,7 @@ class TFStepMetric(tf.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} must define result().")
 
-    def reset(self) -> Any:
+    def reset(self) -> tf.Operation | None:
         """Clears counts and finished episodes. Episodes in progress keep their running totals.
 
         Returns:
@@ -140,7 +142,7 @@ class TFStepMetric(tf.Module):
         self.__handle__.check_not_owned()
         return self._step(*args, **kwargs)
 
-    def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
+    def update_rollout(self, rollout: TrajectoryLike, time_major: bool = True) -> TrajectoryLike:
         """Updates the metric with `T` steps at once. Up to rounding, this equals `T` calls.
 
         Args:
@@ -162,7 +164,9 @@ class TFStepMetric(tf.Module):
 
     @tf.autograph.experimental.do_not_convert
     def tf_summaries(
-        self, train_step: Any = None, step_metrics: Iterable["TFStepMetric"] = ()
+        self,
+        train_step: int | tf.Tensor | tf.Variable | None = None,
+        step_metrics: Iterable["TFStepMetric"] = (),
     ) -> list[tf.Tensor]:
         """Writes the result with `tf.summary`. A metric that has no episode yet writes nothing.
 
@@ -183,7 +187,7 @@ class TFStepMetric(tf.Module):
         return scalars(xp, self.name, *value)
 
     @tf.autograph.experimental.do_not_convert
-    def _feed(self, trajectory: Any, axes: Axes) -> Any:
+    def _feed(self, trajectory: TrajectoryLike, axes: Axes) -> TrajectoryLike:
         if axes is Axes.STEP:
             return self._step(trajectory)
         self._check_caller()
@@ -209,7 +213,7 @@ class TFStepMetric(tf.Module):
         return result
 
     @tf.function(autograph=False, reduce_retracing=True)
-    def _traced_rollout(self, rollout: Any, time_major: bool) -> None:
+    def _traced_rollout(self, rollout: TrajectoryLike, time_major: bool) -> None:
         for_each_step(self._traced_call, rollout, Axes.of_rollout(time_major))
 
     def _check_variables_merge(self) -> None:

@@ -3,21 +3,24 @@
 import functools
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from tfmetrics import engine
 from tfmetrics.config import within_memory_limit
+from tfmetrics.core.nests import Nest
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.transitions import Axes
 from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.distribute import Replicas
 from tfmetrics.runtime.tf_private import Checkpointed, Saver
+from tfmetrics.trajectory import TrajectoryLike
 
 SAVED_NAMES = ("state", "environment_steps", "number_episodes")
 
+_Function = TypeVar("_Function")
 BufferSize = int | str | None
 
 
@@ -48,17 +51,17 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
         tracing.set_untracked(self, "_savers", self._make_savers())
 
     @functools.cached_property
-    def buffer(self) -> Any:
+    def buffer(self) -> engine.TFDeque | dict[str, engine.TFDeque] | None:
         return engine.buffer_of(self._builtin)
 
-    def __call__(self, trajectory: Any) -> Any:
+    def __call__(self, trajectory: TrajectoryLike) -> TrajectoryLike:
         return self.__handle__.observe(trajectory, Axes.STEP)
 
-    def call(self, trajectory: Any) -> Any:
+    def call(self, trajectory: TrajectoryLike) -> TrajectoryLike:
         handle = self._builtin if self.__handle__.call else self.__handle__
         return handle.observe(trajectory, Axes.STEP)
 
-    def result(self) -> Any:
+    def result(self) -> Nest:
         return engine.results_of(self._builtin.group, [self._builtin.state])[0]
 
     def count(self) -> tf.Tensor:
@@ -75,7 +78,7 @@ class BuiltinMetric(TFStepMetric, Checkpointed):
             return {f"variable_{index}": variable for index, variable in enumerate(self._variables)}
         return self._savers
 
-    def _child_to_restore(self, name: str) -> Any:
+    def _child_to_restore(self, name: str) -> object:
         if name in ("_np_state", "_py_metric"):
             raise ValueError(
                 f"The checkpoint for {self.name} was saved by one of TF-Agents' NumPy metrics, and "
@@ -109,7 +112,7 @@ class _Variables(Sequence[tf.Variable]):
         return len(self[:])
 
 
-def number_type(dtype: Any) -> tf.DType:
+def number_type(dtype: tf.DType) -> tf.DType:
     """`dtype` as a floating or integer type. TensorFlow would take a stray size for one."""
     try:
         known = None if isinstance(dtype, numbers.Number) else tf.as_dtype(tf.as_dtype(dtype).name)
@@ -120,7 +123,7 @@ def number_type(dtype: Any) -> tf.DType:
     return known
 
 
-def function_of(argument: str, function: Any, of: str = "a trajectory") -> Any:
+def function_of(argument: str, function: _Function, of: str = "a trajectory") -> _Function:
     if not callable(function):
         raise ValueError(f"{argument} must be a function of {of}, not {function!r}.")
     return function

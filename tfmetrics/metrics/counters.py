@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfmetrics.config import drop_in
-from tfmetrics.core.accumulators import Count, CountView, Moments
+from tfmetrics.core.accumulators import Count, Moments, View
 from tfmetrics.core.arrays import Arrays
-from tfmetrics.core.nests import is_tensor
+from tfmetrics.core.nests import Nest, is_tensor
 from tfmetrics.core.series import Series, scalars
 from tfmetrics.core.signals import Counted
 from tfmetrics.core.spec import Spec, Value
@@ -21,13 +21,15 @@ _REMAINDER = "remainder"
 
 
 class _CountSpec(Spec):
+    can_mislead = False
+
     accumulator: Count
 
-    def value(self, xp: Arrays, view: CountView) -> Value:
+    def value(self, xp: Arrays, view: View) -> Value:
         shown = view.count if self.dtype is tf.int64 else self.accumulator.split(xp, view.count)[0]
         return Value(shown, view.count)
 
-    def result(self, value: Value) -> Any:
+    def result(self, value: Value) -> Nest:
         is_known = self.dtype is not tf.int64 and not is_tensor(value.count)
         if is_known and value.count > self.dtype.max:
             raise ValueError(

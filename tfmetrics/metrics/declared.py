@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfmetrics.config import configurable, one_of, positive_int, within_memory_limit
 from tfmetrics.core.accumulators import Moments
 from tfmetrics.core.arrays import Operation
+from tfmetrics.core.nests import Nest
 from tfmetrics.core.signals import (
     FOLDS,
     REWARD,
@@ -30,8 +31,8 @@ from tfmetrics.trajectory import Trajectory
 STATISTICS = ("mean", "std", "max", "min")
 RETURN = PerEpisode(REWARD)
 
-Quantity = str | Callable[[Trajectory], Any]
-Reduction = str | Callable[[tf.Tensor], Any]
+Quantity = str | Callable[[Trajectory], Nest]
+Reduction = str | Callable[[tf.Tensor], tf.Tensor]
 
 
 @configurable
@@ -119,13 +120,13 @@ def window(buffer_size: Any, shape: tuple[int, ...] = ()) -> Window:
     return Window(within_memory_limit("buffer_size", size, 8 * math.prod(shape)), shape)
 
 
-def info_key(argument: str, key: Any) -> str:
+def info_key(argument: str, key: object) -> str:
     if not isinstance(key, str) or not key:
         raise ValueError(f"{argument} must be a key of the info, but is {key!r}.")
     return key
 
 
-def _source(of: Any) -> Source:
+def _source(of: Quantity) -> Source:
     if callable(of):
         return Source("custom", UserFunction("of", of), summed)
     if isinstance(of, str) and (of == "reward" or (of.startswith("info/") and of != "info/")):
@@ -135,7 +136,9 @@ def _source(of: Any) -> Source:
     )
 
 
-def _spec(signal: Signal, statistic: Any, buffer_size: BufferSize, dtype: tf.DType) -> Spec:
+def _spec(
+    signal: Signal, statistic: Reduction | Statistic, buffer_size: BufferSize, dtype: tf.DType
+) -> Spec:
     if not isinstance(statistic, Statistic):
         name = "apply" if callable(statistic) else one_of("statistic", statistic, STATISTICS)
         statistic = Statistic(name, (statistic,) if callable(statistic) else ())

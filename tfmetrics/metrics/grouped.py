@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.config import configurable, within_memory_limit
-from tfmetrics.core.accumulators import Moments
+from tfmetrics.core.accumulators import Moments, View
 from tfmetrics.core.arrays import Array, Arrays, Operation
 from tfmetrics.core.info import InfoValues
 from tfmetrics.core.series import Series, scalars
@@ -17,7 +17,7 @@ from tfmetrics.core.signals import Info, PerEpisode, Source
 from tfmetrics.core.spec import Spec, Value
 from tfmetrics.core.statistics import MEAN, Samples
 from tfmetrics.core.windows import Window
-from tfmetrics.engine import BuiltinHandle, handle_of
+from tfmetrics.engine import BuiltinHandle, Metric, handle_of
 from tfmetrics.metrics.builtin import BuiltinMetric
 from tfmetrics.metrics.declared import StepMetric, info_key
 from tfmetrics.runtime import tracing
@@ -46,8 +46,8 @@ class GroupedMetric(BuiltinMetric):
 
     def __init__(
         self,
-        metric: Any,
-        groups: Iterable[Any],
+        metric: Metric,
+        groups: Iterable[object],
         by: str | Sequence[int] = "task",
         name: str | None = None,
         *,
@@ -97,7 +97,7 @@ class GroupedMetric(BuiltinMetric):
 
 
 class _GroupedSpec(Spec):
-    def value(self, xp: Arrays, view: Any) -> Value:
+    def value(self, xp: Arrays, view: View) -> Value:
         counts, names = view.count[:-1], [*self.signal.groups, MACRO]
         total = xp.reduce(Operation.SUM, counts)
 
@@ -112,14 +112,10 @@ class _GroupedSpec(Spec):
             results = [tf.nest.pack_sequence_as(nest, list(of_group)) for of_group in leaves]
         else:
             results = by_name(nest)
-        return Value(
-            *(
-                dict(zip(names, each, strict=True))
-                for each in (results, [*xp.unstack(counts), total])
-            )
-        )
+        all_counts = [*xp.unstack(counts), total]
+        return Value(*(dict(zip(names, each, strict=True)) for each in (results, all_counts)))
 
-    def warning(self, view: Any) -> str | None:
+    def warning(self, view: View) -> str | None:
         if not (isinstance(self.signal.by, Source) and view.count[-1]):
             return None
         return (

@@ -1,18 +1,20 @@
 """Many metrics as one observer."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import tensorflow as tf
 
 from tfmetrics import engine
 from tfmetrics.config import configurable
+from tfmetrics.core.nests import Nest
 from tfmetrics.core.transitions import Axes
 from tfmetrics.engine import Metric
 from tfmetrics.metrics.builtin import SAVED_NAMES
 from tfmetrics.metrics.counters import SeedCounts
 from tfmetrics.runtime import tracing
 from tfmetrics.runtime.tf_private import Checkpointed, is_trackable
+from tfmetrics.trajectory import TrajectoryLike
 
 
 @configurable
@@ -49,7 +51,7 @@ class MetricSet(Checkpointed):
     """
 
     def __init__(
-        self, metrics: Iterable[Any], name: str = "MetricSet", *, whole_games: bool | None = None
+        self, metrics: Iterable[Metric], name: str = "MetricSet", *, whole_games: bool | None = None
     ) -> None:
         super().__init__(name=tracing.module_name(name))
         if not isinstance(metrics, Iterable):
@@ -65,23 +67,23 @@ class MetricSet(Checkpointed):
             return name_or_metric in self._metrics
         return any(metric is name_or_metric for metric in self)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Metric]:
         return iter(self._metrics.values())
 
     def __len__(self) -> int:
         return len(self._metrics)
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Metric:
         return self._metrics[name]
 
-    def __add__(self, other: Any) -> NoReturn:
+    def __add__(self, other: object) -> NoReturn:
         raise TypeError(
             "A MetricSet is not a list, and cannot be added to one. For TF-Agents' Actor, pass the "
             "set among `observers`, or pass a plain list of metrics that are in no set as "
             "`metrics`."
         )
 
-    def __call__(self, trajectory: Any) -> Any:
+    def __call__(self, trajectory: TrajectoryLike) -> TrajectoryLike:
         """Updates every member with one step.
 
         Args:
@@ -92,7 +94,7 @@ class MetricSet(Checkpointed):
         """
         return self.__group__.observe(trajectory)
 
-    def update_rollout(self, rollout: Any, time_major: bool = True) -> Any:
+    def update_rollout(self, rollout: TrajectoryLike, time_major: bool = True) -> TrajectoryLike:
         """Updates every member with `T` steps at once.
 
         Args:
@@ -104,7 +106,7 @@ class MetricSet(Checkpointed):
         """
         return self.__group__.observe(rollout, Axes.of_rollout(time_major))
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> dict[str, Nest]:
         """Reads every member. No other thread's update falls between two built-in members' reads.
 
         Returns:
@@ -134,7 +136,9 @@ class MetricSet(Checkpointed):
 
     @tf.autograph.experimental.do_not_convert
     def tf_summaries(
-        self, train_step: Any = None, step_metrics: Iterable[Any] = ()
+        self,
+        train_step: int | tf.Tensor | tf.Variable | None = None,
+        step_metrics: Iterable[Metric] = (),
     ) -> list[tf.Tensor]:
         """Writes every member's result with `tf.summary`, as `TFStepMetric.tf_summaries` does.
 
@@ -153,7 +157,7 @@ class MetricSet(Checkpointed):
     def _repr_html_(self) -> str:
         return engine.results_as_html(self)
 
-    def _children_to_save(self, is_export: bool) -> Mapping[str, Any]:
+    def _children_to_save(self, is_export: bool) -> Mapping[str, object]:
         """By name, so that their order does not matter."""
         children = {}
         for name, metric in engine.with_companions(self.__members__.handles).items():
@@ -164,7 +168,7 @@ class MetricSet(Checkpointed):
                 children.update({f"{name}/{index}": variable for index, variable in variables})
         return children
 
-    def _child_to_restore(self, name: str) -> Any:
+    def _child_to_restore(self, name: str) -> object:
         child = self._children_to_save(is_export=False).get(name)
         if child is None and name in ("0", "metrics"):  # TF-Agents' MetricsGroup has the second.
             raise ValueError(

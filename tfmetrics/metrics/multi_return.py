@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfmetrics.config import drop_in, within_memory_limit
+from tfmetrics.core.accumulators import CountView, View
 from tfmetrics.core.arrays import Array, Arrays
-from tfmetrics.core.nests import with_paths
+from tfmetrics.core.nests import Nest, with_paths
 from tfmetrics.core.packing import Packing, pack
 from tfmetrics.core.signals import PerEpisode, Source
 from tfmetrics.core.spec import Spec
@@ -33,7 +34,7 @@ class AverageReturnMultiMetric(BuiltinMetric, TFMultiMetricStepMetric):
 
     def __init__(
         self,
-        reward_spec: Any,
+        reward_spec: Nest,
         name: str = "AverageReturnMultiMetric",
         prefix: str = "Metrics",
         dtype: tf.DType = tf.float32,
@@ -52,7 +53,7 @@ class AverageReturnMultiMetric(BuiltinMetric, TFMultiMetricStepMetric):
         tracing.set_untracked(self, "_metric_names", _names(reward_spec))
 
 
-def _packing_of(reward_spec: Any, dtype: tf.DType) -> Packing:
+def _packing_of(reward_spec: Nest, dtype: tf.DType) -> Packing:
     def of_result(spec: Any) -> tf.TensorSpec:
         is_spec = hasattr(spec, "shape") and hasattr(spec, "dtype")
         if not (is_spec and tf.TensorShape(spec.shape).is_fully_defined()):
@@ -67,7 +68,7 @@ def _packing_of(reward_spec: Any, dtype: tf.DType) -> Packing:
     )
 
 
-def _packed(packing: Packing, xp: Arrays, reward: Any) -> Array:
+def _packed(packing: Packing, xp: Arrays, reward: Nest) -> Array:
     shapes = {path: list(leaf.shape[1:]) for path, leaf in with_paths(reward)}
     if shapes != packing.shapes():
         raise ValueError(
@@ -77,11 +78,12 @@ def _packed(packing: Packing, xp: Arrays, reward: Any) -> Array:
     return pack(xp, reward)
 
 
-def _means(packing: Packing, xp: Arrays, view: Any, dtype: tf.DType) -> Any:
+def _means(packing: Packing, xp: Arrays, view: View, dtype: tf.DType) -> Nest:
+    assert not isinstance(view, CountView)
     return packing.unpack(xp, view.mean())
 
 
-def _names(reward_spec: Any) -> list[str]:
+def _names(reward_spec: Nest) -> list[str]:
     """Each spec's own name if it has one that no other has, else its key or position."""
     leaves = list(with_paths(reward_spec))
     given = [getattr(spec, "name", None) for _, spec in leaves]

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfmetrics.config import configurable, drop_in, fraction, one_of
 from tfmetrics.core.arrays import Array, Arrays
 from tfmetrics.core.info import InfoValues
-from tfmetrics.core.nests import DENSE
+from tfmetrics.core.nests import DENSE, Nest
 from tfmetrics.core.packing import pack
 from tfmetrics.core.signals import (
     FOLDS,
@@ -118,7 +118,7 @@ class AverageEpisodeLengthMetric(_Preset):
     _default_name, _signal = "AverageEpisodeLength", PerEpisode(None)
 
 
-def _truncated(xp: Arrays, discount: Any) -> Array:
+def _truncated(xp: Arrays, discount: Nest) -> Array:
     return any_nonzero(xp, discount if isinstance(discount, DENSE) else pack(xp, discount))
 
 
@@ -211,7 +211,7 @@ class SuccessRateMetric(_Preset):
         batch_size: int | None = None,
         buffer_size: BufferSize = 10,
         *,
-        predicate: Callable[[Trajectory], Any] | None = None,
+        predicate: Callable[[Trajectory], Nest] | None = None,
         key: str = SUCCESS_KEY,
         when: str = "last",
         whole_games: bool | None = None,
@@ -286,7 +286,7 @@ class EpisodeSumMetric(_Preset):
 
     def __init__(
         self,
-        per_step: Callable[[Trajectory], Any],
+        per_step: Callable[[Trajectory], Nest],
         name: str = "EpisodeSum",
         prefix: str = "Metrics",
         dtype: tf.DType = tf.float32,
@@ -311,7 +311,7 @@ def _given_flags(xp: Arrays, info: InfoValues) -> Array:
     return flags if info.present is None else flags & info.present
 
 
-def _single_flags(xp: Arrays, holds: Any) -> Array:
+def _single_flags(xp: Arrays, holds: Nest) -> Array:
     if tf.nest.is_nested(holds) or math.prod(size or 2 for size in holds.shape[1:]) != 1:
         raise ValueError(
             f"predicate must return one value for each environment, but returned {holds}."

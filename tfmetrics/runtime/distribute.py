@@ -71,7 +71,7 @@ class Replicas:
         """Those of the strategy in whose scope this is called."""
         return cls(tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Replicas":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Replicas":
         return self
 
     def each(self, function: Callable[[int], _T]) -> list[_T]:

@@ -3,16 +3,15 @@
 import contextlib
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.arrays import HOST, Arrays
 from tfmetrics.core.graph_arrays import GraphArrays
-from tfmetrics.core.nests import as_arrays
+from tfmetrics.core.nests import Nest, as_arrays
 from tfmetrics.runtime import tf_private
-from tfmetrics.trajectory import Trajectory
+from tfmetrics.trajectory import Trajectory, TrajectoryLike
 
 _NUMPY = np.ndarray, np.generic
 
@@ -48,7 +47,7 @@ def in_order(write: Callable[[], object]) -> tf.Operation | None:
     return tf.function(lambda: (write(), tf.constant(True))[1], autograph=False)().op
 
 
-def after(operation: tf.Operation, trajectory: Any) -> Any:
+def after(operation: tf.Operation, trajectory: TrajectoryLike) -> TrajectoryLike:
     """The trajectory as tensors whose evaluation runs `operation`, for a v1 graph."""
     if not isinstance(trajectory, tuple):
         trajectory = Trajectory(
@@ -68,7 +67,7 @@ def refuse_vectorized_map() -> None:
         )
 
 
-def as_tensors(nest: Any) -> Any:
+def as_tensors(nest: Nest) -> Nest:
     """A nest of arrays or tensors, as tensors. None stays as it is."""
     if isinstance(nest, _NUMPY):
         return tf_private.tensor(np.asarray(nest)) if tf.executing_eagerly() else tf.constant(nest)
@@ -88,11 +87,11 @@ def module_name(name: str) -> str:
     return re.sub(r"^(?![A-Za-z])", "m", re.sub(r"\W", "_", name, flags=re.ASCII))
 
 
-def set_untracked(module: tf.Module, name: str, value: Any) -> None:
+def set_untracked(module: tf.Module, name: str, value: object) -> None:
     """Sets an attribute that checkpoints do not follow and that TensorFlow does not wrap."""
     object.__setattr__(module, name, value)
 
 
-def outside_graphs() -> contextlib.AbstractContextManager[Any]:
+def outside_graphs() -> contextlib.AbstractContextManager[object]:
     """`tf.init_scope`, which is slow to enter, only where it is needed."""
     return contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()

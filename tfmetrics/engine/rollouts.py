@@ -8,16 +8,16 @@ import tensorflow as tf
 from tfmetrics.core.arrays import Array, Arrays, Size
 from tfmetrics.core.transitions import Axes, Batch, Transitions, covers, standardised, step_type_of
 from tfmetrics.runtime import tracing
-from tfmetrics.trajectory import TrajectoryLike
+from tfmetrics.trajectory import Trajectory, TrajectoryLike
 
 
 def steps_of(
     xp: Arrays, rollout: TrajectoryLike, batch: Batch
-) -> tuple[Size, Callable[[Array], TrajectoryLike]]:
+) -> tuple[Size, Callable[[Array], Trajectory]]:
     """The number of steps, and a function that gives one, shaped as the caller's own would be."""
     rollout, axis = standardised(rollout), batch.time_axis or 0
 
-    def step_at(time: Array) -> TrajectoryLike:
+    def step_at(time: Array) -> Trajectory:
         def at_time(leaf: object) -> object:
             if not (isinstance(leaf, np.ndarray | tf.Tensor) and covers(batch.shape, leaf)):
                 return leaf
@@ -29,7 +29,7 @@ def steps_of(
 
 
 def for_each_step(
-    observe: Callable[[TrajectoryLike], object], rollout: TrajectoryLike, axes: Axes
+    observe: Callable[[Trajectory], object], rollout: TrajectoryLike, axes: Axes
 ) -> None:
     """Calls `observe` with each step. In a graph, this is one loop."""
     xp = tracing.arrays()

@@ -79,6 +79,17 @@ def test_quick_iterations_that_together_overfill_the_ring_lose_no_episode(tmp_pa
     assert len(pd.read_csv(tmp_path / "episodes.csv")["return"].dropna()) == 2048 * 66
 
 
+def test_a_save_between_quick_iterations_covers_their_episodes(tmp_path, monkeypatch):
+    monkeypatch.setattr(run_metrics, "_SECONDS_BETWEEN_READS", np.inf)
+    for num_steps in (30, 60):
+        env = Clock(np.ones(2, np.int64))
+        with tfm.Run(tmp_path, num_steps, save_every=10) as run:
+            steps, recorder = tf.function(env.steps), tfm.Recorder(run.metrics, "same_step")
+            for _ in run:
+                steps(recorder, 5)
+    assert pd.read_csv(tmp_path / "episodes.csv")["step"].tolist() == sorted([*range(2, 61, 2)] * 2)
+
+
 def test_more_episodes_in_an_iteration_than_can_wait_leave_a_mark(tmp_path, caplog):
     env = Clock(np.ones(2048, np.int64))
     with tfm.Run(tmp_path, 1) as run:

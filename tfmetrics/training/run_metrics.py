@@ -125,7 +125,8 @@ class RunEpisodes(EpisodeFeed):
     def end_iteration(self, episodes: int) -> None:
         """Takes in the episodes that graphs have ended, unless they are few and can wait."""
         self._num_waiting += episodes * (self._group.seeds or 1)
-        if (now := time.monotonic()) >= self._next_read or self._num_waiting >= _MOST_WAITING:
+        is_due = (now := time.monotonic()) >= self._next_read or self._num_waiting >= _MOST_WAITING
+        if is_due or not self._is_followed:  # Or else a save would not ask for those that wait.
             self._next_read, self._num_waiting = now + _SECONDS_BETWEEN_READS, 0
             with self._group.holding():
                 self._update(lambda: None)

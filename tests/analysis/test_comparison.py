@@ -61,11 +61,19 @@ def test_the_seed_alone_decides_the_intervals():
 
 
 @pytest.mark.parametrize(("shape", "enough"), [((1, 20), False), ((9,), False), ((5, 2), True)])
-def test_too_few_seeds(shape, enough, recwarn):
+def test_too_few_seeds_give_a_warning(shape, enough, recwarn):
     method = compare({"a": np.full(shape, 0.5)}, resamples=100)["methods"]["a"]
     assert method["enough_seeds"] == enough
     assert any("too few seeds" in str(warning.message) for warning in recwarn) != enough
     assert np.isnan(method["iqm"]["low"]) == (shape[0] == 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "needed"), [((6,), "10 on a single task"), ((4, 3), "5 on each task")]
+)
+def test_the_warning_says_how_many_seeds_are_needed(shape, needed):
+    with pytest.warns(UserWarning, match=f"A method needs {needed}"):
+        compare({"a": np.full(shape, 0.5)}, resamples=100)
 
 
 def test_at_the_shortest_run_nothing_is_extrapolated(tmp_path):

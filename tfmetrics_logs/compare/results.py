@@ -96,7 +96,7 @@ def describe(
     """Returns the intervals of each method's `raw` scores, and the bands of its `runs`."""
     scores = {name: _normalized(by_task, setup) for name, by_task in raw.items()}
     methods = {name: _method(setup, raw[name], scores[name], has_gap, boot) for name in raw}
-    _warn_of_few_seeds(methods)
+    _warn_of_few_seeds(methods, len(setup["tasks"]))
     ranking = sorted(methods, key=lambda name: -boot.sign * methods[name]["iqm"]["estimate"])
     thresholds, budgets = _thresholds(scores, boot.sign), scoring.budgets(runs, setup["at"])
 
@@ -149,16 +149,16 @@ def _normalized(scores: Scores, setup: Setup) -> Scores:
     return [(task - low) / (high - low) for task, (low, high) in zip(scores, bounds, strict=True)]
 
 
-def _warn_of_few_seeds(methods: Mapping[str, Method]) -> None:
+def _warn_of_few_seeds(methods: Mapping[str, Method], num_tasks: int) -> None:
     few = {name: own["seeds"] for name, own in methods.items() if not own["enough_seeds"]}
     if not few:
         return
     who = "Every method" if 1 < len(few) == len(methods) else ", ".join(map(str, few))
     verb = "have" if 1 < len(few) < len(methods) else "has"
     counts = " to ".join(map(str, sorted({min(few.values()), max(few.values())})))
+    needed = f"{_MIN_SEEDS} on each task" if num_tasks > 1 else f"{_MIN_RUNS} on a single task"
     printable.warn(
-        f"{who} {verb} too few seeds to say ({counts}). "
-        f"Each needs {_MIN_SEEDS} seeds a task, and {_MIN_RUNS} runs over all its tasks.",
+        f"{who} {verb} too few seeds to say ({counts}). A method needs {needed}.",
         stacklevel=4,
     )
 

@@ -60,7 +60,7 @@ def test_cleared_items_leave_no_trace():
     assert deque.mean() == deque.max() == -np.inf
 
 
-def test_more_than_two_to_the_31_items():
+def test_the_count_of_items_may_pass_two_to_the_31():
     deque = tfm.TFDeque(3, tf.int32)
     deque.variables[0].assign(2**31 - 2)  # A multiple of 3.
     deque.extend([1, 2, 3, 4])
@@ -81,7 +81,7 @@ def test_every_method_compiles_with_xla():
     assert results[-1][1:] == (3, 3)
 
 
-def test_checkpoint(tmp_path):
+def test_a_restored_deque_goes_on_in_order(tmp_path):
     saved, restored = tfm.TFDeque(3, tf.float32), tfm.TFDeque(3, tf.float32)
     saved.extend([1, 2, 3, 4])
     path = tf.train.Checkpoint(deque=saved).save(tmp_path / "deque")
@@ -128,7 +128,7 @@ def test_a_reader_never_sees_a_torn_buffer():
 
 
 @pytest.mark.parametrize("num_selected", [0, 2, 5])
-def test_a_boolean_mask_under_xla(num_selected):
+def test_extend_takes_a_dynamic_length_under_xla(num_selected):
     deque, items = tfm.TFDeque(3, tf.float32), tf.range(6.0)
     extend = tf.function(lambda x, mask: deque.extend(tf.boolean_mask(x, mask)), jit_compile=True)
     for _ in range(2):

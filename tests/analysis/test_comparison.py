@@ -119,7 +119,7 @@ def test_tasks_bounds_and_the_figure(tmp_path, tasks, figures):
         compare({"a": tasks}, resamples=100)
 
 
-def test_faulty_sets_of_runs(tmp_path, tasks):
+def test_faulty_sets_of_runs_are_refused(tmp_path, tasks):
     def refused(message, methods, **options):
         with pytest.raises(ValueError, match=message):
             compare(methods, resamples=100, **options)

@@ -149,7 +149,7 @@ def test_a_file_without_numbers_is_refused(tmp_path, content):
         load(write(tmp_path / "a.csv", content))
 
 
-def test_limits(tmp_path, monkeypatch):
+def test_a_line_or_a_file_past_its_limit_is_refused(tmp_path, monkeypatch):
     path = write(tmp_path / "a.csv", "a,b\n1,2\n" + "1" * (growing.MAX_LINE_CHARACTERS + 1) + "\n")
     with pytest.raises(ValueError, match="line 3: longer than the limit of 1,048,576"):
         load(path)
@@ -158,7 +158,7 @@ def test_limits(tmp_path, monkeypatch):
         load(path)
 
 
-def test_what_first_comes_after_the_first_megabyte(tmp_path):
+def test_late_floats_gaps_and_text_are_read_like_early_ones(tmp_path):
     start = "step,a,note\n" + "".join(f"{i},{i % 7},{'x' * 90}\n" for i in range(10_400))
     long_note = '"' + "line\n" * 10_000 + '"'  # It spans the end of the first block.
     start += f"10400,1,{long_note}\n" + "".join(

@@ -28,7 +28,7 @@ def events(folder, value, marked_start=None, **steps):
     return path
 
 
-def test_a_second_run_in_one_event_file(tmp_path):
+def test_two_runs_in_one_event_file_load_but_do_not_compare(tmp_path):
     log = events(tmp_path, 1, **{"return": [1, 2, 3, 1, 2]})
     assert load(log)["return"].axes["steps"].tolist() == [1, 2, 3, 1, 2]
     with pytest.raises(ValueError, match="its steps start over"):
@@ -41,7 +41,7 @@ def test_a_start_at_step_0_abandons_earlier_files(tmp_path):
     assert values(tmp_path) == {"b": [2]}
 
 
-def test_a_key_with_its_own_counter_that_starts_over(tmp_path):
+def test_a_key_whose_own_counter_starts_over_keeps_both_parts(tmp_path):
     events(tmp_path, 1, a=[10, 20, 30], own=[0, 1], setting=[0])
     events(tmp_path, 2, a=[20, 30, 40], own=[0, 1], setting=[0])
     assert values(tmp_path) == {"a": [1, 2, 2, 2], "own": [1, 1, 2, 2], "setting": [2]}

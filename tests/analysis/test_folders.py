@@ -40,7 +40,7 @@ def test_simple_values_agree_with_tensorboard(tmp_path):
         assert series.axes["steps"].tolist() == [event.step for event in accumulator.Scalars(tag)]
 
 
-def test_tensor_scalars_of_a_resumed_run(tmp_path):
+def test_a_later_event_file_replaces_the_steps_it_repeats(tmp_path):
     write_events(tmp_path, [("a", 1, 1), ("a", 2, 2), ("a", 3, 3)])
     (first,) = tmp_path.iterdir()
     first.rename(tmp_path / "z.tfevents")  # By name, the older file now comes last.
@@ -55,7 +55,7 @@ def test_event_subfolders_are_categories(tmp_path):
     assert (values(tmp_path)["train/a"], values(tmp_path)["eval/a"]) == ([1], [2])
 
 
-def test_cut_and_damaged_event_files(tmp_path):
+def test_a_damaged_tail_of_an_event_file_is_skipped(tmp_path):
     data = EVENTS.read_bytes()
     with pytest.warns(UserWarning, match="unfinished"):
         cut = values(write(tmp_path / "cut", data[:-3]))
@@ -86,7 +86,7 @@ def test_monitor_files_merge_by_time():
     assert np.diff(returns.axes["time"]) == pytest.approx(np.diff(expected["t"]), abs=1e-6)
 
 
-def test_monitors_with_different_starts_and_a_restarted_clock(tmp_path):
+def test_monitors_merge_despite_other_starts_and_a_restarted_clock(tmp_path):
     write(tmp_path / "0.monitor.csv", '#{"t_start": 100.0}\nr,l,t\n1,1,1\n3,1,8\n4,1,2\n')
     write(tmp_path / "1.monitor.csv", '#{"t_start": 105.0}\nR,L,T,won\n2,1,1,1\n,1,2,\n')
     write(tmp_path / "2.monitor.csv", '#{"t_start": 105.0}\nr,l,t\n')
@@ -102,7 +102,7 @@ def test_the_three_copies_of_sb3_count_once():
         assert values(SB3 / "progress.csv")[key] == pytest.approx(folder[key], rel=1e-6)
 
 
-def test_a_folder_of_ours(tmp_path):
+def test_our_folder_counts_copies_once_and_skips_other_files(tmp_path):
     write(tmp_path / "stats.jsonl", report(1, AverageReturn=1))
     copy = "format_version,category,step,time,AverageReturn\n1,train,1,0,1\n1,train,2,0,2\n"
     write(tmp_path / "stats.csv", copy)

@@ -53,6 +53,6 @@ def test_keys_a_split_table_and_a_log_without_steps():
         ("runs/*/*", {"keys": ["loss"]}, "No key 'loss' .* 'return'"),
     ],
 )
-def test_refusals(pattern, options, message):
+def test_bad_patterns_and_keys_are_refused(pattern, options, message):
     with pytest.raises(ValueError, match=message):
         to_frame(pattern, **options)

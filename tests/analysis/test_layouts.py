@@ -87,7 +87,7 @@ def test_flags_are_numbers_unless_among_text(tmp_path):
         ("Epoch", "Total Env Interacts"),
     ],
 )
-def test_the_names_of_steps(tmp_path, others, steps):
+def test_steps_come_from_the_best_known_column(tmp_path, others, steps):
     run = load(write(tmp_path / "a.csv", f"{others},{steps},a\n1,100,0\n2,300,0\n"))
     assert run["a"].axes["steps"].tolist() == [100, 300]
 
@@ -127,7 +127,7 @@ def test_compare_finds_the_return_unasked(run, score):
     assert result["methods"]["a"]["scores"] == [[score]]
 
 
-def test_properties(tmp_path):
+def test_properties_come_from_configs_and_logs(tmp_path):
     assert load(LAYOUTS / "rllib").properties == {"lr": 0.001, "model/fcnet_hiddens": [64, 64]}
     assert load(LAYOUTS / "spinup/progress.txt").properties == {"exp_name": "ppo", "seed": 0}
     assert load(LAYOUTS / "success").properties == {"env_id": "Reach"}
@@ -164,7 +164,7 @@ def test_a_table_of_several_runs_is_split():
     assert list(load_split(LAYOUTS / "wandb.csv", ["seed"])) == [str(LAYOUTS / "wandb.csv")]
 
 
-def test_splitting_json_and_a_row_of_no_run(tmp_path):
+def test_json_splits_by_a_label_and_a_row_without_one_is_refused(tmp_path):
     rows = [{"lr": lr, "step": step, "a": step * lr} for step in (2, 4) for lr in (0.5, 1)]
     runs = load_split(write(tmp_path / "a.json", json.dumps(rows, indent=1)), ["lr"]).values()
     assert [(run.properties["lr"], run["a"].values.tolist()) for run in runs] == [

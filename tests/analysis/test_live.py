@@ -47,7 +47,7 @@ def test_old_bytes_are_not_read_again(tmp_path, figures):
 
 
 @pytest.mark.parametrize("atomic", [True, False])
-def test_a_file_rewritten_with_a_wider_header(tmp_path, figures, atomic):
+def test_a_live_plot_follows_a_file_whose_header_widens(tmp_path, figures, atomic):
     log = write(tmp_path / "log", "format_version,category,step,time,a\n1,t,1,0,5\n")
     live = LivePlot(log, tmp_path / "a.png")
     live.redraw()

@@ -136,7 +136,7 @@ def test_markers_hold_in_every_part_of_a_split_log(tmp_path):
         (START + 1, [1, 2, 1, 1, 2, 2, 1]),
     ],
 )
-def test_a_later_event_file_without_a_marker(tmp_path, began, expected):
+def test_an_unmarked_later_event_file_loads_but_does_not_compare(tmp_path, began, expected):
     as_events(tmp_path / "a.tfevents", [(100, 1), (203, 1), (301, 1), (900, 1)])
     as_events(tmp_path / "b.tfevents", [(201, 2), (304, 2), (304, 2)], began)
     assert values(tmp_path)["return"] == expected

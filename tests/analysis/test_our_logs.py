@@ -28,7 +28,7 @@ CSV = f"""format_version,category,step,time,loss,'step,NumberOfEpisodes,'=cmd()
 @pytest.mark.parametrize(
     "log", [JSONL, CSV, CSV.replace(",train,20", ", train ,20")], ids=["jsonl", "csv", "padded"]
 )
-def test_reports(tmp_path, log):
+def test_reports_load_by_category_and_key(tmp_path, log):
     path = write(tmp_path / "log", log)
     expected = {
         "train/loss": [1, np.nan, 3.5],
@@ -76,7 +76,7 @@ def test_whole_json_needs_no_line_end(tmp_path):
     ],
     ids=range(9),
 )
-def test_faults(tmp_path, log, message):
+def test_a_faulty_log_is_refused_with_its_cause(tmp_path, log, message):
     with pytest.raises(ValueError, match=message):
         load(write(tmp_path / "log", log))
 
@@ -131,7 +131,7 @@ def test_a_resumed_run_that_reports_at_other_steps_replaces_the_killed_one(tmp_p
     assert series.values.tolist() == [1, 2, 2, 2, 1]
 
 
-def test_summary_of_the_largest_numbers(tmp_path):
+def test_a_summary_of_huge_numbers_does_not_overflow(tmp_path):
     log = "".join(
         report(step, a=a) for step, a in enumerate([1.5e308, 1.5e308, -1.5e308, -1.5e308])
     )
@@ -152,7 +152,7 @@ def test_a_long_log_is_read_alike_throughout(tmp_path):
             load(write(tmp_path / "log", log.replace(report(15_000, a=5000.0), fault + "\n")))
 
 
-def test_a_long_nested_log_of_another_tool(tmp_path):
+def test_a_long_nested_log_of_another_tool_is_flattened(tmp_path):
     rows = [
         {"step": i, "env": {"won": i % 2 == 0, "r": i or None}, "id": "x"} for i in range(50_000)
     ]

@@ -50,7 +50,7 @@ def test_an_unfinished_last_episode_is_no_death(tmp_path):
     assert compare({"a": tmp_path / "*"}, resamples=100)["cut_short"] == {}
 
 
-def test_one_missing_seed_of_130(tmp_path):
+def test_one_missing_seed_of_130_only_warns(tmp_path):
     scores = np.random.default_rng(0).random((2, 26, 5)).tolist()
     del scores[0][7][4]
     for name, by_task in zip("ab", scores, strict=True):

@@ -67,7 +67,7 @@ def test_a_line_and_a_band_for_each_method(draw, name, part, x, mode, style):
         assert set(band.get_paths()[0].vertices[:, 1]) == {*curve["low"], *curve["high"]}
 
 
-def test_aggregates(draw):
+def test_the_aggregates_figure_draws_each_interval(draw):
     result, panels = draw("aggregates", GAMES[:3])
     for name, panel in zip(["iqm", "mean", "median", "optimality_gap"], panels, strict=True):
         second = result["methods"][result["ranking"][1]]
@@ -97,7 +97,7 @@ def test_steps_are_written_short_with_no_factor_in_the_corner(tmp_path, figures,
     assert axis.get_offset_text().get_text() == ""
 
 
-def test_improvement(draw):
+def test_the_improvement_figure_puts_the_better_method_first(draw):
     result, (panel,) = draw("improvement", mode="min", target=0)
     assert panel.get_yticklabels()[0].get_text() == "method b < method a"
     assert panel.lines[1].get_xdata() == 1 - result["improvement"][0]["estimate"]

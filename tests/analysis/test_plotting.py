@@ -56,7 +56,7 @@ def test_runs_overlay_in_their_own_colours(tmp_path, figures):
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_choice_of_x(tmp_path, figures):
+def test_x_is_the_axis_asked_for_or_else_the_row(tmp_path, figures):
     with pytest.warns(UserWarning, match="no episodes for .*'time/fps'"):
         plot(SB3, tmp_path / "a.png", x="episodes", group=1)
     assert [panel.get_ylabel() for panel in figures[0].axes] == ["r", "l"]
@@ -103,7 +103,7 @@ def test_a_failed_save_leaves_the_old_figure_and_no_litter(tmp_path, monkeypatch
         ({"paths": []}, "paths must"),
     ],
 )
-def test_bad_arguments(tmp_path, options, message):
+def test_bad_arguments_are_named(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         plot(**{"paths": SB3, "out": tmp_path / "a.png", **options})
 

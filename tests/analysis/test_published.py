@@ -52,7 +52,7 @@ def scores(path, **options):
         (LAYOUTS / "started_over", {"repeats": "last"}, {"": [9]}),
     ],
 )
-def test_scores(path, options, expected):
+def test_published_files_give_their_scores(path, options, expected):
     assert scores(path, **options) == expected
 
 
@@ -69,7 +69,7 @@ def test_scores(path, options, expected):
         ("final_scores.csv", {"scale": {"b": 2}}, "scale names 'b'"),
     ],
 )
-def test_refusals(path, options, message):
+def test_unclear_published_files_are_refused(path, options, message):
     with pytest.raises(ValueError, match=message):
         scores(path, **options)
 
@@ -88,12 +88,12 @@ def test_refusals(path, options, message):
         ("curves_as_lists.json", "ys", [100, 300, 100, 200, 300], [-21, 10, -20, -5, 20]),
     ],
 )
-def test_series(path, key, steps, expected):
+def test_published_files_give_their_steps_and_values(path, key, steps, expected):
     series = load(PUBLISHED / path)[key]
     assert (list(series.axes.get("steps", [])), list(series.values)) == (steps, expected)
 
 
-def test_properties_and_labels():
+def test_published_files_give_their_properties_and_labels():
     assert load(PUBLISHED / "mlflow").properties == {"lr": 0.001}
     assert load(PUBLISHED / "sacred").properties == {"name": "qmix", "seed": 1}
     assert "events/EpRet" in load(PUBLISHED / "two_axes")
@@ -301,7 +301,7 @@ def test_more_tables_that_need_no_flag(tmp_path, name, text, expected):
         ("a.csv", "step,r\n,0\n5,1\n9,2\n" + "0,0\n5,1\n9,2\n" * 2, "its steps start over"),
     ],
 )
-def test_more_refusals(tmp_path, name, text, message):
+def test_tables_that_could_be_misread_are_refused(tmp_path, name, text, message):
     with pytest.raises(ValueError, match=message):
         scores(write(tmp_path / name, text))
 

@@ -47,7 +47,7 @@ def by_key(reports, prefix=""):
 @hypothesis.given(st.dictionaries(NAMES, REPORTS, min_size=1, max_size=2))
 @hypothesis.example({"a": [dict.fromkeys(AWKWARD, 1.0)]})
 @hypothesis.example({name: [{"a": 1.0}] for name in AWKWARD})
-def test_any_keys_categories_and_values(categories):
+def test_any_keys_categories_and_values_read_back(categories):
     expected = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -63,7 +63,7 @@ def test_any_keys_categories_and_values(categories):
 
 @SEEDED
 @hypothesis.given(st.dictionaries(NAMES, SETTINGS, max_size=4))
-def test_any_properties(properties):
+def test_any_properties_read_back(properties):
     with tempfile.TemporaryDirectory() as folder:
         with tfm.StatsReporter("train", [tfm.JsonlWriter(f"{folder}/a.jsonl")]) as reporter:
             for key, value in properties.items():
@@ -76,7 +76,7 @@ def test_any_properties(properties):
 @SEEDED
 @hypothesis.given(st.dictionaries(NAMES, NUMBERS | st.none(), max_size=4), NAMES)
 @hypothesis.example(dict.fromkeys(set(AWKWARD) - {"environment"}, 1.0), "1")
-def test_any_columns_of_the_episode_log(columns, group):
+def test_any_columns_of_the_episode_log_read_back(columns, group):
     hypothesis.assume(not {"environment", "return", "length", "group"} & set(columns))
     with tempfile.TemporaryDirectory() as folder:
         with tfm.EpisodeLog(f"{folder}/a.csv") as log:
@@ -90,7 +90,7 @@ def test_any_columns_of_the_episode_log(columns, group):
 
 
 @pytest.mark.parametrize("text_log", [tfm.JsonlWriter, tfm.CsvWriter, None])
-def test_large_and_nested_properties(tmp_path, text_log):
+def test_large_and_nested_properties_read_back(tmp_path, text_log):
     array = np.random.default_rng(0).random((256, 256))
     name = "a.csv" if text_log is tfm.CsvWriter else "a.jsonl"
     writers = [tfm.TensorBoardWriter(tmp_path), *([text_log(tmp_path / name)] if text_log else [])]

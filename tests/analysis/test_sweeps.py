@@ -55,7 +55,7 @@ def test_a_setting_that_a_run_has_twice_is_not_ambiguous(tmp_path):
     assert scores(tmp_path, group_by="lr") == {"lr=1": [[5]]}
 
 
-def test_unclear_or_missing_properties(sweep, tmp_path):
+def test_grouping_by_an_unclear_or_missing_property_is_refused(sweep, tmp_path):
     with pytest.raises(ValueError, match="'name' could be 'optimizer/name' or 'model/name'"):
         scores(sweep, group_by="name")
     with pytest.raises(ValueError, match=r"No property 'gamma' in .*run0. .* 'optimizer/lr'"):

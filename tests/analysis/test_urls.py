@@ -89,7 +89,7 @@ def test_a_glob_within_a_chain_of_urls(tmp_path, folder):
     assert frame[["seed", "value"]].to_numpy().tolist() == [["0", 5], ["1", 6]]
 
 
-def test_no_traceback_has_them():
+def test_no_traceback_shows_credentials():
     with pytest.raises(FileNotFoundError) as caught:
         load(ROOT + "/none")
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))

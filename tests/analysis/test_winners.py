@@ -176,7 +176,7 @@ def test_nested_keys_with_neither_steps_nor_seeds_are_no_runs(tmp_path):
 
 @pytest.mark.parametrize(("name", "score"), [("scores.txt", 6.5), ("environment.csv", 30.5)])
 @pytest.mark.parametrize("save", ["as it is", "aligned", "semicolons", "savetxt"])
-def test_a_table_without_a_header(tmp_path, name, score, save):
+def test_a_table_without_a_header_is_scored(tmp_path, name, score, save):
     path = PUBLISHED / "no_header" / name
     rows = [line.replace(",", " ").split() for line in path.read_text().splitlines()]
     if save == "savetxt":

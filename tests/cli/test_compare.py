@@ -14,7 +14,7 @@ def runs(tmp_path, monkeypatch):
             write_run(tmp_path / f"{name}{seed}.csv", [50, 100], [0, seed + offset])
 
 
-def test_verdicts(capsys):
+def test_methods_are_ranked_and_tested_against_the_best(capsys):
     methods = ["a=low*", "b=near*", "c=high*", "d=high0.csv", "d=high1.csv"]
     assert main(["compare", *methods, "--resamples", "500"]) == 0
     out, err = capsys.readouterr()
@@ -35,7 +35,7 @@ def test_all_pairs_are_on_request(capsys):
     assert last.endswith("no clear difference")
 
 
-def test_json_and_figure(tmp_path, capsys):
+def test_flags_reach_the_json_and_the_figure_is_written(tmp_path, capsys):
     flags = "--key return --last 1 --bounds=-5:5 --confidence 0.5 --target 2 --seed 3 --json"
     assert main(["compare", "a=low*", *flags.split(), "--out", "a.png"]) == 0
     result = json.loads(capsys.readouterr().out)
@@ -44,7 +44,7 @@ def test_json_and_figure(tmp_path, capsys):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_usage_error(capsys):
+def test_malformed_bounds_are_a_usage_error(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["compare", "a=low*", "--bounds", "1"])
     assert "expected" in capsys.readouterr().err
@@ -72,7 +72,7 @@ def test_a_run_that_falls_short_is_listed(tmp_path, capsys):
     assert cut == "pong/1.csv ends at step 82, and keeps its last score."
 
 
-def test_flags_for_budgets(tmp_path, capsys):
+def test_scale_and_at_reconcile_different_budgets(tmp_path, capsys):
     write_run(tmp_path / "frames.csv", [200, 400, 800], [1, 2, 3])
     words = ["compare", "a=low*", "b=frames.csv", "--exclude", "low9.csv", "--json"]
     assert main(words) == 1

@@ -33,7 +33,7 @@ def test_table_strict_json_and_warnings(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["a"]["last"] == "NaN"
 
 
-def test_a_missing_file(tmp_path, capsys):
+def test_a_missing_file_is_named_in_the_error(tmp_path, capsys):
     assert main(["summary", str(tmp_path / "absent.csv")]) == 1
     assert "absent.csv" in capsys.readouterr().err
 

@@ -134,7 +134,7 @@ def test_names_are_neither_markup_nor_control_characters(tmp_path, capsys):
     ("words", "message"),
     [("none", "none"), ("a --interval 0", "interval must"), ("a --step_key x", "No key 'x'")],
 )
-def test_errors(tmp_path, capsys, words, message):
+def test_bad_arguments_end_it_with_a_message(tmp_path, capsys, words, message):
     write(tmp_path / "a", report(1, r=1))
     assert main(["watch", *words.split()]) == 1
     assert message in capsys.readouterr().err

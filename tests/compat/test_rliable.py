@@ -47,7 +47,7 @@ def assert_agree(found, estimates, intervals, within):
 
 
 @pytest.mark.parametrize("name", ["iqm", "mean", "median", "optimality_gap"])
-def test_aggregates(scores, ours, name):
+def test_aggregates_agree(scores, ours, name):
     aggregate = getattr(metrics, f"aggregate_{name}")
     theirs = library.get_interval_estimates(
         {"a": scores["a"][..., -1]}, lambda x: np.array([aggregate(x)]), reps=RESAMPLES
@@ -55,19 +55,19 @@ def test_aggregates(scores, ours, name):
     assert_agree(ours["methods"]["a"][name], *theirs, within=0.01)
 
 
-def test_probability_of_improvement(scores, ours):
+def test_the_probability_of_improvement_agrees(scores, ours):
     pair = {"a": (scores["a"][..., -1], scores["b"][..., -1])}
     theirs = library.get_interval_estimates(pair, metrics.probability_of_improvement, reps=1_000)
     assert_agree(ours["improvement"][0], *theirs, within=0.015)
 
 
-def test_performance_profile(ours):
+def test_the_performance_profile_agrees(ours):
     profile, normalized = ours["profiles"]["a"], np.array(ours["methods"]["a"]["scores"])
     theirs = library.create_performance_profile({"a": normalized}, profile["thresholds"])
     assert_agree(profile, *theirs, within=1.001 / (SEEDS * TASKS))  # One run.
 
 
-def test_sample_efficiency_curve(scores, ours):
+def test_the_sample_efficiency_curve_agrees(scores, ours):
     def iqm_at_each_step(x):
         return np.array([metrics.aggregate_iqm(x[..., step]) for step in range(len(STEPS))])
 

@@ -63,7 +63,7 @@ def assert_agree(ours, theirs):
         (dynamic_episode_driver.DynamicEpisodeDriver, {"num_episodes": 5}),
     ],
 )
-def test_under_their_drivers(kind, amount, wrap):
+def test_results_agree_under_their_drivers(kind, amount, wrap):
     separate = [*six(tfm, None), tfm.ChosenActionHistogram()]
     together = tfm.MetricSet([*six(tfm, None), tfm.ChosenActionHistogram()])
     theirs = [*six(tf_metrics, 3), tf_metrics.ChosenActionHistogram(dtype=tf.int64)]
@@ -72,7 +72,7 @@ def test_under_their_drivers(kind, amount, wrap):
     assert_agree(together, theirs)
 
 
-def test_under_their_actor(tmp_path):
+def test_results_agree_under_their_actor(tmp_path):
     def four(library):
         names = ["EnvironmentSteps", "NumberOfEpisodes"]
         names += ["AverageReturnMetric", "AverageEpisodeLengthMetric"]
@@ -93,7 +93,7 @@ def test_under_their_actor(tmp_path):
     assert_agree(ours, theirs)
 
 
-def test_under_their_evaluation():
+def test_our_metrics_work_in_eager_compute():
     results = metric_utils.eager_compute([tfm.NumberOfEpisodes()], *cartpoles(1), num_episodes=3)
     assert results == {"NumberOfEpisodes": 3}
 
@@ -119,7 +119,7 @@ def test_their_bindings_apply_until_ours_replace_them():
     assert return_of_fifty_episodes() == 3.5
 
 
-def test_the_example(tmp_path):
+def test_the_example_runs_and_logs(tmp_path):
     output = run_python(HERE.parents[1] / "examples/tf_agents_driver.py", "--logdir", tmp_path)
     assert "mean return" in output
     assert '"AverageReturn"' in (tmp_path / "stats.jsonl").read_text()

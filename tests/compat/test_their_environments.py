@@ -68,7 +68,7 @@ def make(kind, types):
 @pytest.mark.parametrize(
     ("types", "length"), [("FMML", 3), ("FMLML", 4), ("FMLL", 3), ("F" + "L" * 9, 1)], ids=str
 )
-def test_whole_games_and_bandits(kind, types, length, absl_log):
+def test_games_and_bandits_need_no_setting(kind, types, length, absl_log):
     env, policy = make(kind, types)
     kinds = tfm.MinReturnMetric, tfm.AverageEpisodeLengthMetric, tfm.TruncationRateMetric
     metrics = [*(kind() for kind in kinds), tfm.InfoMetric("cost")]

@@ -114,7 +114,7 @@ def test_results_are_tf_agents_defaults_before_any_step():
 
 
 @groupings
-def test_v1_graph(make, tmp_path):
+def test_metrics_work_in_a_v1_graph(make, tmp_path):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         metrics = make(batch_size=BATCH)
         step = tf.nest.map_structure(

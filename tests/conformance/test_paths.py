@@ -47,13 +47,13 @@ def hold_to_the_oracle(metrics, step, update_rollout, streams=STREAMS, whole_gam
         history.reset()
 
 
-def test_eager_paths(on_host):
+def test_eager_paths_match_the_oracle(on_host):
     metrics = on_host(make_set(BUILT_IN))
     hold_to_the_oracle(metrics, metrics, metrics.update_rollout)
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
-def test_graphs(jit_compile):
+def test_graphs_match_the_oracle(jit_compile):
     metrics = make_set(BUILT_IN)
     calls = metrics.__call__, metrics.update_rollout
     hold_to_the_oracle(metrics, *(tf.function(call, jit_compile=jit_compile) for call in calls))
@@ -79,12 +79,12 @@ def test_graphs_and_eager_code_take_turns():
 GAMES = [as_games(random_rollout(3, 12, 90))]
 
 
-def test_whole_games_on_eager_paths(on_host):
+def test_whole_games_match_the_oracle_eagerly(on_host):
     metrics = on_host(make_set(CATALOGUE[:-1], whole_games=True))
     hold_to_the_oracle(metrics, metrics, metrics.update_rollout, GAMES, whole_games=True)
 
 
-def test_whole_games_in_a_graph():
+def test_whole_games_match_the_oracle_in_a_graph():
     metrics = make_set(BUILT_IN, whole_games=True)
     calls = map(tf.function, (metrics.__call__, metrics.update_rollout))
     hold_to_the_oracle(metrics, *calls, GAMES, whole_games=True)
@@ -107,7 +107,7 @@ def unaligned(array):
     ],
     ids=["transposed", "unaligned", "with gaps", "backwards", "tensors"],
 )
-def test_any_strides(on_host, lay_out):
+def test_arrays_of_any_strides_match_the_oracle(on_host, lay_out):
     metrics, rollout = on_host(make_set(BUILT_IN)), wide_and_crowded()
     laid_out = tf.nest.map_structure(lay_out, rollout)
     for step in steps_of(laid_out)[:4]:
@@ -137,7 +137,7 @@ NOT_OF_ACTIONS = [entry for entry in BUILT_IN if entry.kind is not tfm.ChosenAct
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_every_dtype_on_eager_paths(on_host, dtype):
+def test_every_dtype_matches_the_oracle_eagerly(on_host, dtype):
     metrics, (rollout, typed) = on_host(make_set(NOT_OF_ACTIONS)), of_small_integers(dtype)
     metrics(cut(typed, 0))
     metrics.update_rollout(cut(typed, slice(1, None)))
@@ -146,7 +146,7 @@ def test_every_dtype_on_eager_paths(on_host, dtype):
 
 @pytest.mark.parametrize("jit_compile", [False, True])
 @pytest.mark.parametrize("dtype", [*INTEGERS, "f2", "f4", "f8", DTYPES[-1]], ids=str)
-def test_every_dtype_in_graphs(dtype, jit_compile):
+def test_every_dtype_matches_the_oracle_in_graphs(dtype, jit_compile):
     names = ["steps", "mean", "truncated", "frequencies", "max cost"]
     metrics = make_set([entry for entry in BUILT_IN if entry.name in names])
     (rollout, typed), step = of_small_integers(dtype), tf.function(metrics, jit_compile=jit_compile)

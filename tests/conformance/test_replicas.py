@@ -86,7 +86,7 @@ def test_separate_metrics_merge_their_replicas(strategy):
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
-def test_a_function_shared_by_the_replicas(strategy, jit_compile):
+def test_replicas_may_share_one_function(strategy, jit_compile):
     with strategy.scope():
         metrics = make_set(BUILT_IN[:4])
     shared = tf.function(metrics.__call__, jit_compile=jit_compile)
@@ -96,7 +96,7 @@ def test_a_function_shared_by_the_replicas(strategy, jit_compile):
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
-def test_reads_and_resets_inside_a_replica(strategy, wrap):
+def test_a_replica_may_reset_update_and_read(strategy, wrap):
     with strategy.scope():
         steps = tfm.EnvironmentSteps()
 
@@ -165,7 +165,7 @@ def test_a_bare_deque_refuses_replicas(strategy):
         strategy.run(lambda: deque.add(1))
 
 
-def test_logging_inside_a_replica(strategy, absl_log):
+def test_a_log_inside_a_replica_covers_all_replicas(strategy, absl_log):
     with strategy.scope():
         metric = tfm.AverageReturnMetric()
     steps = spread(strategy, [parse("FL:1"), parse("FL:5")], 0)

@@ -202,7 +202,7 @@ def test_one_in_a_graph_is_an_error_until_a_reset(field, types, jit_compile):
     assert feed(counter, "FM").result() == 1
 
 
-def test_such_a_fault_reaches_no_summary_or_checkpoint_and_a_restore_undoes_it(tmp_path):
+def test_a_fault_in_a_graph_is_never_logged_or_saved_and_a_restore_undoes_it(tmp_path):
     metrics = feed(tfm.MetricSet([tfm.EnvironmentSteps(), tfm.MaxReturnMetric()]), "FL:1", "FL:2")
     checkpoint = tf.train.Checkpoint(metrics=metrics)
     path = checkpoint.save(tmp_path / "c")

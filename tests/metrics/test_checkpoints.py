@@ -184,7 +184,7 @@ def test_a_member_gained_at_a_restore_leaves_out_the_episodes_under_way(kept, wa
     check({"length": metrics["length"].result()}, whole)
 
 
-def test_a_length_gained_nine_steps_into_ten(tmp_path):
+def test_a_length_added_in_mid_episode_leaves_that_episode_out(tmp_path):
     saved = feed(tfm.MetricSet([tfm.AverageReturnMetric()]), "FM:1" + " MM:1" * 8)
     path = tf.train.Checkpoint(m=saved).save(tmp_path / "c")
     length = tfm.AverageEpisodeLengthMetric()
@@ -195,7 +195,7 @@ def test_a_length_gained_nine_steps_into_ten(tmp_path):
     assert (length.result(), length.buffer.ordered.numpy().tolist()) == (2, [2])
 
 
-def test_and_in_a_v1_graph(tmp_path):
+def test_a_member_added_in_a_v1_graph_leaves_out_the_episode_under_way(tmp_path):
     saved = feed(tfm.MetricSet([tfm.AverageReturnMetric()]), "FM:1 MM:1")
     path = tf.train.Checkpoint(m=saved).write(str(tmp_path / "c"))
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:

@@ -36,7 +36,7 @@ def test_a_narrow_counter_is_exact_inside(dtype, start, jit_compile):
 
 @narrow
 @pytest.mark.parametrize("is_deferred", [False, True])
-def test_and_in_a_checkpoint(dtype, start, is_deferred, tmp_path):
+def test_a_narrow_counter_is_exact_in_a_checkpoint(dtype, start, is_deferred, tmp_path):
     path = tf.train.Checkpoint(c=feed(counter_at(dtype, start), "MM " * 7)).save(tmp_path / "c")
     counter = tfm.EnvironmentSteps(dtype=dtype)
     checkpoint = tf.train.Checkpoint() if is_deferred else tf.train.Checkpoint(c=counter)

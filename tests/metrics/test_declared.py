@@ -33,7 +33,7 @@ def test_a_checkpoint_of_another_fold_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("wrap", [lambda call: call, tf.function])
-def test_they_work_in_groups(wrap):
+def test_declared_metrics_work_in_groups(wrap):
     kinds = [tfm.StepMetric("Reward"), tfm.EpisodeMetric("Peak", over="max")]
     metrics = tfm.MetricSet([tfm.GroupedMetric(kind, ["a", "b"], [0, 1, 0]) for kind in kinds])
     wrap(metrics.update_rollout)(parse("FM:1 ML:2", "FM:5 ML:3", "FL:6 LF"))

@@ -90,14 +90,14 @@ def test_a_lost_life_or_a_bandits_step_is_refused_with_the_remedies(observe, str
         lambda **settings: tfm.GroupedMetric(tfm.MaxReturnMetric(**settings), ["a"], [0]),
     ],
 )
-def test_by_every_metric_that_it_would_mislead(make):
+def test_every_metric_that_a_lost_life_would_mislead_refuses_it(make):
     with pytest.raises(ValueError, match="whole_games"):
         feed(make(), TWO_LIVES)
     for whole_games in (False, True):
         assert feed(make(whole_games=whole_games), TWO_LIVES).count() > 0
 
 
-def test_but_not_by_a_bandits():
+def test_a_bandit_metric_takes_steps_from_last_to_last():
     regret = tfm.RegretMetric(lambda _: 3.0, cumulative=True)
     assert feed(regret, "FL:1 LL:2 LL:3").result() == 3
 
@@ -123,11 +123,11 @@ def test_gin_sets_whole_games():
     assert feed(tfm.AverageReturnMetric(), TWO_LIVES).result() == 4
 
 
-def test_a_few_resets_before_the_first_episode_are_not():
+def test_whole_games_allow_resets_before_the_first_episode():
     assert feed(games(), "FM " * 10 + "FL:2").results()["MaxReturn"] == 2
 
 
-def test_nor_is_an_occasional_one(absl_log):
+def test_whole_games_allow_an_occasional_reset(absl_log):
     assert feed(games(), "FM MM FM ML LF " * 5).results()["NumberOfEpisodes"] == 5
     assert not absl_log()
 

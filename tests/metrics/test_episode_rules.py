@@ -47,7 +47,9 @@ def one_step_episodes(batch_size=1, **fields):
         ("FM:1 LF:nan ML:1", [2, 1, 2, 2]),
     ],
 )
-def test_streams(observe, stream, steps_episodes_return_length):
+def test_streams_give_their_steps_episodes_return_and_length(
+    observe, stream, steps_episodes_return_length
+):
     metrics = basics()
     observe(metrics, stream)
     assert values(metrics) == steps_episodes_return_length
@@ -69,7 +71,7 @@ def test_a_window_survives_a_checkpoint(tmp_path):
     assert restored.result() == 5
 
 
-def test_a_million_small_rewards():
+def test_a_million_small_rewards_sum_without_drift():
     step_type = np.ones(10**6, np.int32)
     next_step_type = np.append(step_type[1:], np.int32(2))
     reward = np.full(10**6, 0.1, np.float32)
@@ -110,7 +112,7 @@ def test_deviation_survives_a_large_offset():
     assert metric.result().numpy() == pytest.approx(np.std([1, 2, 3, 4]), rel=1e-3)
 
 
-def test_unbatched_numpy_rows():
+def test_unbatched_numpy_steps_count():
     metrics = basics()
     for step in steps_of(parse("FM:1 MM:1 MM:1 ML:2")):
         metrics(cut(step, 0))

@@ -7,7 +7,7 @@ from tests.catalogue import RewardSum, check, make_set
 from tests.oracle import History, feed, random_rollout
 
 
-def test_live_saved_and_idle_actors_of_any_batch_size(tmp_path):
+def test_live_saved_and_idle_actors_of_any_batch_size_merge(tmp_path):
     rollouts = [random_rollout(0, 9, 2), random_rollout(1, 2, 5)]
     live, saved, restored, idle = (make_set() for _ in range(4))
     live.update_rollout(rollouts[0])
@@ -89,7 +89,7 @@ def test_a_statistic_of_no_episode_is_nan_and_not_a_score(way):
     np.testing.assert_equal(results(), expected)
 
 
-def test_so_is_that_of_a_users_metric_whose_count_is_0():
+def test_a_users_metric_whose_count_is_0_merges_to_nan():
     metrics = [CountedSum(), CountedSum()]
     assert np.isnan(tfm.merged_results(metrics)["RewardSum"])
     feed(metrics[1], "FM:2")

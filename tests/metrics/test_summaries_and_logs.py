@@ -32,7 +32,7 @@ def written(tmp_path):
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
-def test_tags_and_steps(written, wrap):
+def test_summaries_have_a_tag_for_each_step_axis(written, wrap):
     steps = tfm.EnvironmentSteps()
     metrics = tfm.MetricSet([steps, tfm.AverageReturnMetric(name="eval/return")])
     metrics(STEP)
@@ -58,7 +58,7 @@ def test_record_if_is_obeyed(written):
     assert written(switched_off) == {}
 
 
-def test_multi_reward_tags(written):
+def test_each_element_of_a_reward_has_a_tag(written):
     spec = {"a": tf.TensorSpec([], name="speed"), "b": tf.TensorSpec([2])}
     metric = tfm.AverageReturnMultiMetric(spec, name="R")
     metric(STEP.replace(reward={"a": STEP.reward, "b": np.array([[1, 2], [1, 2]])}))

@@ -102,7 +102,7 @@ def test_a_copy_has_a_buffer_of_its_own():
     assert [m.buffer.ordered.numpy().tolist() for m in (original, twin)] == [[1], [1, 2]]
 
 
-def test_buffers_of_other_kinds():
+def test_groups_and_actions_have_buffers_too():
     grouped = tfm.GroupedMetric(tfm.AverageReturnMetric(buffer_size=2), ["a", "b"], [0, 1])
     actions, everything = tfm.ChosenActionHistogram(), tfm.MaxReturnMetric(buffer_size=None)
     feed(tfm.MetricSet([grouped, actions, everything]), "FL:1 FL:2 FL:3", "FM:4 ML:1 FM")

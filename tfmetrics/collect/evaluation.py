@@ -3,14 +3,13 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from absl import logging
 
 from tfmetrics.collect.envs.base import Adapter, Options
-from tfmetrics.collect.envs.inspection import inside, own_time_limit
+from tfmetrics.collect.envs.inspection import Camera, inside, own_time_limit
 from tfmetrics.collect.envs.normalisers import (
     NormalisingPolicy,
     check_normalises_alike,
@@ -24,8 +23,8 @@ from tfmetrics.collect.observers import Observer, ObserversArgument, listed
 from tfmetrics.collect.quota import EpisodeQuota
 from tfmetrics.collect.record import RecordMetrics, adapters_within, new_adapter
 from tfmetrics.collect.step_types import SAME_STEP
-from tfmetrics.collect.video import Camera
 from tfmetrics.config import configurable, positive_int, within_memory_limit
+from tfmetrics.core.arrays import Array
 from tfmetrics.engine import builtins_in, metrics_in
 from tfmetrics.metrics.base import TFStepMetric
 from tfmetrics.metrics.counters import EnvironmentSteps, NumberOfEpisodes
@@ -51,7 +50,7 @@ def evaluate(
     as_given: bool = False,
     observers: ObserversArgument = (),
     episode_log: EpisodeWriter | None = None,
-) -> dict[str, Any]:
+) -> dict[str, Array]:
     """Resets `env`, runs `policy` for some episodes, and returns the metrics over all of them.
 
     Each of the `B` environments, or agents, plays `num_episodes / B` episodes, rounded up. Taking

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tfmetrics.collect.reads import Reads
 from tfmetrics.collect.step_types import GRAPH
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.info import InfoValues, find, keys_in, of_each_row
 from tfmetrics.core.nests import map_arrays, on_host
 from tfmetrics.metrics.presets import SUCCESS_KEY
 from tfmetrics.trajectory import Trajectory
+
+Info = Any  # As an environment gives it.
 
 FINAL_INFO, NEXT_OBSERVATION = "final_info", "next_observation"
 _MAPPINGS = dict, Mapping  # The first is quicker to check.
@@ -39,7 +40,7 @@ class StepInfo:
                     "info must be a dict of arrays, or a list of dicts that fits the batch shape "
                     f"{shape}, but is {reprlib.repr(given)}."
                 )
-        self._info: Any = {} if info is None else info
+        self._info: Info = {} if info is None else info
         self.shape = shape
         self._sources: InfoValues | None = None
         self._was_reset = (
@@ -111,12 +112,16 @@ class InfoColumns:
     """Makes a `policy_info` of each step's info, as `{key: values, "_" + key: who gave it}`.
 
     A key seen earlier but missing now is filled with zeros. A key that names a group holds for a
-    whole episode once given, even by its reset. A user's code gets every numeric key too.
+    whole episode once given, even by its reset.
+
+    Args:
+        keys: those that built-in metrics read, which include the `group_keys`.
+        takes_all: whether to add every other key that holds numbers, for a user's code.
     """
 
-    def __init__(self, reads: Reads) -> None:
-        self._keys, self._takes_all = sorted(reads.info_keys), reads.has_user_code
-        self._groups: dict[str, InfoValues | None] = dict.fromkeys(reads.group_keys)
+    def __init__(self, keys: Collection[str], group_keys: Collection[str], takes_all: bool) -> None:
+        self._keys, self._takes_all = sorted(keys), takes_all
+        self._groups: dict[str, InfoValues | None] = dict.fromkeys(group_keys)
         self._examples: dict[str, np.ndarray] = {}  # No values, but the dtype and shape of a key.
         self._seen: dict[str, None] = {}
         self._is_first_step = True

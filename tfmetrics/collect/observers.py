@@ -1,6 +1,7 @@
-"""Passing steps to observers and to an episode log."""
+"""Passing steps to observers and to an episode log, and finding out what they read of them."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import InfoOnRequest, StepInfo, for_users
-from tfmetrics.collect.reads import OF_A_FUNCTION, Reads, reads_of, reads_of_signal
+from tfmetrics.core.rules import Fold
+from tfmetrics.core.signals import PerEpisode, Signal, UserFunction, info_keys_of
 from tfmetrics.core.transitions import Axes, Recorded, for_classes, for_functions
 from tfmetrics.engine import (
     EpisodeList,
@@ -28,6 +30,69 @@ from tfmetrics.trajectory import StepType, Trajectory
 
 Observer = Callable[[Trajectory], object]
 ObserversArgument = Observer | Iterable[Observer]
+
+_USE_EVERY_STEP = Fold.SUM, Fold.MAX, Fold.MIN
+
+
+class Reads(NamedTuple):
+    """What some observers read. `first | second` is what either of two reads."""
+
+    fields: frozenset[str] = frozenset()  # Of a trajectory.
+    info_keys: frozenset[str] = frozenset()  # Those known to be read.
+    group_keys: frozenset[str] = frozenset()  # Those that name a group.
+    per_step_keys: frozenset[str] = frozenset()  # Those of which every step's value matters.
+    group_names: frozenset[str] = frozenset()
+    has_user_code: bool = False  # That may read anything, and keep it.
+    has_metric: bool = False  # As against only plain functions.
+    ends: bool = False  # Whether a metric depends on where episodes end,
+    rewards: bool = False  # on their returns,
+    single_rewards: bool = False  # or on the reward of each step.
+
+    def __or__(self, other: "Reads") -> "Reads":
+        return Reads(*map(operator.or_, self, other))
+
+
+_OF_A_FUNCTION = Reads(frozenset(Trajectory._fields), has_user_code=True)
+_OF_USERS_CODE = _OF_A_FUNCTION._replace(has_metric=True, rewards=True, single_rewards=True)
+
+
+def _reads_of(metric: object) -> Reads:
+    """What one metric of any library reads."""
+    handle = handle_of(metric)
+    own = _reads_of_signal(handle.builtin.state.spec.signal) if handle.builtin else Reads()
+    # A subclass's `call` may supply its key itself, and gets every key that has come.
+    return own._replace(info_keys=own.group_keys) | _OF_USERS_CODE if handle.call else own
+
+
+def _reads_of_signal(signal: Signal) -> Reads:
+    """What a built-in metric reads, or a column of an episode log."""
+    if signal.whole_games:
+        raise ValueError(
+            "whole_games=True is only for trajectories from TF-Agents' own drivers; leave it "
+            "out here. RecordMetrics, Driver and evaluate count full games without it."
+        )
+    sources, label = signal.sources(), signal.label and signal.label.source
+    keys = frozenset(info_keys_of(sources))
+    fields = {source.key for source in sources if isinstance(source.key, str)}
+    folded = (
+        total.source
+        for total in signal.running_totals
+        if total.source and total.fold in _USE_EVERY_STEP
+    )
+    is_plain_sum = isinstance(signal, PerEpisode) and signal.over == "sum" and signal.gamma == 1
+    reads = Reads(
+        fields=frozenset(fields | {"policy_info"} if keys else fields),
+        info_keys=keys,
+        group_keys=frozenset(info_keys_of([label] if label else [])),
+        per_step_keys=frozenset(info_keys_of(folded)),
+        group_names=frozenset(signal.groups),
+        has_metric=True,
+        ends=signal.of_episodes,
+        rewards="reward" in fields,
+        single_rewards="reward" in fields and not is_plain_sum,
+    )
+    has_function = any(isinstance(source.key, UserFunction) for source in sources)
+    return reads | _OF_USERS_CODE if has_function else reads
 
 
 class _Calls(NamedTuple):
@@ -74,8 +139,8 @@ class Observers:
         if self._log and log_group and log_group not in groups:
             self._calls.append(self._calls_of_group(log_group, episodes))
         metrics = (each for each in metrics_in(given) if handle_of(each).takes_steps)
-        reads = [OF_A_FUNCTION if _is_function(each) else reads_of(each) for each in metrics]
-        reads += map(reads_of_signal, self._log.episodes.signals if self._log else ())
+        reads = [_OF_A_FUNCTION if _is_function(each) else _reads_of(each) for each in metrics]
+        reads += map(_reads_of_signal, self._log.episodes.signals if self._log else ())
         self.reads = functools.reduce(Reads.__or__, reads, Reads())
         self.episode_groups = [
             each for each in groups_in(given) if each.streams.own.rows or self._log

@@ -2,14 +2,23 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.step_types import StepTypes
+from tfmetrics.engine import SavedStream
 from tfmetrics.trajectory import StepType, Trajectory
+
+
+class SavedEpisodes(TypedDict, total=False):
+    """The unfinished episodes in a checkpoint. It is empty under a distribution strategy."""
+
+    places: np.ndarray | None  # The step types.
+    unseen: np.ndarray | None
+    streams: list[SavedStream]
 
 
 class OpenEpisodes:
@@ -44,7 +53,7 @@ class OpenEpisodes:
         """Whether a checkpoint has been restored into the metrics since the last step."""
         return self._restores not in (None, self._count_restores())
 
-    def get_state(self) -> dict[str, object]:
+    def get_state(self) -> SavedEpisodes:
         """The totals and step types of unfinished episodes, to be saved with the environments."""
         streams = self._observers.streams
         if any(group.replicas.strategy for group, _ in streams):
@@ -52,7 +61,7 @@ class OpenEpisodes:
         places = self.types.current if self.types.num_envs else self.restored
         return {"places": places, "unseen": self.unseen, "streams": [s.copy() for _, s in streams]}
 
-    def set_state(self, saved: dict[str, Any]) -> None:
+    def set_state(self, saved: SavedEpisodes) -> None:
         """Continues the saved episodes, although the metrics are restored."""
         if saved:
             self.unseen, self._restores = saved["unseen"], None

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import gymnasium as gym
 
 from tfmetrics.collect.envs import adapter_class
 from tfmetrics.collect.envs.base import Adapter, Options
 from tfmetrics.collect.envs.gymnasium import WrappableAdapter
-from tfmetrics.collect.envs.inspection import is_from, is_vec_env, layers
+from tfmetrics.collect.envs.inspection import Env, EnvData, is_from, is_vec_env, layers
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.observers import Observers, ObserversArgument
 from tfmetrics.config import configurable
@@ -87,7 +86,7 @@ class RecordMetrics:
             not see, from the outside in, and any settings of EnvPool or ale-py that are undone.
     """
 
-    env: Any
+    env: Env
 
     def __new__(cls, env: object = None, *args: object, **kwargs: object) -> "RecordMetrics":
         return object.__new__(_wrapper_for(env) if cls is RecordMetrics else cls)
@@ -116,7 +115,9 @@ class RecordMetrics:
             super().__init__(env)  # type: ignore[call-arg]
         self.env = env
 
-    def reset(self, *, seed: int | None = None, options: dict[str, object] | None = None) -> Any:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, object] | None = None
+    ) -> EnvData:
         """Resets the environment. Unfinished episodes are dropped, as by `Recorder.reset`.
 
         Args:
@@ -128,7 +129,7 @@ class RecordMetrics:
         """
         return self.adapter.reset(seed, options)
 
-    def step(self, action: object) -> Any:
+    def step(self, action: object) -> EnvData:
         """Steps the environment, and updates the metrics.
 
         Args:
@@ -170,7 +171,7 @@ class _RecordVector(RecordMetrics, gym.vector.VectorWrapper):
 def _record_agents(takes_turns: bool) -> type[RecordMetrics]:
     from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 
-    base: Any = BaseWrapper if takes_turns else BaseParallelWrapper
+    base: Env = BaseWrapper if takes_turns else BaseParallelWrapper
 
     class RecordAgents(RecordMetrics, base):
         def reset(self, seed: int | None = None, options: dict | None = None) -> object:

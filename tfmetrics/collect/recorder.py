@@ -1,14 +1,13 @@
 """Trajectories from plain rewards and done flags."""
 
 import math
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
 from tfmetrics.collect.episode_feed import EpisodeWriter
-from tfmetrics.collect.info import FINAL_INFO, NEXT_OBSERVATION, InfoColumns, StepInfo
+from tfmetrics.collect.info import FINAL_INFO, NEXT_OBSERVATION, Info, InfoColumns, StepInfo
 from tfmetrics.collect.inputs import AgentFlattener, Shape, agent_axes, check_shape, checked
 from tfmetrics.collect.observers import Observers, ObserversArgument
 from tfmetrics.collect.open_episodes import OpenEpisodes
@@ -304,7 +303,9 @@ class Recorder(Exported):
 
     def _new_columns(self) -> InfoColumns | None:
         reads = self._observers.reads
-        return InfoColumns(reads) if "policy_info" in reads.fields else None
+        if "policy_info" not in reads.fields:
+            return None
+        return InfoColumns(reads.info_keys, reads.group_keys, takes_all=reads.has_user_code)
 
     def _flattener(self, xp: Arrays, shape: Shape, rank: int, env_ids: object) -> AgentFlattener:
         """For flags of this `shape`, whose first `rank` axes are time and environments."""
@@ -390,7 +391,7 @@ class Recorder(Exported):
         return spread(fields), info, present
 
     def _with_further_fields(
-        self, xp: Arrays, steps: Trajectory, terminated: Array, info: Any, nests: tuple
+        self, xp: Arrays, steps: Trajectory, terminated: Array, info: Info, nests: tuple
     ) -> Trajectory:
         """`steps` with all the fields that anybody reads."""
         reads = self._observers.reads

@@ -6,9 +6,13 @@ from tfmetrics.collect.envs.base import Adapter
 from tfmetrics.collect.envs.gymnasium import SingleAdapter, VectorAdapter
 from tfmetrics.collect.envs.inspection import is_from, is_vec_env
 from tfmetrics.collect.envs.pettingzoo import ParallelAdapter, TurnsAdapter
-from tfmetrics.collect.envs.pools import AleAdapter, EnvPoolAdapter
 from tfmetrics.collect.envs.time_steps import DmEnvAdapter, TfAgentsAdapter
-from tfmetrics.collect.envs.vec_envs import SuperSuitAdapter, VecEnvAdapter
+from tfmetrics.collect.envs.vectors import (
+    AleAdapter,
+    EnvPoolAdapter,
+    SuperSuitAdapter,
+    VecEnvAdapter,
+)
 
 _VECTOR_ADAPTERS = {"ale_py": AleAdapter, "envpool": EnvPoolAdapter, "supersuit": SuperSuitAdapter}
 

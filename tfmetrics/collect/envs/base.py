@@ -5,11 +5,11 @@ import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from tfmetrics.collect.envs import task
+from tfmetrics.collect.envs.inspection import EnvData
 from tfmetrics.collect.envs.policies import Policy, checked_policy, reset_method
 from tfmetrics.collect.envs.recovery import (
     EnvHistory,
@@ -52,7 +52,7 @@ class Options:
         return {field: key for field, key in keys.items() if key is not None}
 
 
-def batched_copy(value: object, adds_axis: bool = False) -> Any:
+def batched_copy(value: object, adds_axis: bool = False) -> EnvData:
     """A copy of an observation or an action as NumPy arrays, or as it is if it is ragged."""
 
     def copied(leaf: object) -> object:
@@ -88,7 +88,7 @@ class _Route:
         self.recorder.reset(mask, info)
         self._leave_out_unknown_games()
 
-    def step(self, outcome: Outcome, resets: np.ndarray, fields: dict[str, Any]) -> Trajectory:
+    def step(self, outcome: Outcome, resets: np.ndarray, fields: dict[str, EnvData]) -> Trajectory:
         if self._takes_out_resets and any_of(resets):
             outcome = outcome.without(resets)
         for recovery in self.recoveries:
@@ -231,14 +231,14 @@ class Adapter(abc.ABC):
             route.episodes.types.trust_mode()
         return route
 
-    def _act(self, observation: Any) -> Any:
+    def _act(self, observation: EnvData) -> EnvData:
         """The policy's action, once a recurrent policy has been told which episodes begin."""
         if self._reset_policy and any_of(self._begins):
             self._reset_policy(self._begins.copy())
             self._begins = self._all_false
         return self._policy(observation)
 
-    def _call_with_hooks(self, method: str, *arguments: object, **keywords: object) -> Any:
+    def _call_with_hooks(self, method: str, *arguments: object, **keywords: object) -> EnvData:
         """Calls the `method` of the environment that resets or steps it."""
         try:
             for hook in self._hooks:
@@ -248,7 +248,7 @@ class Adapter(abc.ABC):
             for hook in reversed(self._hooks):
                 hook.detach()
 
-    def _batch(self, value: Any) -> Any:
+    def _batch(self, value: EnvData) -> EnvData:
         """A `[B, ...]` copy of one of the environment's observations or actions."""
         return batched_copy(value, adds_axis=not self._is_batched)
 

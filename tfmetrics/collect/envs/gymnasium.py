@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +9,7 @@ import tensorflow as tf
 
 from tfmetrics.collect.envs.base import Adapter, batched_copy
 from tfmetrics.collect.envs.hooks import VectorHook, VectorRecovery
-from tfmetrics.collect.envs.inspection import layers
+from tfmetrics.collect.envs.inspection import EnvData, layers
 from tfmetrics.collect.envs.policies import Policy, numpy_action, space_sampler
 from tfmetrics.collect.envs.recovery import Outcome, any_of
 from tfmetrics.collect.info import NEXT_OBSERVATION, StepInfo
@@ -27,7 +26,7 @@ from tfmetrics.collect.step_types import (
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.nests import is_foreign_array, on_host
 
-Outputs = tuple[Any, ...]  # Of an environment's `reset` or `step`.
+Outputs = tuple[EnvData, ...]  # Of an environment's `reset` or `step`.
 
 _ASYNC_KEEPS_ENDS = np.lib.NumpyVersion(gym.__version__) < "1.5.0"
 # These reset everything, whatever the `reset_mask`. Gymnasium 1.0 knows no masks at all.
@@ -51,13 +50,13 @@ class WrappableAdapter(Adapter):
     takes_seeds = True
     _remedy_for_lost_info: str | None = None  # Set if a reset within a step overwrites its info.
 
-    def reset(self, seed: int | None = None, options: dict[str, object] | None = None) -> Any:
+    def reset(self, seed: int | None = None, options: dict[str, object] | None = None) -> EnvData:
         """Resets the environment, and returns what that gives."""
         outputs = self._call_with_hooks("reset", seed=seed, options=options)
         self._note_reset(outputs[0], self._batch_info(outputs[1]))
         return outputs
 
-    def step(self, action: object) -> Any:
+    def step(self, action: object) -> EnvData:
         """Steps the environment, and returns what that gives."""
         kept = self._copy_action(action)
         outputs = self._call_with_hooks("step", action) if self._hooks else self.env.step(action)
@@ -83,7 +82,7 @@ class WrappableAdapter(Adapter):
     def _random_policy(self, seed: int | None) -> Policy:
         return space_sampler(self.env.action_space, seed)
 
-    def _batch_info(self, info: Any) -> object:
+    def _batch_info(self, info: EnvData) -> object:
         return info if self._is_batched else [info]
 
     def _reset_ended(self) -> object:

@@ -3,11 +3,11 @@
 import dataclasses
 import enum
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfmetrics.collect.envs.inspection import is_vec_env
+from tfmetrics.collect.envs.inspection import EnvData, is_vec_env
 from tfmetrics.collect.envs.recovery import EnvHistory, Outcome, Recovery
 from tfmetrics.core.nests import map_arrays, on_host
 
@@ -29,7 +29,7 @@ class StepHook:
 
     def __init__(self, env: object, **stand_ins: Callable[..., object]) -> None:
         self.env, self._stand_ins = env, stand_ins
-        self._own: dict[str, Callable[..., Any]] = {}
+        self._own: dict[str, Callable[..., EnvData]] = {}
         self._shadowed: dict[str, object] = {}
 
     def attach(self) -> None:

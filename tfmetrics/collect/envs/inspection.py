@@ -1,4 +1,4 @@
-"""Looking into an environment: its wrappers, its members, and those in worker processes."""
+"""Looking into an environment: its wrappers, its members, its worker processes and its frames."""
 
 import functools
 import re
@@ -7,6 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+
+from tfmetrics.core.nests import on_host
+
+Env = Any  # An environment or a wrapper, of any package.
+EnvData = Any  # What one takes or gives: an action, an observation, an info, or a tuple of those.
 
 _INNER = "env", "venv", "aec_env", "par_env", "gym_env"
 _WRAPPING_PACKAGES = "gym", "pettingzoo", "stable_baselines3", "supersuit"
@@ -18,6 +23,7 @@ _TIME_LIMITS = (
     "_duration",  # TF-Agents' TimeLimit.
 )
 _ATARI_LIMIT = 108_000
+_VIDEO_REMEDY = 'Create it with render_mode="rgb_array", or turn video off.'
 _SKIPS_THE_OUTERMOST = gym.__version__.startswith("1.0.")  # Its `set_wrapper_attr` does.
 
 
@@ -30,6 +36,16 @@ def is_from(env: object, package: str) -> bool:
 @functools.lru_cache
 def _packages_of(kind: type) -> set[str]:
     return {base.__module__.partition(".")[0] for base in kind.__mro__}
+
+
+def class_names(value: object) -> set[str]:
+    """The names of its class and its bases."""
+    return {kind.__name__ for kind in type(value).__mro__}
+
+
+def is_vector(env: object) -> bool:
+    """Whether `env` is a vector environment of Gymnasium's or of Stable-Baselines3's."""
+    return isinstance(env, gym.vector.VectorEnv) or is_vec_env(env)
 
 
 def is_vec_env(env: object) -> bool:
@@ -61,7 +77,7 @@ def layers(env: object) -> Iterator[object]:
         yield from layers(inner)
 
 
-def _inside_tf_agents(env: Any) -> list[object]:
+def _inside_tf_agents(env: Env) -> list[object]:
     kind = type(env)  # Their wrappers would pass a question to the instance on.
     if hasattr(kind, "wrapped_env"):
         return [env.wrapped_env()]
@@ -96,7 +112,7 @@ class WorkerProcesses:
         stacks: for each worker, the names of its wrappers' classes, from the outside in.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         self.env = env
         self._call = env.env_method if is_vec_env(env) else env.call
         self.stacks = [re.findall(r"<(\w+)", text) for text in self._call("__str__")]
@@ -113,7 +129,7 @@ class WorkerProcesses:
     def all_have(self, attribute: str) -> bool:
         return all(self._call("has_wrapper_attr", attribute))
 
-    def get(self, attribute: str) -> Sequence[object]:
+    def get(self, attribute: str) -> Sequence[EnvData]:
         return self.env.get_attr(attribute)
 
     def set(self, attribute: str, values: Sequence[object]) -> None:
@@ -128,3 +144,37 @@ class WorkerProcesses:
             return
         for index, value in enumerate(values):  # Its `set_attr` reaches only the outermost wrapper.
             self.env.env_method("set_wrapper_attr", attribute, value, indices=index)
+
+
+class Camera:
+    """Renders the first environment of `env`. It raises at once if that gives no arrays.
+
+    Attributes:
+        fps: the environment's own frame rate, or else 30.
+    """
+
+    def __init__(self, env: object) -> None:
+        # A vector would render all its members, so take the first where it can be reached.
+        singles = (layer for layer in layers(env) if not is_vector(layer))
+        self._env: Env = next(singles, env)
+        mode = getattr(self._env, "render_mode", "rgb_array")
+        if mode != "rgb_array" or not hasattr(self._env, "render"):
+            raise ValueError(
+                f"Cannot record a video of env, because its render_mode is {mode!r}. "
+                f"{_VIDEO_REMEDY}"
+            )
+        self.fps = getattr(self._env, "metadata", {}).get("render_fps") or 30
+
+    def frame(self) -> np.ndarray:
+        """What the first environment looks like now, as `[H, W, C]`."""
+        try:
+            frames = self._env.get_images() if is_vec_env(self._env) else self._env.render()
+        except NotImplementedError:
+            frames = None
+        frame = frames[0] if isinstance(frames, list | tuple) else frames
+        if frame is None:
+            raise ValueError(
+                f"Cannot record a video of env, because it renders nothing. {_VIDEO_REMEDY}"
+            )
+        frame = on_host(frame)
+        return frame[0] if frame.ndim == 4 else frame

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +12,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from tfmetrics.collect.envs.inspection import WorkerProcesses, layers
 from tfmetrics.collect.envs.policies import Policy, reset_method
+from tfmetrics.core.arrays import Array
 from tfmetrics.core.nests import on_host
 
 # Where Gymnasium and Stable-Baselines3 keep them.
@@ -19,17 +20,20 @@ _OF_OBSERVATIONS = "obs_rms"
 _NAMES = _OF_OBSERVATIONS, "return_rms", "ret_rms"
 _GYMNASIUMS = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
 
+# Stable-Baselines3 has a dict of them for a dict of observations.
+_Statistics = RunningMeanStd | dict[str, RunningMeanStd]
+
 
 class _Normaliser(NamedTuple):
     """A normaliser in this process, or one in each worker, whose statistics are then copies."""
 
     name: str
-    statistics: Sequence[object]
-    put: Callable[[Sequence[object]], None]
+    statistics: Sequence[_Statistics]
+    put: Callable[[Sequence[_Statistics]], None]
     num_envs: int
 
 
-def statistics_in(env: object) -> list[dict[str, Any]]:
+def statistics_in(env: object) -> list[dict[str, object]]:
     """The attributes of every normaliser's statistics, from the outside in."""
     return [
         {k: v for k, v in vars(each).items() if k != "update"}
@@ -37,7 +41,7 @@ def statistics_in(env: object) -> list[dict[str, Any]]:
     ]
 
 
-def set_statistics(env: object, saved: Sequence[Mapping[str, Any]]) -> None:
+def set_statistics(env: object, saved: Sequence[Mapping[str, Array]]) -> None:
     """Takes back what `statistics_in` gave."""
     normalisers = _normalisers_in(env)
     own = _flat(normalisers)
@@ -53,7 +57,7 @@ def set_statistics(env: object, saved: Sequence[Mapping[str, Any]]) -> None:
         normaliser.put(normaliser.statistics)
 
 
-def freeze_with(env: object, saved: Sequence[Mapping[str, Any]]) -> None:
+def freeze_with(env: object, saved: Sequence[Mapping[str, Array]]) -> None:
     """Gives `env` for good what `statistics_in` gave, perhaps for a vector of another size."""
     normalisers = _normalisers_in(env)
     own = _flat(normalisers)
@@ -84,8 +88,8 @@ def frozen_normalisers(env: object, like: object = None) -> Iterator[None]:
     lent = None if like is None else _observation_statistics(like)
     with contextlib.ExitStack() as afterwards:
         for name, statistics, put, num_envs in _normalisers_in(env):
-            is_lent = lent is not None and name == _OF_OBSERVATIONS
-            put([lent if is_lent else _stand_in(num_envs, each) for each in statistics])
+            given = lent if name == _OF_OBSERVATIONS else None
+            put([given or _stand_in(num_envs, each) for each in statistics])
             afterwards.callback(put, statistics)
         yield
 
@@ -117,7 +121,7 @@ class NormalisingPolicy:
                 "The training environment normalises observations, but the evaluation environment "
                 "does not. Give it the same wrappers; it will use the statistics from training."
             )
-        statistics = _observation_statistics(like)
+        (statistics,) = _parts(_observation_statistics(like))
         self._mean, self._scale = statistics.mean, np.sqrt(statistics.var + wrapper.epsilon)
         self._policy, self.reset = policy, reset_method(policy)
 
@@ -148,11 +152,11 @@ def _normalisers_in(env: object) -> list[_Normaliser]:
     return found
 
 
-def _shapes(statistics: Iterable[Mapping[str, Any]]) -> list[tuple[int, ...]]:
+def _shapes(statistics: Iterable[Mapping[str, Array]]) -> list[tuple[int, ...]]:
     return [np.shape(each.get("mean", 0)) for each in statistics]
 
 
-def _put(layer: object, name: str, statistics: Sequence[object]) -> None:
+def _put(layer: object, name: str, statistics: Sequence[_Statistics]) -> None:
     setattr(layer, name, statistics[0])
 
 
@@ -160,12 +164,11 @@ def _flat(normalisers: Sequence[_Normaliser]) -> list[RunningMeanStd]:
     return [part for each in normalisers for own in each.statistics for part in _parts(own)]
 
 
-def _parts(statistics: Any) -> list[RunningMeanStd]:
-    """Stable-Baselines3 has a dict of them for a dict of observations."""
+def _parts(statistics: _Statistics) -> list[RunningMeanStd]:
     return list(statistics.values()) if isinstance(statistics, dict) else [statistics]
 
 
-def _observation_statistics(env: object) -> Any:
+def _observation_statistics(env: object) -> _Statistics:
     """A frozen copy, over all the members of a vector if each has a normaliser of its own."""
     normalisers = (each for each in _normalisers_in(env) if each.name == _OF_OBSERVATIONS)
     first, *others = (statistics for each in normalisers for statistics in each.statistics)
@@ -178,7 +181,7 @@ def _observation_statistics(env: object) -> Any:
     return pooled
 
 
-def _stand_in(num_envs: int, statistics: object) -> object:
+def _stand_in(num_envs: int, statistics: _Statistics) -> _Statistics:
     stand_in = copy.deepcopy(statistics)
     for part in _parts(stand_in):
         count = getattr(part, "count", 0)  # A script's own class may have none.

@@ -1,7 +1,7 @@
 """PettingZoo's environments, as a batch of all possible agents, or of one team."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +15,7 @@ from tfmetrics.collect.envs.recovery import Outcome
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.step_types import DISABLED, autoreset_mode
+from tfmetrics.core.arrays import Array
 from tfmetrics.core.nests import map_arrays
 
 if TYPE_CHECKING:
@@ -163,7 +164,7 @@ class ParallelAdapter(WrappableAdapter):
         batch = self._stacked(value)
         return map_arrays(lambda array: array[None], batch) if self._is_team else batch
 
-    def _stacked(self, values: ByAgent) -> Any:
+    def _stacked(self, values: ByAgent) -> Array:
         """`[A, ...]` arrays with zeros for absent agents, or `()` if agents differ in shape."""
         given = {agent: batched_copy(values[agent]) for agent in self._agents if agent in values}
         blank = map_arrays(np.zeros_like, next(iter(given.values()), ()))

@@ -3,16 +3,17 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.collect.envs.inspection import EnvData
 from tfmetrics.core.nests import is_foreign_array, is_tensor, on_host
 
-Policy = Callable[[Any], Any]
-PolicyArgument = Policy | Mapping[Any, Policy | None] | None
+Policy = Callable[[EnvData], EnvData]
+PolicyArgument = Policy | Mapping[EnvData, Policy | None] | None  # The keys are agents.
 
 _PLAIN = int, float, np.generic, np.ndarray
 

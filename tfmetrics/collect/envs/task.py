@@ -1,12 +1,19 @@
-"""Finding the task beneath the wrappers that change rewards or episode ends for training."""
+"""Finding the task beneath the wrappers that change rewards or episode ends for training.
 
+Those wrappers clip or normalise rewards, or end an episode at a lost life. Any other wrapper is
+part of the task, so its changes are measured.
+"""
+
+import io
 import pickle
-from collections.abc import Mapping, Sequence
+import re
+import types
+from collections.abc import Callable, Mapping, Sequence
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from tfmetrics.collect.envs import training_wrappers as wrappers
 from tfmetrics.collect.envs.hooks import (
     AgentHook,
     AgentRecovery,
@@ -17,11 +24,13 @@ from tfmetrics.collect.envs.hooks import (
     VectorRecovery,
 )
 from tfmetrics.collect.envs.inspection import (
+    Env,
     WorkerProcesses,
+    class_names,
     has_supersuit_workers,
     inside,
     is_from,
-    is_vec_env,
+    is_vector,
     layers,
 )
 from tfmetrics.collect.envs.recovery import (
@@ -34,6 +43,26 @@ from tfmetrics.collect.envs.recovery import (
     numbers_of,
 )
 from tfmetrics.collect.info import StepInfo
+
+# By the names of their classes, since training scripts have copies of their own.
+_CHANGE_REWARDS = frozenset(
+    {
+        "ClipReward",
+        "ClipRewardEnv",
+        "ClipRewardParallelV1",
+        "ClipRewardV1",
+        "NormalizeReward",
+        "NormalizeRewardsExponential",
+        "VecNormalize",
+    }
+)
+_END_AT_LIVES = frozenset({"EpisodicLife", "EpisodicLifeEnv"})
+_KEEP_TOTALS = frozenset({"Monitor", "RecordEpisodeStatistics"})
+
+# A name like theirs may mean anything, so it is a reason to ask, and never one to undo.
+_CHANGE = r"Clip(s|ped|ping|per)?|Sign(ed)?|Normali[sz][a-z]+"
+_LIKE_REWARDS = re.compile(rf"({_CHANGE}|^Norm)(Vec)?Reward|Rewards?({_CHANGE}|Norm)(?![a-z])")
+_LIKE_LIVES = re.compile("EpisodicLife")
 
 _AT_A_LOST_LIFE = "terminal_on_life_loss"
 _NO_WHOLE_GAME = (
@@ -73,7 +102,7 @@ def in_this_process(
         return []
     tasks = [task for task, _ in found]
     recovery: Recovery
-    if isinstance(tasks[0], gym.vector.VectorEnv) or is_vec_env(tasks[0]):
+    if is_vector(tasks[0]):
         recovery = VectorRecovery([VectorHook(task) for task in tasks])
     elif is_from(tasks[0], "pettingzoo"):
         recovery = AgentRecovery([AgentHook(task) for task in tasks])
@@ -93,7 +122,7 @@ def _tasks_in(
     env: object, wanted: Wanted, inner: Mapping[int, bool], ends: Ends
 ) -> list[tuple[object, Ends]]:
     """The environments to hook, which make up the batch of `env`; none if it needs no hooks."""
-    held, names = inside(env), wrappers.class_names(env)
+    held, names = inside(env), class_names(env)
     if not held:
         return []
     is_recorder = id(env) in inner
@@ -105,7 +134,7 @@ def _tasks_in(
     deeper = [[] if inner.get(id(env)) else _tasks_in(each, wanted, inner, ends) for each in held]
     has_task_ends = all(found and found[0][1] is not Ends.OUTER for found in deeper)
     if wanted.ends and not (hides_ends or has_task_ends):
-        _refuse_doubts(wanted, [name for name in names if wrappers.LIKE_LIVES.search(name)])
+        _refuse_doubts(wanted, [name for name in names if _LIKE_LIVES.search(name)])
     if any(deeper) or hides_ends or is_recorder or _changes_rewards(env, names, wanted):
         pairs = zip(held, deeper, strict=True)
         return [task for each, found in pairs for task in found or [(each, ends)]]
@@ -115,7 +144,7 @@ def _tasks_in(
 def _ends_at_lives(wrapper: object, names: set[str], wanted: Wanted) -> bool:
     if vars(wrapper).get(_AT_A_LOST_LIFE) and isinstance(wrapper, gym.Wrapper):
         wanted.refuse(_NO_WHOLE_GAME)
-    if names.isdisjoint(wrappers.END_AT_LIVES):
+    if names.isdisjoint(_END_AT_LIVES):
         return False
     if not isinstance(wrapper, gym.Env):
         wanted.refuse(
@@ -128,9 +157,9 @@ def _ends_at_lives(wrapper: object, names: set[str], wanted: Wanted) -> bool:
 def _changes_rewards(wrapper: object, names: set[str], wanted: Wanted) -> bool:
     if not wanted.rewards:
         return False
-    doubtful = [name for name in names if wrappers.LIKE_REWARDS.search(name)]
+    doubtful = [name for name in names if _LIKE_REWARDS.search(name)]
     try:
-        if names & wrappers.CHANGE_REWARDS or wrappers.clips(wrapper):
+        if names & _CHANGE_REWARDS or _clips(wrapper):
             return True
     except pickle.PicklingError as error:
         if "TransformReward" in names:
@@ -139,6 +168,62 @@ def _changes_rewards(wrapper: object, names: set[str], wanted: Wanted) -> bool:
             )
     _refuse_doubts(wanted, doubtful)
     return False
+
+
+def _clips(wrapper: object) -> bool:
+    """Whether it has a function of the reward alone which keeps 0, rises there, and levels off.
+
+    Raises:
+        pickle.PicklingError: if the function cannot be copied. It may keep statistics, which a
+            trial must not change.
+    """
+    if _function_of(wrapper) is None:
+        return False
+    function = _function_of(_copy_alone(wrapper))
+    assert function is not None
+    shape = (wrapper.num_envs,) if isinstance(wrapper, gym.vector.VectorEnv) else ()
+    try:
+        with np.errstate(all="ignore"):
+            lowest, low, loss, zero, gain, high, highest = (
+                np.asarray(function(np.full(shape, reward)[()]), float).ravel()[0]
+                for reward in (-2e9, -1e9, -1.0, 0.0, 1.0, 1e9, 2e9)
+            )
+    except Exception:  # It reads the environment, or knows only the task's own rewards.
+        return False
+    return bool(zero == 0 and loss < gain and (lowest == low or high == highest))
+
+
+def _function_of(wrapper: Env) -> Callable[[np.ndarray], object] | None:
+    names = class_names(wrapper)
+    if names & {"aec_reward_lambda", "gym_reward_lambda"}:  # SuperSuit's `clip_reward_v0`.
+        return vars(wrapper)["_change_reward_fn"]
+    if "VectorRewardWrapper" in names:
+        return wrapper.rewards
+    return wrapper.reward if "RewardWrapper" in names else None
+
+
+def _copy_alone(wrapper: object) -> object:
+    """A deep copy, of closures too, with None for any other environment."""
+    file, shared = io.BytesIO(), list[object]()
+    own = id(wrapper), id(vars(wrapper).get("wrapper"))  # A vector wrapper may hold a single one.
+
+    class Saver(cloudpickle.Pickler):
+        def persistent_id(self, value: object) -> int | None:
+            is_env = hasattr(type(value), "unwrapped") and id(value) not in own
+            if not (is_env or isinstance(value, type | types.ModuleType)):
+                return None
+            shared.append(None if is_env else value)
+            return len(shared) - 1
+
+    class Loader(pickle.Unpickler):
+        def persistent_load(self, index: int) -> object:
+            return shared[index]
+
+    try:
+        Saver(file).dump(wrapper)
+        return Loader(io.BytesIO(file.getvalue())).load()
+    except Exception as error:  # An object may refuse in any way.
+        raise pickle.PicklingError(error) from error
 
 
 def _refuse_doubts(wanted: Wanted, names: Sequence[str]) -> None:
@@ -167,11 +252,11 @@ def in_workers(
     if has_preprocessing and any(workers.get(_AT_A_LOST_LIFE)):
         wanted.refuse(_NO_WHOLE_GAME)
     names = {name for stack in workers.stacks for name in stack}
-    clipping = names & wrappers.CHANGE_REWARDS if wanted.rewards else set()
-    lives = names & wrappers.END_AT_LIVES if wanted.ends else set()
+    clipping = names & _CHANGE_REWARDS if wanted.rewards else set()
+    lives = names & _END_AT_LIVES if wanted.ends else set()
     changers = clipping | lives
     if wanted.ends and not lives:
-        _refuse_doubts(wanted, list(filter(wrappers.LIKE_LIVES.search, names)))
+        _refuse_doubts(wanted, list(filter(_LIKE_LIVES.search, names)))
     if wanted.rewards:
         for stack in workers.stacks:
             _check_task(stack[_depth(stack, changers) :], wanted)
@@ -207,7 +292,7 @@ def _depth(stack: Sequence[str], names: set[str] | frozenset[str]) -> int:
 
 def _check_task(stack: Sequence[str], wanted: Wanted) -> None:
     """Refuses wrappers in a worker that may clip. Their functions cannot be tried from here."""
-    _refuse_doubts(wanted, list(filter(wrappers.LIKE_REWARDS.search, stack[:-1])))
+    _refuse_doubts(wanted, list(filter(_LIKE_REWARDS.search, stack[:-1])))
     if "TransformReward" in stack and "Monitor" not in stack[: stack.index("TransformReward")]:
         wanted.refuse(
             "The worker processes of env hold a TransformReward, and tfmetrics cannot see whether "
@@ -219,7 +304,7 @@ def _check_task(stack: Sequence[str], wanted: Wanted) -> None:
 def _has_true_totals(stack: Sequence[str], changers: set[str]) -> bool:
     """Whether `info["episode"]` is made beneath all `changers`, and above the task's wrappers."""
     start = _depth(stack, changers)
-    keeper = next((i for i, name in enumerate(stack) if name in wrappers.KEEP_TOTALS), -1)
+    keeper = next((i for i, name in enumerate(stack) if name in _KEEP_TOTALS), -1)
     return keeper >= start and not any("Reward" in name for name in stack[start:keeper])
 
 

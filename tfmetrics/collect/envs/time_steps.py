@@ -2,15 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 import tensorflow as tf
 
 from tfmetrics.collect.envs.base import Adapter
+from tfmetrics.collect.envs.inspection import class_names
 from tfmetrics.collect.envs.policies import Policy, numpy_action, spec_sampler
 from tfmetrics.collect.envs.recovery import Outcome, any_of
-from tfmetrics.collect.envs.training_wrappers import class_names
 from tfmetrics.collect.step_types import DISABLED, SAME_STEP
 from tfmetrics.core.nests import map_arrays
 from tfmetrics.trajectory import StepType
@@ -111,11 +111,11 @@ class TfAgentsAdapter(Adapter):
         self._is_batched = bool(self.env.batched)
         return int(self.env.batch_size) if self._is_batched else 1, SAME_STEP
 
-    def set_policy(self, policy: Any, seed: int | None) -> None:
+    def set_policy(self, policy: object, seed: int | None) -> None:
         self._their_policy: _TfAgentsPolicy | None = None
         if hasattr(policy, "get_initial_state"):
-            self._their_policy = policy
-            self._act_and_step = lambda *arguments: self._step_env(*policy.action(*arguments))
+            self._their_policy = theirs = cast(_TfAgentsPolicy, policy)
+            self._act_and_step = lambda *arguments: self._step_env(*theirs.action(*arguments))
         else:
             super().set_policy(policy, seed)
 

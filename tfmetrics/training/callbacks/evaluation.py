@@ -8,11 +8,11 @@ from typing import Any
 from absl import logging
 
 from tfmetrics.collect.envs.base import Options
+from tfmetrics.collect.envs.inspection import Camera
 from tfmetrics.collect.envs.policies import Policy
 from tfmetrics.collect.episode_feed import EpisodeWriter
 from tfmetrics.collect.evaluation import Evaluation
 from tfmetrics.collect.observers import ObserversArgument, listed
-from tfmetrics.collect.video import Camera
 from tfmetrics.config import configurable, instance_of
 from tfmetrics.engine import builtins_in
 from tfmetrics.metrics.presets import MaxReturnMetric

@@ -47,7 +47,6 @@ class EpisodeQuota(Observers):
     ) -> None:
         self._log_step = log_step
         super().__init__(observers, log)
-        self.shortcut = None  # Every step must pass `show`.
         self.per_env, self._step_limit, self._history = per_env, step_limit, adapter.history
         self._inner = inner if sum(each.num_envs for each in inner) == adapter.num_envs else ()
         self.remaining = np.full(adapter.num_envs, per_env)
@@ -55,6 +54,9 @@ class EpisodeQuota(Observers):
         self._all_mid = np.full(adapter.num_envs, StepType.MID).tobytes()
         self.num_truncated = 0
         self.why_invalid: str | None = None
+        # The bound method makes a cycle, which would keep a log's file locked.
+        self._observe = None if self._inner or log is not None else self.shortcut
+        self.shortcut = self._shortcut if self._observe else None
         self.begin_round(one_a_round=False)
 
     def begin_round(self, one_a_round: bool) -> None:
@@ -68,11 +70,7 @@ class EpisodeQuota(Observers):
     def show(
         self, step: Trajectory, info: StepInfo | None, is_rollout: bool, unseen: np.ndarray | None
     ) -> Trajectory:
-        # Most steps only make every episode longer, which `_select` can catch up on later.
-        if (
-            self._skipped < self._may_skip
-            and step.step_type.tobytes() == self._all_mid == step.next_step_type.tobytes()
-        ):
+        if self._is_ordinary(step.step_type, step.next_step_type):
             self._skipped += 1
         else:
             step = self._select(step, unseen)
@@ -80,6 +78,21 @@ class EpisodeQuota(Observers):
             self._check_no_info_was_missed()
             step = self._as_in_training(step)
         return super().show(step, info, is_rollout, None)
+
+    def _shortcut(self, before: np.ndarray, after: np.ndarray, reward: np.ndarray) -> bool:
+        if (
+            self._observe
+            and self._is_ordinary(before, after)
+            and self._observe(before, after, reward)
+        ):
+            self._skipped += 1
+            return True
+        return False
+
+    def _is_ordinary(self, before: np.ndarray, after: np.ndarray) -> bool:
+        """Whether a step only makes every episode longer, which `_select` can catch up on later."""
+        is_in_middle = before.tobytes() == self._all_mid == after.tobytes()
+        return is_in_middle and self._skipped < self._may_skip
 
     def _feed_for(self, log: EpisodeWriter, group: MetricGroup) -> EpisodeFeed:
         return EvaluationFeed(log, self.members, group, self, self._log_step)

@@ -82,6 +82,32 @@ def test_a_key_that_never_comes_is_absent_and_reports_list_those_that_did(form):
     assert re.search(r"'costs'.*\['cost', 'end/time', 'level', 'maybe', ", report.absent["costs"])
 
 
+class Wins(RewardSum):
+    def call(self, trajectory):
+        return super().call(trajectory.replace(reward=trajectory.policy_info["won"]))
+
+
+@pytest.mark.parametrize(
+    "make_metric", [lambda: tfm.EpisodeMetric("won", lambda step: step.policy_info["won"]), Wins]
+)
+def test_looking_up_a_key_before_it_has_come_fails_at_once_with_a_remedy(make_metric, absl_log):
+    steps = tfm.EnvironmentSteps()
+    with pytest.raises(KeyError) as caught:
+        tfm.Driver(Tasks(), None, [steps, make_metric()]).run(num_episodes=2)
+    (note,) = getattr(caught.value, "__notes__", absl_log())  # Python 3.10 has no notes.
+    assert "policy_info.get(key, " in note
+    assert steps.result() == 1
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_both_remedies_for_a_late_key_give_its_value(form):
+    def with_default(step):
+        return step.policy_info.get("won", tf.zeros_like(step.reward))
+
+    metrics = [tfm.EpisodeMetric("get", with_default), tfm.EpisodeMetric("of", "info/won")]
+    assert tfm.evaluate(make(form), None, 4, metrics=metrics) == {"get": 0.5, "of": 0.5}
+
+
 def test_a_plain_function_gets_rows_of_one_structure_and_any_key_that_it_asks_for():
     rows = []
     tfm.Driver(Tasks(), None, rows.append).run(num_steps=3)

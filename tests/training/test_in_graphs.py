@@ -100,14 +100,15 @@ def test_more_episodes_in_an_iteration_than_can_wait_leave_a_mark(tmp_path, capl
 
 
 @pytest.mark.parametrize("jit", [None, False, True])
-def test_saved_environments_go_on_with_their_recorder(tmp_path, jit):
+def test_saved_environments_go_on_with_their_recorder(tmp_path, jit, absl_log):
     for num_steps in (21, 63, 105):
         train(tmp_path, jit, num_steps, episodes=True)
     assert listed(tmp_path) == EPISODES
+    assert not any("Episodes were in progress" in line for line in absl_log())
 
 
 @pytest.mark.parametrize("jit", [None, False, True])
-def test_episodes_under_way_are_left_out_if_the_recorder_is_not_saved(tmp_path, jit):
+def test_episodes_under_way_are_left_out_if_the_recorder_is_not_saved(tmp_path, jit, absl_log):
     for num_steps in (21, 105):
         run = train(
             tmp_path, jit, num_steps, ["env"], episodes=True, metrics=[tfm.MinReturnMetric()]
@@ -115,6 +116,7 @@ def test_episodes_under_way_are_left_out_if_the_recorder_is_not_saved(tmp_path, 
     first_after = [[30, 0, 10, 10], [24, 1, 4, 4], [42, 2, 7, 7]]
     assert listed(tmp_path) == [row for row in EPISODES if row not in first_after]
     assert run.metrics["MinReturn"].result() == 4
+    assert sum("Episodes were in progress" in line for line in absl_log()) == 1
 
 
 def test_a_module_that_records_and_logs_can_be_exported(tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+from absl import logging
 
 from tfmetrics.collect.episode_feed import EpisodeFeed, EpisodeWriter
 from tfmetrics.collect.info import InfoOnRequest, StepInfo, for_users
@@ -32,6 +33,12 @@ Observer = Callable[[Trajectory], object]
 ObserversArgument = Observer | Iterable[Observer]
 
 _USE_EVERY_STEP = Fold.SUM, Fold.MAX, Fold.MIN
+# Nothing can stand in for such a key: its shape and dtype are unknown, and it may be misspelt.
+_KEY_MAY_BE_LATE = (
+    "If this is a key of policy_info: an info key is there only from the first step that gives it. "
+    "For one that comes later, use step.policy_info.get(key, tf.zeros_like(step.reward)) or "
+    'another default, or give the metric of="info/<key>" in place of a function.'
+)
 
 
 class Reads(NamedTuple):
@@ -198,6 +205,8 @@ class Observers:
             for key, reason in self._withheld.items():
                 if repr(key) in str(error):
                     raise ValueError(reason) from error
+            if self.reads.has_user_code:
+                _add_note(error, _KEY_MAY_BE_LATE)
             raise
         return shown
 
@@ -218,6 +227,11 @@ class Observers:
         self.streams.append((group, stream := group.streams.new(episodes)))
         step = functools.partial(group.observe, stream=stream)
         return _Calls(step, functools.partial(step, axes=Axes.TIME_MAJOR))
+
+
+def _add_note(error: Exception, note: str) -> None:
+    """Shows `note` with a user's exception, which stays as it is. Python 3.10 can only log it."""
+    getattr(error, "add_note", logging.error)(note)
 
 
 def _without_ends(steps: Trajectory, mask: np.ndarray, is_rollout: bool) -> Trajectory:

@@ -5,12 +5,19 @@ from collections.abc import Iterator
 from typing import TypedDict
 
 import numpy as np
+from absl import logging
 
 from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.step_types import StepTypes
 from tfmetrics.engine import SavedStream
 from tfmetrics.trajectory import StepType, Trajectory
+
+_LEFT_OUT = (
+    "Episodes were in progress at the checkpoint. Each environment's current episode is left out "
+    "of the metrics, unless the Recorder's reset() is called first. If the environments are "
+    "restored, put the Recorder beside them in the Run's save, and the episodes go on."
+)
 
 
 class SavedEpisodes(TypedDict, total=False):
@@ -39,6 +46,7 @@ class OpenEpisodes:
         self.num_muted = 0
         self.unseen: np.ndarray | None = None
         self._restores: int | None = None  # How many the metrics had had at the last step.
+        self._has_logged = False
 
     def begin(self, num_envs: int, num_agents: int | None) -> None:
         """Takes on a batch size. Until the first step, it may yet turn out to have agents."""
@@ -71,6 +79,9 @@ class OpenEpisodes:
 
     def doubt_starts(self) -> None:
         """Takes note that the environments may have been restored to the middle of episodes."""
+        if not self._has_logged:  # Each metric of a set restores by itself.
+            logging.info(_LEFT_OUT)
+        self._has_logged = True
         self._move_to(np.array(StepType.MID))
 
     @contextlib.contextmanager

@@ -52,7 +52,7 @@ class Recorder(Exported):
     - "next_observation": the observation after the step. If the environment has already reset
       itself, this is still the episode's final observation.
     - Each numeric info key, from the first step that has it: `[B, ...]`, with zeros where it is
-      missing. A nested key is spelt "a/b".
+      missing. Before that step, use `policy_info.get(key, default)`. A nested key is spelt "a/b".
     - "_" followed by that key: `[B]` booleans for the environments that have set it.
 
     A plain function can look up any of these, but iterating over its `policy_info` gives only

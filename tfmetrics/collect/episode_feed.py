@@ -40,11 +40,13 @@ class EpisodeFeed:
     """Writes the episodes that `group` lists to `log`.
 
     A row's step is the group's count of steps plus an offset, which the log sets through
-    `go_on_from`. Further columns are the group in the first `GroupedMetric`, and the info keys'
-    last values.
+    `go_on_from`. Further columns are the episode's group in the first `GroupedMetric`, and the last
+    values of the log's info keys. The log's `EpisodeSource` describes the methods that it calls.
 
     Args:
+        metrics: the observers, among which it looks for a step counter and a `GroupedMetric`.
         owner: keeps the log open. When it is gone or the program ends, the rest is written.
+        under_xla: whether graphs list their episodes even when XLA compiles them.
 
     Attributes:
         episodes: the list to give to the group, or to one of its streams.
@@ -70,8 +72,9 @@ class EpisodeFeed:
             log.info, next(grouped, None), group.audit.rule, self._update, group.seeds, under_xla
         )
         self._unwritten: list[Episodes] = []
-        self._offset, self._restore = 0, object()  # The log's step less the group's, since then.
-        self._is_followed = False  # Whether the offset is known to hold.
+        self._offset = 0  # The log's step minus the group's.
+        self._restore = object()  # What `last_restore` gave when the offset was set.
+        self._is_followed = False  # Whether the log knows of this feed, so that the offset holds.
         self._next_write, self._seconds_a_write = -np.inf, 1 / writes_a_second
         weakref.finalize(owner, lambda log: self.flush(), log)
 
@@ -109,6 +112,7 @@ class EpisodeFeed:
             return self.steps() + self._offset
 
     def _update(self, update: Callable[[], _T]) -> _T:
+        """Wraps each eager update of the group, and then writes if a write is due."""
         if not self._is_followed or self._restore != self.last_restore():
             self._find_offset()
         outcome = update()

@@ -114,8 +114,9 @@ class Evaluation:
     """Some arguments of `evaluate`, checked at once, to be run any number of times.
 
     Attributes:
-        measures_beneath: as for `RecordMetrics`, once it has been checked or run.
-        is_game: from then on, whether the episodes are those of several agents in one world.
+        metrics: the originals, of which each run makes copies.
+        measures_beneath: as for `RecordMetrics`. It is known after `check` or `measure`.
+        is_game: whether the episodes are those of several agents in one world. Likewise.
     """
 
     def __init__(
@@ -134,11 +135,13 @@ class Evaluation:
             max_episode_steps = max(_ENDLESS, own_time_limit(env))
         self._step_limit = positive_int("max_episode_steps", max_episode_steps)
         self.metrics = metrics_in(default_metrics() if metrics is None else metrics)
+        # Unless the caller says otherwise, measure as the `RecordMetrics` in `env` does.
         is_as_recorded = options == Options(autoreset=options.autoreset)
         wrappers = _recording_wrappers(env, self.metrics) if is_as_recorded else []
         if wrappers:
             told = wrappers[0].adapter.options
-            as_given = told.as_given and wrappers[0] is env  # Or else as given to that one.
+            # That of an inner wrapper applies at its own place, as `_prepare` arranges.
+            as_given = told.as_given and wrappers[0] is env
             options = dataclasses.replace(told, autoreset=options.autoreset, as_given=as_given)
         self._options, self._inner = options, [each for each in wrappers if each is not env]
         self._trained_in: object = None
@@ -146,7 +149,7 @@ class Evaluation:
         self.is_game = False
 
     def normalise_like(self, envs: Sequence[object]) -> None:
-        """Has observations normalised as the first of `envs` with a normaliser now does."""
+        """Makes the policy see observations normalised as in training, if one of `envs` does so."""
         self._policy = self._given_policy
         self._trained_in = next(filter(normalises_observations, envs), None)
         if self._trained_in is not None and normalises_observations(self._env):
@@ -219,6 +222,7 @@ class Evaluation:
     def _prepare(
         self, observers: ObserversArgument, episode_log: EpisodeWriter | None, step: int | None
     ) -> tuple[Adapter, EpisodeQuota, MetricSet]:
+        """A new adapter, connected through a quota to new copies of the metrics."""
         adapter = new_adapter(self._env, self._options)
         per_env = -(-self._num_episodes // adapter.num_envs)
         check_windows(self.metrics, per_env * adapter.num_envs)

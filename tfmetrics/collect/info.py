@@ -26,7 +26,8 @@ _TENSOR_DTYPES = frozenset(np.dtype(code) for code in "?bhilqBHILQefd")
 class StepInfo:
     """The `info` of a step or a rollout: a dict of arrays, or a dict for each transition.
 
-    It may also describe a reset within the step. Its columns always say who gave a value.
+    If an environment was reset within the step, its entries describe the new episode, and those of
+    the step itself are under "final_info". Values come with booleans for who gave one.
 
     Attributes:
         shape: the batch shape.
@@ -122,10 +123,10 @@ class InfoColumns:
     def __init__(self, keys: Collection[str], group_keys: Collection[str], takes_all: bool) -> None:
         self._keys, self._takes_all = sorted(keys), takes_all
         self._groups: dict[str, InfoValues | None] = dict.fromkeys(group_keys)
-        self._examples: dict[str, np.ndarray] = {}  # No values, but the dtype and shape of a key.
-        self._seen: dict[str, None] = {}
+        self._examples: dict[str, np.ndarray] = {}  # Empty arrays with each key's dtype and shape.
+        self._seen: dict[str, None] = {}  # The keys so far, as an ordered set.
         self._is_first_step = True
-        self._awaited = set(self._keys)
+        self._awaited = set(self._keys)  # Those that no step has had.
 
     def restart(self, mask: np.ndarray, info: StepInfo) -> None:
         """Takes the groups of the `[B]` environments in `mask` from the info of their reset."""
@@ -139,7 +140,7 @@ class InfoColumns:
         if self._takes_all or (self._awaited and (self._is_first_step or ends.any())):
             self._note_keys(info)
             self._is_first_step = False
-        # Until its key has come, a metric lists those that have.
+        # A metric whose key has not come reports which keys have, so pass on their names.
         is_listed = self._awaited and not self._takes_all
         columns: dict[str, object] = dict.fromkeys(self._seen) if is_listed else {}
         for key in self._keys:
@@ -167,7 +168,7 @@ class InfoColumns:
         }
 
     def _check_scalar(self, key: str, values: np.ndarray, size: int) -> None:
-        """Refuses now what one observer would refuse after another has counted the step."""
+        """Raises now, or else a metric would raise after others have counted the step."""
         is_number = values.dtype.kind not in "OSUc" or key in self._groups
         if not (is_number and values.size == size):
             raise ValueError(
@@ -176,6 +177,7 @@ class InfoColumns:
             )
 
     def _group(self, key: str, info: StepInfo, ends: np.ndarray) -> InfoValues | None:
+        """The group of each transition: the last value of `key` that its episode has given."""
         given, upcoming = info.get(key), info.get_next_episode(key)
         if ends.ndim == 1:
             return self._carry(key, given, upcoming, ends)

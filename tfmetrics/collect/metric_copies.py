@@ -1,4 +1,4 @@
-"""Unused metrics like some given ones, for an evaluation."""
+"""Empty copies of metrics, so that an evaluation leaves the originals as they are."""
 
 import copy
 
@@ -12,7 +12,7 @@ from tfmetrics.runtime.distribute import Replicas
 
 
 def unused_copies(metrics: object, num_episodes: int) -> MetricSet:
-    """Empty copies of those that take trajectories, with room for every episode of a run.
+    """Empty copies of the `metrics` that take trajectories, with room for `num_episodes`.
 
     They belong to this process alone, whatever strategy the originals have. They have no
     `whole_games`, since a recorder gives whole games as plain episodes.
@@ -47,6 +47,8 @@ def _capacities(window: object) -> list[float]:
 
 
 class _BuiltinCopy(BuiltinMetric):
+    """Stands in for a built-in metric of any class, with another spec."""
+
     def __init__(self, original: BuiltinHandle, spec: Spec) -> None:
         self._original = original
         super().__init__(original.name, original.prefix or "", spec)

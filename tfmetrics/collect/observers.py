@@ -42,18 +42,18 @@ _KEY_MAY_BE_LATE = (
 
 
 class Reads(NamedTuple):
-    """What some observers read. `first | second` is what either of two reads."""
+    """What observers read, so that nothing else is prepared. `first | second` is their union."""
 
-    fields: frozenset[str] = frozenset()  # Of a trajectory.
-    info_keys: frozenset[str] = frozenset()  # Those known to be read.
-    group_keys: frozenset[str] = frozenset()  # Those that name a group.
-    per_step_keys: frozenset[str] = frozenset()  # Those of which every step's value matters.
+    fields: frozenset[str] = frozenset()  # The fields of a trajectory.
+    info_keys: frozenset[str] = frozenset()  # The info keys that built-in metrics name.
+    group_keys: frozenset[str] = frozenset()  # Those of them that hold an episode's group.
+    per_step_keys: frozenset[str] = frozenset()  # Those whose value matters at every step.
     group_names: frozenset[str] = frozenset()
-    has_user_code: bool = False  # That may read anything, and keep it.
-    has_metric: bool = False  # As against only plain functions.
-    ends: bool = False  # Whether a metric depends on where episodes end,
-    rewards: bool = False  # on their returns,
-    single_rewards: bool = False  # or on the reward of each step.
+    has_user_code: bool = False  # A user's code may read anything, and keep it.
+    has_metric: bool = False  # False if there are only plain functions.
+    ends: bool = False  # Whether a metric depends on where episodes end.
+    rewards: bool = False  # Whether one depends on their returns.
+    single_rewards: bool = False  # Whether one needs each step's reward, and not only the sum.
 
     def __or__(self, other: "Reads") -> "Reads":
         return Reads(*map(operator.or_, self, other))
@@ -116,10 +116,10 @@ class Observers:
     Attributes:
         members: the observers, with each set replaced by its members.
         reads: what any of them, or the log, reads.
-        streams: its own totals of episodes in progress, in each group that it feeds.
-        episode_groups: the groups whose restore makes those totals unknown.
-        shortcut: if one group is all it feeds, a quicker `show` for a step's two step types and its
-            rewards. It says whether it has taken them.
+        streams: each group of metrics that it feeds, with the totals of the episodes in progress.
+        episode_groups: the groups that keep such totals, which a restore makes unknown.
+        shortcut: a quicker `show`, if it feeds only one group. It takes a step's two step types and
+            its rewards, and returns False if the step needs `show` after all.
         was_taken: whether any observer has taken what was last shown.
     """
 
@@ -167,12 +167,12 @@ class Observers:
         return not {id(each) for each in self.members}.isdisjoint(map(id, metrics))
 
     def hand_over_functions(self) -> "Observers | None":
-        """The plain functions, if there are any. They get no more steps from here."""
+        """Stops feeding the plain functions, and returns new `Observers` of them, if any."""
         self._calls = [calls for calls in self._calls if not calls.is_function]
         return Observers(self._functions) if self._functions else None
 
     def withhold(self, key: str, reason: str) -> None:
-        """Refuses for `reason` whoever reads `key` of `policy_info`, from now on."""
+        """From now on, reading `key` of `policy_info` raises a ValueError with `reason`."""
         if key in self.reads.info_keys:
             raise ValueError(reason)
         self._withheld[key] = reason
@@ -265,12 +265,12 @@ def _is_metric(observer: object) -> bool:
 
 
 def _is_function(observer: object) -> bool:
-    """As against a metric, or an observer of ours that asks for a metric's `Recorded` steps."""
+    """Whether it is a plain function. `BestRewardCallback` asks to be treated as a metric."""
     return not (_is_metric(observer) or hasattr(observer, "takes_recorded_rows"))
 
 
 def _group_of(observer: Observer) -> MetricGroup | None:
-    """The group that does all the work of a call of the observer, if there is one."""
+    """The group that can be fed in place of the observer, because its call does nothing more."""
     if isinstance(observer, MetricSet) and type(observer).__call__ is MetricSet.__call__:
         return observer.__group__
     handle = handle_of(observer)
@@ -279,7 +279,7 @@ def _group_of(observer: Observer) -> MetricGroup | None:
 
 
 def _calls_of(observer: Observer) -> _Calls:
-    if isinstance(observer, MetricSet | BuiltinMetric):  # They see to the form themselves.
+    if isinstance(observer, MetricSet | BuiltinMetric):  # They convert the steps themselves.
         return _Calls(observer.__call__, observer.update_rollout)
     is_metric = _is_metric(observer)
     if not (is_metric or _is_function(observer)):

@@ -32,10 +32,11 @@ class OpenEpisodes:
     """Shows steps to `observers`, and keeps track of the episodes that they have not seen whole.
 
     Attributes:
-        types: where each environment is. It has none until `begin`.
-        restored: the step types that a checkpoint has given, for all or for each environment.
+        types: the step type of each environment. Its batch is empty until `begin`.
+        restored: the step types that a checkpoint has given: a scalar for all, or `[B]`.
         unseen: `[B]` booleans for the episodes whose next end is hidden, or None for none.
-        num_muted: counts the steps that come while `is_muted`.
+        is_muted: whether steps are kept from the observers, as during an evaluation.
+        num_muted: how many steps have been kept from them.
     """
 
     def __init__(self, observers: Observers, mode: str) -> None:
@@ -49,7 +50,7 @@ class OpenEpisodes:
         self._has_logged = False
 
     def begin(self, num_envs: int, num_agents: int | None) -> None:
-        """Takes on a batch size. Until the first step, it may yet turn out to have agents."""
+        """Sets the batch size. It is set again if the first flags have axes for agents."""
         self.types = StepTypes(num_envs, self._mode, num_agents)
         if not self._observers.reads.has_metric:
             self.types.trust_mode()
@@ -77,12 +78,10 @@ class OpenEpisodes:
                 group.load_stream(stream, own)
             self._move_to(np.array(StepType.FIRST) if saved["places"] is None else saved["places"])
 
-    def doubt_starts(self) -> None:
-        """Takes note that the environments may have been restored to the middle of episodes."""
-        if not self._has_logged:  # Each metric of a set restores by itself.
-            logging.info(_LEFT_OUT)
-        self._has_logged = True
-        self._move_to(np.array(StepType.MID))
+    def follow_restores(self) -> None:
+        """For unseen environments, which a checkpoint may put in the middle of episodes."""
+        for group, stream in self._observers.streams:
+            group.streams.on_unknown_starts(stream, self._doubt_starts)
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
@@ -109,7 +108,10 @@ class OpenEpisodes:
             self.leave_out(unseen & ~mask)
 
     def show(self, steps: Trajectory, info: StepInfo | None, is_rollout: bool) -> Trajectory:
-        """`Observers.show` for eager code. Steps that no observer takes can be sent again."""
+        """`Observers.show` for eager code.
+
+        If it raises before any observer has taken the steps, the caller may send them again.
+        """
         if self.is_muted:
             self.num_muted += 1
             return steps
@@ -128,9 +130,15 @@ class OpenEpisodes:
         return shown
 
     def show_in_graph(self, steps: Trajectory, is_rollout: bool) -> Trajectory:
-        """`Observers.show` for a graph or a replica, where the engine alone sees to a restore."""
+        """`Observers.show` for a graph or a replica. There the engine leaves episodes out."""
         self._restores = self._count_restores()
         return self._observers.show(steps, None, is_rollout, None)
+
+    def _doubt_starts(self) -> None:
+        if not self._has_logged:  # Each metric of a set restores by itself.
+            logging.info(_LEFT_OUT)
+        self._has_logged = True
+        self._move_to(np.array(StepType.MID))
 
     def _count_restores(self) -> int:
         return sum(group.restores for group in self._observers.episode_groups)

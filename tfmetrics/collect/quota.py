@@ -19,13 +19,15 @@ from tfmetrics.trajectory import StepType, Trajectory
 class EpisodeQuota(Observers):
     """Shows the observers each environment's first `per_env` episodes, and then boundaries.
 
-    A round lasts from one reset of all environments to the next. An environment whose episode is
-    truncated here waits for the next round, and with `one_a_round` any that has played does.
+    A round lasts from one reset of all environments to the next. An environment whose episode
+    reaches `step_limit` waits for the next round. With `one_a_round`, each waits after one episode,
+    so that every episode starts from a seeded reset.
 
     Args:
         log_step: as for `EvaluationFeed`.
         adapter: the one that will be connected to this.
-        inner: the adapters of the `RecordMetrics` within it, at whose place to measure.
+        inner: the adapters of the `RecordMetrics` within the environment. Observations and actions
+            are taken from them, so that they are the same as in training.
 
     Attributes:
         remaining: `[B]` integers, the episodes still to come.
@@ -62,7 +64,7 @@ class EpisodeQuota(Observers):
     def begin_round(self, one_a_round: bool) -> None:
         self._one_a_round, self._may_begin = one_a_round, self.remaining > 0
         self.is_playing, self.is_round_over = np.zeros_like(self._may_begin), False
-        self._skipped = self._may_skip = 0
+        self._skipped = self._may_skip = 0  # Steps that have not passed `_select`, and the limit.
 
     def hand_over_functions(self) -> None:
         """No agent learns from an evaluation, so all observers see the episodes that count."""

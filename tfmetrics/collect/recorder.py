@@ -81,20 +81,19 @@ class Recorder(Exported):
         episode_log: EpisodeWriter | None = None,
     ) -> None:
         self._mode = autoreset_mode(autoreset)
-        if isinstance(observers, Observers):  # From an adapter, which sees its environments reset.
-            self._observers, self._episodes = observers, OpenEpisodes(observers, self._mode)
-        else:
-            self._observers = Observers(observers, episode_log)
-            self._episodes = OpenEpisodes(self._observers, self._mode)
-            for group, stream in self._observers.streams:
-                group.streams.on_unknown_starts(stream, self._episodes.doubt_starts)
-        self.__open_episodes__ = self._episodes
+        self._observers = (
+            observers if isinstance(observers, Observers) else Observers(observers, episode_log)
+        )
+        self._episodes = self.__open_episodes__ = OpenEpisodes(self._observers, self._mode)
+        if self._observers is not observers:  # An adapter passes those, and sees every reset.
+            self._episodes.follow_restores()
         self._columns = self._new_columns()
-        self._shape: tuple[int] | None = None  # With any agents flattened into it.
-        self._agents: Shape = ()
-        self._is_single = self._has_stepped = False
-        self._plain_shape: tuple[int] | None = None  # That of steps which need no checks.
-        self._first_info: object = None  # That of a reset, until the batch shape is settled.
+        self._shape: tuple[int] | None = None  # `[B]`, with any agents flattened into it.
+        self._agents: Shape = ()  # The shape of one environment's flags.
+        self._is_single = False  # Whether the caller omits the axis `B`.
+        self._has_stepped = False
+        self._plain_shape: tuple[int] | None = None  # `_shape`, once steps may take the short way.
+        self._first_info: object = None  # The info of a reset before `_shape` was known.
         if num_envs is not None:
             self._check_or_set_shape((within_memory_limit("num_envs", num_envs, 8),))
 
@@ -239,7 +238,7 @@ class Recorder(Exported):
         return self._record(True, reward, terminated, truncated, info, alive, None, nests)
 
     def _record(self, is_rollout: bool, *arguments: object) -> Trajectory:
-        """AutoGraph converts this much, so that it reaches the users' observers."""
+        """The long way. AutoGraph converts this method, so that it reaches users' observers."""
         steps, info = self._trajectory_of(is_rollout, *arguments)
         if isinstance(steps.step_type, np.ndarray):
             return self._episodes.show(steps, info, is_rollout)
@@ -256,7 +255,8 @@ class Recorder(Exported):
         alive: Array | None,
         env_ids: object,
         nests: tuple,
-    ) -> tuple[Trajectory, object]:
+    ) -> tuple[Trajectory, Info]:
+        """Checks the arguments and advances the step types. Eager code gets a `StepInfo` too."""
         xp, present = arrays_for(reward), None
         terminated = xp.flags(terminated, "terminated")
         if len(terminated.shape) > 1 + is_rollout:
@@ -336,6 +336,7 @@ class Recorder(Exported):
         self._begin(num_envs * math.prod(agents), math.prod(of_a_game) if of_a_game else None)
 
     def _begin(self, batch_size: int, num_agents: int | None) -> None:
+        """Sets the batch shape, and applies a reset that came before it was known."""
         self._shape = (batch_size,)
         self._episodes.begin(batch_size, num_agents)
         if self._episodes.restored is None and self._first_info is not None:
@@ -356,7 +357,10 @@ class Recorder(Exported):
     def _as_full_batch(
         self, xp: Arrays, fields: tuple, shape: Shape, info: object, env_ids: object
     ) -> tuple[tuple, object, Array | None]:
-        """`fields` and `info` for every environment, and flags for those that were given."""
+        """Gives `fields` and `info` the axis `B`, for a single environment or for some `env_ids`.
+
+        With `env_ids`, it also returns `[B]` booleans for the environments that they name.
+        """
         is_single = len(shape) == 0
         if is_single:
             fields, shape = map_arrays(lambda field: xp.asarray(field)[None], fields), (1,)
@@ -393,7 +397,7 @@ class Recorder(Exported):
     def _with_further_fields(
         self, xp: Arrays, steps: Trajectory, terminated: Array, info: Info, nests: tuple
     ) -> Trajectory:
-        """`steps` with all the fields that anybody reads."""
+        """Adds the fields besides step types and rewards, if an observer reads them."""
         reads = self._observers.reads
         if reads.fields.isdisjoint(["observation", "action"]):
             nests = (), (), ()

@@ -75,8 +75,8 @@ def has_reward(xp: Arrays, reward: object, rank: int) -> Array:
 class StepTypes:
     """Remembers where each environment is: before an episode, within one, or at its end.
 
-    It moves that from the host into a variable when a graph first needs it. It refuses the first
-    steps that do not fit the mode.
+    That state moves from the host into a variable when a graph first needs it. Early steps are
+    checked against the autoreset mode, since a wrong mode would give wrong returns.
 
     Args:
         num_agents: how many neighbours in the batch are the agents of one game, if that is known.
@@ -96,7 +96,7 @@ class StepTypes:
         return vars(self) | {"_advance": None}
 
     def under_way(self, before_last_steps: bool = False) -> np.ndarray:
-        """`[B]` booleans for the environments that are within an episode, in eager code."""
+        """`[B]` booleans for who is within an episode, or was so before the last eager call."""
         return (self._earlier if before_last_steps else self._load(HOST)) == MID
 
     @property
@@ -142,7 +142,11 @@ class StepTypes:
     def advance(
         self, xp: Arrays, done: Array, alive: Array | None, present: Array | None, reward: object
     ) -> tuple[Array, Array]:
-        """The two step types of `[B]` or `[T, B]` flags. Those not `present` took no step."""
+        """The `step_type` and `next_step_type` of steps with these `[B]` or `[T, B]` flags.
+
+        An environment that is not `alive` gives a boundary. One that is not `present` took no step
+        at all, and stays where it is.
+        """
         check = self._stuck_flags if xp is HOST else None
         if check and (alive is not None or check.is_over_after(done)):
             self._stuck_flags = None
@@ -197,6 +201,7 @@ class StepTypes:
         return at, *types(at, done, alive)
 
     def _misfits(self, xp: Arrays, at: Array, after: Array, reward: object) -> Array:
+        """Booleans for the steps that follow an end, and contradict the autoreset mode."""
         is_rewarded = self._name != DISABLED and has_reward(xp, reward, len(at.shape))
         return rules.misfits(self._mode, at, after, is_rewarded)
 

@@ -68,6 +68,8 @@ def batched_copy(value: object, adds_axis: bool = False) -> EnvData:
 class _Route:
     """Takes resets and steps through each of the `recoveries`, and then to `observers`.
 
+    An adapter has one route for its metrics. If that undoes anything, plain functions get a second.
+
     Args:
         mode: the recorder's. Under "same_step" the route takes out the steps that only reset.
     """
@@ -113,8 +115,8 @@ class Adapter(abc.ABC):
     Attributes:
         num_envs: the batch size of a step.
         autoreset: what the environment does after an end.
-        observers: who gets the task's own rewards and ends.
-        recoveries: what it takes to get at those.
+        observers: those that get the task's own rewards and ends.
+        recoveries: what undoes the wrappers and settings that change those for training.
         episodes: the episodes in progress, as those observers know them.
         last_step: the last step, as those observers got it.
         is_ready: whether the environment has been reset.
@@ -131,7 +133,7 @@ class Adapter(abc.ABC):
     _is_batched = True  # Whether the environment's observations and actions have the axis `B`.
     _is_mode_certain = False  # If so, the recorder need not check `autoreset`.
     _finds_resets = False  # Whether `_only_resets` knows more than where episodes have ended.
-    _resets_restart_games = False  # A wrapper that ends episodes at lost lives holds resets back.
+    _resets_restart_games = False  # Whether even a reset after a lost life starts a new game.
 
     def __init__(self, env: object, options: Options) -> None:
         if options.agents == "team" and not self.is_multi_agent:
@@ -139,7 +141,9 @@ class Adapter(abc.ABC):
         self.env, self.options = env, options
         self.num_envs, self.autoreset = self._set_up()
         self.is_ready = False
-        self._all_false = self._ended = self._begins = np.zeros(self.num_envs, bool)
+        self._all_false = np.zeros(self.num_envs, bool)
+        self._ended = self._all_false  # Who has just ended an episode.
+        self._begins = self._all_false  # Who is about to take the first action of an episode.
         self._observation: object = None
         self._stepped_by: object = None
         self._reset_policy: Callable[[np.ndarray], object] | None = None
@@ -288,6 +292,7 @@ class Adapter(abc.ABC):
             route.reset(mask, info)
 
     def _record_step(self, action: object, observation: object, outcome: Outcome) -> None:
+        """Records a step that has led to `observation`. `action` comes from `_copy_action`."""
         fields = {"action": action} if "action" in self._fields else {}
         if "observation" in self._fields:
             after = self._batch(observation)

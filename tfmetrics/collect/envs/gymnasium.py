@@ -44,7 +44,7 @@ _NO_MODE = (
 
 
 class WrappableAdapter(Adapter):
-    """Its `reset` and `step` stand in for the environment's, so that a wrapper can call them."""
+    """An adapter whose `reset` and `step` are like the environment's, for `RecordMetrics`."""
 
     env: gym.Env | gym.vector.VectorEnv
     takes_seeds = True
@@ -158,7 +158,10 @@ def _one_flag(name: str, value: object) -> np.ndarray:
 
 
 class VectorAdapter(WrappableAdapter):
-    """If nothing declares the mode, it is "same_step" once a step shows that, or else refused."""
+    """For a `VectorEnv`.
+
+    If neither it nor the caller gives an autoreset mode, its first ends must show "same_step".
+    """
 
     env: gym.vector.VectorEnv
     _has_batched_space = True  # Or else `action_space` is that of one environment.

@@ -85,9 +85,11 @@ class VectorRecovery(Recovery):
 
 
 class Ends(enum.Enum):
-    """Which ends count: those outside the hook, the task's, or the task's and outer time limits."""
+    """Which ends of episodes count for the metrics."""
 
-    OUTER, TASK, TASK_AND_LIMITS = range(3)
+    OUTER = enum.auto()  # Those that the outermost wrapper returns.
+    TASK = enum.auto()  # Those that the hooked environment returns.
+    TASK_AND_LIMITS = enum.auto()  # The same, and also truncations by the wrappers around it.
 
 
 @dataclasses.dataclass
@@ -104,7 +106,9 @@ class _Game:
 
 
 class GameHook(StepHook):
-    """Records the games of a single environment. A call outside may be many steps and resets here.
+    """Records the games of a single environment, beneath its wrappers.
+
+    One step or reset of the outermost wrapper may be several steps and resets here.
 
     Attributes:
         is_known: whether the game under way is known from its start.
@@ -144,7 +148,7 @@ class GameHook(StepHook):
         return game.reward, terminated, truncated
 
     def note_reset(self) -> bool:
-        """Whether a reset outside has left the known game behind."""
+        """Takes note of a reset outside. Returns False if that only continues a known game."""
         # The step with which a wrapper goes on after a lost life may end the game. That end waits
         # for the next `take`.
         waits = self.ends is not Ends.OUTER and self.is_known and self._games[0].is_over

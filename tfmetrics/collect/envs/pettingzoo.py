@@ -33,9 +33,10 @@ _REWARD_AFTER_END = (
 
 
 class ParallelAdapter(WrappableAdapter):
-    """An agent's episode runs from its first action until it is done or leaves `env.agents`.
+    """For an environment in which all agents act at once.
 
-    A team's rewards are summed, and its episode lasts until all its agents are done at once.
+    An agent's episode runs from its first action until it is done or leaves `env.agents`. A team's
+    rewards are summed, and its episode lasts until all its agents are done at once.
     """
 
     env: "ParallelEnv"
@@ -176,9 +177,10 @@ class ParallelAdapter(WrappableAdapter):
 
 
 class TurnsAdapter(ParallelAdapter):
-    """An agent's step runs from its move to its next turn or its end, with all rewards in between.
+    """For an environment in which agents take turns.
 
-    A team's step is one move.
+    An agent's step runs from its move to its next turn or its end, with all rewards in between. A
+    team's step is one move.
     """
 
     env: "AECEnv"

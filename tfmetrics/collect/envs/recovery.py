@@ -1,4 +1,8 @@
-"""Replacing the rewards and ends that an environment returns by those of its task."""
+"""Replacing the rewards and ends that an environment returns by those of its task.
+
+The task is the environment without what clips or normalises rewards, or ends episodes at lost
+lives. A game is one episode of the task, and may span several lives.
+"""
 
 import dataclasses
 import weakref
@@ -58,10 +62,10 @@ class EnvHistory:
     """What all the adapters of one environment know of it. Each evaluation has a new adapter.
 
     Attributes:
-        stepped_by: a token for who stepped it last. Anyone else's observation is out of date.
-        ended: `[B]` booleans for who ended in the last step, where that outlasts a reset.
+        stepped_by: a token of the driver or evaluation that stepped it last. Any other must reset.
+        ended: `[B]` booleans for who ended in the last step, if a reset does not clear that.
         in_game: `[B]` booleans for who is within a game of several lives.
-        keys: those of `info` that its steps have had, while one was still awaited.
+        keys: the info keys seen so far, while `reward_key` or `terminated_key` was still missing.
         passed: the messages of the checks that it has passed once.
     """
 
@@ -127,7 +131,7 @@ class Recovery:
         raise NotImplementedError
 
     def note_reset(self, mask: np.ndarray) -> np.ndarray:
-        """Of the `[B]` environments that were reset, those that do not go on with a known game."""
+        """Takes `[B]` booleans for who was reset, and drops those that only continue a game."""
         return mask
 
     def forget_games(self) -> None:
@@ -139,7 +143,10 @@ class Recovery:
 
 
 class InfoRecovery(Recovery):
-    """Reads `info`. That cannot show whether a reset has restarted a game, so it uses `history`.
+    """Recovers the rewards and ends from `info`.
+
+    An info does not show whether a reset has restarted a game. So `history` notes who is within a
+    game, and a game that may have begun before a reset is left out.
 
     Args:
         resets_between_lives: whether the caller resets the environment after a lost life.
@@ -172,6 +179,7 @@ class InfoRecovery(Recovery):
         self._between_lives = np.zeros(1, bool)
 
     def _read(self, outcome: Outcome, ended: np.ndarray) -> Outcome:
+        """The task's outcome. `ended` has `[B]` booleans for the ends in the one given."""
         raise NotImplementedError
 
 

@@ -87,8 +87,9 @@ def in_this_process(
     """What recovers the task's rewards and ends from beneath the wrappers in this process.
 
     Args:
-        inner: the `as_given` of each `RecordMetrics` in `env` at whose place to measure, by its
-            `id`. Whatever lies outside such a wrapper is undone, and with `as_given` nothing else.
+        inner: for an evaluation that measures where a `RecordMetrics` within `env` does, the `id`
+            of each such wrapper and its `as_given`. The wrappers outside it are undone. With
+            `as_given`, those beneath it are not.
     """
     found = _tasks_in(env, wanted, inner, Ends.OUTER)
     if not found:
@@ -227,6 +228,7 @@ def _copy_alone(wrapper: object) -> object:
 
 
 def _refuse_doubts(wanted: Wanted, names: Sequence[str]) -> None:
+    """Raises for wrappers whose `names` suggest that they may be for training."""
     if names:
         wanted.refuse(
             f"The wrapper {min(names)} may be part of the task, or may clip or normalise rewards "

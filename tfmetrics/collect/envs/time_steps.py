@@ -94,10 +94,10 @@ class _Move(NamedTuple):
 
 
 class TfAgentsAdapter(Adapter):
-    """Counts full games. A LAST that no FIRST follows was only a lost life.
+    """For an environment of TF-Agents. It counts full games.
 
-    So at a LAST it takes the next step at once, and records that one later. But a bandit never
-    gives MID, and each of its LASTs is an end.
+    A LAST that no FIRST follows was only a lost life. To find that out, it takes the step after a
+    LAST at once, and records it later. A bandit never gives MID, and each of its LASTs is an end.
     """
 
     env: _TfAgentsEnvironment

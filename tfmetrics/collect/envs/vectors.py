@@ -31,7 +31,7 @@ _SUPERSUIT_REMEDY = (
 
 
 class VecEnvAdapter(WrappableAdapter):
-    """Its `reset` gives the observations and the infos, and its `step` what a `VecEnv`'s does."""
+    """For a `VecEnv` of Stable-Baselines3. Its `reset` gives the infos too, unlike theirs."""
 
     env: "VecEnv"
     _is_mode_certain = True
@@ -97,7 +97,9 @@ def _reset_infos(env: object, infos: list) -> list:
 
 
 class AleAdapter(VectorAdapter):
-    """Under `life_loss_info` a lost life is `terminated`, and the game goes on with no reset.
+    """For ale-py's `AtariVectorEnv`.
+
+    Under `life_loss_info` a lost life is `terminated`, and the game goes on with no reset.
 
     Attributes:
         has_restarted, has_lost_life: `[B]` booleans for the last step, under that setting.

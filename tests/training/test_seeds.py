@@ -151,8 +151,8 @@ def test_stats_of_every_form_are_split_and_a_seed_may_lack_a_value(tmp_path):
     assert not found.keys() & {(0, "masked"), (1, "AverageReturn")}
 
 
-@pytest.mark.parametrize("shape", [(7,), (4, 3), (2, 6)])
-def test_a_batch_that_does_not_divide_is_refused_at_the_first_step(tmp_path, shape):
+@pytest.mark.parametrize("shape", [(7,), (4, 3), (2, 6), (6, 3)])
+def test_a_batch_without_a_block_for_each_seed_is_refused_at_the_first_step(tmp_path, shape):
     with tfm.Run(tmp_path, seeds=3) as run, pytest.raises(ValueError, match="seeds=3"):
         tfm.Recorder(run.metrics, "same_step").step(np.ones(shape), np.ones(shape, bool))
 
@@ -168,8 +168,8 @@ def test_a_seeds_environments_are_not_taken_for_dead_agents(tmp_path, shape):
         assert np.sum(run.metrics["NumberOfEpisodes"].result()) == 2
 
 
-@pytest.mark.parametrize("shape", [(3, 2, 2), (6, 2)])
-def test_a_dead_agent_whose_flag_stays_true_is_refused_in_any_seed(tmp_path, shape):
+def test_a_dead_agent_whose_flag_stays_true_is_refused_in_any_seed(tmp_path):
+    shape = 3, 2, 2
     flags = (np.arange(12) == 5).reshape(shape)
     with tfm.Run(tmp_path, seeds=3) as run:
         recorder = tfm.Recorder(run.metrics, "same_step")

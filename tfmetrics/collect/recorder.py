@@ -325,14 +325,14 @@ class Recorder(Exported):
         if num_envs is None or (env_ids is None and self._shape is not None):
             self._check_or_set_shape(shape[:1])
         seeds = seeds_of(self._observers.members)
-        if seeds and num_envs % seeds:
+        if seeds and num_envs != seeds:  # `[B, seeds]` must not pass for `[seeds * B, agents]`.
             raise ValueError(
-                f"The run has seeds={seeds}, so one step's flags need the shape [{seeds}, B] or "
-                f"[{seeds} * B], but they have {shape}."
+                f"The run has seeds={seeds}, so one step's flags need the shape [{seeds}, B], "
+                f"[{seeds}, B, agents] or [{seeds} * B], but they have {shape}."
             )
         self._agents, self._columns = agents, self._new_columns()
         # In `[seeds, B, ...]`, the axis `B` is flattened like one for agents, but it is none.
-        of_a_game = agents[1:] if num_envs == seeds else agents
+        of_a_game = agents[1:] if seeds else agents
         self._begin(num_envs * math.prod(agents), math.prod(of_a_game) if of_a_game else None)
 
     def _begin(self, batch_size: int, num_agents: int | None) -> None:

@@ -80,7 +80,7 @@ def test_its_fault_comes_at_its_step_and_names_it():
     metric = tfm.EpisodeSumMetric(lambda rows: tf.gather(prices, rows.action), buffer_size=None)
     metrics = tfm.MetricSet([tfm.NumberOfEpisodes(), metric])
     metrics(STEP.replace(action=np.array([0, 1])))
-    with pytest.raises(ValueError, match=r"per_step failed.*not in \[0, 2\)"):
+    with pytest.raises(ValueError, match=r"`per_step` failed.*not in \[0, 2\)"):
         metrics(STEP.replace(action=np.array([0, 7])))
     assert list(metrics.results().values()) == [2, 5.5]
 

@@ -283,8 +283,16 @@ class Moments(Accumulator):
     def view(self, state: Parts, needs_spread: bool = True) -> Summary:
         if needs_spread:
             return self._summary(HOST, [state[0].copy(), state[1].copy(), *state[LANES:]])
-        sums = Summary(HOST, state[0].copy()[()], state[1][0].copy())
-        return self._with_lanes(sums, state[LANES][:2]) if self.has_lanes else sums
+        count, total = state[0], state[1][0]
+        if not (self.has_lanes and state[LANES].size):
+            return Summary(HOST, count.copy()[()], total.copy())
+        lanes = state[LANES][:2]
+        if self.groups:
+            groups = self._groups_of_lanes(HOST, lanes.shape[1])
+            more = [HOST.reduce_by(SUM, each, groups, self.groups) for each in lanes]
+        else:
+            more = lanes.sum(axis=1)
+        return Summary(HOST, count + more[0].astype(np.int64), total + more[1])
 
     def _summary(self, xp: Arrays, state: Parts) -> Summary:
         reduced = Summary.stored(xp, *map(xp.asarray, state[:LANES]))

@@ -1,5 +1,6 @@
 """The operations of `HostArrays`, as TensorFlow ops."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -21,16 +22,18 @@ class ChosenRows(NamedTuple):
     Attributes:
         ranks: int64 `[k]`, distinct: how many chosen rows come before each.
         total: int64 scalar, how many rows the mask chose, dropped ones included.
-        rows_at: gives the rows of int64 `[k]` ranks. If it is None, `ranks` are those of every row.
+        take: gives those rows of `[n, ...]` values that have some int64 `[k]` ranks.
         valid: `[k]` booleans where `ranks` is padded to a static shape, else None.
         rows: all the chosen rows, unless shapes are static.
+        has_all: whether `ranks` are known to be 0, 1 and so on, up to `total`.
     """
 
     ranks: tf.Tensor
     total: tf.Tensor
-    rows_at: Callable[[tf.Tensor], tf.Tensor] | None
+    take: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
     valid: tf.Tensor | None = None
     rows: tf.Tensor | None = None
+    has_all: bool = False
 
 
 class GraphArrays:
@@ -102,7 +105,7 @@ class GraphArrays:
         mask = align(mask, values)
         is_zero = isinstance(otherwise, int | float) and otherwise == 0
         if is_zero and values.dtype in (tf.float32, tf.float64) and not self._static_shapes:
-            # This takes a quarter of the time of `tf.where`.
+            # This takes half the time of `tf.where`.
             return tf.math.multiply_no_nan(values, tf.cast(mask, values.dtype))
         return tf.where(mask, values, tf.convert_to_tensor(otherwise, values.dtype))
 
@@ -140,10 +143,10 @@ class GraphArrays:
         return (mask.shape[0] or 0) > _FEW_ROWS
 
     def count(self, masks: Sequence[tf.Tensor]) -> tf.Tensor:
-        """The number of true values in each of several `[n]` masks, as floats."""
+        """Int64: the number of true values in each of several `[n]` masks."""
         # Float32 sums many the fastest, and counts exactly up to 2**24.
-        dtype = tf.float32 if self.is_wide(masks[0]) and masks[0].shape[0] <= 2**24 else tf.float64
-        return tf.reduce_sum(tf.cast(tf.stack(masks), dtype), 1)
+        dtype = tf.float32 if self.is_wide(masks[0]) and masks[0].shape[0] <= 2**24 else tf.int64
+        return tf.cast(tf.reduce_sum(tf.cast(tf.stack(masks), dtype), 1), tf.int64)
 
     def step_types(self, *given: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """The arrays in a dtype that can be compared, and where any of them is no step type."""
@@ -184,20 +187,23 @@ class GraphArrays:
 
     def run_if(self, is_needed: tf.Tensor, update: Callable[[], object]) -> None:
         """Skips an update that is rarely needed, and otherwise changes nothing."""
-        if not self._static_shapes:  # A graph passes over a call quicker than over each of its ops.
-            whole = {"_noinline": True}
-            traced = tf.function(update, autograph=False, experimental_attributes=whole)
-            update = traced.get_concrete_function()
-        self.either(is_needed, lambda: update() and None, lambda: None)
+        self.either(is_needed, self.as_one_op(lambda: update() and None), lambda: None)
+
+    def as_one_op(self, branch: Callable[[], Array]) -> Callable[[], Array]:
+        """For a branch that is rarely taken, since a graph visits each op that it does not run."""
+        if self._static_shapes:
+            return branch
+        traced = tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
+        return traced.get_concrete_function()
 
     def last(self, size: Size, limit: int) -> ChosenRows:
         """The last `limit` of `size` rows."""
         total = tf.cast(size, tf.int64)
         first = tf.maximum(total - limit, 0)
         if isinstance(size, int) or not self._is_xla:
-            return ChosenRows(tf.range(first, total), total, tf.identity)
+            return ChosenRows(tf.range(first, total), total, tf.gather)
         ranks = first + self.arange(limit)
-        return ChosenRows(ranks, total, tf.identity, ranks < total)  # XLA clamps what it gathers.
+        return ChosenRows(ranks, total, tf.gather, ranks < total)  # XLA clamps what it gathers.
 
     def newest(self, mask: tf.Tensor, limit: int) -> ChosenRows:
         """The last `limit` of the rows in an `[n]` mask."""
@@ -209,21 +215,30 @@ class GraphArrays:
         return self._selections[key]
 
     def _select(self, mask: tf.Tensor, limit: int) -> ChosenRows:
-        rows = tf.reshape(tf.where(mask), [-1])
-        total = tf.size(rows, tf.int64)
-        if mask.shape[0] is not None and mask.shape[0] <= limit:  # Then the ranks are all of them.
-            return ChosenRows(tf.range(total), total, lambda ranks: rows, rows=rows)
-        return self.last(total, limit)._replace(rows_at=lambda r: tf.gather(rows, r), rows=rows)
+        found = tf.where(mask)
+        rows, total = tf.reshape(found, [-1]), tf.size(found, tf.int64)
+        if mask.shape[0] is not None and mask.shape[0] <= limit:
+
+            def take_all(values: tf.Tensor, ranks: tf.Tensor) -> tf.Tensor:
+                return tf.gather_nd(values, found)
+
+            return ChosenRows(tf.range(total), total, take_all, rows=rows, has_all=True)
+        take = _taking(functools.partial(tf.gather, rows))
+        return self.last(total, limit)._replace(take=take, rows=rows)
 
     def _select_padded(self, mask: tf.Tensor, limit: int) -> ChosenRows:
         if mask.shape[0] <= limit:  # Every row gets a rank, and those not chosen get the last ones.
             chosen = tf.cast(mask, tf.int64)
             total, before = tf.reduce_sum(chosen), tf.cumsum(chosen, exclusive=True)
             others = total + self.arange(mask.shape[0]) - before
-            return ChosenRows(tf.where(mask, before, others), total, None, mask)
+            return ChosenRows(tf.where(mask, before, others), total, lambda values, _: values, mask)
         search = BitSearch(mask)
         ranks = tf.maximum(search.total - limit, 0) + self.arange(limit)
-        return ChosenRows(ranks, search.total, search.rows_at, ranks < search.total)
+        return ChosenRows(ranks, search.total, _taking(search.rows_at), ranks < search.total)
+
+
+def _taking(rows_at: Callable[[tf.Tensor], tf.Tensor]) -> Callable[..., tf.Tensor]:
+    return lambda values, ranks: tf.gather(values, rows_at(ranks))
 
 
 _WORD = 32

@@ -44,7 +44,7 @@ class GraphStep:
         for running_total in carried:
             self._totals[running_total] = self._folded(running_total, kept[running_total])
         length = RunningTotal.length(rule)
-        self._dropped_steps = carried[length] - kept[length] if carried else None
+        self._old_lengths, self._kept_lengths = carried.get(length), kept.get(length)
         self._numbers: list[tf.Tensor] = []
 
     def ends(self, rule: Rule) -> tf.Tensor:
@@ -58,9 +58,8 @@ class GraphStep:
 
     def still_open(self, running_total: RunningTotal) -> tf.Tensor:
         """The totals to carry on."""
-        return self._xp.where(
-            ~self.ends(running_total.rule), self._totals[running_total], running_total.start()
-        )
+        goes_on = ~self.ends(running_total.rule)
+        return self._xp.where(goes_on, self._totals[running_total], running_total.start())
 
     def finished(self, so_far: tf.Tensor) -> tf.Tensor:
         """Float64 `[B]`, which is above 0 where an environment has finished an episode."""
@@ -68,10 +67,10 @@ class GraphStep:
 
     def audit(self, counts: tf.Variable, reset_stats: tf.Variable, covered: int) -> None:
         """Updates the audit's variables. Call this before `values_for`."""
-        gains = tf.cast(self._xp.count(self._masks()), tf.int64)
+        gains = self._xp.count(self._masks())
         counts.assign_add(gains, read_value=False)
         self._numbers = self._xp.unstack(gains)
-        if self._dropped_steps is None:
+        if self._old_lengths is None:
             return
 
         def update() -> None:
@@ -92,7 +91,7 @@ class GraphStep:
         if not columns:
             numbers = self._numbers if rule is self._rule else None
             count = numbers[signal.of_episodes] if numbers else xp.count([mask])[0]
-            return StepValues([tf.cast(count, tf.int64)])
+            return StepValues([count])
         values = [
             self._totals[c] if isinstance(c, RunningTotal) else self._values[c][0] for c in columns
         ]
@@ -131,16 +130,16 @@ class GraphStep:
         return rules.folded(xp, running_total.fold, totals, amounts, counts)
 
     def _endings(self) -> Endings:
-        ends = tf.cast(self.ends(self._rule), tf.float64)
-        lengths = self._totals[RunningTotal.length(self._rule)]
-        rows = tf.nn.relu(
-            [self._dropped_steps, ends * lengths, self._xp.divide_no_nan(ends, lengths)]
-        )
+        """A branch pays for each tensor that it is given, so this works from the fewest."""
+        xp, rule, before, after = self._xp, self._rule, self._before, self._after
+        kept = xp.where(rules.goes_on(before), self._old_lengths, 0)
+        lost, lengths = self._old_lengths - kept, kept + tf.cast(self._steps(rule), tf.float64)
+        ends = tf.cast(rules.ends(rule, before, after), tf.float64)
+        rows = tf.nn.relu([tf.sign(lost), lost, ends * lengths, xp.divide_no_nan(ends, lengths)])
         # Without a matrix product, XLA would work these out at every step, needed or not.
-        dropped, finished, _ = tf.unstack(tf.linalg.matvec(rows, tf.ones_like(ends)))
-        longest, _, inverse_shortest = tf.unstack(tf.reduce_max(rows, 1))
-        num_dropped = tf.cast(self._numbers[layout.DROPPED], tf.float64)
-        return Endings(num_dropped, dropped, longest, finished, inverse_shortest)
+        count, dropped, finished, _ = tf.unstack(tf.linalg.matvec(rows, tf.ones_like(ends)))
+        _, longest, _, inverse_shortest = tf.unstack(tf.reduce_max(rows, 1))
+        return Endings(count, dropped, longest, finished, inverse_shortest)
 
     def _masks(self) -> list[tf.Tensor]:
         """Those of the audit's counts, in the order of `layout`."""
@@ -148,7 +147,7 @@ class GraphStep:
         masks = [
             self._steps(self._rule),
             self.ends(self._rule),
-            self._nobody if self._dropped_steps is None else self._dropped_steps > 0,
+            self._nobody if self._old_lengths is None else self._old_lengths > self._kept_lengths,
             self._is_invalid,
             rules.is_lost_life(xp, before, after),
             rules.is_bandit_step(xp, before, after, reward),

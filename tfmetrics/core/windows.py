@@ -15,6 +15,9 @@ from tfmetrics.core.statistics import Samples, count_by
 
 ADDED, SLOTS, CLOCK, STARTS = range(4)
 
+_FEW_ENVS = 8  # Up to here, it is quicker to put columns side by side first, and gather once.
+_SHORT = 64  # Most episodes are longer, so fewer than `num_envs / _SHORT` end at a step.
+
 
 @dataclasses.dataclass(frozen=True)
 class Window(Accumulator):
@@ -64,14 +67,19 @@ class Window(Accumulator):
         kept = xp.newest(incoming.mask, self.size)
 
         def newest() -> tf.Tensor:
-            if len(incoming.columns) > 1 and clock is None:  # Of few rows, one gather is quicker.
-                return _at(kept, kept.ranks, tf.stack(incoming.columns, 1))
-            return _side_by_side([_at(kept, kept.ranks, column) for column in incoming.columns])
+            if len(incoming.columns) > 1 and clock is None and incoming.num_envs <= _FEW_ENVS:
+                return kept.take(tf.stack(incoming.columns, 1), kept.ranks)
+            return _side_by_side([kept.take(column, kept.ranks) for column in incoming.columns])
 
         def sample() -> tf.Tensor:
             return _side_by_side(self._samples(xp, kept, incoming, clock))
 
-        values = newest() if clock is None else xp.either(kept.total > self.size, sample, newest)
+        if clock is None:
+            values = newest()
+        else:
+            is_rare = isinstance(incoming.num_envs, int) and incoming.num_envs <= _SHORT * self.size
+            general = xp.as_one_op(sample) if is_rare else sample
+            values = xp.either(kept.total > self.size, general, newest)
         apply(self._writing(xp, state, kept, values), state)
 
     def append(self, xp: Arrays, state: Parts, items: Array, mask: Array | None) -> list[Edit]:
@@ -82,7 +90,7 @@ class Window(Accumulator):
             slots = Window.written(self, added, added + len(items))
             return [Edit(SLOTS, items[-self.size :], at=slots), Edit(ADDED, added + len(items))]
         kept = xp.last(xp.size(items), self.size) if mask is None else xp.newest(mask, self.size)
-        return self._writing(xp, state, kept, _at(kept, kept.ranks, items))
+        return self._writing(xp, state, kept, kept.take(items, kept.ranks))
 
     def merge(self, xp: Arrays, *stacked: Array) -> Samples:
         added, slots = stacked
@@ -150,10 +158,11 @@ class Window(Accumulator):
     def _writing(self, xp: Arrays, state: Parts, kept: ChosenRows, values: tf.Tensor) -> list[Edit]:
         # At most `size` are kept, so no slot is written twice.
         added, values = xp.asarray(state[ADDED]), tf.cast(values, self.dtype)
-        slots = (kept.ranks + added) % self.size
+        then = added + kept.total
+        slots = (tf.range(added, then) if kept.has_all else kept.ranks + added) % self.size
         if kept.valid is not None:
             values = xp.where(kept.valid, values, tf.gather(state[SLOTS], slots))
-        return [Edit(SLOTS, values, at=slots), Edit(ADDED, added + kept.total)]
+        return [Edit(SLOTS, values, at=slots), Edit(ADDED, then)]
 
     def _samples(
         self, xp: GraphArrays, kept: ChosenRows, incoming: StepValues, clock: tf.Tensor
@@ -161,7 +170,7 @@ class Window(Accumulator):
         places = np.arange(self.size, dtype=np.int64)
         ranks = rules.sampled_rank(xp, places, kept.total, self.size, clock)
         ranks = ranks[: kept.total] if kept.valid is None else ranks
-        columns = [_at(kept, ranks, column) for column in incoming.columns]
+        columns = [kept.take(column, ranks) for column in incoming.columns]
         # Only the last place of a sample has this rank among all the values.
         is_last = tf.equal(kept.ranks, tf.maximum(kept.total - 1, self.size))
         for index, extreme in enumerate(self.extremes):
@@ -210,10 +219,6 @@ class Window(Accumulator):
                 is_last = (count > self.size) & tf.equal(newer, 0)
                 kept = tf.where(is_last, tf.gather(best, groups), kept)
         apply([Edit(SLOTS, kept, at=slots), Edit(ADDED, added)], state)
-
-
-def _at(kept: ChosenRows, ranks: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    return values if kept.rows_at is None else tf.gather(values, kept.rows_at(ranks))
 
 
 def _side_by_side(columns: list[tf.Tensor]) -> tf.Tensor:

@@ -62,10 +62,14 @@ def _of_step(source: Source, xp: Arrays, step: TrajectoryLike, batch: Batch) -> 
         raise ValueError(f"The function `{function.argument}` failed: {error.message}") from error
     except (TypeError, AttributeError) as error:
         if "tuple" in str(error):  # A field that was not given is an empty tuple.
-            raise ValueError(f"The function `{function.argument}` failed: {error}. {_PASS_FIELDS}") from error
+            raise ValueError(
+                f"The function `{function.argument}` failed: {error}. {_PASS_FIELDS}"
+            ) from error
         raise
     if not isinstance(values, tf.Tensor) and not tf.nest.flatten(values):
-        raise ValueError(f"The function `{function.argument}` returned an empty field. {_PASS_FIELDS}")
+        raise ValueError(
+            f"The function `{function.argument}` returned an empty field. {_PASS_FIELDS}"
+        )
     if xp is HOST and isinstance(values, tf.Tensor) and len(batch.shape) == 1:
         array = HOST.asarray(values)
         if array.shape == batch.shape and array.dtype.kind in "biuf":

@@ -63,6 +63,8 @@ class Members:
         """By name. A metric that has copies for many seeds has a list of their results."""
         results = reads.results(self.group, self._states)
         known = {state.name: result for state, result in zip(self._states, results, strict=True)}
+        if len(known) == len(self.handles):
+            return known
         return {h.name: known[h.name] if h.name in known else _result(h) for h in self.handles}
 
     def reset(self) -> None:

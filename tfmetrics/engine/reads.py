@@ -53,13 +53,12 @@ def values(group: MetricGroup, metrics: Sequence[MetricState]) -> list[Value]:
         return [absence.value(xp, *pair, audit, is_biased, has_fault) for pair in pairs]
 
 
-@_unconverted
 def results(group: MetricGroup, metrics: Sequence[MetricState]) -> list[Nest]:
     """The results of their `values`, as tensors."""
-    if context := group.replicas.own_context():  # So that all replicas get the very same.
-        return context.merge_call(lambda _: results(group, metrics))
-    if group.in_variables or group.replicas.strategy or not tf.executing_eagerly():
-        return _as_results(metrics, values(group, metrics))
+    if group.replicas.strategy or not tf.executing_eagerly():
+        return _merged_results(group, metrics)
+    if group.in_variables:
+        return _as_results(metrics, _local_values(group, metrics))
     with group.lock:
         group.user_updates.check_may_read()
         # Most results stay as they are until an episode ends, and tensors are slow to make.
@@ -97,6 +96,13 @@ def stacked(xp: Arrays, group: MetricGroup, metrics: Sequence[MetricState]) -> l
     ]
     joined = iter(group.replicas.stack(xp, [[*itertools.chain(*each)] for each in local]))
     return [list(itertools.islice(joined, len(content))) for content in local[0]]
+
+
+@_unconverted
+def _merged_results(group: MetricGroup, metrics: Sequence[MetricState]) -> list[Nest]:
+    if context := group.replicas.own_context():  # So that all replicas get the very same.
+        return context.merge_call(lambda _: _merged_results(group, metrics))
+    return _as_results(metrics, values(group, metrics))
 
 
 def _local_values(group: MetricGroup, metrics: Sequence[MetricState]) -> list[Value]:

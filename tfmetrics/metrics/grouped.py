@@ -65,9 +65,8 @@ class GroupedMetric(BuiltinMetric):
         assert isinstance(accumulator, Moments | Window)
         names = _names(groups, 8 * getattr(accumulator, "size", 4) * math.prod(accumulator.shape))
         signal = dataclasses.replace(inner.signal, by=_group_source(by, names), groups=names)
-        accumulator = dataclasses.replace(
-            accumulator, groups=len(names) + 1
-        )  # The last is for strays.
+        # A further group takes the values that belong to none.
+        accumulator = dataclasses.replace(accumulator, groups=len(names) + 1)
         if isinstance(accumulator, Moments):
             has_spread = inner.statistic != MEAN and accumulator.has_spread
             lanes = signal.by if isinstance(signal.by, tuple) else ()

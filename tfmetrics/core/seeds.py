@@ -12,7 +12,7 @@ from tfmetrics.core.accumulators import Moments, View
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.series import Series
 from tfmetrics.core.spec import Spec, Value
-from tfmetrics.core.statistics import Samples, Summary
+from tfmetrics.core.statistics import Samples, Statistic, Summary
 from tfmetrics.core.windows import Window
 
 
@@ -46,6 +46,9 @@ class SeedsSpec(Spec):
         return cls(signal, accumulator, inner.statistic, inner.dtype, inner.details, inner=inner)
 
     def value(self, xp: Arrays, view: View) -> Value:
+        if type(self.inner) is Spec and isinstance(self.statistic, Statistic):  # All in one go.
+            assert isinstance(view, Samples | Summary)
+            return self.inner.value(xp, view.at(slice(self.signal.seeds)))
         values = [self.inner.value(xp, each) for each in self._views(view)]
         return tf.nest.map_structure(lambda *leaves: xp.stack(leaves), *values)
 

@@ -139,8 +139,9 @@ class MetricGroup:
     def counts(self) -> list[int]:
         """The steps, episodes and dropped episodes of `progress`, more quickly. For eager code."""
         states = self.audit.on_host + (self.audit.in_graphs if self._has_graph_counts else [])
-        counts = functools.reduce(np.add, [state.read()[0] for state in states])
-        return counts[: layout.DROPPED + 1].tolist()
+        with self.lock:
+            rows = [state.read()[0].tolist()[: layout.DROPPED + 1] for state in states]
+        return [sum(column) for column in zip(*rows, strict=True)]
 
     def open_totals(self, total: RunningTotal) -> np.ndarray:
         """`[2, seeds or 1]`: the lengths and the totals of the episodes in progress, added up."""

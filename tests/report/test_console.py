@@ -14,6 +14,10 @@ SCRIPT = """
 from absl import logging
 import tfmetrics as tfm
 
+with tfm.CallbackManager([], num_steps=5) as loop:
+    while loop.begin_iteration():
+        loop.end_iteration(7, 2)
+
 with tfm.StatsReporter("train", [tfm.ConsoleWriter()]) as reporter:
     for step, verbosity in enumerate([None, "info", "warning"]):
         if verbosity:
@@ -26,6 +30,7 @@ with tfm.StatsReporter("train", [tfm.ConsoleWriter()]) as reporter:
 def test_lines_show_once_unless_the_script_turns_them_off():
     run = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True)
     assert [run.stderr.count(f"\tloss = {step}\n") for step in range(3)] == [1, 1, 0]
+    assert run.stderr.count("Stopped at step 7: num_steps=5 is reached.\n") == 1
 
 
 def test_control_characters_are_spelled_out(absl_log):

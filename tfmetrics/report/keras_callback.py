@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tfmetrics.config import flag_or_none
+from tfmetrics.config import flag_or_none, instance_of
 from tfmetrics.engine import builtins_in
 from tfmetrics.report.arguments import as_floats
 from tfmetrics.report.reporter import StatsReporter
@@ -27,10 +27,8 @@ class KerasCallback(tf.keras.callbacks.Callback):
 
     def __init__(self, reporter: StatsReporter, *, write: bool | None = None) -> None:
         super().__init__()
-        if not isinstance(reporter, StatsReporter):
-            raise ValueError(f"reporter must be a tfmetrics.StatsReporter, but is {reporter!r}.")
+        self.reporter = instance_of(StatsReporter, "reporter", reporter)
         write = flag_or_none("write", write)
-        self.reporter = reporter
         self._writes = not builtins_in(reporter.metrics) if write is None else write
 
     def on_epoch_end(self, epoch: int, logs: Mapping[str, object] | None = None) -> None:

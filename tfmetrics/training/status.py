@@ -52,11 +52,8 @@ class StatusFile:
     ) -> None:
         self.state = "running"
         self._path = folder and folder / STATUS_FILE
-        self._working_copy, self._num_steps, self._will_resume = (
-            working_copy,
-            num_steps,
-            will_resume,
-        )
+        self._working_copy = working_copy
+        self._num_steps, self._will_resume = num_steps, will_resume
         self._loop = RunState()
         self._ending: dict[str, object] = {"reason": None, "error": None}
         self._returns: dict[str, dict[str, float]] | None = {}

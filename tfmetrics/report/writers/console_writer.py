@@ -77,7 +77,7 @@ class GaugeWriter:
     """
 
     def __init__(self) -> None:
-        """Takes no arguments; gin can only register a class that has a constructor."""
+        pass  # gin can register only a class that has a constructor.
 
     def write(self, report: Report) -> None:
         for key, summary in report.stats.items():

@@ -192,7 +192,7 @@ class EvaluationCallback(ScheduledEvaluation):
             as_picture(self._evaluation.first_frame(seed), "What env renders")
 
     def get_state(self) -> dict[str, Any]:
-        """With the metrics whose info keys have come, since later episodes without one fail."""
+        # A metric is absent until its info key has come, so a resume must know that it has.
         states = (each.state for each in builtins_in(self.metrics))
         names = [each.name for each in states if each.key and each.key.was_seen]
         return super().get_state() | ({"have_keys": names} if names else {})

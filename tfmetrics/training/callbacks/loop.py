@@ -12,12 +12,12 @@ from absl import logging
 from tfmetrics.config import configurable, positive_int
 from tfmetrics.report.arguments import as_index
 from tfmetrics.report.workers import Workers
+from tfmetrics.report.writers.console_writer import show
 from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.hooks import HookCaller, allows_last_save, in_order
 from tfmetrics.training.callbacks.objective import check_keys
 from tfmetrics.training.callbacks.state import RunState, counts_of
 from tfmetrics.training.callbacks.termination import TERMINATION
-from tfmetrics_logs.files.printable import printable
 
 
 @configurable
@@ -170,8 +170,7 @@ class CallbackManager:
         self._hooks.call("on_run_end")
         self._workers.gather(None)  # No worker ends before all have saved.
         if self.state.stop_reason is not None and self._workers.is_chief:
-            reason = printable(self.state.stop_reason)
-            logging.info("Stopped at step %d: %s.", self.state.step, reason)
+            show([f"Stopped at step {self.state.step}: {self.state.stop_reason}."])
 
     def _keep_what_is_complete(self, error: BaseException) -> None:
         if self._in_iteration:

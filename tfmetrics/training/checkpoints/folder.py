@@ -126,11 +126,7 @@ class CheckpointFolder:
     def _drop_old(self) -> None:
         finite = [prefix for prefix, retention in self._last.items() if retention.is_finite]
         needed = {*list(self._last)[-self._keep_last :], *finite[-1:]}
-        kept = [
-            prefix
-            for prefix, retention in self._last.items()
-            if retention.is_kept or prefix in needed
-        ]
+        kept = [prefix for prefix, each in self._last.items() if each.is_kept or prefix in needed]
         files.write_state_file(self._path, kept)
         for prefix in list(self._last)[:-1]:
             if prefix in kept:

@@ -23,9 +23,7 @@ from tfmetrics.training.callbacks.state import LoopCounts, RunState, counts_of, 
 from tfmetrics.training.checkpoints import files
 from tfmetrics.training.checkpoints.files import for_tensorflow
 from tfmetrics.training.checkpoints.user_state import EXTRAS, RUN, UserState
-from tfmetrics.training.state.tree import (
-    Entries,
-)
+from tfmetrics.training.state.tree import Entries
 
 
 class SavedRun(NamedTuple):

@@ -82,10 +82,8 @@ class RunLogs:
         if is_of_another_run and saved.knows_rows:
             for log in self._all():
                 log.start_afresh()
-        step, by_name = (
-            saved.counts.step,
-            dict(enumerate(saved.positions)).get(self._workers.index, {}),
-        )
+        step = saved.counts.step
+        by_name = dict(enumerate(saved.positions)).get(self._workers.index, {})
         positions = {Path(os.path.normpath(self._folder / k)): v for k, v in by_name.items()}
         for name, reporter in self._reporters.items():
             own = saved.reporters.get(name) or SavedReporter(step=None, stats={})

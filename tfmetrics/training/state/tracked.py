@@ -8,9 +8,7 @@ import tensorflow as tf
 
 from tfmetrics.runtime import tf_private
 from tfmetrics.training.state import parts
-from tfmetrics.training.state.tree import (
-    name_of,
-)
+from tfmetrics.training.state.tree import name_of
 from tfmetrics.training.state.walk import Walk
 
 # The child of the root for what a module holds and TensorFlow would miss, such as a seed generator.

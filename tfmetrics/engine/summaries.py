@@ -15,7 +15,7 @@ from tfmetrics.runtime.distribute import Replicas
 _SCALAR = create_summary_metadata(display_name=None, description=None).SerializeToString()
 
 
-def _can_skip(is_recording: tf.Tensor, replicas: Replicas | None) -> bool:
+def _can_skip(is_recording: bool | tf.Tensor, replicas: Replicas | None) -> bool:
     """Whether nothing will be written, and nobody waits for this call to read the metrics."""
     is_alone = replicas is None or replicas.strategy is None
     return is_alone and tf.executing_eagerly() and not is_recording
@@ -28,7 +28,7 @@ def summarise(
     step_metrics: Iterable[Metric],
 ) -> list[tf.Tensor]:
     """Has each metric write its summaries, in its own way if it has one. Returns the writes."""
-    is_recording = tf.summary.should_record_summaries()
+    is_recording = tf_private.is_recording()
     if _can_skip(is_recording, replicas):
         return []
     arguments = train_step, list(step_metrics)
@@ -47,7 +47,7 @@ def write_summaries(
     train_step: int | tf.Tensor | tf.Variable | None,
     step_metrics: Iterable[Metric],
 ) -> list[tf.Tensor]:
-    is_recording = tf.summary.should_record_summaries()
+    is_recording = tf_private.is_recording()
     if _can_skip(is_recording, handle.replicas):
         return []
     steps = {} if train_step is None else {handle.prefix: train_step}

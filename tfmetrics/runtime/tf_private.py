@@ -168,6 +168,16 @@ def writing(op: str, variable: tf.Variable, *arrays: np.ndarray) -> functools.pa
     )
 
 
+def is_recording() -> bool | tf.Tensor:
+    """`tf.summary.should_record_summaries`, in eager code as a bool and with no op of its own."""
+    if not tf.executing_eagerly():
+        return tf.summary.should_record_summaries()
+    state = summary_ops_v2._summary_state
+    conditions = state.is_recording_distribution_strategy, state.is_recording
+    values = (each() if callable(each) else each for each in conditions)
+    return state.writer is not None and all(value is None or value for value in values)
+
+
 def write_summary(tag: str, value: tf.Tensor, step: tf.Tensor, metadata: bytes) -> tf.Tensor:
     """`tf.summary.write` in eager code that is recording, in a fifth of the time."""
     writer = summary_ops_v2._summary_state.writer._resource

@@ -1,1 +1,1 @@
-"""What users construct: the base classes, the set, the deque and the catalogue."""
+"""What users construct: the base classes, the built-in metrics and the set."""

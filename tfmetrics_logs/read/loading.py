@@ -33,6 +33,9 @@ def load(path: PathLike, step_key: str | None = None) -> LoggedRun:
     reports from tfmetrics or Stable-Baselines3, which the events would repeat. A series that is in
     two files counts once. Different series with one name become `<file>/<key>` or `events/<key>`.
 
+    A log that is faulty, ambiguous, past a limit or without numbers raises a `ValueError`, and one
+    that cannot be read an `OSError`.
+
     Args:
         path: A path, or any URL that fsspec knows.
         step_key: The column or key that gives the steps. By default, one with a well-known name. In
@@ -45,10 +48,6 @@ def load(path: PathLike, step_key: str | None = None) -> LoggedRun:
         log gives. Its `doubt` is "", or says why the values may belong to several runs. A table of
         several runs gives all its rows; `to_frame` tells them apart. The dict's `properties` are
         the run's settings, with nested keys as `a/b`.
-
-    Raises:
-        ValueError: The log is faulty, ambiguous, past a limit or without numbers.
-        OSError: The log cannot be read.
     """
     return load_runs(path, ReadOptions(step_key, splits=False))[0]
 

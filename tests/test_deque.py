@@ -144,3 +144,18 @@ def test_int32_items_are_saved_as_such(tmp_path):
     other = tfm.TFDeque(3, tf.int32)
     tf.train.Checkpoint(deque=other).restore(path).assert_consumed()
     assert (other.data.dtype, other.data.numpy().tolist()) == (tf.int32, [1, 2])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (np.ma.array([1.0, 99.0], mask=[0, 1]),),
+        ([1.0, np.ma.masked],),
+        ([1.0, 99.0], np.ma.array([True, True], mask=[0, 1])),
+    ],
+)
+def test_masked_elements_are_refused(arguments):
+    deque = tfm.TFDeque(4, tf.float64)
+    with pytest.raises(ValueError, match="masked elements"):
+        deque.extend(*arguments)
+    assert deque.length == 0

@@ -49,6 +49,12 @@ def is_foreign_array(value: object) -> bool:
     return not isinstance(value, np.ndarray) and (hasattr(value, "__dlpack__") or is_tensor(value))
 
 
+def refuse_masked(value: object) -> None:
+    """Converting a masked array would give the numbers beneath its mask."""
+    if np.ma.is_masked(value):
+        raise ValueError("An array has masked elements, which hold no number. Fill or drop them.")
+
+
 def on_host(value: Any) -> np.ndarray:
     """An array of NumPy, TensorFlow, JAX or PyTorch, a number, or a list of those, for NumPy."""
     if type(value) is np.ndarray:
@@ -58,8 +64,7 @@ def on_host(value: Any) -> np.ndarray:
             return np.asarray(value)
         except (TypeError, ValueError):  # NumPy cannot convert a scalar of bfloat16 by itself.
             return np.asarray(value.numpy())
-    if np.ma.is_masked(value):
-        raise ValueError("An array has masked elements, which hold no number. Fill or drop them.")
+    refuse_masked(value)
     if isinstance(value, list | tuple):
         return np.asarray([x if type(x) in (bool, int, float) else on_host(x) for x in value])
     if hasattr(value, "detach"):  # PyTorch converts only CPU tensors that need no gradient.

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfmetrics.config import configurable, within_memory_limit
 from tfmetrics.core.accumulators import Edit, Parts
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
+from tfmetrics.core.nests import refuse_masked
 from tfmetrics.core.statistics import Samples
 from tfmetrics.core.windows import SLOTS, GroupRing, Window
 from tfmetrics.engine import reads
@@ -182,9 +183,7 @@ class TFDeque(Checkpointed):
             value = tf.zeros([0, *shape[1:]], self._item.dtype)
         xp, items = tracing.arrays(), self._convert(value, shape)
         if mask is not None:
-            mask = tf.convert_to_tensor(
-                mask, dtype_hint=None if hasattr(mask, "dtype") else tf.bool
-            )
+            mask = _as_tensor(mask, tf.bool)
             if mask.dtype != tf.bool or not mask.shape.is_compatible_with(items.shape[:1]):
                 raise ValueError(
                     f"mask must hold one boolean for each of the {items.shape[0]} items, "
@@ -301,8 +300,7 @@ class TFDeque(Checkpointed):
 
     def _convert(self, value: Array, shape: Sequence[int | None]) -> tf.Tensor:
         dtype = self._item.dtype
-        typed = isinstance(value, np.ndarray | np.generic)
-        value = tf.convert_to_tensor(value, dtype_hint=None if typed else dtype)
+        value = _as_tensor(value, dtype)
         if value.dtype.is_floating and not dtype.is_floating:
             raise ValueError(
                 f"value is {value.dtype.name}, which this {dtype.name} deque would truncate; "
@@ -339,6 +337,13 @@ def buffer_of(handle: BuiltinHandle) -> TFDeque | dict[str, TFDeque] | None:
             for i, n in enumerate(names)
         }
     return {name: deque(index) for index, name in enumerate(groups)} if groups else deque(None)
+
+
+def _as_tensor(value: Array, hint: tf.DType) -> tf.Tensor:
+    """Python's numbers take the dtype `hint` if they can, and arrays keep their own."""
+    for part in value if isinstance(value, list | tuple) else [value]:
+        refuse_masked(part)
+    return tf.convert_to_tensor(value, dtype_hint=None if hasattr(value, "dtype") else hint)
 
 
 def _widened(xp: Arrays, values: Array) -> Array:

@@ -64,8 +64,7 @@ class RunCounts(Callback):
 
     def take(self) -> tuple[int, int]:
         """What they have gained since the last call. It is an iteration's only read of a count."""
-        with self._group.holding():
-            before, self._taken = self._taken, self._group.counts()[:2]
+        before, self._taken = self._taken, self._group.counts()[:2]
         (steps, steps_left), (episodes, episodes_left) = (
             divmod(now - then + left, self._group.seeds or 1)
             for now, then, left in zip(self._taken, before, self._left_over, strict=True)

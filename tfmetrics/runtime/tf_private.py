@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
@@ -32,6 +33,11 @@ def in_xla() -> bool:
 def in_export() -> bool:
     """Whether `tf.saved_model.save` is tracing a function, which it does anew."""
     return in_save_context()
+
+
+def optimization_barrier(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """The same values. XLA fuses nothing that comes before them with what comes after."""
+    return xla_optimization_barrier(tensors)
 
 
 def has_started() -> bool:

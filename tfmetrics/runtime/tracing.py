@@ -39,6 +39,22 @@ def graph_arrays() -> GraphArrays:
     return GraphArrays(needs_static_shapes(), tf_private.in_xla())
 
 
+def computed_first(nest: Nest) -> Nest:
+    """The same values, which XLA must work out before the ops that use them.
+
+    Or else it copies the code of the user's environment into each of our kernels, which are then
+    not vectorised, and take five times as long.
+    """
+    leaves = tf.nest.flatten(nest)
+    chosen = [i for i, x in enumerate(leaves) if tf.is_tensor(x) and x.shape.is_fully_defined()]
+    if not chosen or not tf_private.in_xla() or tf_private.in_export():
+        return nest
+    held = dict(
+        zip(chosen, tf_private.optimization_barrier([leaves[i] for i in chosen]), strict=True)
+    )
+    return tf.nest.pack_sequence_as(nest, [held.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+
 def in_order(write: Callable[[], object]) -> tf.Operation | None:
     """Calls `write`. A v1 graph orders ops only inside a function, so there it returns one's op."""
     if not in_v1_graph():

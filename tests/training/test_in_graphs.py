@@ -207,3 +207,16 @@ def test_tails_are_left_out_if_an_unsaved_recorder_stepped_before_the_restore(
                 steps(recorder, tf.constant(1))
     assert {(env, length) for _, env, _, length in listed(tmp_path)} == set(enumerate(LENGTHS))
     assert shortest.result() == 4
+
+
+@pytest.mark.parametrize("jit", [None, False])
+@pytest.mark.parametrize("has_loop", [True, False])
+def test_a_reset_after_a_warm_up_moves_no_episode(tmp_path, jit, has_loop):
+    env = Clock()
+    with tfm.Run(tmp_path, 105) as run:
+        recorder, steps = tfm.Recorder(run.metrics, "same_step"), compiled(env.steps, jit)
+        steps(recorder, 14)
+        run.metrics.reset()
+        for _ in run if has_loop else range(3):
+            steps(recorder, 7)
+    assert listed(tmp_path) == EPISODES

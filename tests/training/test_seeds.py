@@ -265,3 +265,16 @@ def test_each_seed_spans_two_workers_and_resumes(tmp_path):
         episodes = pd.read_csv(tmp_path / name)
         assert episodes["return"].tolist() == (10 * episodes["seed"] + 2 * worker).tolist()
         assert len(episodes) == 3 * 3 * 2
+
+
+def test_merged_results_keep_the_seeds_apart(tmp_path):
+    sets = []
+    for actor, rewards in enumerate([[1.0, 10.0, 0.0], [3.0, 30.0, 0.0]]):
+        shares = tfm.ActionFrequencyMetric(2, buffer_size=None)
+        with tfm.Run(tmp_path / str(actor), seeds=3, metrics=[shares]) as run:
+            ends, actions = np.array([True, True, False]), np.array([0, 1, actor])
+            tfm.Recorder(run.metrics, "same_step").step(np.array(rewards), ends, action=actions)
+        sets.append(run.metrics)
+    merged = tfm.merged_results(sets)
+    np.testing.assert_array_equal(merged["AverageReturn"], [2, 20, np.nan])
+    np.testing.assert_array_equal(merged["ActionFrequency"], [[1, 0], [0, 1], [0.5, 0.5]])

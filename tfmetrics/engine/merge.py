@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfmetrics.core import layout, reset_bias
 from tfmetrics.core.accumulators import Edit, Parts
-from tfmetrics.core.arrays import HOST
+from tfmetrics.core.arrays import HOST, align
 from tfmetrics.core.nests import Nest
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import Statistic
@@ -67,7 +67,7 @@ def merged_results(metric_sets: Iterable[Metrics]) -> dict[str, Nest]:
                 f"{', '.join(sorted(actor.keys() ^ actors[0].keys()))}. Give every actor the same "
                 "metrics."
             )
-    return {name: _merged([actor[name] for actor in actors]) for name in actors[0]}
+    return {name: _merged_seeds([actor[name] for actor in actors]) for name in actors[0]}
 
 
 @contextlib.contextmanager
@@ -160,6 +160,14 @@ def _rules_of(handle: MetricHandle) -> dict[str, str]:
     return rules
 
 
+def _merged_seeds(handles: Sequence[MetricHandle]) -> Nest:
+    """A metric that has a copy for each seed gives a list, as in a set's results."""
+    if len({len(handle.copies) for handle in handles}) > 1:
+        raise ValueError(f"The sets do not match: they differ in the seeds of {handles[0].name}.")
+    results = [*map(_merged, zip(*([each, *each.copies] for each in handles), strict=True))]
+    return results if handles[0].copies else results[0]
+
+
 def _merged(handles: Sequence[MetricHandle]) -> Nest:
     first, settings = handles[0], [_settings(handle) for handle in handles]
     if len({id(handle.metric) for handle in handles}) < len(handles):
@@ -213,12 +221,12 @@ def _nan_if_empty(result: Nest, count: Nest) -> Nest:
     """A mean of 0, or an extreme at its dtype's limit, would look like a real result."""
     if isinstance(count, dict):  # Each group has its own.
         return {group: _nan_if_empty(result[group], count[group]) for group in result}
-    if count is None or (tf.executing_eagerly() and count > 0):
+    if count is None or (tf.executing_eagerly() and np.all(count > 0)):
         return result
 
     def of_leaf(leaf: tf.Tensor) -> tf.Tensor:
         floats = leaf if leaf.dtype.is_floating else tf.cast(leaf, tf.float64)
-        return tf.where(count > 0, floats, np.nan)
+        return tf.where(align(count > 0, floats), floats, np.nan)
 
     return tf.nest.map_structure(of_leaf, tracing.as_tensors(result))
 

@@ -130,9 +130,15 @@ class RunEpisodes(EpisodeFeed):
             with self._group.holding():
                 self._update(lambda: None)
 
+    def count(self) -> int:
+        """A reset lowers the counter, but not the run's step."""
+        return super().count() if self._group.restores else self.steps()
+
     def close(self) -> None:
         """Writes the rest. A graph may go on listing episodes, which nobody takes."""
         try:
+            if not self._has_begun and self.steps():  # Graphs took them all, with no loop.
+                self.end_iteration(0)
             self.flush()
         finally:
             self._is_muted = True

@@ -17,8 +17,9 @@ def add_step(
     """Adds the ops that apply `[B]` transitions to the variables of one replica."""
     xp, counts = tracing.graph_arrays(), audit.in_graphs[replica].variables[0]
     finished, totals = stream.unpacked(replica) if stream.rows else (None, {})
-    inputs = Transitions._make([*tracing.computed_first(transitions[:-1]), transitions.num_envs])
-    step = GraphStep(xp, inputs, stream.reader.sources, audit.rule, totals)
+    if xp.is_wide(transitions.step_type):
+        transitions = Transitions(*tracing.computed_first(transitions[:-1]), transitions.num_envs)
+    step = GraphStep(xp, transitions, stream.reader.sources, audit.rule, totals)
     step.audit(counts, audit.reset_stats[replica].variables[0], audit.covered)
     if totals:
         carried_on = stream.packing(step.finished(finished), step.still_open)

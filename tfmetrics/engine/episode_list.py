@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core import layout, rules
-from tfmetrics.core.accumulators import apply
+from tfmetrics.core.accumulators import StepValues
 from tfmetrics.core.arrays import HOST
 from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.graph_step import GraphStep
@@ -100,26 +100,24 @@ class EpisodeList:
             return
         ends = step.ends(self._length.rule)
         num_envs = ends.shape[0]
-        known = [np.arange(num_envs, dtype=float)]
+        columns = [tf.fill([num_envs], tf.cast(counts[layout.STEPS], tf.float64))]
+        columns.append(np.arange(num_envs, dtype=float))
         if self._seeds:
-            known.append(np.full(num_envs, float(num_envs)))
-        totals = [step.total(total) for total in self._running_totals]
-        rows = tf.stack(
-            [tf.fill([num_envs], tf.cast(counts[layout.STEPS], tf.float64)), *known, *totals], 1
-        )
+            columns.append(np.full(num_envs, float(num_envs)))
+        columns += [step.total(total) for total in self._running_totals]
         if self._ring is None:
-            window = Window(max(_LEAST_ROOM, _ROOM_FOR_EACH_ENV * num_envs), (rows.shape[1],))
+            window = Window(max(_LEAST_ROOM, _ROOM_FOR_EACH_ENV * num_envs), (len(columns),))
             self._ring = window, State(window.init())
             self._ring[1].move_to_variables()
         window, state = self._ring
 
-        def append(items: tf.Tensor, mask: tf.Tensor) -> None:
-            apply(window.append(xp, state.variables, items, mask), state.variables)
+        def add(values: list[tf.Tensor], mask: tf.Tensor) -> None:
+            window.add(xp, state.variables, StepValues(values, mask, None, mask.shape[0]))
 
         if tf_private.in_xla():
-            xp.with_rows(ends, lambda chosen, valid: append(tf.gather(rows, chosen), valid))
+            xp.with_rows(ends, lambda rows, valid: add([tf.gather(c, rows) for c in columns], valid))
         else:
-            append(rows, ends)
+            add(columns, ends)
 
     def gather(self, other_steps: int) -> None:
         """Empties the ring, whose steps lack `other_steps`. It is only read, so no graph races."""

@@ -63,4 +63,5 @@ def _repeat(count: Size, body: Callable[[Array], object]) -> None:
         for time in range(count):
             body(time)
     else:
-        tf.while_loop(lambda time: time < count, advance, [np.int64(0)], parallel_iterations=1)
+        last = count if isinstance(count, int) else tf.cast(count, tf.int32)
+        tf.while_loop(lambda time: time < last, advance, [0], parallel_iterations=1)

@@ -111,11 +111,11 @@ class EpisodeFeed:
                 del self._unwritten[0]
             return self.steps() + self._offset
 
-    def _update(self, update: Callable[[], _T]) -> _T:
+    def _update(self, update: Callable[..., _T], *arguments: object) -> _T:
         """Wraps each eager update of the group, and then writes if a write is due."""
         if not self._is_followed or self._restore != self.last_restore():
             self._find_offset()
-        outcome = update()
+        outcome = update(*arguments)
         if (self.episodes or self._unwritten) and (now := time.monotonic()) >= self._next_write:
             self.flush()
             # Up to a second's worth of writes that were not needed can be made at once.

@@ -198,8 +198,12 @@ class Recorder(Exported):
                 before, after = episodes.types.step(_packed(terminated), _packed(cut), reward)
                 step = _new_tuple(Trajectory, (before, (), (), (), after, reward, ()))
                 is_plain = episodes.unseen is None and not episodes.is_muted
-                if shortcut and is_plain and shortcut(before, after, _packed(reward)):
-                    return step
+                try:
+                    if shortcut and is_plain and shortcut(before, after, _packed(reward)):
+                        return step
+                except Exception:  # As `show` does, if the episode log refuses the step.
+                    episodes.types.undo()
+                    raise
                 return episodes.show(step, None, False)
         nests = observation, action, next_observation
         return self._record(False, reward, terminated, truncated, info, alive, env_ids, nests)

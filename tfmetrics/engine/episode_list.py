@@ -38,7 +38,7 @@ class EpisodeList:
 
     Args:
         grouped: a signal whose groups are to be named.
-        around: makes each eager update, which it gets as a function.
+        around: makes each eager update, which it gets as a function and its arguments.
         seeds: the number of blocks in a batch, or 0.
         under_xla: whether it also gets the episodes of a graph that XLA compiles.
 
@@ -54,7 +54,7 @@ class EpisodeList:
         info_keys: Sequence[str],
         grouped: Signal | None,
         rule: rules.Rule,
-        around: Callable[[Callable[[], Any]], Any],
+        around: Callable[..., Any],
         seeds: int = 0,
         under_xla: bool = False,
     ) -> None:
@@ -115,7 +115,9 @@ class EpisodeList:
             window.add(xp, state.variables, StepValues(values, mask, None, mask.shape[0]))
 
         if tf_private.in_xla():
-            xp.with_rows(ends, lambda rows, valid: add([tf.gather(c, rows) for c in columns], valid))
+            xp.with_rows(
+                ends, lambda rows, valid: add([tf.gather(c, rows) for c in columns], valid)
+            )
         else:
             add(columns, ends)
 

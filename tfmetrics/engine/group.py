@@ -316,7 +316,7 @@ class MetricGroup:
                 self._host_update(stream, replica or 0, batch.num_envs).apply(transitions)
             return batch
 
-        batch = _around(stream.lists, update)
+        batch = _listing(stream, update)()
         self.is_used = True
         has_shape = hasattr(trajectory.step_type, "shape") and len(batch.shape) <= 1
         if axes is _STEP and replica is None and has_shape and not self.user_updates.calls:
@@ -325,13 +325,11 @@ class MetricGroup:
     def _fast_path(self, stream: Stream, batch: Batch) -> Callable[[TrajectoryLike], bool]:
         """A function that applies an eager step and says so, if that is of this batch's shape."""
         reader, learns = stream.reader, any(metric.spec.learns_from for metric in self.metrics)
-        is_plain, first = (
-            not (reader.sources or learns),
-            self._host_update(stream, 0, batch.num_envs),
-        )
-        if is_plain and reader.reads_reward and not (stream.lists or self.in_variables):
-            stream.last_step.loops = first.bound_loops()
-        attempt, lists = first.attempt, stream.lists
+        first = self._host_update(stream, 0, batch.num_envs)
+        is_plain, attempt = not (reader.sources or learns), first.attempt
+        if is_plain and reader.reads_reward and not self.in_variables:
+            bound = first.bound_loops().items()
+            stream.last_step.loops = {dtype: _listing(stream, loops) for dtype, loops in bound}
         weak_stream = weakref.proxy(stream)  # A cycle would keep its episode log's file locked.
 
         def step(trajectory: TrajectoryLike) -> bool:
@@ -347,7 +345,7 @@ class MetricGroup:
                 update.apply(reader.transitions(HOST, trajectory, batch, values))
             return True
 
-        return (lambda each: _around(lists, functools.partial(step, each))) if lists else step
+        return _listing(stream, step)
 
     def _host_update(self, stream: Stream, replica: int, num_envs: int) -> HostUpdate:
         update = stream.updates.get(replica)
@@ -416,7 +414,8 @@ class MetricGroup:
         return {metric: spec for metric, spec in specs.items() if spec is not metric.spec}
 
 
-def _around(lists: Sequence[EpisodeList], update: Callable[[], _T]) -> _T:
-    for each in lists:
+def _listing(stream: Stream, update: Callable[..., _T]) -> Callable[..., _T]:
+    """`update`, made through each of the stream's episode lists."""
+    for each in stream.lists:
         update = functools.partial(each.around, update)
-    return update()
+    return update

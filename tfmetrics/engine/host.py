@@ -113,7 +113,9 @@ class HostUpdate:
     def bound_loops(self) -> dict[np.dtype, Callable[..., int]]:
         """For each dtype of rewards, the loops as a function of int32 step types and a reward."""
         return {
-            reward: functools.partial(loops, *self._state, self._listed, self._inputs)
+            reward: functools.partial(self._run, loops, self._listed, self._inputs)
+            if self._lists
+            else functools.partial(loops, *self._state, self._listed, self._inputs)
             for (step_type, _, reward), loops in _LOOPS.items()
             if step_type == _INT32
         }
@@ -139,7 +141,7 @@ class HostUpdate:
         if values:
             self._fill(self._inputs, values)
         fields = _contiguous(before), _contiguous(after), _contiguous(reward)
-        return self._run(loops, self._listed, self._inputs, *fields)
+        return self._run(loops, self._listed, self._inputs, *fields) != layout.REFUSED
 
     def apply(self, transitions: Transitions) -> None:
         """Raises if they break the rules."""
@@ -157,7 +159,7 @@ class HostUpdate:
         self._fill(inputs, values)
         listed = np.empty((len(before) if self._lists else 0, self._listed.shape[1]))
         fields = map(_contiguous, (before, after, reward), dtypes)
-        if not self._run(_LOOPS[dtypes], listed, inputs, *fields):
+        if self._run(_LOOPS[dtypes], listed, inputs, *fields) == layout.REFUSED:
             check_transitions(transitions, self._refuses_lives)
 
     def _take_totals(self, state: State, rows: np.ndarray) -> None:
@@ -171,14 +173,14 @@ class HostUpdate:
             if given_row is not None:
                 inputs[given_row] = 1 if given is None else given
 
-    def _run(self, loops: Callable[..., int], listed: np.ndarray, *arrays: np.ndarray) -> bool:
+    def _run(self, loops: Callable[..., int], listed: np.ndarray, *arrays: np.ndarray) -> int:
         count = loops(*self._state, listed, *arrays)
         if count > 0:
             for each, places in self._lists:
                 block = listed[:count, places]
                 block[:, 0] += self._other_steps()
                 each.add(block, self.num_envs)
-        return count != layout.REFUSED
+        return count
 
 
 class _Plan:

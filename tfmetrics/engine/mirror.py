@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfmetrics.core import layout
 from tfmetrics.core.accumulators import LANES, Count
 from tfmetrics.core.windows import ADDED, CLOCK, SLOTS, Window
 from tfmetrics.engine.audit import Audit
@@ -66,7 +67,7 @@ class MirroredUpdate(HostUpdate):
     def _add_parts(self, state: State, parts: Sequence[int]) -> None:
         self._read_first += [(state.arrays[part], state.variables[part]) for part in parts]
 
-    def _run(self, loops: Callable[..., int], listed: np.ndarray, *arrays: np.ndarray) -> bool:
+    def _run(self, loops: Callable[..., int], listed: np.ndarray, *arrays: np.ndarray) -> int:
         fork.check_tensorflow_runs()
         earlier = self._read()
         for (copy, _), value in zip(self._read_first, earlier, strict=True):
@@ -77,8 +78,8 @@ class MirroredUpdate(HostUpdate):
             copy[...] = 0
         for count in self._narrow:  # The user may have assigned to it.
             show_count(*count)
-        if not super()._run(loops, listed, *arrays):
-            return False
+        if (outcome := super()._run(loops, listed, *arrays)) == layout.REFUSED:
+            return outcome
         for count in self._narrow:
             show_count(*count)
         writes = [add(amount) for copy, add in self._counts if (amount := copy.item())]
@@ -87,7 +88,7 @@ class MirroredUpdate(HostUpdate):
             if index < self._num_totals or copy.tobytes() != earlier[index].tobytes():
                 writes += self._writes(index, earlier[index])
         uninterruptibly(writes)
-        return True
+        return outcome
 
     def _writes(self, index: int, earlier: np.ndarray) -> list[Call]:
         copy, variable = self._read_first[index]

@@ -168,8 +168,8 @@ class RunEpisodes(EpisodeFeed):
     def _count_unlisted(self) -> int:
         return self._group.counts()[1] - self.episodes.num_added
 
-    def _update(self, update: Callable[[], _T]) -> _T:
+    def _update(self, update: Callable[..., _T], *arguments: object) -> _T:
         if self.episodes.is_in_graphs:  # Now, while it is known how many eager steps came before.
             self._group.gather_episodes(self.episodes)
         self._has_begun = True
-        return update() if self._is_muted else super()._update(update)
+        return update(*arguments) if self._is_muted else super()._update(update, *arguments)

@@ -403,10 +403,10 @@ class Recorder(Exported):
     ) -> Trajectory:
         """Adds the fields besides step types and rewards, if an observer reads them."""
         reads = self._observers.reads
-        if reads.fields.isdisjoint(["observation", "action"]):
-            nests = (), (), ()
-        observation, action, next_observation = map_arrays(
-            _native if xp is HOST else xp.asarray, nests
+        observation, action, next_observation = (
+            ((), (), ())
+            if reads.fields.isdisjoint(["observation", "action"])
+            else map_arrays(_native if xp is HOST else xp.asarray, nests)
         )
         discount = xp.copy(~terminated, np.float32) if "discount" in reads.fields else ()
         columns = {}

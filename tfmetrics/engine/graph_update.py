@@ -18,7 +18,8 @@ def add_step(
     xp, counts = tracing.graph_arrays(), audit.in_graphs[replica].variables[0]
     finished, totals = stream.unpacked(replica) if stream.rows else (None, {})
     if xp.is_wide(transitions.step_type):
-        transitions = Transitions(*tracing.computed_first(transitions[:-1]), transitions.num_envs)
+        *arrays, num_envs = transitions
+        transitions = Transitions._make([*tracing.computed_first(arrays), num_envs])
     step = GraphStep(xp, transitions, stream.reader.sources, audit.rule, totals)
     step.audit(counts, audit.reset_stats[replica].variables[0], audit.covered)
     if totals:

@@ -1,5 +1,6 @@
 """From done flags to step types, by the rules of the autoreset modes."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -10,6 +11,7 @@ from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.nests import leaves
 from tfmetrics.core.rules import FIRST, LAST, MID, Autoreset
+from tfmetrics.runtime import tracing
 
 GRAPH = GraphArrays(static_shapes=True)
 NEXT_STEP, SAME_STEP, DISABLED, NEVER = _MODES = "next_step", "same_step", "disabled", "never"
@@ -147,6 +149,12 @@ class StepTypes:
         An environment that is not `alive` gives a boundary. One that is not `present` took no step
         at all, and stays where it is.
         """
+        work = functools.partial(self._advanced, xp, done, alive, present, reward)
+        return tracing.apart(work, done, lambda: (tf.zeros_like(done, tf.int32),) * 2)
+
+    def _advanced(
+        self, xp: Arrays, done: Array, alive: Array | None, present: Array | None, reward: object
+    ) -> tuple[Array, Array]:
         check = self._stuck_flags if xp is HOST else None
         if check and (alive is not None or check.is_over_after(done)):
             self._stuck_flags = None

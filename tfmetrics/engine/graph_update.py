@@ -1,5 +1,6 @@
 """One step in a graph, applied to the variables of a group."""
 
+import functools
 from collections.abc import Sequence
 
 from tfmetrics.core.accumulators import LANES, Moments, apply
@@ -15,11 +16,15 @@ def add_step(
     targets: Sequence[Target], audit: Audit, stream: Stream, replica: int, transitions: Transitions
 ) -> None:
     """Adds the ops that apply `[B]` transitions to the variables of one replica."""
+    update = functools.partial(_update, targets, audit, stream, replica, transitions)
+    tracing.apart(update, transitions.step_type, lambda: None)
+
+
+def _update(
+    targets: Sequence[Target], audit: Audit, stream: Stream, replica: int, transitions: Transitions
+) -> None:
     xp, counts = tracing.graph_arrays(), audit.in_graphs[replica].variables[0]
     finished, totals = stream.unpacked(replica) if stream.rows else (None, {})
-    if xp.is_wide(transitions.step_type):
-        *arrays, num_envs = transitions
-        transitions = Transitions._make([*tracing.computed_first(arrays), num_envs])
     step = GraphStep(xp, transitions, stream.reader.sources, audit.rule, totals)
     step.audit(counts, audit.reset_stats[replica].variables[0], audit.covered)
     if totals:

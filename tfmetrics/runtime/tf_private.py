@@ -35,9 +35,9 @@ def in_export() -> bool:
     return in_save_context()
 
 
-def optimization_barrier(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """The same values. XLA fuses nothing that comes before them with what comes after."""
-    return xla_optimization_barrier(tensors)
+def opaque(value: tf.Tensor) -> tf.Tensor:
+    """The same value, of which XLA assumes nothing."""
+    return xla_optimization_barrier([value])[0]
 
 
 def has_started() -> bool:

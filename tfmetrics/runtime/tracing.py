@@ -3,17 +3,19 @@
 import contextlib
 import re
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core.arrays import HOST, Arrays
+from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.nests import Nest, as_arrays
 from tfmetrics.runtime import tf_private
 from tfmetrics.trajectory import Trajectory, TrajectoryLike
 
 _NUMPY = np.ndarray, np.generic
+_T = TypeVar("_T")
 
 
 def in_v1_graph() -> bool:
@@ -39,20 +41,17 @@ def graph_arrays() -> GraphArrays:
     return GraphArrays(needs_static_shapes(), tf_private.in_xla())
 
 
-def computed_first(nest: Nest) -> Nest:
-    """The same values, which XLA must work out before the ops that use them.
+def apart(work: Callable[[], _T], flags: Array, stand_in: Callable[[], _T]) -> _T:
+    """Calls `work`, which under XLA is one unit in the user's program if the `flags` are many.
 
-    Or else it copies the code of the user's environment into each of our kernels, which are then
-    not vectorised, and take five times as long.
+    Or else XLA copies the code of the user's environment into each of our kernels, which takes
+    five times as long, and hands kernels to another thread at each step. The unit is a branch
+    that is always taken, and `stand_in` gives values of the same shapes for the other.
     """
-    leaves = tf.nest.flatten(nest)
-    chosen = [i for i, x in enumerate(leaves) if tf.is_tensor(x) and x.shape.is_fully_defined()]
-    if not chosen or not tf_private.in_xla() or tf_private.in_export():
-        return nest
-    held = dict(
-        zip(chosen, tf_private.optimization_barrier([leaves[i] for i in chosen]), strict=True)
-    )
-    return tf.nest.pack_sequence_as(nest, [held.get(i, leaf) for i, leaf in enumerate(leaves)])
+    is_compiled = not tf.executing_eagerly() and tf_private.in_xla() and not tf_private.in_export()
+    if not (is_compiled and graph_arrays().is_wide(flags)):
+        return work()
+    return tf.cond(tf_private.opaque(tf.constant(True)), work, stand_in)
 
 
 def in_order(write: Callable[[], object]) -> tf.Operation | None:

@@ -149,7 +149,8 @@ def test_users_text_stays_text(tmp_path, visit):
             log.write(report_line(200, **{ODD: len(folder)}))
     page = visit(report(tmp_path / "runs", tmp_path / "a.html", title=ODD))
     assert page.title() == page.locator("h1").inner_text() == ODD
-    assert name in page.locator("#switches label").all_inner_texts()
+    assert page.locator("#switches label").all_inner_texts() == [f"{ODD}={ODD}", "plain"]
+    assert page.locator(".runs td:first-child").all_inner_texts() == [name, "plain"]
     assert page.locator(".runs th").last.inner_text() == ODD
     curves = chart(page, ODD)
     curves.evaluate("(chart) => Plotly.Fx.hover(chart, [{curveNumber: 1, pointNumber: 0}])")

@@ -1,7 +1,7 @@
 """All the streams that feed one group of metrics, and the lists that get their episodes."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -21,8 +21,8 @@ class Streams:
     Attributes:
         own: the stream of the trajectories that come from no recorder.
         lists: the episode lists that every stream feeds.
-        traced: the streams that graphs update, each with the lists that they feed. A graph does not
-            keep its variables alive.
+        traced: the streams that graphs update, each with the lists that they feed, since a graph
+            does not keep its variables alive.
     """
 
     def __init__(self, metrics: Sequence[MetricState], audit: Audit, replicas: Replicas) -> None:
@@ -34,7 +34,7 @@ class Streams:
     def _begin(self) -> None:
         """Sets all that a copy does not take over."""
         self.lists: list[EpisodeList] = []
-        self.traced: dict[Stream, set[EpisodeList]] = {}
+        self.traced: MutableMapping[Stream, set[EpisodeList]] = weakref.WeakKeyDictionary()
         self._registered: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._abandoned: list[list[State]] = []  # The totals of recorders that are gone.
         self._on_unknown_starts: weakref.WeakKeyDictionary[

@@ -249,3 +249,6 @@ def test_a_read_under_xla_after_an_invalid_transition_is_nan():
     rollout.step_type[1] = 7
     tf.function(metric.update_rollout, jit_compile=True)(rollout)
     assert np.isnan(tf.function(metric.result, jit_compile=True)())
+    others = [feed(tfm.AverageReturnMetric(), "FL:5")]
+    merged = tf.function(lambda: tfm.merged_results([others, [metric]]), jit_compile=True)()
+    assert np.isnan(merged["AverageReturn"])

@@ -15,6 +15,7 @@ from tfmetrics.core.spec import Spec
 from tfmetrics.core.transitions import Transitions
 from tfmetrics.core.windows import Window
 from tfmetrics.engine.state import Changes, State
+from tfmetrics.runtime import tracing
 
 _STEP_TYPES = "FIRST is 0, MID is 1 and LAST is 2."
 _LIVES = (
@@ -109,8 +110,10 @@ class Audit:
             for index, message in self._faults.items()
         ]
 
-    def has_fault(self) -> tf.Tensor:
-        """A boolean in place of `assertions`, which XLA ignores and a GPU would wait for."""
+    def has_fault(self) -> Array:
+        """A boolean in place of `assertions`, where XLA ignores those or a GPU would wait."""
+        if tf.executing_eagerly() or not tracing.needs_static_shapes():
+            return False
         places = np.array(list(self._faults), np.int64)
         return tf.reduce_sum([tf.gather(each.variables[0], places) for each in self.in_graphs]) > 0
 

@@ -200,11 +200,12 @@ def _merged(handles: Sequence[MetricHandle]) -> Nest:
 
 
 def _merged_builtins(handles: Sequence[BuiltinHandle]) -> Nest:
-    xp, stacked = tracing.arrays(), []
+    xp, stacked, has_fault = tracing.arrays(), [], False
     for handle in handles:
         with reads.checked(handle.group):
             content, reset_stats = reads.stacked(xp, handle.group, [handle.state])
             stacked.append([xp.concat([part]) for part in (*content, *reset_stats)])  # Copies.
+            has_fault |= handle.group.audit.has_fault()
     *content, all_stats = (xp.concat(parts) for parts in zip(*stacked, strict=True))
     first = next(
         (each for each in handles if each.state.key and each.state.key.was_seen), handles[0]
@@ -212,7 +213,8 @@ def _merged_builtins(handles: Sequence[BuiltinHandle]) -> Nest:
     spec, is_biased = first.state.spec, are_biased(xp, all_stats)
     with np.errstate(all="ignore"):
         view = first.state.store.merge(xp, *content)
-        result, count = absence.value(xp, first.state, view, first.group.audit, is_biased, False)
+        audit = first.group.audit
+        result, count = absence.value(xp, first.state, view, audit, is_biased, has_fault)
     is_total = not spec.can_mislead or spec.statistic == Statistic("sum")  # True of no values too.
     return _nan_if_empty(tracing.as_tensors(result), None if is_total else count)
 

@@ -48,7 +48,7 @@ def values(group: MetricGroup, metrics: Sequence[MetricState]) -> list[Value]:
     with checked(group), np.errstate(all="ignore"):
         xp, audit = tracing.arrays(), group.audit
         merged, is_biased = views(xp, group, metrics)
-        has_fault = xp is not HOST and tracing.needs_static_shapes() and audit.has_fault()
+        has_fault = audit.has_fault()
         pairs = zip(metrics, merged, strict=True)
         return [absence.value(xp, *pair, audit, is_biased, has_fault) for pair in pairs]
 

@@ -263,3 +263,43 @@ def test_a_buffer_saves_its_metric(move):
     restored = tfm.AverageReturnMetric()
     move(feed(tfm.AverageReturnMetric(), "FL:4").buffer, restored.buffer)
     assert restored.result() == 4
+
+
+@pytest.mark.parametrize("wrap", [lambda update: update, tf.function])
+def test_a_mean_of_everything_does_not_restore_as_a_maximum(move, wrap):
+    mean, highest = (tfm.EpisodeMetric("m", statistic=s, buffer_size=None) for s in ("mean", "max"))
+    wrap(mean.update_rollout)(parse("FL:1 FL:10"))
+    with pytest.raises(ValueError, match="does not fit m: the saved `keeps`"):
+        move(mean, highest)
+    assert move(mean, tfm.EpisodeMetric("m", statistic="std", buffer_size=None)).result() == 4.5
+
+
+def test_a_checkpoint_from_a_graph_counts_no_tail_of_a_recorders_episode(tmp_path):
+    def play(steps, before=lambda checkpoint: None):
+        metric = tfm.AverageReturnMetric(batch_size=1)
+        recorder, checkpoint = tfm.Recorder(metric, "same_step"), tf.train.Checkpoint(m=metric)
+        before(checkpoint)
+        for step in steps:
+            recorder.step(1.0, step % 5 == 4)
+        return metric, checkpoint
+
+    _, first = play(range(8))
+    tf.function(lambda: first.write(str(tmp_path / "c")))()
+    metric, _ = play(range(8, 15), lambda checkpoint: checkpoint.read(str(tmp_path / "c")))
+    assert metric.buffer.ordered.numpy().tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, tf.function])
+def test_only_the_episode_in_progress_at_a_restore_is_left_out(move, wrap):
+    metric = tfm.AverageReturnMetric()
+    recorder = tfm.Recorder(metric, "same_step")
+
+    def step(t):
+        recorder.step(tf.cast([t // 5 + 1], tf.float32), tf.stack([t % 5 == 4]))
+
+    middle = wrap(step)
+    for t in range(25):
+        if t == 7:
+            move(metric, metric)
+        (middle if 8 <= t < 15 else step)(tf.constant(t))
+    assert metric.buffer.ordered.numpy().tolist() == [5, 15, 20, 25]

@@ -128,11 +128,12 @@ def test_a_reset_of_the_metrics_in_each_iteration_hides_no_bias(wrap):
     assert metrics["AverageReturn"].result() == 0
 
 
-def test_a_new_recorder_for_each_rollout_cuts_as_a_reset_does():
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function, tf.function(jit_compile=True)])
+def test_a_new_recorder_for_each_rollout_cuts_as_a_reset_does(wrap):
     metrics, rollout = usual(), stream(random_lengths(10, 100), 128, 1, num_envs=50)
     reporter, done = tfm.StatsReporter("train", [], metrics), rollout.next_step_type == LAST
     for _ in range(5):
-        tfm.Recorder(metrics, "same_step").rollout(rollout.reward, done)
+        wrap(tfm.Recorder(metrics, "same_step").rollout)(rollout.reward, done)
     stats = reporter.write_stats(1).stats
     assert stats.keys() == {"EnvironmentSteps", "DroppedEpisodes"}
     assert stats["DroppedEpisodes"].value == 4 * (~done[-1]).sum()
@@ -162,9 +163,11 @@ def test_a_metric_of_steps_is_not_affected():
     assert metrics["RewardPerStep"].result() == 1
 
 
-def test_a_checkpoint_keeps_the_verdict(tmp_path):
+@pytest.mark.parametrize("wrap", [lambda write: write, tf.function])
+def test_a_checkpoint_keeps_the_verdict(tmp_path, wrap):
     first, second = usual(), usual()
     first.update_rollout(stream(random_lengths(10, 100), 128, 12))
-    path = tf.train.Checkpoint(metrics=first).save(tmp_path / "checkpoint")
-    tf.train.Checkpoint(metrics=second).restore(path).assert_consumed()
+    checkpoint, path = tf.train.Checkpoint(metrics=first), str(tmp_path / "checkpoint")
+    wrap(lambda: checkpoint.write(path))()
+    tf.train.Checkpoint(metrics=second).read(path).assert_consumed()
     assert np.isnan(second["AverageReturn"].result())

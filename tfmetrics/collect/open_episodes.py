@@ -119,6 +119,8 @@ class OpenEpisodes:
             if self._restores is not None:
                 self.leave_out(self.types.under_way(before_last_steps=True))
             self._restores = restores
+        if self.types.variables:  # A graph may have ended those episodes, and would not say so.
+            self.unseen = None
         try:
             shown = self._observers.show(steps, info, is_rollout, self.unseen)
         except Exception:

@@ -20,6 +20,7 @@ from tfmetrics.core.statistics import Samples, Summary, count_by
 
 SUM = Operation.SUM
 LANES = 2
+KEEPS = "sums", "deviations", "moments"  # What `Moments` may keep. Each includes those before it.
 
 Parts = Sequence[Array]
 
@@ -229,7 +230,7 @@ class Moments(Accumulator):
         return not self.shape and bool(self.lane_groups) == bool(self.groups)
 
     def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "keeps": "moments" if self.has_spread else "sums"}
+        return {**super().describe(), "keeps": KEEPS[self.has_spread * (1 + self.needs_extremes)]}
 
     def init(self) -> list[np.ndarray]:
         groups = (self.groups,) if self.groups else ()

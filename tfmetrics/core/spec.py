@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import tensorflow as tf
 
 from tfmetrics.config import flag_or_none, within_memory_limit
-from tfmetrics.core.accumulators import Accumulator, Moments, View
+from tfmetrics.core.accumulators import KEEPS, Accumulator, Moments, View
 from tfmetrics.core.arrays import Array, Arrays, Size
 from tfmetrics.core.nests import Nest
 from tfmetrics.core.signals import Signal
@@ -100,7 +100,9 @@ class Spec:
     def restored(self, description: Mapping[str, Any]) -> "Spec":
         """The spec for saved state of this description. Raises a ValueError on a misfit."""
         for key, ours in ({"seeds": None} | self.describe()).items():
-            if description.get(key) != ours and (key, description.get(key)) != ("keeps", "moments"):
+            if description.get(key) not in (
+                KEEPS[KEEPS.index(ours) :] if key == "keeps" else [ours]
+            ):
                 raise ValueError(
                     f"the saved `{key}` is {description.get(key)!r}, but the metric's is {ours!r}"
                 )

@@ -9,8 +9,8 @@ child `state` with these tensors, for R replicas:
   episode `is_open`, for an info key `has_key`, and for many seeds their number, `seeds`.
 - `counts`: int64 `[R]`, the number of values ever added.
 - `values`: float64 `[R, buffer_size, ...]`, the ring. With `buffer_size=None` it is `[R, 4, ...]`:
-  sum, squared deviations, minimum and maximum, of which only the first counts if the header's
-  `keeps` is "sums". For action frequencies it is `[R, num_actions]`.
+  sum, squared deviations, minimum and maximum. The header's `keeps` says how many of those count:
+  "sums" one, "deviations" two and "moments" all. For action frequencies it is `[R, num_actions]`.
   G groups add an axis of size G + 1, after R in `counts` and after the 4, and interleave their
   rings. S seeds repeat that for each, or else have a group each, and end with one more.
 - `batch_sizes`: int64 `[R]`. It is 0 before the first step, or -1 if the episodes then in progress
@@ -31,7 +31,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmetrics.core.accumulators import Count, Edit
-from tfmetrics.core.arrays import HOST, Array, Arrays
+from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.layout import STEPS
 from tfmetrics.core.windows import CLOCK, Window
 from tfmetrics.engine import reads
@@ -106,16 +106,24 @@ def _header(group: MetricGroup, metric: MetricState, reset_stats: Array) -> tf.T
     facts = {"format_version": FORMAT_VERSION, **metric.spec.describe()}
     if metric.key:
         facts["has_key"] = metric.key.was_seen
-    if metric.spec.signal.of_episodes and tf.executing_eagerly():
-        facts["cuts"] = reset_stats.max(axis=0).tolist()
-        facts["is_open"] = group.streams.has_open_episodes()
-    header = json.dumps(facts)
-    if not isinstance(metric.store, Window):
-        return tf.constant(header)
-    clock = metric.states[0].read()[CLOCK]
-    if tf.executing_eagerly():
-        return tf.constant(f'{header[:-1]}, "clock": {clock}}}')
-    return tf.strings.join([header[:-1], ', "clock": ', tf.strings.as_string(clock), "}"])
+    xp, numbers = tracing.arrays(), {}
+    if metric.spec.signal.of_episodes:
+        numbers["cuts"] = xp.reduce(Operation.MAX, reset_stats)
+        # A graph cannot know what the recorders will be doing when it runs.
+        facts["is_open"] = xp is not HOST or group.streams.has_open_episodes()
+    if isinstance(metric.store, Window):
+        numbers["clock"] = xp.asarray(metric.states[0].read()[CLOCK])
+    if xp is HOST:
+        return tf.constant(json.dumps(facts | {key: n.tolist() for key, n in numbers.items()}))
+    entries = [tf.strings.join([f', "{key}": ', _as_json(n)]) for key, n in numbers.items()]
+    return tf.strings.join([json.dumps(facts)[:-1], *entries, "}"])
+
+
+def _as_json(numbers: tf.Tensor) -> tf.Tensor:
+    texts = tf.strings.as_string(numbers, precision=17 if numbers.dtype.is_floating else -1)
+    for _ in numbers.shape:
+        texts = "[" + tf.strings.reduce_join(texts, -1, separator=", ") + "]"
+    return texts
 
 
 def _restore(handle: BuiltinHandle, tensors: Tensors) -> list[tf.Operation]:

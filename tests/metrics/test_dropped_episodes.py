@@ -151,6 +151,20 @@ def test_recorders_of_different_sizes_weigh_by_their_steps(cut_envs, whole_envs,
     assert np.isnan(metrics["AverageReturn"].result()) == is_absent
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function, tf.function(jit_compile=True)])
+@pytest.mark.parametrize("num_resets", [1, 2])
+def test_one_reset_covers_the_environments_of_all_recorders(wrap, num_resets):
+    metrics, done = usual(), np.arange(1, 16)[:, None] % 15 == 2
+    recorders = {size: tfm.Recorder(metrics, "same_step", size) for size in (1, 4, 5)}
+    rollouts = {size: wrap(recorder.rollout) for size, recorder in recorders.items()}
+    for _ in range(num_resets + 1):
+        for size, recorder in recorders.items():
+            recorder.reset()
+            rollouts[size](np.ones((15, size)), done.repeat(size, 1))
+    expected = 2 if num_resets == 1 else np.nan
+    np.testing.assert_equal(metrics["AverageReturn"].result().numpy(), expected)
+
+
 def test_an_absent_integer_is_0():
     length = tfm.AverageEpisodeLengthMetric(dtype=tf.int32)
     length.update_rollout(stream(random_lengths(10, 100), 128, 12))

@@ -278,3 +278,21 @@ def test_merged_results_keep_the_seeds_apart(tmp_path):
     merged = tfm.merged_results(sets)
     np.testing.assert_array_equal(merged["AverageReturn"], [2, 20, np.nan])
     np.testing.assert_array_equal(merged["ActionFrequency"], [[1, 0], [0, 1], [0.5, 0.5]])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function, tf.function(jit_compile=True)])
+def test_each_seed_counts_its_dropped_episodes_and_its_bias_is_not_diluted(tmp_path, wrap):
+    is_cut = np.arange(64).reshape(32, 2) == 7  # It never ends. The others do at every other step.
+    done = (np.arange(1, 7) % 2 == 0)[:, None, None] & ~is_cut
+    for until in (2, 5):
+        save = {}
+        with tfm.Run(tmp_path, until * 12, save=save, seeds=32, report_every=12) as run:
+            recorder = save["recorder"] = tfm.Recorder(run.metrics, "same_step")
+            rollout = wrap(recorder.rollout)
+            for _ in run:
+                rollout(np.ones(done.shape), done)
+                recorder.reset(is_cut)
+    frame = analysis.to_frame(tmp_path, keys=["DroppedEpisodes", "AverageReturn"])
+    dropped = frame.query("key == 'DroppedEpisodes' and step == 60")
+    assert dropped.set_index("seed")["value"].to_dict() == {s: 4 * (s == 3) for s in range(32)}
+    assert set(frame.query("key == 'AverageReturn'")["step"]) == {12, 24, 36}

@@ -1,5 +1,6 @@
 """One step of a batch of environments, as TensorFlow ops."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -65,20 +66,23 @@ class GraphStep:
         """Float64 `[B]`, which is above 0 where an environment has finished an episode."""
         return so_far + tf.cast(self.ends(self._rule), tf.float64)
 
-    def audit(self, counts: tf.Variable, reset_stats: tf.Variable, covered: int) -> None:
+    def audit(self, counts: tf.Variable, reset_stats: tf.Variable, bit: int, covered: int) -> None:
         """Updates the audit's variables. Call this before `values_for`."""
         gains = self._xp.count(self._masks())
         counts.assign_add(gains, read_value=False)
         self._numbers = self._xp.unstack(gains)
         if self._old_lengths is None:
             return
+        seeds = reset_stats.shape[1:].as_list()  # `[S]`, or empty.
+        width = self._num_envs // math.prod(seeds)
 
         def update() -> None:
-            old = ResetStats(*tf.unstack(reset_stats))
-            new = reset_bias.updated(self._xp, old, self._endings(), self._num_envs, covered)
+            old, endings = ResetStats(*tf.unstack(reset_stats)), self._endings(seeds)
+            new = reset_bias.updated(self._xp, old, endings, width, bit, covered)
             reset_stats.assign(tf.stack(new), read_value=False)
 
         is_in_debt = tf.cast(tf.gather(reset_stats, 0), tf.bool)
+        is_in_debt = tf.reduce_any(is_in_debt) if seeds else is_in_debt
         self._xp.run_if(is_in_debt | tf.cast(self._numbers[layout.DROPPED], tf.bool), update)
 
     def values_for(self, signal: Signal, columns: Sequence[RunningTotal | Source]) -> StepValues:
@@ -129,16 +133,18 @@ class GraphStep:
             )
         return rules.folded(xp, running_total.fold, totals, amounts, counts)
 
-    def _endings(self) -> Endings:
+    def _endings(self, seeds: list[int]) -> Endings:
         """A branch pays for each tensor that it is given, so this works from the fewest."""
         xp, rule, before, after = self._xp, self._rule, self._before, self._after
         kept = xp.where(rules.goes_on(before), self._old_lengths, 0)
         lost, lengths = self._old_lengths - kept, kept + tf.cast(self._steps(rule), tf.float64)
         ends = tf.cast(rules.ends(rule, before, after), tf.float64)
         rows = tf.nn.relu([tf.sign(lost), lost, ends * lengths, xp.divide_no_nan(ends, lengths)])
+        rows = tf.reshape(rows, [4, *seeds, -1])
         # Without a matrix product, XLA would work these out at every step, needed or not.
-        count, dropped, finished, _ = tf.unstack(tf.linalg.matvec(rows, tf.ones_like(ends)))
-        _, longest, _, inverse_shortest = tf.unstack(tf.reduce_max(rows, 1))
+        ones = tf.ones(rows.shape[-1], tf.float64)
+        count, dropped, finished, _ = tf.unstack(tf.linalg.matvec(rows, ones))
+        _, longest, _, inverse_shortest = tf.unstack(tf.reduce_max(rows, -1))
         return Endings(count, dropped, longest, finished, inverse_shortest)
 
     def _masks(self) -> list[tf.Tensor]:

@@ -18,9 +18,9 @@ FINISHED = 0
 ONES, WEIGHTED, REWARDS, INPUTS = range(4)
 
 # The rows of scratch space. The first two hold step types as bytes, with MID behind the last.
-BEFORE, AFTER, UNUSUAL, STARTS, CHOSEN, ORDERED, GROUP_STARTS = WORK = range(7)
+BEFORE, AFTER, UNUSUAL, STARTS, CHOSEN, ORDERED, GROUP_STARTS, LOST = WORK = range(8)
 
-# The places in an audit's counts. The last two are counted only for whole games.
+# The places in an audit's counts. Only graphs count DROPPED, and only whole games the last two.
 STEPS, EPISODES, DROPPED, INVALID, LOST_LIVES, BANDIT_STEPS, REWARDED, LASTS, BOUNDARIES = range(9)
 
 
@@ -41,6 +41,8 @@ class PlanHeader(NamedTuple):
     counts_at: int
     reset_stats_at: int
     covered: int
+    bit: int
+    num_blocks: int
 
 
 class TotalRow(NamedTuple):

@@ -17,6 +17,7 @@ from tfmetrics.core.layout import (
     BEFORE,
     CHOSEN,
     GROUP_STARTS,
+    LOST,
     NONE,
     ORDERED,
     STARTS,
@@ -111,8 +112,8 @@ def _copy(source: Vector, target: Vector, count: int) -> None:
 
 
 @jitted
-def _header(row: Vector) -> PlanHeader:
-    return PlanHeader(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7])
+def _header(r: Vector) -> PlanHeader:
+    return PlanHeader(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9])
 
 
 @jitted
@@ -140,7 +141,9 @@ def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Mat
         count += not rules.goes_on(before[env])
     starts = work[STARTS, :count].view(np.uint64)
     _audit(header, memory, table, before, after, unusual)
-    dropped = _dropped(header, table, starts)
+    lost = work[LOST].view(np.float64)  # The lengths of the episodes that the new ones replace.
+    for index in range(0 if header.length_row == NONE else len(starts)):
+        lost[index] = max(table[header.length_row, starts[index]], 0.0)
     for index in range(1, 1 + header.num_folds):
         _fold(_total_row(plan[index]), header, memory, table, before, after, starts)
     index = 1 + header.num_folds
@@ -152,7 +155,7 @@ def _step(plan: Matrix, memory: Vector, table: Matrix, work: Matrix, listed: Mat
         return 0
 
     ended = chosen[: _list_ended(header.rule, work, unusual)]
-    _note_endings(header, memory, table, dropped, ended)
+    _note_endings(header, memory, table, starts, lost, ended)
     count = len(ended) if len(listed) else 0
     for index in range(count):
         listed[index, 0] = memory.view(np.int64)[header.counts_at + layout.STEPS]
@@ -233,35 +236,27 @@ def _audit(
 
 
 @jitted
-def _dropped(header: PlanHeader, table: Matrix, starts: Vector) -> tuple[int, float, float]:
-    """The number of episodes that these new ones replace, their steps, and the longest."""
-    count, steps, longest = 0, 0.0, 0.0
-    if header.length_row != NONE:
-        for env in starts:
-            length = max(table[header.length_row, env], 0.0)
-            count, steps, longest = count + (length > 0), steps + length, max(longest, length)
-    return count, steps, longest
-
-
-@jitted
 def _note_endings(
-    header: PlanHeader,
-    memory: Vector,
-    table: Matrix,
-    dropped: tuple[int, float, float],
-    ended: Vector,
+    header: PlanHeader, memory: Vector, table: Matrix, starts: Vector, lost: Vector, ended: Vector
 ) -> None:
-    steps, shortest = 0.0, np.inf
-    for env in ended:
-        table[layout.FINISHED, env], length = 1, table[header.length_row, env]
-        steps, shortest = steps + max(length, 0), min(shortest, length if length > 0 else np.inf)
-    memory.view(np.int64)[header.counts_at + layout.DROPPED] += dropped[0]
-    stats = memory[header.reset_stats_at :]
-    old = ResetStats(stats[0], stats[1], stats[2], stats[3])
-    new = Endings(dropped[0], dropped[1], dropped[2], steps, 1 / shortest)
-    stats[0], stats[1], stats[2], stats[3] = reset_bias.updated(
-        xp, old, new, table.shape[1], header.covered
-    )
+    width, start, end = table.shape[1] // header.num_blocks, 0, 0
+    for block in range(header.num_blocks):
+        stop = np.uint64((block + 1) * width)
+        count, dropped, longest, finished, shortest = 0, 0.0, 0.0, 0.0, np.inf
+        while start < len(starts) and starts[start] < stop:
+            length, start = lost[start], start + 1
+            count, dropped, longest = count + (length > 0), dropped + length, max(longest, length)
+        while end < len(ended) and ended[end] < stop:
+            table[layout.FINISHED, ended[end]] = 1
+            length, end = table[header.length_row, ended[end]], end + 1
+            finished += max(length, 0)
+            shortest = min(shortest, length if length > 0 else np.inf)
+        s = memory[header.reset_stats_at + block :: header.num_blocks]
+        old = ResetStats(s[0], s[1], s[2], s[3], s[4], s[5])
+        new = Endings(count, dropped, longest, finished, 1 / shortest)
+        s[0], s[1], s[2], s[3], s[4], s[5] = reset_bias.updated(
+            xp, old, new, width, header.bit, header.covered
+        )
 
 
 @jitted

@@ -9,7 +9,7 @@ from absl import logging
 from tfmetrics.core import layout, reset_bias, rules
 from tfmetrics.core.accumulators import Count, Edit
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
-from tfmetrics.core.reset_bias import Endings, ResetStats
+from tfmetrics.core.reset_bias import NUM_BITS, NUM_SHARED, Endings, ResetStats
 from tfmetrics.core.rules import Rule
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.transitions import Transitions
@@ -17,6 +17,7 @@ from tfmetrics.core.windows import Window
 from tfmetrics.engine.state import Changes, State
 from tfmetrics.runtime import tracing
 
+_NUM_STATS = len(ResetStats._fields)
 _STEP_TYPES = "FIRST is 0, MID is 1 and LAST is 2."
 _LIVES = (
     "A transition goes from LAST to MID, or with a reward from LAST to LAST. If it follows a lost "
@@ -65,7 +66,7 @@ class Audit:
         rule: says which transitions it counts as steps, and as ends.
         covered: the most episodes that any result covers.
         on_host, in_graphs: for each local replica, the counts of eager updates and of graphs'.
-        reset_stats: for each local replica, its `ResetStats`.
+        reset_stats: for each local replica, its `ResetStats`. With `seeds`, each is `[seeds]`.
     """
 
     def __init__(self, specs: Sequence[Spec], replicas: int) -> None:
@@ -76,7 +77,7 @@ class Audit:
         size = layout.BOUNDARIES + 1 if self.rule is Rule.GAMES else layout.LASTS
         self.on_host, self.in_graphs, self.reset_stats = (
             [State([np.zeros(*form)]) for _ in range(replicas)]
-            for form in [(size, np.int64), (size, np.int64), (len(ResetStats._fields), np.float64)]
+            for form in [(size, np.int64), (size, np.int64), (_NUM_STATS, np.float64)]
         )
         self._is_quiet = all(each.whole_games is False for each in signals if each.running_totals)
         self._faults = {layout.INVALID: _INVALID_IN_A_GRAPH}
@@ -85,6 +86,12 @@ class Audit:
                 [layout.LOST_LIVES, layout.BANDIT_STEPS], _LIVES + _IN_A_GRAPH
             )
         self._warned: set[str] = set()
+        self.seeds = 0
+
+    def split(self, seeds: int) -> None:
+        """From now on, a batch is so many blocks, and each has its own `ResetStats`."""
+        self.seeds = seeds
+        self.reset_stats = [State([np.zeros((_NUM_STATS, seeds))]) for _ in self.reset_stats]
 
     def move_to_variables(self, replica: int) -> None:
         self.in_graphs[replica].move_to_variables()
@@ -117,29 +124,48 @@ class Audit:
         places = np.array(list(self._faults), np.int64)
         return tf.reduce_sum([tf.gather(each.variables[0], places) for each in self.in_graphs]) > 0
 
-    def dropping(self, replica: int, lengths: np.ndarray) -> Changes:
-        """The edits for cutting off the episodes in progress, of these `[B]` lengths."""
-        cut, old = lengths[lengths > 0], ResetStats(*self.reset_stats[replica].read()[0])
-        new = Endings(len(cut), cut.sum(), cut.max(initial=0), 0, 0)
-        reset_stats = np.array(reset_bias.updated(HOST, old, new, len(lengths), self.covered))
-        dropped = np.zeros_like(self.on_host[replica].arrays[0])
-        dropped[layout.DROPPED] = len(cut)
-        return [
-            (self.on_host[replica], Edit(0, dropped, adds=True)),
-            (self.reset_stats[replica], Edit(0, reset_stats)),
-        ]
+    def dropped(self) -> np.ndarray:
+        """Int64, a scalar or `[seeds]`: the episodes ever dropped. For eager code."""
+        return np.sum([state.read()[0][-1] for state in self.reset_stats], axis=0).astype(np.int64)
+
+    def dropping(self, replica: int, bit: int, lengths: np.ndarray) -> Changes:
+        """The edits for cutting off a stream's episodes in progress, of these `[B]` lengths."""
+        (old,) = self.reset_stats[replica].read()
+        cut = lengths.clip(0).reshape(*old.shape[1:], -1)
+        endings = Endings((cut > 0).sum(-1), cut.sum(-1), cut.max(-1), 0, 0)
+        new = reset_bias.updated(HOST, ResetStats(*old), endings, cut.shape[-1], bit, self.covered)
+        return [(self.reset_stats[replica], Edit(0, np.array(new)))]
+
+    def loading(self, shared: Array) -> Changes:
+        """The edits that restore the shared `ResetStats`, whose `per_reset` covers all streams."""
+        rows = np.zeros((NUM_SHARED + 1, *self.reset_stats[0].arrays[0].shape[1:]))
+        rows.T[..., :-1] = np.transpose(shared)
+        rows[-1] = (rows[0] > 0) * (2.0**NUM_BITS - 1)
+        return [(state, Edit(0, rows, at=np.arange(len(rows)))) for state in self.reset_stats]
+
+    def merging(self, steps: int, episodes: int, dropped: Array, shared: Array) -> Changes:
+        """The edits for an actor's gains. A learner is as doubtful as any actor lately heard."""
+        gained = np.zeros_like(self.on_host[0].arrays[0])
+        gained[[layout.STEPS, layout.EPISODES]] = steps, episodes
+        (old,) = self.reset_stats[0].read()
+        dropped = np.array(dropped) if self.seeds else np.sum(dropped)
+        finished = Endings(dropped, 0, 0, steps / (self.seeds or 1), 0)
+        new = np.array(reset_bias.updated(HOST, ResetStats(*old), finished, 1, 1, 2**62))
+        new[:NUM_SHARED] = np.maximum(new[:NUM_SHARED], shared)
+        changes = [(self.on_host[0], Edit(0, gained, adds=True))]
+        return changes + [(self.reset_stats[0], Edit(0, new))] * bool((new != old).any())
 
     def clear_errors(self, xp: Arrays, replicas: slice, keeps_a_reset: bool) -> Changes:
         """The edits that forget invalid transitions and resets. The progress stays."""
         states = self.in_graphs[replicas] + (self.on_host[replicas] if xp is HOST else [])
-        stays = [layout.STEPS, layout.EPISODES, layout.DROPPED, layout.BOUNDARIES]
+        stays = [layout.STEPS, layout.EPISODES, layout.BOUNDARIES]
         kept = np.isin(np.arange(len(states[0].arrays[0])), stays).astype(np.int64)
         changes = [(state, Edit(0, state.read()[0] * kept)) for state in states]
         for state in self.reset_stats[replicas]:
-            debt, one_reset, *rest = xp.unstack(xp.asarray(state.read()[0]) * float(keeps_a_reset))
-            changes.append(
-                (state, Edit(0, xp.stack([xp.minimum(debt, one_reset), one_reset, *rest])))
-            )
+            stats = xp.asarray(state.read()[0])
+            debt, one_reset, *rest, _ = xp.unstack(stats * float(keeps_a_reset))
+            new = [xp.minimum(debt, one_reset), one_reset, *rest, stats[-1]]
+            changes.append((state, Edit(0, xp.stack(new))))
         return changes
 
     def warn_once(self, warning: str) -> None:
@@ -155,5 +181,9 @@ def _covered(spec: Spec) -> int:
 
 
 def are_biased(xp: Arrays, reset_stats: Array) -> Array:
-    """Whether results of episodes are biased, given the `[replicas, 4]` reset stats."""
-    return reset_bias.is_biased(ResetStats(*xp.unstack(xp.reduce(Operation.MAX, reset_stats))))
+    """Whether results of episodes are biased, given each replica's `ResetStats` along a first axis.
+
+    One seed's bias counts for all, since a mean of the other seeds would mislead too.
+    """
+    verdicts = reset_bias.is_biased(ResetStats(*xp.unstack(xp.reduce(Operation.MAX, reset_stats))))
+    return verdicts.any() if xp is HOST else tf.reduce_any(verdicts)

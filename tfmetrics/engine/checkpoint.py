@@ -5,8 +5,8 @@ What its dtype cannot hold is in an int64 `remainder`, if there is any. Every ot
 child `state` with these tensors, for R replicas:
 
 - `header`: JSON with `format_version` and what the numbers mean. For a window it has the `clock`
-  that its samples depend on, for episodes the `ResetStats` as `cuts`, and whether a recorder's
-  episode `is_open`, for an info key `has_key`, and for many seeds their number, `seeds`.
+  that its samples depend on, for episodes the shared `ResetStats` as `cuts`, and whether a
+  recorder's episode `is_open`, for an info key `has_key`, and for many seeds their `seeds`.
 - `counts`: int64 `[R]`, the number of values ever added.
 - `values`: float64 `[R, buffer_size, ...]`, the ring. With `buffer_size=None` it is `[R, 4, ...]`:
   sum, squared deviations, minimum and maximum. The header's `keeps` says how many of those count:
@@ -33,6 +33,7 @@ import tensorflow as tf
 from tfmetrics.core.accumulators import Count, Edit
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation
 from tfmetrics.core.layout import STEPS
+from tfmetrics.core.reset_bias import NUM_SHARED
 from tfmetrics.core.windows import CLOCK, Window
 from tfmetrics.engine import reads
 from tfmetrics.engine.group import MetricGroup
@@ -108,7 +109,7 @@ def _header(group: MetricGroup, metric: MetricState, reset_stats: Array) -> tf.T
         facts["has_key"] = metric.key.was_seen
     xp, numbers = tracing.arrays(), {}
     if metric.spec.signal.of_episodes:
-        numbers["cuts"] = xp.reduce(Operation.MAX, reset_stats)
+        numbers["cuts"] = xp.reduce(Operation.MAX, reset_stats)[:NUM_SHARED]
         # A graph cannot know what the recorders will be doing when it runs.
         facts["is_open"] = xp is not HOST or group.streams.has_open_episodes()
     if isinstance(metric.store, Window):
@@ -206,9 +207,7 @@ def _accept(handle: BuiltinHandle, header: dict[str, Any]) -> Changes:
         metric.key.was_seen = True
     if header.get("is_open"):
         handle.group.streams.mark_starts_unknown(handle.group.restored_at)
-    changes = []
-    if "cuts" in header:
-        changes += [(state, Edit(0, header["cuts"])) for state in handle.group.audit.reset_stats]
+    changes = handle.group.audit.loading(header["cuts"]) if "cuts" in header else []
     if isinstance(metric.store, Window):
         changes += [(state, Edit(CLOCK, header.get("clock", 0))) for state in metric.states]
     return changes

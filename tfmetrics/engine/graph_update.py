@@ -26,7 +26,7 @@ def _update(
     xp, counts = tracing.graph_arrays(), audit.in_graphs[replica].variables[0]
     finished, totals = stream.unpacked(replica) if stream.rows else (None, {})
     step = GraphStep(xp, transitions, stream.reader.sources, audit.rule, totals)
-    step.audit(counts, audit.reset_stats[replica].variables[0], audit.covered)
+    step.audit(counts, audit.reset_stats[replica].variables[0], stream.bit, audit.covered)
     if totals:
         carried_on = stream.packing(step.finished(finished), step.still_open)
         apply([carried_on], stream.states[replica].variables)

@@ -43,7 +43,7 @@ class Progress(NamedTuple):
     """What this worker's group has been fed or has merged. No reset, drain or restore lowers it.
 
     Attributes:
-        dropped: the episodes that resets have dropped.
+        dropped: the episodes that resets have dropped; with seeds, `[seeds]`.
         waiting: the steps so far of environments that have yet to finish an episode.
         restores: grows with each restore.
         restored_at: the steps at the last restore.
@@ -51,7 +51,7 @@ class Progress(NamedTuple):
 
     steps: int
     episodes: int
-    dropped: int
+    dropped: np.ndarray
     waiting: int
     restores: int
     restored_at: int
@@ -126,7 +126,9 @@ class MetricGroup:
     ) -> None:
         """Takes these in place of its own, which must be unused and count under the same rules."""
         self.metrics[:], self.seeds, self._tables = metrics, seeds, make_tables(metrics)
-        self.audit.covered = min(self.audit.covered * seeds, 2**62)  # Each seed has its windows.
+        self.audit.split(seeds)
+        if self.in_variables:
+            self.replicas.each(self.audit.move_to_variables)
         self.user_updates = UserUpdates(calls)
         self._clear_caches()
 
@@ -134,13 +136,14 @@ class MetricGroup:
         """It is read from this worker's replicas alone, and outside any graph."""
         with tracing.outside_graphs(), self.lock:
             waiting = sum(stream.waiting() for stream in self.streams)
-            return Progress._make([*self.counts(), waiting, self.restores, self.restored_at])
+            (steps, episodes), dropped = self.counts(), self.audit.dropped()
+            return Progress(steps, episodes, dropped, waiting, self.restores, self.restored_at)
 
     def counts(self) -> list[int]:
-        """The steps, episodes and dropped episodes of `progress`, more quickly. For eager code."""
+        """The steps and episodes of `progress`, more quickly. For eager code."""
         states = self.audit.on_host + (self.audit.in_graphs if self._has_graph_counts else [])
         with self.lock:
-            rows = [state.read()[0].tolist()[: layout.DROPPED + 1] for state in states]
+            rows = [state.read()[0].tolist()[: layout.EPISODES + 1] for state in states]
         return [sum(column) for column in zip(*rows, strict=True)]
 
     def open_totals(self, total: RunningTotal) -> np.ndarray:

@@ -9,10 +9,10 @@ from typing import Any, TypedDict
 import numpy as np
 import tensorflow as tf
 
-from tfmetrics.core import layout, reset_bias
-from tfmetrics.core.accumulators import Edit, Parts
+from tfmetrics.core.accumulators import Parts
 from tfmetrics.core.arrays import HOST, align
 from tfmetrics.core.nests import Nest
+from tfmetrics.core.reset_bias import NUM_SHARED
 from tfmetrics.core.spec import Spec
 from tfmetrics.core.statistics import Statistic
 from tfmetrics.engine import absence, reads
@@ -32,14 +32,14 @@ class MetricSnapshot(TypedDict):
         contents: the condensed content of each replica that has any.
         variables: by attribute, the values of those that have `merge_rules`.
         has_key: whether its info key has come.
-        cuts: the `ResetStats` of its group's audit.
+        cuts: the shared `ResetStats` of its group's audit.
     """
 
     settings: dict[str, Any]
     contents: list[list[Any]]
     variables: dict[str, Any]
     has_key: bool
-    cuts: list[float]
+    cuts: list[Any]
 
 
 def merged_results(metric_sets: Iterable[Metrics]) -> dict[str, Nest]:
@@ -86,7 +86,7 @@ def draining(handles: Sequence[MetricHandle]) -> Iterator[dict[str, MetricSnapsh
 
 @contextlib.contextmanager
 def merging(
-    handles: Sequence[MetricHandle], snapshots: Mapping[str, MetricSnapshot], counts: Sequence[int]
+    handles: Sequence[MetricHandle], snapshots: Mapping[str, MetricSnapshot], counts: Sequence[Any]
 ) -> Iterator[None]:
     """Raises unless the snapshots fit the metrics, and adds them unless the block raises.
 
@@ -105,7 +105,9 @@ def merging(
             change()
         reset_stats = {h.builtin.group: snapshots[h.name]["cuts"] for h in handles if h.builtin}
         for group, theirs in reset_stats.items():
-            _add_progress(group, counts, theirs)
+            group.is_used = group.was_loaded = True
+            steps, episodes, dropped = counts
+            write(group.audit.merging(steps, episodes, dropped, theirs))
 
 
 @contextlib.contextmanager
@@ -234,13 +236,14 @@ def _nan_if_empty(result: Nest, count: Nest) -> Nest:
 
 
 def _snapshot_of(handle: MetricHandle) -> MetricSnapshot:
-    settings, reset_stats, has_key = _settings(handle), [], False
+    settings, cuts, has_key = _settings(handle), [], False
     contents: list[Parts] = []
     if handle.builtin:
         state, audit = handle.builtin.state, handle.builtin.group.audit
         contents = [state.store.content(HOST, each.read()) for each in state.states]
         contents = [state.store.compact(content) for content in contents if content[0].any()]
-        reset_stats = np.max([each.read()[0] for each in audit.reset_stats], axis=0).tolist()
+        reset_stats = np.max([each.read()[0] for each in audit.reset_stats], axis=0)
+        cuts = reset_stats[:NUM_SHARED].tolist()
         has_key = bool(state.key and state.key.was_seen)
     names = settings.get("merge_rules", ())
     return MetricSnapshot(
@@ -248,7 +251,7 @@ def _snapshot_of(handle: MetricHandle) -> MetricSnapshot:
         contents=[[_as_json(part) for part in content] for content in contents],
         variables={name: _as_json(getattr(handle.metric, name).numpy()) for name in names},
         has_key=has_key,
-        cuts=reset_stats,
+        cuts=cuts,
     )
 
 
@@ -305,22 +308,6 @@ def _load(builtin: BuiltinHandle, spec: Spec, content: Parts, has_key: bool) -> 
         state.key.was_seen = True
     first = state.states[0]
     write([(first, edit) for edit in state.store.load(HOST, first.read(), content)])
-
-
-def _add_progress(group: MetricGroup, counts: Sequence[int], theirs: Sequence[float]) -> None:
-    """The learner's results are as doubtful as those of any actor that it has lately heard."""
-    group.is_used = group.was_loaded = True
-    on_host, state = group.audit.on_host[0], group.audit.reset_stats[0]
-    gained = np.zeros_like(on_host.arrays[0])
-    gained[: len(counts)] = counts
-    earlier = state.read()[0]
-    finished = reset_bias.Endings(0, 0, 0, counts[layout.STEPS], 0)
-    paid_down = reset_bias.updated(HOST, reset_bias.ResetStats(*earlier), finished, 1, 2**62)
-    reset_stats = np.maximum(paid_down, theirs)
-    changes = [(on_host, Edit(0, gained, adds=True))]
-    if any(reset_stats != earlier):
-        changes.append((state, Edit(0, reset_stats)))
-    write(changes)
 
 
 def _misfit(difference: str) -> ValueError:

@@ -62,7 +62,9 @@ def results(group: MetricGroup, metrics: Sequence[MetricState]) -> list[Nest]:
     with group.lock:
         group.user_updates.check_may_read()
         # Most results stay as they are until an episode ends, and tensors are slow to make.
-        counts, cache = group.audit.on_host[0].arrays[0].tolist()[layout.EPISODES :], group.results
+        audit, cache = group.audit, group.results
+        counts = audit.on_host[0].arrays[0].tolist()[layout.EPISODES :]
+        counts.append(audit.reset_stats[0].arrays[0].tolist())
         stale = [metric for metric in metrics if metric not in cache or cache[metric][0] != counts]
         if not stale:
             return [cache[metric][1] for metric in metrics]
@@ -134,8 +136,10 @@ def _local_views(
             found.append(store.view(own, with_spreads or metric.spec.statistic != MEAN))
         else:
             found.append(store.view(own))
-    stats = reset_bias.ResetStats(*parts[group.audit.reset_stats[0]][0].tolist())
-    return found, reset_bias.is_biased(stats)
+    (stats,) = parts[group.audit.reset_stats[0]]
+    if group.seeds:
+        return found, are_biased(HOST, stats[None])
+    return found, reset_bias.is_biased(reset_bias.ResetStats(*stats.tolist()))  # This is quicker.
 
 
 def _parts(group: MetricGroup, metrics: Sequence[MetricState]) -> dict[State, Parts]:

@@ -52,6 +52,7 @@ class Stream:
         lists: all the lists that get its episodes.
         updates: for each replica, the eager update that the group has last made for it.
         loaded_at: the group's steps at its last `load`. A restore at those leaves it as it is.
+        bit: what stands for it in `ResetStats`. One that replaces it gets the same.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Stream:
         self._unknown: set[RunningTotal] = set()  # Those whose episodes began unseen.
         self._last_warning = ""
         self.loaded_at: int | None = None
+        self.bit = 1
         self._make_room(0)
 
     def __getstate__(self) -> dict[str, object]:

@@ -20,7 +20,7 @@ class ActorSnapshot(TypedDict):
     """What a reporter has gathered between two drains, in values of strict JSON.
 
     Attributes:
-        counts: the steps, the finished episodes and the dropped ones.
+        counts: the steps, the finished episodes and the dropped ones, or each seed's.
         actor: a random name of the reporter.
         is_waiting: whether one of its environments has yet to finish an episode.
     """
@@ -28,7 +28,7 @@ class ActorSnapshot(TypedDict):
     tfmetrics_snapshot: int
     stats: dict[str, Json]
     metrics: dict[str, MetricSnapshot]
-    counts: list[int]
+    counts: list[Json]
     actor: str
     is_waiting: bool
 
@@ -73,7 +73,7 @@ class ActorExchange:
                 tfmetrics_snapshot=_SNAPSHOT_FORMAT,
                 stats={key: as_json(summary) for key, summary in take_stats().items()},
                 metrics=metrics,
-                counts=[steps, episodes, now.dropped - then.dropped],
+                counts=[steps, episodes, (now.dropped - then.dropped).tolist()],
                 actor=self._name,
                 is_waiting=self.has_unfinished_envs(now, then),
             )

@@ -25,7 +25,7 @@ class SavedReporter(TypedDict, total=False):
 
     step: int | None
     stats: dict[str, Json]
-    dropped: int
+    dropped: list[int]
 
 
 class ReportPipeline:

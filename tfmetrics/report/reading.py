@@ -29,7 +29,7 @@ from tfmetrics.runtime.distribute import is_chief
 from tfmetrics_logs.files.printable import printable
 
 REWARD_PER_STEP = "RewardPerStep"
-NO_PROGRESS = Progress(0, 0, 0, 0, 0, 0)
+NO_PROGRESS = Progress(0, 0, np.array(0), 0, 0, 0)
 
 
 class MetricReading(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfmetrics.engine import builtins_in, groups_in, handles_in, seeds_of, step_counter_in
+from tfmetrics.engine import Progress, builtins_in, groups_in, handles_in, seeds_of, step_counter_in
 from tfmetrics.report.actors import ActorExchange
 from tfmetrics.report.reading import (
     NO_PROGRESS,
@@ -51,9 +51,9 @@ class ReportedMetrics:
                 )
         for each in self._reset_each_report:
             each.emptied_by = weakref.ref(self)
-        self._seeds = seeds_of(metrics) or 1
+        self._seeds = seeds_of(metrics)
         self._at_last_report = NO_PROGRESS
-        self._have_all_finished, self._dropped_before = False, 0
+        self._have_all_finished, self._dropped_before = False, np.array(0)
         self._per_step: RewardPerStep | None = None
 
     def show_reward_per_step(self, is_shown: bool) -> None:
@@ -76,12 +76,13 @@ class ReportedMetrics:
                 held.enter_context(group.holding())
             readings, now = read_metrics(self._metrics), progress_of(self._metrics)
             then = self._at_last_report
-            own = [self.actors.has_unfinished_envs(now, then), now.episodes, self._dropped()]
-            unfinished, episodes, dropped = self._workers.sums(own)
+            own = [self.actors.has_unfinished_envs(now, then), now.episodes, *self._dropped(now)]
+            unfinished, episodes, *dropped = self._workers.sums(own)
             # Once true it holds until a restore: an actor that restarts adds few of the episodes.
             self._have_all_finished &= now.restores == then.restores
             self._have_all_finished |= bool(episodes and not unfinished)
-            derived = [derived_reading("DroppedEpisodes", dropped / self._seeds)] if dropped else []
+            mean, by_seed = sum(dropped) / len(dropped), dropped if self._seeds else ()
+            derived = [derived_reading("DroppedEpisodes", mean, by_seed)] if mean else []
             if self._per_step and not episodes:
                 derived += self._per_step.readings()
             taken = {reading.key for reading in readings}
@@ -93,20 +94,20 @@ class ReportedMetrics:
                 each.group.reset([each.state], clears_errors=False)
             self._at_last_report, self.actors.unfinished = now, set()
 
-    def dropped(self) -> int:
-        """The run's count of dropped episodes, on all workers."""
-        return sum(self._workers.gather(self._dropped()))
+    def dropped(self) -> list[int]:
+        """The run's count of dropped episodes, or each seed's, on all workers."""
+        return self._workers.sums(self._dropped(progress_of(self._metrics)))
 
-    def restore_dropped(self, count: int) -> None:
-        own = 0 if self._workers.index else count
+    def restore_dropped(self, counts: int | list[int]) -> None:
+        own = np.array(0 if self._workers.index else counts)
         self._dropped_before = own - progress_of(self._metrics).dropped
 
     def close(self) -> None:
         for each in self._reset_each_report:
             each.emptied_by = None
 
-    def _dropped(self) -> int:
-        return self._dropped_before + progress_of(self._metrics).dropped
+    def _dropped(self, now: Progress) -> list[int]:
+        return np.ravel(self._dropped_before + now.dropped).tolist()
 
     def _returns(self) -> StatsSummary | None:
         metric = next((each for each in self._builtins if each.is_mean_return), None)

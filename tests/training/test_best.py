@@ -129,3 +129,44 @@ def test_a_metric_of_steps_ranks_and_stops_with_no_new_episode(tmp_path, first_e
             driver.run(num_steps=5)
             corridor.length = None
         assert (run.step, run.load_best(), saved["action"]) == (30, 1, 1)
+
+
+def few_episodes(folder, crash_at=None, **options):
+    """Of 4 seeds, all end an episode at step 1, and then one does at 3, 5 and 7: 5, 14 and 27."""
+    saved = {"step": np.zeros((), int)}
+    with tfm.Run(folder, 8, seeds=4, save=saved, save_every=1, **options) as run:
+        recorder = saved["recorder"] = tfm.Recorder(run.metrics, "same_step")
+        for step in run:
+            if step == crash_at:
+                raise Crash
+            saved["step"] += 1
+            recorder.step(np.full(4, step + 1.0), (step == 0) | (step == np.array([2, 4, 6, 8])))
+    return run, saved["step"]
+
+
+def test_a_report_with_fewer_new_episodes_than_seeds_ranks_and_stops(tmp_path):
+    run, step = few_episodes(tmp_path / "best", report_every=1, best_key="AverageReturn")
+    assert (run.load_best(), step) == (27, 7)
+    stop = tfm.EarlyStoppingCallback("AverageReturn", target=4)
+    run, _ = few_episodes(tmp_path / "stop", report_every=1, callbacks=[stop])
+    assert (run.step, run.state) == (3, "stopped")
+
+
+@pytest.mark.parametrize(("report_every", "crash_at"), [(1, 3), (2, 3), (2, 7), (2, 4)])
+def test_a_resume_knows_which_episodes_of_seeds_are_new(tmp_path, report_every, crash_at):
+    steps = []
+
+    class Spy(tfm.EarlyStoppingCallback):
+        def on_iteration_end(self, state):
+            super().on_iteration_end(state)
+            if "MaxReturn" in state.scores:
+                steps.append(state.step)
+
+    def options():
+        callbacks, metrics = [Spy("MaxReturn", target=99)], [tfm.MaxReturnMetric()]
+        return {"report_every": report_every, "callbacks": callbacks, "metrics": metrics}
+
+    with pytest.raises(Crash):
+        few_episodes(tmp_path, crash_at, **options())
+    few_episodes(tmp_path, **options())
+    assert steps == [report_every + 2 * n for n in range(4)]

@@ -11,7 +11,7 @@ from tfmetrics.engine import handles_in
 from tfmetrics.report.actors import ActorSnapshot
 from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics.report.pending import PendingStats
-from tfmetrics.report.reading import REWARD_PER_STEP, MetricKeys
+from tfmetrics.report.reading import REWARD_PER_STEP, MetricKeys, progress_of
 from tfmetrics.report.reported_metrics import CountedSteps, MetricResults, ReportedMetrics
 from tfmetrics.report.summary import StatsSummary, as_json, from_json
 from tfmetrics.report.workers import Workers
@@ -21,11 +21,12 @@ from tfmetrics_logs.files.strict_json import Json
 
 
 class SavedReporter(TypedDict, total=False):
-    """What a checkpoint keeps: the last step, the unreported stats and the dropped episodes."""
+    """What a checkpoint keeps: the last step, what is unreported, and the counts of episodes."""
 
     step: int | None
     stats: dict[str, Json]
     dropped: list[int]
+    episodes: int
 
 
 class ReportPipeline:
@@ -47,6 +48,7 @@ class ReportPipeline:
         self.reports_at_close = True
         self._counted, self._has_just_resumed = CountedSteps(metrics, self._workers), False
         self._last_report: Report | None = None
+        self._given_metrics, self._episodes_before = metrics, 0
         self._lock = threading.RLock()  # Not that of the stats, since writing waits for disks.
         with contextlib.ExitStack() as resources:
             self.metrics = ReportedMetrics(metrics, self._workers)
@@ -59,6 +61,11 @@ class ReportPipeline:
     def has_media_to_report(self) -> bool:
         """Never with several workers, since they must all report together."""
         return bool(self.pending.media) and self._workers.is_alone
+
+    def episodes(self) -> int:
+        """How many the metrics have had, of all seeds and workers, and before a restore too."""
+        own = self._episodes_before + progress_of(self._given_metrics).episodes
+        return sum(self._workers.gather(own))
 
     def write(self, step: int, is_training: bool) -> Report:
         with self._while_open():
@@ -115,7 +122,12 @@ class ReportPipeline:
             self._writers.retry()
             stats = self._of_all_workers(self.pending.summaries())
             as_saved = {key: as_json(summary) for key, summary in stats.items()}
-            return SavedReporter(step=self.step, stats=as_saved, dropped=self.metrics.dropped())
+            return SavedReporter(
+                step=self.step,
+                stats=as_saved,
+                dropped=self.metrics.dropped(),
+                episodes=self.episodes(),
+            )
 
     def restore(
         self, saved: SavedReporter, positions: Mapping[Path, Position], run_step: int
@@ -125,6 +137,8 @@ class ReportPipeline:
             was_reported = self._writers.rewind(positions, saved["step"] or 0, run_step)
             stats = {} if was_reported or self._workers.index else saved["stats"]
             self.metrics.restore_dropped(saved.get("dropped", 0))
+            episodes = 0 if self._workers.index else saved.get("episodes", 0)
+            self._episodes_before = episodes - progress_of(self._given_metrics).episodes
             self.pending.replace({key: from_json(fields) for key, fields in stats.items()})
             self._note_step(saved["step"], is_resume=True)
 

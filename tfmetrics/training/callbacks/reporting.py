@@ -159,9 +159,9 @@ class ReportCallback(Callback):
         is_one_of_several = sum(c.hook_stage is Stage.REPORT for c in state.callbacks) > 1
         return f"{self.reporter.category}/" if is_one_of_several else ""
 
-    def _stale_in(self, report: Report, state: RunState) -> set[str]:
+    def _stale_in(self, report: Report, state: RunState, episodes: int) -> set[str]:
         """The keys whose values are not those of the present weights."""
-        stale = set(report.of_episodes if state.episodes == self._reported["episodes"] else ())
+        stale = set(report.of_episodes if episodes == self._reported["episodes"] else ())
         stale.update(report.tags if state.iterations == self._reported["iterations"] else ())
         if self._ranking is not None:
             if self._ranking.is_outdated:
@@ -170,14 +170,16 @@ class ReportCallback(Callback):
         return stale
 
     def _report(self, state: RunState) -> None:
+        # With seeds, the loop's count is one seed's share, which a new episode need not raise.
+        episodes = self.reporter.__pipeline__.episodes() if self.reporter.seeds else state.episodes
         report = self.reporter.write_stats(state.step)
-        stale = self._stale_in(report, state)
+        stale = self._stale_in(report, state, episodes)
         prefix = self._prefix(state)
         for key, summary in report.stats.items():
             if key not in stale:
                 state.scores.setdefault(prefix + key, summary.value)
                 state.is_fair[prefix + key] = report.is_fair.get(key, True)
-        self._reported = {"iterations": state.iterations, "episodes": state.episodes}
+        self._reported = {"iterations": state.iterations, "episodes": episodes}
 
 
 class Pace(enum.IntEnum):

@@ -11,7 +11,7 @@ from tfmetrics.engine import handles_in
 from tfmetrics.report.actors import ActorSnapshot
 from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics.report.pending import PendingStats
-from tfmetrics.report.reading import REWARD_PER_STEP, MetricKeys, progress_of
+from tfmetrics.report.reading import REWARD_PER_STEP, Gains, MetricKeys, progress_of
 from tfmetrics.report.reported_metrics import CountedSteps, MetricResults, ReportedMetrics
 from tfmetrics.report.summary import StatsSummary, as_json, from_json
 from tfmetrics.report.workers import Workers
@@ -27,6 +27,7 @@ class SavedReporter(TypedDict, total=False):
     stats: dict[str, Json]
     dropped: list[int]
     episodes: int
+    gains: Gains | None
 
 
 class ReportPipeline:
@@ -127,6 +128,7 @@ class ReportPipeline:
                 stats=as_saved,
                 dropped=self.metrics.dropped(),
                 episodes=self.episodes(),
+                gains=self.metrics.unreported_gains(),
             )
 
     def restore(
@@ -139,6 +141,7 @@ class ReportPipeline:
             self.metrics.restore_dropped(saved.get("dropped", 0))
             episodes = 0 if self._workers.index else saved.get("episodes", 0)
             self._episodes_before = episodes - progress_of(self._given_metrics).episodes
+            self.metrics.restore_gains(saved.get("gains"))
             self.pending.replace({key: from_json(fields) for key, fields in stats.items()})
             self._note_step(saved["step"], is_resume=True)
 
@@ -210,4 +213,3 @@ class ReportPipeline:
     def _note_step(self, step: int | None, is_resume: bool) -> None:
         self.step, self._has_just_resumed = step, is_resume
         self._counted.mark()
-        self.metrics.restart_reward_per_step()

@@ -31,6 +31,8 @@ from tfmetrics_logs.files.printable import printable
 REWARD_PER_STEP = "RewardPerStep"
 NO_PROGRESS = Progress(0, 0, np.array(0), 0, 0, 0)
 
+Gains = list[list[float]]  # Each seed's steps, and each seed's reward.
+
 
 class MetricReading(NamedTuple):
     """One series of a metric: a float64 scalar, or the `[n]` samples of a histogram.
@@ -124,7 +126,7 @@ class MetricKeys:
 
 
 class RewardPerStep:
-    """The mean reward since `mark`, from what the episodes in progress have gained.
+    """The mean reward since the last report, from what the episodes in progress have gained.
 
     Unlike a `StepMetric`, it adds nothing to a step. All workers make each call together.
     """
@@ -134,24 +136,39 @@ class RewardPerStep:
         counters = (each for each in builtins_in(metrics) if isinstance(each.state.store, Count))
         self._episodes = [each for each in counters if each.state.spec.signal.of_episodes]
         self._workers = workers
-        self.mark()
+        self.restart()
 
-    def mark(self) -> None:
+    def restart(self) -> None:
         self._steps, self._totals = self._now()
+        self._restored: np.ndarray | None = np.zeros_like(self._totals)
 
-    def readings(self) -> list[MetricReading]:
-        """Empty if an episode has ever finished, or if a step since `mark` is unaccounted for."""
-        if any(self._workers.gather(sum(each.local_count() for each in self._episodes))):
-            return []
+    def restore(self, gains: Gains | None) -> None:
+        """Goes on from what `gains` gave. Call it after the metrics have been restored."""
+        self.restart()
+        self._totals[:, self._totals[0] < 0] = 0  # Not known, so they can count only from a reset.
+        self._restored = None if gains is None else np.array(gains, float)
+
+    def gains(self) -> Gains | None:
+        """None if an episode has ever finished, or if a step is unaccounted for."""
+        has_episodes = any(self._workers.gather(sum(each.local_count() for each in self._episodes)))
+        if has_episodes or self._restored is None or not self._returns:
+            return None
         steps, totals = self._now()
         with np.errstate(all="ignore"):
-            gains = self._workers.gather([steps - self._steps, (totals - self._totals).tolist()])
-            lengths, rewards = np.sum([np.array(each, float) for _, each in gains], axis=0)
-            if lengths.sum() != sum(steps for steps, _ in gains) or not lengths.all():
-                return []
-            means = rewards / lengths
-        by_seed = list(means) if self._returns[0].group.seeds else ()
-        return [derived_reading(REWARD_PER_STEP, means.mean(), by_seed)]
+            # Once a total is not finite, it shows no further step.
+            own = np.where(np.isfinite(self._totals).all(axis=0), totals - self._totals, 0)
+            shares = self._workers.gather([steps - self._steps, own.tolist()])
+            gained = np.sum([np.array(each, float) for _, each in shares], axis=0)
+            is_complete = gained[0].sum() == sum(steps for steps, _ in shares)
+            return (self._restored + gained).tolist() if is_complete else None
+
+    def readings(self) -> list[MetricReading]:
+        if (gains := self.gains()) is None or not all(gains[0]):
+            return []
+        with np.errstate(all="ignore"):
+            means = np.divide(gains[1], gains[0])
+            by_seed = list(means) if self._returns[0].group.seeds else ()
+            return [derived_reading(REWARD_PER_STEP, means.mean(), by_seed)]
 
     def _now(self) -> tuple[int, np.ndarray]:
         for each in self._returns:

@@ -11,6 +11,7 @@ from tfmetrics.engine import Progress, builtins_in, groups_in, handles_in, seeds
 from tfmetrics.report.actors import ActorExchange
 from tfmetrics.report.reading import (
     NO_PROGRESS,
+    Gains,
     MetricReading,
     RewardPerStep,
     derived_reading,
@@ -60,9 +61,12 @@ class ReportedMetrics:
         """Whether reports have "RewardPerStep" until an episode has finished."""
         self._per_step = RewardPerStep(self._metrics, self._workers) if is_shown else None
 
-    def restart_reward_per_step(self) -> None:
+    def unreported_gains(self) -> Gains | None:
+        return self._per_step.gains() if self._per_step else None
+
+    def restore_gains(self, gains: Gains | None) -> None:
         if self._per_step:
-            self._per_step.mark()
+            self._per_step.restore(gains)
 
     @contextlib.contextmanager
     def taking(self) -> Iterator[MetricResults]:
@@ -92,6 +96,8 @@ class ReportedMetrics:
             yield MetricResults(readings, self._returns(), is_fair, absent)
             for each in self._reset_each_report:
                 each.group.reset([each.state], clears_errors=False)
+            if self._per_step:
+                self._per_step.restart()
             self._at_last_report, self.actors.unfinished = now, set()
 
     def dropped(self) -> list[int]:

@@ -170,3 +170,15 @@ def test_a_resume_knows_which_episodes_of_seeds_are_new(tmp_path, report_every, 
         few_episodes(tmp_path, crash_at, **options())
     few_episodes(tmp_path, **options())
     assert steps == [report_every + 2 * n for n in range(4)]
+
+
+@pytest.mark.parametrize("kinds", [("function", "env"), ("env", "function")], ids=" then ".join)
+def test_the_default_key_is_that_of_the_first_evaluation(tmp_path, kinds):
+    arguments = {"function": [lambda: {"AverageReturn": 99}], "env": [Corridor(), lambda _: 1, 1]}
+    with tfm.Run(tmp_path, 5) as run:
+        env = run.record(Corridor())
+        for kind in kinds:
+            run.evaluate_every(5, *arguments[kind], prefix=kind)
+        for _ in run:
+            play(env)
+        assert run.load_best() == {"function": 99, "env": 5}[kinds[0]]

@@ -142,8 +142,8 @@ class Run:
         self._workers = Workers("Run")
         self._strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
         self._environments = TrainingEnvironments()
-        self._evaluations: list[EvaluationCallback] = []
-        self._functions: list[FunctionEvaluation] = []
+        self._evaluations: list[Callback] = []
+        self._mean_returns: list[str] = []  # The evaluations' keys, in the order of the calls.
         self._loop: CallbackManager | None = None
         self._checkpoints: CheckpointCallback | None = None
         self._is_entered = self._in_iteration = self._is_in_body = self._has_finished = False
@@ -247,11 +247,14 @@ class Run:
                     "Give evaluate_every an environment and a policy, which may be None, or else "
                     "only a function and perhaps a prefix."
                 )
-            self._functions.append(FunctionEvaluation(self.reporter, env, schedule, prefix))
+            self._evaluations.append(FunctionEvaluation(self.reporter, env, schedule, prefix))
+            self._mean_returns.append(f"{prefix}/AverageReturn")
             return
         options = {"first_and_last": True, "training_envs": self._training_envs, **options}
         added = EvaluationCallback(self.reporter, env, policy, num_episodes, schedule, **options)
         self._evaluations.append(added)
+        means = (each for each in added.metrics if isinstance(each, AverageReturnMetric))
+        self._mean_returns += [f"{added.prefix}/{metric.name}" for metric in means]
         self._status.note_wrappers(added.prefix, added.measures_beneath)
 
     def log(self, stats: Mapping[str, object] | None = None, /, **named: object) -> None:
@@ -335,7 +338,7 @@ class Run:
             self._end_iteration()
 
     def _begin(self) -> CallbackManager:
-        best_key = self._best_key or next(self._mean_returns(), None)
+        best_key = self._best_key or next(iter(self._mean_returns), None)
         with self._strategy.scope() if self._strategy else contextlib.nullcontext():
             self._checkpoints = CheckpointCallback(
                 self._files.checkpoints,
@@ -356,7 +359,6 @@ class Run:
                 self._counts,
                 TimeCallback(self.reporter),
                 *self._evaluations,
-                *self._functions,
                 *self.callbacks,
                 ReportCallback(self.reporter, self._report_every),
                 ProgressBar(self.reporter, self._workers),
@@ -377,12 +379,6 @@ class Run:
 
     def _training_envs(self) -> list[object]:
         return [*self._environments.in_use(), *self._save.values()]
-
-    def _mean_returns(self) -> Iterator[str]:
-        for evaluation in self._evaluations:
-            means = (each for each in evaluation.metrics if isinstance(each, AverageReturnMetric))
-            yield from (f"{evaluation.prefix}/{metric.name}" for metric in means)
-        yield from (f"{function.prefix}/AverageReturn" for function in self._functions)
 
     def _end_iteration(self) -> None:
         if not (self._loop and self._in_iteration):

@@ -182,3 +182,30 @@ def test_the_default_key_is_that_of_the_first_evaluation(tmp_path, kinds):
         for _ in run:
             play(env)
         assert run.load_best() == {"function": 99, "env": 5}[kinds[0]]
+
+
+@pytest.mark.parametrize(
+    ("scores", "best"),
+    [
+        ([0, 0, 0, 0], 3),
+        ([3, 3, 3, 3], 3),
+        ([0, -1, 0, -1], 2),
+        ([0, 1, 1, 0], 1),
+        ([1, 0, 0, 0], 0),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("mode", ["max", "min"])
+@pytest.mark.parametrize("ends", [[30], [10, 20, 30]], ids=["at once", "resumed"])
+def test_the_later_wins_a_tie_only_at_the_score_before_training(tmp_path, scores, best, mode, ends):
+    sign = 1 if mode == "max" else -1
+
+    def function(weight):
+        return lambda: {"AverageReturn": sign * scores[weight.numpy() // 2]}
+
+    for num_steps in ends:
+        run, weight = by_function(tmp_path, function, num_steps, mode=mode)
+    assert (run.load_best(), weight.numpy()) == (sign * scores[best], 2 * best)
+    assert tfm.restore(tmp_path, {}, "best") == 10 * best
+    with tfm.Run(tmp_path, resume_from="best") as run:
+        assert run.step == 10 * best

@@ -18,11 +18,7 @@ from tfmetrics.metrics.presets import AverageReturnMetric
 from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.base import Writer
 from tfmetrics.training.callbacks.base import Callback, set_state_from_json
-from tfmetrics.training.callbacks.evaluation import (
-    ZERO_SUM_REMEDY,
-    EvaluationCallback,
-    FunctionEvaluation,
-)
+from tfmetrics.training.callbacks.evaluation import EvaluationCallback, FunctionEvaluation
 from tfmetrics.training.callbacks.loop import CallbackManager
 from tfmetrics.training.callbacks.progress import ProgressBar
 from tfmetrics.training.callbacks.reporting import ReportCallback, TimeCallback
@@ -74,7 +70,8 @@ class Run:
         writers: Writers to add to the console, JSONL and TensorBoard.
         callbacks: Callbacks to add. Your own act after the evaluations and before the report.
         best_key: The key whose value ranks checkpoints, as for `CheckpointCallback`. By default,
-            the mean return of the first `evaluate_every`, which is refused in a zero-sum game.
+            the mean return of the first `evaluate_every`, which is refused if the agents' returns
+            cancel out in its first evaluation.
         mode: "max" if a higher value of `best_key` is better, or "min".
         resume_from: "best", or the local path of a checkpoint or of another run. By default, the
             newest checkpoint in `folder`. A restart of the same program continues from the newest.
@@ -286,17 +283,13 @@ class Run:
                     "Another program can load it with tfmetrics.restore."
                 )
             self._finish()  # A `break` has left the loop.
-        objective = self._checkpoints.objective if self._checkpoints else None
-        if objective is None or not self.best:
+        if not self.best:
             raise ValueError(
                 "There is no best checkpoint. Give the Run a best_key, or call evaluate_every "
                 'before the loop. A function there must return the key "AverageReturn".'
             )
         path, score = self.best[0]
         saved = run_checkpoint.read(Path(path))
-        # A first evaluation of draws hides that a game is zero-sum.
-        if objective.is_mean_of_agents and score == saved.counts.step == 0:
-            raise ValueError(f"The agents' {objective.key} never rose above 0, {ZERO_SUM_REMEDY}")
         self._state.go_back(Path(path), exclude=saved.newest_only)
         if statistics := saved.state_of(TrainingEnvironments):
             set_state_from_json(self._environments, statistics)

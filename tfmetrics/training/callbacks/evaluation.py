@@ -28,7 +28,7 @@ from tfmetrics.training.callbacks.base import Callback, Stage
 from tfmetrics.training.callbacks.objective import objectives_of
 from tfmetrics.training.callbacks.state import RunState, Schedule
 
-ZERO_SUM_REMEDY = (
+_ZERO_SUM_REMEDY = (
     "so it cannot tell which weights are best. To rank by one agent, give evaluate_every "
     'metrics=[GroupedMetric(AverageReturnMetric(), env.possible_agents, by="agent")], and the Run '
     'best_key="eval/AverageReturnByGroup/<agent>". To rank by the mean all the same, name it as '
@@ -218,7 +218,7 @@ class EvaluationCallback(ScheduledEvaluation):
         for _, objective in objectives_of(state.callbacks):
             is_ours = objective.key in self.expected_scores(state)
             if is_ours and objective.is_default and self._evaluation.is_game:
-                objective.is_mean_of_agents, self._mean_of_agents = True, objective.key
+                self._mean_of_agents = objective.key
         super().on_run_begin(state)
 
     def on_iteration_begin(self, state: RunState) -> None:
@@ -254,7 +254,7 @@ class EvaluationCallback(ScheduledEvaluation):
         mean = state.scores.get(self._mean_of_agents or "", math.nan)
         if highest and abs(mean) < 1e-6 * float(highest[0].result()):
             raise ValueError(
-                f"The agents' returns cancel out in {self._mean_of_agents}, {ZERO_SUM_REMEDY}"
+                f"The agents' returns cancel out in {self._mean_of_agents}, {_ZERO_SUM_REMEDY}"
             )
 
 

@@ -14,7 +14,6 @@ class Objective:
 
     Attributes:
         is_default: whether the program has not asked for the key, so that it need not come.
-        is_mean_of_agents: whether it is that default in a game, where returns may cancel out.
     """
 
     def __init__(self, argument: str, key: str, mode: str) -> None:
@@ -24,7 +23,7 @@ class Objective:
         self.key, self.mode = key, mode
         self.sign = 1 if mode == "max" else -1  # More of `sign * score` is always better.
         self._argument = argument
-        self.is_default = self.is_mean_of_agents = False
+        self.is_default = False
         self._seen: set[str] = set()
         self._evaluated_with: Collection[str] = ()
         self._has_run = self._has_counted = self._is_accounted_for = False

@@ -17,10 +17,10 @@ from tfmetrics.report.workers import Workers
 from tfmetrics.report.writers.console_writer import show
 from tfmetrics.training.callbacks.base import Stage
 from tfmetrics.training.callbacks.objective import Decider, Objective
-from tfmetrics.training.callbacks.state import RunState, Schedule
+from tfmetrics.training.callbacks.state import RunState, Schedule, counts_of
 from tfmetrics.training.checkpoints import choice, files, run_checkpoint, run_logs
 from tfmetrics.training.checkpoints.files import for_tensorflow
-from tfmetrics.training.checkpoints.folder import CheckpointFolder, Retention
+from tfmetrics.training.checkpoints.folder import CheckpointFolder, Rank, Retention
 from tfmetrics.training.checkpoints.run_checkpoint import SavedRun
 from tfmetrics.training.checkpoints.user_state import UserState
 from tfmetrics.training.checkpoints.weights import Health, WeightCheck
@@ -76,9 +76,10 @@ class CheckpointCallback(Decider):
         newest_only: Names in `trackables`, such as a replay buffer's, to keep only in the newest
             checkpoint. A new best is then saved without them, and is not resumed from by default.
         best_key: The key of `RunState.scores` that ranks checkpoints, such as "eval/AverageReturn".
-            NaN is never best, and the earlier of equal values wins. If the run never produces the
-            key, that is a `ValueError`, raised after the last save. A run that ends before its
-            first evaluation only warns.
+            NaN is never best. Of equal values the earlier wins, unless that value is also the one
+            from before training: then the later does. If the run never produces the key, that is a
+            `ValueError`, raised after the last save. A run that ends before its first evaluation
+            only warns.
         mode: "max" if higher is better, or "min".
         keep_best: How many of the best checkpoints to keep.
         resume_from: "best", or the path of a checkpoint or of a folder of checkpoints, which may be
@@ -128,6 +129,7 @@ class CheckpointCallback(Decider):
         self._logs: run_logs.RunLogs | None = None
         self._saved: tuple[SavedRun, str] | None = None
         self._resume_from_used: list[str] = []
+        self._first_scores: Mapping[str, float] = {}
         self._is_due = self._is_to_keep = self._has_tried = self._has_saved_all = False
         self._retry = SaveRetry(self._workers)
         self.best: list[tuple[str, float]] = []
@@ -140,6 +142,7 @@ class CheckpointCallback(Decider):
         prefix, was_used = self._take_folder()
         if prefix is not None:
             saved = self._checkpoint.restore(prefix)
+            self._first_scores = saved.first_scores
             show([f"Resumed from {prefix} at step {state.step}."])
         if self._folder is not None:
             self._folder.tidy()  # Only now, so that a refused resume changes no file.
@@ -206,7 +209,9 @@ class CheckpointCallback(Decider):
         scores = {}
         if self.objective and (score := self.objective.fresh_score(state)) is not None:
             scores = {self.objective.describe(): score}
-        is_best = bool(self._folder and self._folder.would_be_best(self._signed_score(scores)))
+            self._first_scores = self._first_scores if state.iterations else scores
+        rank = self._rank(SavedRun(counts_of(state), {}, scores, self._first_scores))
+        is_best = bool(self._folder and self._folder.would_be_best(rank))
         is_due = self._is_due and (is_last or self._retry.is_time())
         own = [is_due, is_best, self._weights.are_in_doubt()]
         (is_due, *_), (is_best, *_), doubts = zip(*self._workers.gather(own), strict=True)
@@ -225,6 +230,7 @@ class CheckpointCallback(Decider):
         def write(prefix: Path) -> None:
             run = self._loop_state(state)._replace(
                 scores=plan.scores,
+                first_scores=self._first_scores,
                 is_kept=self._is_to_keep and plan.has_all,
                 is_finite=plan.is_finite,
             )
@@ -260,23 +266,24 @@ class CheckpointCallback(Decider):
     def _note_best(self) -> None:
         best = []
         if self._folder is not None and self.objective is not None:
-            best = [(str(p), self.objective.sign * m) for p, m in self._folder.best.items()]
+            sign = self.objective.sign
+            best = [(str(p), sign * rank.signed_score) for p, rank in self._folder.best.items()]
         self.best = [(for_tensorflow(Path(p)), score) for p, score in self._workers.chiefs(best)]
 
-    def _signed_score(self, scores: Mapping[str, float]) -> float:
-        if self.objective is None or not scores:
-            return math.nan
+    def _rank(self, run: SavedRun) -> Rank:
+        if self.objective is None or not (scores := run.scores):
+            return Rank(math.nan, 0)
         if self.objective.describe() not in scores:
             raise ValueError(
                 f"The checkpoints in {self._directory} are ranked by {', '.join(scores)}, but "
                 f"best_key and mode say {self.objective.describe()}. Keep them, or use "
                 "another folder for a new run."
             )
-        return self.objective.sign * scores[self.objective.describe()]
+        return Rank(self.objective.sign * scores[self.objective.describe()], run.tie_break())
 
     def _retention_of(self, prefix: Path) -> Retention:
         saved = run_checkpoint.read(prefix)
-        return Retention(self._signed_score(saved.scores), saved.is_kept, saved.is_finite)
+        return Retention(self._rank(saved), saved.is_kept, saved.is_finite)
 
 
 class SaveRetry:

@@ -72,14 +72,15 @@ def newest(found: Sequence[Path], is_usable: IsIntact = is_intact) -> Path | Non
 
 
 def best(found: Sequence[Path], is_usable: IsIntact = is_intact) -> Path | None:
-    """The first of those with the best value of `best_key`, if any has one."""
-    signed_scores = {
-        prefix: score if about.startswith("max") else -score
-        for prefix in filter(is_usable, found)
-        for about, score in run_checkpoint.read(prefix).scores.items()
+    """The first of those that rank best by `best_key`, if any has a value."""
+    runs = {prefix: run_checkpoint.read(prefix) for prefix in filter(is_usable, found)}
+    ranks = {
+        prefix: (score if about.startswith("max") else -score, saved.tie_break())
+        for prefix, saved in runs.items()
+        for about, score in saved.scores.items()
         if not math.isnan(score)
     }
-    return max(signed_scores, key=signed_scores.__getitem__, default=None)
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def _intact_checkpoint_at(path: Path) -> Path:

@@ -23,16 +23,22 @@ from tfmetrics_logs.files.append_file import Lock
 from tfmetrics_logs.files.replace import naming_errors
 
 
+class Rank(NamedTuple):
+    """Higher is better, and a score of NaN is never best."""
+
+    signed_score: float
+    tie_break: int
+
+
 class Retention(NamedTuple):
     """What decides how long a checkpoint is kept.
 
     Attributes:
-        signed_score: higher is better, and NaN is never best.
         is_kept: whether it is kept for good.
         is_finite: whether its weights are. The newest of those is always kept.
     """
 
-    signed_score: float
+    rank: Rank
     is_kept: bool
     is_finite: bool
 
@@ -44,7 +50,7 @@ class CheckpointFolder:
         retention_of: reads them from an intact checkpoint.
 
     Attributes:
-        best: the signed score of each copy in `path/best`, best first. Of equals, the older wins.
+        best: the rank of each copy in `path/best`, best first. Of equals, the older wins.
         was_used: whether a run had begun here before, even one that saved nothing.
     """
 
@@ -56,7 +62,7 @@ class CheckpointFolder:
         self._damage: dict[Path, str | None] = {}
         self._last: dict[Path, Retention] = {}
         self._last_number = 0
-        self.best: dict[Path, float] = {}
+        self.best: dict[Path, Rank] = {}
         with naming_errors(path):
             self.was_used = (path / ".lock").exists()
             self._lock = Lock(
@@ -87,9 +93,7 @@ class CheckpointFolder:
     def tidy(self) -> None:
         """After `take_over`, finishes any interrupted save, and moves damaged ones away."""
         retention = {prefix: self._retention_of(prefix) for prefix in self._intact()}
-        self.best = {
-            p: each.signed_score for p, each in retention.items() if p.parent == self._best_path
-        }
+        self.best = {p: each.rank for p, each in retention.items() if p.parent == self._best_path}
         self._last = {prefix: each for prefix, each in retention.items() if prefix not in self.best}
         with naming_errors(self._path):
             self._check_owner()
@@ -98,13 +102,13 @@ class CheckpointFolder:
                 self._clear_up(prefix)
             files.write_state_file(self._path, list(self._last))
             for prefix in self._last:
-                self._copy_if_best(prefix, retention[prefix].signed_score)
+                self._copy_if_best(prefix, retention[prefix].rank)
             self._drop_displaced()
 
-    def would_be_best(self, signed_score: float) -> bool:
-        """Whether a new checkpoint with this score would be among the best."""
-        rivals = sum(other >= signed_score for other in self.best.values())
-        return not math.isnan(signed_score) and rivals < self._keep_best
+    def would_be_best(self, rank: Rank) -> bool:
+        """Whether a new checkpoint of this rank would be among the best."""
+        rivals = sum(other >= rank for other in self.best.values())
+        return not math.isnan(rank.signed_score) and rivals < self._keep_best
 
     def save(self, write: Callable[[Path], None], is_only_best: bool = False) -> None:
         """Has `write` add a checkpoint, or raises and leaves the earlier ones intact."""
@@ -116,11 +120,11 @@ class CheckpointFolder:
             self._check_owner()
             retention = self._retention_of(prefix)
             if is_only_best:
-                self.best[prefix] = retention.signed_score
+                self.best[prefix] = retention.rank
             else:
                 self._last[prefix] = retention
                 self._drop_old()
-                self._copy_if_best(prefix, retention.signed_score)
+                self._copy_if_best(prefix, retention.rank)
             self._drop_displaced()
 
     def _drop_old(self) -> None:
@@ -155,14 +159,14 @@ class CheckpointFolder:
             message = "The checkpoint %s is damaged (%s). Moved it into %s; the newest is now %s."
             logging.warning(message, prefix, self._damage[prefix], aside, self._intact()[-1])
 
-    def _copy_if_best(self, prefix: Path, signed_score: float) -> None:
-        if self._best_path / prefix.name not in self.best and self.would_be_best(signed_score):
-            self.best[files.copy(prefix, self._best_path)] = signed_score
+    def _copy_if_best(self, prefix: Path, rank: Rank) -> None:
+        if self._best_path / prefix.name not in self.best and self.would_be_best(rank):
+            self.best[files.copy(prefix, self._best_path)] = rank
 
     def _drop_displaced(self) -> None:
         if not (self._keep_best and self._best_path.exists()):
             return  # A run with no `best_key` leaves the best of an earlier run alone.
-        ranked = sorted(self.best, key=lambda p: (-self.best[p], files.number_of(p)))
+        ranked = sorted(self.best, key=lambda p: (self.best[p], -files.number_of(p)), reverse=True)
         self.best = {prefix: self.best[prefix] for prefix in ranked[: self._keep_best]}
         files.write_state_file(self._best_path, list(reversed(self.best)))
         for prefix in ranked[self._keep_best :]:

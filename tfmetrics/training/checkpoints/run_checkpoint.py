@@ -32,6 +32,7 @@ class SavedRun(NamedTuple):
     Attributes:
         callbacks: the JSON state of those that have any, by their class and number.
         scores: the value of `best_key`, if there is one, under its mode and key.
+        first_scores: the same of the weights before the first iteration.
         resume_from: the aliases of the one that the run has used. Format 3 has a single path.
         is_kept: whether the checkpoint is kept for good.
         is_finite: whether its weights are.
@@ -45,6 +46,7 @@ class SavedRun(NamedTuple):
     counts: LoopCounts
     callbacks: Mapping[str, Entries]
     scores: Mapping[str, float] = {}
+    first_scores: Mapping[str, float] = {}
     resume_from: Sequence[str] = ()
     is_kept: bool = False
     is_finite: bool = True
@@ -53,6 +55,10 @@ class SavedRun(NamedTuple):
     marks: Mapping[str, str] | None = None
     newest_only: Sequence[str] = ()
     knows_rows: bool = True
+
+    def tie_break(self) -> int:
+        """Higher wins. A score that training has not moved is no reason to discard the training."""
+        return self.counts.iterations if self.scores == self.first_scores else 0
 
     def state_of(self, kind: type[Callback]) -> Entries | None:
         """That of the first callback of a class."""

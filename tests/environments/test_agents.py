@@ -356,16 +356,20 @@ def best_of_duels(folder, stakes, env=None, best_key=None, **options):
         return run.load_best(), saved["iterations"]
 
 
-@pytest.mark.parametrize(("first", "message"), [(1, "cancel out"), (0, "never rose above")])
-def test_the_mean_return_of_a_zero_sum_game_picks_no_best(tmp_path, first, message):
-    with pytest.raises(ValueError, match=f"{message}.*AverageReturnByGroup/<agent>"):
-        best_of_duels(tmp_path, [first, 5, 2])
-    with tfm.Run(tmp_path) as run:  # A first evaluation of draws does not show it.
-        assert run.step == (0 if first else 4)
+def test_the_mean_return_of_a_zero_sum_game_picks_no_best(tmp_path):
+    with pytest.raises(ValueError, match=r"cancel out.*AverageReturnByGroup/<agent>"):
+        best_of_duels(tmp_path, [1, 5, 2])
+    with tfm.Run(tmp_path) as run:
+        assert run.step == 0
+
+
+def test_where_the_first_evaluation_hides_that_the_last_weights_are_best(tmp_path):
+    assert best_of_duels(tmp_path / "draws", [0, 5, 2]) == (0, 2)
+    assert best_of_duels(tmp_path / "team", [1, 5, 2], agents="team") == (0, 2)
 
 
 def test_one_agents_return_does_and_so_does_the_mean_in_another_game(tmp_path):
     options = {"metrics": [by_agent(Duel())], "best_key": "eval/AverageReturnByGroup/a"}
     assert best_of_duels(tmp_path / "one", [1, 5, 2], **options) == (5, 1)
-    assert best_of_duels(tmp_path / "named", [1, 5, 2], best_key="eval/AverageReturn") == (0, 0)
-    assert best_of_duels(tmp_path / "other", [1, 5, 2], Duel(for_both=3)) == (3, 0)
+    assert best_of_duels(tmp_path / "named", [1, 5, 2], best_key="eval/AverageReturn") == (0, 2)
+    assert best_of_duels(tmp_path / "other", [1, 5, 2], Duel(for_both=3)) == (3, 2)

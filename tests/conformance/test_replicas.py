@@ -179,3 +179,19 @@ def test_a_users_metric_that_would_show_one_replica_is_refused(strategy):
         metric.total = tf.Variable(0.0)
     with pytest.raises(ValueError, match="ON_READ"):
         strategy.run(metric, [spread(strategy, ROLLOUTS, 0)])
+
+
+def test_replicas_may_first_record_in_a_later_trace(strategy):
+    with strategy.scope():
+        metrics = tfm.MetricSet([tfm.EnvironmentSteps(), tfm.AverageReturnMetric()])
+    recorder = tfm.Recorder(metrics, "next_step")
+
+    def step():
+        is_first = tf.equal(tf.distribute.get_replica_context().replica_id_in_sync_group, 0)
+        recorder.step(tf.where(is_first, [3.0], [0.0]), is_first[None])
+        recorder.step(tf.zeros(1), tf.zeros(1, bool))
+
+    play = tf.function(lambda training: strategy.run(step) if training else None)
+    for training in (False, True, True):
+        play(training)
+    assert metrics.results() == {"EnvironmentSteps": 6, "AverageReturn": 3}

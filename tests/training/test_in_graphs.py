@@ -220,3 +220,60 @@ def test_a_reset_after_a_warm_up_moves_no_episode(tmp_path, jit, has_loop):
         for _ in run if has_loop else range(3):
             steps(recorder, 7)
     assert listed(tmp_path) == EPISODES
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("autoreset", ["same_step", "disabled"])
+@pytest.mark.parametrize("has_variables", [False, True])
+def test_a_function_may_first_record_in_a_later_trace(tmp_path, jit, autoreset, has_variables):
+    env, own = Clock(), []
+    with tfm.Run(tmp_path, 105, episodes=True) as run:
+        recorder = tfm.Recorder(run.metrics, autoreset)
+
+        @tf.function(jit_compile=jit)
+        def play(training):
+            if has_variables and not own:
+                own.append(tf.Variable(0.0))
+            if training:
+                env.steps(recorder, 7)
+
+        play(False)
+        for _ in run:
+            play(True)
+    assert listed(tmp_path) == EPISODES
+
+
+def test_a_module_can_be_exported_before_it_trains(tmp_path):
+    with tfm.Run(tmp_path, 105) as run:
+        agent = Clock()
+        agent.recorder = tfm.Recorder(run.metrics, "same_step")
+        agent.train = tf.function(lambda: agent.steps(agent.recorder, 7), input_signature=[])
+        tf.saved_model.save(agent, str(tmp_path / "model"))
+        for _ in run:
+            agent.train()
+    assert listed(tmp_path) == EPISODES
+
+
+def test_a_recorder_that_each_call_would_make_afresh_is_refused():
+    metric = tfm.AverageReturnMetric()
+
+    @tf.function(autograph=False)
+    def play():
+        tfm.Recorder(metric, "same_step").step(tf.ones(1), tf.ones(1, bool))
+
+    with pytest.raises(ValueError, match="only created once"):
+        play()
+
+
+def test_a_reset_that_is_traced_before_the_agents_are_known_holds_in_every_call():
+    metric = tfm.AverageReturnMetric()
+    recorder = tfm.Recorder(metric, "never", num_envs=2)
+
+    @tf.function
+    def play(pay):
+        recorder.reset()
+        recorder.step(tf.fill([2, 2], pay), tf.ones([2, 2], bool))
+
+    for pay in (1.0, 3.0):
+        play(tf.constant(pay))
+    assert metric.result() == 2

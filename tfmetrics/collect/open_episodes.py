@@ -11,6 +11,7 @@ from tfmetrics.collect.info import StepInfo
 from tfmetrics.collect.observers import Observers
 from tfmetrics.collect.step_types import StepTypes
 from tfmetrics.engine import SavedStream
+from tfmetrics.runtime.tracing import declare_state
 from tfmetrics.trajectory import StepType, Trajectory
 
 _LEFT_OUT = (
@@ -51,6 +52,8 @@ class OpenEpisodes:
 
     def begin(self, num_envs: int, num_agents: int | None) -> None:
         """Sets the batch size. It is set again if the first flags have axes for agents."""
+        if self.types.variables:  # This trace may hold a reset of the old ones.
+            declare_state()
         self.types = StepTypes(num_envs, self._mode, num_agents)
         if not self._observers.reads.has_metric:
             self.types.trust_mode()

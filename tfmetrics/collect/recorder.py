@@ -17,6 +17,7 @@ from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.nests import is_foreign_array, map_arrays, on_host
 from tfmetrics.engine import handle_of, seeds_of, with_companions
 from tfmetrics.runtime.tf_private import Exported, is_trackable
+from tfmetrics.runtime.tracing import declare_state
 from tfmetrics.trajectory import StepType, Trajectory
 
 FLAGS = {flag: np.array([flag]) for flag in (False, True)}
@@ -80,6 +81,7 @@ class Recorder(Exported):
         num_envs: int | None = None,
         episode_log: EpisodeWriter | None = None,
     ) -> None:
+        declare_state()
         self._mode = autoreset_mode(autoreset)
         self._observers = (
             observers if isinstance(observers, Observers) else Observers(observers, episode_log)

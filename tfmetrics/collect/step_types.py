@@ -278,10 +278,9 @@ class _StuckFlagCheck:
 
 
 def _per_replica(value: np.ndarray | np.generic) -> tf.Variable:
-    with tf.init_scope():
-        return tf.Variable(
-            value,
-            trainable=False,
-            synchronization=tf.VariableSynchronization.ON_READ,
-            aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
-        )
+    return tracing.late_variable(
+        value,
+        tf.distribute.get_strategy(),
+        synchronization=tf.VariableSynchronization.ON_READ,
+        aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+    )

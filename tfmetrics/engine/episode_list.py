@@ -13,7 +13,7 @@ from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.graph_step import GraphStep
 from tfmetrics.core.signals import REWARD, PerEpisode, RunningTotal, Signal, info_source
 from tfmetrics.core.windows import ADDED, SLOTS, Window
-from tfmetrics.engine.state import State
+from tfmetrics.engine.state import State, new_variable
 from tfmetrics.runtime import tf_private
 
 _LEAST_ROOM, _ROOM_FOR_EACH_ENV = 2**17, 64
@@ -107,8 +107,7 @@ class EpisodeList:
         columns += [step.total(total) for total in self._running_totals]
         if self._ring is None:
             window = Window(max(_LEAST_ROOM, _ROOM_FOR_EACH_ENV * num_envs), (len(columns),))
-            self._ring = window, State(window.init())
-            self._ring[1].move_to_variables()
+            self._ring = window, State(variables=[new_variable(part) for part in window.init()])
         window, state = self._ring
 
         def add(values: list[tf.Tensor], mask: tf.Tensor) -> None:

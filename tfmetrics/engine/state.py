@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfmetrics.core.accumulators import Count, Edit, Parts
 from tfmetrics.core.arrays import HOST
-from tfmetrics.runtime import fork, tf_private
+from tfmetrics.runtime import fork, tf_private, tracing
 
 Call = functools.partial[Any]
 
@@ -19,8 +19,7 @@ Call = functools.partial[Any]
 def new_variable(value: np.ndarray) -> tf.Variable:
     """A variable that outlives any function being traced. An empty matrix may gain columns."""
     shape = [len(value), None] if value.ndim == 2 and not value.shape[1] else None
-    with tf.init_scope():
-        return tf.Variable(value, trainable=False, name="state", shape=shape)
+    return tracing.late_variable(value, name="state", shape=shape)
 
 
 class State:

@@ -90,13 +90,12 @@ class Replicas:
     def summed_variable(self, dtype: tf.DType) -> tuple[tf.Variable, Sequence[tf.Variable]]:
         """A scalar that reads as the sum over the strategy's replicas, and its local parts."""
         assert self.strategy is not None
-        with self.strategy.scope():
-            variable = tf.Variable(
-                tf.zeros([], dtype),
-                trainable=False,
-                synchronization=tf.VariableSynchronization.ON_READ,
-                aggregation=tf.VariableAggregation.SUM,
-            )
+        variable = tracing.late_variable(
+            np.zeros((), dtype.as_numpy_dtype),
+            self.strategy,
+            synchronization=tf.VariableSynchronization.ON_READ,
+            aggregation=tf.VariableAggregation.SUM,
+        )
         return variable, self.strategy.experimental_local_results(variable)
 
     def own_context(self) -> tf.distribute.ReplicaContext | None:

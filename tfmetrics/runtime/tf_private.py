@@ -46,6 +46,11 @@ def has_started() -> bool:
     return current is not None and current._initialized
 
 
+def eager_device() -> str:
+    """The `tf.device` scope of the eager code that is running, or that began this trace."""
+    return context.context().device_name
+
+
 def is_trackable(value: object) -> bool:
     return isinstance(value, tf.__internal__.tracking.Trackable)
 

@@ -1,9 +1,10 @@
 """Telling where code runs: eagerly, inside a function, under XLA or in a v1 graph."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +13,7 @@ from tfmetrics.core.arrays import HOST, Array, Arrays
 from tfmetrics.core.graph_arrays import GraphArrays
 from tfmetrics.core.nests import Nest, as_arrays
 from tfmetrics.runtime import tf_private
+from tfmetrics.runtime.scopes import outside_scopes
 from tfmetrics.trajectory import Trajectory, TrajectoryLike
 
 _NUMPY = np.ndarray, np.generic
@@ -110,3 +112,36 @@ def set_untracked(module: tf.Module, name: str, value: object) -> None:
 def outside_graphs() -> contextlib.AbstractContextManager[object]:
     """`tf.init_scope`, which is slow to enter, only where it is needed."""
     return contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()
+
+
+def late_variable(
+    value: object, strategy: tf.distribute.Strategy | None = None, **options: Any
+) -> tf.Variable:
+    """A variable for an older object, which any trace of a function may be the first to need.
+
+    A `tf.function` allows new variables only in its first trace, even under `tf.init_scope`.
+    """
+
+    def make(device: str | None = None) -> tf.Variable:
+        with contextlib.ExitStack() as scopes:
+            if device:
+                scopes.enter_context(tf.device(device))
+            if strategy is not None and tf.distribute.get_strategy() is not strategy:
+                scopes.enter_context(strategy.scope())
+            return tf.Variable(value, trainable=False, **options)
+
+    if tf.compat.v1.get_default_graph().building_function and not in_v1_graph():
+        return outside_scopes(functools.partial(make, tf_private.eager_device()))
+    with tf.init_scope():
+        return make()
+
+
+def declare_state() -> None:
+    """Says that the caller makes or replaces an object that has a `late_variable`.
+
+    As for a variable, a `tf.function` then traces again, and refuses if that happens again. Its
+    calls would otherwise share state that eager calls each make afresh.
+    """
+    if is_tracing():
+        with tf.init_scope():
+            tf.Variable(False, trainable=False)

@@ -296,3 +296,29 @@ def test_each_seed_counts_its_dropped_episodes_and_its_bias_is_not_diluted(tmp_p
     dropped = frame.query("key == 'DroppedEpisodes' and step == 60")
     assert dropped.set_index("seed")["value"].to_dict() == {s: 4 * (s == 3) for s in range(32)}
     assert set(frame.query("key == 'AverageReturn'")["step"]) == {12, 24, 36}
+
+
+@pytest.mark.parametrize("jit", [None, True])
+@pytest.mark.parametrize("resets", [False, True])
+def test_a_resume_between_two_whole_steps_keeps_the_steps_of_episodes(tmp_path, jit, resets):
+    def train(folder, num_steps):
+        time = tf.Variable(0, dtype=tf.int64)
+        save = {"time": time}
+        with tfm.Run(folder, num_steps, seeds=2, episodes=True, save=save) as run:
+            save["recorder"] = recorder = tfm.Recorder(run.metrics, "same_step")
+
+            def play():  # The second seed sits out every fourth step.
+                phase = time.assign_add(1) % 4
+                alive = tf.stack([[True], [phase != 1]])
+                recorder.step(tf.ones([2, 1]), tf.fill([2, 1], phase == 0), alive=alive)
+
+            step = play if jit is None else tf.function(play, jit_compile=jit)
+            for _ in run:
+                step()
+                if resets and time == 1:
+                    run.metrics["EnvironmentSteps"].reset()
+        return pd.read_csv(folder / "episodes.csv")["step"].tolist()
+
+    for num_steps in (3, 10):
+        train(tmp_path, num_steps)
+    assert train(tmp_path, 17) == [3, 3, 7, 7, 10, 10, 14, 14, 17, 17]

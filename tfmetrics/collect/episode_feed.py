@@ -73,6 +73,7 @@ class EpisodeFeed:
         )
         self._unwritten: list[Episodes] = []
         self._offset = 0  # The log's step minus the group's.
+        self._spare = 0  # Restored steps that were too few to give each seed one.
         self._restore = object()  # What `last_restore` gave when the offset was set.
         self._is_followed = False  # Whether the log knows of this feed, so that the offset holds.
         self._next_write, self._seconds_a_write = -np.inf, 1 / writes_a_second
@@ -83,7 +84,7 @@ class EpisodeFeed:
         return self._counter.local_count() // (self._group.seeds or 1) if self._counter else 0
 
     def steps(self) -> int:
-        return self._group.counts()[0] // (self._group.seeds or 1)
+        return (self._group.counts()[0] + self._spare) // (self._group.seeds or 1)
 
     def last_restore(self) -> Hashable:
         group = self._counter and self._counter.group
@@ -95,7 +96,9 @@ class EpisodeFeed:
         return not is_exact and any(group.restores for group in self._groups)
 
     def go_on_from(self, step: int, or_later: bool) -> None:
-        steps, restore = self.steps(), self.last_restore()
+        if (restore := self.last_restore()) != self._restore:
+            self._spare = self._steps_ahead() % (self._group.seeds or 1) if restore else 0
+        steps = self.steps()
         if or_later and self._counter is not None:  # Others may have fed the counter meanwhile.
             step = max(step, steps + self._offset if restore == self._restore else self.count())
         self._offset, self._restore, self._is_followed = step - steps, restore, True
@@ -107,6 +110,7 @@ class EpisodeFeed:
             self._unwritten += filter(None, [self._group.take_episodes(self.episodes)])
             while self._unwritten:
                 steps, *others, columns = self._unwritten[0]
+                steps = (steps + self._spare) // (self._group.seeds or 1)
                 self._log.write_episodes(self._log_steps(steps), *others, columns=columns)
                 del self._unwritten[0]
             return self.steps() + self._offset
@@ -121,6 +125,10 @@ class EpisodeFeed:
             # Up to a second's worth of writes that were not needed can be made at once.
             self._next_write = max(self._next_write, now - 1) + self._seconds_a_write
         return outcome
+
+    def _steps_ahead(self) -> int:
+        """The steps of all seeds that a restore has added. Only their remainder matters."""
+        return self._counter.local_count() - self._group.counts()[0] if self._counter else 0
 
     def _find_offset(self) -> None:
         self._log.__episodes__.take_feed(self)

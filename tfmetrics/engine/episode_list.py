@@ -159,6 +159,6 @@ class EpisodeList:
             seeds, environments = np.divmod(
                 environments, table[2, is_known].astype(np.int64) // self._seeds
             )
-            steps, columns["seed"] = steps // self._seeds, seeds.tolist()
+            columns["seed"] = seeds.tolist()
         lengths = totals[self._length].astype(np.int64)
         return Episodes(steps, environments, totals[self._return.value], lengths, columns)

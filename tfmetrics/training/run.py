@@ -156,7 +156,9 @@ class Run:
                 self.metrics, writers, self._num_steps
             )
             self.reporter.__pipeline__.metrics.show_reward_per_step(True)
-            self._episodes = RunEpisodes(self._episode_log, self.metrics, episodes, bool(saved))
+            self._episodes = RunEpisodes(
+                self._episode_log, self.metrics, self._counts, episodes, bool(saved)
+            )
             resources.callback(self._episodes.close)
             self._looping = resources.enter_context(contextlib.ExitStack())
             self._resources = resources.pop_all()

@@ -79,6 +79,10 @@ class RunCounts(Callback):
             rows = zip(self._taken, self._shown(), self._saved, strict=True)
             self._taken = [taken - max(0, now - then) for taken, now, then in rows]
 
+    def steps_ahead(self) -> int:
+        """The run's steps of all seeds less the metrics' own, up to a multiple of the seeds."""
+        return self._left_over[0] - self._taken[0]
+
     def get_state(self) -> dict[str, list[int]]:
         return {"shown": self._shown(), "left_over": self._left_over}
 
@@ -102,12 +106,18 @@ class RunEpisodes(EpisodeFeed):
     """
 
     def __init__(
-        self, log: EpisodeLog, metrics: MetricSet, wanted: bool | None, will_resume: bool
+        self,
+        log: EpisodeLog,
+        metrics: MetricSet,
+        counts: RunCounts,
+        wanted: bool | None,
+        will_resume: bool,
     ) -> None:
         super().__init__(
             log, metrics, metrics.__group__, metrics, writes_a_second=2, under_xla=bool(wanted)
         )
         self._group.list_episodes(None if wanted is False else self.episodes)
+        self._counts = counts
         self._is_muted = will_resume  # A resume discards any steps before the loop.
         self._has_begun = self._has_gap = False
         self._next_read, self._num_waiting = 0.0, 0
@@ -164,6 +174,9 @@ class RunEpisodes(EpisodeFeed):
                         self._log.path,
                     )
             return step
+
+    def _steps_ahead(self) -> int:
+        return self._counts.steps_ahead()
 
     def _count_unlisted(self) -> int:
         return self._group.counts()[1] - self.episodes.num_added

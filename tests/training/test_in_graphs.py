@@ -277,3 +277,22 @@ def test_a_reset_that_is_traced_before_the_agents_are_known_holds_in_every_call(
     for pay in (1.0, 3.0):
         play(tf.constant(pay))
     assert metric.result() == 2
+
+
+@pytest.mark.parametrize("seeds", [None, 3])
+def test_a_live_list_says_once_that_it_lacks_episodes_from_the_first_one_on(
+    tmp_path, monkeypatch, seeds
+):
+    monkeypatch.setattr(run_metrics, "_SECONDS_BETWEEN_READS", np.inf)
+    env, marks = Clock(), []
+    with tfm.Run(tmp_path, 1000, seeds=seeds) as run:
+        recorder = tfm.Recorder(run.metrics, "same_step")
+        env.steps(recorder, 4)
+        steps = tf.function(env.steps, jit_compile=True)
+        for _ in run:
+            rows = pd.read_csv(tmp_path / "episodes.csv")
+            marks.append(rows.filter(["episodes_missing"]).sum().sum())
+            if len(marks) == 6:
+                break
+            steps(recorder, 1)
+    assert marks == [0, 0, 0, 1, 1, 1]  # The seventh step ends an episode.

@@ -79,6 +79,10 @@ class RunCounts(Callback):
             rows = zip(self._taken, self._shown(), self._saved, strict=True)
             self._taken = [taken - max(0, now - then) for taken, now, then in rows]
 
+    def episodes_taken(self) -> int:
+        """The metrics' own count of all seeds' episodes, at the last `take`."""
+        return self._taken[1]
+
     def steps_ahead(self) -> int:
         """The run's steps of all seeds less the metrics' own, up to a multiple of the seeds."""
         return self._left_over[0] - self._taken[0]
@@ -139,6 +143,8 @@ class RunEpisodes(EpisodeFeed):
             self._next_read, self._num_waiting = now + _SECONDS_BETWEEN_READS, 0
             with self._group.holding():
                 self._update(lambda: None)
+        if not self._has_gap and self._lacks_some_of(self._counts.episodes_taken()):
+            self.flush()
 
     def count(self) -> int:
         """A reset lowers the counter, but not the run's step."""
@@ -158,22 +164,24 @@ class RunEpisodes(EpisodeFeed):
         with self._group.holding():
             if self._is_muted or not self._has_begun:
                 return 0
-            step, listed = super().flush(), self.episodes
-            # A graph that lists them all may be in the middle of a step, in another thread.
-            can_miss = listed.is_bypassed or not listed.is_in_graphs
-            has_gap = listed.has_overflowed or (
-                can_miss and self._count_unlisted() > self._unlisted
-            )
-            if has_gap and not self._has_gap:
+            step = super().flush()
+            if not self._has_gap and self._lacks_some_of(self._group.counts()[1]):
                 self._log.__episodes__.mark_gap()
                 self._has_gap = True
-                if listed.has_overflowed:
+                if self.episodes.has_overflowed:
                     logging.warning(
                         "%s lacks episodes, since one iteration has ended too many. The reports "
                         "cover them all. Make iterations shorter, or pass episodes=False.",
                         self._log.path,
                     )
             return step
+
+    def _lacks_some_of(self, num_episodes: int) -> bool:
+        listed = self.episodes
+        # A graph that lists them all may be in the middle of a step, in another thread.
+        can_miss = listed.is_bypassed or not listed.is_in_graphs
+        is_short = num_episodes - listed.num_added > self._unlisted
+        return listed.has_overflowed or (can_miss and is_short)
 
     def _steps_ahead(self) -> int:
         return self._counts.steps_ahead()

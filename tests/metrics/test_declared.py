@@ -97,3 +97,32 @@ def test_a_step_can_be_sent_again_after_a_function_has_failed():
         recorder.step(3.0, True)
     recorder.step(3.0, True)
     assert metric.result() == 3
+
+
+@pytest.mark.parametrize(
+    ("statistic", "by_hand"),
+    [
+        (lambda values: tf.reduce_sum(tf.sort(values)[-3:]), lambda some: sum(sorted(some)[-3:])),
+        (lambda values: tf.reduce_sum(tf.ones_like(values)), len),
+        (lambda values: tf.math.top_k(values, 2).values[-1], lambda some: sorted(some)[-2]),
+    ],
+)
+def test_a_statistic_under_xla_sees_no_empty_slot(statistic, by_hand):
+    alone, inner = (tfm.EpisodeMetric("Own", statistic=statistic, buffer_size=6) for _ in range(2))
+    metrics = tfm.MetricSet([alone, tfm.GroupedMetric(inner, ["none", "all"], [1])])
+    recorder, returns = tfm.Recorder(metrics, "same_step"), [5.0, 9.0, 2.0, 7.0, 1.0, 8.0, 3.0]
+    read = tf.function(metrics.results, jit_compile=True)
+    recorder.step(returns[0], True)
+    for count in range(2, 8):
+        recorder.step(returns[count - 1], True)
+        expected = by_hand(returns[:count][-6:])
+        assert read() == {"Own": expected, "OwnByGroup": {"none": 0, "all": expected}}
+
+
+def test_a_statistic_of_a_large_window_is_nan_under_xla_until_that_is_full():
+    metric = tfm.EpisodeMetric("Own", statistic=lambda v: tf.sort(v)[-1], buffer_size=101)
+    recorder, read = tfm.Recorder(metric, "same_step"), tf.function(metric.result, jit_compile=True)
+    recorder.rollout(np.arange(100.0)[:, None], np.ones((100, 1), bool))
+    assert np.isnan(read())
+    recorder.step(3.0, True)
+    assert read() == 99

@@ -44,6 +44,7 @@ def align(leading: Array, like: Array) -> Array:
 
 
 class HostArrays:
+    is_xla = False
     asarray = staticmethod(on_host)
     concat = staticmethod(np.concatenate)
     equal = np.equal

@@ -61,7 +61,7 @@ class GraphArrays:
     zeros_like = staticmethod(tf.zeros_like)
 
     def __init__(self, static_shapes: bool, is_xla: bool = False) -> None:
-        self._static_shapes, self._is_xla = static_shapes, is_xla
+        self._static_shapes, self.is_xla = static_shapes, is_xla
         self._selections: dict[tuple[object, int], ChosenRows] = {}
 
     def arange(self, size: Size) -> Array:
@@ -170,7 +170,7 @@ class GraphArrays:
         if not (self._static_shapes and size):
             rows = self.newest(mask, 2**62).rows
             use(rows, tf.ones_like(rows, tf.bool))
-        elif self._is_xla and self.is_wide(mask):
+        elif self.is_xla and self.is_wide(mask):
             search, ranks = BitSearch(mask), self.arange(max(_FEW_ROWS // 2, size // 32))
             rows, valid = search.rows_at(ranks), ranks < search.total
             tf.cond(search.total <= ranks.shape[0], lambda: use(rows, valid), use_all)
@@ -181,7 +181,7 @@ class GraphArrays:
         self, is_needed: tf.Tensor, general: Callable[[], Array], usual: Callable[[], Array]
     ) -> Array:
         """What `general` gives, from the cheaper `usual` if it can. A GPU would wait to branch."""
-        if self._static_shapes and not self._is_xla:
+        if self._static_shapes and not self.is_xla:
             return general()
         return tf.cond(is_needed, general, usual)
 
@@ -200,7 +200,7 @@ class GraphArrays:
         """The last `limit` of `size` rows."""
         total = tf.cast(size, tf.int64)
         first = tf.maximum(total - limit, 0)
-        if isinstance(size, int) or not self._is_xla:
+        if isinstance(size, int) or not self.is_xla:
             return ChosenRows(tf.range(first, total), total, tf.gather)
         ranks = first + self.arange(limit)
         return ChosenRows(ranks, total, tf.gather, ranks < total)  # XLA clamps what it gathers.

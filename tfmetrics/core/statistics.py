@@ -3,6 +3,7 @@
 Both views may have an axis of groups before that of the components, and then so has each statistic.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from tfmetrics.core import rules
 from tfmetrics.core.arrays import HOST, Array, Arrays, Operation, Ops, align
 
 SUM, MAX, MIN = Operation.SUM, Operation.MAX, Operation.MIN
+
+_MOST_BRANCHES = 100  # Each takes 40 ms to compile. A larger window has one, for when it is full.
 
 
 class Samples:
@@ -84,17 +87,44 @@ class Samples:
     def apply(self, function: Callable[[tf.Tensor], Array]) -> Array:
         """A user's statistic of the float64 `[n]` values, or of each group's. It is 0 of none."""
         if len(self.values.shape) > 1:
-            return self.xp.stack([self.at(g).apply(function) for g in range(self.values.shape[1])])
 
-        def of_some() -> tf.Tensor:
-            result = tf.convert_to_tensor(function(tf.convert_to_tensor(self.data())))
+            def of_group(group: int) -> Array:
+                return self.at(group).apply(function)
+
+            if self.xp.is_xla:  # It then compiles the function once.
+                groups = self.xp.arange(self.values.shape[1])
+                return tf.map_fn(of_group, groups, fn_output_signature=tf.float64)
+            return self.xp.stack([*map(of_group, range(self.values.shape[1]))])
+
+        def of(values: Array) -> tf.Tensor:
+            result = tf.convert_to_tensor(function(tf.convert_to_tensor(values)))
             if result.shape.num_elements() not in (1, None):
                 raise ValueError(f"statistic must return one number, but returned {result}.")
             return tf.reshape(tf.cast(result, tf.float64), [])
 
         if self.xp is HOST:
-            return of_some().numpy() if self.count else np.float64(0)
+            return of(self.data()).numpy() if self.count else np.float64(0)
+        of_some = (
+            functools.partial(self._by_count, of) if self.xp.is_xla else lambda: of(self.data())
+        )
         return tf.cond(self.count > 0, of_some, lambda: tf.zeros([], tf.float64))
+
+    def _by_count(self, function: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        """A branch for each count, since XLA gets `x[-1]` wrong unless sizes are static."""
+        size, nan = self.values.shape[0], functools.partial(tf.constant, np.nan, tf.float64)
+        places = tf.range(size) + size * tf.cast(~self._valid, tf.int32)
+        packed = tf.gather(self.values, tf.argsort(places))
+
+        def without(num_empty: int) -> tf.Tensor:
+            too_few = (ValueError, tf.errors.InvalidArgumentError) if num_empty else ()
+            with contextlib.suppress(*too_few):  # As `top_k` raises, though it may never run.
+                return function(packed[: size - num_empty])
+            return nan()
+
+        branches = [
+            functools.partial(without, n) for n in range(size if size <= _MOST_BRANCHES else 1)
+        ]
+        return tf.switch_case(tf.cast(size - self.count, tf.int32), branches, nan)
 
     def summary(self) -> "Summary":
         deviations = self._squared_deviations()

@@ -55,7 +55,8 @@ class EpisodeMetric(BuiltinMetric):
         over: How to combine the steps of one episode: "sum", "mean", "max", "min" or "last".
         statistic: How to combine the episodes: "mean", "std", "max", "min", or a function from the
             window's values to one number. That gets a float64 `[n]` tensor in no particular order,
-            with `n > 0`, and needs a number as `buffer_size`.
+            with `n > 0`, and needs a number as `buffer_size`. Read under XLA, it is NaN while a
+            window of more than 100 values is not full.
     """
 
     def __init__(

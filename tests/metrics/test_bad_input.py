@@ -252,3 +252,4 @@ def test_a_read_under_xla_after_an_invalid_transition_is_nan():
     others = [feed(tfm.AverageReturnMetric(), "FL:5")]
     merged = tf.function(lambda: tfm.merged_results([others, [metric]]), jit_compile=True)()
     assert np.isnan(merged["AverageReturn"])
+    assert np.isnan(tf.function(metric.buffer.mean, jit_compile=True)())

@@ -111,6 +111,7 @@ class Samples:
 
     def _by_count(self, function: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
         """A branch for each count, since XLA gets `x[-1]` wrong unless sizes are static."""
+        assert self._valid is not None
         size, nan = self.values.shape[0], functools.partial(tf.constant, np.nan, tf.float64)
         places = tf.range(size) + size * tf.cast(~self._valid, tf.int32)
         packed = tf.gather(self.values, tf.argsort(places))

@@ -60,6 +60,9 @@ class _OwnStorage:
             )
         return _LOCK
 
+    def has_fault(self) -> Array:
+        return False
+
     def begin_restore(self) -> None:
         pass
 
@@ -104,6 +107,9 @@ class _MetricStorage:
             if to_change or not tf.executing_eagerly():
                 group.adopt(metric, metric.spec.with_fixed_shapes())
             yield
+
+    def has_fault(self) -> Array:
+        return self._handle.state.spec.can_mislead and self._handle.group.audit.has_fault()
 
     def begin_restore(self) -> None:
         begin_restore(self._handle)
@@ -275,6 +281,8 @@ class TFDeque(Checkpointed):
                 np.array(each) if xp is HOST else each for each in storage.replicas.stack(xp, local)
             )
         slots = _widened(xp, slots)
+        if tf.is_tensor(has_fault := storage.has_fault()) and slots.dtype.is_floating:
+            slots = xp.where(~has_fault, slots, np.nan)
         if oldest_first:
             replicas = range(added.shape[0])
             slots = xp.stack([ring.oldest_first(xp, added[r], slots[r]) for r in replicas])

@@ -368,6 +368,16 @@ def test_where_the_first_evaluation_hides_that_the_last_weights_are_best(tmp_pat
     assert best_of_duels(tmp_path / "team", [1, 5, 2], agents="team") == (0, 2)
 
 
+@pytest.mark.parametrize("error", [-1e-9, 1e-9])
+def test_rounding_errors_in_a_zero_sum_game_rank_nothing(tmp_path, error):
+    class Rounded(Duel):
+        def step(self, actions):
+            self.for_both = error * actions["a"]
+            return super().step(actions)
+
+    assert best_of_duels(tmp_path, [0, 5, 2], Rounded()) == (0, 2)
+
+
 def test_one_agents_return_does_and_so_does_the_mean_in_another_game(tmp_path):
     options = {"metrics": [by_agent(Duel())], "best_key": "eval/AverageReturnByGroup/a"}
     assert best_of_duels(tmp_path / "one", [1, 5, 2], **options) == (5, 1)

@@ -303,3 +303,13 @@ def test_only_the_episode_in_progress_at_a_restore_is_left_out(move, wrap):
             move(metric, metric)
         (middle if 8 <= t < 15 else step)(tf.constant(t))
     assert metric.buffer.ordered.numpy().tolist() == [5, 15, 20, 25]
+
+
+def test_an_earlier_graph_does_not_let_the_end_of_such_an_episode_count(move):
+    metrics = tfm.MetricSet([tfm.AverageReturnMetric(), tfm.NumberOfEpisodes()])
+    recorder = tfm.Recorder(metrics, "same_step")
+    tf.function(recorder.rollout)(tf.ones([3, 1]), tf.constant([[False], [True], [False]]))
+    move(metrics, metrics)
+    for is_last in (False, True):
+        recorder.step(np.ones(1), np.array([is_last]))
+    assert metrics.results() == {"AverageReturn": 2, "NumberOfEpisodes": 1}

@@ -116,7 +116,8 @@ def test_a_statistic_under_xla_sees_no_empty_slot(statistic, by_hand):
     for count in range(2, 8):
         recorder.step(returns[count - 1], True)
         expected = by_hand(returns[:count][-6:])
-        assert read() == {"Own": expected, "OwnByGroup": {"none": 0, "all": expected}}
+        by_group = {"none": 0, "all": expected, "macro": expected}
+        assert read() == {"Own": expected, "OwnByGroup": by_group}
 
 
 def test_a_statistic_of_a_large_window_is_nan_under_xla_until_that_is_full():

@@ -139,6 +139,16 @@ def test_a_new_recorder_for_each_rollout_cuts_as_a_reset_does(wrap):
     assert stats["DroppedEpisodes"].value == 4 * (~done[-1]).sum()
 
 
+def test_recorders_that_are_freed_together_are_not_one_reset():
+    metrics, rollout = usual(), stream(random_lengths(10, 100), 128, 1, num_envs=50)
+    recorders = [tfm.Recorder(metrics, "same_step") for _ in range(5)]
+    for index in range(5):
+        recorders[index].rollout(rollout.reward, rollout.next_step_type == LAST)
+    recorders.clear()
+    tfm.Recorder(metrics, "same_step").step(1.0, False)
+    assert np.isnan(metrics["AverageReturn"].result())
+
+
 @pytest.mark.parametrize(("cut_envs", "whole_envs", "is_absent"), [(64, 1, True), (1, 64, False)])
 def test_recorders_of_different_sizes_weigh_by_their_steps(cut_envs, whole_envs, is_absent):
     metrics = usual()

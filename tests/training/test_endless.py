@@ -1,5 +1,7 @@
 """A run with no finished episode reports what a `StepMetric` of its rewards would."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,20 @@ def test_a_resume_between_reports_may_reset_a_recorded_environment(tmp_path):
         go(crash_at=6)
     go()
     assert series(tmp_path, KEY) == [(4, 2.5), (8, 6.5)]
+
+
+def test_steps_that_were_reported_after_the_save_do_not_count_again(tmp_path):
+    saved = {"t": np.zeros((), int)}
+    with (
+        contextlib.suppress(Crash),
+        tfm.Run(tmp_path, 12, save=saved, save_every=1, report_every=4) as run,
+    ):
+        recorder = saved["recorder"] = tfm.Recorder(run.metrics, "same_step")
+        for step in run:
+            if step == 6:
+                run.reporter.write_stats(step)
+                raise Crash
+            saved["t"] += 1
+            recorder.step(np.ones(1) * saved["t"], np.zeros(1, bool))
+    endless(tmp_path)
+    assert series(tmp_path, KEY) == [(4, 2.5), (6, 5.5), (8, 7.5), (12, 10.5)]

@@ -122,8 +122,8 @@ class OpenEpisodes:
             if self._restores is not None:
                 self.leave_out(self.types.under_way(before_last_steps=True))
             self._restores = restores
-        if self.types.variables:  # A graph may have ended those episodes, and would not say so.
-            self.unseen = None
+        if self.unseen is not None and self.types.variables:
+            self._follow_graphs()
         try:
             shown = self._observers.show(steps, info, is_rollout, self.unseen)
         except Exception:
@@ -138,6 +138,12 @@ class OpenEpisodes:
         """`Observers.show` for a graph or a replica. There the engine leaves episodes out."""
         self._restores = self._count_restores()
         return self._observers.show(steps, None, is_rollout, None)
+
+    def _follow_graphs(self) -> None:
+        """A graph does not say which episodes it has ended or reset, but the streams show it."""
+        self.restart(~self.types.under_way(before_last_steps=True))
+        if known := [each.known_episodes() for _, each in self._observers.streams if each.num_envs]:
+            self.restart(np.all(known, axis=0))
 
     def _doubt_starts(self) -> None:
         if not self._has_logged:  # Each metric of a set restores by itself.

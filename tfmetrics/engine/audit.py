@@ -128,12 +128,15 @@ class Audit:
         """Int64, a scalar or `[seeds]`: the episodes ever dropped. For eager code."""
         return np.sum([state.read()[0][-1] for state in self.reset_stats], axis=0).astype(np.int64)
 
-    def dropping(self, replica: int, bit: int, lengths: np.ndarray) -> Changes:
-        """The edits for cutting off a stream's episodes in progress, of these `[B]` lengths."""
+    def dropping(self, replica: int, lengths: np.ndarray) -> Changes:
+        """The edits for an abandoned stream's episodes in progress, of these `[B]` lengths.
+
+        All such streams count as one, or many replacements of a recorder would pass for one reset.
+        """
         (old,) = self.reset_stats[replica].read()
         cut = lengths.clip(0).reshape(*old.shape[1:], -1)
         endings = Endings((cut > 0).sum(-1), cut.sum(-1), cut.max(-1), 0, 0)
-        new = reset_bias.updated(HOST, ResetStats(*old), endings, cut.shape[-1], bit, self.covered)
+        new = reset_bias.updated(HOST, ResetStats(*old), endings, cut.shape[-1], 1, self.covered)
         return [(self.reset_stats[replica], Edit(0, np.array(new)))]
 
     def loading(self, shared: Array) -> Changes:

@@ -52,7 +52,7 @@ class Stream:
         lists: all the lists that get its episodes.
         updates: for each replica, the eager update that the group has last made for it.
         loaded_at: the group's steps at its last `load`. A restore at those leaves it as it is.
-        bit: what stands for it in `ResetStats`. One that replaces it gets the same.
+        bit: what stands for it in `ResetStats`.
     """
 
     def __init__(
@@ -149,6 +149,10 @@ class Stream:
         """The steps so far of the episodes that are the first of their environments."""
         matrices = [state.read()[0] for state in self.states if self.num_envs]
         return sum(int(each[LENGTH, each[FINISHED] == 0].clip(0).sum()) for each in matrices)
+
+    def known_episodes(self) -> np.ndarray:
+        """`[B]` booleans for the first replica's episodes that it has seen from their starts."""
+        return self.states[0].read()[0][LENGTH] >= 0
 
     def has_open_episodes(self) -> bool:
         return any(state.read()[0][LENGTH].any() for state in self.states if self.num_envs)

@@ -37,7 +37,7 @@ class Streams:
         self.lists: list[EpisodeList] = []
         self.traced: MutableMapping[Stream, set[EpisodeList]] = weakref.WeakKeyDictionary()
         self._registered: weakref.WeakSet[Stream] = weakref.WeakSet()
-        self._abandoned: list[tuple[int, list[State]]] = []  # Of recorders that are gone.
+        self._abandoned: list[list[State]] = []  # The totals of recorders that are gone.
         self._on_unknown_starts: weakref.WeakKeyDictionary[
             Stream, weakref.WeakMethod[Callable[[], None]]
         ] = weakref.WeakKeyDictionary()
@@ -64,7 +64,7 @@ class Streams:
             self._drop_abandoned()
             free = {2**i for i in range(NUM_BITS)} - {each.bit for each in self}
             stream.bit = min(free, default=1)
-            weakref.finalize(stream, self._abandoned.append, (stream.bit, stream.states))
+            weakref.finalize(stream, self._abandoned.append, stream.states)
         elif lists == stream.lists and not afresh:
             return
         if stream not in self.traced:  # A graph holds the totals as they are laid out.
@@ -113,7 +113,6 @@ class Streams:
     def _drop_abandoned(self) -> None:
         """A new recorder in place of an old one drops its episodes, as a reset does."""
         while self._abandoned and tf.executing_eagerly():
-            bit, states = self._abandoned.pop()
-            for replica, state in enumerate(states):
+            for replica, state in enumerate(self._abandoned.pop()):
                 if (totals := state.read()[0]).size:
-                    write(self._audit.dropping(replica, bit, totals[LENGTH]))
+                    write(self._audit.dropping(replica, totals[LENGTH]))

@@ -11,7 +11,7 @@ from tfmetrics.engine import handles_in
 from tfmetrics.report.actors import ActorSnapshot
 from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics.report.pending import PendingStats
-from tfmetrics.report.reading import REWARD_PER_STEP, Gains, MetricKeys, progress_of
+from tfmetrics.report.reading import NO_GAINS, REWARD_PER_STEP, Gains, MetricKeys, progress_of
 from tfmetrics.report.reported_metrics import CountedSteps, MetricResults, ReportedMetrics
 from tfmetrics.report.summary import StatsSummary, as_json, from_json
 from tfmetrics.report.workers import Workers
@@ -141,7 +141,7 @@ class ReportPipeline:
             self.metrics.restore_dropped(saved.get("dropped", 0))
             episodes = 0 if self._workers.index else saved.get("episodes", 0)
             self._episodes_before = episodes - progress_of(self._given_metrics).episodes
-            self.metrics.restore_gains(saved.get("gains"))
+            self.metrics.restore_gains(NO_GAINS if was_reported else saved.get("gains"))
             self.pending.replace({key: from_json(fields) for key, fields in stats.items()})
             self._note_step(saved["step"], is_resume=True)
 

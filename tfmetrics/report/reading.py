@@ -32,6 +32,7 @@ REWARD_PER_STEP = "RewardPerStep"
 NO_PROGRESS = Progress(0, 0, np.array(0), 0, 0, 0)
 
 Gains = list[list[float]]  # Each seed's steps, and each seed's reward.
+NO_GAINS: Gains = [[0], [0]]
 
 
 class MetricReading(NamedTuple):

@@ -229,8 +229,8 @@ class EvaluationCallback(ScheduledEvaluation):
 
     def _evaluate(self, state: RunState) -> None:
         self.on_iteration_begin(state)  # The first evaluation precedes any iteration.
-        may_refuse = self._mean_of_agents is not None and not state.iterations
-        highest = [MaxReturnMetric(batch_size=None, buffer_size=None)] if may_refuse else []
+        of_agents = self._mean_of_agents
+        highest = [MaxReturnMetric(batch_size=None, buffer_size=None)] if of_agents else []
         arguments = self._seed, self._observers + listed(highest), self.episode_log, state.step
         try:
             self._evaluation.normalise_like(self._training_envs())
@@ -251,11 +251,13 @@ class EvaluationCallback(ScheduledEvaluation):
                 self.reporter.add_stat(key, reading.values, Aggregation.HISTOGRAM)
             else:
                 self._record_score(key, float(reading.values), state)
-        mean = state.scores.get(self._mean_of_agents or "", math.nan)
-        if highest and abs(mean) < 1e-6 * float(highest[0].result()):
-            raise ValueError(
-                f"The agents' returns cancel out in {self._mean_of_agents}, {_ZERO_SUM_REMEDY}"
-            )
+        mean = state.scores.get(of_agents or "", math.nan)
+        if of_agents and abs(mean) < 1e-6 * float(highest[0].result()):
+            if not state.iterations:
+                raise ValueError(
+                    f"The agents' returns cancel out in {of_agents}, {_ZERO_SUM_REMEDY}"
+                )
+            state.scores[of_agents] = 0.0  # Or rounding errors would choose the best weights.
 
 
 class _EvaluationVideo:

@@ -15,6 +15,8 @@ from tfmetrics.core.rules import Fold, Rule
 from tfmetrics.core.signals import REWARD, RunningTotal, Signal, Source
 from tfmetrics.core.transitions import Transitions
 
+_FEW_ENVS = 8  # Under XLA, a branch costs more than the work that it spares so few.
+
 
 class GraphStep:
     """What `[B]` transitions do to the episodes in progress, and the values that metrics get.
@@ -81,6 +83,9 @@ class GraphStep:
             new = reset_bias.updated(self._xp, old, endings, width, bit, covered)
             reset_stats.assign(tf.stack(new), read_value=False)
 
+        if self._xp.is_xla and self._num_envs <= _FEW_ENVS:
+            update()
+            return
         is_in_debt = tf.cast(tf.gather(reset_stats, 0), tf.bool)
         is_in_debt = tf.reduce_any(is_in_debt) if seeds else is_in_debt
         self._xp.run_if(is_in_debt | tf.cast(self._numbers[layout.DROPPED], tf.bool), update)

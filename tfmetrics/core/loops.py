@@ -251,6 +251,8 @@ def _note_endings(
             length, end = table[header.length_row, ended[end]], end + 1
             finished += max(length, 0)
             shortest = min(shortest, length if length > 0 else np.inf)
+        if not (count or memory[header.reset_stats_at + block]):  # There is no debt, old or new.
+            continue
         s = memory[header.reset_stats_at + block :: header.num_blocks]
         old = ResetStats(s[0], s[1], s[2], s[3], s[4], s[5])
         new = Endings(count, dropped, longest, finished, 1 / shortest)

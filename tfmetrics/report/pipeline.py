@@ -11,7 +11,7 @@ from tfmetrics.engine import handles_in
 from tfmetrics.report.actors import ActorSnapshot
 from tfmetrics.report.logfile.log_file import LogFile, Position
 from tfmetrics.report.pending import PendingStats
-from tfmetrics.report.reading import NO_GAINS, REWARD_PER_STEP, Gains, MetricKeys, progress_of
+from tfmetrics.report.reading import NO_GAINS, REWARD_PER_STEP, Gains, MetricKeys
 from tfmetrics.report.reported_metrics import CountedSteps, MetricResults, ReportedMetrics
 from tfmetrics.report.summary import StatsSummary, as_json, from_json
 from tfmetrics.report.workers import Workers
@@ -49,7 +49,6 @@ class ReportPipeline:
         self.reports_at_close = True
         self._counted, self._has_just_resumed = CountedSteps(metrics, self._workers), False
         self._last_report: Report | None = None
-        self._given_metrics, self._episodes_before = metrics, 0
         self._lock = threading.RLock()  # Not that of the stats, since writing waits for disks.
         with contextlib.ExitStack() as resources:
             self.metrics = ReportedMetrics(metrics, self._workers)
@@ -62,11 +61,6 @@ class ReportPipeline:
     def has_media_to_report(self) -> bool:
         """Never with several workers, since they must all report together."""
         return bool(self.pending.media) and self._workers.is_alone
-
-    def episodes(self) -> int:
-        """How many the metrics have had, of all seeds and workers, and before a restore too."""
-        own = self._episodes_before + progress_of(self._given_metrics).episodes
-        return sum(self._workers.gather(own))
 
     def write(self, step: int, is_training: bool) -> Report:
         with self._while_open():
@@ -123,11 +117,12 @@ class ReportPipeline:
             self._writers.retry()
             stats = self._of_all_workers(self.pending.summaries())
             as_saved = {key: as_json(summary) for key, summary in stats.items()}
+            episodes, dropped = self.metrics.episode_counts()
             return SavedReporter(
                 step=self.step,
                 stats=as_saved,
-                dropped=self.metrics.dropped(),
-                episodes=self.episodes(),
+                dropped=dropped,
+                episodes=episodes,
                 gains=self.metrics.unreported_gains(),
             )
 
@@ -138,9 +133,7 @@ class ReportPipeline:
         with self._while_open():
             was_reported = self._writers.rewind(positions, saved["step"] or 0, run_step)
             stats = {} if was_reported or self._workers.index else saved["stats"]
-            self.metrics.restore_dropped(saved.get("dropped", 0))
-            episodes = 0 if self._workers.index else saved.get("episodes", 0)
-            self._episodes_before = episodes - progress_of(self._given_metrics).episodes
+            self.metrics.restore_episode_counts(saved.get("episodes", 0), saved.get("dropped", 0))
             self.metrics.restore_gains(NO_GAINS if was_reported else saved.get("gains"))
             self.pending.replace({key: from_json(fields) for key, fields in stats.items()})
             self._note_step(saved["step"], is_resume=True)

@@ -54,7 +54,8 @@ class ReportedMetrics:
             each.emptied_by = weakref.ref(self)
         self._seeds = seeds_of(metrics)
         self._at_last_report = NO_PROGRESS
-        self._have_all_finished, self._dropped_before = False, np.array(0)
+        self._have_all_finished = False
+        self._finished_before, self._dropped_before = 0, np.array(0)
         self._per_step: RewardPerStep | None = None
 
     def show_reward_per_step(self, is_shown: bool) -> None:
@@ -100,13 +101,19 @@ class ReportedMetrics:
                 self._per_step.restart()
             self._at_last_report, self.actors.unfinished = now, set()
 
-    def dropped(self) -> list[int]:
-        """The run's count of dropped episodes, or each seed's, on all workers."""
-        return self._workers.sums(self._dropped(progress_of(self._metrics)))
+    def episode_counts(self) -> tuple[int, list[int]]:
+        """The run's finished episodes, and its dropped ones or each seed's, on all workers."""
+        now = progress_of(self._metrics)
+        own = [self._finished_before + now.episodes, *self._dropped(now)]
+        finished, *dropped = self._workers.sums(own)
+        return finished, dropped
 
-    def restore_dropped(self, counts: int | list[int]) -> None:
-        own = np.array(0 if self._workers.index else counts)
-        self._dropped_before = own - progress_of(self._metrics).dropped
+    def restore_episode_counts(self, finished: int, dropped: int | list[int]) -> None:
+        if self._workers.index:  # The chief has them all.
+            finished = dropped = 0
+        now = progress_of(self._metrics)
+        self._finished_before = finished - now.episodes
+        self._dropped_before = np.array(dropped) - now.dropped
 
     def close(self) -> None:
         for each in self._reset_each_report:

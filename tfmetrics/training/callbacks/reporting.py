@@ -170,8 +170,9 @@ class ReportCallback(Callback):
         return stale
 
     def _report(self, state: RunState) -> None:
-        # With seeds, the loop's count is one seed's share, which a new episode need not raise.
-        episodes = self.reporter.__pipeline__.episodes() if self.reporter.seeds else state.episodes
+        episodes = state.episodes
+        if self.reporter.seeds:  # That is one seed's share, which a new episode need not raise.
+            episodes, _ = self.reporter.__pipeline__.metrics.episode_counts()
         report = self.reporter.write_stats(state.step)
         stale = self._stale_in(report, state, episodes)
         prefix = self._prefix(state)

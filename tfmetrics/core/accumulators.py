@@ -230,7 +230,8 @@ class Moments(Accumulator):
         return not self.shape and bool(self.lane_groups) == bool(self.groups)
 
     def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "keeps": KEEPS[self.has_spread * (1 + self.needs_extremes)]}
+        with_spread = "moments" if self.needs_extremes else "deviations"
+        return {**super().describe(), "keeps": with_spread if self.has_spread else "sums"}
 
     def init(self) -> list[np.ndarray]:
         groups = (self.groups,) if self.groups else ()

@@ -100,9 +100,8 @@ class Spec:
     def restored(self, description: Mapping[str, Any]) -> "Spec":
         """The spec for saved state of this description. Raises a ValueError on a misfit."""
         for key, ours in ({"seeds": None} | self.describe()).items():
-            if description.get(key) not in (
-                KEEPS[KEEPS.index(ours) :] if key == "keeps" else [ours]
-            ):
+            fitting = KEEPS[KEEPS.index(ours) :] if key == "keeps" else [ours]
+            if description.get(key) not in fitting:
                 raise ValueError(
                     f"the saved `{key}` is {description.get(key)!r}, but the metric's is {ours!r}"
                 )

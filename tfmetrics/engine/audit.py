@@ -66,7 +66,7 @@ class Audit:
         rule: says which transitions it counts as steps, and as ends.
         covered: the most episodes that any result covers.
         on_host, in_graphs: for each local replica, the counts of eager updates and of graphs'.
-        reset_stats: for each local replica, its `ResetStats`. With `seeds`, each is `[seeds]`.
+        reset_stats: for each local replica, its `ResetStats`. After a `split`, each is `[seeds]`.
     """
 
     def __init__(self, specs: Sequence[Spec], replicas: int) -> None:
@@ -86,11 +86,14 @@ class Audit:
                 [layout.LOST_LIVES, layout.BANDIT_STEPS], _LIVES + _IN_A_GRAPH
             )
         self._warned: set[str] = set()
-        self.seeds = 0
+
+    @property
+    def num_blocks(self) -> int:
+        """How many `ResetStats` each replica has: one for each seed."""
+        return self.reset_stats[0].arrays[0].size // _NUM_STATS
 
     def split(self, seeds: int) -> None:
         """From now on, a batch is so many blocks, and each has its own `ResetStats`."""
-        self.seeds = seeds
         self.reset_stats = [State([np.zeros((_NUM_STATS, seeds))]) for _ in self.reset_stats]
 
     def move_to_variables(self, replica: int) -> None:
@@ -126,7 +129,8 @@ class Audit:
 
     def dropped(self) -> np.ndarray:
         """Int64, a scalar or `[seeds]`: the episodes ever dropped. For eager code."""
-        return np.sum([state.read()[0][-1] for state in self.reset_stats], axis=0).astype(np.int64)
+        counts = [ResetStats(*state.read()[0]).num_dropped for state in self.reset_stats]
+        return np.sum(counts, axis=0).astype(np.int64)
 
     def dropping(self, replica: int, lengths: np.ndarray) -> Changes:
         """The edits for an abandoned stream's episodes in progress, of these `[B]` lengths.
@@ -151,12 +155,14 @@ class Audit:
         gained = np.zeros_like(self.on_host[0].arrays[0])
         gained[[layout.STEPS, layout.EPISODES]] = steps, episodes
         (old,) = self.reset_stats[0].read()
-        dropped = np.array(dropped) if self.seeds else np.sum(dropped)
-        finished = Endings(dropped, 0, 0, steps / (self.seeds or 1), 0)
+        dropped = np.array(dropped) if old.ndim > 1 else np.sum(dropped)
+        finished = Endings(dropped, 0, 0, steps / self.num_blocks, 0)
         new = np.array(reset_bias.updated(HOST, ResetStats(*old), finished, 1, 1, 2**62))
         new[:NUM_SHARED] = np.maximum(new[:NUM_SHARED], shared)
         changes = [(self.on_host[0], Edit(0, gained, adds=True))]
-        return changes + [(self.reset_stats[0], Edit(0, new))] * bool((new != old).any())
+        if (new != old).any():
+            changes.append((self.reset_stats[0], Edit(0, new)))
+        return changes
 
     def clear_errors(self, xp: Arrays, replicas: slice, keeps_a_reset: bool) -> Changes:
         """The edits that forget invalid transitions and resets. The progress stays."""

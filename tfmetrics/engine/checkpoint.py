@@ -6,7 +6,7 @@ child `state` with these tensors, for R replicas:
 
 - `header`: JSON with `format_version` and what the numbers mean. For a window it has the `clock`
   that its samples depend on, for episodes the shared `ResetStats` as `cuts`, and whether a
-  recorder's episode `is_open`, for an info key `has_key`, and for many seeds their `seeds`.
+  recorder's episode `is_open`, for an info key `has_key`, and the number of `seeds`, if any.
 - `counts`: int64 `[R]`, the number of values ever added.
 - `values`: float64 `[R, buffer_size, ...]`, the ring. With `buffer_size=None` it is `[R, 4, ...]`:
   sum, squared deviations, minimum and maximum. The header's `keeps` says how many of those count:

@@ -228,7 +228,7 @@ class _Plan:
         )
         length = stream.rows.get(RunningTotal.length(audit.rule), NONE)
         places = num_totals, length, counts, reset_stats
-        of_resets = audit.covered, stream.bit, audit.seeds or 1
+        of_resets = audit.covered, stream.bit, audit.num_blocks
         header = PlanHeader(audit.rule, audit.refuses_lives, len(totals), *places, *of_resets)
         rows = [header, *totals, *(row for target in targets for row in self._of_target(target))]
         self.rows = np.array([[*row] + [0] * (layout.WIDTH - len(row)) for row in rows], np.int64)

@@ -64,7 +64,7 @@ class RunCounts(Callback):
 
     def take(self) -> tuple[int, int]:
         """What they have gained since the last call. It is an iteration's only read of a count."""
-        before, self._taken = self._taken, self._group.counts()[:2]
+        before, self._taken = self._taken, self._group.counts()
         (steps, steps_left), (episodes, episodes_left) = (
             divmod(now - then + left, self._group.seeds or 1)
             for now, then, left in zip(self._taken, before, self._left_over, strict=True)
@@ -74,7 +74,7 @@ class RunCounts(Callback):
 
     def resume(self) -> None:
         """To be called after a restore. The steps before it belong to no run."""
-        self._taken = self._group.counts()[:2]
+        self._taken = self._group.counts()
         if self._saved is not None:
             rows = zip(self._taken, self._shown(), self._saved, strict=True)
             self._taken = [taken - max(0, now - then) for taken, now, then in rows]
@@ -98,7 +98,7 @@ class RunCounts(Callback):
         if self._group.replicas.span_workers:  # A checkpoint has no worker's own share.
             return [0, 0]
         with self._group.holding():
-            rows = zip(self._counters, self._group.counts()[:2], self._taken, strict=True)
+            rows = zip(self._counters, self._group.counts(), self._taken, strict=True)
             return [counter.local_count() - (now - taken) for counter, now, taken in rows]
 
 
